@@ -1,0 +1,12 @@
+# @package algo
+# The keys of every algorithm. A schedule is a number or [[env_steps, value], ...], linear in between.
+lr: 1e-3                      # Adam's step size (schedule)
+gamma: 0.99                   # discount per step
+lam: 0.95                     # lambda of GAE or V-trace
+entropy_coeff: 0.0            # weight of the entropy bonus (schedule)
+value_coeff: 0.5              # weight of the value loss
+standardize_advantages: true  # give each batch's advantages mean 0 and deviation 1
+max_grad_norm: 0.5            # clip the gradient to this norm; null does not clip
+adam_beta1: 0.9               # Adam's momentum
+adam_beta2: 0.999             # Adam's decay for squared gradients
+adam_eps: 1e-5                # added to Adam's denominator

@@ -1,0 +1,12 @@
+# @package algo
+# The keys that PPO and PPG share.
+defaults:
+  - _base
+  - _self_
+
+lr: [[0, 2e-3], ["${total_steps}", 0]]
+clip: 0.2            # the ratio is clipped to 1 +- clip
+epochs: 4            # passes over each batch
+minibatch_size: 512  # rows in each gradient step
+value_clip: null     # most that a value may move in one update; it can stop the critic learning
+kl_stop: null        # nats; skip a batch's remaining epochs once an epoch's mean KL passes this

@@ -1,0 +1,11 @@
+# @package algo
+# The keys that IMPALA and APPO share.
+defaults:
+  - _base
+  - _self_
+
+adam_beta1: 0.0   # momentum adds to the lag, and lagged runs then oscillate
+adam_beta2: 0.99
+rho_clip: 1.0     # cap on the importance weight of each temporal difference
+c_clip: 1.0       # cap on the importance weight that carries the trace backwards
+pg_rho_clip: 1.0  # cap on the importance weight of the advantage

@@ -1,0 +1,5 @@
+# Each worker is a Ray actor, and each batch takes a rollout from every one.
+defaults: [_base, _ray, _self_]
+
+name: ray_sync
+preempt_fraction: null  # the rest stop early once this share of workers has finished; 0.6 is usual

@@ -1,0 +1,4 @@
+# Needs the mujoco extra. Set env.id for another MuJoCo task.
+defaults: [cartpole, _self_]
+
+id: Hopper-v5

@@ -1,0 +1,4 @@
+# Swing a pendulum up, with a continuous torque.
+defaults: [cartpole, _self_]
+
+id: Pendulum-v1

@@ -1,0 +1,2 @@
+name: single
+count: 1  # learners; more need another scheme

@@ -1,0 +1,59 @@
+# The keys that belong to no group. Later entries in the list override earlier ones.
+defaults:
+  - _self_
+  - env: cartpole
+  - model: auto
+  - collection: local_sync
+  - pipeline: direct
+  - learners: single
+  - engine: native
+  - algo: impala  # last, because each algorithm chooses its usual collection and pipeline
+
+seed: 0                  # every random stream derives from it
+total_steps: 1_000_000   # fresh env steps to train on, over all learners
+device: auto             # where learners run: auto, cpu or cuda
+run_dir: null            # the run's folder; null is a fresh one under outputs/
+trace: false             # write trace.json, a timeline of all stages for Perfetto
+
+stop:
+  return_mean: null      # finish once the last 100 episodes average this return
+  seconds: null          # finish after this many seconds of training
+
+eval:
+  episodes: 20           # greedy episodes in each evaluation; 0 turns evaluation off
+  every_steps: null      # env steps between evaluations; null evaluates at the end only
+  max_steps: 30_000      # steps after which an evaluation episode is cut short
+  off_policy_episodes: 0 # recent training episodes kept for importance-sampling estimates; 0 is off
+
+checkpoint:
+  every_steps: null      # env steps between checkpoints
+  every_seconds: 60      # seconds between checkpoints; one is also saved when the run ends
+  keep: 3                # newest checkpoints kept, besides the best policy
+
+report:
+  every_steps: null      # env steps between reports; null is a fiftieth of total_steps
+  every_seconds: 10      # seconds after which a report is made anyway
+  progress: true         # show progress and a summary on standard output
+  prometheus_port: null  # serve the newest report at http://127.0.0.1:PORT/metrics
+
+tracking:
+  enabled: true          # log to MLflow; metrics.jsonl is written either way
+  uri: null              # null is MLFLOW_TRACKING_URI, or else mlflow.db in the launch folder
+  experiment: pronk      # the MLflow experiment's name
+
+ray:
+  address: null          # HOST:PORT of a cluster; null is RAY_ADDRESS, or else an embedded Ray
+  wait_seconds: 60       # seconds to wait for the cluster, and for its CPUs and GPUs
+
+policies:
+  mapping: {}            # agent pattern to policy name, first match wins; {} shares one policy, "default"
+  train: null            # the policies that learn; null is all
+  load: {}               # policy name to RUN_DIR or RUN_DIR#POLICY, for its first weights
+  algo: {}               # policy name to its own algo settings, such as {hunter: {lr: 1e-4}}
+  events: []             # each {step, policy, action: freeze | unfreeze | remove, successor}
+
+sweep:
+  parallel: null         # most jobs at once; null is as many as the cores allow
+  target_return: null    # the return that the comparison times; null is the env's reward threshold
+  trials: null           # jobs in a search; null runs the whole grid
+  prune_after: null      # share of total_steps after which a search may prune a trial; null never does

@@ -1,0 +1,213 @@
+"""From a composed config to a `Config`: types, ranges, and the rules that span several keys."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from pronk.config.algorithms import BUILT_IN, AlgoSettings, AppoSettings, PpgSettings, PpoSettings
+from pronk.config.schema import Config, PoliciesSettings
+from pronk.config.values import dump, parse
+from pronk.errors import Refused, suggest
+from pronk.targets import locate
+
+# The keys that decide which parameters an algorithm has, so one job has one value for them.
+STRUCTURAL = ("name", "_target_", "architecture")
+
+
+def validate(raw: Mapping[str, Any]) -> Config:
+    """The typed config, or a refusal that lists everything wrong with it."""
+    problems: list[str] = []
+    typed = dataclasses.make_dataclass(
+        "Config", [("algo", _algo_type(raw.get("algo")))], bases=(Config,), frozen=True, kw_only=True
+    )
+    parsed = parse(typed, raw, "", problems)
+    if problems:
+        raise Refused(*problems)
+    config = Config(**vars(parsed))
+    problems = [*_sizes(config), *_lag(config), *_learners(config), *_algo(config), *_policies(config)]
+    if problems:
+        raise Refused(*problems)
+    return config
+
+
+def algo_for(config: Config, policy: str) -> AlgoSettings:
+    """The job's algorithm settings, with that policy's own overrides on top."""
+    problems: list[str] = []
+    raw = {**dump(config.algo), **config.policies.algo.get(policy, {})}
+    settings = parse(type(config.algo), raw, f"policies.algo.{policy}", problems)
+    if problems:
+        raise Refused(*problems)
+    return settings
+
+
+def warnings(config: Config) -> Iterator[str]:
+    """What is allowed, but seldom meant."""
+    lagged = config.collection.fixed_lag != 0 or config.pipeline.broadcast_interval > 1
+    reused = config.pipeline.name in ("circular", "replay")
+    if isinstance(config.algo, PpoSettings) and (lagged or reused):
+        yield (
+            f"algo={config.algo.name} assumes on-policy data, and this job's is "
+            f"{'replayed' if reused else 'lagged'}. It may learn worse; impala and appo correct for that."
+        )
+
+
+def _algo_type(raw: Any) -> type[AlgoSettings]:
+    if not isinstance(raw, Mapping):
+        return AlgoSettings
+    if raw.get("_target_") is not None:
+        settings = getattr(locate(str(raw["_target_"]), "algo._target_"), "Settings", None)
+        if not (isinstance(settings, type) and issubclass(settings, AlgoSettings)):
+            raise Refused(f"algo._target_: {raw['_target_']} must extend pronk.Algorithm.")
+        return settings
+    name = str(raw.get("name"))
+    if name not in BUILT_IN:
+        raise Refused(f"algo.name={name} is not built in, so it needs algo._target_.{suggest(name, BUILT_IN)}")
+    return BUILT_IN[name]
+
+
+def _sizes(config: Config) -> Iterator[str]:
+    collection, pipeline = config.collection, config.pipeline
+    envs, workers, length = collection.num_envs, collection.workers, collection.rollout_length
+    if envs % workers:
+        yield (
+            f"collection.num_envs={envs} cannot be shared evenly among collection.workers={workers}. "
+            f"Set collection.num_envs={_round_up(envs, workers)}."
+        )
+        return
+    unit, width = ("rollout", envs // workers) if collection.free_running else ("round of rollouts", envs)
+    if config.batch_size % (width * length):
+        yield (
+            f"pipeline.batch_size={config.batch_size} must be a multiple of one {unit}, which is {width} envs x "
+            f"{length} steps = {width * length} rows. "
+            f"Set pipeline.batch_size={_round_up(config.batch_size, width * length)}."
+        )
+    if pipeline.name == "replay":
+        if pipeline.capacity < config.batch_size:
+            yield (
+                f"pipeline.capacity={pipeline.capacity} cannot hold one batch of {config.batch_size} rows. "
+                f"Set pipeline.capacity={config.batch_size * 8}."
+            )
+        elif pipeline.warmup > (room := pipeline.capacity // length * length):
+            yield f"pipeline.warmup={pipeline.warmup} is more than the buffer holds. Set pipeline.warmup={room}."
+
+
+def _lag(config: Config) -> Iterator[str]:
+    collection, pipeline = config.collection, config.pipeline
+    least = pipeline.broadcast_interval - 1 + (collection.fixed_lag or 0)
+    if pipeline.max_lag is not None and pipeline.max_lag < least:
+        yield (
+            f"pipeline.max_lag={pipeline.max_lag} would drop rollouts that can be no fresher: "
+            f"broadcast_interval {pipeline.broadcast_interval} - 1 + fixed_lag {collection.fixed_lag or 0} "
+            f"= {least}. Set pipeline.max_lag={least}."
+        )
+    if pipeline.on_full == "drop_oldest" and not collection.free_running:
+        cause = "collection.fixed_lag" if collection.overlaps else f"collection={collection.name}"
+        yield f"pipeline.on_full=drop_oldest drops batches, and {cause} needs them all. Set pipeline.on_full=block."
+    if collection.preempt_fraction is not None:
+        side_by_side = config.learners.count * (collection.workers if collection.on_ray else 1)
+        if config.learners.name == "ps_async":
+            yield "collection.preempt_fraction needs a barrier, and ps_async has none. Set learners=ps_sync."
+        elif side_by_side < 2:
+            yield (
+                "collection.preempt_fraction needs two or more workers that run side by side. "
+                "Set collection=ray_sync collection.workers=2, or learners=allreduce."
+            )
+        elif not collection.on_ray and collection.workers > 1:
+            yield "collection.preempt_fraction cannot race workers that take turns. Set collection.workers=1."
+
+
+def _learners(config: Config) -> Iterator[str]:
+    learners = config.learners
+    if learners.name == "single" and learners.count != 1:
+        yield f"learners.count={learners.count} needs a scheme that combines them. Set learners=allreduce."
+    if learners.name == "ps_async" and isinstance(config.algo, PpgSettings):
+        yield "algo=ppg needs its learners in the same phase, and ps_async has no barrier. Set learners=ps_sync."
+
+
+def _algo(config: Config) -> Iterator[str]:
+    algo, length = config.algo, config.collection.rollout_length
+    if all(value == 0 for _, value in algo.lr.points):
+        yield "algo.lr must be above 0 at some point, or nothing is learned. Set algo.lr=1e-3."
+    if isinstance(algo, AppoSettings) and algo.kl_target is not None and algo.kl_coeff == 0:
+        yield "algo.kl_target adapts algo.kl_coeff, which is 0. Set algo.kl_coeff=1."
+    if isinstance(algo, PpoSettings) and config.model.memory != "none" and algo.minibatch_size % length:
+        yield (
+            f"algo.minibatch_size={algo.minibatch_size} must hold whole sequences of {length} steps when the "
+            f"model has memory. Set algo.minibatch_size={_round_up(algo.minibatch_size, length)}."
+        )
+    if isinstance(algo, PpgSettings):
+        if algo.aux_minibatch_size % length:
+            yield (
+                f"algo.aux_minibatch_size={algo.aux_minibatch_size} must hold whole sequences of {length} steps. "
+                f"Set algo.aux_minibatch_size={_round_up(algo.aux_minibatch_size, length)}."
+            )
+        if config.model.shared not in (None, algo.architecture == "detach"):
+            yield f"algo.architecture={algo.architecture} decides whether the encoder is shared. Set model.shared=null."
+    if config.eval.every_steps and not config.eval.episodes:
+        yield "eval.every_steps has no effect with eval.episodes=0. Set eval.episodes=10."
+
+
+def _policies(config: Config) -> Iterator[str]:
+    env, policies = config.env, config.policies
+    if env.id is None and env.factory is None:
+        yield "env.id is missing. Set env.id=CartPole-v1, or env.factory for a PettingZoo env."
+    if env.factory and env.vectorization == "native":
+        yield "A PettingZoo env has no native vector form. Set env.vectorization=auto."
+    if not env.factory and len(policies.names) > 1:
+        yield "policies.mapping names several policies, which needs a multi-agent env. Set env.factory=MODULE:NAME."
+    if env.factory and config.eval.off_policy_episodes:
+        yield "eval.off_policy_episodes estimates one agent's return. Set eval.off_policy_episodes=0."
+    unknown = list(_unknown_policies(policies))
+    yield from unknown
+    if unknown:
+        return
+    if not policies.scored:
+        yield f"No policy ever learns. Set policies.train=[{policies.names[0]}]."
+    for name, overrides in policies.algo.items():
+        fixed = [key for key in STRUCTURAL if key in overrides]
+        yield from (f"policies.algo.{name}.{key} cannot differ between policies. Set algo.{key}." for key in fixed)
+        try:
+            own = dataclasses.replace(config, algo=algo_for(config, name))
+            yield from (f"For policy {name}: {problem}" for problem in set(_algo(own)) - set(_algo(config)))
+        except Refused as refusal:
+            yield from refusal.problems
+    yield from _events(policies)
+
+
+def _unknown_policies(policies: PoliciesSettings) -> Iterator[str]:
+    named = {
+        "train": policies.train or (),
+        "load": policies.load,
+        "algo": policies.algo,
+        "events": [name for event in policies.events for name in (event.policy, event.successor) if name],
+    }
+    for key, names in named.items():
+        for name in names:
+            if name not in policies.names:
+                yield (
+                    f"policies.{key} names {name}, but policies.mapping has only "
+                    f"{', '.join(policies.names)}.{suggest(name, policies.names)}"
+                )
+    for name in policies.names:
+        if not (name.isascii() and name.replace("-", "_").isidentifier()):
+            yield f"policies.mapping: the name {name!r} must be made of letters, digits, _ and -."
+
+
+def _events(policies: PoliciesSettings) -> Iterator[str]:
+    removed: set[str] = set()
+    for event in sorted(policies.events, key=lambda event: event.step):
+        if event.policy in removed:
+            yield f"policies.events: {event.policy} is already removed by step {event.step}."
+        if event.action == "remove":
+            removed.add(event.policy)
+            if event.successor is None or event.successor in removed:
+                yield (
+                    f"policies.events: removing {event.policy} needs successor: NAME, a remaining policy "
+                    "that takes over its agents."
+                )
+        elif event.successor is not None:
+            yield f"policies.events: a successor has no effect with action: {event.action}. Remove it."
+
+
+def _round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit

@@ -1,0 +1,114 @@
+"""Read YAML as people save it, within stated limits, and serve it to Hydra."""
+
+import codecs
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pronk.errors import Refused
+
+MAX_BYTES = 256 * 1024
+MAX_DEPTH = 20
+MAX_NODES = 20_000  # after aliases are expanded
+
+
+def built_in(folder: str) -> Path:
+    """`conf` or `experiments`: beside `platform/` in a checkout, inside the package in a wheel."""
+    package = Path(__file__).resolve().parents[1]
+    return (package.parents[1] if package.parent.name == "platform" else package) / folder
+
+
+def read_yaml(path: Path) -> tuple[DictConfig, str]:
+    """A file's keys, and its text."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise Refused(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a config file.")
+        text = _decode(data)
+        _check_shape(text, path)
+        keys = OmegaConf.create(text)
+    except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
+        raise Refused(f"{path} cannot be read: {' '.join(str(error).split())}") from error
+    assert isinstance(keys, DictConfig)
+    return keys, text
+
+
+def _decode(data: bytes) -> str:
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _check_shape(text: str, path: Path) -> None:
+    """Measure the document from the parser's events, before anything is built or expanded."""
+    nodes = 0
+    opened: list[tuple[Any, int]] = []  # each open collection's anchor, and the count at its start
+    sizes: dict[Any, int] = {}
+    for event in yaml.parse(text):
+        if not nodes and isinstance(event, yaml.NodeEvent) and not isinstance(event, yaml.MappingStartEvent):
+            if getattr(event, "value", None) == "":
+                continue
+            raise Refused(f"{path} must hold keys and values, written key: value.")
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, nodes))
+            nodes += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = nodes - start
+        elif isinstance(event, yaml.AliasEvent):
+            endless = any(anchor == event.anchor for anchor, _ in opened)
+            nodes += MAX_NODES + 1 if endless else sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            nodes += 1
+        if len(opened) > MAX_DEPTH:
+            raise Refused(f"{path} is nested deeper than the limit of {MAX_DEPTH} levels.")
+        if nodes > MAX_NODES:
+            raise Refused(f"{path} expands to more than the limit of {MAX_NODES:,} values.")
+
+
+class Source(FileConfigSource):
+    """A config folder. Its `experiment` group also takes in the `experiments` folder beside it."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "pronk"
+
+    def _places(self, config_path: str) -> list[Path]:
+        group, _, rest = config_path.partition("/")
+        beside = [Path(self.path).parent / "experiments" / rest] if group == "experiment" else []
+        return [Path(self.path) / config_path, *beside]
+
+    def _file(self, config_path: str) -> Path | None:
+        return next((p for p in self._places(self._normalize_file_name(config_path)) if p.is_file()), None)
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = self._file(config_path)
+        if path is None:
+            raise ConfigLoadError(f"Config not found: {config_path}")
+        keys, text = read_yaml(path)
+        header = self._get_header_dict(text)
+        if header["package"] is None and config_path.startswith(("experiment/", "sweep/")):
+            header["package"] = "_global_"  # the only package that makes sense there
+        return ConfigResult(config=keys, path=self.full_path(), provider=self.provider, header=header)
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return any(place.is_dir() for place in self._places(config_path))
+
+    def is_config(self, config_path: str) -> bool:
+        return self._file(config_path) is not None
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return sorted({file.stem for place in self._places(config_path) for file in place.glob("*.yaml")})
