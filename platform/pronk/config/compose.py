@@ -165,7 +165,9 @@ class Composer:
                 problems.append(f"{group}={value} does not exist.{hint}")
         if problems:
             raise Refused(*problems)
-        key = tuple(f"{'+' * (group in ADDED_GROUPS)}{group}={quote(name)}" for group, name in choices.items())
+        key = tuple(
+            f"{'+' * (group in ADDED_GROUPS)}{group}={quote(name)}" for group, name in choices.items()
+        )
         if key not in self._merged:
             self._merged[key] = self._merge(key)
         return apply(self._merged[key], values)

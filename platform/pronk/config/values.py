@@ -164,7 +164,9 @@ def _convert(hint: Any, value: Any, key: str, problems: list[str]) -> Any:
     if origin is tuple:
         if not isinstance(value, list | tuple):
             raise _Wrong("a list, written [a,b]")
-        return tuple(_parse_value(arguments[0], item, f"{key}[{i}]", problems) for i, item in enumerate(value))
+        return tuple(
+            _parse_value(arguments[0], item, f"{key}[{i}]", problems) for i, item in enumerate(value)
+        )
     if origin is dict:
         if not isinstance(value, Mapping):
             raise _Wrong("a mapping, written {key:value}")

@@ -1,0 +1,119 @@
+"""What every algorithm is, and the arithmetic that they share."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pronk.config.algorithms import AlgoSettings
+from pronk.policy.network import Policy
+from pronk.rollout import Columns
+
+S = TypeVar("S", bound=AlgoSettings)
+
+
+@dataclass
+class Loss:
+    """One gradient step's worth of work."""
+
+    value: Tensor  # a mean over valid steps
+    steps: Tensor  # how many those are; it weights this learner's gradient among several
+    metrics: dict[str, Tensor] = field(default_factory=dict)  # logged as loss/NAME
+    errors: Tensor | None = None  # [B], how wrong the critic is on each column, for prioritised replay
+    optimizer: str = "main"  # each name has Adam statistics of its own
+
+
+class Algorithm(Generic[S]):
+    """Subclass it, set `Settings`, and write `losses`. There is one instance for each policy."""
+
+    Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
+
+    def __init__(
+        self, settings: S, policy: Policy, seed: int = 0, total: Callable[[Tensor], Tensor] = lambda x: x
+    ) -> None:
+        self.settings = settings  # may be replaced between updates, so read it each time
+        self.policy = policy
+        self.generator = torch.Generator().manual_seed(seed)
+        self.total = total  # sums a tensor over the learners that run in step
+        self.env_steps = 0  # set before each update, for schedules
+
+    def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
+        """Yield each loss of one update. It has been applied by the time the generator resumes."""
+        raise NotImplementedError
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
+
+    def learning_rate(self, optimizer: str) -> float:
+        return self.settings.lr(self.env_steps)
+
+    def counters(self) -> dict[str, float]:
+        """Running totals, logged as algo/NAME."""
+        return {}
+
+    def state_dict(self) -> dict[str, Any]:
+        """All that a resumed run needs besides the policy and the optimisers: tensors and plain values."""
+        return {"generator": self.generator.get_state()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.generator.set_state(state["generator"])
+
+    def standardize(self, advantages: Tensor, valid: Tensor) -> Tensor:
+        """Standardise over the valid steps of all learners' batches, if the settings ask for it."""
+        if not self.settings.standardize_advantages:
+            return advantages
+        masked = (advantages * valid).double()
+        sums = self.total(torch.stack([valid.sum().double(), masked.sum(), masked.square().sum()]))
+        mean, mean_square = sums[1:] / sums[0].clamp(min=1)
+        return (advantages - mean) / ((mean_square - mean**2).clamp(min=0).sqrt() + 1e-8)
+
+    def actor_critic_loss(
+        self, mean: "Mean", policy: Tensor, value: Tensor, entropy: Tensor, **metrics: Tensor
+    ) -> Loss:
+        """`policy + value_coeff * value - entropy_coeff * entropy`, from terms for each step."""
+        bonus = self.settings.entropy_coeff(self.env_steps)
+        terms = {
+            "policy": mean(policy),
+            "value": mean(value),
+            "entropy": mean(entropy if bonus else entropy.detach()),
+        }
+        total = terms["policy"] + self.settings.value_coeff * terms["value"]
+        return Loss(total - bonus * terms["entropy"] if bonus else total, mean.steps, terms | metrics)
+
+
+class Mean:
+    """Averages over a batch's valid steps, with replay's importance weights. No valid step gives 0."""
+
+    def __init__(self, batch: Any) -> None:
+        self.steps = batch.valid.sum()
+        self._weights = (batch.weight / self.steps.clamp(min=1)).flatten()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return torch.dot(x.flatten(), self._weights)
+
+
+def clipped_objective(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """PPO's surrogate, as a loss for each step."""
+    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
+
+
+def bounded_exp(log_ratios: Tensor) -> Tensor:
+    """A probability ratio that stays finite on very stale data, where infinity times 0 would be NaN."""
+    return log_ratios.clamp(max=20).exp()
+
+
+@torch.no_grad()
+def judge_critic(loss: Loss, batch: Columns[Tensor], values: Tensor, targets: Tensor) -> Loss:
+    """Add the critic's explained variance, mean value and errors by column to a loss."""
+    valid = batch.valid.float()
+    errors = (targets - values) * valid
+    sums = torch.stack([valid, values * valid, targets * valid, errors]).flatten(1).double()
+    count = sums[0].sum().clamp(min=1)
+    means = sums.sum(1) / count
+    variances = sums.square().sum(1) / count - means**2
+    explained = 1 - variances[3] / variances[2].clamp(min=1e-12)
+    loss.metrics |= {"explained_variance": explained.clamp(min=-1).float(), "value_mean": means[1].float()}
+    loss.errors = errors.abs().sum(0) / valid.sum(0).clamp(min=1)
+    return loss

@@ -1,0 +1,88 @@
+"""PPG (Cobbe et al. 2021): phases of PPO, each followed by an aux phase that distils value into the policy."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.minibatch import Rows, minibatches
+from pronk.algorithms.ppo import Ppo
+from pronk.config.algorithms import PpgSettings
+from pronk.rollout import Columns
+
+
+class Ppg(Ppo[PpgSettings]):
+    Settings = PpgSettings
+    detach_value = True  # a shared encoder learns from the value loss in the aux phase alone
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.device = self.policy.value_head.weight.device
+        # `dual` gives the policy's network a value head of its own: a weight for each feature, and a bias.
+        width = self.policy.actor.width + 1 if self.settings.architecture == "dual" else 0
+        self.aux_head = nn.Parameter(torch.zeros(width, device=self.device))
+        self.store: list[Rows] = []  # on the host
+        self.aux_phases = 0
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [*super().parameters(), self.aux_head]
+
+    def learning_rate(self, optimizer: str) -> float:
+        return (self.settings.aux_lr if optimizer == "aux" else self.settings.lr)(self.env_steps)
+
+    def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
+        targets = yield from self.improve(batch)
+        self.store.append(Rows.of(batch, targets=targets).map(Tensor.cpu))
+        del self.store[: -self.settings.policy_iterations]  # while the first phase waits for aux_start_steps
+        if (
+            len(self.store) == self.settings.policy_iterations
+            and self.env_steps >= self.settings.aux_start_steps
+        ):
+            yield from self._aux_phase()
+
+    def _aux_phase(self) -> Iterator[Loss]:
+        with torch.no_grad():
+            for rows in self.store:
+                rows.data["dist"] = self.policy.dist(self._to_device(rows)).parameters.cpu()
+        stored = self.store[0].map(lambda *tensors: torch.cat(tensors, 1), *self.store[1:])
+        self.store = []
+        self.aux_phases += 1
+        for _ in range(self.settings.aux_epochs):
+            for rows in minibatches(stored, self.settings.aux_minibatch_size, True, self.generator):
+                yield self._aux_loss(self._to_device(rows))
+
+    def _aux_loss(self, rows: Rows) -> Loss:
+        mean, targets = Mean(rows), rows.data["targets"]
+        dist, values, features = self.policy(rows)
+        terms = {
+            "aux_clone_kl": mean(type(dist)(rows.data["dist"]).kl(dist)),
+            "aux_value": mean(0.5 * (values - targets).square()),
+        }
+        total = self.settings.clone_coeff * terms["aux_clone_kl"] + terms["aux_value"]
+        if len(self.aux_head):
+            aux_values = features @ self.aux_head[:-1] + self.aux_head[-1]
+            terms["aux_head_value"] = mean(0.5 * (aux_values - targets).square())
+            total = total + terms["aux_head_value"]
+        return Loss(total, mean.steps, terms, optimizer="aux")
+
+    def _to_device(self, rows: Rows) -> Rows:
+        return rows.map(lambda tensor: tensor.to(self.device))
+
+    def counters(self) -> dict[str, float]:
+        return {"aux_phases": self.aux_phases}
+
+    def state_dict(self) -> dict[str, Any]:
+        store = [vars(rows) for rows in self.store]
+        return super().state_dict() | {
+            "aux_head": self.aux_head.detach(),
+            "store": store,
+            "aux_phases": self.aux_phases,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.aux_head.data.copy_(state["aux_head"])
+        self.store = [Rows(**rows) for rows in state["store"]]
+        self.aux_phases = state["aux_phases"]

@@ -1,0 +1,116 @@
+"""PettingZoo parallel envs as columns. An agent that is absent is a column that is not active."""
+
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+import numpy as np
+
+from pronk.envs.spaces import Spaces, describe
+from pronk.envs.vector import Observations, Step, as_list, env_seed, make_all
+from pronk.errors import Refused
+
+
+def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, list[Any]]:
+    """Each policy's agents. The first pattern that matches an agent's name decides."""
+    mapping = mapping or {"*": "default"}
+    teams: dict[str, list[Any]] = {policy: [] for policy in mapping.values()}
+    problems = []
+    for agent in agents:
+        policy = next((name for pattern, name in mapping.items() if fnmatchcase(str(agent), pattern)), None)
+        if policy is None:
+            problems.append(f"Agent {agent} matches no pattern. Set policies.mapping.{agent}=POLICY.")
+        else:
+            teams[policy].append(agent)
+    problems += [
+        f"policies.mapping gives {policy} no agent. The env has {', '.join(map(str, agents))}."
+        for policy, team in teams.items()
+        if not team
+    ]
+    if problems:
+        raise Refused(*problems)
+    return teams
+
+
+class AgentEnvs:
+    def __init__(self, make: Callable[[], Any], count: int, mapping: Mapping[str, str], label: str) -> None:
+        self.count = count
+        self._envs, stack = make_all(make, count)
+        with stack:
+            env = self._envs[0]
+            if not hasattr(env, "possible_agents") or hasattr(env, "agent_iter"):
+                raise Refused(
+                    f"env.factory={label} must return a PettingZoo parallel env, such as parallel_env()."
+                )
+            self._teams = assign_agents(list(env.possible_agents), mapping)
+            self.spaces = {policy: _team_spaces(env, policy, team) for policy, team in self._teams.items()}
+            self.close = stack.pop_all().close
+        self._seats = [
+            {
+                agent: (policy, index * len(team) + place)
+                for policy, team in self._teams.items()
+                for place, agent in enumerate(team)
+            }
+            for index in range(count)
+        ]
+        self._widths = {policy: count * len(team) for policy, team in self._teams.items()}
+        self._obs = {
+            policy: Observations(self.spaces[policy], width) for policy, width in self._widths.items()
+        }
+        self._acting: list[list[Any]] = [[] for _ in range(count)]
+
+    def _blank(self) -> dict[str, Step]:
+        return {
+            policy: Step(self._obs[policy].arrays, np.zeros(width, np.float32), *np.zeros((3, width), bool))
+            for policy, width in self._widths.items()
+        }
+
+    def reset(self, seed: int) -> dict[str, Step]:
+        steps = self._blank()
+        for index, env in enumerate(self._envs):
+            self._admit(index, env.reset(seed=env_seed(seed, index))[0], steps, ended=set())
+        return steps
+
+    def step(self, actions: dict[str, np.ndarray]) -> dict[str, Step]:
+        steps = self._blank()
+        listed = {policy: as_list(array, self.spaces[policy]) for policy, array in actions.items()}
+        for index, (env, seats) in enumerate(zip(self._envs, self._seats, strict=True)):
+            if not self._acting[index]:
+                self._admit(index, env.reset()[0], steps, ended=set())
+                continue
+            chosen = {agent: listed[seats[agent][0]][seats[agent][1]] for agent in self._acting[index]}
+            observations, rewards, terminations, truncations, _ = env.step(chosen)
+            ended = set()
+            for agent in chosen:
+                policy, column = seats[agent]
+                step = steps[policy]
+                step.rewards[column] = rewards.get(agent, 0)
+                timed_out = truncations.get(agent, False)
+                if terminations.get(agent, False) or timed_out or agent not in env.agents:
+                    # An agent that leaves with no flag, or no last observation, has no future to value.
+                    died = terminations.get(agent, False) or not timed_out or agent not in observations
+                    step.terminated[column], step.truncated[column] = died, timed_out
+                    ended.add(agent)
+                    if agent in observations:
+                        self._obs[policy].write(column, observations[agent])
+            self._admit(index, observations, steps, ended)
+        return steps
+
+    def _admit(self, index: int, observations: Any, steps: dict[str, Step], ended: set[Any]) -> None:
+        """Record who acts next in one env, and what they see."""
+        self._acting[index] = [agent for agent in self._envs[index].agents if agent not in ended]
+        for agent in self._acting[index]:
+            policy, column = self._seats[index][agent]
+            self._obs[policy].write(column, observations[agent])
+            steps[policy].active[column] = True
+
+
+def _team_spaces(env: Any, policy: str, team: list[Any]) -> Spaces:
+    first, *rest = (describe(env.observation_space(a), env.action_space(a), f"Agent {a}") for a in team)
+    for agent, spaces in zip(team[1:], rest, strict=True):
+        if spaces != first:
+            raise Refused(
+                f"Agents {team[0]} and {agent} have different spaces, so they cannot share the policy "
+                f"{policy}. Give each its own in policies.mapping."
+            )
+    return first

@@ -1,0 +1,1 @@
+"""From observation to action: the networks, and the quicker forms that workers act with."""

@@ -1,0 +1,56 @@
+"""Action distributions for the learner. Parameters are `[..., K, M]`, and results sum over K.
+
+`torch.distributions` validates and broadcasts on every call, which costs more than a small network does.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+@dataclass
+class Categorical:
+    """K independent choices. The parameters are log-probabilities."""
+
+    parameters: Tensor
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return self.parameters.gather(-1, actions.unsqueeze(-1)).sum((-2, -1))
+
+    def entropy(self) -> Tensor:
+        return -(self.parameters.exp() * self.parameters).sum((-2, -1))
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self || other)."""
+        return (self.parameters.exp() * (self.parameters - other.parameters)).sum((-2, -1))
+
+    def mode(self) -> Tensor:
+        return self.parameters.argmax(-1)
+
+
+@dataclass
+class Gaussian:
+    """K independent normals. The parameters are each one's mean and log deviation."""
+
+    parameters: Tensor
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        mean, log_std = self.parameters.unbind(-1)
+        return (-0.5 * ((actions - mean) * torch.exp(-log_std)).square() - log_std - LOG_SQRT_2PI).sum(-1)
+
+    def entropy(self) -> Tensor:
+        return (self.parameters[..., 1] + (0.5 + LOG_SQRT_2PI)).sum(-1)
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self || other)."""
+        (mean, log_std), (other_mean, other_log_std) = self.parameters.unbind(-1), other.parameters.unbind(-1)
+        spread = (torch.exp(2 * log_std) + (mean - other_mean).square()) * torch.exp(-2 * other_log_std)
+        return (other_log_std - log_std + 0.5 * spread - 0.5).sum(-1)
+
+    def mode(self) -> Tensor:
+        return self.parameters[..., 0]

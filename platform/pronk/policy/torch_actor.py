@@ -1,0 +1,31 @@
+"""Acting through a private copy of the network, for any model."""
+
+import numpy as np
+import torch
+
+from pronk.policy.blueprint import Blueprint
+from pronk.policy.network import Policy
+
+
+class TorchActor:
+    def __init__(self, blueprint: Blueprint, device: str) -> None:
+        self._device = device
+        self._policy = Policy(blueprint).to(device).eval()
+
+    @torch.no_grad()
+    def load(self, weights: np.ndarray) -> None:
+        tensors = self._policy.acting_tensors()
+        pieces = torch.tensor(weights, device=self._device).split([tensor.numel() for tensor in tensors])
+        for tensor, piece in zip(tensors, pieces, strict=True):
+            tensor.copy_(piece.view(tensor.shape))
+
+    @torch.inference_mode()
+    def __call__(
+        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        parts = {name: self._tensor(array) for name, array in obs.items()}
+        dist, after = self._policy.step(parts, self._tensor(starts), self._tensor(state))
+        return dist.parameters.cpu().numpy(), after.cpu().numpy()
+
+    def _tensor(self, array: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(array).to(self._device)

@@ -1,0 +1,82 @@
+"""Value targets and advantages, as pure functions of `[T, B]` tensors.
+
+`next_values[t]` is the value of the observation that step `t` really led to. A terminated step does not
+bootstrap, a truncated one does, and a step with both flags is terminated. No trace crosses either.
+"""
+
+import torch
+from torch import Tensor
+
+__all__ = ["gae", "vtrace"]
+
+
+@torch.no_grad()
+def gae(
+    *,
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    lam: float,
+) -> tuple[Tensor, Tensor]:
+    """Generalised advantage estimation (Schulman et al. 2016). Returns `(targets, advantages)`."""
+    deltas, carry = _one_step(rewards, values, next_values, terminated, truncated, gamma)
+    advantages = _sum_backwards(deltas, lam * carry)
+    return values + advantages, advantages
+
+
+@torch.no_grad()
+def vtrace(
+    *,
+    log_ratios: Tensor,
+    rewards: Tensor,
+    values: Tensor,
+    next_values: Tensor,
+    terminated: Tensor,
+    truncated: Tensor,
+    gamma: float,
+    lam: float = 1.0,
+    rho_clip: float = 1.0,
+    c_clip: float = 1.0,
+    pg_rho_clip: float = 1.0,
+) -> tuple[Tensor, Tensor]:
+    """V-trace (Espeholt et al. 2018), with `log_ratios = log(pi / mu)`. Returns `(targets, advantages)`."""
+    _check_shapes(rewards, log_ratios=log_ratios)
+    deltas, carry = _one_step(rewards, values, next_values, terminated, truncated, gamma)
+    ratios = log_ratios.exp()
+    carry = lam * carry
+    corrections = _sum_backwards(ratios.clamp(max=rho_clip) * deltas, ratios.clamp(max=c_clip) * carry)
+    deltas[:-1] += carry[:-1] * corrections[1:]
+    return values + corrections, ratios.clamp(max=pg_rho_clip) * deltas
+
+
+def _one_step(
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: float
+) -> tuple[Tensor, Tensor]:
+    """Temporal differences, and the discount with which each step takes in the next one's trace."""
+    _check_shapes(rewards, values=values, next_values=next_values, terminated=terminated, truncated=truncated)
+    terminated = terminated.bool()
+    deltas = rewards + gamma * next_values.masked_fill(terminated, 0) - values
+    return deltas, torch.full_like(deltas, gamma).masked_fill_(terminated | truncated.bool(), 0)
+
+
+def _sum_backwards(terms: Tensor, decays: Tensor) -> Tensor:
+    """Solve `x[t] = terms[t] + decays[t] * x[t + 1]`, doubling the reach so that it takes log T passes."""
+    total, decays = terms.clone(), decays.clone()
+    reach = 1
+    while reach < len(total):
+        head = decays[:-reach]
+        total[:-reach].add_(head * total[reach:])
+        head.copy_(head * decays[reach:])
+        reach *= 2
+    return total
+
+
+def _check_shapes(rewards: Tensor, **others: Tensor) -> None:
+    if rewards.dim() != 2:
+        raise ValueError(f"rewards must be [T, B], not {list(rewards.shape)}")
+    for name, tensor in others.items():
+        if tensor.shape != rewards.shape:
+            raise ValueError(f"{name} is {list(tensor.shape)}, but rewards is {list(rewards.shape)}")
