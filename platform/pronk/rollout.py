@@ -62,6 +62,7 @@ class Receipt:
     env_seconds: float
     seconds: float  # in all, so acting took the difference
     worker: int = 0
+    dropped: bool = False  # its columns are still in the batch, but masked out
 
     @property
     def steps(self) -> int:
@@ -87,6 +88,10 @@ class Batch:
     @property
     def fresh(self) -> bool:
         return bool(self.receipts)
+
+    @property
+    def kept(self) -> list[Receipt]:
+        return [receipt for receipt in self.receipts if not receipt.dropped]
 
 
 @dataclass(frozen=True)

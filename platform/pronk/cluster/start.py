@@ -1,0 +1,126 @@
+"""Start or join Ray without contacting anything outside.
+
+Even with statistics off, Ray's API server process queries cloud metadata addresses, and a cluster that
+`ray.init` did not start posts one report. pronk needs neither, so it leaves that process out. This is the
+one place that reaches into Ray's private API; `pyproject.toml` bounds Ray's version for it.
+"""
+
+import ipaddress
+import logging
+import os
+import socket
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from pronk.config.schema import RaySettings
+from pronk.errors import Refused
+
+EMBEDDED = "pronk_embedded"  # a resource that marks a Ray which pronk started for itself
+QUIET = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
+    "RAY_enable_metrics_collection": "0",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+}
+
+
+def cores() -> int:
+    """The cores that this process may use."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        return max(1, min(count, int(quota) // int(period)))
+    except (OSError, ValueError):  # no container, or no limit
+        return count
+
+
+def address_of(settings: RaySettings) -> str | None:
+    address = settings.address or os.environ.get("RAY_ADDRESS") or None
+    return None if address == "local" else address
+
+
+def is_embedded() -> bool:
+    import ray
+
+    return EMBEDDED in ray.cluster_resources()
+
+
+def connect(settings: RaySettings) -> None:
+    """Make sure that this process is on the right Ray. An embedded one lasts until the process ends."""
+    address = address_of(settings)
+    with _quiet(loopback=address is None or _is_loopback(address)) as ray:
+        if ray.is_initialized():
+            if address is None or not is_embedded():
+                return
+            ray.shutdown()
+        common = {"logging_level": logging.ERROR, "log_to_driver": True}
+        if address is None:
+            # Workers must find this pronk even when it runs from a checkout that is not installed.
+            root = Path(__file__).resolve().parents[2]
+            paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
+            with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths))):
+                ray.init(
+                    "local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common
+                )
+            return
+        _wait_for(address, settings.wait_seconds)
+        try:
+            ray.init(address, **common)
+        except (ConnectionError, RuntimeError, ValueError) as error:
+            raise Refused(f"ray.address={address} cannot be joined: {error}") from error
+
+
+def run_node(arguments: Sequence[str]) -> None:
+    """`ray start --block`, quietly. Given a loopback address, the node listens on loopback alone."""
+    loopback = any(_is_loopback(argument.rpartition("=")[2]) for argument in arguments)
+    with _quiet(loopback):
+        from ray.scripts.scripts import start
+
+        head = ["--include-dashboard=false", "--disable-usage-stats"] if "--head" in arguments else []
+        start.main([*arguments, *head, "--block"], prog_name="pronk node")
+
+
+@contextmanager
+def _quiet(loopback: bool) -> Iterator[Any]:
+    os.environ.update(QUIET, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=str(int(not loopback)))
+    import ray
+    from ray._private import node, ray_constants
+
+    ray_constants.ENABLE_RAY_CLUSTER = not loopback  # in case Ray was imported before the variable was set
+    with mock.patch.object(node.Node, "start_api_server", lambda *args, **kwargs: None):
+        yield ray
+
+
+def _is_loopback(address: str) -> bool:
+    host = address.rsplit(":", 1)[0]
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _wait_for(address: str, seconds: float) -> None:
+    """Ray itself would retry an absent cluster for many minutes."""
+    if address == "auto":
+        return
+    host, _, port = address.rpartition(":")
+    if not host or "/" in host or not port.isdigit() or int(port) > 65_535:
+        raise Refused(
+            f"ray.address={address} must be HOST:PORT or auto. Launch the job on a node of the cluster."
+        )
+    deadline = time.monotonic() + seconds
+    while True:
+        try:
+            socket.create_connection((host.strip("[]"), int(port)), timeout=min(seconds, 5)).close()
+            return
+        except OSError as error:
+            if time.monotonic() > deadline:
+                raise Refused(
+                    f"No cluster answered at ray.address={address} in {seconds:g} s ({error})."
+                ) from error
+            time.sleep(0.5)

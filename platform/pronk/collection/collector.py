@@ -1,0 +1,154 @@
+"""Asks workers for rollouts and hands them on. Sync and async differ only in the version that it sends."""
+
+import logging
+import queue
+from collections import deque
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+import numpy as np
+
+from pronk.config.schema import CollectionSettings
+from pronk.errors import WorkerLost
+from pronk.ledger import Ledger
+from pronk.rollout import Rollout, Snapshot
+
+log = logging.getLogger("pronk")
+
+
+class Workers(Protocol):
+    """Runners, wherever they are. Each answers its requests in order."""
+
+    def wait_until_ready(self) -> None: ...
+
+    def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[Any]: ...
+
+    def result(self, worker: int, future: Future[Any]) -> Rollout:
+        """Raises the worker's own error, or `WorkerLost`."""
+
+    def replace(self, worker: int) -> None: ...
+
+    def cancel(self) -> None:
+        """Cut short any rollout that holds up a thread of this process. Safe in a signal handler."""
+
+    def close(self) -> None: ...
+
+
+def version_for(batch: int, lag: int, interval: int) -> int:
+    """The version that fresh batch number `batch` is collected with, when the job must repeat."""
+    return max(0, batch - lag) // interval * interval
+
+
+class Collector:
+    """An iterator of rollouts. One thread iterates; any thread may publish or interrupt."""
+
+    def __init__(
+        self,
+        settings: CollectionSettings,
+        workers: Workers,
+        ledger: Ledger,
+        interval: int,
+        rollouts_per_batch: int,
+    ) -> None:
+        self._settings, self._workers, self._ledger = settings, workers, ledger
+        self._interval, self._rollouts_per_batch = interval, rollouts_per_batch
+        self._inbox: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()  # None only wakes the iterator
+        self._snapshots: deque[Snapshot] = deque()
+        self._pending: list[deque[Future[Any]]] = [deque() for _ in range(settings.workers)]
+        self._sent: list[dict[str, np.ndarray]] = [{} for _ in range(settings.workers)]
+        self._delivered = [0] * settings.workers
+        self._taken = self._restarts = 0
+        self._last = -1
+        self._interrupted = False
+
+    def publish(self, snapshot: Snapshot) -> None:
+        self._inbox.put(snapshot)
+
+    def interrupt(self) -> None:
+        """End the iteration promptly. Safe in a signal handler."""
+        self._interrupted = True
+        self._workers.cancel()
+        self._inbox.put(None)
+
+    def __iter__(self) -> "Collector":
+        return self
+
+    def __next__(self) -> Rollout:
+        wait = False
+        while True:
+            self._read_inbox(wait)
+            if self._interrupted:
+                raise StopIteration
+            rollout = self._take()
+            if rollout is None or self._settings.overlaps:
+                self._request()
+            if rollout is not None:
+                return rollout
+            wait = True
+
+    def _read_inbox(self, wait: bool) -> None:
+        while wait or not self._inbox.empty():
+            if snapshot := self._inbox.get():
+                self._snapshots.append(snapshot)
+            wait = False
+        oldest_needed = self._version(self._taken // self._settings.workers)
+        while len(self._snapshots) > 1 and self._snapshots[0].version < oldest_needed:
+            self._snapshots.popleft()
+
+    def _version(self, turn: int) -> int:
+        """The version for a worker's rollout number `turn`."""
+        if self._settings.fixed_lag is None:
+            return self._snapshots[-1].version if self._snapshots else 0
+        batch = turn * self._settings.workers // self._rollouts_per_batch
+        return version_for(batch, self._settings.fixed_lag, self._interval)
+
+    def _request(self) -> None:
+        settings = self._settings
+        for worker, pending in enumerate(self._pending):
+            done = self._delivered[worker]
+            limit = settings.in_flight + (done if settings.free_running else self._taken // settings.workers)
+            for turn in range(done + len(pending), limit):
+                version = self._version(turn)
+                snapshot = next((one for one in self._snapshots if one.version == version), None)
+                if snapshot is None:
+                    break
+                sent, self._sent[worker] = self._sent[worker], snapshot.weights
+                changed = {
+                    name: array for name, array in snapshot.weights.items() if sent.get(name) is not array
+                }
+                pending.append(self._workers.request(worker, Snapshot(version, changed), turn))
+                pending[-1].add_done_callback(lambda _, inbox=self._inbox: inbox.put(None))  # type: ignore[misc]
+
+    def _take(self) -> Rollout | None:
+        """The next worker's rollout; free-running, that of the next worker that has one."""
+        count = self._settings.workers
+        for offset in range(count if self._settings.free_running else 1):
+            worker = (self._last + 1 + offset) % count
+            pending = self._pending[worker]
+            if not (pending and pending[0].done()):
+                continue
+            try:
+                rollout = self._workers.result(worker, pending[0])
+            except WorkerLost as lost:
+                self._replace(worker, lost)
+                continue
+            pending.popleft()
+            self._last, self._taken = worker, self._taken + 1
+            self._delivered[worker] += 1
+            rollout.receipt.worker = worker
+            self._ledger.receive(rollout.receipt)
+            return rollout
+        return None
+
+    def _replace(self, worker: int, lost: WorkerLost) -> None:
+        self._ledger.add("lost_rollouts", len(self._pending[worker]))
+        allowed = self._settings.max_restarts
+        if self._restarts == allowed:
+            raise WorkerLost(f"{lost} All of collection.max_restarts={allowed} are used.") from lost
+        self._restarts += 1
+        self._ledger.add("worker_restarts")
+        log.warning("%s Replacing it (restart %d of %d).", lost, self._restarts, allowed)
+        self._pending[worker].clear()
+        self._sent[worker] = {}
+        self._workers.replace(worker)
+        self._inbox.put(None)

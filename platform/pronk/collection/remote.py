@@ -1,0 +1,161 @@
+"""Workers as Ray actors (`ray_sync`, `ray_async`), with a watchdog for those that stall."""
+
+import pickle
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+import lz4.frame
+import ray
+from ray.exceptions import RayError, RayTaskError
+
+from pronk.cluster.placement import Seats, original_error
+from pronk.cluster.shipping import Parcel
+from pronk.collection.local import CLOSE_SECONDS
+from pronk.collection.preemption import Race
+from pronk.collection.runner import Runner, RunnerPlan
+from pronk.config.schema import CollectionSettings
+from pronk.errors import WorkerLost
+from pronk.ledger import Ledger
+from pronk.rollout import Rollout, Snapshot
+
+START_SECONDS = (
+    120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
+)
+
+
+@ray.remote(concurrency_groups={"control": 1})
+class Worker:
+    def __init__(self, plan: Parcel, seed: int, compress: bool, race: Race | None) -> None:
+        self._plan, self._seed, self._compress, self._race = plan, seed, compress, race
+        self._runner: Runner | None = None
+
+    def start(self) -> None:
+        """Apart from `__init__`, where Ray would report an env's error as the worker's death."""
+        if self._runner is None:
+            self._runner = Runner(self._plan.open(), self._seed)
+
+    def rollout(self, version: int, weights: dict[str, Any], turn: int) -> bytes:
+        self.start()
+        assert self._runner
+        snapshot = Snapshot(version, weights)
+        rollout = (
+            self._race.run(self._runner, snapshot, turn) if self._race else self._runner.rollout(snapshot)
+        )
+        # One string of bytes crosses Ray faster than a dozen small arrays.
+        data = pickle.dumps(rollout, pickle.HIGHEST_PROTOCOL)
+        return lz4.frame.compress(data) if self._compress else data
+
+    @ray.method(concurrency_group="control")
+    def stalled_for(self) -> float | None:
+        """Seconds in the current env step; None until the envs are made."""
+        if self._runner is None:
+            return None
+        stepped_at = self._runner.stepped_at
+        return 0.0 if stepped_at is None else time.perf_counter() - stepped_at
+
+    @ray.method(concurrency_group="control")
+    def cancel(self) -> None:
+        if self._runner:
+            self._runner.cancelled = True
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
+
+
+class _Watched:
+    """One actor, and when it last showed life."""
+
+    def __init__(self, actor: Any) -> None:
+        self.actor = actor
+        self.stalled = False
+        self._alive_at = time.monotonic() + START_SECONDS
+        self._answer: Future[float | None] | None = None
+
+    def check(self, limit: float) -> None:
+        """Kill the actor if it has stalled. An env that holds the GIL shows as a question left unanswered."""
+        now = time.monotonic()
+        if self._answer is not None and self._answer.done():
+            if self._answer.exception() is None and (seconds := self._answer.result()) is not None:
+                self._alive_at = now - seconds
+            self._answer = None
+        if self._answer is None:
+            self._answer = self.actor.stalled_for.remote().future()
+        if now - self._alive_at > limit and not self.stalled:
+            self.stalled = True
+            ray.kill(self.actor)
+
+
+class RayWorkers:
+    def __init__(
+        self,
+        plan: RunnerPlan,
+        seed: Callable[[int, int], int],
+        settings: CollectionSettings,
+        seats: Seats,
+        ledger: Ledger,
+        race: Race | None,
+    ) -> None:
+        self._plan, self._seed, self._settings = Parcel.pack(plan), seed, settings
+        self._seats, self._ledger, self._race = seats, ledger, race
+        self._lives = [0] * settings.workers
+        self._closing = threading.Event()
+        self._watchdog = threading.Thread(target=self._watch, name="pronk-watchdog", daemon=True)
+        self._watched = [self._spawn(worker) for worker in range(settings.workers)]
+        self._watchdog.start()
+
+    def wait_until_ready(self) -> None:
+        """A worker that dies meanwhile is replaced at its first request, like any other."""
+        for future in [watched.actor.start.remote().future() for watched in self._watched]:
+            if isinstance(error := future.exception(), RayTaskError):
+                raise original_error(error)
+
+    def _spawn(self, worker: int) -> _Watched:
+        options = self._seats.for_worker(worker)
+        seed = self._seed(worker, self._lives[worker])
+        return _Watched(
+            Worker.options(**options).remote(self._plan, seed, self._settings.compress, self._race)
+        )  # type: ignore[attr-defined]
+
+    def _watch(self) -> None:
+        limit = self._settings.stall_seconds
+        while limit and not self._closing.wait(min(limit / 4, 10)):
+            for watched in list(self._watched):
+                watched.check(limit)
+
+    def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[bytes]:
+        self._ledger.add("broadcast_bytes", sum(weights.nbytes for weights in snapshot.weights.values()))
+        return self._watched[worker].actor.rollout.remote(snapshot.version, snapshot.weights, turn).future()
+
+    def result(self, worker: int, future: Future[bytes]) -> Rollout:
+        try:
+            data = future.result()
+        except RayTaskError as error:
+            raise original_error(error) from None
+        except RayError as error:
+            stall = f"took no env step for collection.stall_seconds={self._settings.stall_seconds or 0:g}"
+            fate = stall if self._watched[worker].stalled else "died"
+            raise WorkerLost(f"{self._seats.name_worker(worker)} {fate}.") from error
+        self._ledger.add("rollout_bytes", len(data))
+        return pickle.loads(lz4.frame.decompress(data) if self._settings.compress else data)
+
+    def replace(self, worker: int) -> None:
+        ray.kill(self._watched[worker].actor)
+        self._lives[worker] += 1
+        self._watched[worker] = self._spawn(worker)
+
+    def cancel(self) -> None:
+        """No thread here waits on a remote rollout except through the collector's inbox."""
+
+    def close(self) -> None:
+        self._closing.set()
+        self._watchdog.join()
+        actors = [watched.actor for watched in self._watched]
+        for actor in actors:
+            actor.cancel.remote()
+        ray.wait([actor.close.remote() for actor in actors], num_returns=len(actors), timeout=CLOSE_SECONDS)
+        for actor in actors:
+            ray.kill(actor)

@@ -1,0 +1,64 @@
+"""Change the config of a run that has already begun: on resume, or from a callback."""
+
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pronk.config.checks import STRUCTURAL, validate
+from pronk.config.compose import assign
+from pronk.config.schema import Config
+from pronk.config.values import dump, flatten
+from pronk.errors import Refused
+
+# What the checkpoint's contents depend on.
+FIXED = (
+    *(f"algo.{key}" for key in STRUCTURAL),
+    *(
+        "seed",
+        "run_dir",
+        "model.*",
+        "env.id",
+        "env.factory",
+        "engine.name",
+        "collection.name",
+        "pipeline.name",
+    ),
+    *("collection.rollout_length", "learners.name", "learners.count", "policies.mapping*", "policies.load*"),
+)
+# What a running job reads afresh at each update.
+LIVE = ("algo.*", "policies.algo.*", "stop.*")
+
+
+def revise(old: Config, raw: Mapping[str, Any], running: bool = False) -> tuple[Config, dict[str, Any]]:
+    """The config that `raw` describes, and its keys that differ from `old`.
+
+    A schedule that ended at the old `total_steps` is stretched to the new one. Otherwise a run that is
+    given more steps would spend them at a learning rate of 0.
+    """
+    new = validate(raw)
+    before, tree = flatten(dump(old)), dump(new)
+    for key, points in flatten(tree).items():
+        is_schedule = isinstance(points, list) and len(points) > 1 and isinstance(points[-1], list)
+        if is_schedule and not key.startswith("env.") and points == before.get(key):
+            *early, (end, value) = points
+            if end == old.total_steps and early[-1][0] < new.total_steps:
+                assign(tree, key, [*early, [new.total_steps, value]])
+    new = validate(tree)
+    after = flatten(dump(new))
+    changes = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+    changes = {
+        key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)
+    }
+    problems = [
+        f"{key} cannot change {'while the job runs' if running else 'on resume'}: the run has {before.get(key)}. "
+        "Start a new run."
+        for key in changes
+        if _matches(key, FIXED) or (running and not _matches(key, LIVE))
+    ]
+    if problems:
+        raise Refused(*problems)
+    return new, changes
+
+
+def _matches(key: str, patterns: tuple[str, ...]) -> bool:
+    return any(fnmatchcase(key, pattern) for pattern in patterns)

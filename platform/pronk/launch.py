@@ -1,0 +1,76 @@
+"""From arguments to a run, a sweep or a resume. The command line and `pronk.train` both start here."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from hydra.core.override_parser.types import Override
+
+from pronk.config.compose import Composer, parse_override
+from pronk.config.schema import Config
+from pronk.errors import Refused
+from pronk.runs.callback import Callback
+from pronk.runs.folder import Folder, Result
+from pronk.runs.signals import Signals
+from pronk.sweeps.plan import Plan, job_config, make_plan
+
+
+@dataclass(frozen=True)
+class Resume:
+    folder: Folder
+    overrides: list[Override]
+
+
+def use_launch_folder() -> None:
+    """Let `env.id=my_env:Id-v0` and the like find modules there, as `python -m` would."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+
+
+def interpret(
+    arguments: Sequence[str], multirun: bool, config_dirs: Sequence[str | Path]
+) -> Config | Plan | Resume:
+    use_launch_folder()
+    overrides, problems = [], []
+    for argument in arguments:
+        try:
+            overrides.append(parse_override(argument))
+        except Refused as refusal:
+            problems += refusal.problems
+    if problems:
+        raise Refused(*problems)
+    resumes = [one.value() for one in overrides if one.key_or_group == "resume"]
+    overrides = [one for one in overrides if one.key_or_group != "resume"]
+    if resumes and resumes[-1] is not None:
+        if multirun or any(one.is_sweep_override() for one in overrides):
+            raise Refused("resume carries on one folder, so it takes single values and no -m.")
+        return Resume(Folder.open(str(resumes[-1])), overrides)
+    composer = Composer(config_dirs)
+    return make_plan(composer, overrides, multirun) or job_config(composer, overrides)
+
+
+def train(
+    overrides: Sequence[str] = (), callback: Callback | None = None, config_dir: str | Path | None = None
+) -> Result:
+    """Run one job, given the command line's overrides, and return how it ended.
+
+    Raises `Refused` if it cannot start. If it fails, raises the error once `result.json` has it.
+    """
+    if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
+        raise TypeError('overrides is a list of strings, such as ["algo=ppo", "seed=1"]')
+    if not (callback is None or isinstance(callback, Callback)):
+        raise TypeError("callback must be an instance of a subclass of pronk.Callback")
+    request = interpret(overrides, False, [config_dir] if config_dir else [])
+    if isinstance(request, Plan) or (isinstance(request, Resume) and request.folder.is_sweep):
+        raise Refused("pronk.train runs one job. Call it in a loop, or run the sweep from the command line.")
+    return run_one(request, callback)
+
+
+def run_one(request: Config | Resume, callback: Callback | None = None) -> Result:
+    from pronk.runs import run
+
+    with Signals() as signals:
+        if isinstance(request, Resume):
+            return run.resume(request.folder, request.overrides, signals, callback)
+        return run.start(request, signals, callback)

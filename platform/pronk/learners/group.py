@@ -1,0 +1,131 @@
+"""Several learners: learner 0 is the launching process, and the others are Ray actors that it watches."""
+
+import threading
+from collections.abc import Callable
+from concurrent import futures
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+import torch
+from ray.exceptions import RayError, RayTaskError
+
+from pronk.cluster.placement import Seats, beside_launcher, original_error
+from pronk.cluster.shipping import Parcel
+from pronk.config.schema import LearnersSettings
+from pronk.errors import LearnerLost
+from pronk.learners.allreduce import AllReduce
+from pronk.learners.ps_async import PsAsync, Updater
+from pronk.learners.ps_sync import PsSync
+from pronk.learners.single import Single
+from pronk.learners.wire import Disconnected, Wire, join_store, open_store
+
+CAUSE_SECONDS = 10.0  # how long to wait for Ray to say which learner broke a connection
+CLOSE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class Meeting:
+    """How a learner finds the others."""
+
+    settings: LearnersSettings
+    store: tuple[str, int] | None
+    updater: Any
+
+    def attend(self, rank: int, device: torch.device) -> Single:
+        if self.store is None:
+            return PsAsync(self.updater, rank, self.settings.compress)
+        wire = Wire(
+            join_store(*self.store), rank, self.settings.count, ray.util.get_node_ip_address(), device
+        )
+        return (AllReduce if self.settings.name == "allreduce" else PsSync)(wire, self.settings.compress)
+
+
+@ray.remote
+class Peer:
+    def unpack(self, parcel: Parcel) -> None:
+        self._build = parcel.open()
+
+    def learn(self, meeting: Meeting, seats: Seats, race: Any) -> None:
+        with ExitStack() as stack:
+            learner = self._build(stack, meeting.attend, seats, race)
+            while learner.step():
+                pass
+            learner.finish()
+
+
+class Group:
+    """If one learner fails, it kills the rest, which releases any collective that learner 0 waits in."""
+
+    def __init__(self, settings: LearnersSettings, seats: Seats) -> None:
+        self._seats = seats
+        self._store = self._updater = None
+        if settings.name == "ps_async":
+            self._updater = Updater.options(**beside_launcher()).remote(
+                settings.count, settings.max_gradient_lag
+            )  # type: ignore[attr-defined]
+        else:
+            self._store = open_store(ray.util.get_node_ip_address())
+        address = None if self._store is None else (self._store.host, self._store.port)
+        self.meeting = Meeting(settings, address, self._updater)
+        self._peers = {
+            rank: Peer.options(**seats.of(rank).for_learner()).remote()  # type: ignore[attr-defined]
+            for rank in range(1, settings.count)
+        }
+        self._failure: BaseException | None = None
+        self._over = threading.Event()
+        self._closing = False
+        self.on_failure: list[Callable[[], None]] = []
+
+    def start(self, build: Callable[..., Any], race: Any) -> None:
+        """`build(stack, attend, seats, race)` makes a learner in each peer."""
+        parcel = Parcel.pack(build)
+        for rank, unpacked in [
+            (rank, peer.unpack.remote(parcel).future()) for rank, peer in self._peers.items()
+        ]:
+            if error := unpacked.exception():
+                raise _explain(rank, error)
+        running = {
+            peer.learn.remote(self.meeting, self._seats.of(rank), race).future(): rank
+            for rank, peer in self._peers.items()
+        }
+        threading.Thread(target=self._watch, args=(running,), name="pronk-group", daemon=True).start()
+
+    def _watch(self, running: dict[futures.Future[None], int]) -> None:
+        for future in futures.as_completed(running):
+            if (error := future.exception()) and not self._closing:
+                self._failure = _explain(running[future], error)
+                if not isinstance(self._failure, Disconnected):  # that is an effect, so wait for the cause
+                    self._kill()
+                    for callback in self.on_failure:
+                        callback()
+                    break
+        self._over.set()
+
+    def cause(self, effect: LearnerLost) -> BaseException:
+        """What made learner 0 lose touch with the others."""
+        self._over.wait(CAUSE_SECONDS)
+        return self._failure or effect
+
+    def join(self) -> None:
+        """After the last update: let the peers close their envs."""
+        self._over.wait(CLOSE_SECONDS)
+
+    def _kill(self) -> None:
+        for actor in filter(None, (*self._peers.values(), self._updater)):
+            ray.kill(actor)
+
+    def close(self) -> None:
+        self._closing = True
+        self._kill()
+        self._store = None
+        self.on_failure.clear()
+
+
+def _explain(rank: int, error: BaseException) -> BaseException:
+    if isinstance(error, RayTaskError):
+        cause = original_error(error)
+        cause.add_note(f"Raised in learner {rank}.")
+        return cause
+    return LearnerLost(f"Learner rank {rank} died.") if isinstance(error, RayError) else error

@@ -1,0 +1,80 @@
+"""How far the whole job has come, as every learner sees it."""
+
+from collections import Counter, deque
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any
+
+from pronk.rollout import Episodes
+
+WINDOW = 100  # episodes
+
+
+@dataclass
+class Note:
+    """What a learner tells the others after an update."""
+
+    rank: int
+    counts: Counter[str]  # its ledger's running totals
+    episodes: list[Episodes] = field(default_factory=list)
+    lags: list[int] = field(default_factory=list)
+
+
+class Means:
+    """Weighted means of named values, since they were last taken."""
+
+    def __init__(self) -> None:
+        self._sums: dict[str, tuple[float, float]] = {}
+
+    def add(self, name: str, value: float, weight: float = 1.0) -> None:
+        total, weights = self._sums.get(name, (0.0, 0.0))
+        self._sums[name] = (total + value * weight, weights + weight)
+
+    def take(self) -> dict[str, float]:
+        sums, self._sums = self._sums, {}
+        return {name: total / weights for name, (total, weights) in sums.items() if weights}
+
+
+class Progress:
+    def __init__(self, policies: list[str], state: dict[str, Any] | None) -> None:
+        """`state` is that of a checkpoint. Whatever was in flight then has been dropped."""
+        state = state or {}
+        self._before: Counter[str] = Counter(state.get("counts", {}))
+        self._before["dropped"] += self._before.pop("in_flight", 0)
+        self._by_rank: dict[int, Counter[str]] = {}
+        self.env_steps: int = self._before["trained"]
+        self.updates: int = state.get("updates", 0)
+        self.episodes: int = state.get("episodes", 0)
+        self.lag_max: int = state.get("lag_max", 0)
+        self.lengths = deque(state.get("lengths", ()), WINDOW)
+        self.returns = {name: deque(state.get("returns", {}).get(name, ()), WINDOW) for name in policies}
+        self.means = Means()
+
+    def add(self, note: Note) -> None:
+        self.env_steps += note.counts["trained"] - self._by_rank.get(note.rank, Counter())["trained"]
+        self._by_rank[note.rank] = note.counts
+        for lag in note.lags:
+            self.lag_max = max(self.lag_max, lag)
+            self.means.add("pipeline/lag_mean", lag)
+        for episodes in note.episodes:
+            self.episodes += len(episodes.lengths)
+            self.lengths.extend(episodes.lengths[-WINDOW:].tolist())
+            for name, returns in episodes.returns.items():
+                self.returns[name].extend(returns[-WINDOW:].tolist())
+
+    def counts(self) -> Counter[str]:
+        """Over all learners, and all lives of the run."""
+        return sum(self._by_rank.values(), self._before + Counter())
+
+    def return_mean(self, policies: list[str]) -> float | None:
+        return fmean(fmean(self.returns[name]) for name in policies) if self.lengths else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "counts": dict(self.counts()),
+            "updates": self.updates,
+            "episodes": self.episodes,
+            "lag_max": self.lag_max,
+            "lengths": list(self.lengths),
+            "returns": {name: list(returns) for name, returns in self.returns.items()},
+        }

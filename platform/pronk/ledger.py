@@ -1,0 +1,68 @@
+"""One learner's accounts: where every step went, and where every second went."""
+
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from pronk.rollout import Receipt
+
+MAX_SPANS = 500_000  # a trace keeps the newest
+
+
+class Span(NamedTuple):
+    name: str
+    lane: str
+    started: float  # Unix time
+    seconds: float
+
+
+class Ledger:
+    """Safe to use from any thread."""
+
+    def __init__(self, trace: bool = False) -> None:
+        self._lock = threading.Lock()
+        self._counts: Counter[str] = Counter()
+        self._seconds: dict[str, float] = dict.fromkeys(("env", "act", "load", "wait", "update"), 0.0)
+        self._in_flight: dict[Receipt, int] = {}
+        self.spans: deque[Span] = deque(maxlen=MAX_SPANS if trace else 0)
+
+    def add(self, name: str, amount: int = 1) -> None:
+        with self._lock:
+            self._counts[name] += amount
+
+    def receive(self, receipt: Receipt) -> None:
+        with self._lock:
+            self._in_flight[receipt] = steps = receipt.steps
+            self._counts["sampled"] += steps
+            self._seconds["env"] += receipt.env_seconds
+            self._seconds["act"] += receipt.seconds - receipt.env_seconds
+        self.spans.append(Span("collect", f"worker {receipt.worker}", receipt.started, receipt.seconds))
+
+    def settle(self, receipts: Iterable[Receipt], fate: Literal["trained", "dropped"]) -> None:
+        """Each rollout meets one fate. Settling it twice is a `KeyError`."""
+        with self._lock:
+            for receipt in receipts:
+                self._counts[fate] += self._in_flight.pop(receipt)
+
+    def counts(self) -> Counter[str]:
+        with self._lock:
+            return Counter(self._counts, in_flight=sum(self._in_flight.values()))
+
+    def seconds(self) -> dict[str, float]:
+        with self._lock:
+            return dict(self._seconds)
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            seconds = time.perf_counter() - started
+            with self._lock:
+                self._seconds[name] = self._seconds.get(name, 0.0) + seconds
+            if self.spans.maxlen:
+                self.spans.append(Span(name, threading.current_thread().name, time.time() - seconds, seconds))

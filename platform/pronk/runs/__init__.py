@@ -1,0 +1,1 @@
+"""A run: its folder, checkpoints and result, and what watches over it from start to end."""

@@ -1,0 +1,25 @@
+"""Watch and steer a run from Python."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+
+class Control(Protocol):
+    """What a callback may do to the run."""
+
+    def stop(self) -> None:
+        """Finish after the current update, with the usual checkpoint and evaluation."""
+
+    def set(self, key: str, value: Any) -> None:
+        """Change a key under `algo`, `policies.algo` or `stop` on every learner, from the next update on."""
+
+
+class Callback:
+    """Override either method. Both run on learner 0's thread, between updates."""
+
+    def on_report(self, metrics: Mapping[str, float], run: Control) -> None:
+        """`metrics` is the row that was just written to `metrics.jsonl`."""
+
+    def on_batch(self, batch: Any, policy: str) -> Mapping[str, float] | None:
+        """`batch` is the `Columns` that `policy` has just learned from. Results are logged as `custom/NAME`."""
+        return None

@@ -1,0 +1,171 @@
+"""A run from start to end. However it ends, it leaves `result.json` and a closed MLflow run."""
+
+import logging
+import signal
+import traceback
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from pronk.config import checks, compose
+from pronk.config.revise import revise
+from pronk.config.schema import Config
+from pronk.config.values import dump, flatten
+from pronk.errors import PronkError, Refused
+from pronk.runs.callback import Callback
+from pronk.runs.evaluation import Evaluation
+from pronk.runs.folder import Folder, Result, redact, write_text
+from pronk.runs.prepare import Job, prepare
+from pronk.runs.signals import Killed, Signals
+from pronk.tracking import store
+from pronk.tracking.display import Display
+from pronk.tracking.metrics import MetricsFile
+
+log = logging.getLogger("pronk")
+
+
+class Run:
+    """What an engine is handed: where to report, and the result to fill in."""
+
+    def __init__(
+        self, job: Job, folder: Folder, signals: Signals, callback: Callback | None, shown: bool
+    ) -> None:
+        self.job, self.config, self.folder = job, job.config, folder
+        self.signals, self.callback = signals, callback
+        self.result = Result(folder.path)
+        self.metrics = MetricsFile(folder.path)
+        self.display = Display(
+            folder.manifest["name"], job.config.total_steps, shown and job.config.report.progress
+        )
+        self.mirror: Any = None
+
+    def report(self, row: dict[str, float]) -> None:
+        self.metrics.append(row)
+        self.display.show(self.metrics.last)
+
+    def rewind(self, env_steps: int) -> None:
+        """Forget the reports that came after the checkpoint from which the run goes on."""
+        self.metrics.cut_back(env_steps)
+        if self.mirror:
+            self.mirror.rewind(env_steps)
+
+    def record(self, evaluation: Evaluation) -> None:
+        """Put the final evaluation in the result."""
+        self.result.eval_return_mean = evaluation.return_mean(self.config.policies.scored)
+        self.result.eval_length_mean, self.result.eval_capped = evaluation.length_mean, evaluation.capped
+        for name, entry in self.result.policies.items():
+            entry["eval_return_mean"] = evaluation.return_mean([name])
+
+    def execute(self, checkpoint: dict[str, Any] | None) -> Result:
+        """Raises what made the run fail, once that is recorded."""
+        folder, result = self.folder, self.result
+        for warning in checks.warnings(self.config):
+            log.warning(warning)
+        (folder.path / "checkpoints").mkdir(exist_ok=True)
+        resumed = bool(self.metrics.last or checkpoint)
+        for stale in ("result.json", "error.txt"):
+            (folder.path / stale).unlink(missing_ok=True)
+        self.signals.on_second.append(self._abandon)
+        try:
+            with ExitStack() as stack:
+                stack.enter_context(closing(self.display))
+                self._start_tracking(stack)
+                if resumed:
+                    self.rewind(checkpoint["env_steps"] if checkpoint else 0)
+                if self.config.engine.name == "rllib":
+                    from pronk.rllib.engine import train
+                else:
+                    from pronk.job import train
+                train(self, checkpoint)
+            result.status = "killed" if self.signals.received and not result.stopped_by else "finished"
+        except (Killed, KeyboardInterrupt):
+            result.status = "killed"
+        except BaseException as error:
+            if self.signals.received:  # it went to the whole process group, and took the workers first
+                result.status = "killed"
+            else:
+                result.error = (
+                    str(error) if isinstance(error, PronkError) else f"{type(error).__name__}: {error}"
+                )
+                write_text(folder.path / "error.txt", redact(traceback.format_exc()))
+                raise
+        finally:
+            self.signals.on_second.remove(self._abandon)
+            self._close()
+        self.display.summary(result, self.mirror.link if self.mirror else None)
+        return result
+
+    def _start_tracking(self, stack: ExitStack) -> None:
+        if self.config.tracking.enabled:
+            from pronk.tracking.mirror import Mirror
+
+            self.mirror = Mirror(self.folder, self.config.tracking, lambda: flatten(dump(self.config)))
+            self.mirror.start()
+        if port := self.config.report.prometheus_port:
+            from pronk.tracking.prometheus import serving
+
+            stack.enter_context(serving(port, lambda: self.metrics.last))
+
+    def _close(self) -> None:
+        result = self.result
+        if result.status == "killed":
+            result.stopped_by = signal.Signals(self.signals.received or signal.SIGINT).name
+        result.mlflow_run_id = self.folder.manifest.get("mlflow", {}).get("run_id")
+        try:
+            self.folder.write_result(result)
+        finally:
+            if self.mirror:
+                self.mirror.finish(result.status)
+        if self.mirror and self.mirror.run_id != result.mlflow_run_id:
+            result.mlflow_run_id = self.mirror.run_id
+            self.folder.write_result(result)
+
+    def _abandon(self) -> None:
+        self.result.status, self.result.stopped_by = "killed", "SIGINT"
+        self.result.mlflow_run_id = self.mirror.run_id if self.mirror else None
+        self.folder.write_result(self.result)
+        self.display.restore_terminal()
+
+
+def start(config: Config, signals: Signals, callback: Callback | None = None) -> Result:
+    job = prepare(config)
+    store.check(config.tracking)
+    folder = Folder.create(config.run_dir, f"{config.algo.name} {config.env.label}")
+    with folder.locked():
+        folder.write_config(config)
+        return Run(job, folder, signals, callback, shown=True).execute(None)
+
+
+def resume(
+    folder: Folder,
+    overrides: Sequence[Override],
+    signals: Signals,
+    callback: Callback | None = None,
+    shown: bool = True,
+) -> Result:
+    """Carry on from the newest whole checkpoint, or from the start if there is none."""
+    from pronk.runs.checkpoints import Checkpoints
+
+    if groups := [one.key_or_group for one in overrides if one.key_or_group in compose.GROUPS]:
+        raise Refused(
+            *(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups)
+        )
+    with folder.locked():
+        stored = folder.read_config()
+        config, changes = revise(checks.validate(stored), compose.resolve(compose.apply(stored, overrides)))
+        changes = {
+            key: value
+            for key, value in changes.items()
+            if redact(str(value)) != str(flatten(stored).get(key))
+        }
+        checkpoint = Checkpoints(folder.path).latest()
+        if config.engine.name == "rllib" and (ended := folder.read_result()) and ended.status == "finished":
+            raise Refused("engine=rllib saves no checkpoints, so its finished run cannot be resumed.")
+        job = prepare(config, checkpoint)
+        store.check(config.tracking, folder)
+        if changes:
+            folder.write_config(config)
+            folder.record_changes(checkpoint["env_steps"] if checkpoint else 0, changes, "resume")
+        return Run(job, folder, signals, callback, shown).execute(checkpoint)

@@ -1,0 +1,211 @@
+"""What learner 0 does between updates: report, evaluate, save, call back, and decide when to stop."""
+
+import logging
+import time
+from typing import Any
+
+from pronk.config.compose import assign
+from pronk.config.revise import revise
+from pronk.config.values import dump
+from pronk.learners.loop import Learner
+from pronk.learners.progress import WINDOW
+from pronk.rollout import Batch
+from pronk.runs import checkpoints
+from pronk.runs.evaluation import Evaluation, evaluate
+from pronk.runs.run import Run
+from pronk.tracking import diagnosis, reports
+from pronk.tracking.estimates import Estimator
+
+log = logging.getLogger("pronk")
+
+REPORTS = 50  # in a run, unless report.every_steps says otherwise
+
+
+class Every:
+    """Due at each multiple of `steps`, or `seconds` after it was last due. Either may be None."""
+
+    def __init__(self, steps: int | None, seconds: float | None, env_steps: int, now: float) -> None:
+        self._steps, self._seconds = steps, seconds
+        self._last = env_steps, now
+
+    def due(self, env_steps: int, now: float) -> bool:
+        steps, seconds = self._last
+        by_steps = self._steps and env_steps // self._steps > steps // self._steps
+        if by_steps or (self._seconds and now - seconds >= self._seconds and env_steps > steps):
+            self._last = env_steps, now
+            return True
+        return False
+
+
+class Supervisor:
+    def __init__(self, run: Run, learner: Learner, checkpoint: dict[str, Any] | None) -> None:
+        self._run, self._learner, self._progress = run, learner, learner.progress
+        config, steps, saved = run.config, learner.progress.env_steps, checkpoint or {}
+        self._checkpoints = checkpoints.Checkpoints(run.folder.path)
+        self._seconds_before: float = saved.get("train_seconds", 0.0)
+        self._started, self._ended = time.perf_counter(), 0.0
+        self._best_score: float | None = saved.get("best_score")
+        self._unsaved_best: dict[str, Any] | None = None
+        self._reports = Every(
+            config.report.every_steps or max(1, config.total_steps // REPORTS),
+            config.report.every_seconds,
+            steps,
+            0,
+        )
+        self._saves = Every(config.checkpoint.every_steps, config.checkpoint.every_seconds, steps, 0)
+        self._evaluations = Every(config.eval.every_steps, None, steps, 0)
+        kept = config.eval.off_policy_episodes
+        self._estimator = Estimator(kept, config.eval.max_steps) if kept else None
+
+    @property
+    def _elapsed(self) -> float:
+        """Seconds of training in this life of the run."""
+        return (self._ended or time.perf_counter()) - self._started
+
+    def after_update(self, batch: Batch) -> None:
+        run, steps, now = self._run, self._progress.env_steps, self._elapsed
+        if run.callback:
+            for name in self._learner.team.learning:
+                for key, value in (run.callback.on_batch(batch.columns[name], name) or {}).items():
+                    self._progress.means.add(f"custom/{key}", float(value))
+        if self._estimator:
+            self._estimator.add(batch)
+        if steps >= run.config.total_steps:
+            return
+        evaluated = self._evaluations.due(steps, now)
+        if self._reports.due(steps, now) or evaluated:
+            self._report(self._evaluate() if evaluated else None)
+        if self._saves.due(steps, now):
+            self._learner.save = self._save_or_warn
+        stop = run.config.stop
+        if stop.seconds is not None and self._seconds_before + now >= stop.seconds:
+            self._finish_early("stop.seconds")
+        elif stop.return_mean is not None and len(self._progress.lengths) == WINDOW:
+            if (self._progress.return_mean(run.config.policies.scored) or 0) >= stop.return_mean:
+                self._finish_early("stop.return_mean")
+
+    def stop(self) -> None:
+        self._finish_early("callback")
+
+    def set(self, key: str, value: Any) -> None:
+        run, raw = self._run, dump(self._run.config)
+        assign(raw, key, value)
+        run.config, changes = revise(run.config, raw, running=True)
+        if changes:
+            self._learner.new_config = run.config
+            run.folder.write_config(run.config)
+            run.folder.record_changes(self._progress.env_steps, changes, "callback")
+
+    def _finish_early(self, reason: str) -> None:
+        self._run.result.stopped_by = self._run.result.stopped_by or reason
+        self._learner.stop()
+
+    def _evaluate(self) -> Evaluation:
+        config = self._run.config
+        with self._learner.ledger.timing("evaluate"), self._run.signals.raising():
+            evaluation = evaluate(self._run.job.plan, self._learner.team.weights(), config.eval, config.seed)
+        if evaluation.capped:
+            log.warning(
+                "%d of %d evaluation episodes had not ended at eval.max_steps=%d, and were cut short.",
+                *(evaluation.capped, config.eval.episodes, config.eval.max_steps),
+            )
+        return evaluation
+
+    def _report(self, evaluation: Evaluation | None) -> None:
+        run, learner = self._run, self._learner
+        row = reports.training(learner, self._seconds_before + self._elapsed, self._elapsed)
+        if self._estimator:
+            (member,) = learner.team.members.values()
+            row |= self._estimator.estimate(member.policy)
+        if evaluation:
+            row |= reports.evaluation(evaluation, run.config.policies)
+        run.report(row)
+        self._fill_result()
+        self._consider_best(row)
+        if run.callback:
+            run.callback.on_report(dict(run.metrics.last), self)
+
+    def _consider_best(self, row: dict[str, float]) -> None:
+        """Evaluations rank the policies if they are periodic. Otherwise training returns do."""
+        score = row.get("eval/return_mean" if self._run.config.eval.every_steps else "episode/return_mean")
+        if score is not None and (self._best_score is None or score >= self._best_score):
+            self._best_score = score
+            state = {"env_steps": self._progress.env_steps, "policies": self._learner.team.policies_state()}
+            self._unsaved_best = checkpoints.on_cpu(state)
+
+    def _save_or_warn(self, state: dict[str, Any]) -> None:
+        try:
+            self.save(state)
+        except OSError as error:
+            log.warning(
+                "The checkpoint at step %d was not saved: %s. Earlier ones are intact.",
+                state["env_steps"],
+                error,
+            )
+
+    def save(self, state: dict[str, Any]) -> None:
+        """A checkpoint always has its report, so that a resumed `metrics.jsonl` has no gap."""
+        run = self._run
+        self._learner.team.weights()  # raises unless they are finite
+        if self._ended or run.metrics.last.get("env_steps") != state["env_steps"]:
+            self._report(None)
+        run.metrics.sync()
+        self._save_best()
+        seconds = self._seconds_before + self._elapsed
+        self._checkpoints.save(
+            state | {"train_seconds": seconds, "best_score": self._best_score}, run.config.checkpoint.keep
+        )
+
+    def _save_best(self) -> None:
+        if self._unsaved_best:
+            checkpoints.write(self._checkpoints.best, self._unsaved_best)
+            self._unsaved_best = None
+
+    def stop_clock(self) -> None:
+        """Training is over, one way or another."""
+        run, learner = self._run, self._learner
+        self._ended = self._ended or time.perf_counter()
+        if self._progress.env_steps >= run.config.total_steps:
+            run.result.stopped_by = "total_steps"
+        run.result.bottleneck, run.result.advice = diagnosis.explain(
+            run.config, learner.ledger.seconds(), self._elapsed
+        )
+        self._fill_result()
+        if run.config.trace:
+            diagnosis.write_trace(run.folder.path / "trace.json", list(learner.ledger.spans))
+
+    def conclude(self, state: dict[str, Any]) -> None:
+        """Save the final state and policy."""
+        run, team = self._run, self._learner.team
+        self.save(state)
+        checkpoints.write(run.folder.path / "policy.pt", {key: state[key] for key in checkpoints.POLICY_KEYS})
+        remaining = [name for name, player in team.players.items() if player == name]
+        run.result.weights_sha256 = team.sha256(*remaining)
+        run.result.policies = {
+            name: {"weights_sha256": team.sha256(name), "eval_return_mean": None} for name in remaining
+        }
+
+    def evaluate_final(self) -> None:
+        run = self._run
+        if run.config.eval.episodes and run.result.stopped_by:
+            stopped_by, run.result.stopped_by = run.result.stopped_by, None  # not finished until this is done
+            evaluation = self._evaluate()
+            run.result.stopped_by = stopped_by
+            run.record(evaluation)
+            row = reports.evaluation(evaluation, run.config.policies)
+            run.report({"env_steps": self._progress.env_steps} | row)
+            self._consider_best(row)
+            self._save_best()
+
+    def _fill_result(self) -> None:
+        result, progress, counts = self._run.result, self._progress, self._progress.counts()
+        result.env_steps, result.updates, result.lag_max = (
+            progress.env_steps,
+            progress.updates,
+            progress.lag_max,
+        )
+        result.train_seconds = self._seconds_before + self._elapsed
+        result.steps_per_second = progress.env_steps / result.train_seconds
+        result.steps = {name: counts[name] for name in result.steps}
+        result.worker_restarts = counts["worker_restarts"]
+        result.return_mean = progress.return_mean(self._run.config.policies.scored)

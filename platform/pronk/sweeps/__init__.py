@@ -1,0 +1,1 @@
+"""Sweeps: planning their jobs, running them, searching, and comparing the outcomes."""

@@ -1,0 +1,140 @@
+"""From overrides and a sweep file to a list of jobs, all checked before the first one starts."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from hydra.core.override_parser.types import Glob, Override
+
+from pronk.config.checks import validate
+from pronk.config.compose import Composer, parse_override, resolve
+from pronk.config.schema import Config, SweepSettings
+from pronk.config.values import flatten, parse
+from pronk.errors import Refused
+
+MAX_JOBS = 1000
+SHARED = ("run_dir", "tracking.", "ray.", "sweep", "hydra.")  # one value serves the whole sweep
+
+
+@dataclass(frozen=True)
+class Plan:
+    composer: Composer
+    fixed: list[Override]
+    axes: dict[str, Override]
+    settings: SweepSettings
+
+    def config(self, point: dict[str, str]) -> Config:
+        """The job at one point: a value, as it would be typed, for each axis."""
+        chosen = [parse_override(f"{key}={value}") for key, value in point.items()]
+        return job_config(self.composer, [*self.fixed, *chosen], in_sweep=True)
+
+    def values(self, key: str) -> list[str]:
+        axis = self.axes[key]
+        if axis.is_interval_sweep():
+            raise Refused(f"{key} is an interval, which only a search can draw from. Set sweep.trials=20.")
+        if isinstance(glob := axis.value(), Glob):
+            return glob.filter(self.composer.options(key))
+        if not axis.is_sweep_override():
+            return [axis.get_value_element_as_str()]
+        try:
+            return list(dict.fromkeys(itertools.islice(axis.sweep_string_iterator(), MAX_JOBS + 1)))
+        except (ValueError, ArithmeticError) as error:
+            raise Refused(f"{key} has a range that cannot be followed: {error}") from error
+
+    def grid(self) -> list[tuple[str, Config]]:
+        """Each job's name and config."""
+        values = {key: self.values(key) for key in self.axes}
+        if empty := [key for key, options in values.items() if not options]:
+            raise Refused(*(f"The sweep gives {key} no value." for key in empty))
+        if math.prod(map(len, values.values())) > MAX_JOBS:
+            sizes = " x ".join(f"{len(v)}{'+' * (len(v) > MAX_JOBS)} of {key}" for key, v in values.items())
+            raise Refused(
+                f"The sweep is over the limit of {MAX_JOBS} jobs: {sizes}. Split it, or use a search."
+            )
+        jobs, problems = [], {}
+        for combination in itertools.product(*values.values()):
+            point = dict(zip(values, combination, strict=True))
+            try:
+                config = self.config(point)
+            except Refused as refusal:
+                problems |= dict.fromkeys(refusal.problems)
+                continue
+            differing = {key: value for key, value in point.items() if len(values[key]) > 1}
+            jobs.append((describe(differing or point) or config.algo.name, config))
+        if problems:
+            raise Refused(*problems)
+        return jobs
+
+
+def describe(point: dict[str, Any]) -> str:
+    """A name made of what differs, with each key as short as is unambiguous."""
+    tails = [key.removesuffix(".name").rpartition(".")[2] for key in point]
+    labels = [
+        tail if tails.count(tail) == 1 and tail != "id" else key
+        for key, tail in zip(point, tails, strict=True)
+    ]
+    return ",".join(f"{label}={value}" for label, value in zip(labels, point.values(), strict=True))
+
+
+def job_config(composer: Composer, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
+    raw = composer.compose(overrides)
+    raw.pop("hydra", None)
+    settings = _settings(raw)
+    if not in_sweep and (keys := [key for key, value in vars(settings).items() if value is not None]):
+        raise Refused(*(f"sweep.{key} has no effect on a single job. Add +sweep or -m." for key in keys))
+    return validate(raw)
+
+
+def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool) -> Plan | None:
+    """None if the arguments describe a single job."""
+    last = {one.key_or_group: one for one in overrides}
+    typed = {key: one for key, one in last.items() if one.is_sweep_override()}
+    fixed = [one for one in overrides if one.key_or_group not in typed and not one.is_sweep_override()]
+    raw = composer.unresolved(fixed)
+    hydra = raw.pop("hydra", {})
+    hydra = flatten({"hydra": hydra}) if hydra else {}
+    multirun |= str(hydra.pop("hydra.mode", "")).upper() == "MULTIRUN"
+    prefix = "hydra.sweeper.params."
+    if others := [key for key in hydra if not key.startswith(prefix)]:
+        raise Refused(
+            *(f"{key} has no effect: pronk reads only hydra.sweeper.params. See run_dir." for key in others)
+        )
+    if not (multirun or hydra or "sweep" in last):
+        if typed:
+            raise Refused(
+                *(
+                    f"{key} has several values. Add -m to sweep them, or write [a,b] for a list."
+                    for key in typed
+                )
+            )
+        return None
+    listed = [
+        parse_override(f"{key.removeprefix(prefix)}={_as_typed(value)}") for key, value in hydra.items()
+    ]
+    # A key on the command line replaces the file's axis, so `+sweep seed=7` runs each job once.
+    axes = {one.key_or_group: one for one in listed if one.key_or_group not in last} | typed
+    if shared := [key for key in axes if key.startswith(SHARED)]:
+        raise Refused(
+            *(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared)
+        )
+    settings = _settings(resolve({"sweep": raw.get("sweep")}))
+    if settings.trials is None and settings.prune_after is not None:
+        raise Refused("sweep.prune_after has no effect on a grid. Set sweep.trials=20 to search.")
+    return Plan(composer, fixed, axes, settings)
+
+
+def _settings(raw: dict[str, Any]) -> SweepSettings:
+    problems: list[str] = []
+    settings = parse(SweepSettings, raw.pop("sweep", None), "sweep", problems)
+    if problems:
+        raise Refused(*problems)
+    return settings
+
+
+def _as_typed(value: Any) -> str:
+    """An axis as on the command line. A YAML list is a list of choices."""
+    if isinstance(value, list):
+        return ",".join(f"[{_as_typed(one)}]" if isinstance(one, list) else _as_typed(one) for one in value)
+    return "null" if value is None else str(value)

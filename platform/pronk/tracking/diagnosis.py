@@ -1,0 +1,83 @@
+"""What holds a run back, from the time that each stage was busy."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from pronk.cluster.start import cores
+from pronk.config.algorithms import PpoSettings
+from pronk.config.schema import Config
+from pronk.ledger import Span
+from pronk.runs.folder import write_text
+
+
+def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) -> dict[str, float]:
+    """The share of the time in which each stage's average thread or worker had work."""
+    side_by_side = 1 if config.collection.name == "local_sync" else config.collection.workers
+    busy = {
+        "collect": (seconds["env"] + seconds["act"]) / side_by_side,
+        "load": seconds["load"] / max(1, config.pipeline.loader_threads),
+        "learn": seconds["update"],
+    }
+    return {stage: min(1.0, value / elapsed) for stage, value in busy.items()}
+
+
+def explain(config: Config, seconds: Mapping[str, float], elapsed: float) -> tuple[str | None, str | None]:
+    """The bottleneck (`env`, `acting`, `loader` or `learner`), and a sentence on what would help."""
+    if not seconds["env"]:
+        return None, None
+    shares = busy_shares(config, seconds, elapsed)
+    stage = max(shares, key=shares.__getitem__)
+    if stage == "collect":
+        return "env" if seconds["env"] >= seconds["act"] else "acting", _for_collection(config)
+    if stage == "load":
+        threads = config.pipeline.loader_threads
+        return (
+            "loader",
+            f"Try pipeline.loader_threads={threads * 2}." if threads else "Try pipeline=threaded.",
+        )
+    return "learner", _for_learner(config, shares["collect"])
+
+
+def _for_collection(config: Config) -> str:
+    collection = config.collection
+    if not collection.on_ray:
+        workers = max(n for n in range(1, max(2, cores()) + 1) if collection.num_envs % n == 0)
+        return f"Try collection={collection.name.replace('local', 'ray')} collection.workers={workers}."
+    more = collection.workers * 2
+    envs = "" if collection.num_envs % more == 0 else f" collection.num_envs={collection.num_envs * 2}"
+    return f"Try collection.workers={more}{envs}" + ("." if more < cores() else ", best with more cores.")
+
+
+def _for_learner(config: Config, collecting: float) -> str:
+    if isinstance(config.algo, PpoSettings) and config.algo.minibatch_size < config.batch_size:
+        return f"Try algo.minibatch_size={config.algo.minibatch_size * 2}, or fewer algo.epochs."
+    if not config.collection.overlaps and collecting > 0.2:
+        return "Try collection=ray_async, which collects while it learns."
+    if config.pipeline.uses > 1:
+        return f"Try pipeline.uses={config.pipeline.uses - 1}."
+    if config.pipeline.replay_ratio:
+        return f"Try pipeline.replay_ratio={config.pipeline.replay_ratio / 2:g}."
+    return f"Try pipeline.batch_size={config.batch_size * 2}, a GPU, or learners=allreduce with more cores."
+
+
+def write_trace(path: Path, spans: Sequence[Span]) -> None:
+    """Chrome's trace format, which Perfetto opens: one lane for each worker and thread."""
+    lanes = {lane: index for index, lane in enumerate(sorted({span.lane for span in spans}), 1)}
+    origin = min((span.started for span in spans), default=0.0)
+    names = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": lane}}
+        for lane, tid in lanes.items()
+    ]
+    events = [
+        {
+            "ph": "X",
+            "name": name,
+            "pid": 1,
+            "tid": lanes[lane],
+            "ts": round((at - origin) * 1e6),
+            "dur": round(seconds * 1e6),
+        }
+        for name, lane, at, seconds in spans
+    ]
+    write_text(path, json.dumps({"traceEvents": names + events}))

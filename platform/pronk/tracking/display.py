@@ -1,0 +1,118 @@
+"""Progress on the terminal, drawn on a thread of its own: a live bar, or plain lines anywhere else."""
+
+import shlex
+import sys
+import threading
+from pathlib import Path
+
+from pronk.runs.folder import Result
+from pronk.tracking.metrics import Row
+
+BAR_SECONDS = 0.5
+LINE_SECONDS = 2.0
+
+
+def short(path: Path) -> str:
+    """As the user would type it in the launch folder."""
+    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def _describe(row: Row) -> str:
+    parts = [
+        f"return {number(row.get('episode/return_mean'))}",
+        f"{row['speed/steps_per_second']:,.0f} steps/s",
+    ]
+    if row.get("pipeline/lag_mean"):
+        parts.append(f"lag {row['pipeline/lag_mean']:.1f}")
+    return "  ".join(parts)
+
+
+class Display:
+    def __init__(self, name: str, total_steps: int, enabled: bool) -> None:
+        self._name, self._total, self._enabled = name, total_steps, enabled
+        self._row: Row = {}
+        self._closing = threading.Event()
+        self._live = enabled and sys.stdout.isatty()
+        self._thread = threading.Thread(
+            target=self._bar if self._live else self._lines, name="pronk-display", daemon=True
+        )
+        if enabled:
+            self._thread.start()
+
+    def show(self, row: Row) -> None:
+        self._row = row
+
+    def _lines(self) -> None:
+        print(f"Training {self._name} for {self._total:,} steps", flush=True)
+        shown = self._row
+        while not self._closing.wait(LINE_SECONDS):
+            if (row := self._row) is not shown:
+                shown = row
+                print(f"  {row['env_steps']:>{len(f'{self._total:,}')},} steps  {_describe(row)}", flush=True)
+
+    def _bar(self) -> None:
+        from rich import progress
+
+        def text(template: str) -> progress.TextColumn:
+            return progress.TextColumn(template, markup=False)
+
+        columns = (text("{task.description}"), progress.BarColumn(None), progress.TaskProgressColumn())
+        tail = (text("{task.fields[status]}"), progress.TimeRemainingColumn(compact=True))
+        with progress.Progress(*columns, *tail, auto_refresh=False, transient=True, expand=True) as bar:
+            task = bar.add_task(self._name, total=self._total, status="starting")
+            while not self._closing.wait(BAR_SECONDS):
+                if row := self._row:
+                    bar.update(task, completed=row["env_steps"], status=_describe(row))
+                bar.refresh()
+
+    def close(self) -> None:
+        self._closing.set()
+        if self._enabled:
+            self._thread.join(LINE_SECONDS)
+
+    def restore_terminal(self) -> None:
+        """For an exit that skips `close`: the bar has hidden the cursor."""
+        if self._live and sys.__stdout__:
+            print("\x1b[?25h", file=sys.__stdout__, flush=True)
+
+    def summary(self, result: Result, link: str | None) -> None:
+        if not self._enabled:
+            return
+        row = self._row
+        lines = {
+            "Steps": f"{result.env_steps:,} in {result.train_seconds:,.1f} s, {result.steps_per_second:,.0f} a second"
+        }
+        lines["Return"] = (
+            f"{number(result.return_mean)} in training"
+            if result.return_mean is not None
+            else "no episode ended"
+        )
+        if result.eval_return_mean is not None:
+            capped = f" ({result.eval_capped} episodes cut short)" * bool(result.eval_capped)
+            lines["Return"] += f", {number(result.eval_return_mean)} in evaluation{capped}"
+        if len(result.policies) > 1:
+            lines["Policies"] = ", ".join(
+                f"{name} {number(one['eval_return_mean'])}" for name, one in result.policies.items()
+            )
+        if result.bottleneck and "pipeline/learn_busy" in row:
+            shares = [(stage, row[f"pipeline/{stage}_busy"]) for stage in ("collect", "load", "learn")]
+            lines["Busy/waiting"] = ", ".join(
+                f"{stage} {share:.0%}/{1 - share:.0%}" for stage, share in shares
+            )
+            lines["Bottleneck"] = f"{result.bottleneck}. {result.advice}"
+        lines["Folder"] = short(result.run_dir)
+        if link:
+            lines["MLflow"] = link
+        if result.status == "killed":
+            lines["Carry on"] = f"resume={short(result.run_dir)}"
+        reason = "" if result.stopped_by in (None, "total_steps") else f" ({result.stopped_by})"
+        print(
+            f"{self._name}: {result.status}{reason}",
+            *(f"  {k:<13}{v}" for k, v in lines.items()),
+            sep="\n",
+            flush=True,
+        )

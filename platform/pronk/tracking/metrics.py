@@ -1,0 +1,73 @@
+"""`metrics.jsonl`: one row for each report, with env steps that only rise."""
+
+import json
+import logging
+import os
+import time
+from pathlib import Path
+
+log = logging.getLogger("pronk")
+
+FILE = "metrics.jsonl"
+Row = dict[str, float]
+
+
+def read_rows(run_dir: Path, offset: int = 0) -> list[tuple[int, Row]]:
+    """The whole rows from a byte offset on, each with its own offset. A kill may have cut the last one short."""
+    rows = []
+    if (run_dir / FILE).exists():
+        with (run_dir / FILE).open("rb") as file:
+            file.seek(offset)
+            for line in file:
+                try:
+                    row = json.loads(line)
+                except ValueError:
+                    break
+                if line.endswith(b"\n") and isinstance(row, dict):
+                    rows.append((offset, row))
+                offset += len(line)
+    return rows
+
+
+class MetricsFile:
+    def __init__(self, run_dir: Path) -> None:
+        self._run_dir, self._path = run_dir, run_dir / FILE
+        self._path.touch()
+        self._reset(read_rows(run_dir))
+
+    def _reset(self, rows: list[tuple[int, Row]]) -> None:
+        # The rows from `_offset` on may be written again: the last one, and any that a full disk refused.
+        self._offset, self._tail = (rows[-1][0], [rows[-1][1]]) if rows else (0, [])
+        self.last: Row = self._tail[-1] if rows else {}
+
+    def append(self, row: Row) -> None:
+        """A row at the same step as the last is merged into it."""
+        if self.last.get("env_steps") == row["env_steps"]:
+            self.last = self._tail[-1] = self.last | row
+        else:
+            self.last = {"env_steps": row["env_steps"], "time": round(time.time(), 3)} | row
+            self._tail.append(self.last)
+        try:
+            self._write()
+        except OSError as error:
+            log.warning("%s cannot be written (%s). Its rows are kept for the next try.", self._path, error)
+
+    def _write(self, sync: bool = False) -> None:
+        lines = [json.dumps(row).encode() + b"\n" for row in self._tail]
+        with self._path.open("r+b") as file:
+            file.seek(self._offset)
+            file.write(b"".join(lines))
+            file.truncate()
+            if sync:
+                os.fsync(file.fileno())
+        self._offset += sum(map(len, lines[:-1]))
+        del self._tail[:-1]
+
+    def sync(self) -> None:
+        self._write(sync=True)
+
+    def cut_back(self, env_steps: int) -> None:
+        self._reset(
+            [(offset, row) for offset, row in read_rows(self._run_dir) if row["env_steps"] <= env_steps]
+        )
+        self.sync()

@@ -1,0 +1,57 @@
+"""The final policy as an MLflow model. Stored models name this module, so it stays where it is."""
+
+import platform
+import shutil
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import yaml
+
+from pronk.policy.saved import SavedPolicy, load_policy
+
+
+def save_model(policy_file: Path, folder: Path) -> None:
+    """MLflow's own `save_model` would import its pyfunc stack and pandas, which takes a run a second."""
+    from mlflow.models import Model
+
+    folder.mkdir()
+    shutil.copy(policy_file, folder / "policy.pt")
+    requirements = [
+        f"{name}=={metadata.version(name).partition('+')[0]}" for name in ("torch", "numpy", "gymnasium")
+    ]
+    (folder / "requirements.txt").write_text(
+        "\n".join(["# and pronk, installed from its checkout", *requirements, ""])
+    )
+    version = platform.python_version()
+    environment = {"python": version, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
+    (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
+    flavor = {"loader_module": __name__, "data": "policy.pt", "python_version": version}
+    Model().add_flavor("python_function", **flavor, env={"virtualenv": "python_env.yaml"}).save(
+        str(folder / "MLmodel")
+    )
+
+
+class _Model:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._policies: dict[str | None, SavedPolicy] = {}
+
+    def predict(self, model_input: Any) -> Any:
+        """Greedy actions for a batch: an array, or a mapping of the ONNX export's inputs.
+
+        A policy with memory answers with `action` and `next_state`. In a run with several policies,
+        the mapping's `policy` names one.
+        """
+        inputs = dict(model_input) if isinstance(model_input, dict) else {"obs": np.asarray(model_input)}
+        name = inputs.pop("policy", None)
+        if name not in self._policies:
+            self._policies[name] = load_policy(self._path, policy=name)
+        state = inputs.pop("state", None)
+        actions, state = self._policies[name].act_batch(inputs, state)
+        return {"action": actions, "next_state": state} if state.shape[1] else actions
+
+
+def _load_pyfunc(path: str) -> _Model:
+    return _Model(path)

@@ -1,0 +1,77 @@
+"""The metrics' names, and how each is worked out."""
+
+import math
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from pronk.config.schema import PoliciesSettings
+from pronk.runs.evaluation import Evaluation
+from pronk.tracking import diagnosis
+from pronk.tracking.metrics import Row
+
+if TYPE_CHECKING:
+    from pronk.learners.loop import Learner
+
+COUNTS = ("sampled", "dropped", "in_flight", "replayed", "lost_rollouts", "worker_restarts", "broadcasts")
+BYTES = ("rollout_bytes", "broadcast_bytes")
+
+
+def training(learner: "Learner", train_seconds: float, elapsed: float) -> Row:
+    """`elapsed` is the part of `train_seconds` that the learner's ledger covers."""
+    config, progress, team = learner.config, learner.progress, learner.team
+    counts, seconds = progress.counts(), learner.ledger.seconds()
+    row: Row = {
+        "env_steps": progress.env_steps,
+        "train_seconds": train_seconds,
+        "speed/steps_per_second": progress.env_steps / train_seconds,
+        "speed/updates": progress.updates,
+        "episode/count": progress.episodes,
+    }
+    if (return_mean := progress.return_mean(config.policies.scored)) is not None:
+        row |= {"episode/return_mean": return_mean, "episode/length_mean": fmean(progress.lengths)}
+    by_policy = progress.means.take()
+    for name in team.learning:
+        algorithm = team.members[name].algorithm
+        settings = {
+            "lr": algorithm.learning_rate("main"),
+            "entropy_coeff": algorithm.settings.entropy_coeff(progress.env_steps),
+        }
+        by_policy |= {
+            f"policy/{name}/algo/{key}": value for key, value in (settings | algorithm.counters()).items()
+        }
+    row |= _across_policies(by_policy, keep_each=len(team.members) > 1)
+    if config.env.factory:
+        row["speed/agent_steps"] = sum(counts[f"agent_steps/{name}"] for name in team.members)
+    for name in team.members if len(team.members) > 1 else ():
+        row[f"policy/{name}/agent_steps"] = counts[f"agent_steps/{name}"]
+        if progress.lengths and team.players[name] == name:
+            row[f"policy/{name}/episode/return_mean"] = fmean(progress.returns[name])
+    row["pipeline/lag_max"] = progress.lag_max
+    row |= {
+        f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))
+    }
+    row |= {f"pipeline/{name}_queue": len(queue) for name, queue in learner.pipeline.queues.items()}
+    row |= {f"pipeline/{name}_seconds": value for name, value in seconds.items()}
+    for stage, share in diagnosis.busy_shares(config, seconds, elapsed).items():
+        row |= {f"pipeline/{stage}_busy": share, f"pipeline/{stage}_waiting": 1 - share}
+    row |= {f"learners/{name}": value for name, value in learner.scheme.metrics().items()}
+    return {name: value for name, value in row.items() if math.isfinite(value)}
+
+
+def evaluation(played: Evaluation, policies: PoliciesSettings) -> Row:
+    row = {"eval/return_mean": played.return_mean(policies.scored), "eval/length_mean": played.length_mean}
+    if len(played.returns) > 1:
+        row |= {f"policy/{name}/eval/return_mean": played.return_mean([name]) for name in played.returns}
+    return row | {"eval/capped": played.capped}
+
+
+def _across_policies(values: Row, keep_each: bool) -> Row:
+    """`policy/NAME/METRIC` also counts towards plain `METRIC`, the mean over the policies."""
+    row: Row = {}
+    shared: dict[str, list[float]] = {}
+    for key, value in values.items():
+        if key.startswith("policy/"):
+            shared.setdefault(key.split("/", 2)[2], []).append(value)
+        if keep_each or not key.startswith("policy/"):
+            row[key] = value
+    return {key: fmean(each) for key, each in shared.items()} | row
