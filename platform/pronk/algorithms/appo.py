@@ -29,14 +29,14 @@ class Appo(Algorithm[AppoSettings]):
         with torch.no_grad():
             anchor = self.target.dist(batch)
             anchor_log_ratios = anchor.log_prob(batch.actions) - batch.log_probs
-        targets, advantages = corrected_returns(settings, batch, values, anchor_log_ratios)
+        targets, advantages = corrected_returns(self, batch, values, anchor_log_ratios)
         # min(mu / pi_target, cap) * pi / mu
         log_cap = (-anchor_log_ratios).clamp(max=math.log(settings.target_ratio_clip))
         ratio = bounded_exp(log_cap + dist.log_prob(batch.actions) - batch.log_probs)
         values, kl = values[:-1], mean(anchor.kl(dist))
         loss = self.actor_critic_loss(
             mean,
-            policy=clipped_objective(ratio, self.standardize(advantages, batch.valid), settings.clip),
+            policy=clipped_objective(ratio, advantages, settings.clip),
             value=0.5 * (values - targets).square(),
             entropy=dist.entropy(),
             kl=kl,

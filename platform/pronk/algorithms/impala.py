@@ -1,6 +1,7 @@
 """IMPALA (Espeholt et al. 2018): one actor-critic step on each batch, corrected for lag by V-trace."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from torch import Tensor
 
@@ -17,11 +18,11 @@ class Impala(Algorithm[ImpalaSettings]):
         dist, values, _ = self.policy(batch)
         log_probs = dist.log_prob(batch.actions)
         log_ratios = log_probs.detach() - batch.log_probs
-        targets, advantages = corrected_returns(self.settings, batch, values, log_ratios)
+        targets, advantages = corrected_returns(self, batch, values, log_ratios)
         values, mean = values[:-1], Mean(batch)
         loss = self.actor_critic_loss(
             mean,
-            policy=-self.standardize(advantages, batch.valid) * log_probs,
+            policy=-advantages * log_probs,
             value=0.5 * (values - targets).square(),
             entropy=dist.entropy(),
             kl=-mean(log_ratios),
@@ -30,10 +31,11 @@ class Impala(Algorithm[ImpalaSettings]):
 
 
 def corrected_returns(
-    settings: ImpalaSettings, batch: Columns[Tensor], values: Tensor, log_ratios: Tensor
+    algorithm: Algorithm[Any], batch: Columns[Tensor], values: Tensor, log_ratios: Tensor
 ) -> tuple[Tensor, Tensor]:
     """V-trace's targets and advantages, from the values of all T + 1 observations."""
-    return vtrace(
+    settings, log_ratios = algorithm.settings, log_ratios.clamp(min=-20)
+    targets, advantages = vtrace(
         log_ratios=log_ratios,
         rewards=batch.rewards,
         values=values[:-1],
@@ -46,3 +48,9 @@ def corrected_returns(
         c_clip=settings.c_clip,
         pg_rho_clip=settings.pg_rho_clip,
     )
+    if settings.standardize_advantages:
+        # Under the importance weight, not over it: only there is a constant a harmless baseline. Taken off
+        # the weighted advantages, it pushes the policy to or from the stale one, and lagged runs oscillate.
+        weights = log_ratios.exp().clamp(max=settings.pg_rho_clip)
+        advantages = weights * algorithm.standardize(advantages / weights, batch.valid)
+    return targets, advantages

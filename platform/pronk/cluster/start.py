@@ -20,6 +20,7 @@ from pronk.config.schema import RaySettings
 from pronk.errors import Refused
 
 EMBEDDED = "pronk_embedded"  # a resource that marks a Ray which pronk started for itself
+CORES_VARIABLE = "PRONK_JOB_CORES"  # set for a job that shares its machine with others of a sweep
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -31,6 +32,8 @@ QUIET = {
 
 def cores() -> int:
     """The cores that this process may use."""
+    if share := os.environ.get(CORES_VARIABLE):
+        return int(share)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()

@@ -135,7 +135,7 @@ class Composer:
             search_path.append("main", f"pronk://{folder}")
         search_path.append("schema", "structured://")
         self._loader = ConfigLoaderImpl(search_path)
-        self._merged: dict[tuple[str, ...], dict[str, Any]] = {}
+        self._merged: dict[tuple[str, ...], tuple[dict[str, Any], dict[str, Any]]] = {}
 
     def options(self, group: str) -> list[str]:
         return [name for name in self._loader.get_group_options(group) if not name.startswith("_")]
@@ -145,6 +145,16 @@ class Composer:
         return resolve(self.unresolved(overrides))
 
     def unresolved(self, overrides: Sequence[Override]) -> dict[str, Any]:
+        choices, values = self._split(overrides)
+        return apply(self._merge(choices)[0], values)
+
+    def choices(self, overrides: Sequence[Override]) -> dict[str, str]:
+        """The option that each group ends up with, leaving out experiment and sweep."""
+        chosen = self._merge(self._split(overrides)[0])[1]
+        return {group: chosen[group] for group in GROUPS if group not in ADDED_GROUPS}
+
+    def _split(self, overrides: Sequence[Override]) -> tuple[tuple[str, ...], list[Override]]:
+        """The choices of groups, as Hydra wants them, and the overrides that set values."""
         choices: dict[str, str] = {}
         values: list[Override] = []
         problems = []
@@ -165,14 +175,13 @@ class Composer:
                 problems.append(f"{group}={value} does not exist.{hint}")
         if problems:
             raise Refused(*problems)
-        key = tuple(
+        return tuple(
             f"{'+' * (group in ADDED_GROUPS)}{group}={quote(name)}" for group, name in choices.items()
-        )
-        if key not in self._merged:
-            self._merged[key] = self._merge(key)
-        return apply(self._merged[key], values)
+        ), values
 
-    def _merge(self, choices: tuple[str, ...]) -> dict[str, Any]:
+    def _merge(self, choices: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
+        if choices in self._merged:
+            return self._merged[choices]
         repository = self._loader.repository
         try:
             defaults = create_defaults_list(
@@ -187,4 +196,5 @@ class Composer:
             reason = " ".join(str(error).split("\n\n")[0].split())
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(merged)
-        return tree
+        self._merged[choices] = tree, defaults.overrides.known_choices
+        return self._merged[choices]

@@ -96,6 +96,9 @@ class AgentEnvs:
             self._admit(index, observations, steps, ended)
         return steps
 
+    def render(self) -> Any:
+        return self._envs[0].render()
+
     def _admit(self, index: int, observations: Any, steps: dict[str, Step], ended: set[Any]) -> None:
         """Record who acts next in one env, and what they see."""
         self._acting[index] = [agent for agent in self._envs[index].agents if agent not in ended]

@@ -57,8 +57,8 @@ class Recipe:
         kwargs = {**(ATARI_VECTOR_DEFAULTS if self.is_atari else {}), **self.settings.kwargs}
         return NativeEnvs(gym.make_vec(self.spec, count, "vector_entry_point", **kwargs), policy, label)
 
-    def make_one(self, **extra: Any) -> Any:
-        kwargs = {**self.settings.kwargs, **extra}
+    def make_one(self) -> Any:
+        kwargs = self.settings.kwargs
         if self.spec is None:
             env = bind(str(self.settings.factory), "env.factory")(**kwargs)
         else:

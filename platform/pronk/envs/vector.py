@@ -32,6 +32,9 @@ class Envs(Protocol):
 
     def step(self, actions: dict[str, np.ndarray]) -> dict[str, Step]: ...
 
+    def render(self) -> Any:
+        """The first env's picture."""
+
     def close(self) -> None: ...
 
 
@@ -114,6 +117,9 @@ class PythonEnvs:
             self._policy: Step(self._obs.arrays, rewards, terminated, truncated, ~(terminated | truncated))
         }
 
+    def render(self) -> Any:
+        return self._envs[0].render()
+
 
 class NativeEnvs:
     """An env's own vector form."""
@@ -136,6 +142,9 @@ class NativeEnvs:
 
     def step(self, actions: dict[str, np.ndarray]) -> dict[str, Step]:
         return self._step(*self._envs.step(actions[self._policy])[:4])
+
+    def render(self) -> Any:
+        return (self._envs.render() or [None])[0]
 
     def _step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any) -> dict[str, Step]:
         obs = {part.name: part.pick(observations) for part in self.spaces[self._policy].parts}

@@ -38,6 +38,11 @@ class Blueprint:
     def state_size(self) -> int:
         return self.tower_state_size * (1 if self.shared else 2)
 
+    @property
+    def state_name(self) -> str:
+        """What an exported model calls its memory, which must not be the name of an observation's part."""
+        return "memory_state" if any(part.name == "state" for part in self.spaces.parts) else "state"
+
     @cached_property
     def normalized(self) -> dict[str, slice]:
         """Where each standardised part has its statistics: one for each feature, or each channel."""

@@ -1,37 +1,70 @@
-"""Layers with pronk's initialisation, and quicker CPU kernels for large inputs."""
+"""Layers with pronk's initialisation, and a quicker way through small MLPs on one CPU thread."""
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-LARGE = 16_384  # elements; below this the Python around a custom kernel costs more than it saves
+ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
 
-class _SigmoidTanh(torch.autograd.Function):
-    """`tanh(x) = 2 sigmoid(2x) - 1`. torch's CPU tanh goes to MKL, which is several times slower on AMD."""
+class _NumpyLayers(torch.autograd.Function):
+    """Linear layers with tanh or ReLU, as one node of the graph.
 
-    @staticmethod
-    def forward(ctx: Any, x: Tensor) -> Tensor:
-        y = (x + x).sigmoid_().mul_(2).sub_(1)
-        ctx.save_for_backward(y)
-        return y
+    That saves torch's overhead on every operation, and NumPy's kernels are the faster ones at these
+    sizes: on AMD, MKL takes twice as long over a product and ten times as long over tanh.
+    """
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.ops.aten.tanh_backward(grad, *ctx.saved_tensors)
+    def forward(ctx: Any, tanh: bool, x: Tensor, *parameters: Tensor) -> Tensor:
+        arrays = [parameter.detach().numpy() for parameter in parameters]
+        ctx.tanh, ctx.outputs = tanh, [x.detach().numpy()]
+        with np.errstate(all="ignore"):  # the learner reports a non-finite loss by name
+            for weight, bias in zip(arrays[::2], arrays[1::2], strict=True):
+                y = ctx.outputs[-1] @ weight.T
+                y += bias
+                ctx.outputs.append(np.tanh(y, out=y) if tanh else np.maximum(y, 0, out=y))
+        ctx.save_for_backward(*parameters[::2])
+        return torch.from_numpy(ctx.outputs[-1])
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        gradients: list[Tensor] = []
+        ones = np.ones(len(grad), np.float32)
+        with np.errstate(all="ignore"):
+            for layer, weight in reversed(list(enumerate(ctx.saved_tensors))):
+                y = torch.from_numpy(ctx.outputs[layer + 1])
+                aten = torch.ops.aten
+                dy = (
+                    aten.tanh_backward(grad, y) if ctx.tanh else aten.threshold_backward(grad, y, 0)
+                ).numpy()
+                gradients += [torch.from_numpy(ones @ dy), torch.from_numpy(dy.T @ ctx.outputs[layer])]
+                if layer or ctx.needs_input_grad[1]:
+                    grad = torch.from_numpy(dy @ weight.detach().numpy())
+        return None, grad if ctx.needs_input_grad[1] else None, *reversed(gradients)
 
 
-def is_large_on_cpu(x: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and x.is_cpu and x.dtype == torch.float32 and x.numel() >= LARGE
+class Mlp(nn.Sequential):
+    def __init__(self, inputs: int, widths: tuple[int, ...], activation: str) -> None:
+        super().__init__()
+        self._activation = activation
+        for width in widths:
+            self.extend([linear(inputs, width), ACTIVATIONS[activation]()])
+            inputs = width
 
-
-class Tanh(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
-        return _SigmoidTanh.apply(x) if is_large_on_cpu(x) else x.tanh()
+        if torch.compiler.is_compiling() or not self._suits_numpy(x):
+            return super().forward(x)
+        parameters = [tensor for layer in list(self)[::2] for tensor in (layer.weight, layer.bias)]
+        return _NumpyLayers.apply(self._activation == "tanh", x, *parameters)
 
-
-ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+    def _suits_numpy(self, x: Tensor) -> bool:
+        plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+        return (
+            plain and len(self) > 0 and self._activation in ("tanh", "relu") and torch.get_num_threads() == 1
+        )
 
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:

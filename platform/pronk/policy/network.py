@@ -12,7 +12,7 @@ from pronk.policy.blueprint import LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT, Bl
 from pronk.policy.distributions import Categorical, Gaussian
 from pronk.policy.encoders import Encoder
 from pronk.policy.inputs import Inputs
-from pronk.policy.layers import ACTIVATIONS, linear
+from pronk.policy.layers import Mlp, linear
 from pronk.targets import bind
 
 
@@ -45,11 +45,8 @@ class Tower(nn.Module):
             sample = self.encoder({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
         if not isinstance(sample, Tensor) or sample.dim() != 2:
             raise Refused("model.encoder must return one tensor of shape [N, features].")
-        self.width = sample.shape[1]
-        self.hidden = nn.Sequential()
-        for width in blueprint.hidden:
-            self.hidden.extend([linear(self.width, width), ACTIVATIONS[blueprint.activation]()])
-            self.width = width
+        self.hidden = Mlp(sample.shape[1], blueprint.hidden, blueprint.activation)
+        self.width = (sample.shape[1], *blueprint.hidden)[-1]
         self.memory: nn.LSTMCell | nn.GRUCell | None = None
         if blueprint.memory != "none":
             cell = nn.LSTMCell if blueprint.memory == "lstm" else nn.GRUCell

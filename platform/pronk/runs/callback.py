@@ -7,8 +7,8 @@ from typing import Any, Protocol
 class Control(Protocol):
     """What a callback may do to the run."""
 
-    def stop(self) -> None:
-        """Finish after the current update, with the usual checkpoint and evaluation."""
+    def stop(self, reason: str = "callback") -> None:
+        """Finish after the current update, with the usual checkpoint and evaluation. `stopped_by` keeps the reason."""
 
     def set(self, key: str, value: Any) -> None:
         """Change a key under `algo`, `policies.algo` or `stop` on every learner, from the next update on."""

@@ -181,6 +181,12 @@ class Folder:
             self.path / "result.json", json.dumps({"format": FORMAT} | redacted(fields), indent=2) + "\n"
         )
 
+    def outcome(self) -> str:
+        result = self.read_result()
+        return (
+            "unfinished" if result is None else "pruned" if result.stopped_by == "pruned" else result.status
+        )
+
     def read_result(self) -> Result | None:
         """None while the run goes on, or after SIGKILL."""
         path = self.path / "result.json"

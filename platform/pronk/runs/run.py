@@ -30,7 +30,7 @@ class Run:
     """What an engine is handed: where to report, and the result to fill in."""
 
     def __init__(
-        self, job: Job, folder: Folder, signals: Signals, callback: Callback | None, shown: bool
+        self, job: Job, folder: Folder, signals: Signals, callback: Callback | None, shown: bool = True
     ) -> None:
         self.job, self.config, self.folder = job, job.config, folder
         self.signals, self.callback = signals, callback
@@ -61,8 +61,6 @@ class Run:
     def execute(self, checkpoint: dict[str, Any] | None) -> Result:
         """Raises what made the run fail, once that is recorded."""
         folder, result = self.folder, self.result
-        for warning in checks.warnings(self.config):
-            log.warning(warning)
         (folder.path / "checkpoints").mkdir(exist_ok=True)
         resumed = bool(self.metrics.last or checkpoint)
         for stale in ("result.json", "error.txt"):
@@ -94,8 +92,14 @@ class Run:
         finally:
             self.signals.on_second.remove(self._abandon)
             self._close()
-        self.display.summary(result, self.mirror.link if self.mirror else None)
         return result
+
+    def execute_alone(self, checkpoint: dict[str, Any] | None) -> Result:
+        """With the warnings and the summary that a sweep gives once for all its jobs."""
+        for warning in checks.warnings(self.config):
+            log.warning(warning)
+        self.display.summary(self.execute(checkpoint), self.mirror.link if self.mirror else None)
+        return self.result
 
     def _start_tracking(self, stack: ExitStack) -> None:
         if self.config.tracking.enabled:
@@ -135,7 +139,7 @@ def start(config: Config, signals: Signals, callback: Callback | None = None) ->
     folder = Folder.create(config.run_dir, f"{config.algo.name} {config.env.label}")
     with folder.locked():
         folder.write_config(config)
-        return Run(job, folder, signals, callback, shown=True).execute(None)
+        return Run(job, folder, signals, callback).execute_alone(None)
 
 
 def resume(
@@ -144,6 +148,7 @@ def resume(
     signals: Signals,
     callback: Callback | None = None,
     shown: bool = True,
+    in_sweep: bool = False,
 ) -> Result:
     """Carry on from the newest whole checkpoint, or from the start if there is none."""
     from pronk.runs.checkpoints import Checkpoints
@@ -168,4 +173,5 @@ def resume(
         if changes:
             folder.write_config(config)
             folder.record_changes(checkpoint["env_steps"] if checkpoint else 0, changes, "resume")
-        return Run(job, folder, signals, callback, shown).execute(checkpoint)
+        run = Run(job, folder, signals, callback, shown)
+        return run.execute(checkpoint) if in_sweep else run.execute_alone(checkpoint)

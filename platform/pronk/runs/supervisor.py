@@ -79,13 +79,10 @@ class Supervisor:
             self._learner.save = self._save_or_warn
         stop = run.config.stop
         if stop.seconds is not None and self._seconds_before + now >= stop.seconds:
-            self._finish_early("stop.seconds")
+            self.stop("stop.seconds")
         elif stop.return_mean is not None and len(self._progress.lengths) == WINDOW:
             if (self._progress.return_mean(run.config.policies.scored) or 0) >= stop.return_mean:
-                self._finish_early("stop.return_mean")
-
-    def stop(self) -> None:
-        self._finish_early("callback")
+                self.stop("stop.return_mean")
 
     def set(self, key: str, value: Any) -> None:
         run, raw = self._run, dump(self._run.config)
@@ -96,7 +93,7 @@ class Supervisor:
             run.folder.write_config(run.config)
             run.folder.record_changes(self._progress.env_steps, changes, "callback")
 
-    def _finish_early(self, reason: str) -> None:
+    def stop(self, reason: str = "callback") -> None:
         self._run.result.stopped_by = self._run.result.stopped_by or reason
         self._learner.stop()
 

@@ -68,20 +68,17 @@ class Plan:
         return jobs
 
 
-def describe(point: dict[str, Any]) -> str:
+def describe(point: dict[str, str], among: Sequence[str] = ()) -> str:
     """A name made of what differs, with each key as short as is unambiguous."""
-    tails = [key.removesuffix(".name").rpartition(".")[2] for key in point]
-    labels = [
-        tail if tails.count(tail) == 1 and tail != "id" else key
-        for key, tail in zip(point, tails, strict=True)
-    ]
-    return ",".join(f"{label}={value}" for label, value in zip(labels, point.values(), strict=True))
+    tails = {key: key.removesuffix(".name").rpartition(".")[2] for key in among or point}
+    vague = {"id", "count"} | {tail for tail in tails.values() if list(tails.values()).count(tail) > 1}
+    return ",".join(f"{key if tails[key] in vague else tails[key]}={value}" for key, value in point.items())
 
 
 def job_config(composer: Composer, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
     raw = composer.compose(overrides)
     raw.pop("hydra", None)
-    settings = _settings(raw)
+    settings = parse_settings(raw)
     if not in_sweep and (keys := [key for key, value in vars(settings).items() if value is not None]):
         raise Refused(*(f"sweep.{key} has no effect on a single job. Add +sweep or -m." for key in keys))
     return validate(raw)
@@ -119,13 +116,13 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
         raise Refused(
             *(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared)
         )
-    settings = _settings(resolve({"sweep": raw.get("sweep")}))
+    settings = parse_settings(resolve({"sweep": raw.get("sweep")}))
     if settings.trials is None and settings.prune_after is not None:
         raise Refused("sweep.prune_after has no effect on a grid. Set sweep.trials=20 to search.")
     return Plan(composer, fixed, axes, settings)
 
 
-def _settings(raw: dict[str, Any]) -> SweepSettings:
+def parse_settings(raw: dict[str, Any]) -> SweepSettings:
     problems: list[str] = []
     settings = parse(SweepSettings, raw.pop("sweep", None), "sweep", problems)
     if problems:

@@ -11,12 +11,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 from pronk.config.schema import TrackingSettings
+from pronk.config.values import flatten
+from pronk.errors import Refused
 from pronk.runs.folder import Folder, redact
 from pronk.tracking import store
 from pronk.tracking.display import short
@@ -31,7 +33,9 @@ ARTIFACTS = (
     "changes.jsonl",
     "error.txt",
     "trace.json",
+    "metrics.jsonl",
     "policy.pt",
+    "checkpoints/best.pt",
     "best.yaml",
 )
 LONGEST_VALUE = 500  # characters; every MLflow store takes this many
@@ -205,7 +209,9 @@ class Mirror:
     def _upload_files(self) -> None:
         path = self._folder.path
         for file in (path / name for name in ARTIFACTS if (path / name).exists()):
-            self._client.log_artifact(self.run_id, str(file))
+            self._client.log_artifact(
+                self.run_id, str(file), None if file.parent == path else file.parent.name
+            )
             self._progress_at = time.monotonic()
         if (path / "report").is_dir():
             self._client.log_artifacts(self.run_id, str(path / "report"), "report")
@@ -215,6 +221,29 @@ class Mirror:
             with tempfile.TemporaryDirectory() as scratch:
                 save_model(path / "policy.pt", Path(scratch, "model"))
                 self._client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
+
+
+def upload(folder: Folder, uri: str | None) -> str | None:
+    """Send what MLflow lacks of a run or sweep that is not running. Returns its link, or None on failure."""
+    runs = folder.jobs if folder.is_sweep else [folder]
+    configs = [flatten(run.read_config()) for run in runs]
+    if not configs:
+        raise Refused(f"{folder.path} holds no run.")
+    settings = TrackingSettings(
+        enabled=True, uri=uri or configs[0]["tracking.uri"], experiment=configs[0]["tracking.experiment"]
+    )
+    store.check(settings, folder)
+    statuses = {result.status if (result := run.read_result()) else "killed" for run in runs}
+    mirror = Mirror(folder, settings, lambda: common_params(configs))
+    mirror.start()
+    mirror.finish(next(status for status in ("killed", "failed", "finished") if status in statuses))
+    return mirror.link
+
+
+def common_params(configs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A sweep's params are those that all its jobs share."""
+    first, *rest = configs
+    return {key: value for key, value in first.items() if all(other.get(key) == value for other in rest)}
 
 
 def _parent_run(folder: Folder) -> str | None:

@@ -48,7 +48,7 @@ class _Model:
         name = inputs.pop("policy", None)
         if name not in self._policies:
             self._policies[name] = load_policy(self._path, policy=name)
-        state = inputs.pop("state", None)
+        state = inputs.pop(self._policies[name].blueprint.state_name, None)
         actions, state = self._policies[name].act_batch(inputs, state)
         return {"action": actions, "next_state": state} if state.shape[1] else actions
 

@@ -1,0 +1,6 @@
+# @package _global_
+# The same job on five seeds.
+hydra:
+  sweeper:
+    params:
+      seed: range(5)
