@@ -7,6 +7,7 @@ defaults:
 adam_beta1: 0.0   # momentum adds to the lag, and lagged runs then oscillate
 adam_beta2: 0.99
 standardize_advantages: false
+lam: 1.0
 rho_clip: 1.0     # cap on the importance weight of each temporal difference
 c_clip: 1.0       # cap on the importance weight that carries the trace backwards
 pg_rho_clip: 1.0  # cap on the importance weight of the advantage

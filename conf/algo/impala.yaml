@@ -8,4 +8,4 @@ defaults:
 
 algo:
   name: impala
-  lr: [[0, 2e-3], ["${total_steps}", 0]]
+  lr: [[0, 4e-3], ["${total_steps}", 0]]

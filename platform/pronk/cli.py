@@ -60,9 +60,7 @@ def print_error(error: BaseException) -> None:
     if isinstance(error, Refused):
         text = "\n".join(f"error: {problem}" for problem in error.problems)
     else:
-        text = (
-            f"error: {error}" if isinstance(error, PronkError) else "".join(traceback.format_exception(error))
-        )
+        text = f"error: {error}" if isinstance(error, PronkError) else "".join(traceback.format_exception(error))
     print(redact(text).rstrip(), file=sys.stderr, flush=True)
 
 
@@ -78,11 +76,7 @@ def _train(arguments: list[str]) -> int:
     if options.help:
         print(_help(options.config_dir))
         return 0
-    if (
-        options.overrides
-        and options.overrides[0].isalpha()
-        and (hint := suggest(options.overrides[0], COMMANDS))
-    ):
+    if options.overrides and options.overrides[0].isalpha() and (hint := suggest(options.overrides[0], COMMANDS)):
         raise Refused(f"{options.overrides[0]} is not a command.{hint}")
 
     from pronk import launch
@@ -132,7 +126,5 @@ def _help(config_dirs: list[str]) -> str:
         if group == "experiment":
             options = ["TASK_ALGO, for", *dict.fromkeys(name.rpartition("_")[0] or name for name in options)]
         label = f"  {'+' * (group in ADDED_GROUPS) + group:<13}"
-        lines.append(
-            textwrap.fill(" ".join(options), 80, initial_indent=label, subsequent_indent=" " * len(label))
-        )
+        lines.append(textwrap.fill(" ".join(options), 80, initial_indent=label, subsequent_indent=" " * len(label)))
     return HELP.format(groups="\n".join(lines))

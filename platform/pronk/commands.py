@@ -59,9 +59,7 @@ def _eval(parser: Parser, arguments: list[str], scratch: Path) -> int:
     """Play a trained policy greedily, and print its return."""
     _policy_arguments(parser)
     parser.add_argument("--episodes", type=_positive, help="default: the run's eval.episodes")
-    parser.add_argument(
-        "--seed", type=lambda text: text.isdigit() and int(text), help="default: the run's seed"
-    )
+    parser.add_argument("--seed", type=lambda text: text.isdigit() and int(text), help="default: the run's seed")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also record one episode, as .mp4 or .gif")
     options = parser.parse_args(arguments)
     from pronk.runs.playback import Playback
@@ -73,9 +71,7 @@ def _eval(parser: Parser, arguments: list[str], scratch: Path) -> int:
     capped = f", {played.capped} cut short at eval.max_steps" * bool(played.capped)
     for name, returns in played.returns.items():
         spread = f"min {number(min(returns))}, max {number(max(returns))}"
-        print(
-            f"{name + ': ' if len(played.returns) > 1 else ''}return {number(played.return_mean([name]))} ({spread})"
-        )
+        print(f"{name + ': ' if len(played.returns) > 1 else ''}return {number(played.return_mean([name]))} ({spread})")
     print(f"over {len(played.lengths)} episodes of mean length {number(played.length_mean)}{capped}")
     return 0
 
@@ -98,9 +94,7 @@ def _export(parser: Parser, arguments: list[str], scratch: Path) -> int:
 def _compare(parser: Parser, arguments: list[str], scratch: Path) -> int:
     """Compare runs and sweeps, grouped over seeds by what differs."""
     parser.add_argument("runs", nargs="+", help="folders of runs or sweeps, or their MLflow run ids")
-    parser.add_argument(
-        "--target", type=float, help="the return to time (default: the env's reward threshold)"
-    )
+    parser.add_argument("--target", type=float, help="the return to time (default: the env's reward threshold)")
     parser.add_argument("--out", type=Path, default=Path("outputs/comparison"), help="default: %(default)s")
     options = parser.parse_args(arguments)
     from pronk.sweeps.compare import compare
@@ -152,6 +146,4 @@ def _ui(parser: Parser, arguments: list[str], _scratch: Path) -> int:
     variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
-    os.execve(
-        sys.executable, [sys.executable, *command], os.environ | variables | {"MLFLOW_BACKEND_STORE_URI": uri}
-    )
+    os.execve(sys.executable, [sys.executable, *command], os.environ | variables | {"MLFLOW_BACKEND_STORE_URI": uri})

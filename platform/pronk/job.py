@@ -49,9 +49,7 @@ def train(run: Run, checkpoint: dict[str, Any] | None) -> None:
                 raise
             restarts += 1
             steps = checkpoint["env_steps"]
-            log.warning(
-                "%s Restarting all learners from step %d (restart %d of %d).", lost, steps, restarts, allowed
-            )
+            log.warning("%s Restarting all learners from step %d (restart %d of %d).", lost, steps, restarts, allowed)
             run.rewind(steps)
 
 
@@ -127,9 +125,7 @@ def build_learner(
 ) -> Learner:
     """One learner with its workers and pipeline, collecting already. `stack` closes them."""
     config, rank = job.config, seats.rank if seats else 0
-    device = (
-        torch.device("cuda", torch.cuda.current_device()) if job.device == "cuda" else torch.device("cpu")
-    )
+    device = torch.device("cuda", torch.cuda.current_device()) if job.device == "cuda" else torch.device("cpu")
     scheme = stack.enter_context(closing(attend(rank, device)))
     progress = Progress(list(job.plan.blueprints), checkpoint and checkpoint["progress"])
     ledger = Ledger(config.trace and rank == 0)
@@ -140,16 +136,12 @@ def build_learner(
     torch.set_num_threads(1)  # the first weights then do not depend on the number of threads
     stack.enter_context(torch.random.fork_rng(devices=[]))
     torch.manual_seed(derive(config.seed, "torch", rank))
-    team = Team(
-        config, job.plan.blueprints, checkpoint["policies"] if checkpoint else job.stored, scheme, device
-    )
+    team = Team(config, job.plan.blueprints, checkpoint["policies"] if checkpoint else job.stored, scheme, device)
     own = checkpoint["learners"][rank % len(checkpoint["learners"])] if checkpoint else None
     for name, member in team.members.items():
         if own:
             member.algorithm.load_state_dict(own["algorithms"][name])
-        scheme.adopt(
-            name, member.algorithm.parameters(), checkpoint["optimizers"][name] if checkpoint else {}
-        )
+        scheme.adopt(name, member.algorithm.parameters(), checkpoint["optimizers"][name] if checkpoint else {})
     if own:
         torch.set_rng_state(own["torch_rng"])
     team.advance(progress.env_steps)

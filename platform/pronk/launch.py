@@ -28,9 +28,7 @@ def use_launch_folder() -> None:
         sys.path.insert(0, str(Path.cwd()))
 
 
-def interpret(
-    arguments: Sequence[str], multirun: bool, config_dirs: Sequence[str | Path]
-) -> Config | Plan | Resume:
+def interpret(arguments: Sequence[str], multirun: bool, config_dirs: Sequence[str | Path]) -> Config | Plan | Resume:
     use_launch_folder()
     overrides, problems = [], []
     for argument in arguments:

@@ -49,7 +49,7 @@ class Ledger:
 
     def counts(self) -> Counter[str]:
         with self._lock:
-            return Counter(self._counts, in_flight=sum(self._in_flight.values()))
+            return Counter({**self._counts, "in_flight": sum(self._in_flight.values())})
 
     def seconds(self) -> dict[str, float]:
         with self._lock:

@@ -36,10 +36,7 @@ class Ppg(Ppo[PpgSettings]):
         targets = yield from self.improve(batch)
         self.store.append(Rows.of(batch, targets=targets).map(Tensor.cpu))
         del self.store[: -self.settings.policy_iterations]  # while the first phase waits for aux_start_steps
-        if (
-            len(self.store) == self.settings.policy_iterations
-            and self.env_steps >= self.settings.aux_start_steps
-        ):
+        if len(self.store) == self.settings.policy_iterations and self.env_steps >= self.settings.aux_start_steps:
             yield from self._aux_phase()
 
     def _aux_phase(self) -> Iterator[Loss]:

@@ -1,14 +1,14 @@
 """PPO (Schulman et al. 2017): several epochs of clipped minibatch steps on each batch, with GAE."""
 
 from collections.abc import Generator, Iterator
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import torch
 from torch import Tensor
 
 from pronk.algorithms.base import Algorithm, Loss, Mean, bounded_exp, clipped_objective, judge_critic
 from pronk.algorithms.minibatch import Rows, minibatches
-from pronk.config.algorithms import PpoSettings
+from pronk.config.algorithms import AlgoSettings, PpoSettings
 from pronk.returns import gae
 from pronk.rollout import Columns
 
@@ -16,7 +16,7 @@ S = TypeVar("S", bound=PpoSettings)
 
 
 class Ppo(Algorithm[S]):
-    Settings = PpoSettings
+    Settings: ClassVar[type[AlgoSettings]] = PpoSettings
     detach_value = False
 
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
@@ -46,9 +46,7 @@ class Ppo(Algorithm[S]):
         )
         for epoch in range(settings.epochs):
             losses: list[Loss] = []
-            for minibatch in minibatches(
-                rows, settings.minibatch_size, self.policy.recurrent, self.generator
-            ):
+            for minibatch in minibatches(rows, settings.minibatch_size, self.policy.recurrent, self.generator):
                 loss = self._loss(minibatch)
                 yield loss if epoch or losses else judge_critic(loss, batch, values[:-1], targets)
                 losses.append(loss)
@@ -77,8 +75,6 @@ class Ppo(Algorithm[S]):
 
     def _mean_kl(self, losses: list[Loss]) -> float:
         """Over an epoch of all learners, so that they stop together."""
-        sums = torch.stack(
-            [torch.stack([loss.metrics["kl"] * loss.steps, loss.steps.float()]) for loss in losses]
-        )
+        sums = torch.stack([torch.stack([loss.metrics["kl"] * loss.steps, loss.steps.float()]) for loss in losses])
         weighted, steps = self.total(sums.sum(0))
         return float(weighted / steps.clamp(min=1))

@@ -74,7 +74,7 @@ def reserve(config: Config, cuda: bool) -> Iterator[tuple[Seats, int | None]]:
     wanted = {"CPU": cpu * len(bundles), "GPU": learners * claims}
     if embedded and any(amount > ray.cluster_resources().get(kind, 0) for kind, amount in wanted.items()):
         raise _too_small(config, wanted, "This machine is too small")  # it will not grow, so do not wait
-    claim = _GpuClaim.options(**beside_launcher()).remote() if claims else None  # type: ignore[attr-defined]
+    claim = _GpuClaim.options(**beside_launcher()).remote() if claims else None
     group = None
     try:
         seconds = config.ray.wait_seconds

@@ -21,11 +21,12 @@ from pronk.errors import Refused
 
 EMBEDDED = "pronk_embedded"  # a resource that marks a Ray which pronk started for itself
 CORES_VARIABLE = "PRONK_JOB_CORES"  # set for a job that shares its machine with others of a sweep
-QUIET = {
+VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_enable_metrics_collection": "0",
+    "RAY_worker_niceness": "0",  # at Ray's 15, workers starve whenever anything else wants their core
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
 
@@ -67,9 +68,7 @@ def connect(settings: RaySettings) -> None:
             root = Path(__file__).resolve().parents[2]
             paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
             with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths))):
-                ray.init(
-                    "local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common
-                )
+                ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
         try:
@@ -90,7 +89,7 @@ def run_node(arguments: Sequence[str]) -> None:
 
 @contextmanager
 def _quiet(loopback: bool) -> Iterator[Any]:
-    os.environ.update(QUIET, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=str(int(not loopback)))
+    os.environ.update(VARIABLES, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=str(int(not loopback)))
     import ray
     from ray._private import node, ray_constants
 
@@ -113,9 +112,7 @@ def _wait_for(address: str, seconds: float) -> None:
         return
     host, _, port = address.rpartition(":")
     if not host or "/" in host or not port.isdigit() or int(port) > 65_535:
-        raise Refused(
-            f"ray.address={address} must be HOST:PORT or auto. Launch the job on a node of the cluster."
-        )
+        raise Refused(f"ray.address={address} must be HOST:PORT or auto. Launch the job on a node of the cluster.")
     deadline = time.monotonic() + seconds
     while True:
         try:
@@ -123,7 +120,5 @@ def _wait_for(address: str, seconds: float) -> None:
             return
         except OSError as error:
             if time.monotonic() > deadline:
-                raise Refused(
-                    f"No cluster answered at ray.address={address} in {seconds:g} s ({error})."
-                ) from error
+                raise Refused(f"No cluster answered at ray.address={address} in {seconds:g} s ({error}).") from error
             time.sleep(0.5)

@@ -113,9 +113,7 @@ class Collector:
                 if snapshot is None:
                     break
                 sent, self._sent[worker] = self._sent[worker], snapshot.weights
-                changed = {
-                    name: array for name, array in snapshot.weights.items() if sent.get(name) is not array
-                }
+                changed = {name: array for name, array in snapshot.weights.items() if sent.get(name) is not array}
                 pending.append(self._workers.request(worker, Snapshot(version, changed), turn))
                 pending[-1].add_done_callback(lambda _, inbox=self._inbox: inbox.put(None))  # type: ignore[misc]
 

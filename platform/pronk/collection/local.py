@@ -19,9 +19,7 @@ Request = tuple[Future[Rollout], Snapshot, int]
 
 
 class LocalWorkers:
-    def __init__(
-        self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, race: "Race | None"
-    ) -> None:
+    def __init__(self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, race: "Race | None") -> None:
         self._race = race
         self._runners: list[Runner] = []
         with ExitStack() as stack:
@@ -56,9 +54,7 @@ class LocalWorkers:
 class ThreadWorkers(LocalWorkers):
     """The threads are daemons, unlike an executor's, so an env that hangs cannot keep the process alive."""
 
-    def __init__(
-        self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, race: "Race | None"
-    ) -> None:
+    def __init__(self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, race: "Race | None") -> None:
         super().__init__(plan, seed, count, race)
         self._requests: list[queue.SimpleQueue[Request | None]] = [queue.SimpleQueue() for _ in range(count)]
         self._threads = [

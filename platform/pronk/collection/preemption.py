@@ -37,7 +37,7 @@ class Race:
     """Shared by all workers of all learners."""
 
     def __init__(self, fraction: float, workers: int, options: dict[str, Any]) -> None:
-        self._referee = Referee.options(**options).remote(math.ceil(fraction * workers - 1e-9))  # type: ignore[attr-defined]
+        self._referee = Referee.options(**options).remote(math.ceil(fraction * workers - 1e-9))
         ray.get(self._referee.decided.remote(-1))
 
     def run(self, runner: Runner, snapshot: Snapshot, turn: int) -> Rollout:

@@ -21,9 +21,7 @@ from pronk.errors import WorkerLost
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
 
-START_SECONDS = (
-    120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
-)
+START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
 
 
 @ray.remote(concurrency_groups={"control": 1})
@@ -41,9 +39,7 @@ class Worker:
         self.start()
         assert self._runner
         snapshot = Snapshot(version, weights)
-        rollout = (
-            self._race.run(self._runner, snapshot, turn) if self._race else self._runner.rollout(snapshot)
-        )
+        rollout = self._race.run(self._runner, snapshot, turn) if self._race else self._runner.rollout(snapshot)
         # One string of bytes crosses Ray faster than a dozen small arrays.
         data = pickle.dumps(rollout, pickle.HIGHEST_PROTOCOL)
         return lz4.frame.compress(data) if self._compress else data
@@ -116,9 +112,7 @@ class RayWorkers:
     def _spawn(self, worker: int) -> _Watched:
         options = self._seats.for_worker(worker)
         seed = self._seed(worker, self._lives[worker])
-        return _Watched(
-            Worker.options(**options).remote(self._plan, seed, self._settings.compress, self._race)
-        )  # type: ignore[attr-defined]
+        return _Watched(Worker.options(**options).remote(self._plan, seed, self._settings.compress, self._race))
 
     def _watch(self) -> None:
         limit = self._settings.stall_seconds

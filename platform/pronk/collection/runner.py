@@ -118,9 +118,7 @@ class Runner:
         self._envs = plan.recipe.make(plan.envs)
         try:
             first, label = self._envs.reset(derive(seed, "envs")), plan.recipe.settings.label
-            self._seats = {
-                name: _Seat(plan.blueprints[name], plan.device, first[name], label) for name in first
-            }
+            self._seats = {name: _Seat(plan.blueprints[name], plan.device, first[name], label) for name in first}
         except BaseException:
             self._envs.close()
             raise
@@ -142,19 +140,13 @@ class Runner:
         def by_env(array: np.ndarray) -> np.ndarray:
             return array.reshape(len(array), self._plan.envs, -1)
 
-        live = np.logical_or.reduce(
-            [by_env(seat.active[: taken + 1]).any(-1) for seat in self._seats.values()]
-        )
+        live = np.logical_or.reduce([by_env(seat.active[: taken + 1]).any(-1) for seat in self._seats.values()])
         receipt = Receipt(
             version=snapshot.version,
             env_steps=live[:-1].sum(0),
             agent_steps={name: int(np.count_nonzero(one.valid)) for name, one in columns.items()},
-            episodes=self.episodes.add(
-                live, [by_env(one.rewards[:taken]).mean(-1) for one in columns.values()]
-            ),
-            return_squares={
-                name: self._seats[name].return_squares(taken, g) for name, g in self._plan.gammas.items()
-            },
+            episodes=self.episodes.add(live, [by_env(one.rewards[:taken]).mean(-1) for one in columns.values()]),
+            return_squares={name: self._seats[name].return_squares(taken, g) for name, g in self._plan.gammas.items()},
             stream=self._stream,
             index=self._index,
             started=started,

@@ -20,7 +20,7 @@ def validate(raw: Mapping[str, Any]) -> Config:
     typed = dataclasses.make_dataclass(
         "Config", [("algo", _algo_type(raw.get("algo")))], bases=(Config,), frozen=True, kw_only=True
     )
-    parsed = parse(typed, raw, "", problems)
+    parsed: Config = parse(typed, raw, "", problems)
     if problems:
         raise Refused(*problems)
     config = Config(**vars(parsed))
@@ -61,9 +61,7 @@ def _algo_type(raw: Any) -> type[AlgoSettings]:
         return settings
     name = str(raw.get("name"))
     if name not in BUILT_IN:
-        raise Refused(
-            f"algo.name={name} is not built in, so it needs algo._target_.{suggest(name, BUILT_IN)}"
-        )
+        raise Refused(f"algo.name={name} is not built in, so it needs algo._target_.{suggest(name, BUILT_IN)}")
     return BUILT_IN[name]
 
 
@@ -167,9 +165,7 @@ def _policies(config: Config) -> Iterator[str]:
         yield f"No policy ever learns. Set policies.train=[{policies.names[0]}]."
     for name, overrides in policies.algo.items():
         fixed = [key for key in STRUCTURAL if key in overrides]
-        yield from (
-            f"policies.algo.{name}.{key} cannot differ between policies. Set algo.{key}." for key in fixed
-        )
+        yield from (f"policies.algo.{name}.{key} cannot differ between policies. Set algo.{key}." for key in fixed)
         try:
             own = dataclasses.replace(config, algo=algo_for(config, name))
             yield from (f"For policy {name}: {problem}" for problem in set(_algo(own)) - set(_algo(config)))

@@ -175,9 +175,7 @@ class Composer:
                 problems.append(f"{group}={value} does not exist.{hint}")
         if problems:
             raise Refused(*problems)
-        return tuple(
-            f"{'+' * (group in ADDED_GROUPS)}{group}={quote(name)}" for group, name in choices.items()
-        ), values
+        return tuple(f"{'+' * (group in ADDED_GROUPS)}{group}={quote(name)}" for group, name in choices.items()), values
 
     def _merge(self, choices: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
         if choices in self._merged:

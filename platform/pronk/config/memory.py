@@ -44,21 +44,13 @@ def check_memory(config: Config, spaces: Mapping[str, Spaces], learners_here: in
         "pipeline.buffer_batches": batch * pipeline.buffer_batches,
         "pipeline.capacity": row * pipeline.capacity,
         "algo.policy_iterations": batch * phase * 2,  # the aux phase joins the stored batches into one
-        "model.hidden": 4
-        * WEIGHT_COPIES
-        * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
-        "model.memory_size": 4
-        * WEIGHT_COPIES
-        * 3
-        * config.model.memory_size**2
-        * (config.model.memory != "none"),
+        "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
+        "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),
     }
     total, limit = learners_here * sum(needs.values()), machine_bytes()
     if total > limit:
         largest = sorted(needs, key=needs.__getitem__, reverse=True)
-        parts = [
-            f"{_gib(needs[key])} for {key}" for key in largest if learners_here * needs[key] > total / 20
-        ]
+        parts = [f"{_gib(needs[key])} for {key}" for key in largest if learners_here * needs[key] > total / 20]
         raise Refused(
             f"The job needs at least {_gib(total)} of memory and this machine has {_gib(limit)}. "
             f"At {row:,} bytes a row, each learner needs {', '.join(parts)}. Lower {largest[0]}."

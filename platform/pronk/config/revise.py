@@ -46,9 +46,7 @@ def revise(old: Config, raw: Mapping[str, Any], running: bool = False) -> tuple[
     new = validate(tree)
     after = flatten(dump(new))
     changes = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
-    changes = {
-        key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)
-    }
+    changes = {key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)}
     problems = [
         f"{key} cannot change {'while the job runs' if running else 'on resume'}: the run has {before.get(key)}. "
         "Start a new run."

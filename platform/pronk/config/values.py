@@ -79,9 +79,7 @@ def parse(cls: type[T], raw: Any, key: str, problems: list[str]) -> T:
             problems.append(f"{prefix}{name} is not a key{owner}.{suggest(str(name), hints, prefix)}")
         elif not _applies(hints[name], raw.get("name")):
             options = " or ".join(f"{key}={option}" for option in _only(hints[name]))
-            problems.append(
-                f"{prefix}{name} has no effect under {key}={raw.get('name')}. Remove it, or use {options}."
-            )
+            problems.append(f"{prefix}{name} has no effect under {key}={raw.get('name')}. Remove it, or use {options}.")
         else:
             values[name] = _parse_value(hints[name], value, prefix + name, problems)
     for field in dataclasses.fields(typing.cast(Any, cls)):
@@ -164,9 +162,7 @@ def _convert(hint: Any, value: Any, key: str, problems: list[str]) -> Any:
     if origin is tuple:
         if not isinstance(value, list | tuple):
             raise _Wrong("a list, written [a,b]")
-        return tuple(
-            _parse_value(arguments[0], item, f"{key}[{i}]", problems) for i, item in enumerate(value)
-        )
+        return tuple(_parse_value(arguments[0], item, f"{key}[{i}]", problems) for i, item in enumerate(value))
     if origin is dict:
         if not isinstance(value, Mapping):
             raise _Wrong("a mapping, written {key:value}")

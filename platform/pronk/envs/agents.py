@@ -39,9 +39,7 @@ class AgentEnvs:
         with stack:
             env = self._envs[0]
             if not hasattr(env, "possible_agents") or hasattr(env, "agent_iter"):
-                raise Refused(
-                    f"env.factory={label} must return a PettingZoo parallel env, such as parallel_env()."
-                )
+                raise Refused(f"env.factory={label} must return a PettingZoo parallel env, such as parallel_env().")
             self._teams = assign_agents(list(env.possible_agents), mapping)
             self.spaces = {policy: _team_spaces(env, policy, team) for policy, team in self._teams.items()}
             self.close = stack.pop_all().close
@@ -54,9 +52,7 @@ class AgentEnvs:
             for index in range(count)
         ]
         self._widths = {policy: count * len(team) for policy, team in self._teams.items()}
-        self._obs = {
-            policy: Observations(self.spaces[policy], width) for policy, width in self._widths.items()
-        }
+        self._obs = {policy: Observations(self.spaces[policy], width) for policy, width in self._widths.items()}
         self._acting: list[list[Any]] = [[] for _ in range(count)]
 
     def _blank(self) -> dict[str, Step]:

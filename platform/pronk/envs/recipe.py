@@ -63,9 +63,7 @@ class Recipe:
             env = bind(str(self.settings.factory), "env.factory")(**kwargs)
         else:
             # Both checks cost time on every step, and the vector envs keep the order themselves.
-            env = gym.make(
-                dataclasses.replace(self.spec, order_enforce=False), disable_env_checker=True, **kwargs
-            )
+            env = gym.make(dataclasses.replace(self.spec, order_enforce=False), disable_env_checker=True, **kwargs)
         for wrapper in self.settings.wrappers:
             env = bind(wrapper, "env.wrappers")(env)
         return env
@@ -77,9 +75,7 @@ def prepare(settings: EnvSettings, mapping: dict[str, str]) -> tuple[Recipe, dic
         raise missing_extra("env.factory", "pettingzoo")
     recipe = Recipe(settings, None if settings.factory else _find_spec(str(settings.id)), mapping)
     if settings.vectorization == "native" and not recipe.native:
-        reason = (
-            "env.wrappers apply to single envs" if settings.wrappers else f"{settings.id} has no vector form"
-        )
+        reason = "env.wrappers apply to single envs" if settings.wrappers else f"{settings.id} has no vector form"
         raise Refused(f"env.vectorization=native cannot be used: {reason}. Set env.vectorization=python.")
     try:
         with closing(recipe.make(1)) as envs:

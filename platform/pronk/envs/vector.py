@@ -87,9 +87,7 @@ class PythonEnvs:
         self.count, self._policy = count, policy
         self._envs, stack = make_all(make, count)
         with stack:
-            self.spaces = {
-                policy: describe(self._envs[0].observation_space, self._envs[0].action_space, label)
-            }
+            self.spaces = {policy: describe(self._envs[0].observation_space, self._envs[0].action_space, label)}
             self.close = stack.pop_all().close
         self._obs = Observations(self.spaces[policy], count)
         self._ended = [False] * count
@@ -113,9 +111,7 @@ class PythonEnvs:
                 if died or timed_out:
                     terminated[index], truncated[index], ended[index] = died, timed_out, True
             write(index, observation)
-        return {
-            self._policy: Step(self._obs.arrays, rewards, terminated, truncated, ~(terminated | truncated))
-        }
+        return {self._policy: Step(self._obs.arrays, rewards, terminated, truncated, ~(terminated | truncated))}
 
     def render(self) -> Any:
         return self._envs[0].render()
@@ -130,9 +126,7 @@ class NativeEnvs:
             stack.callback(envs.close)
             mode = envs.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
             if gym.vector.AutoresetMode(mode) != gym.vector.AutoresetMode.NEXT_STEP:
-                raise Refused(
-                    f"{label}'s vector env does not reset on the next step. Set env.vectorization=python."
-                )
+                raise Refused(f"{label}'s vector env does not reset on the next step. Set env.vectorization=python.")
             self.spaces = {policy: describe(envs.single_observation_space, envs.single_action_space, label)}
             self.close = stack.pop_all().close
 
@@ -148,6 +142,4 @@ class NativeEnvs:
 
     def _step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any) -> dict[str, Step]:
         obs = {part.name: part.pick(observations) for part in self.spaces[self._policy].parts}
-        return {
-            self._policy: Step(obs, rewards, terminated, truncated, ~np.logical_or(terminated, truncated))
-        }
+        return {self._policy: Step(obs, rewards, terminated, truncated, ~np.logical_or(terminated, truncated))}

@@ -25,6 +25,4 @@ class AllReduce(InStep):
         slices = compressor.encode((stream, "slices"), padded(gradient, self.wire.size))
         self.gradient_bytes = slices.nbytes
         summed = decode(self.wire.all_to_all(slices)).sum(0)
-        return decode(self.wire.all_gather(compressor.encode((stream, "sum"), summed))).flatten()[
-            : len(gradient)
-        ]
+        return decode(self.wire.all_gather(compressor.encode((stream, "sum"), summed))).flatten()[: len(gradient)]

@@ -36,9 +36,7 @@ class Meeting:
     def attend(self, rank: int, device: torch.device) -> Single:
         if self.store is None:
             return PsAsync(self.updater, rank, self.settings.compress)
-        wire = Wire(
-            join_store(*self.store), rank, self.settings.count, ray.util.get_node_ip_address(), device
-        )
+        wire = Wire(join_store(*self.store), rank, self.settings.count, ray.util.get_node_ip_address(), device)
         return (AllReduce if self.settings.name == "allreduce" else PsSync)(wire, self.settings.compress)
 
 
@@ -62,17 +60,12 @@ class Group:
         self._seats = seats
         self._store = self._updater = None
         if settings.name == "ps_async":
-            self._updater = Updater.options(**beside_launcher()).remote(
-                settings.count, settings.max_gradient_lag
-            )  # type: ignore[attr-defined]
+            self._updater = Updater.options(**beside_launcher()).remote(settings.count, settings.max_gradient_lag)
         else:
             self._store = open_store(ray.util.get_node_ip_address())
         address = None if self._store is None else (self._store.host, self._store.port)
         self.meeting = Meeting(settings, address, self._updater)
-        self._peers = {
-            rank: Peer.options(**seats.of(rank).for_learner()).remote()  # type: ignore[attr-defined]
-            for rank in range(1, settings.count)
-        }
+        self._peers = {rank: Peer.options(**seats.of(rank).for_learner()).remote() for rank in range(1, settings.count)}
         self._failure: BaseException | None = None
         self._over = threading.Event()
         self._closing = False
@@ -81,9 +74,7 @@ class Group:
     def start(self, build: Callable[..., Any], race: Any) -> None:
         """`build(stack, attend, seats, race)` makes a learner in each peer."""
         parcel = Parcel.pack(build)
-        for rank, unpacked in [
-            (rank, peer.unpack.remote(parcel).future()) for rank, peer in self._peers.items()
-        ]:
+        for rank, unpacked in [(rank, peer.unpack.remote(parcel).future()) for rank, peer in self._peers.items()]:
             if error := unpacked.exception():
                 raise _explain(rank, error)
         running = {

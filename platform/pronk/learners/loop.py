@@ -92,9 +92,7 @@ class Learner:
         records: list[dict[str, Tensor]] = []
         for loss in algorithm.losses(columns):
             algo, lr = algorithm.settings, algorithm.learning_rate(loss.optimizer)
-            step = StepSettings(
-                loss.optimizer, lr, algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm
-            )
+            step = StepSettings(loss.optimizer, lr, algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm)
             norm = self.scheme.apply(name, loss, step)
             prefix = "" if loss.optimizer == "main" else f"{loss.optimizer}_"
             records.append(

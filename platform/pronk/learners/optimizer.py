@@ -47,9 +47,7 @@ class Optimizer:
 
     def load(self, moments: dict[str, Any]) -> None:
         device = self.weights.device
-        self.moments = {
-            name: {k: v.to(device, copy=True) for k, v in state.items()} for name, state in moments.items()
-        }
+        self.moments = {name: {k: v.to(device, copy=True) for k, v in state.items()} for name, state in moments.items()}
 
 
 class FlatParameters(Optimizer):

@@ -109,10 +109,7 @@ class PsAsync(Single):
 
     def exchange(self, topic: str, item: T) -> list[T]:
         # Pickled here, because the updater cannot import a user's classes.
-        return [
-            cloudpickle.loads(data)
-            for data in self._call("exchange", topic, self.rank, cloudpickle.dumps(item))
-        ]
+        return [cloudpickle.loads(data) for data in self._call("exchange", topic, self.rank, cloudpickle.dumps(item))]
 
     def moments(self, policy: str) -> dict[str, Any]:
         return self._call("moments", policy)

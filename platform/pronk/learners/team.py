@@ -69,9 +69,7 @@ class Team:
                 policy.load_state_dict(stored[name]["weights"])
                 sums = stored[name]["sums"].numpy().copy()
             seed = derive(config.seed, "algorithm", name, scheme.rank)
-            self.members[name] = Member(
-                policy, kind(algo_for(config, name), policy, seed, scheme.total), sums
-            )
+            self.members[name] = Member(policy, kind(algo_for(config, name), policy, seed, scheme.total), sums)
             if config.engine.compile:  # after the algorithm, whose copies of the policy must stay plain
                 for tower in filter(None, (policy.actor, policy.critic)):
                     tower.encoder.compile()
@@ -124,9 +122,7 @@ class Team:
             if model.clip_rewards:
                 columns = dataclasses.replace(columns, rewards=columns.rewards.sign())
             elif model.normalize_rewards:
-                columns = dataclasses.replace(
-                    columns, rewards=columns.rewards / self.members[name].return_scale
-                )
+                columns = dataclasses.replace(columns, rewards=columns.rewards / self.members[name].return_scale)
             yield name, columns
 
     def weights(self) -> dict[str, np.ndarray]:

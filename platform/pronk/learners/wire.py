@@ -26,9 +26,7 @@ def open_store(host: str) -> Any:
     with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
         port = server.getsockname()[1]
         listening = server.detach()
-    return dist.TCPStore(
-        host, port, is_master=True, timeout=MEET, wait_for_workers=False, master_listen_fd=listening
-    )
+    return dist.TCPStore(host, port, is_master=True, timeout=MEET, wait_for_workers=False, master_listen_fd=listening)
 
 
 def join_store(host: str, port: int) -> Any:
@@ -68,9 +66,7 @@ class Wire:
     def gather(self, tensor: Tensor) -> list[Tensor]:
         """To learner 0; the others get nothing."""
         gathered = [torch.empty_like(tensor) for _ in range(self.size if self.rank == 0 else 0)]
-        self._run(
-            tensor, lambda group: group.gather([gathered] if gathered else [], [tensor], dist.GatherOptions())
-        )
+        self._run(tensor, lambda group: group.gather([gathered] if gathered else [], [tensor], dist.GatherOptions()))
         return gathered
 
     def all_gather(self, tensor: Tensor) -> Tensor:
@@ -87,9 +83,7 @@ class Wire:
     def all_gather_objects(self, item: Any) -> list[Any]:
         data = bytearray(cloudpickle.dumps(item))
         longest = int(self.all_gather(torch.tensor([len(data)])).max())
-        padded = torch.frombuffer(
-            data.ljust(longest), dtype=torch.uint8
-        )  # pickle ignores what follows its end
+        padded = torch.frombuffer(data.ljust(longest), dtype=torch.uint8)  # pickle ignores what follows its end
         return [pickle.loads(row.numpy().tobytes()) for row in self.all_gather(padded)]
 
     def abort(self) -> None:

@@ -36,9 +36,7 @@ class Pipeline:
         self._collector, self._ledger = collector, ledger
         self.queues: dict[str, Threaded[Any]] = {}
         loader, groups = Loader(device, ledger), grouped(collector, config.rollouts_per_batch)
-        loaded = (
-            map(loader, groups) if settings.name == "direct" else self._start_threads(config, groups, loader)
-        )
+        loaded = map(loader, groups) if settings.name == "direct" else self._start_threads(config, groups, loader)
         batches: Iterator[Batch] = map(loader.hand_over, loaded)
         if settings.max_lag is not None:
             batches = filter(None, map(DropStale(settings.max_lag, ledger), batches))
@@ -54,18 +52,14 @@ class Pipeline:
             batches = _users_stage(stage, batches)
         self.batches = batches
 
-    def _start_threads(
-        self, config: Config, groups: Iterator[list[Rollout]], loader: Loader
-    ) -> Iterator[Batch]:
+    def _start_threads(self, config: Config, groups: Iterator[list[Rollout]], loader: Loader) -> Iterator[Batch]:
         settings, drops = config.pipeline, config.pipeline.on_full == "drop_oldest"
         self.queues["loader"] = Threaded(
             groups,
             lambda group: group,
             name="collector",
             size=settings.loader_queue_size,
-            drop=(lambda group: self._ledger.settle((r.receipt for r in group), "dropped"))
-            if drops
-            else None,
+            drop=(lambda group: self._ledger.settle((r.receipt for r in group), "dropped")) if drops else None,
         )
         self.queues["learner"] = Threaded(
             self.queues["loader"],
@@ -96,9 +90,7 @@ def _users_stage(stage: Target, source: Iterator[Batch]) -> Iterator[Batch]:
             held += batch.fresh
             yield batch
             if held:
-                raise PronkError(
-                    f"{target_name(stage)} must yield each fresh batch before it takes the next."
-                )
+                raise PronkError(f"{target_name(stage)} must yield each fresh batch before it takes the next.")
 
     for batch in bind(stage, "pipeline.stages")(watched()):
         held -= batch.fresh

@@ -50,9 +50,7 @@ def _side_by_side(*arrays: np.ndarray) -> Tensor:
 
 def _assemble(rollouts: list[Rollout], join: Callable[..., Tensor]) -> Batch:
     first, *rest = rollouts
-    columns = {
-        name: one.map(join, *(other.columns[name] for other in rest)) for name, one in first.columns.items()
-    }
+    columns = {name: one.map(join, *(other.columns[name] for other in rest)) for name, one in first.columns.items()}
     receipts = [rollout.receipt for rollout in rollouts]
     return Batch(columns, receipts, sum(receipt.steps for receipt in receipts))
 

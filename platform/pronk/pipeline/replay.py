@@ -55,9 +55,7 @@ class Buffer:
             agents = columns.valid.shape[1] // len(steps)
             if name not in self._columns:
                 self._columns[name] = _blank(columns, capacity * agents)
-            _copy(
-                self._columns[name], _spread(slots, agents, columns), columns, _spread(envs, agents, columns)
-            )
+            _copy(self._columns[name], _spread(slots, agents, columns), columns, _spread(envs, agents, columns))
         self._steps[slots] = steps[envs]
         self.priorities[slots] = self._priorities(batch, len(steps))[envs]
         self._next, self.stored = int(slots[-1] + 1) % capacity, min(capacity, self.stored + len(envs))

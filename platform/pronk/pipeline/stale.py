@@ -32,7 +32,6 @@ def _masked(batch: Batch, keep: list[bool]) -> Batch:
         mask = torch.from_numpy(np.repeat(keep, one.valid.shape[1] // len(keep))).to(one.valid.device)
         columns[name] = dataclasses.replace(one, valid=one.valid & mask, weight=one.weight * mask)
     receipts = [
-        dataclasses.replace(r, dropped=True) if not kept else r
-        for r, kept in zip(batch.receipts, keep, strict=True)
+        dataclasses.replace(r, dropped=True) if not kept else r for r, kept in zip(batch.receipts, keep, strict=True)
     ]
     return Batch(columns, receipts, sum(receipt.steps for receipt in receipts if not receipt.dropped))

@@ -36,8 +36,7 @@ class Threaded(Generic[T]):
         self._closed = False
         self._error: BaseException | None = None
         self._threads = [
-            threading.Thread(target=self._run, name=f"pronk-{name}-{index}", daemon=True)
-            for index in range(threads)
+            threading.Thread(target=self._run, name=f"pronk-{name}-{index}", daemon=True) for index in range(threads)
         ]
         for thread in self._threads:
             thread.start()

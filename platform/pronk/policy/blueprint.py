@@ -74,9 +74,7 @@ def plan(model: ModelSettings, algo: AlgoSettings, spaces: Spaces) -> Blueprint:
         encoder = "mlp" if not sides else "nature_cnn" if min(sides) >= NATURE_SMALLEST else "grid_cnn"
     convolves = isinstance(encoder, str) and encoder != "mlp"
     if convolves and not sides:
-        raise Refused(
-            f"model.encoder={encoder} needs an image, and the observation has none. Set model=auto."
-        )
+        raise Refused(f"model.encoder={encoder} needs an image, and the observation has none. Set model=auto.")
     if encoder == "nature_cnn" and min(sides) < NATURE_SMALLEST:
         raise Refused(f"nature_cnn needs images of {NATURE_SMALLEST} pixels a side. Set model=grid_cnn.")
     usual_hidden = HEAD_WIDTHS[encoder] if isinstance(encoder, str) else ()

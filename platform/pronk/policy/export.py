@@ -21,9 +21,7 @@ class Greedy(nn.Module):
         super().__init__()
         self.network = network
         actions = network.blueprint.spaces.actions
-        self._constants = [
-            torch.tensor(array) for array in ([actions.starts] if actions.discrete else actions.affine)
-        ]
+        self._constants = [torch.tensor(array) for array in ([actions.starts] if actions.discrete else actions.affine)]
         self._dtype = torch.from_numpy(np.zeros(0, actions.dtype)).dtype
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:

@@ -37,9 +37,7 @@ class _NumpyLayers(torch.autograd.Function):
             for layer, weight in reversed(list(enumerate(ctx.saved_tensors))):
                 y = torch.from_numpy(ctx.outputs[layer + 1])
                 aten = torch.ops.aten
-                dy = (
-                    aten.tanh_backward(grad, y) if ctx.tanh else aten.threshold_backward(grad, y, 0)
-                ).numpy()
+                dy = (aten.tanh_backward(grad, y) if ctx.tanh else aten.threshold_backward(grad, y, 0)).numpy()
                 gradients += [torch.from_numpy(ones @ dy), torch.from_numpy(dy.T @ ctx.outputs[layer])]
                 if layer or ctx.needs_input_grad[1]:
                     grad = torch.from_numpy(dy @ weight.detach().numpy())
@@ -62,9 +60,7 @@ class Mlp(nn.Sequential):
 
     def _suits_numpy(self, x: Tensor) -> bool:
         plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        return (
-            plain and len(self) > 0 and self._activation in ("tanh", "relu") and torch.get_num_threads() == 1
-        )
+        return plain and len(self) > 0 and self._activation in ("tanh", "relu") and torch.get_num_threads() == 1
 
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
@@ -73,9 +69,7 @@ def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
     return layer
 
 
-def conv(
-    inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0, gain: float = 2**0.5
-) -> nn.Conv2d:
+def conv(inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0, gain: float = 2**0.5) -> nn.Conv2d:
     layer = nn.Conv2d(inputs, outputs, size, stride, padding)
     _initialise(layer, gain)
     layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)

@@ -52,9 +52,7 @@ class Tower(nn.Module):
             cell = nn.LSTMCell if blueprint.memory == "lstm" else nn.GRUCell
             self.memory, self.width = cell(self.width, blueprint.memory_size), blueprint.memory_size
 
-    def forward(
-        self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool) -> tuple[Tensor, Tensor]:
         with torch.autocast(starts.device.type, torch.bfloat16) if bf16 else nullcontext():
             features = self.hidden(self.encoder(parts))
         features = features.float().unflatten(0, starts.shape)
@@ -87,9 +85,7 @@ class Policy(nn.Module):
             self.inputs = Inputs(blueprint)
             self.actor = Tower(blueprint)
             self.critic = None if blueprint.shared else Tower(blueprint)
-            self.action_head = linear(
-                self.actor.width, count * choices if actions.discrete else count, gain=0.01
-            )
+            self.action_head = linear(self.actor.width, count * choices if actions.discrete else count, gain=0.01)
             self.value_head = linear(self.actor.width, 1, gain=1)
         self.log_std = None if actions.discrete else nn.Parameter(torch.full((count,), blueprint.log_std))
         if actions.discrete:
@@ -112,16 +108,12 @@ class Policy(nn.Module):
 
     def dist(self, batch: Sequences) -> Any:
         """The action distribution alone."""
-        return self._dist(
-            self._run(self.actor, self.inputs(batch.obs), batch.starts, batch.state[0])[0], batch
-        )
+        return self._dist(self._run(self.actor, self.inputs(batch.obs), batch.starts, batch.state[0])[0], batch)
 
     def values(self, batch: Sequences) -> Tensor:
         """The values alone."""
         tower = self.actor if self.critic is None else self.critic
-        return self.value_head(
-            self._run(tower, self.inputs(batch.obs), batch.starts, batch.state[0])[0]
-        ).squeeze(-1)
+        return self.value_head(self._run(tower, self.inputs(batch.obs), batch.starts, batch.state[0])[0]).squeeze(-1)
 
     def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Any, Tensor]:
         """One step of `[B, ...]` observations: the distribution, and the next state `[B, H]`."""
@@ -149,9 +141,7 @@ class Policy(nn.Module):
         weights.flags.writeable = False
         return weights
 
-    def _run(
-        self, tower: Tower, parts: dict[str, Tensor], starts: Tensor, state: Tensor
-    ) -> tuple[Tensor, Tensor]:
+    def _run(self, tower: Tower, parts: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         size = self.blueprint.tower_state_size
         if size and self.critic is not None:
             state = state[:, :size] if tower is self.actor else state[:, size:]

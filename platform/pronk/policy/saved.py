@@ -33,11 +33,7 @@ class SavedPolicy:
         """The action for one observation, each as the env has them."""
         parts = {part.name: np.asarray(part.pick(obs))[None] for part in self.blueprint.spaces.parts}
         actions, self._state = self.act_batch(parts, self._state)
-        return (
-            actions[0].item()
-            if self.blueprint.spaces.actions.discrete and actions.ndim == 1
-            else actions[0, ...]
-        )
+        return actions[0].item() if self.blueprint.spaces.actions.discrete and actions.ndim == 1 else actions[0, ...]
 
     def act_batch(self, parts: Mapping[str, Any], state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Actions and the next state, for observations `[B, ...]` by part. No state is a new episode."""
@@ -50,9 +46,7 @@ class SavedPolicy:
                 raise ValueError(f"each {part.name} must have shape {part.shape}, not {shape}")
         columns = len(obs[part.name])
         state = (
-            np.zeros((columns, self.blueprint.state_size), np.float32)
-            if state is None
-            else np.array(state, np.float32)
+            np.zeros((columns, self.blueprint.state_size), np.float32) if state is None else np.array(state, np.float32)
         )
         parameters, state = self._actor(obs, np.zeros(columns, bool), state)
         noise = acting.draw_noise(spaces.actions, 1, columns, None)[0]
@@ -82,10 +76,8 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
 def pick_policy(policies: Mapping[str, Any], name: str | None) -> Any:
     if name is None and len(policies) == 1:
         return next(iter(policies.values()))
-    if name not in policies:
-        raise Refused(
-            f"The run has the policies {', '.join(policies)}. Name one.{suggest(name or '', policies)}"
-        )
+    if name is None or name not in policies:
+        raise Refused(f"The run has the policies {', '.join(policies)}. Name one.{suggest(name or '', policies)}")
     return policies[name]
 
 

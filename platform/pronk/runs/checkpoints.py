@@ -73,9 +73,7 @@ class Checkpoints:
         path = self._folder / f"step-{state['env_steps']:015d}.pt"
         write(path, state)
         # Any that are further on than this one were found damaged when the run was resumed.
-        for old in [one for one in self._steps() if one > path] + [
-            one for one in self._steps() if one <= path
-        ][:-keep]:
+        for old in [one for one in self._steps() if one > path] + [one for one in self._steps() if one <= path][:-keep]:
             old.unlink()
 
     def latest(self) -> dict[str, Any] | None:

@@ -29,9 +29,7 @@ class Evaluation:
         return float(np.mean(self.lengths))
 
 
-def evaluate(
-    plan: RunnerPlan, weights: Mapping[str, np.ndarray], settings: EvalSettings, seed: int
-) -> Evaluation:
+def evaluate(plan: RunnerPlan, weights: Mapping[str, np.ndarray], settings: EvalSettings, seed: int) -> Evaluation:
     """Each env plays one episode. Taking the first episodes to finish would favour short ones."""
     returns: dict[str, list[float]] = {name: [] for name in weights}
     lengths: list[float] = []

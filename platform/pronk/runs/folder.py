@@ -108,9 +108,7 @@ class Folder:
             path.mkdir(parents=True, exist_ok=True)
             folder = Folder(path)
             with folder.locked():
-                if taken := [
-                    file for file in ("run.json", "config.yaml", "metrics.jsonl") if (path / file).exists()
-                ]:
+                if taken := [file for file in ("run.json", "config.yaml", "metrics.jsonl") if (path / file).exists()]:
                     raise Refused(
                         f"run_dir={run_dir} already holds {taken[0]}. Carry a run on with resume={run_dir}, "
                         "or choose another folder."
@@ -126,9 +124,7 @@ class Folder:
         try:
             check_format(folder.manifest["format"], folder.path)
         except (OSError, ValueError, KeyError, TypeError) as error:
-            raise Refused(
-                f"{path} is not the folder of a run or a sweep: it has no readable run.json."
-            ) from error
+            raise Refused(f"{path} is not the folder of a run or a sweep: it has no readable run.json.") from error
         return folder
 
     @contextmanager
@@ -177,15 +173,11 @@ class Folder:
 
     def write_result(self, result: Result) -> None:
         fields = {key: value for key, value in vars(result).items() if key != "run_dir"}
-        write_text(
-            self.path / "result.json", json.dumps({"format": FORMAT} | redacted(fields), indent=2) + "\n"
-        )
+        write_text(self.path / "result.json", json.dumps({"format": FORMAT} | redacted(fields), indent=2) + "\n")
 
     def outcome(self) -> str:
         result = self.read_result()
-        return (
-            "unfinished" if result is None else "pruned" if result.stopped_by == "pruned" else result.status
-        )
+        return "unfinished" if result is None else "pruned" if result.stopped_by == "pruned" else result.status
 
     def read_result(self) -> Result | None:
         """None while the run goes on, or after SIGKILL."""

@@ -52,10 +52,8 @@ class Playback:
         first, count = next(frames), 1
         if np.ndim(first) not in (2, 3):
             raise Refused(f"{self._config.env.label} draws no frames with render_mode=rgb_array.")
-        options = (
-            {"fps": 30, "macro_block_size": 2}
-            if path.suffix.lower() == ".mp4"
-            else {"duration": 33, "loop": 0}
+        options: Any = (
+            {"fps": 30, "macro_block_size": 2} if path.suffix.lower() == ".mp4" else {"duration": 33, "loop": 0}
         )
         with imageio.get_writer(path, **options) as writer:
             writer.append_data(first)

@@ -35,9 +35,7 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None = None) -> Job:
         blueprints[name] = saved or plan(config.model, config.algo, own)
     for event in config.policies.events:
         if event.successor and blueprints[event.successor] != blueprints[event.policy]:
-            raise Refused(
-                f"policies.events: {event.successor} has other spaces or another model than {event.policy}."
-            )
+            raise Refused(f"policies.events: {event.successor} has other spaces or another model than {event.policy}.")
     _check_users_code(config, blueprints)
     normalizes = config.model.normalize_rewards and not config.model.clip_rewards
     gammas = {name: algo_for(config, name).gamma for name in spaces if normalizes}
@@ -76,9 +74,7 @@ def _check_users_code(config: Config, blueprints: dict[str, Blueprint]) -> None:
             try:
                 Policy(blueprint)
             except TypeError as error:
-                raise Refused(
-                    f"model.encoder cannot be built from the parts' shapes and its keys: {error}"
-                ) from error
+                raise Refused(f"model.encoder cannot be built from the parts' shapes and its keys: {error}") from error
     if config.report.prometheus_port and importlib.util.find_spec("prometheus_client") is None:
         raise missing_extra("report.prometheus_port", "prometheus")
 

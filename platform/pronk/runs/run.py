@@ -36,9 +36,7 @@ class Run:
         self.signals, self.callback = signals, callback
         self.result = Result(folder.path)
         self.metrics = MetricsFile(folder.path)
-        self.display = Display(
-            folder.manifest["name"], job.config.total_steps, shown and job.config.report.progress
-        )
+        self.display = Display(folder.manifest["name"], job.config.total_steps, shown and job.config.report.progress)
         self.mirror: Any = None
 
     def report(self, row: dict[str, float]) -> None:
@@ -84,9 +82,7 @@ class Run:
             if self.signals.received:  # it went to the whole process group, and took the workers first
                 result.status = "killed"
             else:
-                result.error = (
-                    str(error) if isinstance(error, PronkError) else f"{type(error).__name__}: {error}"
-                )
+                result.error = str(error) if isinstance(error, PronkError) else f"{type(error).__name__}: {error}"
                 write_text(folder.path / "error.txt", redact(traceback.format_exc()))
                 raise
         finally:
@@ -154,17 +150,11 @@ def resume(
     from pronk.runs.checkpoints import Checkpoints
 
     if groups := [one.key_or_group for one in overrides if one.key_or_group in compose.GROUPS]:
-        raise Refused(
-            *(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups)
-        )
+        raise Refused(*(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups))
     with folder.locked():
         stored = folder.read_config()
         config, changes = revise(checks.validate(stored), compose.resolve(compose.apply(stored, overrides)))
-        changes = {
-            key: value
-            for key, value in changes.items()
-            if redact(str(value)) != str(flatten(stored).get(key))
-        }
+        changes = {key: value for key, value in changes.items() if redact(str(value)) != str(flatten(stored).get(key))}
         checkpoint = Checkpoints(folder.path).latest()
         if config.engine.name == "rllib" and (ended := folder.read_result()) and ended.status == "finished":
             raise Refused("engine=rllib saves no checkpoints, so its finished run cannot be resumed.")

@@ -80,9 +80,13 @@ class Supervisor:
         stop = run.config.stop
         if stop.seconds is not None and self._seconds_before + now >= stop.seconds:
             self.stop("stop.seconds")
-        elif stop.return_mean is not None and len(self._progress.lengths) == WINDOW:
-            if (self._progress.return_mean(run.config.policies.scored) or 0) >= stop.return_mean:
-                self.stop("stop.return_mean")
+        elif stop.return_mean is not None and self._has_reached(stop.return_mean):
+            self.stop("stop.return_mean")
+
+    def _has_reached(self, target: float) -> bool:
+        """Over a full window, so that a few lucky first episodes do not end the run."""
+        mean = self._progress.return_mean(self._run.config.policies.scored)
+        return mean is not None and len(self._progress.lengths) == WINDOW and mean >= target
 
     def set(self, key: str, value: Any) -> None:
         run, raw = self._run, dump(self._run.config)

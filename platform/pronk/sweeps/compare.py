@@ -62,21 +62,13 @@ def analyse(folders: Sequence[Folder], target: float | None, title: str) -> Comp
     notes = _verdicts([group for group in groups if len(group.scores)])
     if len(envs) > 1:
         notes = ["These runs are on different envs, so their returns cannot be ranked against each other."]
-    notes += [
-        f"{run.folder.manifest['name']}: {_trouble(run)}"
-        for run in runs
-        if run.score is None and _trouble(run)
-    ]
+    notes += [f"{run.folder.manifest['name']}: {_trouble(run)}" for run in runs if run.score is None and _trouble(run)]
     return Comparison(title, groups, target, [header, *(_row(group, target) for group in groups)], notes)
 
 
 def _row(group: Group, target: float | None) -> list[str]:
-    others = Counter(
-        run.folder.outcome().replace("finished", "unscored") for run in group.runs if run.score is None
-    )
-    counts = [str(len(group.scored))] * bool(group.scored) + [
-        f"{count} {outcome}" for outcome, count in others.items()
-    ]
+    others = Counter(run.folder.outcome().replace("finished", "unscored") for run in group.runs if run.score is None)
+    counts = [str(len(group.scored))] * bool(group.scored) + [f"{count} {outcome}" for outcome, count in others.items()]
     row = [group.name, " + ".join(counts)]
     if not group.scored:
         return row + ["-"] * (4 if target is None else 6)
@@ -102,11 +94,7 @@ def _row(group: Group, target: float | None) -> list[str]:
 def _verdicts(groups: list[Group]) -> list[str]:
     if len(groups) > 1 and all(len(group.scores) == 1 for group in groups):
         return ["Each setting has one seed: too few seeds to tell them apart."]
-    pairs = (
-        itertools.combinations(groups, 2)
-        if len(groups) <= MOST_PAIRED
-        else [(groups[0], g) for g in groups[1:]]
-    )
+    pairs = itertools.combinations(groups, 2) if len(groups) <= MOST_PAIRED else [(groups[0], g) for g in groups[1:]]
     notes = []
     for first, second in itertools.islice(pairs, MOST_RIVALS):
         chance = statistics.chance_of_beating(first.scores, second.scores)
@@ -114,9 +102,7 @@ def _verdicts(groups: list[Group]) -> list[str]:
             verdict = "too few seeds to tell; use 4 or more"
         else:
             low, high = statistics.chance_interval(first.scores, second.scores)
-            verdict = f"95% interval {low:.2f} to {high:.2f}" + (
-                "; no clear difference" if low <= 0.5 <= high else ""
-            )
+            verdict = f"95% interval {low:.2f} to {high:.2f}" + ("; no clear difference" if low <= 0.5 <= high else "")
         notes.append(f"P({first.name} beats {second.name}) = {chance:.2f} ({verdict})")
     return notes
 

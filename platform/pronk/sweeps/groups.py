@@ -36,16 +36,12 @@ class Record:
         """The final evaluation, or without one the last training return. Only a finished run has a score."""
         if self.result is None or self.folder.outcome() != "finished":
             return None
-        return (
-            self.result.return_mean if self.result.eval_return_mean is None else self.result.eval_return_mean
-        )
+        return self.result.return_mean if self.result.eval_return_mean is None else self.result.eval_return_mean
 
     def curve(self, x: str) -> np.ndarray:
         """`[2, N]`: the training return against `x`."""
         return (
-            np.array(
-                [(row[x], row["episode/return_mean"]) for row in self.rows if "episode/return_mean" in row]
-            )
+            np.array([(row[x], row["episode/return_mean"]) for row in self.rows if "episode/return_mean" in row])
             .reshape(-1, 2)
             .T
         )
@@ -87,11 +83,7 @@ def group_runs(folders: Iterable[Folder]) -> list[Group]:
 
 def _telling_keys(records: Sequence[Record]) -> list[str]:
     """The fewest keys that tell the settings apart. With `algo` among them, its companions go unsaid."""
-    keys = [
-        key
-        for key in dict.fromkeys(k for record in records for k in record.params)
-        if not key.startswith(IGNORED)
-    ]
+    keys = [key for key in dict.fromkeys(k for record in records for k in record.params) if not key.startswith(IGNORED)]
     keys.sort(key=lambda key: not key.endswith((".name", "env.id")))
 
     def settings(chosen: list[str]) -> int:

@@ -79,7 +79,7 @@ class SideBySide:
         node, actor = self._free.pop()
         if actor is None:
             variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
-            actor = JobRunner.options(**self._resources, **_on(node)).remote(self._cores, variables)  # type: ignore[attr-defined]
+            actor = JobRunner.options(**self._resources, **_on(node)).remote(self._cores, variables)
         future = actor.run.remote(Parcel.pack(task)).future()
         self._running[future] = (task, node, actor)
         future.add_done_callback(self._ended.put)

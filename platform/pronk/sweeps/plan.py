@@ -50,10 +50,9 @@ class Plan:
             raise Refused(*(f"The sweep gives {key} no value." for key in empty))
         if math.prod(map(len, values.values())) > MAX_JOBS:
             sizes = " x ".join(f"{len(v)}{'+' * (len(v) > MAX_JOBS)} of {key}" for key, v in values.items())
-            raise Refused(
-                f"The sweep is over the limit of {MAX_JOBS} jobs: {sizes}. Split it, or use a search."
-            )
-        jobs, problems = [], {}
+            raise Refused(f"The sweep is over the limit of {MAX_JOBS} jobs: {sizes}. Split it, or use a search.")
+        jobs = []
+        problems: dict[str, None] = {}
         for combination in itertools.product(*values.values()):
             point = dict(zip(values, combination, strict=True))
             try:
@@ -95,27 +94,18 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
     multirun |= str(hydra.pop("hydra.mode", "")).upper() == "MULTIRUN"
     prefix = "hydra.sweeper.params."
     if others := [key for key in hydra if not key.startswith(prefix)]:
-        raise Refused(
-            *(f"{key} has no effect: pronk reads only hydra.sweeper.params. See run_dir." for key in others)
-        )
+        raise Refused(*(f"{key} has no effect: pronk reads only hydra.sweeper.params. See run_dir." for key in others))
     if not (multirun or hydra or "sweep" in last):
         if typed:
             raise Refused(
-                *(
-                    f"{key} has several values. Add -m to sweep them, or write [a,b] for a list."
-                    for key in typed
-                )
+                *(f"{key} has several values. Add -m to sweep them, or write [a,b] for a list." for key in typed)
             )
         return None
-    listed = [
-        parse_override(f"{key.removeprefix(prefix)}={_as_typed(value)}") for key, value in hydra.items()
-    ]
+    listed = [parse_override(f"{key.removeprefix(prefix)}={_as_typed(value)}") for key, value in hydra.items()]
     # A key on the command line replaces the file's axis, so `+sweep seed=7` runs each job once.
     axes = {one.key_or_group: one for one in listed if one.key_or_group not in last} | typed
     if shared := [key for key in axes if key.startswith(SHARED)]:
-        raise Refused(
-            *(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared)
-        )
+        raise Refused(*(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared))
     settings = parse_settings(resolve({"sweep": raw.get("sweep")}))
     if settings.trials is None and settings.prune_after is not None:
         raise Refused("sweep.prune_after has no effect on a grid. Set sweep.trials=20 to search.")

@@ -75,7 +75,7 @@ class InTurn:
 
     def wait(self) -> tuple[Task, Result] | None:
         task, self._task = self._task, None
-        return task and (task, task.run(self._signals, shown=True))
+        return (task, task.run(self._signals, shown=True)) if task else None
 
     def close(self) -> None:
         pass
@@ -88,9 +88,7 @@ def learner_cores(config: Config) -> int:
 
 
 def job_cores(config: Config) -> int:
-    return config.learners.count * (
-        learner_cores(config) + config.collection.workers * config.collection.on_ray
-    )
+    return config.learners.count * (learner_cores(config) + config.collection.workers * config.collection.on_ray)
 
 
 def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals) -> Pool:

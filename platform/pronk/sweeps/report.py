@@ -91,8 +91,7 @@ def draw_band(axes: Any, curves: list[np.ndarray], colour: Any) -> Any:
 def _curves(groups: list[Group], x: str, label: str, target: float | None) -> Figure:
     figure, axes = _axes(label, "training return", len(groups))
     lines = [
-        draw_band(axes, [run.curve(x) for run in group.scored], colormaps["tab10"](i))
-        for i, group in enumerate(groups)
+        draw_band(axes, [run.curve(x) for run in group.scored], colormaps["tab10"](i)) for i, group in enumerate(groups)
     ]
     if target is not None:
         axes.axhline(target, color="grey", linestyle=":", linewidth=1)
@@ -122,9 +121,7 @@ def _write_csv(comparison: Comparison, path: Path) -> None:
         for group in comparison.groups:
             for run in group.runs:
                 target, result = comparison.target, run.result
-                reached = [
-                    None if target is None else run.reaches(target, x) for x in ("env_steps", "train_seconds")
-                ]
+                reached = [None if target is None else run.reaches(target, x) for x in ("env_steps", "train_seconds")]
                 row = [group.name, run.params["seed"], run.folder.outcome(), run.score, *reached]
                 row += [result and result.env_steps, result and result.steps_per_second, run.lag]
                 writer.writerow(map(_as_cell, [*row, str(run.folder.path), result and result.error]))
@@ -134,8 +131,4 @@ def _as_cell(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
     if isinstance(value, float) and not np.isfinite(value):
         return None
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

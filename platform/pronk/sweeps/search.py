@@ -27,11 +27,11 @@ STARTUP_TRIALS = 4  # drawn at random, and never pruned
 NOT_IN_A_PRESET = ("run_dir", "seed", "sweep", "hydra", "tracking", "ray", "report")
 
 
-def distributions(plan: Plan) -> dict[str, BaseDistribution]:
+def distributions(plan: Plan) -> dict[str, Any]:
     """`interval(a, b)`, `int(interval(a, b))`, `tag(log, interval(a, b))`, `range(a, b)` or choices."""
     space: dict[str, BaseDistribution] = {}
     for key, axis in plan.axes.items():
-        sweep = axis.value()
+        sweep: Any = axis.value()
         try:
             if isinstance(sweep, IntervalSweep):
                 kind: Any = IntDistribution if isinstance(sweep.start, int) else FloatDistribution
@@ -39,7 +39,7 @@ def distributions(plan: Plan) -> dict[str, BaseDistribution]:
             elif isinstance(sweep, RangeSweep) and all(
                 isinstance(n, int) for n in (sweep.start, sweep.stop, sweep.step)
             ):
-                values = range(int(sweep.start), int(sweep.stop), int(sweep.step))
+                values = range(*map(int, (sweep.start or 0, sweep.stop or 0, sweep.step)))
                 space[key] = IntDistribution(values[0], values[-1], step=values.step)
             else:
                 space[key] = CategoricalDistribution(plan.values(key))
@@ -54,21 +54,16 @@ def corners(plan: Plan) -> list[Config]:
     """Jobs that between them take every choice and both ends of every interval, to be checked up front."""
     ends: dict[str, Sequence[Any]] = {}
     for key, one in distributions(plan).items():
-        ends[key] = one.choices if isinstance(one, CategoricalDistribution) else (one.low, one.high)  # type: ignore[attr-defined]
+        ends[key] = one.choices if isinstance(one, CategoricalDistribution) else (one.low, one.high)
     count = max(map(len, ends.values()))
-    return [
-        plan.config({key: str(each[min(i, len(each) - 1)]) for key, each in ends.items()})
-        for i in range(count)
-    ]
+    return [plan.config({key: str(each[min(i, len(each) - 1)]) for key, each in ends.items()}) for i in range(count)]
 
 
 def _open_study(folder: Folder, settings: SweepSettings, seed: int | None = None) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     pruner: Any = optuna.pruners.NopPruner()
     if settings.prune_after is not None:
-        pruner = optuna.pruners.MedianPruner(
-            STARTUP_TRIALS, n_warmup_steps=round(settings.prune_after * RUNGS)
-        )
+        pruner = optuna.pruners.MedianPruner(STARTUP_TRIALS, n_warmup_steps=round(settings.prune_after * RUNGS))
     return optuna.create_study(
         storage=JournalStorage(JournalFileBackend(str(folder.path / "search.log"))),
         sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed),
@@ -103,23 +98,17 @@ class Pruner(Callback):
 
 
 class Search:
-    def __init__(
-        self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]
-    ) -> None:
+    def __init__(self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> None:
         self._folder, self._plan, self._settings, self._overrides = folder, plan, settings, list(overrides)
         self._space = distributions(plan)
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
-        self._study = _open_study(
-            folder, settings, derive(corners(plan)[0].seed, "search", len(folder.jobs)) >> 32
-        )
+        self._study = _open_study(folder, settings, derive(corners(plan)[0].seed, "search", len(folder.jobs)) >> 32)
         self._unfinished = [trial.number for trial in self._study.get_trials(states=[TrialState.RUNNING])]
         self.count = len(self._unfinished) + max(0, (settings.trials or 0) - len(self._study.trials))
 
     def _point(self, trial: int) -> dict[str, str]:
         params = self._study.trials[trial].params
-        return {
-            key: f"{value:.4g}" if isinstance(value, float) else str(value) for key, value in params.items()
-        }
+        return {key: f"{value:.4g}" if isinstance(value, float) else str(value) for key, value in params.items()}
 
     def next(self) -> Task | None:
         while self._unfinished or len(self._study.trials) < (self._settings.trials or 0):
@@ -158,9 +147,7 @@ class Search:
         elif result.stopped_by == "pruned":
             self._study.tell(trial, state=TrialState.PRUNED)
         else:
-            self._study.tell(
-                trial, result.return_mean if result.eval_return_mean is None else result.eval_return_mean
-            )
+            self._study.tell(trial, result.return_mean if result.eval_return_mean is None else result.eval_return_mean)
 
     def conclude(self) -> bool:
         """A search succeeds if any trial does. Among equal scores, the one that learned sooner is best."""

@@ -32,9 +32,7 @@ def chance_of_beating(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def chance_interval(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
-    return np.percentile(
-        chance_of_beating(_resample(first, rng, 2000), _resample(second, rng, 2000)), [2.5, 97.5]
-    )
+    return np.percentile(chance_of_beating(_resample(first, rng, 2000), _resample(second, rng, 2000)), [2.5, 97.5])
 
 
 def could_tell_apart(first: int, second: int) -> bool:

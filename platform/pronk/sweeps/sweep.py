@@ -144,9 +144,7 @@ def _run(folder: Folder, plan: Plan | None, settings: SweepSettings, overrides: 
         if configs[0].tracking.enabled:
             from pronk.tracking.mirror import Mirror, common_params
 
-            params = common_params([flatten(dump(config)) for config in configs]) | flatten(
-                {"sweep": dump(settings)}
-            )
+            params = common_params([flatten(dump(config)) for config in configs]) | flatten({"sweep": dump(settings)})
             mirror = Mirror(folder, configs[0].tracking, lambda: params)
             mirror.start()
         try:
@@ -156,11 +154,7 @@ def _run(folder: Folder, plan: Plan | None, settings: SweepSettings, overrides: 
             elif jobs.conclude():
                 status = "finished"
             if not signals.received and folder.jobs:
-                say(
-                    compare(
-                        folder.jobs, folder.path / "report", settings.target_return, folder.manifest["name"]
-                    )
-                )
+                say(compare(folder.jobs, folder.path / "report", settings.target_return, folder.manifest["name"]))
         finally:
             if mirror:
                 mirror.finish(status)
@@ -183,9 +177,7 @@ def _run_jobs(
     if not jobs.count:
         return
     started, ended = time.monotonic(), 0
-    with closing(
-        open_pool(folder, configs, min(jobs.count, settings.parallel or jobs.count), signals)
-    ) as pool:
+    with closing(open_pool(folder, configs, min(jobs.count, settings.parallel or jobs.count), signals)) as pool:
         say(f"{folder.manifest['name']}: {jobs.count} job{'s' * (jobs.count > 1)}, {pool.width} at a time")
         while True:
             while not signals.received and pool.has_room() and (task := jobs.next()):
@@ -195,15 +187,9 @@ def _run_jobs(
             task, result = outcome
             jobs.done(task, result)
             ended += 1
-            head = (
-                f"[{ended}/{jobs.count}, {time.monotonic() - started:.0f} s] {task.folder.manifest['name']}"
-            )
+            head = f"[{ended}/{jobs.count}, {time.monotonic() - started:.0f} s] {task.folder.manifest['name']}"
             if result.status == "failed":
                 log.warning("%s failed: %s (see %s)", head, result.error, short(task.folder.path))
             else:
-                score = number(
-                    result.return_mean if result.eval_return_mean is None else result.eval_return_mean
-                )
-                say(
-                    f"{head}: {task.folder.outcome()}, return {score}, {result.steps_per_second:,.0f} steps/s"
-                )
+                score = number(result.return_mean if result.eval_return_mean is None else result.eval_return_mean)
+                say(f"{head}: {task.folder.outcome()}, return {score}, {result.steps_per_second:,.0f} steps/s")

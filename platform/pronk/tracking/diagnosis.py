@@ -66,8 +66,7 @@ def write_trace(path: Path, spans: Sequence[Span]) -> None:
     lanes = {lane: index for index, lane in enumerate(sorted({span.lane for span in spans}), 1)}
     origin = min((span.started for span in spans), default=0.0)
     names = [
-        {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": lane}}
-        for lane, tid in lanes.items()
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": lane}} for lane, tid in lanes.items()
     ]
     events = [
         {

@@ -87,9 +87,7 @@ class Display:
             "Steps": f"{result.env_steps:,} in {result.train_seconds:,.1f} s, {result.steps_per_second:,.0f} a second"
         }
         lines["Return"] = (
-            f"{number(result.return_mean)} in training"
-            if result.return_mean is not None
-            else "no episode ended"
+            f"{number(result.return_mean)} in training" if result.return_mean is not None else "no episode ended"
         )
         if result.eval_return_mean is not None:
             capped = f" ({result.eval_capped} episodes cut short)" * bool(result.eval_capped)
@@ -100,9 +98,7 @@ class Display:
             )
         if result.bottleneck and "pipeline/learn_busy" in row:
             shares = [(stage, row[f"pipeline/{stage}_busy"]) for stage in ("collect", "load", "learn")]
-            lines["Busy/waiting"] = ", ".join(
-                f"{stage} {share:.0%}/{1 - share:.0%}" for stage, share in shares
-            )
+            lines["Busy/waiting"] = ", ".join(f"{stage} {share:.0%}/{1 - share:.0%}" for stage, share in shares)
             lines["Bottleneck"] = f"{result.bottleneck}. {result.advice}"
         lines["Folder"] = short(result.run_dir)
         if link:

@@ -24,13 +24,9 @@ def fetch(run_id: str, uri: str, scratch: Path) -> Folder:
         ]:
             return Folder.open(own)
         is_sweep = run.data.tags.get("pronk.sweep") == run_id
-        folder = Folder.create(
-            str(scratch / run_id), run.info.run_name, **({"sweep": {}} if is_sweep else {})
-        )
+        folder = Folder.create(str(scratch / run_id), run.info.run_name, **({"sweep": {}} if is_sweep else {}))
         if is_sweep:
-            for child in client.search_runs(
-                [run.info.experiment_id], f"tags.mlflow.parentRunId = '{run_id}'"
-            ):
+            for child in client.search_runs([run.info.experiment_id], f"tags.mlflow.parentRunId = '{run_id}'"):
                 shutil.copytree(fetch(child.info.run_id, uri, scratch).path, folder.path / child.info.run_id)
             return folder
         client.download_artifacts(run_id, "", str(folder.path))

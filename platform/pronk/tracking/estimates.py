@@ -46,9 +46,7 @@ class Estimator:
         )
         rows, width = rows.map(Tensor.cpu), len(batch.receipts[0].env_steps)
         for place, receipt in enumerate(batch.receipts):
-            unbroken = (
-                self._expected.get(receipt.worker) == (receipt.stream, receipt.index) and not receipt.dropped
-            )
+            unbroken = self._expected.get(receipt.worker) == (receipt.stream, receipt.index) and not receipt.dropped
             self._expected[receipt.worker] = (receipt.stream, receipt.index + 1)
             for env in range(width):
                 if not unbroken:
@@ -59,10 +57,7 @@ class Estimator:
     def _really_ended(batch: Batch) -> Tensor:
         """Preemption marks a step truncated too, but finishes no episode: count each env's real ends."""
         (columns,) = batch.columns.values()
-        ends = [
-            torch.bincount(torch.from_numpy(r.episodes.envs), minlength=len(r.env_steps))
-            for r in batch.receipts
-        ]
+        ends = [torch.bincount(torch.from_numpy(r.episodes.envs), minlength=len(r.env_steps)) for r in batch.receipts]
         return (columns.terminated | columns.truncated).cumsum(0) <= torch.cat(ends).to(columns.valid.device)
 
     def _extend(self, key: tuple[int, int], rows: Rows, column: int) -> None:

@@ -67,7 +67,5 @@ class MetricsFile:
         self._write(sync=True)
 
     def cut_back(self, env_steps: int) -> None:
-        self._reset(
-            [(offset, row) for offset, row in read_rows(self._run_dir) if row["env_steps"] <= env_steps]
-        )
+        self._reset([(offset, row) for offset, row in read_rows(self._run_dir) if row["env_steps"] <= env_steps])
         self.sync()

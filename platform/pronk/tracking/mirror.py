@@ -46,9 +46,7 @@ PATIENCE_SECONDS = 20.0  # at the end, for a store that makes no progress
 
 
 class Mirror:
-    def __init__(
-        self, folder: Folder, settings: TrackingSettings, params: Callable[[], Mapping[str, Any]]
-    ) -> None:
+    def __init__(self, folder: Folder, settings: TrackingSettings, params: Callable[[], Mapping[str, Any]]) -> None:
         self._folder, self._settings, self._params = folder, settings, params
         self._uri = store.locate(settings.uri, folder)
         self._mlflow = store.import_mlflow()
@@ -137,14 +135,10 @@ class Mirror:
         manifest = self._folder.manifest
         if self.run_id is None:
             # An earlier try may have made the run without learning its id.
-            made = client.search_runs(
-                [self._experiment_id], f"tags.`pronk.id` = '{manifest['id']}'", max_results=1
-            )
+            made = client.search_runs([self._experiment_id], f"tags.`pronk.id` = '{manifest['id']}'", max_results=1)
             tags = _clean({"pronk.id": manifest["id"], **provenance()})
             run = (
-                made[0]
-                if made
-                else client.create_run(self._experiment_id, tags=tags, run_name=manifest["name"][:250])
+                made[0] if made else client.create_run(self._experiment_id, tags=tags, run_name=manifest["name"][:250])
             )
             self.run_id = run.info.run_id
             self._remember()
@@ -167,9 +161,7 @@ class Mirror:
         run, params = client.get_run(self.run_id), _clean(self._params())
         logged, self._experiment_id = run.data.params, run.info.experiment_id
         tags = {f"changed.{key}": value for key, value in params.items() if logged.get(key, value) != value}
-        tags |= {
-            key: params[key[8:]] for key in run.data.tags if key.startswith("changed.") and key[8:] in params
-        }
+        tags |= {key: params[key[8:]] for key in run.data.tags if key.startswith("changed.") and key[8:] in params}
         tags["pronk.run_dir"] = str(self._folder.path)
         if self._folder.is_sweep:
             tags["pronk.sweep"] = str(self.run_id)
@@ -191,9 +183,7 @@ class Mirror:
         for start in range(0, len(rows), 16):
             chunk = rows[start : start + 16]
             points = [
-                self._mlflow.entities.Metric(
-                    _key(name), value, int(row["time"] * 1000), int(row["env_steps"])
-                )
+                self._mlflow.entities.Metric(_key(name), value, int(row["time"] * 1000), int(row["env_steps"]))
                 for _, row in chunk
                 for name, value in row.items()
                 if name not in ("env_steps", "time")
@@ -209,9 +199,7 @@ class Mirror:
     def _upload_files(self) -> None:
         path = self._folder.path
         for file in (path / name for name in ARTIFACTS if (path / name).exists()):
-            self._client.log_artifact(
-                self.run_id, str(file), None if file.parent == path else file.parent.name
-            )
+            self._client.log_artifact(self.run_id, str(file), None if file.parent == path else file.parent.name)
             self._progress_at = time.monotonic()
         if (path / "report").is_dir():
             self._client.log_artifacts(self.run_id, str(path / "report"), "report")
@@ -265,9 +253,7 @@ def provenance() -> dict[str, str]:
     for folder in (Path.cwd(), *([source] if source.name == "platform" else [])):
         command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
         try:
-            described = subprocess.run(
-                command, cwd=folder, capture_output=True, text=True, check=True, timeout=10
-            )
+            described = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True, timeout=10)
         except (OSError, subprocess.SubprocessError):
             continue
         commit, _, dirty = described.stdout.strip().partition("-")

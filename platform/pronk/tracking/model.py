@@ -18,19 +18,13 @@ def save_model(policy_file: Path, folder: Path) -> None:
 
     folder.mkdir()
     shutil.copy(policy_file, folder / "policy.pt")
-    requirements = [
-        f"{name}=={metadata.version(name).partition('+')[0]}" for name in ("torch", "numpy", "gymnasium")
-    ]
-    (folder / "requirements.txt").write_text(
-        "\n".join(["# and pronk, installed from its checkout", *requirements, ""])
-    )
+    requirements = [f"{name}=={metadata.version(name).partition('+')[0]}" for name in ("torch", "numpy", "gymnasium")]
+    (folder / "requirements.txt").write_text("\n".join(["# and pronk, installed from its checkout", *requirements, ""]))
     version = platform.python_version()
     environment = {"python": version, "build_dependencies": ["pip"], "dependencies": ["-r requirements.txt"]}
     (folder / "python_env.yaml").write_text(yaml.safe_dump(environment))
     flavor = {"loader_module": __name__, "data": "policy.pt", "python_version": version}
-    Model().add_flavor("python_function", **flavor, env={"virtualenv": "python_env.yaml"}).save(
-        str(folder / "MLmodel")
-    )
+    Model().add_flavor("python_function", **flavor, env={"virtualenv": "python_env.yaml"}).save(str(folder / "MLmodel"))
 
 
 class _Model:
@@ -44,7 +38,9 @@ class _Model:
         A policy with memory answers with `action` and `next_state`. In a run with several policies,
         the mapping's `policy` names one.
         """
-        inputs = dict(model_input) if isinstance(model_input, dict) else {"obs": np.asarray(model_input)}
+        inputs: dict[str, Any] = (
+            dict(model_input) if isinstance(model_input, dict) else {"obs": np.asarray(model_input)}
+        )
         name = inputs.pop("policy", None)
         if name not in self._policies:
             self._policies[name] = load_policy(self._path, policy=name)

@@ -29,9 +29,7 @@ def serving(port: int, row: Callable[[], Row]) -> Iterator[None]:
     try:
         server, thread = start_http_server(port, addr="127.0.0.1", registry=registry)
     except OSError as error:
-        raise Refused(
-            f"report.prometheus_port={port} cannot be opened: {error.strerror}. Choose another."
-        ) from error
+        raise Refused(f"report.prometheus_port={port} cannot be opened: {error.strerror}. Choose another.") from error
     try:
         yield
     finally:

@@ -36,9 +36,7 @@ def training(learner: "Learner", train_seconds: float, elapsed: float) -> Row:
             "lr": algorithm.learning_rate("main"),
             "entropy_coeff": algorithm.settings.entropy_coeff(progress.env_steps),
         }
-        by_policy |= {
-            f"policy/{name}/algo/{key}": value for key, value in (settings | algorithm.counters()).items()
-        }
+        by_policy |= {f"policy/{name}/algo/{key}": value for key, value in (settings | algorithm.counters()).items()}
     row |= _across_policies(by_policy, keep_each=len(team.members) > 1)
     if config.env.factory:
         row["speed/agent_steps"] = sum(counts[f"agent_steps/{name}"] for name in team.members)
@@ -47,9 +45,7 @@ def training(learner: "Learner", train_seconds: float, elapsed: float) -> Row:
         if progress.lengths and team.players[name] == name:
             row[f"policy/{name}/episode/return_mean"] = fmean(progress.returns[name])
     row["pipeline/lag_max"] = progress.lag_max
-    row |= {
-        f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))
-    }
+    row |= {f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))}
     row |= {f"pipeline/{name}_queue": len(queue) for name, queue in learner.pipeline.queues.items()}
     row |= {f"pipeline/{name}_seconds": value for name, value in seconds.items()}
     for stage, share in diagnosis.busy_shares(config, seconds, elapsed).items():

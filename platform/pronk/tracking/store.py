@@ -42,9 +42,7 @@ def locate(uri: str | None, folder: Folder | None = None) -> str:
         path = Path(unquote(uri.removeprefix(SQLITE))).expanduser().resolve()
         return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
     if "://" not in uri and not uri.startswith(("databricks", "file:", "arn:")):
-        raise Refused(
-            f"tracking.uri={redact(uri)} is neither a .db file nor a URI. Set tracking.uri=sqlite:///PATH."
-        )
+        raise Refused(f"tracking.uri={redact(uri)} is neither a .db file nor a URI. Set tracking.uri=sqlite:///PATH.")
     return uri
 
 
@@ -76,9 +74,7 @@ def open_experiment(uri: str, name: str) -> tuple[Any, str]:
             tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its GenAI view
             return client, client.create_experiment(name, artifacts, tags)
     if experiment.lifecycle_stage == "deleted":
-        raise Refused(
-            f"The MLflow experiment {name} has been deleted. Restore it, or set tracking.experiment=NAME."
-        )
+        raise Refused(f"The MLflow experiment {name} has been deleted. Restore it, or set tracking.experiment=NAME.")
     return client, experiment.experiment_id
 
 
@@ -95,9 +91,7 @@ def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
         raise
     except Exception as error:  # MLflow, SQLAlchemy and each driver have their own
         reason = str(error).strip().splitlines()[0]
-        raise Refused(
-            redact(f"The MLflow store {uri} cannot be opened: {reason}. Set tracking.uri=URI.")
-        ) from None
+        raise Refused(redact(f"The MLflow store {uri} cannot be opened: {reason}. Set tracking.uri=URI.")) from None
 
 
 def link(uri: str, experiment_id: str, run_id: str, children: bool) -> str:
