@@ -26,7 +26,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 smoke: $(READY)
-	$(PYTEST) -m smoke
+	$(PYTEST) -m "smoke and not full"
 
 test: lint
 	$(PYTEST) -m "not full and $(APART)"

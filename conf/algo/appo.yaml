@@ -8,7 +8,7 @@ defaults:
 
 algo:
   name: appo
-  lr: [[0, 2e-3], ["${total_steps}", 0]]
+  lr: [[0, 4e-3], ["${total_steps}", 0]]
   clip: 0.4               # the ratio is clipped to 1 +- clip
   target_period: 4        # updates between copies to the target network
   target_ratio_clip: 2.0  # cap on behaviour / target probability in the ratio

@@ -13,6 +13,6 @@ algo:
   policy_iterations: 16     # updates in each policy phase
   aux_start_steps: 0        # env steps before the first aux phase may run
   aux_epochs: 2             # passes over the stored batches in each aux phase
-  aux_minibatch_size: 2048  # rows in each aux gradient step, as whole sequences
+  aux_minibatch_size: 2048  # most rows in an aux gradient step, which takes whole sequences
   aux_lr: ${algo.lr}        # step size of the aux phase's own optimiser (schedule)
   clone_coeff: 1.0          # weight of KL(old || new) in the aux phase

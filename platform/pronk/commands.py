@@ -35,10 +35,14 @@ def run(command: str, arguments: list[str]) -> int:
         return handler(parser, arguments, Path(scratch))
 
 
-def _positive(text: str) -> int:
-    if not text.isdigit() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+def _whole(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
     return int(text)
+
+
+def _positive(text: str) -> int:
+    return _whole(text, 1)
 
 
 def _find(run: str, uri: str | None, scratch: Path) -> Folder:
@@ -59,7 +63,7 @@ def _eval(parser: Parser, arguments: list[str], scratch: Path) -> int:
     """Play a trained policy greedily, and print its return."""
     _policy_arguments(parser)
     parser.add_argument("--episodes", type=_positive, help="default: the run's eval.episodes")
-    parser.add_argument("--seed", type=lambda text: text.isdigit() and int(text), help="default: the run's seed")
+    parser.add_argument("--seed", type=_whole, help="default: the run's seed")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also record one episode, as .mp4 or .gif")
     options = parser.parse_args(arguments)
     from pronk.runs.playback import Playback

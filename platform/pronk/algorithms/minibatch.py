@@ -37,12 +37,12 @@ class Rows:
 
 
 def minibatches(rows: Rows, size: int, sequences: bool, generator: torch.Generator) -> Iterator[Rows]:
-    """One shuffled pass in minibatches of `size` rows: whole columns if `sequences`, else single steps."""
+    """One shuffled pass in minibatches of up to `size` rows: whole columns if `sequences`, else single steps."""
     steps, columns = rows.valid.shape
     if not sequences:
         rows = rows.map(lambda x: x.flatten(0, 1).unsqueeze(0) if x.numel() else x.new_empty(1, steps * columns, 0))
     order = torch.randperm(rows.valid.shape[1], generator=generator).to(rows.valid.device, non_blocking=True)
-    for chosen in order.split(size // steps if sequences else size):
+    for chosen in order.split(max(1, size // steps) if sequences else size):
         yield _select(rows, chosen)
 
 

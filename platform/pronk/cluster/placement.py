@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -117,6 +116,5 @@ def _too_small(config: Config, wanted: dict[str, float], reason: str) -> Refused
 def original_error(error: Any) -> BaseException:
     """What an actor's method raised, with the actor's traceback as a note."""
     cause: BaseException = error.cause
-    remote = error.traceback_str or "".join(traceback.format_exception(cause))
-    cause.add_note(f"Raised in a Ray actor:\n{remote}")
+    cause.add_note(f"Raised in a Ray actor: {error}")
     return cause

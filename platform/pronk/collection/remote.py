@@ -45,11 +45,9 @@ class Worker:
         return lz4.frame.compress(data) if self._compress else data
 
     @ray.method(concurrency_group="control")
-    def stalled_for(self) -> float | None:
-        """Seconds in the current env step; None until the envs are made."""
-        if self._runner is None:
-            return None
-        stepped_at = self._runner.stepped_at
+    def stalled_for(self) -> float:
+        """Seconds in the current env step."""
+        stepped_at = self._runner.stepped_at if self._runner else None
         return 0.0 if stepped_at is None else time.perf_counter() - stepped_at
 
     @ray.method(concurrency_group="control")
@@ -68,18 +66,18 @@ class _Watched:
     def __init__(self, actor: Any) -> None:
         self.actor = actor
         self.stalled = False
-        self._alive_at = time.monotonic() + START_SECONDS
-        self._answer: Future[float | None] | None = None
+        self.started: Future[None] = actor.start.remote().future()
+        self._alive_at = time.monotonic()
+        self._answer: Future[float] | None = None
 
     def check(self, limit: float) -> None:
         """Kill the actor if it has stalled. An env that holds the GIL shows as a question left unanswered."""
         now = time.monotonic()
-        if self._answer is not None and self._answer.done():
-            if self._answer.exception() is None and (seconds := self._answer.result()) is not None:
-                self._alive_at = now - seconds
-            self._answer = None
-        if self._answer is None:
-            self._answer = self.actor.stalled_for.remote().future()
+        if not self.started.done():
+            limit += START_SECONDS
+        elif self._answer is None or self._answer.done():
+            stalled_for = self._answer.result() if self._answer and not self._answer.exception() else 0
+            self._alive_at, self._answer = now - stalled_for, self.actor.stalled_for.remote().future()
         if now - self._alive_at > limit and not self.stalled:
             self.stalled = True
             ray.kill(self.actor)
@@ -105,8 +103,8 @@ class RayWorkers:
 
     def wait_until_ready(self) -> None:
         """A worker that dies meanwhile is replaced at its first request, like any other."""
-        for future in [watched.actor.start.remote().future() for watched in self._watched]:
-            if isinstance(error := future.exception(), RayTaskError):
+        for watched in self._watched:
+            if isinstance(error := watched.started.exception(), RayTaskError):
                 raise original_error(error)
 
     def _spawn(self, worker: int) -> _Watched:

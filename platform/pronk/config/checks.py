@@ -136,10 +136,10 @@ def _algo(config: Config) -> Iterator[str]:
             f"model has memory. Set algo.minibatch_size={_round_up(algo.minibatch_size, length)}."
         )
     if isinstance(algo, PpgSettings):
-        if algo.aux_minibatch_size % length:
+        if algo.aux_minibatch_size < length:
             yield (
-                f"algo.aux_minibatch_size={algo.aux_minibatch_size} must hold whole sequences of {length} steps. "
-                f"Set algo.aux_minibatch_size={_round_up(algo.aux_minibatch_size, length)}."
+                f"algo.aux_minibatch_size={algo.aux_minibatch_size} must hold a whole sequence of {length} steps. "
+                f"Set algo.aux_minibatch_size={length}."
             )
         if config.model.shared not in (None, algo.architecture == "detach"):
             yield f"algo.architecture={algo.architecture} decides whether the encoder is shared. Set model.shared=null."

@@ -217,4 +217,4 @@ def _schedule(value: Any) -> Schedule:
     steps = [x for x, _ in points]
     if not steps or steps[0] < 0 or steps != sorted(set(steps)):
         raise wrong
-    return Schedule(points)
+    return Schedule(points if len(points) > 1 else ((0, points[0][1]),))

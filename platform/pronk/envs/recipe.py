@@ -3,12 +3,13 @@
 import dataclasses
 import importlib
 import importlib.util
+import inspect
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from pronk.config.schema import EnvSettings
 from pronk.envs.agents import AgentEnvs
@@ -77,18 +78,29 @@ def prepare(settings: EnvSettings, mapping: dict[str, str]) -> tuple[Recipe, dic
     if settings.vectorization == "native" and not recipe.native:
         reason = "env.wrappers apply to single envs" if settings.wrappers else f"{settings.id} has no vector form"
         raise Refused(f"env.vectorization=native cannot be used: {reason}. Set env.vectorization=python.")
+    if settings.vectorization == "auto" and recipe.native and not _vector_form_takes(recipe.spec, settings.kwargs):
+        return prepare(dataclasses.replace(settings, vectorization="python"), mapping)
     try:
         with closing(recipe.make(1)) as envs:
             return recipe, envs.spaces
     except (TypeError, ValueError, AssertionError, KeyError, ImportError, gym.error.Error, Refused) as error:
         if recipe.native and settings.vectorization == "auto" and not recipe.is_atari:
-            # The vector form may take fewer arguments than the single env does.
             return prepare(dataclasses.replace(settings, vectorization="python"), mapping)
         if isinstance(error, Refused):
             raise
         raise Refused(
             f"{settings.label} cannot be made: {type(error).__name__}: {error}. Check env.kwargs and env.wrappers."
         ) from error
+
+
+def _vector_form_takes(spec: Any, kwargs: dict[str, Any]) -> bool:
+    """It may take fewer arguments than the single env does."""
+    entry = spec.vector_entry_point
+    try:
+        inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry).bind_partial(**kwargs)
+    except TypeError:
+        return False
+    return True
 
 
 def _find_spec(full_id: str) -> EnvSpec:

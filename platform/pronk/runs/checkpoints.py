@@ -72,6 +72,8 @@ class Checkpoints:
         """Older checkpoints go only once the new one is whole."""
         path = self._folder / f"step-{state['env_steps']:015d}.pt"
         write(path, state)
+        for torn in self._folder.glob(".*.partial"):  # left by a kill during a save
+            torn.unlink()
         # Any that are further on than this one were found damaged when the run was resumed.
         for old in [one for one in self._steps() if one > path] + [one for one in self._steps() if one <= path][:-keep]:
             old.unlink()

@@ -1,0 +1,75 @@
+"""The share of time in which the GPU is learning, with the threaded loader and without. The target is 90%.
+
+It needs only torch, Gymnasium and Hydra. Rollouts of Atari's shape are ready on the host, so that
+collection is out of the picture. `gpu.py cpu` runs the same code without CUDA.
+"""
+
+import itertools
+import sys
+import time
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from pronk import launch
+from pronk.collection.runner import Runner, RunnerPlan
+from pronk.config.schema import Config
+from pronk.envs import recipe
+from pronk.learners.optimizer import StepSettings
+from pronk.learners.single import Single
+from pronk.learners.team import Team
+from pronk.ledger import Ledger
+from pronk.pipeline.loader import Loader
+from pronk.pipeline.threaded import Threaded
+from pronk.policy.blueprint import plan
+from pronk.rollout import Snapshot
+
+
+class Frames(gym.Env):
+    observation_space = gym.spaces.Box(0, 255, (4, 84, 84), np.uint8)
+    action_space = gym.spaces.Discrete(6)
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple:
+        return self.observation_space.sample(), {}
+
+    def step(self, action: int) -> tuple:
+        return self.observation_space.sample(), float(action), False, False, {}
+
+
+def measure(device: torch.device, threads: int, updates: int, rollouts_per_batch: int) -> tuple[float, float]:
+    """The learner's busy share, and steps a second."""
+    config = launch.interpret(["env.id=Frames-v0"], False, [])
+    assert isinstance(config, Config)
+    env, spaces = recipe.prepare(config.env, {})
+    blueprints, scheme, ledger = {"default": plan(config.model, config.algo, spaces["default"])}, Single(), Ledger()
+    team = Team(config, blueprints, {}, scheme, device)
+    team.advance(0)
+    algorithm = team.members["default"].algorithm
+    scheme.adopt("default", algorithm.parameters(), {})
+    rollout = Runner(RunnerPlan(env, blueprints, 8, 32, {}), 0).rollout(Snapshot(0, team.weights()))
+    groups, loader = itertools.repeat([rollout] * rollouts_per_batch, updates + 3), Loader(device, ledger)
+    batches = Threaded(groups, loader, name="loader", size=2, threads=threads) if threads else map(loader, groups)
+    busy = started = 0.0
+    for index, batch in enumerate(map(loader.hand_over, batches)):
+        if index == 3:  # after cuDNN has chosen its kernels
+            busy, started = 0.0, time.perf_counter()
+        if batch.copied is not None:
+            batch.copied.synchronize()  # so that waiting for the copy does not count as learning
+        begun = time.perf_counter()
+        for loss in algorithm.losses(batch.columns["default"]):
+            scheme.apply("default", loss, StepSettings("main", 1e-5, 0.0, 0.99, 1e-4, 40.0)).item()
+        busy += time.perf_counter() - begun
+    seconds = time.perf_counter() - started
+    return busy / seconds, updates * batch.steps / seconds
+
+
+if __name__ == "__main__":
+    on_cpu = sys.argv[1:] == ["cpu"]
+    if not (on_cpu or torch.cuda.is_available()):
+        print("Skipped: this benchmark needs a CUDA device.")
+        sys.exit()
+    gym.register("Frames-v0", Frames)
+    for count in (0, 1, 2):
+        share, speed = measure(torch.device("cpu" if on_cpu else "cuda"), count, *((3, 1) if on_cpu else (100, 8)))
+        print(f"{count} loader threads: the learner is busy {share:.0%} of the time, at {speed:,.0f} steps a second")

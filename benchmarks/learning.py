@@ -1,0 +1,121 @@
+"""Does it learn? `learning.py presets` runs the tuned presets; `learning.py modes` the defaults in every mode.
+
+Runs are kept under outputs/learning, and one whose config has not changed is not run again.
+Names after `presets` choose some of them.
+"""
+
+import logging
+import multiprocessing
+import shutil
+import sys
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+import pronk
+from common import ROOT, UNTRACKED, table
+from pronk import launch
+from pronk.cluster.start import cores
+from pronk.config.schema import Config
+from pronk.runs.folder import Folder, config_text
+from pronk.sweeps.groups import Record
+from pronk.sweeps.report import draw_band
+
+OUT = Path("outputs/learning").resolve()
+SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
+ALGOS = ("impala", "appo", "ppo", "ppg")
+MODES = ("local_sync", "local_async", "ray_sync", "ray_async")
+TASKS = {  # the algorithms, and the median final evaluation to reach
+    "hopper": (("ppo",), 2300),
+    "lunarlander": (("ppo", "appo"), 240),
+    "doorkey": (("ppo",), 0.95),
+    "stateless_cartpole": (("ppo", "impala"), 400),
+    "pendulum": (ALGOS, -200),
+    "acrobot": (ALGOS, -85),
+    "cartpole": (ALGOS, 500),
+    "spread": (("ppo",), None),
+}
+
+
+def run(name: str, overrides: list[str]) -> Folder:
+    logging.getLogger("pronk").setLevel(logging.ERROR)
+    folder, overrides = Folder(OUT / name), [*UNTRACKED, *overrides, f"run_dir={OUT / name}"]
+    config = launch.interpret(overrides, False, [])
+    assert isinstance(config, Config)
+    if folder.outcome() != "finished" or (folder.path / "config.yaml").read_text() != config_text(config):
+        shutil.rmtree(folder.path, ignore_errors=True)
+        result = pronk.train(overrides)
+        print(f"{name}: {result.eval_return_mean:.4g} in {result.train_seconds:.0f} s", file=sys.stderr, flush=True)
+    return folder
+
+
+def run_all(jobs: dict[str, list[str]], seeds: tuple[int, ...]) -> dict[str, list[Record]]:
+    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
+        futures = {
+            name: [pool.submit(run, f"{name}_{s}", [*job, f"seed={s}"]) for s in seeds] for name, job in jobs.items()
+        }
+        return {name: [Record.read(future.result()) for future in each] for name, each in futures.items()}
+
+
+def scores(runs: list[Record]) -> list[float]:
+    return [run.score for run in runs if run.score is not None]
+
+
+def presets(chosen: list[str]) -> None:
+    names = {f"{task}_{algo}": task for task, (algos, _) in TASKS.items() for algo in algos}
+    names = {name: task for name, task in names.items() if not chosen or name in chosen or task in chosen}
+    runs = run_all({name: [f"+experiment={name}"] for name in names}, SEEDS)
+    body = []
+    for name, task in reversed(names.items()):
+        each, steps = scores(runs[name]), max(run.rows[-1]["env_steps"] for run in runs[name])
+        body.append(
+            [
+                f"`{name}`",
+                f"{steps:,}",
+                f"{median(each):.4g}",
+                ", ".join(f"{s:.4g}" for s in each),
+                TASKS[task][1] or "",
+            ]
+        )
+    table(["Preset", "Steps", "Median", "Seeds", "Target"], body)
+    if not chosen:
+        draw(runs)
+
+
+def draw(runs: dict[str, list[Record]]) -> None:
+    figure = Figure(figsize=(13, 6), layout="constrained")
+    lines = {}
+    for axes, (task, (algos, target)) in zip(np.ravel(figure.subplots(2, 4)), reversed(TASKS.items()), strict=True):
+        for algo in algos:
+            lines[algo] = draw_band(
+                axes, [run.curve("env_steps") for run in runs[f"{task}_{algo}"]], f"C{ALGOS.index(algo)}"
+            )
+        if target:
+            axes.axhline(target, color="grey", linestyle=":", linewidth=1)
+        axes.set_title(task)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.3)
+    figure.supylabel("training return")
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False, title="against env steps")
+    figure.savefig(ROOT / "docs/images/presets.png", dpi=100)
+
+
+def modes() -> None:
+    runs = run_all({f"{a}_{m}": [f"algo={a}", f"collection={m}"] for a in ALGOS for m in MODES}, tuple(range(5)))
+    solved = {name: sum(score >= 475 for score in scores(each)) for name, each in runs.items()}
+    table(
+        ["Seeds of 5 at 475 or more", *MODES], [[algo, *(solved[f"{algo}_{mode}"] for mode in MODES)] for algo in ALGOS]
+    )
+
+
+if __name__ == "__main__":
+    if sys.argv[1:2] == ["presets"]:
+        presets(sys.argv[2:])
+    elif sys.argv[1:] == ["modes"]:
+        modes()
+    else:
+        sys.exit(__doc__)

@@ -1,0 +1,34 @@
+"""Parts that the benchmarks slow down on purpose."""
+
+import os
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+
+class SlowEnv(gym.Wrapper):
+    """Every step sleeps. In the first process to step, it sleeps `factor` times longer."""
+
+    def __init__(self, env: gym.Env, seconds: float, factor: float, marker: str) -> None:
+        super().__init__(env)
+        self._seconds, self._factor, self._marker = seconds, factor, Path(marker)
+        self._delay: float | None = None
+
+    def step(self, action: Any) -> Any:
+        if self._delay is None:
+            try:
+                self._marker.symlink_to(str(os.getpid()))
+            except FileExistsError:
+                pass
+            self._delay = self._seconds * (self._factor if self._marker.readlink().name == str(os.getpid()) else 1)
+        time.sleep(self._delay)
+        return self.env.step(action)
+
+
+def slow_learner(batches: Iterator[Any], seconds: float) -> Iterator[Any]:
+    for batch in batches:
+        time.sleep(seconds)
+        yield batch

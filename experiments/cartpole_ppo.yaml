@@ -1,0 +1,8 @@
+# @package _global_
+# CartPole-v1 to 500.
+defaults:
+  - override /algo: ppo
+  - override /env: cartpole
+  - _self_
+
+total_steps: 98_000

@@ -1,0 +1,91 @@
+"""A scenario on a real two-node cluster. It is a script, because one process can be on only one Ray."""
+
+import sys
+import tempfile
+from collections import Counter
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+import pronk
+from helpers import assert_adds_up, configure, free_port, kill_tree, result_of, spawned, wait_for
+from pronk.cli import main
+from pronk.cluster.start import connect
+
+ENV = """
+import gymnasium, ray
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Mine(CartPoleEnv):
+    def __init__(self, log):
+        super().__init__()
+        if ray.is_initialized() and ray.get_runtime_context().get_actor_id():
+            with open(log, "a") as file:
+                print(ray.get_runtime_context().get_node_id(), __file__, file=file)
+
+gymnasium.register("Mine-v0", "my_env:Mine")
+"""
+
+
+def scenario(stack):
+    address, log = f"127.0.0.1:{free_port()}", Path("workers.log").resolve()
+    elsewhere = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
+    node = [
+        "node",
+        "--node-ip-address=127.0.0.1",
+        "--object-store-memory=100000000",
+        "--min-worker-port=0",
+        "--max-worker-port=0",
+    ]
+    head = ["--head", f"--port={address.partition(':')[2]}", "--num-cpus=4", f"--temp-dir={elsewhere}"]
+    stack.enter_context(spawned(*node, *head, cwd=elsewhere))
+    job = [*sys.argv[1:], f"ray.address={address}", "collection.num_envs=4", "collection.workers=4", "eval.episodes=0"]
+    connect(configure(*job).ray)
+    import ray
+
+    second = stack.enter_context(spawned(*node, f"--address={address}", "--num-cpus=2", "--num-gpus=1", cwd=elsewhere))
+    stack.callback(ray.shutdown)
+    wait_for(lambda: ray.cluster_resources().get("CPU") == 6)
+
+    with pytest.raises(pronk.Refused, match="8 CPUs requested, 6 available of 6"):
+        pronk.train([*job, "collection.num_envs=8", "collection.workers=8", "ray.wait_seconds=1"])
+    from pronk.cluster.placement import reserve
+
+    with pytest.raises(pronk.Refused, match="3 GPUs requested, 1 available of 1"), ExitStack() as trying:
+        trying.enter_context(
+            reserve(configure(*job, "learners=allreduce", "learners.count=3", "ray.wait_seconds=1"), cuda=True)
+        )
+
+    Path("my_env.py").write_text(ENV)
+    job += ["env.id=my_env:Mine-v0", f"env.kwargs.log={log}"]
+    assert main([*job, "-m", "seed=0,1", "algo=ppo", "collection.workers=1", "total_steps=200", "run_dir=sweep"]) == 0
+    assert [result_of(path)["status"] for path in Path("sweep").glob("0*")] == ["finished"] * 2
+    assert all("/pronk-" in line for line in log.read_text().splitlines())  # the jobs ran in actors, on shipped code
+    log.write_text("")
+
+    class LosesNode(pronk.Callback):
+        def on_report(self, metrics, run):
+            if second.poll() is None:
+                kill_tree(second)
+            elif metrics["pipeline/worker_restarts"] == 2 and len(log.read_text().splitlines()) == 6:
+                run.stop()
+
+    result = pronk.train([*job, "collection=ray_sync", "total_steps=1e9", "report.every_steps=500"], LosesNode())
+    assert (result.status, result.worker_restarts) == ("finished", 2)
+    assert_adds_up(result)
+    nodes, files = zip(*map(str.split, log.read_text().splitlines()), strict=True)
+    (alive,) = (one["NodeID"] for one in ray.nodes() if one["Alive"])
+    assert sorted(Counter(nodes[:4]).values()) == [2, 2] and nodes[4:] == (alive, alive)
+    assert not any(file.startswith(str(Path.cwd())) for file in files)
+    assert not any(
+        "dashboard.py" in " ".join(one.cmdline())
+        for one in psutil.Process().children(recursive=True)
+        if one.status() != "zombie"
+    )
+
+
+with ExitStack() as resources:
+    scenario(resources)
+print("all done")

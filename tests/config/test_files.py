@@ -1,0 +1,61 @@
+from pathlib import Path
+
+import pytest
+
+from helpers import configure
+from pronk import Refused
+
+PRESET = """\
+# @package _global_
+# Réglages: ±10 %
+defaults:
+  - override /algo: ppo
+total_steps: 5e4
+algo:
+  lr: 3e-4
+tracking:
+  experiment: été
+"""
+BOMB = "a: &a [1,1,1,1,1,1,1,1,1,1]\n" + "".join(
+    f"{new}: &{new} [{','.join([f'*{old}'] * 10)}]\n" for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+REFERENCES = "a: x\n" + "".join(
+    f"{new}: '{('${' + old + '}') * 10}'\n" for old, new in zip("abcdefgh", "bcdefghi", strict=True)
+)
+
+
+def load(data):
+    Path("experiments").mkdir(exist_ok=True)
+    Path("experiments/mine.yaml").write_bytes(data)
+    return configure("+experiment=mine")
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_means_the_same_however_it_was_saved(encoding, newline):
+    expected = configure("algo=ppo", "total_steps=50000", "algo.lr=0.0003", "tracking.experiment=été")
+    assert load(PRESET.replace("\n", newline).encode(encoding)) == expected
+
+
+def test_a_preset_needs_no_package_line():
+    assert load(b"seed: 4\n").seed == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("# " + "x" * 300_000, "limit of 256 KiB"),
+        ("a: " + "[" * 50 + "]" * 50, "limit of 20 levels"),
+        (BOMB, "limit of 20,000 values"),
+        ("a: &a [*a]", "limit of 20,000 values"),
+        (REFERENCES, "limit of 20,000 values"),
+        ("- 1\n- 2", "must hold keys and values"),
+        ("algo:\n\tlr: 1", "line 2"),
+        ("seed: 1\nseed: 2", "duplicate key seed"),
+        ("defaults:\n  - override /algo: nope", "nope"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_bad_file_is_refused(text, message):
+    with pytest.raises(Refused, match=message):
+        load(text.encode())

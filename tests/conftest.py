@@ -1,0 +1,40 @@
+"""Tests share one embedded Ray, which the first job that needs it starts, and one MLflow store."""
+
+import logging
+import os
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from helpers import Store
+
+settings.register_profile(
+    "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_RUN_ID", "RAY_ADDRESS"):
+    os.environ.pop(variable, None)
+os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
+
+
+@pytest.fixture(autouse=True)
+def launch_folder(tmp_path, monkeypatch):
+    """Each test launches from an empty folder, and leaves the logger as `cli.main` found it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(logging.getLogger("pronk"), "handlers", [])
+    monkeypatch.setattr(logging.getLogger("pronk"), "propagate", True)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def store_uri(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('store')}/mlflow.db"
+
+
+@pytest.fixture
+def store(store_uri):
+    """An experiment of the test's own in the shared store."""
+    return Store(store_uri)

@@ -1,0 +1,105 @@
+"""The schemes' arithmetic, with each learner a thread that talks to the others through real gloo."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+
+from helpers import ALGOS, Bench
+from pronk.algorithms.base import Loss
+from pronk.learners.allreduce import AllReduce
+from pronk.learners.compression import Compressor, decode, padded
+from pronk.learners.optimizer import FlatParameters, StepSettings
+from pronk.learners.ps_sync import PsSync
+from pronk.learners.wire import Wire, join_store, open_store
+
+SCHEMES = {"allreduce": AllReduce, "ps_sync": PsSync}
+WHOLE_BATCH = ["algo.minibatch_size=4096", "algo.epochs=3", "algo.kl_stop=0.5"]
+SETTINGS = {
+    "impala": ["algo.standardize_advantages=true"],
+    "appo": ["algo.standardize_advantages=true", "algo.target_period=2", "algo.kl_coeff=1", "algo.kl_target=1e-4"],
+    "ppo": WHOLE_BATCH,
+    "ppg": [*WHOLE_BATCH, "algo.policy_iterations=2", "algo.aux_minibatch_size=4096"],
+}
+
+
+def connected(scheme, count, compress=False):
+    store = open_store("127.0.0.1")
+
+    def attend(rank):
+        return SCHEMES[scheme](
+            Wire(join_store(store.host, store.port), rank, count, "127.0.0.1", torch.device("cpu")), compress
+        )
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(attend, range(count)))
+
+
+def together(function, *arguments):
+    with ThreadPoolExecutor(len(arguments[0])) as pool:
+        return list(pool.map(function, *arguments))
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("algo", ALGOS)
+def test_two_learners_on_halves_make_the_update_of_one_on_the_whole(algo, scheme):
+    job = [f"algo={algo}", *SETTINGS[algo]]
+    one, pair = Bench(*job), [Bench(*job, scheme=each) for each in connected(scheme, 2)]
+    start = one.scheme.flat["default"].weights.clone()
+    for seed in range(3):
+        columns = one.columns(seed)
+        columns.valid[3:, :3] = columns.weight[3:, :3] = 0
+        halves = [columns.map(lambda x, part=part: x[:, part].clone()) for part in (slice(0, 4), slice(4, 8))]
+        assert halves[0].valid.sum() < halves[1].valid.sum()
+        one.update(columns)
+        together(Bench.update, pair, halves)
+        expected, first, second = (bench.scheme.flat["default"].weights for bench in (one, *pair))
+        assert torch.equal(first, second)
+        torch.testing.assert_close(first, expected, atol=2e-5, rtol=0)
+    assert (expected - start).abs().max() > 1e-3
+    assert algo != "ppg" or pair[1].algorithm.aux_phases == 1
+
+
+@pytest.mark.parametrize("scheme", SCHEMES)
+def test_compression_cuts_the_bytes_and_keeps_three_learners_identical(scheme):
+    gradients = torch.randn(3, 5000, generator=torch.Generator().manual_seed(0))
+
+    def step(own, gradient):
+        with closing(own):
+            weights = torch.nn.Parameter(torch.zeros(5000))
+            own.adopt("p", [weights], {})
+            # With a large epsilon, Adam's first step is proportional to the gradient.
+            own.apply("p", Loss(weights @ gradient, torch.tensor(1)), StepSettings("main", 1e4, 0, 0, 1e4, None))
+            return -weights.detach(), own.metrics()["gradient_bytes"]
+
+    (exact, plain), *_ = together(step, connected(scheme, 3), gradients)
+    results = together(step, connected(scheme, 3, compress=True), gradients)
+    torch.testing.assert_close(exact, gradients.mean(0), atol=1e-3, rtol=0)
+    for weights, size in results:
+        assert torch.equal(weights, results[0][0]) and size < plain / 3
+        torch.testing.assert_close(weights, exact, atol=0.03, rtol=0)
+
+
+def test_error_feedback_sends_in_the_end_what_rounding_lost():
+    gradient, compressor = padded(torch.tensor([100.0, 0.01, -0.02])), Compressor()
+    sent = torch.cat([decode(compressor.encode("s", gradient)) for _ in range(1000)])
+    assert sent[0, 1] == 0
+    np.testing.assert_allclose(sent.mean(0)[:3], [100, 0.01, -0.02], atol=1e-3)
+
+
+def test_the_flat_optimiser_is_torchs_adam_with_clipping():
+    ours, theirs = (Bench("env.id=toys:Shapes-v0", "env.kwargs.obs=grid") for _ in range(2))
+    flat = FlatParameters(ours.algorithm.parameters())
+    adam = torch.optim.Adam(theirs.algorithm.parameters(), 1e-2, (0.5, 0.9), 1e-3)
+    for columns in map(ours.columns, range(3)):
+        flat.step(
+            flat.backward(next(ours.algorithm.losses(columns)).value), StepSettings("main", 1e-2, 0.5, 0.9, 1e-3, 0.1)
+        )
+        adam.zero_grad()
+        next(theirs.algorithm.losses(columns)).value.backward()
+        assert torch.nn.utils.clip_grad_norm_(theirs.algorithm.parameters(), 0.1) > 0.1
+        adam.step()
+    torch.testing.assert_close(ours.policy.state_dict(), theirs.policy.state_dict(), atol=1e-4, rtol=0)
+    assert ours.policy.actor.encoder.branches[0][0].weight.is_contiguous(memory_format=torch.channels_last)

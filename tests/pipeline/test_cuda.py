@@ -1,0 +1,79 @@
+"""These need only torch, Gymnasium and Hydra: run them with `pytest --noconftest tests/pipeline/test_cuda.py`."""
+
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+
+from pronk import launch
+from pronk.collection.runner import Runner, RunnerPlan
+from pronk.envs import recipe
+from pronk.learners.optimizer import StepSettings
+from pronk.learners.single import Single
+from pronk.learners.team import Team
+from pronk.ledger import Ledger
+from pronk.pipeline.loader import Loader
+from pronk.pipeline.threaded import Threaded
+from pronk.policy.blueprint import plan
+from pronk.rollout import Snapshot
+from pronk.runs import checkpoints
+
+NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+# Each also runs on the CPU, so that the tests themselves stay in working order.
+pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_CUDA)])
+
+
+def build(device, *overrides, acting="cpu"):
+    config = launch.interpret(["env.id=toys:Shapes-v0", "env.kwargs.obs=mixed", *overrides], False, [])
+    env, spaces = recipe.prepare(config.env, {})
+    blueprints, scheme = {"default": plan(config.model, config.algo, spaces["default"])}, Single()
+    team = Team(config, blueprints, {}, scheme, torch.device(device))
+    team.advance(0)
+    scheme.adopt("default", team.members["default"].algorithm.parameters(), {})
+    with closing(Runner(RunnerPlan(env, blueprints, 8, 8, {}, acting), 0)) as runner:
+        return team, scheme, [runner.rollout(Snapshot(0, team.weights())) for _ in range(6)]
+
+
+def test_batches_are_exact_while_copies_overlap_with_work(device):
+    _, _, rollouts = build(device)
+    groups = [[rollouts[i % 6], rollouts[(5 * i + 1) % 6]] for i in range(60)]
+    loader, work = (
+        Loader(torch.device(device), Ledger()),
+        torch.ones((2048 if device == "cuda" else 8,) * 2, device=device),
+    )
+    stage, copies = Threaded(iter(groups), loader, name="test", size=2, threads=2), []
+    for batch in map(loader.hand_over, stage):
+        for _ in range(4):
+            work = work @ work / len(work)  # keeps the learner's stream behind the loaders'
+        copies.append(batch.columns["default"].map(torch.clone))
+    for copy, group in zip(copies, groups, strict=True):
+        sources = (rollout.columns["default"] for rollout in group)
+        copy.map(
+            lambda tensor, *arrays: np.testing.assert_array_equal(tensor.cpu(), np.concatenate(arrays, 1)), *sources
+        )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+@pytest.mark.parametrize("algo", ["impala", "appo", "ppo", "ppg"])
+def test_an_update_changes_the_weights(device, algo, precision):
+    team, scheme, rollouts = build(device, f"algo={algo}", f"engine.precision={precision}", acting=device)
+    member, loader = team.members["default"], Loader(torch.device(device), Ledger())
+    before = member.policy.flat_weights()
+    for loss in member.algorithm.losses(loader.hand_over(loader(rollouts)).columns["default"]):
+        scheme.apply("default", loss, StepSettings(loss.optimizer, 1e-3, 0.9, 0.999, 1e-5, 0.5))
+    assert np.isfinite(after := member.policy.flat_weights()).all() and (after != before).any()
+
+
+def test_a_checkpoint_loads_where_there_is_no_cuda(device, tmp_path):
+    team, _, _ = build(device)
+    checkpoints.write(tmp_path / "policy.pt", {"policies": team.policies_state()})
+    code = f"import pronk; print(pronk.load_policy({str(tmp_path / 'policy.pt')!r}).network.flat_weights().sum())"
+    hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    printed = subprocess.run(
+        [sys.executable, "-c", code], env=hidden, capture_output=True, text=True, check=True
+    ).stdout
+    assert float(printed) == pytest.approx(team.weights()["default"].sum())

@@ -1,0 +1,159 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from helpers import ALGOS, RAW, Bench, checkpoint, quick, rows
+from pronk.ledger import Ledger
+from pronk.pipeline.loader import Loader
+from pronk.policy.acting import NumpyActor, log_prob, make_actor
+from pronk.policy.distributions import Categorical, Gaussian
+from pronk.policy.layers import Mlp
+from pronk.policy.torch_actor import TorchActor
+
+SHAPES = "env.id=toys:Shapes-v0"
+
+
+def trained_a_little(*overrides):
+    bench = Bench(SHAPES, *overrides)
+    bench.shake()
+    bench.member.sums += bench.team.measure(bench.batch())["default"]
+    bench.member.refresh_normalizer()
+    return bench
+
+
+@pytest.mark.parametrize(
+    ("obs", "act", "activation", "hidden"),
+    [
+        ("vector", "discrete", "tanh", "[64,64]"),
+        ("nested", "multi", "relu", "[7]"),
+        ("masked", "multi", "elu", "[5,6,7]"),
+        ("matrix", "box", "silu", "[8,8]"),
+        ("discrete", "binary", "tanh", "[]"),
+    ],
+)
+def test_the_numpy_actor_equals_the_torch_policy(obs, act, activation, hidden):
+    bench = trained_a_little(
+        f"env.kwargs={{obs:{obs},act:{act}}}", f"model.activation={activation}", f"model.hidden={hidden}"
+    )
+    blueprint, stored = bench.policy.blueprint, bench.rollouts()[0].columns["default"]
+    results = []
+    for actor in (make_actor(blueprint), TorchActor(blueprint, "cpu")):
+        actor.load(bench.policy.flat_weights())
+        parameters, _ = actor({name: x[1] for name, x in stored.obs.items()}, stored.starts[1], stored.state[0])
+        results.append(log_prob(blueprint.spaces.actions, parameters, stored.actions[1]))
+    assert isinstance(make_actor(blueprint), NumpyActor)
+    np.testing.assert_allclose(*results, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "env.kwargs.obs=nested env.kwargs.act=box",
+        "model=lstm",
+        "model=gru model.shared=true",
+        "env.kwargs.obs=mixed",
+        "env.kwargs.obs=grid",
+        "env.kwargs.obs=channels_last model=impala_cnn",
+        "model.encoder={_target_:'extensions:Encoder',width:9}",
+    ],
+)
+def test_the_learner_sees_the_probabilities_that_the_worker_acted_with(overrides):
+    """Episodes end inside these rollouts, and the later ones start in the middle of an episode."""
+    bench = trained_a_little(*overrides.split())
+    batches = [Loader(torch.device("cpu"), Ledger())([one]).columns["default"] for one in bench.rollouts(3)]
+    for columns in batches:
+        again = bench.policy.dist(columns).log_prob(columns.actions)
+        torch.testing.assert_close(again, columns.log_probs, atol=2e-3, rtol=1e-3)
+    # The critic's memory is carried from one rollout to the next too.
+    torch.testing.assert_close(
+        bench.policy.values(batches[0])[-1], bench.policy.values(batches[1])[0], atol=1e-3, rtol=1e-3
+    )
+
+
+def test_memory_is_reset_after_the_row_that_holds_the_last_observation():
+    bench = trained_a_little("model=lstm")
+    columns = bench.columns()
+    before = bench.policy.values(columns)
+    columns.obs["obs"][4] += 1  # the first episode is rows 0 to 4, and row 5 is its last observation
+    changed = (bench.policy.values(columns) != before).all(1).tolist()
+    assert changed == [False] * 4 + [True] * 2 + [False] * 3
+
+
+@pytest.mark.parametrize(("algo", "memory"), list(zip(ALGOS, ["lstm", "gru", "gru", "lstm"], strict=True)))
+def test_every_algorithm_learns_to_remember(algo, memory):
+    task = ["env.id=toys:Recall-v0", "collection.num_envs=32", "total_steps=8000", "eval.episodes=32", "algo.lr=5e-3"]
+    assert (
+        quick(f"algo={algo}", f"model={memory}", "model.hidden=[16]", "model.memory_size=16", *task).eval_return_mean
+        == 1
+    )
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_the_quick_layers_give_torchs_outputs_and_gradients(activation, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    torch.manual_seed(0)
+    mlp, x, grad = Mlp(5, (16, 9, 4), activation), torch.randn(300, 5, requires_grad=True), torch.randn(300, 4)
+    quickly, plainly = mlp(x), nn.Sequential.forward(mlp, x)
+    assert "Numpy" in type(quickly.grad_fn).__name__
+    torch.testing.assert_close(quickly, plainly)
+    gradients = [torch.autograd.grad(y, [x, *mlp.parameters()], grad) for y in (quickly, plainly)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_distributions_match_torchs():
+    torch.manual_seed(0)
+    theirs, (a, b) = torch.distributions, torch.randn(2, 6, 3, 2)
+    pairs = [
+        [(Categorical(x.log_softmax(-1)), theirs.Categorical(logits=x)) for x in (a, b)],
+        [(Gaussian(x), theirs.Normal(x[..., 0], x[..., 1].exp())) for x in (a, b)],
+    ]
+    for (ours, reference), (other, other_reference) in pairs:
+        actions = reference.sample()
+        torch.testing.assert_close(ours.log_prob(actions), reference.log_prob(actions).sum(-1))
+        torch.testing.assert_close(ours.entropy(), reference.entropy().sum(-1))
+        torch.testing.assert_close(ours.kl(other), theirs.kl_divergence(reference, other_reference).sum(-1))
+
+
+def test_workers_sample_with_the_policys_probabilities():
+    bench = Bench("env.id=toys:Bandit-v0", "collection.num_envs=500")
+    bench.policy.action_head.bias.data[:] = torch.tensor([0.1, 0.3, 0.6]).log()
+    bench.policy.action_head.weight.data[:] = 0
+    actions = bench.columns().actions.flatten()
+    assert (actions.bincount() / len(actions)).tolist() == pytest.approx([0.1, 0.3, 0.6], abs=0.025)
+
+
+def test_statistics_cover_all_workers_valid_steps_and_returns_stay_raw():
+    import pronk
+
+    class Keep(pronk.Callback):
+        seen = ()
+
+        def on_batch(self, batch, policy):
+            self.seen = (*self.seen, batch.obs["obs"][:-1][batch.valid])
+
+    keep = Keep()
+    result = quick("collection.workers=2", callback=keep)
+    seen, weights = torch.cat(keep.seen), checkpoint(result.run_dir)["policies"]["default"]["weights"]
+    torch.testing.assert_close(weights["inputs.mean"], seen.mean(0))
+    torch.testing.assert_close(weights["inputs.scale"], 1 / seen.std(0, correction=0))
+    last = rows(result.run_dir)[-1]
+    assert last["episode/return_mean"] == last["episode/length_mean"]
+
+
+def test_rewards_are_scaled_by_the_root_mean_square_of_discounted_returns():
+    bench = Bench(
+        "env.id=toys:Constant-v0", "env.kwargs={reward:3,ends_after:2}", "algo.gamma=0.5", "collection.rollout_length=6"
+    )
+    bench.member.sums += bench.team.measure(batch := bench.batch())["default"]
+    ((_, columns),) = bench.team.lessons(batch)
+    assert columns.rewards[columns.valid].unique().item() == pytest.approx(3 / np.sqrt((3**2 + 4.5**2) / 2))
+    clipped = Bench("env.id=toys:Constant-v0", "env.kwargs.reward=-7", "model.clip_rewards=true")
+    assert (next(clipped.team.lessons(clipped.batch()))[1].rewards == -1).all()
+
+
+@pytest.mark.parametrize(
+    "option", ["engine.precision=bf16", pytest.param("engine.compile=true", marks=pytest.mark.full)]
+)
+def test_reduced_precision_and_compilation_learn(option):
+    assert quick("env.id=toys:Bandit-v0", "algo=appo", option, *RAW).eval_return_mean == 4

@@ -1,0 +1,146 @@
+"""The ways in which a run ends: stop rules, callbacks, faults and signals."""
+
+import json
+import os
+import signal
+from pathlib import Path
+
+import psutil
+import pytest
+
+import pronk
+from helpers import QUIET, SMALL, checkpoint, quick, result_of, rows, spawned, wait_for
+from pronk.errors import NotFinite
+from toys import trouble
+
+
+def test_result_json_keeps_its_contract():
+    result = quick()
+    stored = result_of(result.run_dir)
+    names = "status env_steps updates train_seconds steps_per_second eval_return_mean eval_length_mean steps lag_max"
+    assert all(
+        stored[name] == getattr(result, name)
+        for name in [*names.split(), "worker_restarts", "weights_sha256", "mlflow_run_id"]
+    )
+    assert stored["format"] == 1 and len(stored["weights_sha256"]) == 64
+    assert stored["steps_per_second"] == pytest.approx(stored["steps"]["trained"] / stored["train_seconds"])
+    assert result.run_dir.parent == Path("outputs").resolve()
+
+
+def test_stop_rules():
+    result = quick("total_steps=1e9", "stop.return_mean=40", "collection.num_envs=64", "report.every_steps=1")
+    assert (result.status, result.stopped_by) == ("finished", "stop.return_mean")
+    assert rows(result.run_dir)[-2]["episode/return_mean"] < 40 <= result.return_mean
+    result = quick("total_steps=1e9", "stop.seconds=0.3")
+    assert (result.status, result.stopped_by) == ("finished", "stop.seconds")
+    assert result.train_seconds >= 0.3 and result.eval_return_mean
+
+
+def test_a_callback_reports_changes_a_setting_and_stops():
+    class Steers(pronk.Callback):
+        def on_batch(self, batch, policy):
+            return {"valid [rows]": batch.valid.sum()}
+
+        def on_report(self, metrics, run):
+            if metrics["speed/updates"] == 2:
+                run.set("algo.lr", 0.005)
+                with pytest.raises(pronk.Refused, match="cannot change while the job runs"):
+                    run.set("collection.num_envs", 16)
+            if metrics["speed/updates"] == 4:
+                run.stop()
+
+    result = quick("algo.lr=0.001", callback=Steers())
+    assert (result.status, result.stopped_by) == ("finished", "callback")
+    assert [row["algo/lr"] for row in rows(result.run_dir)] == [0.001, 0.001, 0.005, 0.005]
+    assert sum(row["custom/valid [rows]"] for row in rows(result.run_dir)) == result.env_steps
+    change = json.loads((result.run_dir / "changes.jsonl").read_text())
+    assert change == {
+        "env_steps": rows(result.run_dir)[1]["env_steps"],
+        "key": "algo.lr",
+        "value": 0.005,
+        "by": "callback",
+    }
+
+
+def test_train_works_off_the_main_thread_and_leaves_the_process_as_it_was():
+    from concurrent.futures import ThreadPoolExecutor
+
+    import torch
+
+    def state():
+        return torch.get_num_threads(), torch.get_rng_state().sum(), signal.getsignal(signal.SIGINT), Path.cwd()
+
+    before = state()
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(quick).result().weights_sha256 == quick().weights_sha256
+    assert state() == before
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ([trouble("nan_obs")], r"CartPole-v1 gave the observation \(obs\) nan"),
+        ([trouble("nan_obs"), "env=pendulum", "collection=ray_sync"], r"Pendulum-v1 gave the observation \(obs\) nan"),
+        ([trouble("inf_reward")], "CartPole-v1 gave the reward inf"),
+        (["algo.lr=[[0,1e-3],[200,1e-3],[201,1e30]]"], r"loss/\w+ of policy default became (inf|nan)"),
+        (["algo.lr=[[0,1e-3],[200,1e-3],[201,1e300]]"], "weights of policy default are not finite"),
+    ],
+)
+def test_a_non_finite_number_is_named_and_never_saved(overrides, message):
+    with pytest.raises(NotFinite, match=message):
+        quick(*overrides, "run_dir=run", "checkpoint.every_steps=1")
+    assert result_of("run")["status"] == "failed"
+    assert all(tensor.isfinite().all() for tensor in checkpoint("run")["policies"]["default"]["weights"].values())
+
+
+def test_an_endless_env_has_a_capped_evaluation_and_no_nan(caplog):
+    result = quick("env.id=toys:Constant-v0", "eval.max_steps=37", "eval.episodes=11")
+    assert (result.eval_return_mean, result.eval_length_mean, result.eval_capped, result.return_mean) == (
+        37,
+        37,
+        11,
+        None,
+    )
+    assert "11 of 11 evaluation episodes had not ended at eval.max_steps=37" in caplog.text
+    assert not any("episode/return_mean" in row for row in rows(result.run_dir))
+
+
+def has_reported():
+    return Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").read_text().count("\n") > 1
+
+
+@pytest.mark.parametrize(
+    ("number", "whole_group", "overrides"),
+    [
+        (signal.SIGINT, True, "collection=ray_async"),
+        (signal.SIGTERM, True, "collection=ray_async"),
+        pytest.param(signal.SIGTERM, False, "collection=ray_sync learners=allreduce", marks=pytest.mark.full),
+    ],
+)
+def test_a_signal_saves_marks_the_run_killed_and_leaves_no_process(number, whole_group, overrides, store):
+    job = [
+        *QUIET,
+        *SMALL,
+        *overrides.split(),
+        "total_steps=1e9",
+        "report.every_steps=500",
+        "run_dir=run",
+        *store.overrides,
+    ]
+    with spawned(*job) as process:
+        wait_for(has_reported)
+        family = psutil.Process(process.pid).children(recursive=True)
+        (os.killpg if whole_group else os.kill)(process.pid, number)
+        assert process.wait(30) == 128 + number
+        wait_for(lambda: not any(one.is_running() and one.status() != "zombie" for one in family), 30)
+        assert "Traceback" not in process.stdout.read()
+    result = result_of("run")
+    assert (result["status"], store.runs()[0].info.status) == ("killed", "KILLED")
+    assert checkpoint("run")["env_steps"] == result["env_steps"] == rows("run")[-1]["env_steps"]
+
+
+def test_a_second_sigint_exits_at_once_even_from_a_frozen_env():
+    with spawned(*QUIET, *SMALL, "algo=ppo", "run_dir=run", trouble("freeze", at=30, once="frozen")) as process:
+        wait_for(Path("frozen").exists)
+        wait_for(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None, 20)
+    assert (process.returncode, result_of("run")["status"]) == (130, "killed")

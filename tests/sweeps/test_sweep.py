@@ -1,0 +1,157 @@
+import os
+import signal
+from pathlib import Path
+
+import pytest
+
+from helpers import LOCAL, QUIET, SMALL, configure, result_of, rows, spawned, wait_for
+from pronk import Refused, launch
+from pronk.cli import main
+from pronk.runs.folder import Folder
+from toys import trouble
+
+JOB = [*LOCAL, *SMALL, "device=cpu", "run_dir=sweep"]
+
+
+def jobs():
+    return [job.path for job in Folder.open("sweep").jobs]
+
+
+def names(*arguments):
+    return [name for name, _ in launch.interpret(arguments, True, []).grid()]
+
+
+def test_the_default_sweep_and_its_overrides():
+    assert names("+sweep") == [f"broadcast_interval={i},seed={s}" for i in (1, 4) for s in range(3)]
+    assert names("+sweep", "++seed=7") == ["broadcast_interval=1", "broadcast_interval=4"]
+    assert names("+sweep=seeds", "seed=1,1,2", "algo=glob(pp*)") == [
+        f"seed={s},algo={a}" for s in (1, 2) for a in ("ppg", "ppo")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sweep", "count"),
+    [("seeds", 5), ("algorithms", 16), ("collection_modes", 16), ("queue_sizes", 12), ("broadcast_intervals", 12)],
+)
+def test_every_ready_grid_is_valid(sweep, count):
+    assert len(names(f"+sweep={sweep}")) == count
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("seed=range(1000000000)", "over the limit of 1000 jobs"),
+        ("seed=range(40) algo.lr=range(1,40)", "over the limit of 1000 jobs"),
+        ("algo.gamma=0.9,2", "algo.gamma must be at most 1"),
+        ("run_dir=[a],[b]", "same for all jobs"),
+        ("algo.lr=interval(0,1)", "only a search"),
+    ],
+)
+def test_a_bad_sweep_is_refused_whole(arguments, message):
+    with pytest.raises(Refused, match=message):
+        names(*arguments.split())
+
+
+@pytest.mark.parametrize("parallel", [1, 2])
+def test_failures_show_at_once_and_stop_no_other_job(parallel, store, capsys):
+    axis = "env.wrappers=" + ",".join(
+        trouble(what).partition("=")[2] for what in ("raise", "nothing", "die" if parallel > 1 else "nan_obs")
+    )
+    assert main(["-m", axis, f"sweep.parallel={parallel}", *JOB, *store.overrides]) == 1
+    out, err = capsys.readouterr()
+    assert [result_of(job)["status"] for job in jobs()] == ["failed", "finished", "failed"]
+    assert "ZeroDivisionError: the simulator broke" in err and err.count("failed:") == 2
+    assert out.count("1 failed") == 2 and f"{parallel} at a time" in out
+    parent, *children = store.runs()
+    assert [parent.info.status, *sorted(run.info.status for run in children)] == [
+        "FAILED",
+        "FAILED",
+        "FAILED",
+        "FINISHED",
+    ]
+    assert {run.data.tags["mlflow.parentRunId"] for run in children} == {parent.info.run_id}
+    assert "report/report.html" in {one.path for one in store.client.list_artifacts(parent.info.run_id, "report")}
+
+
+def test_parallel_jobs_give_the_weights_of_jobs_in_turn():
+    def weights(parallel):
+        assert main(["-m", "seed=0,1,2", *QUIET, *JOB, f"sweep.parallel={parallel}", f"run_dir=s{parallel}"]) == 0
+        return [result_of(job.path)["weights_sha256"] for job in Folder.open(f"s{parallel}").jobs]
+
+    assert weights(1) == weights(2)
+
+
+@pytest.mark.parametrize(
+    ("number", "parallel"), [(signal.SIGKILL, 1), pytest.param(signal.SIGINT, 2, marks=pytest.mark.full)]
+)
+def test_a_killed_sweep_resumes_without_repeating_anything(number, parallel, store):
+    job = [
+        *JOB,
+        "total_steps=6000",
+        "checkpoint.every_steps=300",
+        trouble("slow", at=1, seconds=0.0002),
+        *store.overrides,
+    ]
+    with spawned("-m", "seed=range(4)", f"sweep.parallel={parallel}", *job) as process:
+        wait_for(
+            lambda: (
+                list(Path().glob("sweep/0002*/checkpoints/step*"))
+                and len(list(Path().glob("sweep/000[01]*/result.json"))) == 2
+            )
+        )
+        os.kill(process.pid, number)
+        assert process.wait(60) == (130 if parallel > 1 else -number)
+    before = [(job / "result.json").read_bytes() for job in jobs()[:2]]
+    begun = rows(jobs()[2])[0]
+    assert Folder(jobs()[2]).outcome() == ("killed" if parallel > 1 else "unfinished")
+    assert main(["resume=sweep"]) == 0
+    assert [(job / "result.json").read_bytes() for job in jobs()[:2]] == before
+    assert rows(jobs()[2])[0] == begun
+    assert [run.info.status for run in store.runs()] == ["FINISHED"] * 5
+
+
+def test_a_search_survives_bad_trials_prunes_resumes_and_writes_its_best(capsys):
+    space = [
+        "algo.lr=1e30,1e-6,0.01",
+        "algo.gamma=interval(0.9,0.99)",
+        "env.id=CartPole-v1,CartPole-v0,toys:Constant-v0",
+    ]
+    search = [
+        "-m",
+        *space,
+        "sweep.trials=8",
+        "sweep.prune_after=0.2",
+        "sweep.parallel=1",
+        *QUIET,
+        *JOB,
+        "total_steps=2000",
+    ]
+    assert main(search) == 0
+    first = [result_of(job) for job in jobs()]
+    assert main(["resume=sweep", "sweep.trials=22"]) == 0
+    trials = [(Folder(job).read_config(), result_of(job)) for job in jobs()]
+    assert len(trials) == 22 and [result for _, result in trials[:8]] == first
+    for config, result in trials:
+        assert (result["status"] == "failed") == (config["algo"]["lr"] == 1e30 or "Constant" in config["env"]["id"])
+    assert {"failed", "pruned", "finished"} == {Folder(job).outcome() for job in jobs()}
+    assert any("no episode" in (result["error"] or "") for _, result in trials)
+
+    Path("experiments").mkdir()
+    Path("sweep/best.yaml").rename("experiments/best.yaml")
+    best = configure("+experiment=best")
+    top = max(
+        result["eval_return_mean"]
+        for _, result in trials
+        if result["stopped_by"] == "total_steps" and not result["error"]
+    )
+    assert top in [
+        result["eval_return_mean"] for config, result in trials if config["algo"]["gamma"] == best.algo.gamma
+    ]
+    assert (best.algo.lr(0), best.collection.name, best.total_steps) == (0.01, "local_sync", 2000)
+
+
+def test_the_ready_search_runs_in_parallel(store):
+    assert main(["+sweep=search", "sweep.trials=3", *JOB, *store.overrides]) == 0
+    parent, *children = store.runs()
+    assert len({run.data.params["algo.lr"] for run in children}) == 3
+    assert "best.yaml" in {one.path for one in store.client.list_artifacts(parent.info.run_id)}

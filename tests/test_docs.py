@@ -1,0 +1,97 @@
+"""The docs stay true: their commands run, their listings are the files in `examples/`, and their links hold."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+from helpers import ROOT, SMALL, train
+from pronk.cli import main
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# Blocks marked `sh` are run here, briefly. Those marked `console` need other machines or a terminal of their own.
+BRIEF = ["total_steps=2048", "eval.episodes=1", "eval.max_steps=20", "report.progress=false"]
+HELPERS = ("eval", "export", "compare", "upload", "--help")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
+    return [words for line in lines if (words := shlex.split(line, comments=True))]
+
+
+@pytest.fixture
+def examples():
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
+
+
+def arguments_of(words):
+    """None for a command that is not pronk's own, after checking that it exists."""
+    if words[0] == "make":
+        assert re.search(rf"^{words[1]}:", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    elif words[0] == "pronk" or words[:2] == ["python", "run.py"]:
+        return words[1 + (words[0] == "python") :]
+    elif words[0] == "python":
+        assert (ROOT / words[1]).is_file()
+    else:
+        assert words[0] in ("pip", "source", "cd")
+    return None
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_jobs_on_a_page_compose(page, examples):
+    for arguments in filter(None, map(arguments_of, commands(page))):
+        line = " ".join(arguments)
+        if arguments[0] not in HELPERS and not re.search("resume=|search|trials", line):
+            assert main([*arguments, "--cfg"]) == 0, line
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda page: page.name
+)
+def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
+    for arguments in filter(None, map(arguments_of, commands(page))):
+        line = " ".join(arguments)
+        brief = BRIEF + ["sweep.trials=2"] * bool(re.search("search|trials", line))
+        brief += ["seed=0"] * bool(re.search(r"\+sweep|seed=range", line))
+        assert main([*arguments, *([] if arguments[0] in HELPERS else brief)]) == 0, line
+    for code in blocks(page, "python"):
+        if not any(code == file.read_text() for file in ROOT.glob("examples/*.py")):
+            exec(code, {"__name__": "docs"})
+
+
+@pytest.mark.parametrize("file", ["corridor.py", "awr.py", "conf/algo/awr.yaml"])
+def test_an_example_is_listed_in_the_docs_as_it_is(file):
+    assert any((ROOT / "examples" / file).read_text() in page.read_text() for page in PAGES)
+
+
+def test_the_example_env_is_solved(examples):
+    assert train("algo=ppo", "env.id=corridor:Corridor-v0", "total_steps=3e4").eval_return_mean == -9
+
+
+@pytest.mark.parametrize("collection", ["local_sync", "local_async", "ray_sync", "ray_async"])
+def test_the_example_algorithm_learns_in_every_mode(collection, examples):
+    assert len(Path("awr.py").read_text().splitlines() + Path("conf/algo/awr.yaml").read_text().splitlines()) < 60
+    result = train("algo=awr", f"collection={collection}", "env.id=toys:Bandit-v0", *SMALL, "total_steps=2000")
+    assert result.eval_return_mean == 4 and result.return_mean > 3.5
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_architecture_guide_matches_the_tree():
+    tree = blocks(ROOT / "docs/architecture.md", "text")[0]
+    actual = {path.name + "/" * path.is_dir() for path in (ROOT / "platform/pronk").glob("[a-z]*")}
+    assert set(re.findall(r"(?<=\s)[a-z_]+(?:\.py|/)(?=\s)", tree.partition("platform/pronk/")[2])) == actual - {
+        "py.typed"
+    }

@@ -1,0 +1,175 @@
+import http.client
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+
+import pronk
+from helpers import LOCAL, SMALL, Store, child_environment, free_port, is_listening, quick, rows, spawned, wait_for
+from pronk.cli import main
+from pronk.tracking import mirror
+
+
+def assert_mirrored(store, run_id, run_dir):
+    for name in ("episode/return_mean", "loss/total", "eval/return_mean"):
+        assert store.history(run_id, name) == [(row["env_steps"], row[name]) for row in rows(run_dir) if name in row]
+
+
+def test_a_run_has_its_params_metrics_provenance_and_files(store, monkeypatch):
+    monkeypatch.setattr(mirror, "PAUSE_SECONDS", 0.01)
+    monkeypatch.setattr(mirror, "CPU_SHARE", 1)
+    subprocess.run(
+        "git init -q . && git -c user.name=a -c user.email=a@b commit -q --allow-empty -m a", shell=True, check=True
+    )
+    result = quick(*store.overrides, "pipeline.broadcast_interval=2", "total_steps=3000")
+    (run,) = store.runs()
+    assert (run.info.run_id, run.info.status) == (result.mlflow_run_id, "FINISHED")
+    assert (run.data.params["algo.name"], run.data.params["pipeline.broadcast_interval"]) == ("impala", "2")
+    assert run.data.tags["mlflow.source.git.commit"] == subprocess.getoutput("git rev-parse HEAD")
+    assert run.data.tags["version.torch"] and run.data.tags["pronk.bottleneck"]
+    assert {"config.yaml", "result.json", "policy.pt", "model"} <= {
+        one.path for one in store.client.list_artifacts(run.info.run_id)
+    }
+    assert_mirrored(store, run.info.run_id, result.run_dir)
+
+
+def test_four_processes_open_a_new_store_together():
+    code = """
+import sys, pronk, pronk.job, pronk.tracking.store as store
+store.import_mlflow(); print(flush=True); input()
+pronk.train(sys.argv[1:])"""
+    command = [sys.executable, "-c", code, *LOCAL, *SMALL, "report.progress=false"]
+    processes = [
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=child_environment())
+        for _ in range(4)
+    ]
+    for process in processes:
+        process.stdout.readline()
+    for process in processes:
+        process.stdin.write(b"\n")
+        process.stdin.flush()
+    assert [process.wait() for process in processes] == [0] * 4
+    client = Store(f"sqlite:///{Path('mlflow.db').resolve()}").client
+    (experiment,) = client.search_experiments(filter_string="name = 'pronk'")
+    assert [run.info.status for run in client.search_runs([experiment.experiment_id])] == ["FINISHED"] * 4
+
+
+def test_a_long_param_is_shortened_visibly_and_no_child_takes_an_outer_runs_id(store, monkeypatch):
+    outer = quick(*store.overrides)
+    monkeypatch.setenv("MLFLOW_RUN_ID", outer.mlflow_run_id)
+    long = f"env.wrappers=[{{_target_:'toys:Trouble',what:{'x' * 10_000}}}]"
+    assert main(["-m", "seed=1,2", "sweep.parallel=1", *LOCAL, *SMALL, long, *store.overrides]) == 0
+    first, parent, *children = store.runs()
+    assert [run.data.params.get("seed") for run in (first, parent, *children)] == ["0", None, "1", "2"]
+    assert children[0].data.params["env.wrappers"].endswith("[shortened from 10,042 characters]")
+
+
+@pytest.mark.parametrize(
+    ("uri", "message"),
+    [("notes.txt", "neither a .db file nor a URI"), ("nope://x", "cannot be opened"), ("junk.db", "cannot be opened")],
+)
+def test_a_store_that_cannot_work_is_refused(uri, message):
+    Path("junk.db").write_text("not a database, whatever its name says" * 9)
+    from pronk.tracking.store import import_mlflow
+
+    import_mlflow()
+    with pytest.raises(pronk.Refused, match=message):
+        quick("tracking.enabled=true", f"tracking.uri={uri}")
+    assert not Path("outputs").exists()
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory, store_uri):
+    """A real tracking server, started by `pronk ui`."""
+    Store(store_uri).client.search_experiments()
+    port = free_port()
+    with spawned("ui", "--uri", store_uri, "--port", str(port), cwd=tmp_path_factory.mktemp("server")):
+        wait_for(lambda: is_listening(port))
+        yield port
+
+
+@pytest.fixture
+def proxy(server):
+    """Stands before the server. While `open` is clear it holds requests; while `down` it drops them."""
+
+    class Forward(BaseHTTPRequestHandler):
+        def forward(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            front.held = not front.open.is_set()
+            front.open.wait()
+            if not front.down:
+                connection = http.client.HTTPConnection("127.0.0.1", server)
+                connection.request(self.command, self.path, body, dict(self.headers))
+                response = connection.getresponse()
+                self.send_response(response.status)
+                self.end_headers()
+                self.wfile.write(response.read())
+
+        do_GET = do_POST = do_PUT = forward
+
+        def log_message(self, *args):
+            pass
+
+    front = ThreadingHTTPServer(("127.0.0.1", 0), Forward)
+    front.open, front.down, front.held = threading.Event(), False, False
+    front.open.set()
+    front.uri = f"http://me:s3cret@127.0.0.1:{front.server_port}"
+    threading.Thread(target=front.serve_forever, daemon=True).start()
+    yield front
+    front.open.set()
+    front.shutdown()
+    front.server_close()
+
+
+def test_training_goes_on_while_the_server_hangs(proxy, store, monkeypatch):
+    monkeypatch.setattr(mirror, "PAUSE_SECONDS", 0.01)
+
+    class Hangs(pronk.Callback):
+        def on_report(self, metrics, run):
+            if metrics["speed/updates"] == 2:
+                proxy.open.clear()
+                wait_for(lambda: proxy.held)
+            if metrics["env_steps"] >= 600:  # all the other updates were made with a request held
+                proxy.open.set()
+
+    result = quick(*store.overrides, f"tracking.uri={proxy.uri}", callback=Hangs())
+    assert_mirrored(store, result.mlflow_run_id, result.run_dir)
+
+
+@pytest.mark.parametrize("down_from", [0, 300])
+def test_a_run_outlives_its_server_is_uploaded_later_and_its_password_is_written_nowhere(
+    down_from, proxy, store, monkeypatch, capsys
+):
+    class Outage(pronk.Callback):
+        def on_report(self, metrics, run):
+            proxy.down = metrics["env_steps"] >= down_from
+            time.sleep(0.02)
+
+    monkeypatch.setattr(mirror, "PAUSE_SECONDS", 0.01)
+    proxy.down = not down_from
+    assert main(["--cfg"]) == 0  # installs the command line's warnings
+    result = quick(
+        *store.overrides, f"tracking.uri={proxy.uri}", "run_dir=run", "report.progress=true", callback=Outage()
+    )
+    assert result.status == "finished" and len(rows("run")) == result.updates
+    proxy.down = False
+    assert main(["upload", "run"]) == 2
+    assert main(["upload", "run", "--uri", proxy.uri]) == 0
+    (run,) = store.runs()
+    assert run.info.status == "FINISHED"
+    assert_mirrored(store, run.info.run_id, "run")
+    printed = "".join(capsys.readouterr())
+    assert "pronk upload run" in printed and "s3cret" not in printed
+    files = [path for path in Path().rglob("*") if path.is_file()] + [Path(store.uri.removeprefix("sqlite:///"))]
+    assert not [path for path in files if b"s3cret" in path.read_bytes()]
+
+
+def test_a_local_untracked_run_needs_neither_ray_nor_mlflow():
+    code = "import sys; sys.modules.update(ray=None, mlflow=None); from pronk.cli import main; sys.exit(main())"
+    job = ["algo=ppo", "tracking.enabled=false", *SMALL]
+    done = subprocess.run([sys.executable, "-c", code, *job], capture_output=True, text=True, check=True)
+    assert "finished" in done.stdout and "\x1b" not in done.stdout and not done.stderr

@@ -1,0 +1,54 @@
+"""The real MLflow UI, opened by the link that pronk prints. Screenshots are left in outputs/screenshots."""
+
+import os
+import re
+import shutil
+
+import pytest
+
+from helpers import ROOT, free_port, is_listening, spawned, wait_for
+from pronk.cli import main
+
+pytestmark = pytest.mark.browser
+
+OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
+
+
+def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(capsys):
+    from playwright.sync_api import expect, sync_playwright
+
+    chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+    assert chromium, "install Chromium, or name it in CHROMIUM"
+    assert main(["algo=impala", "+sweep"]) == 0
+    port = free_port()
+    link = re.search(r"MLflow +(http\S+)", capsys.readouterr().out)[1].replace(":5000/", f":{port}/")
+    shots = ROOT / "outputs/screenshots"
+    expect.set_options(timeout=30_000)
+    with spawned("ui", "--port", str(port)), sync_playwright() as playwright:
+        wait_for(lambda: is_listening(port))
+        arguments = [*OFFLINE.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+        browser = playwright.chromium.launch(executable_path=chromium, args=arguments)
+        page = browser.new_page(viewport={"width": 1500, "height": 900})
+        try:
+            page.goto(link)
+            sweep = page.get_by_text("sweep pipeline.broadcast_interval x seed").first
+            expect(sweep).to_be_visible()
+            for name in (f"broadcast_interval={i},seed={s}" for i in (1, 4) for s in range(3)):
+                expect(page.get_by_text(name).first).to_be_visible()
+            page.screenshot(path=shots / "runs.png")
+
+            page.goto(link + "&compareRunsMode=CHART")
+            page.reload()
+            page.get_by_placeholder("Search metric charts").fill("episode/return_mean|loss/entropy|lag_mean")
+            expect(page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace")).to_have_count(6)
+            page.wait_for_timeout(2000)
+            page.screenshot(path=shots / "charts.png")
+
+            sweep.click()
+            page.get_by_role("tab", name="Artifacts").click()
+            page.get_by_text("report", exact=True).click()
+            page.get_by_text("report.html").first.click()
+            expect(page.frame_locator("iframe").get_by_text("return (IQM)")).to_be_visible()
+            page.screenshot(path=shots / "report.png")
+        finally:
+            page.screenshot(path=shots / "last.png")
