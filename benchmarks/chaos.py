@@ -5,6 +5,7 @@ import subprocess
 import time
 from collections import Counter
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import psutil
@@ -78,9 +79,7 @@ def check(run: Path) -> None:
         result["status"] == "finished" and steps["sampled"] == steps["trained"] + steps["dropped"] + steps["in_flight"]
     )
     marks = [0, *(row["env_steps"] for row in reports)]
-    assert all(0 < after - before <= BATCH for before, after in zip(marks, marks[1:], strict=False)), (
-        "a gap or a repeat"
-    )
+    assert all(0 < after - before <= BATCH for before, after in pairwise(marks)), "a gap or a repeat"
     assert marks[-1] == result["env_steps"] and len(reports) == (run / "metrics.jsonl").read_text().count("\n")
     assert not list(run.rglob("*.partial"))
 

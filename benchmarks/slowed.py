@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,8 @@ class SlowEnv(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         if self._delay is None:
-            try:
+            with suppress(FileExistsError):
                 self._marker.symlink_to(str(os.getpid()))
-            except FileExistsError:
-                pass
             self._delay = self._seconds * (self._factor if self._marker.readlink().name == str(os.getpid()) else 1)
         time.sleep(self._delay)
         return self.env.step(action)

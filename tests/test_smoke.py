@@ -16,7 +16,8 @@ def test_a_preset_learns_and_logs(algo, store, capsys):
     assert run.info.run_id in capsys.readouterr().out
     returns = store.history(run.info.run_id, "episode/return_mean")
     assert returns[-1][0] == result_of("run")["env_steps"] and returns[-1][1] > 4 * returns[0][1]
-    names = "eval/return_mean episode/length_mean speed/steps_per_second loss/policy loss/value loss/explained_variance pipeline/lag_mean"
+    names = "eval/return_mean episode/length_mean speed/steps_per_second"
+    names += " loss/policy loss/value loss/explained_variance pipeline/lag_mean"
     assert set(names.split()) <= set(run.data.metrics)
 
 

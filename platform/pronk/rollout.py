@@ -83,6 +83,7 @@ class Batch:
     receipts: Sequence[Receipt]  # of its rollouts, in column order; empty when the batch is a reuse
     steps: int  # valid env steps
     errors: dict[str, Any] = field(default_factory=dict)  # [B] by policy, left by the learner for replay
+    learned: list[str] = field(default_factory=list)  # the policies that have learned from it
     copied: Any = None  # on CUDA, the event that follows the copy to the device
 
     @property

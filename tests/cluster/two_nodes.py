@@ -1,5 +1,6 @@
 """A scenario on a real two-node cluster. It is a script, because one process can be on only one Ray."""
 
+import subprocess
 import sys
 import tempfile
 from collections import Counter
@@ -31,6 +32,7 @@ gymnasium.register("Mine-v0", "my_env:Mine")
 
 def scenario(stack):
     address, log = f"127.0.0.1:{free_port()}", Path("workers.log").resolve()
+    subprocess.run([Path(sys.executable).with_name("ray"), "get-auth-token", "--generate"], check=True)  # in a new home
     elsewhere = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))
     node = [
         "node",

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -89,7 +91,8 @@ class Learners(pronk.Callback):
 
 
 def test_a_policy_is_frozen_unfrozen_and_removed_on_schedule():
-    events = "[{step:100,policy:b,action:freeze},{step:300,policy:b,action:unfreeze},{step:450,policy:b,action:remove,successor:a}]"
+    events = "[{step:100,policy:b,action:freeze},{step:300,policy:b,action:unfreeze},"
+    events += "{step:450,policy:b,action:remove,successor:a}]"
     seen = Learners()
     result = quick(
         TOGETHER,
@@ -104,7 +107,7 @@ def test_a_policy_is_frozen_unfrozen_and_removed_on_schedule():
         pronk.load_policy(path, policy="b").network.flat_weights()
         for path in sorted(result.run_dir.glob("checkpoints/step*"))
     ]
-    changed = [not np.array_equal(before, after) for before, after in zip(saved, saved[1:], strict=False)]
+    changed = [not np.array_equal(before, after) for before, after in pairwise(saved)]
     assert changed == [True] * 2 + [False] * 5 + [True] * 4 + [False] * 3  # 40 steps an update
     assert (seen.names.count("a"), seen.names.count("b")) == (15, 7)
     assert list(result.policies) == ["a"]

@@ -26,15 +26,11 @@ SETTINGS = {
 
 
 def connected(scheme, count, compress=False):
-    store = open_store("127.0.0.1")
-
     def attend(rank):
-        return SCHEMES[scheme](
-            Wire(join_store(store.host, store.port), rank, count, "127.0.0.1", torch.device("cpu")), compress
-        )
+        return SCHEMES[scheme](Wire(join_store(address), rank, count, "127.0.0.1", torch.device("cpu")), compress)
 
-    with ThreadPoolExecutor(count) as pool:
-        return list(pool.map(attend, range(count)))
+    with open_store("127.0.0.1") as address:
+        return together(attend, range(count))
 
 
 def together(function, *arguments):

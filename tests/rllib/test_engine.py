@@ -4,7 +4,8 @@ import pronk
 from helpers import assert_adds_up, rows, train
 
 JOB = ["collection.num_envs=16", "collection.rollout_length=16", "total_steps=3000", "eval.episodes=4"]
-SHARED = "episode/return_mean episode/length_mean eval/return_mean speed/steps_per_second loss/total loss/policy loss/value loss/entropy pipeline/sampled"
+SHARED = "episode/return_mean episode/length_mean eval/return_mean speed/steps_per_second"
+SHARED += " loss/total loss/policy loss/value loss/entropy pipeline/sampled"
 
 
 @pytest.mark.parametrize("algo", ["impala", "ppo", pytest.param("appo", marks=pytest.mark.full)])

@@ -73,7 +73,7 @@ def connect(settings: RaySettings) -> None:
         _wait_for(address, settings.wait_seconds)
         try:
             ray.init(address, **common)
-        except (ConnectionError, RuntimeError, ValueError) as error:
+        except (ConnectionError, RuntimeError, ValueError, ray.exceptions.AuthenticationError) as error:
             raise Refused(f"ray.address={address} cannot be joined: {error}") from error
 
 

@@ -19,7 +19,7 @@ from pronk.learners.allreduce import AllReduce
 from pronk.learners.ps_async import PsAsync, Updater
 from pronk.learners.ps_sync import PsSync
 from pronk.learners.single import Single
-from pronk.learners.wire import Disconnected, Wire, join_store, open_store
+from pronk.learners.wire import Address, Disconnected, Wire, join_store, open_store
 
 CAUSE_SECONDS = 10.0  # how long to wait for Ray to say which learner broke a connection
 CLOSE_SECONDS = 10.0
@@ -30,13 +30,13 @@ class Meeting:
     """How a learner finds the others."""
 
     settings: LearnersSettings
-    store: tuple[str, int] | None
+    store: Address | None
     updater: Any
 
     def attend(self, rank: int, device: torch.device) -> Single:
         if self.store is None:
             return PsAsync(self.updater, rank, self.settings.compress)
-        wire = Wire(join_store(*self.store), rank, self.settings.count, ray.util.get_node_ip_address(), device)
+        wire = Wire(join_store(self.store), rank, self.settings.count, ray.util.get_node_ip_address(), device)
         return (AllReduce if self.settings.name == "allreduce" else PsSync)(wire, self.settings.compress)
 
 
@@ -58,12 +58,12 @@ class Group:
 
     def __init__(self, settings: LearnersSettings, seats: Seats) -> None:
         self._seats = seats
-        self._store = self._updater = None
+        self._stack = ExitStack()
+        address = self._updater = None
         if settings.name == "ps_async":
             self._updater = Updater.options(**beside_launcher()).remote(settings.count, settings.max_gradient_lag)
         else:
-            self._store = open_store(ray.util.get_node_ip_address())
-        address = None if self._store is None else (self._store.host, self._store.port)
+            address = self._stack.enter_context(open_store(ray.util.get_node_ip_address()))
         self.meeting = Meeting(settings, address, self._updater)
         self._peers = {rank: Peer.options(**seats.of(rank).for_learner()).remote() for rank in range(1, settings.count)}
         self._failure: BaseException | None = None
@@ -110,7 +110,7 @@ class Group:
     def close(self) -> None:
         self._closing = True
         self._kill()
-        self._store = None
+        self._stack.close()
         self.on_failure.clear()
 
 

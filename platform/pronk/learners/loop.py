@@ -63,6 +63,7 @@ class Learner:
             self.whole = False
             for name, columns in self.team.lessons(batch):
                 self._learn(name, columns, batch)
+                batch.learned.append(name)
             self._account(batch)
             self.whole = True
         return batch

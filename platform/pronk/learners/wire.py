@@ -1,9 +1,13 @@
 """Collectives between learners that run in step: gloo on the CPU, NCCL for tensors on CUDA."""
 
+import ipaddress
 import pickle
 import socket
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -21,16 +25,25 @@ class Disconnected(LearnerLost):
     """Another learner has gone. The launcher knows which, and why."""
 
 
-def open_store(host: str) -> Any:
-    """Where learners meet. It listens on this one address, where torch's own choice would be all of them."""
+Address = str | tuple[str, int]  # a file, or a host and port
+
+
+@contextmanager
+def open_store(host: str) -> Iterator[Address]:
+    """Where learners meet. On one machine it is a file, because torch asks DNS about every TCP store's address."""
+    if ipaddress.ip_address(host).is_loopback:
+        with tempfile.TemporaryDirectory(prefix="pronk-", ignore_cleanup_errors=True) as folder:
+            yield str(Path(folder, "store"))
+        return
+    # It listens on this one address, where torch's own choice would be all of them.
     with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
-        port = server.getsockname()[1]
-        listening = server.detach()
-    return dist.TCPStore(host, port, is_master=True, timeout=MEET, wait_for_workers=False, master_listen_fd=listening)
+        port, fd = server.getsockname()[1], server.detach()
+    store = dist.TCPStore(host, port, is_master=True, timeout=MEET, wait_for_workers=False, master_listen_fd=fd)
+    yield store.host, store.port
 
 
-def join_store(host: str, port: int) -> Any:
-    return dist.TCPStore(host, port, timeout=MEET)
+def join_store(address: Address) -> Any:
+    return dist.FileStore(address) if isinstance(address, str) else dist.TCPStore(*address, timeout=MEET)
 
 
 class Wire:

@@ -65,7 +65,7 @@ class Supervisor:
     def after_update(self, batch: Batch) -> None:
         run, steps, now = self._run, self._progress.env_steps, self._elapsed
         if run.callback:
-            for name in self._learner.team.learning:
+            for name in batch.learned:
                 for key, value in (run.callback.on_batch(batch.columns[name], name) or {}).items():
                     self._progress.means.add(f"custom/{key}", float(value))
         if self._estimator:

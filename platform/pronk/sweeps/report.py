@@ -17,6 +17,10 @@ from pronk.sweeps.compare import Comparison
 from pronk.sweeps.groups import Group
 
 MOST_DRAWN = 10  # settings
+COLUMNS = (
+    "setting", "seed", "status", "return", "steps_to_target", "seconds_to_target",
+    "env_steps", "steps_per_second", "lag_mean", "folder", "error",
+)  # fmt: skip
 STYLE = """body{font:15px/1.45 system-ui,sans-serif;max-width:1100px;margin:2em auto;padding:0 1em;color:#222}
 table{border-collapse:collapse}td,th{padding:.3em .8em;text-align:right;border-bottom:1px solid #ddd}
 td:first-child,th:first-child{text-align:left}img{max-width:100%;width:800px;display:block;margin:1.5em 0}"""
@@ -114,10 +118,7 @@ def _speeds(groups: list[Group]) -> Figure:
 def _write_csv(comparison: Comparison, path: Path) -> None:
     with path.open("w", newline="", encoding="utf-8-sig") as file:
         writer = csv.writer(file)
-        writer.writerow(
-            ["setting", "seed", "status", "return", "steps_to_target", "seconds_to_target"]
-            + ["env_steps", "steps_per_second", "lag_mean", "folder", "error"]
-        )
+        writer.writerow(COLUMNS)
         for group in comparison.groups:
             for run in group.runs:
                 target, result = comparison.target, run.result

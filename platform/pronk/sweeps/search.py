@@ -156,11 +156,10 @@ class Search:
             return False
         best = max(complete, key=lambda trial: (trial.value, sum(trial.intermediate_values.values())))
         path, point = self._folder.path / "best.yaml", self._point(best.number)
-        header = f"# @package _global_\n# The best of {len(self._study.trials)} trials, with a return of {number(best.value)}.\n"
-        write_text(path, header + self._preset(point))
-        print(
-            f"Best trial: {describe(point)}. To run it again, copy {short(path)} to experiments/ and use +experiment=best"
-        )
+        about = f"The best of {len(self._study.trials)} trials, with a return of {number(best.value)}."
+        write_text(path, f"# @package _global_\n# {about}\n{self._preset(point)}")
+        print(f"Best trial: {describe(point)}")
+        print(f"To run it again, copy {short(path)} to experiments/ and use +experiment=best")
         return True
 
     def _preset(self, point: dict[str, str]) -> str:

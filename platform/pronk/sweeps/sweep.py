@@ -160,9 +160,8 @@ def _run(folder: Folder, plan: Plan | None, settings: SweepSettings, overrides: 
                 mirror.finish(status)
     say(f"Folder  {short(folder.path)}" + (f"\nMLflow  {mirror.link}" if mirror and mirror.link else ""))
     if status != "finished":
-        say(
-            f"The sweep {'was stopped' if signals.received else 'has failed'}. Carry it on with resume={short(folder.path)}"
-        )
+        fate = "was stopped" if signals.received else "has failed"
+        say(f"The sweep {fate}. Carry it on with resume={short(folder.path)}")
     return 128 + signal.Signals(signals.received) if signals.received else int(status != "finished")
 
 

@@ -1,0 +1,10 @@
+# @package _global_
+# Acrobot-v1 to -85 or better.
+defaults:
+  - override /algo: ppo
+  - override /env: acrobot
+  - _self_
+
+total_steps: 400_000
+eval:
+  episodes: 100

@@ -1,0 +1,20 @@
+# @package _global_
+# Pendulum-v1 to -200 or better.
+defaults:
+  - override /algo: appo
+  - override /env: pendulum
+  - _self_
+
+total_steps: 800_000
+algo:
+  lr: [[0, 3e-3], ["${total_steps}", 0]]
+  gamma: 0.95
+  lam: 0.9
+  standardize_advantages: true
+  entropy_coeff: 0
+  adam_eps: 1e-5
+collection:
+  fixed_lag: 1
+  rollout_length: 10
+eval:
+  episodes: 100
