@@ -6,7 +6,7 @@ defaults:
   - override /model: mlp
   - _self_
 
-total_steps: 190_000
+total_steps: 100_000
 algo:
   lr: [[0, 1e-3], ["${total_steps}", 0]]
   entropy_coeff: 0.01

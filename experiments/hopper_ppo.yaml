@@ -5,7 +5,7 @@ defaults:
   - override /env: mujoco
   - _self_
 
-total_steps: 990_000
+total_steps: 900_000
 algo:
   lr: [[0, 6e-4], ["${total_steps}", 0]]
   epochs: 10

@@ -5,9 +5,9 @@ defaults:
   - override /env: pendulum
   - _self_
 
-total_steps: 1_500_000
+total_steps: 1_200_000
 algo:
-  lr: [[0, 3e-3], ["${total_steps}", 0]]
+  lr: [[0, 1e-3], ["${total_steps}", 0]]
   gamma: 0.95
   lam: 0.9
   standardize_advantages: true

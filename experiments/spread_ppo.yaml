@@ -4,9 +4,9 @@ defaults:
   - override /algo: ppo
   - _self_
 
-total_steps: 200_000
+total_steps: 100_000
 env:
-  factory: "mpe2.simple_spread_v3:parallel_env"
+  factory: "mpe2.simple_spread_v4:parallel_env"
 algo:
   gamma: 0.9
   entropy_coeff: 0.01

@@ -27,6 +27,10 @@ class WorkerLost(PronkError):
     """A worker's process died or stalled."""
 
 
+class ReplacementLost(WorkerLost):
+    """A replacement never started. Ray sends one to the dead node until it notices, so this is the same loss."""
+
+
 class LearnerLost(PronkError):
     """A learner's process died, so its group cannot go on."""
 

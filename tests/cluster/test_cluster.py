@@ -14,9 +14,13 @@ import pronk
 from helpers import QUIET, ROOT, SMALL, child_environment, quick
 
 
+# A network of its own, and a process tree that ends with its root.
+ISOLATED = ["unshare", "-rnpf", "--kill-child", "--mount-proc"]
+
+
 def can_isolate():
     tools = all(map(shutil.which, ("unshare", "ip", "strace")))
-    return tools and subprocess.run(["unshare", "-rn", "strace", "-o", os.devnull, "true"], check=False).returncode == 0
+    return tools and subprocess.run([*ISOLATED, "strace", "-o", os.devnull, "true"], check=False).returncode == 0
 
 
 def run_watched(*command):
@@ -40,7 +44,7 @@ def run_watched(*command):
             "-e",
             "trace=connect,bind,sendto,sendmsg,sendmmsg",
         ]
-        command = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "--", *strace, *command]
+        command = [*ISOLATED, "sh", "-c", 'ip link set lo up && exec "$@"', "--", *strace, *command]
     done = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=280, check=False)
     assert done.returncode == 0, done.stdout + done.stderr
     if watched:

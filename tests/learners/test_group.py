@@ -36,7 +36,7 @@ def test_a_known_architecture_solves_cartpole(overrides):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "learners=ps_sync algo=ppg algo.policy_iterations=4 pipeline=circular",
+        "learners=ps_sync algo=ppg algo.policy_iterations=7 pipeline=circular",
         "learners=ps_async algo=appo collection=local_async pipeline=threaded learners.compress=true",
         pytest.param(
             "learners=allreduce learners.count=3 collection=ray_async pipeline=replay pipeline.warmup=0", marks=full

@@ -13,6 +13,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -81,10 +82,13 @@ def run_node(arguments: Sequence[str]) -> None:
     """`ray start --block`, quietly. Given a loopback address, the node listens on loopback alone."""
     loopback = any(_is_loopback(argument.rpartition("=")[2]) for argument in arguments)
     with _quiet(loopback):
-        from ray.scripts.scripts import start
+        from ray.scripts import scripts
 
         head = ["--include-dashboard=false", "--disable-usage-stats"] if "--head" in arguments else []
-        start.main([*arguments, *head, "--block"], prog_name="pronk node")
+        # The switch that keeps Ray on loopback would also make this one command refuse to join a head.
+        constants = SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
+        with mock.patch.object(scripts, "ray_constants", constants):
+            scripts.start.main([*arguments, *head, "--block"], prog_name="pronk node")
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from pronk.config.schema import CollectionSettings
-from pronk.errors import WorkerLost
+from pronk.errors import ReplacementLost, WorkerLost
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
 
@@ -140,12 +140,13 @@ class Collector:
 
     def _replace(self, worker: int, lost: WorkerLost) -> None:
         self._ledger.add("lost_rollouts", len(self._pending[worker]))
-        allowed = self._settings.max_restarts
-        if self._restarts == allowed:
-            raise WorkerLost(f"{lost} All of collection.max_restarts={allowed} are used.") from lost
-        self._restarts += 1
-        self._ledger.add("worker_restarts")
-        log.warning("%s Replacing it (restart %d of %d).", lost, self._restarts, allowed)
+        if not isinstance(lost, ReplacementLost):
+            allowed = self._settings.max_restarts
+            if self._restarts == allowed:
+                raise WorkerLost(f"{lost} All of collection.max_restarts={allowed} are used.") from lost
+            self._restarts += 1
+            self._ledger.add("worker_restarts")
+            log.warning("%s Replacing it (restart %d of %d).", lost, self._restarts, allowed)
         self._pending[worker].clear()
         self._sent[worker] = {}
         self._workers.replace(worker)

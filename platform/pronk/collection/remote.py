@@ -17,7 +17,7 @@ from pronk.collection.local import CLOSE_SECONDS
 from pronk.collection.preemption import Race
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.schema import CollectionSettings
-from pronk.errors import WorkerLost
+from pronk.errors import ReplacementLost, WorkerLost
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
 
@@ -95,7 +95,7 @@ class RayWorkers:
     ) -> None:
         self._plan, self._seed, self._settings = Parcel.pack(plan), seed, settings
         self._seats, self._ledger, self._race = seats, ledger, race
-        self._lives = [0] * settings.workers
+        self._lives, self._retrying = [0] * settings.workers, [False] * settings.workers
         self._closing = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, name="pronk-watchdog", daemon=True)
         self._watched = [self._spawn(worker) for worker in range(settings.workers)]
@@ -129,8 +129,11 @@ class RayWorkers:
             raise original_error(error) from None
         except RayError as error:
             stall = f"took no env step for collection.stall_seconds={self._settings.stall_seconds or 0:g}"
-            fate = stall if self._watched[worker].stalled else "died"
-            raise WorkerLost(f"{self._seats.name_worker(worker)} {fate}.") from error
+            watched = self._watched[worker]
+            unborn = self._lives[worker] and not watched.stalled and watched.started.exception()
+            self._retrying[worker] = retry = bool(unborn) and not self._retrying[worker]
+            message = f"{self._seats.name_worker(worker)} {stall if watched.stalled else 'died'}."
+            raise (ReplacementLost if retry else WorkerLost)(message) from error
         self._ledger.add("rollout_bytes", len(data))
         return pickle.loads(lz4.frame.decompress(data) if self._settings.compress else data)
 
