@@ -14,8 +14,6 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_RUN_ID", "RAY_ADDRESS"):
-    os.environ.pop(variable, None)
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
 
 
@@ -23,6 +21,8 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_
 def launch_folder(tmp_path, monkeypatch):
     """Each test launches from an empty folder, and leaves the logger as `cli.main` found it."""
     monkeypatch.chdir(tmp_path)
+    for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_RUN_ID", "RAY_ADDRESS"):  # MLflow itself sets the first
+        os.environ.pop(variable, None)
     monkeypatch.setattr(sys, "path", list(sys.path))
     monkeypatch.setattr(logging.getLogger("pronk"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("pronk"), "propagate", True)

@@ -47,13 +47,13 @@ def scenario(stack):
     connect(configure(*job).ray)
     import ray
 
-    second = stack.enter_context(spawned(*node, f"--address={address}", "--num-cpus=2", "--num-gpus=1", cwd=elsewhere))
+    second = stack.enter_context(spawned(*node, f"--address={address}", "--num-cpus=4", "--num-gpus=1", cwd=elsewhere))
     stack.callback(ray.shutdown)
-    wait_for(lambda: second.poll() is not None or ray.cluster_resources().get("CPU") == 6)
+    wait_for(lambda: second.poll() is not None or ray.cluster_resources().get("CPU") == 8)
     assert second.poll() is None, second.stdout.read()
 
-    with pytest.raises(pronk.Refused, match="8 CPUs requested, 6 available of 6"):
-        pronk.train([*job, "collection.num_envs=8", "collection.workers=8", "ray.wait_seconds=1"])
+    with pytest.raises(pronk.Refused, match="9 CPUs requested, 8 available of 8"):
+        pronk.train([*job, "collection.num_envs=9", "collection.workers=9", "ray.wait_seconds=1"])
     from pronk.cluster.placement import reserve
 
     with pytest.raises(pronk.Refused, match="3 GPUs requested, 1 available of 1"), ExitStack() as trying:
@@ -67,7 +67,7 @@ def scenario(stack):
     assert [result_of(path)["status"] for path in Path("sweep").glob("0*")] == ["finished"] * 2
     assert all("/pronk-" in line for line in log.read_text().splitlines())  # the jobs ran in actors, on shipped code
     log.write_text("")
-    wait_for(lambda: ray.available_resources().get("CPU") == 6)
+    wait_for(lambda: ray.available_resources().get("CPU") == 8)
 
     class LosesNode(pronk.Callback):
         def on_report(self, metrics, run):
@@ -76,7 +76,7 @@ def scenario(stack):
             elif metrics["pipeline/worker_restarts"] == 2 and len(log.read_text().splitlines()) == 6:
                 run.stop()
 
-    endless = ["total_steps=1e9", "stop.seconds=60", "report.every_steps=500"]
+    endless = ["total_steps=1e9", "stop.seconds=45", "report.every_steps=500"]
     result = pronk.train([*job, "collection=ray_sync", *endless], LosesNode())
     assert (result.status, result.worker_restarts) == ("finished", 2)
     assert_adds_up(result)

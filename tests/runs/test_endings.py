@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -105,6 +106,14 @@ def test_an_endless_env_has_a_capped_evaluation_and_no_nan(caplog):
     assert not any("episode/return_mean" in row for row in rows(result.run_dir))
 
 
+def all_gone(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                return False
+    return True
+
+
 def has_reported():
     return Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").read_text().count("\n") > 1
 
@@ -132,11 +141,20 @@ def test_a_signal_saves_marks_the_run_killed_and_leaves_no_process(number, whole
         family = psutil.Process(process.pid).children(recursive=True)
         (os.killpg if whole_group else os.kill)(process.pid, number)
         assert process.wait(30) == 128 + number
-        wait_for(lambda: not any(one.is_running() and one.status() != "zombie" for one in family), 30)
+        wait_for(lambda: all_gone(family), 30)
         assert "Traceback" not in process.stdout.read()
     result = result_of("run")
     assert (result["status"], store.runs()[0].info.status) == ("killed", "KILLED")
     assert checkpoint("run")["env_steps"] == result["env_steps"] == rows("run")[-1]["env_steps"]
+
+
+def test_sigkill_leaves_no_process():
+    with spawned(*QUIET, *SMALL, "total_steps=1e9", "report.every_steps=500", "run_dir=run") as process:
+        wait_for(has_reported)
+        family = psutil.Process(process.pid).children(recursive=True)
+        process.kill()
+        wait_for(lambda: all_gone(family), 30)
+    assert len(family) > 3
 
 
 def test_a_second_sigint_exits_at_once_even_from_a_frozen_env():

@@ -2,18 +2,21 @@
 
 import dataclasses
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from pronk.cluster.start import is_embedded
 from pronk.config.schema import Config
 from pronk.errors import Refused
 
+RELEASE_SECONDS = 3.0
 EMBEDDED_CPU_SHARE = 1 / 8  # on the user's own machine, up to eight processes may share a core
 
 
@@ -92,7 +95,15 @@ def reserve(config: Config, cuda: bool) -> Iterator[tuple[Seats, int | None]]:
         if claim:
             ray.kill(claim)
         if group:
-            ray.util.remove_placement_group(group)
+            # A scheduler's SIGTERM may have ended Ray's own processes too, and this call then waits a minute.
+            removing = threading.Thread(target=_remove, args=(group,), name="pronk-release", daemon=True)
+            removing.start()
+            removing.join(RELEASE_SECONDS)
+
+
+def _remove(group: Any) -> None:
+    with suppress(RayError):
+        ray.util.remove_placement_group(group)
 
 
 def _index_of(gpu: str) -> int:

@@ -8,7 +8,9 @@ one place that reaches into Ray's private API; `pyproject.toml` bounds Ray's ver
 import ipaddress
 import logging
 import os
+import re
 import socket
+import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -68,7 +70,7 @@ def connect(settings: RaySettings) -> None:
             # Workers must find this pronk even when it runs from a checkout that is not installed.
             root = Path(__file__).resolve().parents[2]
             paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
-            with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths))):
+            with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us():
                 ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
@@ -100,6 +102,27 @@ def _quiet(loopback: bool) -> Iterator[Any]:
     ray_constants.ENABLE_RAY_CLUSTER = not loopback  # in case Ray was imported before the variable was set
     with mock.patch.object(node.Node, "start_api_server", lambda *args, **kwargs: None):
         yield ray
+
+
+@contextmanager
+def _tied_to_us() -> Iterator[None]:
+    """Make an embedded Ray's processes last exactly as long as this one, where util-linux is there to do it.
+
+    In a session of their own, they miss a SIGTERM to our process group, which leaves us time to save. And Ray's
+    two agents die with their parent, rather than spend minutes trying to report its death.
+    """
+    from ray._private import node, services
+
+    start, with_parent = services.start_ray_process, "setpriv --pdeathsig KILL"
+    able = subprocess.run(f"setsid {with_parent} true", shell=True, capture_output=True, check=False).returncode == 0
+
+    def start_tied(command: list[str], *args: Any, **kwargs: Any) -> Any:
+        tied = ["setsid", *(re.sub(r"^--\w+_agent_command=", rf"\g<0>{with_parent} ", word) for word in command)]
+        return start(tied if able else command, *args, **kwargs)
+
+    no_autoscaler = mock.patch.object(node.Node, "start_monitor")
+    with no_autoscaler, mock.patch.object(services, "start_ray_process", start_tied):
+        yield
 
 
 def _is_loopback(address: str) -> bool:
