@@ -6,3 +6,5 @@ defaults:
   - _self_
 
 total_steps: 400_000
+collection:
+  fixed_lag: 1
