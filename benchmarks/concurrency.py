@@ -23,9 +23,11 @@ def preemption() -> None:
 
 
 def parallel_sweep() -> None:
+    job = ["algo=ppo", "total_steps=1e6", "seed=range(6)"]
+
     def seconds(*overrides: str) -> float:
         started = time.perf_counter()
-        subprocess.run([*RUN, "-m", "algo=ppo", "seed=range(6)", *overrides], check=True, capture_output=True)
+        subprocess.run([*RUN, "-m", *job, *overrides], check=True, capture_output=True)
         return time.perf_counter() - started
 
     seconds("seed=0", "total_steps=1")  # makes the MLflow store

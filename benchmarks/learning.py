@@ -10,7 +10,7 @@ import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -24,6 +24,7 @@ from pronk.config.schema import Config
 from pronk.runs.folder import Folder, config_text
 from pronk.sweeps.groups import Record
 from pronk.sweeps.report import draw_band
+from pronk.targets import locate
 
 OUT = Path("outputs/learning").resolve()
 SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
@@ -82,8 +83,22 @@ def presets(chosen: list[str]) -> None:
             ]
         )
     table(["Preset", "Steps", "Median", "Seeds", "Target"], body)
+    if "spread_ppo" in runs:
+        print(f"A random policy scores {random_return(runs['spread_ppo'][0].params['env.factory']):.4g} on spread.")
     if not chosen:
         draw(runs)
+
+
+def random_return(factory: str, episodes: int = 200) -> float:
+    """Averaged over the agents, as a policy's return is."""
+    env, total = locate(factory, "env.factory")(), 0.0
+    for index, agent in enumerate(env.possible_agents):
+        env.action_space(agent).seed(index)
+    for seed in range(episodes):
+        env.reset(seed=seed)
+        while env.agents:
+            total += fmean(env.step({agent: env.action_space(agent).sample() for agent in env.agents})[1].values())
+    return total / episodes
 
 
 def draw(runs: dict[str, list[Record]]) -> None:

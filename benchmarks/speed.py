@@ -96,8 +96,8 @@ def solving() -> None:
         return [result.train_seconds if result.stopped_by == "stop.return_mean" else cap for result in results]
 
     times = {
-        "pronk, `algo=impala`": seconds("algo=impala"),
-        "RLlib, the same config": seconds("algo=impala", "engine=rllib"),
+        "pronk, `algo=impala`": seconds("algo=impala", "total_steps=1e6"),
+        "RLlib, the same config": seconds("algo=impala", "total_steps=1e6", "engine=rllib"),
         "pronk, `+experiment=cartpole_impala`": seconds("+experiment=cartpole_impala"),
         "SB3 PPO": [baselines3.seconds_to(450, seed, cap) for seed in range(5)],
     }

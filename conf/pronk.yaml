@@ -10,7 +10,7 @@ defaults:
   - algo: impala  # last, because each algorithm chooses its usual collection and pipeline
 
 seed: 0                  # every random stream derives from it
-total_steps: 1_000_000   # fresh env steps to train on, over all learners
+total_steps: 500_000     # fresh env steps to train on, over all learners
 device: auto             # where learners run: auto, cpu or cuda
 run_dir: null            # the run's folder; null is a fresh one under outputs/
 trace: false             # write trace.json, a timeline of all stages for Perfetto

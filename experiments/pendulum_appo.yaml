@@ -7,14 +7,16 @@ defaults:
 
 total_steps: 800_000
 algo:
-  lr: [[0, 3e-3], ["${total_steps}", 0]]
+  lr: [[0, 2e-3], ["${total_steps}", 0]]
   gamma: 0.95
   lam: 0.9
   standardize_advantages: true
-  entropy_coeff: 0
+  entropy_coeff: 0.01
   adam_eps: 1e-5
 collection:
   fixed_lag: 1
-  rollout_length: 10
+  rollout_length: 8
+model:
+  normalize_observations: false
 eval:
   episodes: 100

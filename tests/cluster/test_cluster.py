@@ -13,7 +13,6 @@ import pytest
 import pronk
 from helpers import QUIET, ROOT, SMALL, child_environment, quick
 
-
 # A network of its own, and a process tree that ends with its root.
 ISOLATED = ["unshare", "-rnpf", "--kill-child", "--mount-proc"]
 

@@ -97,8 +97,10 @@ class Source(FileConfigSource):
             raise ConfigLoadError(f"Config not found: {config_path}")
         keys, text = read_yaml(path)
         header = self._get_header_dict(text)
-        if header["package"] is None and config_path.startswith(("experiment/", "sweep/")):
-            header["package"] = "_global_"  # the only package that makes sense there
+        if config_path.startswith(("experiment/", "sweep/")):
+            if not keys:
+                raise Refused(f"{path} is empty, so it would change nothing.")
+            header["package"] = header["package"] or "_global_"  # the only package that makes sense there
         return ConfigResult(config=keys, path=self.full_path(), provider=self.provider, header=header)
 
     def available(self) -> bool:
