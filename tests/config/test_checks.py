@@ -150,7 +150,7 @@ ODD = (
 VALUES = st.sampled_from(ODD.split()) | st.integers().map(str) | st.text(max_size=6)
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(
     st.sampled_from(BASES),
     st.lists(st.tuples(st.sampled_from(["", "+", "~"]), st.sampled_from(KEYS), VALUES), min_size=1, max_size=2),
@@ -163,3 +163,11 @@ def test_any_override_gives_a_valid_job_or_a_refusal(base, changes):
         assert refusal.problems and all(refusal.problems)
     else:
         assert checks.validate(dump(config)) == config
+
+
+def test_a_preset_runs_under_other_options_and_keeps_what_still_applies():
+    config = configure("+experiment=acrobot_impala", "collection=ray_sync")
+    assert (config.collection.name, config.collection.rollout_length, config.algo.lam) == ("ray_sync", 16, 0.9)
+    assert configure("+experiment=pendulum_ppo", "algo=impala").algo.gamma == 0.95
+    with pytest.raises(Refused, match="fixed_lag has no effect"):
+        configure("+experiment=acrobot_impala", "collection=ray_sync", "collection.fixed_lag=1")

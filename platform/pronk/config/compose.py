@@ -146,7 +146,7 @@ class Composer:
 
     def unresolved(self, overrides: Sequence[Override]) -> dict[str, Any]:
         choices, values = self._split(overrides)
-        return apply(self._merge(choices)[0], values)
+        return apply(self._fitted(choices), values)
 
     def choices(self, overrides: Sequence[Override]) -> dict[str, str]:
         """The option that each group ends up with, leaving out experiment and sweep."""
@@ -176,6 +176,22 @@ class Composer:
         if problems:
             raise Refused(*problems)
         return tuple(f"{'+' * (group in ADDED_GROUPS)}{group}={quote(name)}" for group, name in choices.items()), values
+
+    def _fitted(self, choices: tuple[str, ...]) -> dict[str, Any]:
+        """The merged files. Where an option replaces a preset's, the keys that only the preset's option has go too."""
+        tree, chosen = self._merge(choices)
+        preset = tuple(choice for choice in choices if choice.startswith("+experiment="))
+        if not preset or (usual := self._merge(preset)[1]) == chosen:
+            return tree
+
+        def bare(options: dict[str, Any]) -> dict[str, Any]:
+            return self._merge(tuple(f"{g}={quote(options[g])}" for g in GROUPS if g not in ADDED_GROUPS))[0]
+
+        before, after, tree = bare(usual), bare(chosen), copy.deepcopy(tree)
+        for group in (group for group in GROUPS if group not in ADDED_GROUPS):
+            for key in before[group].keys() - after[group].keys():
+                tree[group].pop(key, None)
+        return tree
 
     def _merge(self, choices: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
         if choices in self._merged:

@@ -83,7 +83,7 @@ def parse(cls: type[T], raw: Any, key: str, problems: list[str]) -> T:
         else:
             values[name] = _parse_value(hints[name], value, prefix + name, problems)
     for field in dataclasses.fields(typing.cast(Any, cls)):
-        if field.name not in raw and field.default is field.default_factory is dataclasses.MISSING:
+        if field.name not in raw and _is_needed(field, hints[field.name], raw.get("name")):
             problems.append(f"{prefix}{field.name} is missing. Set {prefix}{field.name}=VALUE.")
     return cls(**values) if len(problems) == before else typing.cast(T, None)
 
@@ -126,6 +126,16 @@ def _only(hint: Any) -> tuple[str, ...]:
 
 def _applies(hint: Any, option: Any) -> bool:
     return not _only(hint) or str(option).lower() in _only(hint)
+
+
+def _is_needed(field: dataclasses.Field[Any], hint: Any, option: Any) -> bool:
+    """A key may be left out if it has a default that is valid, or has no effect."""
+    if field.default is dataclasses.MISSING:
+        return field.default_factory is dataclasses.MISSING
+    problems: list[str] = []
+    if _only(hint) and _applies(hint, option):
+        _parse_value(hint, dump(field.default), field.name, problems)
+    return bool(problems)
 
 
 def _show(value: Any) -> str:
