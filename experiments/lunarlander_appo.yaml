@@ -5,7 +5,7 @@ defaults:
   - override /env: box2d
   - _self_
 
-total_steps: 1_500_000
+total_steps: 1_900_000
 algo:
   lr: [[0, 1e-3], ["${total_steps}", 0]]
   gamma: 0.999

@@ -28,19 +28,22 @@ def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(ca
         wait_for(lambda: is_listening(port))
         arguments = [*OFFLINE.split(), "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
         browser = playwright.chromium.launch(executable_path=chromium, args=arguments)
-        page = browser.new_page(viewport={"width": 1500, "height": 900})
+        page = browser.new_page(viewport={"width": 1500, "height": 720})
         try:
             page.goto(link)
             sweep = page.get_by_text("sweep pipeline.broadcast_interval x seed").first
             expect(sweep).to_be_visible()
+            if (assistant := page.get_by_role("button", name="Close", exact=True)).count():
+                assistant.last.click()
             for name in (f"broadcast_interval={i},seed={s}" for i in (1, 4) for s in range(3)):
                 expect(page.get_by_text(name).first).to_be_visible()
             page.screenshot(path=shots / "runs.png")
 
             page.goto(link + "&compareRunsMode=CHART")
             page.reload()
-            page.get_by_placeholder("Search metric charts").fill("episode/return_mean|loss/entropy|lag_mean")
-            expect(page.locator(".js-plotly-plot").first.locator(".scatterlayer .trace")).to_have_count(6)
+            page.get_by_placeholder("Search metric charts").fill("episode/")
+            lines = page.locator(".js-plotly-plot").nth(2).locator(".scatterlayer .js-line")
+            expect(lines).to_have_count(2 * 6)  # each run raw and smoothed
             page.wait_for_timeout(2000)
             page.screenshot(path=shots / "charts.png")
 

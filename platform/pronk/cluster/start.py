@@ -12,7 +12,7 @@ import re
 import socket
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -57,8 +57,11 @@ def is_embedded() -> bool:
     return EMBEDDED in ray.cluster_resources()
 
 
-def connect(settings: RaySettings) -> None:
-    """Make sure that this process is on the right Ray. An embedded one lasts until the process ends."""
+def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: None) -> None:
+    """Make sure that this process is on the right Ray. An embedded one lasts until the process ends.
+
+    If one has to be started, `meanwhile` is called while its processes load.
+    """
     address = address_of(settings)
     with _quiet(loopback=address is None or _is_loopback(address)) as ray:
         if ray.is_initialized():
@@ -70,7 +73,7 @@ def connect(settings: RaySettings) -> None:
             # Workers must find this pronk even when it runs from a checkout that is not installed.
             root = Path(__file__).resolve().parents[2]
             paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
-            with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us():
+            with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us(meanwhile):
                 ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
@@ -105,7 +108,7 @@ def _quiet(loopback: bool) -> Iterator[Any]:
 
 
 @contextmanager
-def _tied_to_us() -> Iterator[None]:
+def _tied_to_us(meanwhile: Callable[[], object]) -> Iterator[None]:
     """Make an embedded Ray's processes last exactly as long as this one, where util-linux is there to do it.
 
     In a session of their own, they miss a SIGTERM to our process group, which leaves us time to save. And Ray's
@@ -118,7 +121,10 @@ def _tied_to_us() -> Iterator[None]:
 
     def start_tied(command: list[str], *args: Any, **kwargs: Any) -> Any:
         tied = ["setsid", *(re.sub(r"^--\w+_agent_command=", rf"\g<0>{with_parent} ", word) for word in command)]
-        return start(tied if able else command, *args, **kwargs)
+        process = start(tied if able else command, *args, **kwargs)
+        if Path(command[0]).name == "raylet":  # the last to start, and the slowest
+            meanwhile()
+        return process
 
     no_autoscaler = mock.patch.object(node.Node, "start_monitor")
     with no_autoscaler, mock.patch.object(services, "start_ray_process", start_tied):

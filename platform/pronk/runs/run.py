@@ -9,6 +9,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
+from pronk.cluster.start import connect
 from pronk.config import checks, compose
 from pronk.config.revise import revise
 from pronk.config.schema import Config
@@ -131,6 +132,9 @@ class Run:
 
 def start(config: Config, signals: Signals, callback: Callback | None = None) -> Result:
     job = prepare(config)
+    if config.needs_ray and config.tracking.enabled:  # MLflow takes as long to import as Ray does to start
+        connect(config.ray, meanwhile=store.import_mlflow)
+        signals.install()
     store.check(config.tracking)
     folder = Folder.create(config.run_dir, f"{config.algo.name} {config.env.label}")
     with folder.locked():

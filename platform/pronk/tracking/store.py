@@ -102,6 +102,7 @@ def link(uri: str, experiment_id: str, run_id: str, children: bool) -> str:
     query = "workflowType=machine_learning"
     if children:
         query += "&searchFilter=" + quote(f"tags.pronk.sweep = '{run_id}'")
+        query += f"&orderByKey={quote('tags.`mlflow.runName`')}&orderByAsc=true"  # by date, children are folded away
     url = f"{base}/#/experiments/{experiment_id}/runs{'' if children else f'/{run_id}'}?{query}"
     if served:
         return url
