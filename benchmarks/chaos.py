@@ -1,5 +1,6 @@
 """SIGKILL the launching process or a worker at 30 seeded random moments, and check that no run is lost."""
 
+import atexit
 import random
 import subprocess
 import time
@@ -33,16 +34,23 @@ def wait_until_training(process: subprocess.Popen[bytes], run: Path) -> None:
         time.sleep(0.01)
 
 
+def live_workers(process: subprocess.Popen[bytes]) -> list[psutil.Process]:
+    workers = []
+    for member in family(process.pid):
+        with suppress(psutil.NoSuchProcess):
+            workers += [member] * "".join(member.cmdline()).startswith("ray::Worker")
+    return workers
+
+
 def kill(victim: str, process: subprocess.Popen[bytes], run: Path, rng: random.Random) -> str:
     """Returns what was hit."""
-    members = family(process.pid)
     if victim == "worker":
-        workers = []
-        for member in members:
-            with suppress(psutil.NoSuchProcess):
-                workers += [member] * "".join(member.cmdline()).startswith("ray::Worker")
+        while len(workers := live_workers(process)) < 2:  # the last one killed may not be back yet
+            assert process.poll() is None, Path("log").read_text()
+            time.sleep(0.1)
         rng.choice(workers).kill()
         return "a worker"
+    members = family(process.pid)
     partial = run / "checkpoints"
     while victim == "saving" and not any(partial.glob(".step*.partial")):
         pass
@@ -69,7 +77,9 @@ def is_alive(process: psutil.Process) -> bool:
 
 def start(*arguments: str) -> subprocess.Popen[bytes]:
     with Path("log").open("w") as log:
-        return subprocess.Popen([*RUN, *arguments], stdout=log, stderr=log)
+        process = subprocess.Popen([*RUN, *arguments], stdout=log, stderr=log)
+    atexit.register(process.kill)  # the jobs are endless, and a check may fail
+    return process
 
 
 def check(run: Path) -> None:

@@ -47,7 +47,7 @@ class Worker:
     @ray.method(concurrency_group="control")
     def stalled_for(self) -> float:
         """Seconds in the current env step."""
-        stepped_at = self._runner.stepped_at if self._runner else None
+        stepped_at = getattr(self._runner, "stepped_at", None)
         return 0.0 if stepped_at is None else time.perf_counter() - stepped_at
 
     @ray.method(concurrency_group="control")
@@ -58,6 +58,7 @@ class Worker:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
+            self._runner = None  # so that the envs' finalisers run now, and not while Ray ends the process
 
 
 class _Watched:
