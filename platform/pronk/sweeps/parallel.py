@@ -33,7 +33,8 @@ class JobRunner:
 
     @ray.method(concurrency_group="control")
     def signal(self, number: int) -> None:
-        self._signals.receive(number)
+        if self._signals.received is None:  # it may be told again, and a second SIGINT would end it unsaved
+            self._signals.receive(number)
 
 
 @ray.remote(num_cpus=0)
