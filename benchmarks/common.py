@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import chdir, contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -41,8 +41,8 @@ def scratch() -> Iterator[None]:
         yield
 
 
-def train(*overrides: str) -> pronk.Result:
-    return pronk.train([*UNTRACKED, *overrides])
+def train(*overrides: str, callback: pronk.Callback | None = None) -> pronk.Result:
+    return pronk.train([*UNTRACKED, *overrides], callback)
 
 
 def rows(run_dir: Path | str) -> list[Row]:
@@ -53,12 +53,19 @@ def result_of(run_dir: Path | str) -> dict[str, Any]:
     return json.loads(Path(run_dir, "result.json").read_text())
 
 
-def steady_speed(result: pronk.Result) -> float:
-    """Trained steps a second from the first report on, which leaves out warming up."""
-    first, *later = rows(result.run_dir)
-    if not later:
-        return result.steps_per_second
-    return (later[-1]["env_steps"] - first["env_steps"]) / (later[-1]["train_seconds"] - first["train_seconds"])
+class Window(pronk.Callback):
+    """Stops a run some seconds after its first report. `speed` covers that time, and so leaves out warming up."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self.speed = seconds, 0.0
+        self._first: Mapping[str, float] = {}
+
+    def on_report(self, metrics: Mapping[str, float], run: Any) -> None:
+        self._first = self._first or metrics
+        seconds = metrics["train_seconds"] - self._first["train_seconds"]
+        if seconds >= self._seconds and not self.speed:
+            self.speed = (metrics["env_steps"] - self._first["env_steps"]) / seconds
+            run.stop()
 
 
 def family(pid: int) -> list[psutil.Process]:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from statistics import median
 
 import baselines3
-from common import ENDLESS, RUN, peak_memory, rows, scratch, steady_speed, table, train
+from common import ENDLESS, RUN, Window, peak_memory, rows, scratch, table, train
 from pronk.cluster.start import cores
 
 ROUNDS = 3
@@ -37,7 +37,8 @@ WORK = {
 
 
 def job_speed(overrides: list[str], seconds: float) -> float:
-    return steady_speed(train(*overrides, *SAME, f"stop.seconds={seconds}"))
+    train(*overrides, *SAME, callback=(window := Window(seconds)))
+    return window.speed
 
 
 def candidates(work: list[str], engine: str) -> dict[str, Callable[[float], float]]:
@@ -53,8 +54,8 @@ def candidates(work: list[str], engine: str) -> dict[str, Callable[[float], floa
 
 def limit(work: list[str]) -> float:
     """Cores over the cost per step of the env, acting and learning, each alone on one core."""
-    alone = ["collection=local_sync", "pipeline=direct", "engine.threads=1", "stop.seconds=3"]
-    first, *_, last = rows(train(*work, *SAME, *alone).run_dir)
+    alone = ["collection=local_sync", "pipeline=direct", "engine.threads=1"]
+    first, *_, last = rows(train(*work, *SAME, *alone, callback=Window(2)).run_dir)
     uses = 2 if "algo=appo" in work else 1
     costs = {"env": 1, "act": 1, "update": uses}
     seconds = sum(
@@ -72,7 +73,7 @@ def throughput() -> None:
                     f"{n} thread{'s' * (n > 1)}": functools.partial(baselines3.speed, sb3, n) for n in (1, cores())
                 }
             longer = 2 if "Pong" in name else 1
-            best = {side: max(each, key=lambda key, each=each: each[key](2.5 * longer)) for side, each in sides.items()}
+            best = {side: max(each, key=lambda key, each=each: each[key](2 * longer)) for side, each in sides.items()}
             rounds = [
                 {side: sides[side][best[side]](4 * longer) for side in sides} | {"limit": limit(work)}
                 for _ in range(ROUNDS)
