@@ -118,13 +118,16 @@ def _print_config(request: object) -> int:
 def _help(config_dirs: list[str]) -> str:
     import textwrap
 
+    from pronk.config.algorithms import BUILT_IN
     from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
 
     composer, lines = Composer(config_dirs), []
     for group in GROUPS:
         options = composer.options(group)
         if group == "experiment":
-            options = ["TASK_ALGO, for", *dict.fromkeys(name.rpartition("_")[0] or name for name in options)]
+            tasks = {name: name.rpartition("_")[0] for name in options if name.rpartition("_")[2] in BUILT_IN}
+            others = [name for name in options if name not in tasks]
+            options = [*others, "or TASK_ALGO for", *dict.fromkeys(tasks.values())]
         label = f"  {'+' * (group in ADDED_GROUPS) + group:<13}"
         lines.append(textwrap.fill(" ".join(options), 80, initial_indent=label, subsequent_indent=" " * len(label)))
     return HELP.format(groups="\n".join(lines))
