@@ -14,11 +14,11 @@ LOCAL = [
 ]
 PONG = ["+experiment=pong_impala", "eval.episodes=0"]
 PAIRS = {
-    "Steps, with a slowed learner": ([*SLOWED, "total_steps=1e6"], ["total_steps=1e7"]),
-    "Steps, on Pong": ([*PONG, "total_steps=4000"], ["total_steps=40000"]),
-    "Steps": ([*LOCAL, "total_steps=2e5"], ["total_steps=2e6"]),
-    "Envs, and so steps": ([*LOCAL, "total_steps=2e5"], ["collection.num_envs=640", "total_steps=2e6"]),
-    "Batch, and so steps": ([*LOCAL, "total_steps=2e5"], ["pipeline.batch_size=20480", "total_steps=2e6"]),
+    "Steps, with a slowed learner": ([*SLOWED, "total_steps=5e5"], ["total_steps=5e6"]),
+    "Steps, on Pong": ([*PONG, "total_steps=3000"], ["total_steps=30000"]),
+    "Steps": ([*LOCAL, "total_steps=1e5"], ["total_steps=1e6"]),
+    "Envs, and so steps": ([*LOCAL, "total_steps=1e5"], ["collection.num_envs=640", "total_steps=1e6"]),
+    "Batch, and so steps": ([*LOCAL, "total_steps=1e5"], ["pipeline.batch_size=20480", "total_steps=1e6"]),
 }
 
 

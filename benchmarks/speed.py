@@ -114,11 +114,11 @@ def solving() -> None:
 def footprint() -> None:
     def launch(engine: str, attempt: int) -> tuple[float, float]:
         run_dir, started = f"{engine}{attempt}", time.time()
-        job = [f"engine={engine}", *SAME, "stop.seconds=3", "report.every_steps=1e9"]
-        peak = peak_memory(job, run_dir)
-        first = rows(run_dir)[0]
-        # The first report's clock, taken back to the start of training, and on by one update.
-        return first["time"] - first["train_seconds"] * (1 - 1 / first["speed/updates"]) - started, peak
+        peak = peak_memory([f"engine={engine}", *SAME, f"stop.seconds={3 if engine == 'native' else 9}"], run_dir)
+        first, *_, last = rows(run_dir)
+        # The first report's clock, taken back to the first update at the pace of the later ones.
+        pace = (last["train_seconds"] - first["train_seconds"]) / (last["speed/updates"] - first["speed/updates"])
+        return first["time"] - pace * (first["speed/updates"] - 1) - started, peak
 
     subprocess.run([*RUN, "algo=ppo", "total_steps=1"], check=True, capture_output=True)  # makes the MLflow store
     pairs = [(launch("native", attempt), launch("rllib", attempt)) for attempt in range(ROUNDS)]
