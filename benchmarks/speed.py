@@ -89,7 +89,7 @@ def throughput() -> None:
 
 
 def solving() -> None:
-    cap = 90
+    cap = 40
 
     def seconds(*overrides: str) -> list[float]:
         stop = ["stop.return_mean=450", f"stop.seconds={cap}", "eval.episodes=0", TRACKED]

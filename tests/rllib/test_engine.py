@@ -1,3 +1,5 @@
+import threading
+
 import pytest
 
 import pronk
@@ -12,6 +14,7 @@ SHARED += " loss/total loss/policy loss/value loss/entropy pipeline/sampled"
 def test_rllib_learns_the_same_job_under_the_same_names(algo, store):
     result = train("engine=rllib", f"algo={algo}", "env.id=toys:Bandit-v0", *JOB, "total_steps=6000", *store.overrides)
     assert_adds_up(result)
+    assert not [thread for thread in threading.enumerate() if type(thread).__name__ == "_LearnerThread"]
     assert result.eval_return_mean == 4 and result.return_mean > 3
     assert set(SHARED.split()) <= set(store.runs()[0].data.metrics)
     assert (result.steps["replayed"] > 0) == (algo == "appo")
