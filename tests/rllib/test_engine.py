@@ -1,3 +1,4 @@
+import sys
 import threading
 
 import pytest
@@ -23,7 +24,9 @@ def test_rllib_learns_the_same_job_under_the_same_names(algo, store):
 
 @pytest.mark.parametrize("env", ["cartpole", "pendulum"])
 def test_returns_are_raw_and_steps_are_counted_as_ours(env):
+    searched = len(sys.path)
     result = train("engine=rllib", "algo=ppo", f"env={env}", *JOB, "total_steps=4000")
+    assert len(sys.path) <= searched + 8  # the launch folder, and what Ray adds
     last = rows(result.run_dir)[-1]
     assert result.env_steps == pytest.approx(256 * result.updates, rel=0.06)
     assert (

@@ -36,7 +36,7 @@ class Parcel:
     def open(self) -> Any:
         if Path(self.folder).is_dir():
             os.chdir(self.folder)
-        sys.path[:0] = self.search_path
+        sys.path[:0] = [entry for entry in self.search_path if entry not in sys.path]  # RLlib opens one for each env
         if self.code:
             os.environ[OPENED_AT] = str(_unzip(self.code))
             sys.path.insert(0, os.environ[OPENED_AT])

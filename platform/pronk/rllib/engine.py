@@ -67,7 +67,7 @@ def train(run: Run, checkpoint: dict[str, Any] | None) -> None:
         stack.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # an empty folder in ~/ray_results
         stack.callback(algorithm.stop)
         learner = algorithm.learner_group._learner
-        if hasattr(learner, "shutdown"):  # `stop` leaves the learner's thread polling its queue for ever
+        if hasattr(learner, "shutdown"):  # `stop` leaves the learner's thread running
             stack.callback(learner.shutdown)
         network = learner.module["default_policy"].policy
         network.load_state_dict(member.policy.state_dict())
