@@ -101,6 +101,15 @@ def test_the_quick_layers_give_torchs_outputs_and_gradients(activation, monkeypa
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
+def test_the_quick_layers_refuse_a_second_derivative_rather_than_give_a_wrong_one(monkeypatch):
+    mlp, x = Mlp(5, (8,), "tanh"), torch.ones(3, 5, requires_grad=True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    with pytest.raises(RuntimeError, match=r"engine\.threads=2"):
+        torch.autograd.grad(mlp(x).sum(), x, create_graph=True)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    assert torch.autograd.grad(mlp(x).sum(), x, create_graph=True)[0].requires_grad
+
+
 def test_distributions_match_torchs():
     torch.manual_seed(0)
     theirs, (a, b) = torch.distributions, torch.randn(2, 6, 3, 2)

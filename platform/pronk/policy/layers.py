@@ -7,41 +7,48 @@ import torch
 from torch import Tensor, nn
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
+_MINUS_ONE = torch.tensor(-1.0)
 
 
 class _NumpyLayers(torch.autograd.Function):
     """Linear layers with tanh or ReLU, as one node of the graph.
 
-    That saves torch's overhead on every operation, and NumPy's kernels are the faster ones at these
-    sizes: on AMD, MKL takes twice as long over a product and ten times as long over tanh.
+    That saves torch's overhead on every operation, and on AMD, NumPy's products are up to twice as fast as MKL's.
     """
 
     @staticmethod
     def forward(ctx: Any, tanh: bool, x: Tensor, *parameters: Tensor) -> Tensor:
-        arrays = [parameter.detach().numpy() for parameter in parameters]
-        ctx.tanh, ctx.outputs = tanh, [x.detach().numpy()]
+        ctx.tanh, ctx.inputs = tanh, []
+        outputs = []
         with np.errstate(all="ignore"):  # the learner reports a non-finite loss by name
-            for weight, bias in zip(arrays[::2], arrays[1::2], strict=True):
-                y = ctx.outputs[-1] @ weight.T
-                y += bias
-                ctx.outputs.append(np.tanh(y, out=y) if tanh else np.maximum(y, 0, out=y))
-        ctx.save_for_backward(*parameters[::2])
-        return torch.from_numpy(ctx.outputs[-1])
+            for weight, bias in zip(parameters[::2], parameters[1::2], strict=True):
+                ctx.inputs.append(x.numpy())
+                x = torch.from_numpy(np.dot(ctx.inputs[-1], weight.numpy().T))
+                outputs.append(_tanh_(x, bias) if tanh else x.add_(bias).relu_())
+        ctx.save_for_backward(*parameters[::2], *outputs)
+        return x
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if torch.is_grad_enabled():
+            raise RuntimeError("An MLP has no second derivative on one CPU thread. Set engine.threads=2.")
+        aten, saved, depth = torch.ops.aten, ctx.saved_tensors, len(ctx.inputs)
         gradients: list[Tensor] = []
         ones = np.ones(len(grad), np.float32)
         with np.errstate(all="ignore"):
-            for layer, weight in reversed(list(enumerate(ctx.saved_tensors))):
-                y = torch.from_numpy(ctx.outputs[layer + 1])
-                aten = torch.ops.aten
+            for layer in reversed(range(depth)):
+                weight, y = saved[layer], saved[depth + layer]
                 dy = (aten.tanh_backward(grad, y) if ctx.tanh else aten.threshold_backward(grad, y, 0)).numpy()
-                gradients += [torch.from_numpy(ones @ dy), torch.from_numpy(dy.T @ ctx.outputs[layer])]
+                gradients += [torch.from_numpy(ones @ dy), torch.from_numpy(np.dot(dy.T, ctx.inputs[layer]))]
                 if layer or ctx.needs_input_grad[1]:
-                    grad = torch.from_numpy(dy @ weight.detach().numpy())
+                    grad = torch.from_numpy(np.dot(dy, weight.numpy()))
         return None, grad if ctx.needs_input_grad[1] else None, *reversed(gradients)
+
+
+def _tanh_(x: Tensor, bias: Tensor) -> Tensor:
+    """`tanh(x + bias)` in place, as `2 sigmoid(2 (x + bias)) - 1`: within 2e-7 of it, in half the time."""
+    torch.add(bias + bias, x, alpha=2, out=x).sigmoid_()
+    return torch.add(_MINUS_ONE, x, alpha=2, out=x)
 
 
 class Mlp(nn.Sequential):

@@ -149,7 +149,8 @@ class Policy(nn.Module):
 
     def _dist(self, features: Tensor, batch: Sequences) -> Any:
         dist = self._head(features, batch.obs)
-        return type(dist)(dist.parameters[: len(batch.valid)])
+        steps = batch.valid.shape[0]
+        return dist if features.shape[0] == steps else type(dist)(dist.parameters[:steps])
 
     def _head(self, features: Tensor, obs: dict[str, Tensor]) -> Categorical | Gaussian:
         spaces, outputs = self.blueprint.spaces, self.action_head(features)
