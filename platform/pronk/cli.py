@@ -7,6 +7,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
+from pronk import heap
 from pronk.errors import PronkError, Refused, suggest
 
 COMMANDS = ("eval", "export", "compare", "ui", "upload", "node")
@@ -46,6 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
             from pronk import commands
 
             return commands.run(arguments[0], arguments[1:])
+        if argv is None:
+            heap.begin_start_up()
         return _train(arguments)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

@@ -12,7 +12,9 @@ from threadpoolctl import threadpool_limits
 from pronk.cluster.start import connect, cores
 from pronk.collection.collector import Collector, Workers
 from pronk.collection.local import LocalWorkers, ThreadWorkers
+from pronk.config.schema import Config
 from pronk.errors import LearnerLost
+from pronk.heap import keeping_freed_memory
 from pronk.learners.loop import Learner
 from pronk.learners.progress import Note, Progress
 from pronk.learners.single import Single
@@ -145,7 +147,11 @@ def build_learner(
     if own:
         torch.set_rng_state(own["torch_rng"])
     team.advance(progress.env_steps)
-    torch.set_num_threads(_threads(job, sum(len(flat.weights) for flat in scheme.flat.values())))
+    if job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL:
+        stack.enter_context(keeping_freed_memory())
+        torch.set_num_threads(config.engine.threads or _spare_cores(config))
+    else:
+        torch.set_num_threads(config.engine.threads or 1)
 
     workers.wait_until_ready()
     scheme.gather(None)  # so that no learner's start-up counts as training time
@@ -175,10 +181,7 @@ def _workers(job: Job, rank: int, env_steps: int, ledger: Ledger, seats: Any, ra
     return (ThreadWorkers if settings.overlaps else LocalWorkers)(job.plan, seed, settings.workers, race)
 
 
-def _threads(job: Job, parameters: int) -> int:
-    """The learner's thread budget: its share of the cores, less those that collect at the same time."""
-    config = job.config
-    if config.engine.threads or job.device == "cuda" or parameters < SMALL_MODEL:
-        return config.engine.threads or 1
+def _spare_cores(config: Config) -> int:
+    """The learner's share of the cores, less those that collect at the same time."""
     busy = config.collection.workers if config.collection.overlaps else 0
     return max(1, cores() // config.learners.count - busy)

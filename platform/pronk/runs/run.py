@@ -9,6 +9,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
+from pronk import heap
 from pronk.cluster.start import connect
 from pronk.config import checks, compose
 from pronk.config.revise import revise
@@ -75,6 +76,7 @@ class Run:
                     from pronk.rllib.engine import train
                 else:
                     from pronk.job import train
+                heap.end_start_up()
                 train(self, checkpoint)
             result.status = "killed" if self.signals.received and not result.stopped_by else "finished"
         except (Killed, KeyboardInterrupt):

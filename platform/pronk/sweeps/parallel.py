@@ -12,6 +12,7 @@ import ray
 import torch
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from pronk import heap
 from pronk.cluster.shipping import Parcel
 from pronk.cluster.start import CORES_VARIABLE, is_embedded
 from pronk.config.schema import Config
@@ -25,6 +26,7 @@ log = logging.getLogger("pronk")
 @ray.remote(concurrency_groups={"control": 1})
 class JobRunner:
     def __init__(self, cores: int, variables: dict[str, str]) -> None:
+        heap.begin_start_up()
         os.environ.update(variables | {CORES_VARIABLE: str(cores)})
         self._signals = Signals()
 

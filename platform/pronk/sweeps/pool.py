@@ -91,8 +91,8 @@ def job_cores(config: Config) -> int:
     return config.learners.count * (learner_cores(config) + config.collection.workers * config.collection.on_ray)
 
 
-def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals) -> Pool:
-    """As many jobs at once as there are cores for the largest of them."""
+def may_run_side_by_side(configs: Sequence[Config], most: int) -> bool:
+    """On a cluster, only Ray can say whether there is room."""
     import torch
 
     on_cluster = address_of(configs[0].ray) is not None
@@ -100,7 +100,12 @@ def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Sign
     if torch.cuda.is_available() and any(config.device != "cpu" for config in configs):
         width = min(width, torch.cuda.device_count() // max(config.learners.count for config in configs))
     shares_port = any(config.report.prometheus_port for config in configs)
-    if most == 1 or shares_port or (width <= 1 and not on_cluster):
+    return most > 1 and not shares_port and (width > 1 or on_cluster)
+
+
+def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals) -> Pool:
+    """As many jobs at once as there are cores for the largest of them."""
+    if not may_run_side_by_side(configs, most):
         return InTurn(signals)
     connect(configs[0].ray)
     signals.install()

@@ -11,6 +11,8 @@ from typing import Any, Protocol
 
 from hydra.core.override_parser.types import Override
 
+from pronk import heap
+from pronk.cluster.start import connect
 from pronk.config import checks, compose
 from pronk.config.revise import revise
 from pronk.config.schema import Config, SweepSettings
@@ -21,7 +23,7 @@ from pronk.runs.prepare import prepare
 from pronk.runs.signals import Signals
 from pronk.sweeps.compare import compare
 from pronk.sweeps.plan import Plan, make_plan, parse_settings
-from pronk.sweeps.pool import Task, open_pool
+from pronk.sweeps.pool import Task, may_run_side_by_side, open_pool
 from pronk.tracking import store
 from pronk.tracking.display import number, short
 
@@ -77,8 +79,13 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str]) -> i
         from pronk.sweeps.search import corners
 
         planned = [("", config) for config in corners(plan)]
-    _preflight([config for _, config in planned])
-    first = planned[0][1]
+    configs, first = [config for _, config in planned], planned[0][1]
+    _preflight(configs)
+    count = plan.settings.trials or len(configs)
+    most = min(count, plan.settings.parallel or count)
+    if first.tracking.enabled and (first.needs_ray or may_run_side_by_side(configs, most)):
+        connect(first.ray, meanwhile=store.import_mlflow)
+    store.check(first.tracking)
     name = "sweep " + (" x ".join(plan.axes) or first.algo.name)
     record = {
         "arguments": list(arguments),
@@ -123,7 +130,6 @@ def _preflight(configs: Sequence[Config]) -> None:
             problems |= dict.fromkeys(refusal.problems)
     if problems:
         raise Refused(*problems)
-    store.check(configs[0].tracking)
 
 
 def _run(folder: Folder, plan: Plan | None, settings: SweepSettings, overrides: Sequence[Override]) -> int:
@@ -178,6 +184,7 @@ def _run_jobs(
     started, ended = time.monotonic(), 0
     with closing(open_pool(folder, configs, min(jobs.count, settings.parallel or jobs.count), signals)) as pool:
         say(f"{folder.manifest['name']}: {jobs.count} job{'s' * (jobs.count > 1)}, {pool.width} at a time")
+        heap.end_start_up()
         while True:
             while not signals.received and pool.has_room() and (task := jobs.next()):
                 pool.submit(task)

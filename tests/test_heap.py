@@ -1,0 +1,49 @@
+import platform
+import subprocess
+import sys
+
+import pytest
+
+FAULTS = """
+import resource
+from pronk.heap import keeping_freed_memory
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    block = b"x" * 100_000_000
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+with keeping_freed_memory():
+    first, again = faults(), faults()
+print(first, again, faults())
+"""
+COLLECTED = """
+import gc, weakref
+import pronk.cli
+
+class Cycle:
+    pass
+
+assert pronk.cli.main() == 0
+cycle = Cycle()
+cycle.itself, watched = cycle, weakref.ref(cycle)
+gc.collect()
+del cycle
+gc.collect()
+print(gc.get_freeze_count() > 10_000, watched() is None)
+"""
+
+
+def printed(code, *arguments):
+    return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True).stdout
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_freed_memory_is_kept_during_a_job_and_given_back_after_it():
+    first, again, after = map(int, printed(FAULTS).split())
+    assert again * 10 < min(first, after)
+
+
+def test_the_command_exempts_its_start_up_from_collection_and_nothing_later():
+    job = ["algo=ppo", "total_steps=1", "eval.episodes=0", "tracking.enabled=false", "report.progress=false"]
+    assert printed(COLLECTED, *job).split()[-2:] == ["True", "True"]
