@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+
 FAULTS = """
 import resource
 from pronk.heap import keeping_freed_memory
@@ -16,6 +18,19 @@ def faults():
 with keeping_freed_memory():
     first, again = faults(), faults()
 print(first, again, faults())
+"""
+HOLES = """
+import psutil
+from pronk.heap import Trimmer
+
+resident = lambda: psutil.Process().memory_info().rss >> 20
+blocks = [b"x" * 100_000 + bytes([index % 256]) for index in range(2_000)]
+del blocks[::2]
+before = resident()
+Trimmer(seconds=3_600)()
+early = resident()
+Trimmer(seconds=0)()
+print(before - early, before - resident())
 """
 COLLECTED = """
 import gc, weakref
@@ -38,10 +53,17 @@ def printed(code, *arguments):
     return subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+@needs_glibc
 def test_freed_memory_is_kept_during_a_job_and_given_back_after_it():
     first, again, after = map(int, printed(FAULTS).split())
     assert again * 10 < min(first, after)
+
+
+@needs_glibc
+def test_holes_in_the_heap_are_given_back_once_a_trim_is_due():
+    early, due = map(int, printed(HOLES).split())
+    assert early < 5
+    assert due > 80
 
 
 def test_the_command_exempts_its_start_up_from_collection_and_nothing_later():

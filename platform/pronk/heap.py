@@ -1,13 +1,15 @@
-"""Tune Python's garbage collector and glibc's allocator, whose defaults cost a run time."""
+"""Tune Python's garbage collector and glibc's allocator, whose defaults cost a run time and memory."""
 
 import ctypes
 import gc
 import platform
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MB = 1 << 20
+_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def begin_start_up() -> None:
@@ -31,16 +33,31 @@ def _exempt(phase: str, info: dict[str, int]) -> None:
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """glibc otherwise hands each large tensor back to the system, and faulting it in is a fifth of a CNN's update."""
-    if platform.libc_ver()[0] != "glibc":
+    if _LIBC is None:
         yield
         return
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_MMAP_THRESHOLD, 512 * MB)
-    libc.mallopt(M_TRIM_THRESHOLD, 2047 * MB)
+    _LIBC.mallopt(M_MMAP_THRESHOLD, 512 * MB)
+    _LIBC.mallopt(M_TRIM_THRESHOLD, 2047 * MB)
     try:
         yield
     finally:
         # The limits cannot be read. These are where glibc's own tuning settles once it has seen large blocks.
-        libc.mallopt(M_MMAP_THRESHOLD, 32 * MB)
-        libc.mallopt(M_TRIM_THRESHOLD, 64 * MB)
-        libc.malloc_trim(0)
+        _LIBC.mallopt(M_MMAP_THRESHOLD, 32 * MB)
+        _LIBC.mallopt(M_TRIM_THRESHOLD, 64 * MB)
+        _LIBC.malloc_trim(0)
+
+
+class Trimmer:
+    """Gives the heap's free pages back to the system, when called and at most once in `seconds`.
+
+    glibc leaves slivers beside torch's aligned blocks. Small, lasting objects settle in them, and the holes between
+    are too short for the next such block. Untrimmed, a worker with a CNN grows by megabytes a second.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._due = seconds, time.monotonic() + seconds
+
+    def __call__(self) -> None:
+        if _LIBC and time.monotonic() >= self._due:
+            _LIBC.malloc_trim(0)
+            self._due = time.monotonic() + self._seconds

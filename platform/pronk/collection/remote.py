@@ -18,6 +18,7 @@ from pronk.collection.preemption import Race
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.schema import CollectionSettings
 from pronk.errors import ReplacementLost, WorkerLost
+from pronk.heap import Trimmer
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
 
@@ -29,6 +30,7 @@ class Worker:
     def __init__(self, plan: Parcel, seed: int, compress: bool, race: Race | None) -> None:
         self._plan, self._seed, self._compress, self._race = plan, seed, compress, race
         self._runner: Runner | None = None
+        self._trim = Trimmer(seconds=10)
 
     def start(self) -> None:
         """Apart from `__init__`, where Ray would report an env's error as the worker's death."""
@@ -38,6 +40,7 @@ class Worker:
     def rollout(self, version: int, weights: dict[str, Any], turn: int) -> bytes:
         self.start()
         assert self._runner
+        self._trim()
         snapshot = Snapshot(version, weights)
         rollout = self._race.run(self._runner, snapshot, turn) if self._race else self._runner.rollout(snapshot)
         # One string of bytes crosses Ray faster than a dozen small arrays.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from torch import Tensor
 from pronk.collection.collector import Collector
 from pronk.config.schema import Config
 from pronk.errors import NotFinite
+from pronk.heap import Trimmer
 from pronk.learners.optimizer import StepSettings
 from pronk.learners.progress import Note, Progress
 from pronk.learners.single import Single
@@ -45,6 +46,7 @@ class Learner:
     stopping: bool = False
     new_config: Config | None = None  # takes effect on every learner at the next update
     save: Callable[[dict[str, Any]], None] | None = None  # is given the state before the next update
+    trim: Trimmer = field(default_factory=lambda: Trimmer(seconds=60))  # seldom: its pages are faulted in again
 
     def stop(self) -> None:
         """End the job after the current update. Safe in a signal handler."""
@@ -66,6 +68,7 @@ class Learner:
                 batch.learned.append(name)
             self._account(batch)
             self.whole = True
+            self.trim()
         return batch
 
     def _agree(self, batch: Batch | None) -> bool:
