@@ -2,6 +2,7 @@
 
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import psutil
@@ -25,16 +26,25 @@ def preemption() -> None:
 def parallel_sweep() -> None:
     job = ["algo=ppo", "total_steps=1e6", "seed=range(6)"]
 
-    def seconds(*overrides: str) -> float:
+    def seconds(*launches: list[str]) -> float:
+        def launch(overrides: list[str]) -> None:
+            subprocess.run([*RUN, "-m", *job, *overrides], check=True, capture_output=True)
+
         started = time.perf_counter()
-        subprocess.run([*RUN, "-m", *job, *overrides], check=True, capture_output=True)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(launch, launches))
         return time.perf_counter() - started
 
-    seconds("seed=0", "total_steps=1")  # makes the MLflow store
-    in_turn, parallel = seconds("sweep.parallel=1"), seconds()
+    def one_round() -> list[str]:
+        """Two launches of three jobs each use no Ray, and so show what the machine allows."""
+        in_turn, parallel = seconds(["sweep.parallel=1"]), seconds([])
+        halves = seconds(*(["sweep.parallel=1", f"seed={seeds}"] for seeds in ("0,1,2", "3,4,5")))
+        return [f"{in_turn:.0f}", *(cell for s in (parallel, halves) for cell in (f"{s:.0f}", f"{in_turn / s:.2f}"))]
+
+    seconds(["seed=0", "total_steps=1"])  # makes the MLflow store
     table(
-        ["Six PPO jobs in turn, s", "In parallel", "Ratio"],
-        [[f"{in_turn:.0f}", f"{parallel:.0f}", f"{in_turn / parallel:.2f}"]],
+        ["Six PPO jobs in turn, s", "In parallel", "Ratio", "As two launches", "Ratio"],
+        (one_round() for _ in range(3)),
     )
 
 

@@ -15,7 +15,7 @@ LOCAL = [
 PONG = ["+experiment=pong_impala", "eval.episodes=0"]
 PAIRS = {
     "Steps, with a slowed learner": ([*SLOWED, "total_steps=5e5"], ["total_steps=5e6"]),
-    "Steps, on Pong": ([*PONG, "total_steps=3000"], ["total_steps=30000"]),
+    "Steps, on Pong": ([*PONG, "total_steps=5e4"], ["total_steps=5e5"]),
     "Steps": ([*LOCAL, "total_steps=1e5"], ["total_steps=1e6"]),
     "Envs, and so steps": ([*LOCAL, "total_steps=1e5"], ["collection.num_envs=640", "total_steps=1e6"]),
     "Batch, and so steps": ([*LOCAL, "total_steps=1e5"], ["pipeline.batch_size=20480", "total_steps=1e6"]),
