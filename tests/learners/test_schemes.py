@@ -11,7 +11,7 @@ from helpers import ALGOS, Bench
 from pronk.algorithms.base import Loss
 from pronk.learners.allreduce import AllReduce
 from pronk.learners.compression import Compressor, decode, padded
-from pronk.learners.optimizer import FlatParameters, StepSettings
+from pronk.learners.optimizer import FlatParameters, Optimizer, StepSettings
 from pronk.learners.ps_sync import PsSync
 from pronk.learners.wire import Wire, join_store, open_store
 
@@ -99,3 +99,12 @@ def test_the_flat_optimiser_is_torchs_adam_with_clipping():
         adam.step()
     torch.testing.assert_close(ours.policy.state_dict(), theirs.policy.state_dict(), atol=1e-4, rtol=0)
     assert ours.policy.actor.encoder.branches[0][0].weight.is_contiguous(memory_format=torch.channels_last)
+
+
+def test_the_moments_of_a_dead_weight_end_at_zero_and_not_as_denormals():
+    optimizer, settings = Optimizer(torch.ones(2)), StepSettings("main", 1e-3, 0.9, 0.9, 1e-5, None)
+    for step in range(1_024):
+        optimizer.step(torch.tensor([step == 0, 1e-12]), settings)
+    for moment in ("first", "second"):
+        dead, faint = optimizer.moments["main"][moment].tolist()
+        assert dead == 0 < faint

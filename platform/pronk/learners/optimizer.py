@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+FLUSH_STEPS, NEGLIGIBLE = 64, 1e-34
+
 
 class StepSettings(NamedTuple):
     optimizer: str
@@ -43,6 +45,10 @@ class Optimizer:
             fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
             lr=settings.lr, beta1=settings.beta1, beta2=settings.beta2, eps=settings.eps,
         )  # fmt: skip
+        if gradient.is_cpu and int(state["steps"]) % FLUSH_STEPS == 0:
+            # A dead unit's moments decay into denormals and stay there, which makes Adam four times slower.
+            for moment in (state["first"], state["second"]):
+                moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0)
         return norm
 
     def load(self, moments: dict[str, Any]) -> None:
