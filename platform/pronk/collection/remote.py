@@ -61,7 +61,7 @@ class Worker:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
-            self._runner = None  # so that the envs' finalisers run now, and not while Ray ends the process
+        self._runner = self._race = None  # so that their finalisers run now, and not while Ray ends the process
 
 
 class _Watched:
