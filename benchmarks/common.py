@@ -17,8 +17,9 @@ from typing import Any
 import psutil
 
 import pronk
-from pronk.cluster.start import cores
-from pronk.tracking.metrics import Row, read_rows
+from pronk import heap
+from pronk.process import cores
+from pronk.store.metrics import Row, read_rows
 
 ROOT = Path(__file__).resolve().parents[1]
 RUN = [sys.executable, str(ROOT / "run.py")]
@@ -35,6 +36,7 @@ def scratch() -> Iterator[None]:
         cpu = next(line.partition(": ")[2] for line in lines if line.startswith("model name"))
     versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "ray", "gymnasium"))
     print(f"{cores()} cores of {cpu}; Python {platform.python_version()}, {versions}\n", flush=True)
+    heap.claim()  # as the command line does
     logging.getLogger("pronk").setLevel(logging.ERROR)
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT / "benchmarks"), os.environ.get("PYTHONPATH")]))
     with tempfile.TemporaryDirectory() as folder, chdir(folder):

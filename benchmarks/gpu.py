@@ -1,9 +1,10 @@
 """The share of time in which the GPU is learning, with the threaded loader and without. The target is 90%.
 
-It needs only torch, Gymnasium and Hydra. Rollouts of Atari's shape are ready on the host, so that
+It needs neither Ray nor MLflow. Rollouts of Atari's shape are ready on the host, so that
 collection is out of the picture. `gpu.py cpu` runs the same code without CUDA.
 """
 
+import dataclasses
 import itertools
 import sys
 import time
@@ -13,17 +14,16 @@ import numpy as np
 import torch
 
 from pronk import launch
-from pronk.collection.runner import Runner, RunnerPlan
+from pronk.collection.runner import Runner
 from pronk.config.schema import Config
-from pronk.envs import recipe
+from pronk.engines.base import build_policies
+from pronk.learners.loop import take_charge
 from pronk.learners.optimizer import StepSettings
-from pronk.learners.single import Single
-from pronk.learners.team import Team
+from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
 from pronk.pipeline.threaded import Threaded
-from pronk.policy.blueprint import plan
-from pronk.rollout import Snapshot
+from pronk.runs.job import prepare
 
 
 class Frames(gym.Env):
@@ -41,13 +41,11 @@ def measure(device: torch.device, threads: int, updates: int, rollouts_per_batch
     """The learner's busy share, and steps a second."""
     config = launch.interpret(["env.id=Frames-v0"], False, [])
     assert isinstance(config, Config)
-    env, spaces = recipe.prepare(config.env, {})
-    blueprints, scheme, ledger = {"default": plan(config.model, config.algo, spaces["default"])}, Single(), Ledger()
-    team = Team(config, blueprints, {}, scheme, device)
-    team.advance(0)
-    algorithm = team.members["default"].algorithm
-    scheme.adopt("default", algorithm.parameters(), {})
-    rollout = Runner(RunnerPlan(env, blueprints, 8, 32, {}), 0).rollout(Snapshot(0, team.weights()))
+    job, scheme, ledger = prepare(config), Single(), Ledger()
+    policies = build_policies(job, scheme, device, None)
+    take_charge(policies, scheme, None)
+    algorithm = policies.trainers["default"].algorithm
+    rollout = Runner(dataclasses.replace(job.plan, envs=8), 0).rollout(policies.snapshot())
     groups, loader = itertools.repeat([rollout] * rollouts_per_batch, updates + 3), Loader(device, ledger)
     batches = Threaded(groups, loader, name="loader", size=2, threads=threads) if threads else map(loader, groups)
     busy = started = 0.0

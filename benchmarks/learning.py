@@ -19,12 +19,12 @@ from matplotlib.ticker import EngFormatter
 import pronk
 from common import ROOT, UNTRACKED, table
 from pronk import launch
-from pronk.cluster.start import cores
 from pronk.config.schema import Config
-from pronk.runs.folder import Folder, config_text
+from pronk.plugins import locate
+from pronk.process import cores
+from pronk.store.folder import Folder, config_text
 from pronk.sweeps.groups import Record
 from pronk.sweeps.report import draw_band
-from pronk.targets import locate
 
 OUT = Path("outputs/learning").resolve()
 SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up

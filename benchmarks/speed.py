@@ -14,7 +14,7 @@ from statistics import median
 
 import baselines3
 from common import ENDLESS, RUN, Window, peak_memory, rows, scratch, table, train
-from pronk.cluster.start import cores
+from pronk.process import cores
 
 ROUNDS = 3
 TRACKED = "tracking.enabled=true"

@@ -8,7 +8,7 @@ needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="need
 
 FAULTS = """
 import resource
-from pronk.heap import keeping_freed_memory
+from pronk.heap import claim, keeping_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -16,8 +16,11 @@ def faults():
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 with keeping_freed_memory():
+    guest = min(faults(), faults())
+claim()
+with keeping_freed_memory():
     first, again = faults(), faults()
-print(first, again, faults())
+print(guest, first, again, faults())
 """
 HOLES = """
 import psutil
@@ -54,9 +57,9 @@ def printed(code, *arguments):
 
 
 @needs_glibc
-def test_freed_memory_is_kept_during_a_job_and_given_back_after_it():
-    first, again, after = map(int, printed(FAULTS).split())
-    assert again * 10 < min(first, after)
+def test_freed_memory_is_kept_only_during_a_job_in_pronks_own_process():
+    guest, first, again, after = map(int, printed(FAULTS).split())
+    assert again * 10 < min(guest, first, after)
 
 
 @needs_glibc

@@ -21,9 +21,13 @@ def test_a_preset_learns_and_logs(algo, store, capsys):
     assert set(names.split()) <= set(run.data.metrics)
 
 
-@pytest.mark.parametrize("short", [True, pytest.param(False, marks=pytest.mark.full)])
-def test_the_main_job_is_one_parent_with_six_children(short, store):
-    assert main(["algo=impala", "+sweep", *store.overrides, *["total_steps=2e4"] * short]) == 0
+@pytest.mark.parametrize(
+    ("overrides", "least"),
+    [(["total_steps=6e4", "collection.fixed_lag=1"], 100), pytest.param([], 475, marks=pytest.mark.full)],
+)
+def test_the_main_job_is_one_parent_with_six_children_that_learn(overrides, least, store):
+    """A random policy scores about 22. A free run at the longer interval may miss the top mark."""
+    assert main(["algo=impala", "+sweep", *store.overrides, *overrides]) == 0
     parent, *children = store.runs()
     assert {run.info.status for run in (parent, *children)} == {"FINISHED"}
     assert sorted(run.info.run_name for run in children) == [
@@ -36,4 +40,4 @@ def test_the_main_job_is_one_parent_with_six_children(short, store):
             "ray_async",
             "threaded",
         )
-        assert short or params["pipeline.broadcast_interval"] == "4" or run.data.metrics["eval/return_mean"] >= 475
+        assert run.data.metrics["eval/return_mean"] >= (least if params["pipeline.broadcast_interval"] == "1" else 100)

@@ -8,26 +8,42 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pronk import returns
+    from pronk.algorithms.appo import Appo
     from pronk.algorithms.base import Algorithm, Loss, Mean
-    from pronk.config.algorithms import AlgoSettings
+    from pronk.algorithms.impala import Impala
+    from pronk.algorithms.ppg import Ppg
+    from pronk.algorithms.ppo import Ppo
+    from pronk.config.algorithms import AlgoSettings, AppoSettings, ImpalaSettings, PpgSettings, PpoSettings
+    from pronk.config.values import Schedule
     from pronk.errors import Refused
     from pronk.launch import train
+    from pronk.policy.blueprint import Head
     from pronk.policy.saved import load_policy
+    from pronk.rollout import Exploration
     from pronk.runs.callback import Callback
-    from pronk.runs.folder import Result
+    from pronk.store.folder import Result
 
 __all__ = [
-    "AlgoSettings", "Algorithm", "Callback", "Loss", "Mean", "Refused", "Result", "load_policy", "returns", "train",
+    "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Exploration", "Head", "Impala", "ImpalaSettings",
+    "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Schedule", "load_policy",
+    "returns", "train",
 ]  # fmt: skip
 
 _HOMES = (
+    ("algorithms.appo", "Appo"),
     ("algorithms.base", "Algorithm Loss Mean"),
-    ("config.algorithms", "AlgoSettings"),
+    ("algorithms.impala", "Impala"),
+    ("algorithms.ppg", "Ppg"),
+    ("algorithms.ppo", "Ppo"),
+    ("config.algorithms", "AlgoSettings AppoSettings ImpalaSettings PpgSettings PpoSettings"),
+    ("config.values", "Schedule"),
     ("errors", "Refused"),
     ("launch", "train"),
+    ("policy.blueprint", "Head"),
     ("policy.saved", "load_policy"),
+    ("rollout", "Exploration"),
     ("runs.callback", "Callback"),
-    ("runs.folder", "Result"),
+    ("store.folder", "Result"),
 )
 
 

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import platform
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,13 +11,20 @@ from contextlib import contextmanager
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 MB = 1 << 20
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+_claimed = threading.Event()
+
+
+def claim() -> None:
+    """Say that this process is pronk's own. Neither tuning can be undone, so a user's process gets none."""
+    _claimed.set()
 
 
 def begin_start_up() -> None:
-    """Until `end_start_up`, exempt whatever outlives the young collections. Only for a process of pronk's own.
+    """Claim the process and, until `end_start_up`, exempt whatever outlives the young collections.
 
     That is a million objects of torch, Ray and MLflow, which take seconds to scan as they load and again at exit.
     """
+    claim()
     gc.callbacks.append(_exempt)
 
 
@@ -33,7 +41,7 @@ def _exempt(phase: str, info: dict[str, int]) -> None:
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """glibc otherwise hands each large tensor back to the system, and faulting it in is a fifth of a CNN's update."""
-    if _LIBC is None:
+    if _LIBC is None or not _claimed.is_set():
         yield
         return
     _LIBC.mallopt(M_MMAP_THRESHOLD, 512 * MB)

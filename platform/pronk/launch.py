@@ -1,6 +1,5 @@
 """From arguments to a run, a sweep or a resume. The command line and `pronk.train` both start here."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,11 @@ from hydra.core.override_parser.types import Override
 from pronk.config.compose import Composer, parse_override
 from pronk.config.schema import Config
 from pronk.errors import Refused
+from pronk.plugins import use_launch_folder
+from pronk.process import as_found
 from pronk.runs.callback import Callback
-from pronk.runs.folder import Folder, Result
 from pronk.runs.signals import Signals
+from pronk.store.folder import Folder, Result
 from pronk.sweeps.plan import Plan, job_config, make_plan
 
 
@@ -20,12 +21,6 @@ from pronk.sweeps.plan import Plan, job_config, make_plan
 class Resume:
     folder: Folder
     overrides: list[Override]
-
-
-def use_launch_folder() -> None:
-    """Let `env.id=my_env:Id-v0` and the like find modules there, as `python -m` would."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.insert(0, str(Path.cwd()))
 
 
 def interpret(arguments: Sequence[str], multirun: bool, config_dirs: Sequence[str | Path]) -> Config | Plan | Resume:
@@ -59,16 +54,18 @@ def train(
         raise TypeError('overrides is a list of strings, such as ["algo=ppo", "seed=1"]')
     if not (callback is None or isinstance(callback, Callback)):
         raise TypeError("callback must be an instance of a subclass of pronk.Callback")
-    request = interpret(overrides, False, [config_dir] if config_dir else [])
-    if isinstance(request, Plan) or (isinstance(request, Resume) and request.folder.is_sweep):
-        raise Refused("pronk.train runs one job. Call it in a loop, or run the sweep from the command line.")
-    return run_one(request, callback)
+    with as_found:
+        request = interpret(overrides, False, [config_dir] if config_dir else [])
+        if isinstance(request, Plan) or (isinstance(request, Resume) and request.folder.is_sweep):
+            raise Refused("pronk.train runs one job. Call it in a loop, or run the sweep from the command line.")
+        return run_one(request, overrides, callback)
 
 
-def run_one(request: Config | Resume, callback: Callback | None = None) -> Result:
-    from pronk.runs import run
+def run_one(request: Config | Resume, arguments: Sequence[str], callback: Callback | None = None) -> Result:
+    """`arguments` are those that `request` was made from."""
+    from pronk import session
 
     with Signals() as signals:
         if isinstance(request, Resume):
-            return run.resume(request.folder, request.overrides, signals, callback)
-        return run.start(request, signals, callback)
+            return session.resume(request.folder, request.overrides, signals, callback)
+        return session.start(request, [parse_override(one).key_or_group for one in arguments], signals, callback)

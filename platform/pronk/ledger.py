@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-from pronk.rollout import Receipt
+from pronk.rollout import RolloutInfo
 
 MAX_SPANS = 500_000  # a trace keeps the newest
 
@@ -26,26 +26,26 @@ class Ledger:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
         self._seconds: dict[str, float] = dict.fromkeys(("env", "act", "load", "wait", "update"), 0.0)
-        self._in_flight: dict[Receipt, int] = {}
+        self._in_flight: dict[RolloutInfo, int] = {}
         self.spans: deque[Span] = deque(maxlen=MAX_SPANS if trace else 0)
 
     def add(self, name: str, amount: int = 1) -> None:
         with self._lock:
             self._counts[name] += amount
 
-    def receive(self, receipt: Receipt) -> None:
+    def receive(self, info: RolloutInfo) -> None:
         with self._lock:
-            self._in_flight[receipt] = steps = receipt.steps
+            self._in_flight[info] = steps = info.steps
             self._counts["sampled"] += steps
-            self._seconds["env"] += receipt.env_seconds
-            self._seconds["act"] += receipt.seconds - receipt.env_seconds
-        self.spans.append(Span("collect", f"worker {receipt.worker}", receipt.started, receipt.seconds))
+            self._seconds["env"] += info.env_seconds
+            self._seconds["act"] += info.seconds - info.env_seconds
+        self.spans.append(Span("collect", f"worker {info.worker}", info.started, info.seconds))
 
-    def settle(self, receipts: Iterable[Receipt], fate: Literal["trained", "dropped"]) -> None:
+    def settle(self, infos: Iterable[RolloutInfo], fate: Literal["trained", "dropped"]) -> None:
         """Each rollout meets one fate. Settling it twice is a `KeyError`."""
         with self._lock:
-            for receipt in receipts:
-                self._counts[fate] += self._in_flight.pop(receipt)
+            for info in infos:
+                self._counts[fate] += self._in_flight.pop(info)
 
     def counts(self) -> Counter[str]:
         with self._lock:

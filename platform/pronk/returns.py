@@ -23,7 +23,7 @@ def gae(
 ) -> tuple[Tensor, Tensor]:
     """Generalised advantage estimation (Schulman et al. 2016). Returns `(targets, advantages)`."""
     deltas, carry = _one_step(rewards, values, next_values, terminated, truncated, gamma)
-    advantages = _sum_backwards(deltas, lam * carry)
+    advantages = sum_backwards(deltas, lam * carry)
     return values + advantages, advantages
 
 
@@ -47,7 +47,7 @@ def vtrace(
     deltas, carry = _one_step(rewards, values, next_values, terminated, truncated, gamma)
     ratios = log_ratios.exp()
     carry = lam * carry
-    corrections = _sum_backwards(ratios.clamp(max=rho_clip) * deltas, ratios.clamp(max=c_clip) * carry)
+    corrections = sum_backwards(ratios.clamp(max=rho_clip) * deltas, ratios.clamp(max=c_clip) * carry)
     deltas[:-1] += carry[:-1] * corrections[1:]
     return values + corrections, ratios.clamp(max=pg_rho_clip) * deltas
 
@@ -62,7 +62,7 @@ def _one_step(
     return deltas, torch.full_like(deltas, gamma).masked_fill_(terminated | truncated.bool(), 0)
 
 
-def _sum_backwards(terms: Tensor, decays: Tensor) -> Tensor:
+def sum_backwards(terms: Tensor, decays: Tensor) -> Tensor:
     """Solve `x[t] = terms[t] + decays[t] * x[t + 1]`, doubling the reach so that it takes log T passes."""
     total, decays = terms.clone(), decays.clone()
     reach = 1

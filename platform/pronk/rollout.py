@@ -1,6 +1,6 @@
 """The data that flows from envs to the learner. `T` counts steps and `B` columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any, Generic, TypeVar
 
@@ -48,14 +48,13 @@ class Episodes:
 
 
 @dataclass(eq=False)
-class Receipt:
+class RolloutInfo:
     """What is known of a rollout besides its arrays. It follows them through the pipeline."""
 
     version: int  # of the weights that acted
     env_steps: np.ndarray  # [envs], valid steps of each env
     agent_steps: dict[str, int]  # valid rows by policy
     episodes: Episodes
-    return_squares: dict[str, float]  # by policy, the sum of squared running discounted returns
     stream: int  # names the runner, whose rollouts carry on from each other
     index: int  # the rollout's place in its stream
     started: float  # Unix time
@@ -72,32 +71,30 @@ class Receipt:
 @dataclass
 class Rollout:
     columns: dict[str, Columns[np.ndarray]]  # by policy
-    receipt: Receipt
+    info: RolloutInfo
 
 
-@dataclass
-class Batch:
-    """What one update learns from: whole rollouts side by side, as tensors on the learner's device."""
+class Exploration:
+    """How workers choose actions while they train, in place of sampling the policy.
 
-    columns: dict[str, Columns[Any]]  # by policy
-    receipts: Sequence[Receipt]  # of its rollouts, in column order; empty when the batch is a reuse
-    steps: int  # valid env steps
-    errors: dict[str, Any] = field(default_factory=dict)  # [B] by policy, left by the learner for replay
-    learned: list[str] = field(default_factory=list)  # the policies that have learned from it
-    copied: Any = None  # on CUDA, the event that follows the copy to the device
+    It is pickled and sent with each version of the weights, so it holds settings and keeps no state of its own.
+    """
 
-    @property
-    def fresh(self) -> bool:
-        return bool(self.receipts)
+    def act(
+        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The actions `[B, K]`, and the log-probability `[B]` with which they were chosen.
 
-    @property
-    def kept(self) -> list[Receipt]:
-        return [receipt for receipt in self.receipts if not receipt.dropped]
+        For K discrete choices, `outputs` and `legal` are `[B, K, M]`: the acting head's number for each option, and
+        whether it may be taken. For a Box, `outputs` is `[B, K, 2]`, a mean and a log deviation, and `legal` is None.
+        """
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Published weights: a flat, read-only array for each policy, normaliser included."""
+    """What is published to the workers: a flat, read-only array of weights for each policy, normaliser included."""
 
     version: int
     weights: dict[str, np.ndarray]
+    explorations: dict[str, Exploration] = field(default_factory=dict)  # a policy that has none is sampled

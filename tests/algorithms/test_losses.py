@@ -117,7 +117,8 @@ def test_ppgs_aux_loss(architecture):
     losses = bench.algorithm.losses(columns)
     assert [next(losses).optimizer for _ in range(2)] == ["main", "aux"]
     bench.shake()
-    bench.algorithm.aux_head.data[-1:] = 2  # the dual's aux head then says 2 everywhere
+    if architecture == "dual":  # its aux head then says 2 everywhere
+        bench.policy.aux_head.weight.data[:], bench.policy.aux_head.bias.data[:] = 0, 2
     steps = [step for column in steps_of(columns, pi=bench.policy, old=before) for step in column if step["valid"]]
     terms = [
         3 * kl(s["old"], s["pi"])
@@ -131,7 +132,8 @@ def test_ppgs_aux_loss(architecture):
 @pytest.mark.parametrize("architecture", ["dual", "detach"])
 def test_value_reaches_ppgs_policy_network_in_the_aux_phase_alone(architecture):
     bench = Bench("algo=ppg", f"algo.architecture={architecture}", "algo.policy_iterations=1", "algo.epochs=1")
-    bench.algorithm.aux_head.data[:] = 1
+    if architecture == "dual":
+        bench.policy.aux_head.weight.data[:] = 1
     losses, layer = bench.algorithm.losses(bench.columns()), bench.policy.actor.hidden[0].weight
     assert torch.autograd.grad(next(losses).metrics["value"], layer, allow_unused=True)[0] is None
     term = next(losses).metrics["aux_head_value" if architecture == "dual" else "aux_value"]

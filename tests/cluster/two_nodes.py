@@ -57,9 +57,7 @@ def scenario(stack):
     from pronk.cluster.placement import reserve
 
     with pytest.raises(pronk.Refused, match="3 GPUs requested, 1 available of 1"), ExitStack() as trying:
-        trying.enter_context(
-            reserve(configure(*job, "learners=allreduce", "learners.count=3", "ray.wait_seconds=1"), cuda=True)
-        )
+        trying.enter_context(reserve(3, configure(*job).collection, cuda=True, seconds=1))
 
     Path("my_env.py").write_text(ENV)
     job += ["env.id=my_env:Mine-v0", f"env.kwargs.log={log}"]

@@ -17,10 +17,10 @@ from toys import trouble
 
 
 @pytest.fixture
-def receipts(monkeypatch):
+def infos(monkeypatch):
     """Those of each fresh batch that a learner in this process learns."""
     seen, account = [], Learner._account
-    monkeypatch.setattr(Learner, "_account", lambda self, batch: seen.append(batch.receipts) or account(self, batch))
+    monkeypatch.setattr(Learner, "_account", lambda self, batch: seen.append(batch.infos) or account(self, batch))
     return seen
 
 
@@ -55,7 +55,7 @@ def test_the_request_after_a_slow_rollout_carries_the_newest_version():
 @pytest.mark.parametrize(
     ("lag", "interval", "pipeline"), [(0, 4, "direct"), (1, 1, "direct"), (2, 3, "threaded"), (5, 1, "threaded")]
 )
-def test_each_batch_has_the_version_that_lag_and_interval_give(lag, interval, pipeline, receipts):
+def test_each_batch_has_the_version_that_lag_and_interval_give(lag, interval, pipeline, infos):
     job = [
         f"pipeline={pipeline}",
         f"pipeline.broadcast_interval={interval}",
@@ -63,8 +63,8 @@ def test_each_batch_has_the_version_that_lag_and_interval_give(lag, interval, pi
         "total_steps=1500",
     ]
     result = quick("collection=local_async", "collection.workers=2", f"collection.fixed_lag={lag}", *job)
-    assert [{r.version for r in batch} for batch in receipts] == [
-        {max(0, b - lag) // interval * interval} for b in range(len(receipts))
+    assert [{r.version for r in batch} for batch in infos] == [
+        {max(0, b - lag) // interval * interval} for b in range(len(infos))
     ]
     assert result.lag_max == lag + interval - 1
 
@@ -74,22 +74,22 @@ def test_free_running_lag_follows_the_broadcast_interval():
     assert 1 <= lags[0] <= 7 and 15 <= lags[1] <= 15 + 7  # two requests, two queues and their threads hold 7
 
 
-def test_a_sync_batch_is_one_fresh_rollout_from_each_worker(receipts):
+def test_a_sync_batch_is_one_fresh_rollout_from_each_worker(infos):
     result = quick("collection=ray_sync", "pipeline=threaded", "collection.workers=3", "collection.num_envs=6")
-    assert [[(r.worker, r.version) for r in batch] for batch in receipts] == [
+    assert [[(r.worker, r.version) for r in batch] for batch in infos] == [
         [(w, b) for w in range(3)] for b in range(result.updates)
     ]
     assert result.steps["sampled"] == result.steps["trained"]
 
 
-def test_a_slow_healthy_env_is_waited_for(receipts):
+def test_a_slow_healthy_env_is_waited_for(infos):
     """Each rollout takes longer than the stall limit, but no step does."""
     slow = trouble("slow", at=1, seconds=0.4)
     result = train(
         *SMALL, slow, "collection.num_envs=1", "collection.stall_seconds=2", "total_steps=8", "eval.episodes=0"
     )
     assert (result.worker_restarts, result.updates) == (0, 1)
-    assert receipts[0][0].steps == 8 and receipts[0][0].seconds > 3
+    assert infos[0][0].steps == 8 and infos[0][0].seconds > 3
 
 
 def test_a_preempted_rollout_is_padded_and_the_next_one_carries_on():
@@ -97,19 +97,19 @@ def test_a_preempted_rollout_is_padded_and_the_next_one_carries_on():
     stored = first.columns["default"]
     assert stored.valid[:, 0].tolist() == [True] * 2 + [False] * 5  # a quarter, rounded up
     assert stored.truncated[:, 0].tolist() == [False, True] + [False] * 5
-    assert (first.receipt.steps, len(first.receipt.episodes.lengths)) == (16, 0)
+    assert (first.info.steps, len(first.info.episodes.lengths)) == (16, 0)
     assert (second.columns["default"].obs["obs"][0] == stored.obs["obs"][2]).all()
-    assert set(second.receipt.episodes.lengths) == {3}
+    assert set(second.info.episodes.lengths) == {3}
 
 
-def test_a_straggler_is_preempted(receipts):
+def test_a_straggler_is_preempted(infos):
     job = ["collection=ray_sync", "collection.workers=3", "collection.num_envs=3", "collection.rollout_length=16"]
     slow = trouble("slow", at=1, seconds=0.1, once="slow")
     result = quick(
         *job, "env.id=toys:Constant-v0", slow, "collection.preempt_fraction=0.6", "total_steps=150", "eval.episodes=0"
     )
     assert_adds_up(result)
-    steps = np.sort([[r.steps for r in batch] for batch in receipts])
+    steps = np.sort([[r.steps for r in batch] for batch in infos])
     assert (steps[:, 1:] == 16).all() and steps.min() >= 4 and np.median(steps[:, 0]) < 8
 
 
@@ -152,7 +152,7 @@ def test_nothing_outlives_its_job_in_a_sweep(jobs, store, monkeypatch):
     import ray
 
     from pronk.cli import main
-    from pronk.sweeps.pool import Task
+    from pronk.sweeps.task import Task
 
     after, run = [], Task.run
 

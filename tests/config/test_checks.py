@@ -7,7 +7,7 @@ from pronk import Refused
 from pronk.config import checks
 from pronk.config.compose import Composer, parse_override
 from pronk.config.values import Schedule, dump, flatten
-from pronk.runs.prepare import prepare
+from pronk.runs.job import prepare
 from pronk.sweeps.plan import job_config
 
 

@@ -31,10 +31,16 @@ def load(data):
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_file_means_the_same_however_it_was_saved(encoding, newline):
     expected = configure("algo=ppo", "total_steps=50000", "algo.lr=0.0003", "tracking.experiment=été")
     assert load(PRESET.replace("\n", newline).encode(encoding)) == expected
+
+
+@pytest.mark.parametrize(("encoding", "name"), [("cp1252", "été"), ("shift_jis", "実験"), ("utf-16-le", "a")])
+def test_an_encoding_that_would_have_to_be_guessed_is_refused_with_its_cause(encoding, name):
+    with pytest.raises(Refused, match=r"mine.yaml is not UTF-8 text: .* Save it with the encoding UTF-8"):
+        load(f"tracking:\n  experiment: {name}\n".encode(encoding))
 
 
 def test_a_preset_needs_no_package_line():

@@ -21,10 +21,10 @@ def test_agents_that_come_and_go_are_masked_columns():
     assert early.terminated == [0, 0, 1, 0, 0, 0] * 2 and late.truncated == [0, 0, 0, 0, 1, 0] * 2
     assert early.starts[:6] == [1, 0, 0, 0, 0, 0] and late.starts[:6] == [0, 0, 1, 0, 0, 0]
     assert early.obs["obs"][:4] == [0, 1, 2, 3] and late.obs["obs"][2:6] == [2, 3, 4, 5]
-    receipt = rollout.receipt
-    assert (receipt.steps, receipt.agent_steps) == (8 * 10, {"a": 8 * 6, "b": 8 * 6})
-    assert {name: set(returns) for name, returns in receipt.episodes.returns.items()} == {"a": {3}, "b": {30}}
-    assert set(receipt.episodes.lengths) == {5}
+    info = rollout.info
+    assert (info.steps, info.agent_steps) == (8 * 10, {"a": 8 * 6, "b": 8 * 6})
+    assert {name: set(returns) for name, returns in info.episodes.returns.items()} == {"a": {3}, "b": {30}}
+    assert set(info.episodes.lengths) == {5}
 
 
 def cases():
@@ -111,7 +111,7 @@ def test_a_policy_is_frozen_unfrozen_and_removed_on_schedule():
     assert changed == [True] * 2 + [False] * 5 + [True] * 4 + [False] * 3  # 40 steps an update
     assert (seen.names.count("a"), seen.names.count("b")) == (15, 7)
     assert list(result.policies) == ["a"]
-    assert checkpoint(result.run_dir)["policies"]["a"]["sums"][0] == 600 + 120  # it learns from b's agent too
+    assert checkpoint(result.run_dir)["policies"]["a"]["rewards"]["count"] == 600 + 120  # it learns from b's agent too
 
 
 @pytest.mark.parametrize(

@@ -30,11 +30,11 @@ def test_stored_transitions_are_those_of_the_env_stepped_by_hand(vectorization, 
                     returns, total = [*returns, total], 0
                     env.reset()
                 obs = env.state.copy()
-        episodes = [rollout.receipt.episodes for rollout in rollouts]
+        episodes = [rollout.info.episodes for rollout in rollouts]
         assert [r for one in episodes for r in one.returns["default"][one.envs == column]] == returns
         assert len(returns) == 3 * length
-    assert all((rollout.receipt.episodes.lengths == 3).all() for rollout in rollouts)
-    assert sum(rollout.receipt.steps for rollout in rollouts) == 12 * length * 8 * 3 // 4
+    assert all((rollout.info.episodes.lengths == 3).all() for rollout in rollouts)
+    assert sum(rollout.info.steps for rollout in rollouts) == 12 * length * 8 * 3 // 4
 
 
 @pytest.mark.parametrize("algo", ["impala", "appo", "ppo"])

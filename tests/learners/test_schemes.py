@@ -9,11 +9,11 @@ import torch
 
 from helpers import ALGOS, Bench
 from pronk.algorithms.base import Loss
-from pronk.learners.allreduce import AllReduce
-from pronk.learners.compression import Compressor, decode, padded
 from pronk.learners.optimizer import FlatParameters, Optimizer, StepSettings
-from pronk.learners.ps_sync import PsSync
-from pronk.learners.wire import Wire, join_store, open_store
+from pronk.learners.schemes.allreduce import AllReduce
+from pronk.learners.schemes.collectives import Collectives, join_store, open_store
+from pronk.learners.schemes.compression import Compressor, decode, padded
+from pronk.learners.schemes.ps_sync import PsSync
 
 SCHEMES = {"allreduce": AllReduce, "ps_sync": PsSync}
 WHOLE_BATCH = ["algo.minibatch_size=4096", "algo.epochs=3", "algo.kl_stop=0.5"]
@@ -27,7 +27,9 @@ SETTINGS = {
 
 def connected(scheme, count, compress=False):
     def attend(rank):
-        return SCHEMES[scheme](Wire(join_store(address), rank, count, "127.0.0.1", torch.device("cpu")), compress)
+        return SCHEMES[scheme](
+            Collectives(join_store(address), rank, count, "127.0.0.1", torch.device("cpu")), compress
+        )
 
     with open_store("127.0.0.1") as address:
         return together(attend, range(count))
@@ -65,7 +67,7 @@ def test_compression_cuts_the_bytes_and_keeps_three_learners_identical(scheme):
     def step(own, gradient):
         with closing(own):
             weights = torch.nn.Parameter(torch.zeros(5000))
-            own.adopt("p", [weights], {})
+            own.adopt("p", [weights], {}, {})
             # With a large epsilon, Adam's first step is proportional to the gradient.
             own.apply("p", Loss(weights @ gradient, torch.tensor(1)), StepSettings("main", 1e4, 0, 0, 1e4, None))
             return -weights.detach(), own.metrics()["gradient_bytes"]

@@ -11,10 +11,10 @@ from helpers import Bench, quick, rows
 from pronk.errors import PronkError
 from pronk.ledger import Ledger
 from pronk.pipeline import replay
+from pronk.pipeline.batch import Batch
 from pronk.pipeline.circular import circular
 from pronk.pipeline.loader import Loader
 from pronk.pipeline.stale import DropStale
-from pronk.rollout import Batch
 
 
 @given(st.integers(1, 6), st.integers(1, 4), st.integers(0, 99))
@@ -105,15 +105,15 @@ def test_the_learners_errors_change_priorities_and_beta_anneals(monkeypatch):
 
 def test_a_stale_rollout_is_masked_out_of_its_batch_and_of_replay():
     ledger, rollouts = Ledger(), Bench().rollouts(2)
-    rollouts[0].receipt.version = -2
+    rollouts[0].info.version = -2
     rollouts[0].columns["default"].rewards[:] = 99
     for rollout in rollouts:
-        ledger.receive(rollout.receipt)
+        ledger.receive(rollout.info)
     batch = DropStale(1, ledger)(Loader(torch.device("cpu"), ledger)(rollouts))
     columns = batch.columns["default"]
     assert not columns.valid[:, :8].any() and not columns.weight[:, :8].any()
-    assert batch.steps == columns.valid.sum() == rollouts[1].receipt.steps
-    assert ledger.counts()["dropped"] == rollouts[0].receipt.steps
+    assert batch.steps == columns.valid.sum() == rollouts[1].info.steps
+    assert ledger.counts()["dropped"] == rollouts[0].info.steps
     buffer = replay.Buffer(32, 0, np.random.default_rng(0))
     buffer.add(batch)
     assert buffer.draw(100, 1)[0].columns["default"].rewards.max() == 1

@@ -1,5 +1,6 @@
-"""These need only torch, Gymnasium and Hydra: run them with `pytest --noconftest tests/pipeline/test_cuda.py`."""
+"""These need neither Ray nor MLflow: run them with `pytest --noconftest tests/pipeline/test_cuda.py`."""
 
+import dataclasses
 import os
 import subprocess
 import sys
@@ -10,17 +11,16 @@ import pytest
 import torch
 
 from pronk import launch
-from pronk.collection.runner import Runner, RunnerPlan
-from pronk.envs import recipe
+from pronk.collection.runner import Runner
+from pronk.engines.base import build_policies
+from pronk.learners.loop import take_charge
 from pronk.learners.optimizer import StepSettings
-from pronk.learners.single import Single
-from pronk.learners.team import Team
+from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
 from pronk.pipeline.threaded import Threaded
-from pronk.policy.blueprint import plan
-from pronk.rollout import Snapshot
-from pronk.runs import checkpoints
+from pronk.runs.job import prepare
+from pronk.store import checkpoints
 
 NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 # Each also runs on the CPU, so that the tests themselves stay in working order.
@@ -29,13 +29,11 @@ pytestmark = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", mark
 
 def build(device, *overrides, acting="cpu"):
     config = launch.interpret(["env.id=toys:Shapes-v0", "env.kwargs.obs=mixed", *overrides], False, [])
-    env, spaces = recipe.prepare(config.env, {})
-    blueprints, scheme = {"default": plan(config.model, config.algo, spaces["default"])}, Single()
-    team = Team(config, blueprints, {}, scheme, torch.device(device))
-    team.advance(0)
-    scheme.adopt("default", team.members["default"].algorithm.parameters(), {})
-    with closing(Runner(RunnerPlan(env, blueprints, 8, 8, {}, acting), 0)) as runner:
-        return team, scheme, [runner.rollout(Snapshot(0, team.weights())) for _ in range(6)]
+    job, scheme = prepare(config), Single()
+    policies = build_policies(job, scheme, torch.device(device), None)
+    take_charge(policies, scheme, None)
+    with closing(Runner(dataclasses.replace(job.plan, envs=8, length=8, device=acting), 0)) as runner:
+        return policies, scheme, [runner.rollout(policies.snapshot()) for _ in range(6)]
 
 
 def test_batches_are_exact_while_copies_overlap_with_work(device):
@@ -60,20 +58,20 @@ def test_batches_are_exact_while_copies_overlap_with_work(device):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("algo", ["impala", "appo", "ppo", "ppg"])
 def test_an_update_changes_the_weights(device, algo, precision):
-    team, scheme, rollouts = build(device, f"algo={algo}", f"engine.precision={precision}", acting=device)
-    member, loader = team.members["default"], Loader(torch.device(device), Ledger())
-    before = member.policy.flat_weights()
-    for loss in member.algorithm.losses(loader.hand_over(loader(rollouts)).columns["default"]):
+    policies, scheme, rollouts = build(device, f"algo={algo}", f"engine.precision={precision}", acting=device)
+    trainer, loader = policies.trainers["default"], Loader(torch.device(device), Ledger())
+    before = trainer.policy.flat_weights()
+    for loss in trainer.algorithm.losses(loader.hand_over(loader(rollouts)).columns["default"]):
         scheme.apply("default", loss, StepSettings(loss.optimizer, 1e-3, 0.9, 0.999, 1e-5, 0.5))
-    assert np.isfinite(after := member.policy.flat_weights()).all() and (after != before).any()
+    assert np.isfinite(after := trainer.policy.flat_weights()).all() and (after != before).any()
 
 
 def test_a_checkpoint_loads_where_there_is_no_cuda(device, tmp_path):
-    team, _, _ = build(device)
-    checkpoints.write(tmp_path / "policy.pt", {"policies": team.policies_state()})
+    policies, _, _ = build(device)
+    checkpoints.write(tmp_path / "policy.pt", {"policies": policies.state_dict()})
     code = f"import pronk; print(pronk.load_policy({str(tmp_path / 'policy.pt')!r}).network.flat_weights().sum())"
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     printed = subprocess.run(
         [sys.executable, "-c", code], env=hidden, capture_output=True, text=True, check=True
     ).stdout
-    assert float(printed) == pytest.approx(team.weights()["default"].sum())
+    assert float(printed) == pytest.approx(policies.snapshot().weights["default"].sum())

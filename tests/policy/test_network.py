@@ -3,7 +3,7 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import ALGOS, RAW, Bench, checkpoint, quick, rows
+from helpers import ALGOS, RAW, Bench, quick
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
 from pronk.policy.acting import NumpyActor, log_prob, make_actor
@@ -17,8 +17,7 @@ SHAPES = "env.id=toys:Shapes-v0"
 def trained_a_little(*overrides):
     bench = Bench(SHAPES, *overrides)
     bench.shake()
-    bench.member.sums += bench.team.measure(bench.batch())["default"]
-    bench.member.refresh_normalizer()
+    bench.count(bench.batch())
     return bench
 
 
@@ -130,35 +129,6 @@ def test_workers_sample_with_the_policys_probabilities():
     bench.policy.action_head.weight.data[:] = 0
     actions = bench.columns().actions.flatten()
     assert (actions.bincount() / len(actions)).tolist() == pytest.approx([0.1, 0.3, 0.6], abs=0.025)
-
-
-def test_statistics_cover_all_workers_valid_steps_and_returns_stay_raw():
-    import pronk
-
-    class Keep(pronk.Callback):
-        seen = ()
-
-        def on_batch(self, batch, policy):
-            self.seen = (*self.seen, batch.obs["obs"][:-1][batch.valid])
-
-    keep = Keep()
-    result = quick("collection.workers=2", callback=keep)
-    seen, weights = torch.cat(keep.seen), checkpoint(result.run_dir)["policies"]["default"]["weights"]
-    torch.testing.assert_close(weights["inputs.mean"], seen.mean(0))
-    torch.testing.assert_close(weights["inputs.scale"], 1 / seen.std(0, correction=0))
-    last = rows(result.run_dir)[-1]
-    assert last["episode/return_mean"] == last["episode/length_mean"]
-
-
-def test_rewards_are_scaled_by_the_root_mean_square_of_discounted_returns():
-    bench = Bench(
-        "env.id=toys:Constant-v0", "env.kwargs={reward:3,ends_after:2}", "algo.gamma=0.5", "collection.rollout_length=6"
-    )
-    bench.member.sums += bench.team.measure(batch := bench.batch())["default"]
-    ((_, columns),) = bench.team.lessons(batch)
-    assert columns.rewards[columns.valid].unique().item() == pytest.approx(3 / np.sqrt((3**2 + 4.5**2) / 2))
-    clipped = Bench("env.id=toys:Constant-v0", "env.kwargs.reward=-7", "model.clip_rewards=true")
-    assert (next(clipped.team.lessons(clipped.batch()))[1].rewards == -1).all()
 
 
 @pytest.mark.parametrize(

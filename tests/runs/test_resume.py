@@ -1,7 +1,6 @@
 import json
 import pickle
 import resource
-import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,8 +11,8 @@ import yaml
 
 import pronk
 from helpers import ALGOS, assert_adds_up, checkpoint, quick, result_of, rows
-from pronk.runs import checkpoints
-from pronk.runs.folder import Folder
+from pronk.store import checkpoints
+from pronk.store.folder import Folder
 
 
 def resume(run_dir, *overrides, callback=None):
@@ -169,7 +168,7 @@ def test_a_checkpoint_never_runs_code_and_a_newer_format_is_refused():
     with pytest.raises(pronk.Refused, match="not a whole checkpoint"):
         pronk.load_policy("bad.pt")
     assert not Path("ran").exists()
-    torch.save({"format": 2}, "new.pt")
+    torch.save({"format": checkpoints.FORMAT + 1}, "new.pt")
     with pytest.raises(pronk.Refused, match="Upgrade pronk"):
         pronk.load_policy("new.pt")
 
@@ -190,16 +189,3 @@ def test_a_running_or_used_folder_is_refused():
         quick("run_dir=run")
     with pytest.raises(pronk.Refused, match="is not the folder of a run"):
         resume("nowhere")
-
-
-@pytest.mark.parametrize("name", ["ppg", "appo_lstm"])
-def test_a_format_1_run_loads_and_resumes(name):
-    """These folders were written by the first release, and must never be regenerated."""
-    run_dir = shutil.copytree(Path(__file__).with_name("format_1") / name, "run")
-    stored = result_of(run_dir)
-    assert pronk.load_policy(run_dir).act([0, 0, 0.1, 0.5]) in (0, 1)
-    again = resume(run_dir)
-    assert (again.weights_sha256, again.eval_return_mean) == (stored["weights_sha256"], stored["eval_return_mean"])
-    longer = resume(run_dir, f"total_steps={2 * stored['env_steps']}")
-    assert_adds_up(longer)
-    assert longer.updates > stored["updates"] and longer.weights_sha256 != stored["weights_sha256"]

@@ -5,7 +5,7 @@ import time
 import torch
 from torch import nn
 
-from pronk.algorithms.impala import Impala
+from pronk import Impala
 
 
 class Breaks(Impala):

@@ -16,14 +16,14 @@ import torch
 import pronk
 from pronk import launch
 from pronk.collection.runner import Runner
+from pronk.engines.base import build_policies
+from pronk.learners.loop import take_charge
 from pronk.learners.optimizer import StepSettings
-from pronk.learners.single import Single
-from pronk.learners.team import Team
+from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
-from pronk.rollout import Snapshot
-from pronk.runs.checkpoints import Checkpoints
-from pronk.runs.prepare import prepare
+from pronk.runs.job import prepare
+from pronk.store.checkpoints import Checkpoints
 
 ROOT = Path(__file__).resolve().parents[2]
 QUIET = ["tracking.enabled=false", "report.progress=false", "device=cpu"]
@@ -76,23 +76,27 @@ class Bench:
     def __init__(self, *overrides, scheme=None, device="cpu"):
         self.job = prepare(configure(*LOCAL, *SMALL, *overrides))
         self.scheme, self.device = scheme or Single(), torch.device(device)
-        self.team = Team(self.job.config, self.job.plan.blueprints, {}, self.scheme, self.device)
-        self.team.advance(0)
-        for name, member in self.team.members.items():
-            self.scheme.adopt(name, member.algorithm.parameters(), {})
-        self.member = member
-        self.policy, self.algorithm = member.policy, member.algorithm
+        self.policies = build_policies(self.job, self.scheme, self.device, None)
+        take_charge(self.policies, self.scheme, None)
+        *_, self.trainer = self.policies.trainers.values()
+        self.policy, self.algorithm = self.trainer.policy, self.trainer.algorithm
 
     def rollouts(self, count=1, seed=0, preempted=None):
-        self.member.weights = None
+        self.trainer.changed()
         with closing(Runner(self.job.plan, seed)) as runner:
-            return [runner.rollout(Snapshot(0, self.team.weights()), preempted) for _ in range(count)]
+            return [runner.rollout(self.policies.snapshot(), preempted) for _ in range(count)]
 
     def batch(self, seed=0):
         return Loader(self.device, Ledger())(self.rollouts(seed=seed))
 
     def columns(self, seed=0):
         return self.batch(seed).columns["default"]
+
+    def count(self, batch):
+        """Add a batch to the normalisers' statistics, and return its columns as the algorithm would see them."""
+        self.policies.add(self.policies.measure(batch))
+        self.policy.inputs.refresh()
+        return next(self.policies.training_data(batch))[1]
 
     def update(self, columns, lr=1e-3):
         losses = []
@@ -175,7 +179,7 @@ class Store:
 
     @property
     def client(self):
-        from pronk.tracking.store import import_mlflow
+        from pronk.tracking.mlflow_store import import_mlflow
 
         return import_mlflow().MlflowClient(self.uri)
 

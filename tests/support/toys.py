@@ -211,6 +211,23 @@ def trouble(what, **keys):
     return f"env.wrappers=[{{_target_:'toys:Trouble',what:{what}{listed}}}]"
 
 
+class Moved(gym.Wrapper):
+    """Stretches observations and rewards, and shifts the observations."""
+
+    def __init__(self, env, shift, stretch):
+        super().__init__(env)
+        self.shift, self.stretch = shift, stretch
+        self.observation_space = spaces.Box(-np.inf, np.inf, env.observation_space.shape)
+
+    def reset(self, **options):
+        obs, info = self.env.reset(**options)
+        return obs * self.stretch + self.shift, info
+
+    def step(self, action):
+        obs, reward, *rest = self.env.step(action)
+        return obs * self.stretch + self.shift, reward * self.stretch, *rest
+
+
 class Logged(gym.Wrapper):
     """Writes a line to `path` when it opens and when it closes."""
 

@@ -9,9 +9,9 @@ from scipy import stats
 
 from helpers import LOCAL, SMALL, configure
 from pronk.cli import main
-from pronk.runs.folder import Folder, Result
+from pronk.store.folder import Folder, Result
 from pronk.sweeps import statistics
-from pronk.sweeps.compare import analyse
+from pronk.sweeps.analysis import analyse
 
 RNG = np.random.default_rng(0)
 FIRST, SECOND = RNG.normal(10, 3, 11).round(), RNG.normal(8, 3, 9).round()

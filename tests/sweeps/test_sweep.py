@@ -7,7 +7,7 @@ import pytest
 from helpers import LOCAL, QUIET, SMALL, configure, result_of, rows, spawned, wait_for
 from pronk import Refused, launch
 from pronk.cli import main
-from pronk.runs.folder import Folder
+from pronk.store.folder import Folder
 from toys import trouble
 
 JOB = [*LOCAL, *SMALL, "device=cpu", "run_dir=sweep"]

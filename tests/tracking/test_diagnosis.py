@@ -25,7 +25,10 @@ def test_the_slowed_stage_is_named_with_an_override_that_is_accepted(stage, mode
     result = train(*job)
     assert result.bottleneck == stage
     name, last = {"env": "collect", "loader": "load", "learner": "learn"}[stage], rows(result.run_dir)[-1]
-    assert last[f"pipeline/{name}_busy"] == pytest.approx(1 - last[f"pipeline/{name}_waiting"])
+    slept = 0.0005 * result.env_steps if stage == "env" else 0.03 * result.updates
+    assert slept <= last[f"pipeline/{name}_busy"] * result.train_seconds
+    others = {"collect", "load", "learn"} - {name}
+    assert last[f"pipeline/{name}_waiting"] < min(last[f"pipeline/{other}_waiting"] for other in others)
     suggested = [word.rstrip(".,") for word in result.advice.split() if "=" in word]
     assert configure(*job, *suggested) != configure(*job)
 
@@ -75,7 +78,7 @@ def test_episodes_are_joined_across_rollouts_but_not_across_a_gap(preempted):
     rollouts = bench.rollouts(60, preempted=preempted)
     for rollout in rollouts[:40]:
         estimator.add(load([rollout]))
-    returns = [r for rollout in rollouts[:40] for r in rollout.receipt.episodes.returns["default"]]
+    returns = [r for rollout in rollouts[:40] for r in rollout.info.episodes.returns["default"]]
     estimates = estimator.estimate(bench.policy)
     assert estimates["estimate/ordinary"] == pytest.approx(sum(returns) / len(returns), rel=1e-4)
     for rollout in rollouts[41::2]:

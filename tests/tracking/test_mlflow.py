@@ -39,7 +39,7 @@ def test_a_run_has_its_params_metrics_provenance_and_files(store, monkeypatch):
 
 def test_four_processes_open_a_new_store_together():
     code = """
-import sys, pronk, pronk.job, pronk.tracking.store as store
+import sys, pronk, pronk.engines.native, pronk.tracking.mlflow_store as store
 store.import_mlflow(); print(flush=True); input()
 pronk.train(sys.argv[1:])"""
     command = [sys.executable, "-c", code, *LOCAL, *SMALL, "report.progress=false"]
@@ -74,7 +74,7 @@ def test_a_long_param_is_shortened_visibly_and_no_child_takes_an_outer_runs_id(s
 )
 def test_a_store_that_cannot_work_is_refused(uri, message):
     Path("junk.db").write_text("not a database, whatever its name says" * 9)
-    from pronk.tracking.store import import_mlflow
+    from pronk.tracking.mlflow_store import import_mlflow
 
     import_mlflow()
     with pytest.raises(pronk.Refused, match=message):

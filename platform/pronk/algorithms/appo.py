@@ -20,7 +20,7 @@ class Appo(Algorithm[AppoSettings]):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.target = copy.deepcopy(self.policy).requires_grad_(False)
-        self.kl_factor = self.policy.value_head.weight.new_ones(())  # what adaptation has made of kl_coeff
+        self.kl_factor = torch.ones((), device=self.policy.device)  # what adaptation has made of kl_coeff
         self.updates = self.target_copies = 0
 
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from pronk.config.algorithms import AlgoSettings
+from pronk.policy.blueprint import Head
 from pronk.policy.network import Policy
-from pronk.rollout import Columns
+from pronk.returns import gae
+from pronk.rollout import Columns, Exploration
 
 S = TypeVar("S", bound=AlgoSettings)
 
@@ -22,7 +24,7 @@ class Loss:
     steps: Tensor  # how many those are; it weights this learner's gradient among several
     metrics: dict[str, Tensor] = field(default_factory=dict)  # logged as loss/NAME
     errors: Tensor | None = None  # [B], how wrong the critic is on each column, for prioritised replay
-    optimizer: str = "main"  # each name has Adam statistics of its own
+    optimizer: str = "main"  # the parameter group that it trains; each name has Adam statistics of its own
 
 
 class Algorithm(Generic[S]):
@@ -39,6 +41,15 @@ class Algorithm(Generic[S]):
         self.total = total  # sums a tensor over the learners that run in step
         self.env_steps = 0  # set before each update, for schedules
 
+    @classmethod
+    def make_heads(cls, settings: S) -> dict[str, Head]:
+        """The network's heads, by name. One of them acts."""
+        return {"action": Head(gain=0.01, acts=True), "value": Head(1, "critic")}
+
+    def make_exploration(self) -> Exploration | None:
+        """How workers act with the weights that are about to be published. None samples the policy."""
+        return None
+
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         """Yield each loss of one update. It has been applied by the time the generator resumes."""
         raise NotImplementedError
@@ -46,8 +57,17 @@ class Algorithm(Generic[S]):
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
 
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        """The weights that each optimiser steps. While `main` is the only group, any other name steps them too."""
+        return {"main": self.parameters()}
+
     def learning_rate(self, optimizer: str) -> float:
         return self.settings.lr(self.env_steps)
+
+    @torch.no_grad()
+    def priority_errors(self, batch: Columns[Tensor]) -> Tensor:
+        """`[B]`, for prioritised replay, if no loss of an update had `errors`: the critic's error on each column."""
+        return _by_column(estimate_advantages(self.settings, batch, self.policy.values(batch))[1], batch.valid)
 
     def counters(self) -> dict[str, float]:
         """Running totals, logged as algo/NAME."""
@@ -83,15 +103,35 @@ class Algorithm(Generic[S]):
         return Loss(total - bonus * terms["entropy"] if bonus else total, mean.steps, terms | metrics)
 
 
+class Weighted(Protocol):
+    """A batch or a minibatch."""
+
+    valid: Tensor
+    weight: Tensor
+
+
 class Mean:
     """Averages over a batch's valid steps, with replay's importance weights. No valid step gives 0."""
 
-    def __init__(self, batch: Any) -> None:
+    def __init__(self, batch: Weighted) -> None:
         self.steps = batch.valid.sum()
         self._weights = (batch.weight / self.steps.clamp(min=1)).flatten()
 
     def __call__(self, x: Tensor) -> Tensor:
         return torch.dot(x.flatten(), self._weights)
+
+
+def estimate_advantages(settings: AlgoSettings, batch: Columns[Tensor], values: Tensor) -> tuple[Tensor, Tensor]:
+    """GAE's targets and advantages, from the values of all T + 1 observations."""
+    return gae(
+        rewards=batch.rewards,
+        values=values[:-1],
+        next_values=values[1:],
+        terminated=batch.terminated,
+        truncated=batch.truncated,
+        gamma=settings.gamma,
+        lam=settings.lam,
+    )
 
 
 def clipped_objective(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
@@ -115,5 +155,9 @@ def judge_critic(loss: Loss, batch: Columns[Tensor], values: Tensor, targets: Te
     variances = sums.square().sum(1) / count - means**2
     explained = 1 - variances[3] / variances[2].clamp(min=1e-12)
     loss.metrics |= {"explained_variance": explained.clamp(min=-1).float(), "value_mean": means[1].float()}
-    loss.errors = errors.abs().sum(0) / valid.sum(0).clamp(min=1)
+    loss.errors = _by_column(errors, valid)
     return loss
+
+
+def _by_column(errors: Tensor, valid: Tensor) -> Tensor:
+    return (errors * valid).abs().sum(0) / valid.sum(0).clamp(min=1)

@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pronk.rollout import Columns
+
 
 @dataclass
 class Rows:
@@ -20,7 +22,7 @@ class Rows:
     data: dict[str, Tensor]
 
     @staticmethod
-    def of(batch: Any, **data: Tensor) -> "Rows":
+    def of(batch: Columns[Tensor], **data: Tensor) -> "Rows":
         steps = len(batch.valid)
         obs = {name: x[:steps] for name, x in batch.obs.items()}
         return Rows(obs, batch.starts[:steps], batch.state, batch.valid, batch.weight, data)

@@ -1,5 +1,6 @@
 """PPG (Cobbe et al. 2021): phases of PPO, each followed by an aux phase that distils value into the policy."""
 
+import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import Rows, minibatches
 from pronk.algorithms.ppo import Ppo
 from pronk.config.algorithms import PpgSettings
+from pronk.policy.blueprint import Head
 from pronk.rollout import Columns
 
 
@@ -19,15 +21,17 @@ class Ppg(Ppo[PpgSettings]):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.device = self.policy.value_head.weight.device
-        # `dual` gives the policy's network a value head of its own: a weight for each feature, and a bias.
-        width = self.policy.actor.width + 1 if self.settings.architecture == "dual" else 0
-        self.aux_head = nn.Parameter(torch.zeros(width, device=self.device))
         self.store: list[Rows] = []  # on the host
         self.aux_phases = 0
 
-    def parameters(self) -> list[nn.Parameter]:
-        return [*super().parameters(), self.aux_head]
+    @classmethod
+    def make_heads(cls, settings: PpgSettings) -> dict[str, Head]:
+        """`dual` gives the policy's network a value head of its own."""
+        return super().make_heads(settings) | ({"aux": Head(1, gain=0.0)} if settings.architecture == "dual" else {})
+
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        aux_only = set(self.policy.head("aux").parameters()) if self.settings.architecture == "dual" else set()
+        return {"main": [one for one in self.parameters() if one not in aux_only], "aux": self.parameters()}
 
     def learning_rate(self, optimizer: str) -> float:
         return (self.settings.aux_lr if optimizer == "aux" else self.settings.lr)(self.env_steps)
@@ -54,32 +58,27 @@ class Ppg(Ppo[PpgSettings]):
         mean, targets = Mean(rows), rows.data["targets"]
         dist, values, features = self.policy(rows)
         terms = {
-            "aux_clone_kl": mean(type(dist)(rows.data["dist"]).kl(dist)),
+            "aux_clone_kl": mean(dataclasses.replace(dist, parameters=rows.data["dist"]).kl(dist)),
             "aux_value": mean(0.5 * (values - targets).square()),
         }
         total = self.settings.clone_coeff * terms["aux_clone_kl"] + terms["aux_value"]
-        if len(self.aux_head):
-            aux_values = features @ self.aux_head[:-1] + self.aux_head[-1]
+        if self.settings.architecture == "dual":
+            aux_values = self.policy.head("aux")(features).squeeze(-1)
             terms["aux_head_value"] = mean(0.5 * (aux_values - targets).square())
             total = total + terms["aux_head_value"]
         return Loss(total, mean.steps, terms, optimizer="aux")
 
     def _to_device(self, rows: Rows) -> Rows:
-        return rows.map(lambda tensor: tensor.to(self.device))
+        return rows.map(lambda tensor: tensor.to(self.policy.device))
 
     def counters(self) -> dict[str, float]:
         return {"aux_phases": self.aux_phases}
 
     def state_dict(self) -> dict[str, Any]:
         store = [vars(rows) for rows in self.store]
-        return super().state_dict() | {
-            "aux_head": self.aux_head.detach(),
-            "store": store,
-            "aux_phases": self.aux_phases,
-        }
+        return super().state_dict() | {"store": store, "aux_phases": self.aux_phases}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.aux_head.data.copy_(state["aux_head"])
         self.store = [Rows(**rows) for rows in state["store"]]
         self.aux_phases = state["aux_phases"]

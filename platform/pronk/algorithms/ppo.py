@@ -6,10 +6,17 @@ from typing import ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm, Loss, Mean, bounded_exp, clipped_objective, judge_critic
+from pronk.algorithms.base import (
+    Algorithm,
+    Loss,
+    Mean,
+    bounded_exp,
+    clipped_objective,
+    estimate_advantages,
+    judge_critic,
+)
 from pronk.algorithms.minibatch import Rows, minibatches
 from pronk.config.algorithms import AlgoSettings, PpoSettings
-from pronk.returns import gae
 from pronk.rollout import Columns
 
 S = TypeVar("S", bound=PpoSettings)
@@ -27,15 +34,7 @@ class Ppo(Algorithm[S]):
         settings = self.settings
         with torch.no_grad():
             values = self.policy.values(batch)
-        targets, advantages = gae(
-            rewards=batch.rewards,
-            values=values[:-1],
-            next_values=values[1:],
-            terminated=batch.terminated,
-            truncated=batch.truncated,
-            gamma=settings.gamma,
-            lam=settings.lam,
-        )
+        targets, advantages = estimate_advantages(settings, batch, values)
         rows = Rows.of(
             batch,
             actions=batch.actions,
@@ -47,14 +46,15 @@ class Ppo(Algorithm[S]):
         for epoch in range(settings.epochs):
             losses: list[Loss] = []
             for minibatch in minibatches(rows, settings.minibatch_size, self.policy.recurrent, self.generator):
-                loss = self._loss(minibatch)
+                loss = self.minibatch_loss(minibatch)
                 yield loss if epoch or losses else judge_critic(loss, batch, values[:-1], targets)
                 losses.append(loss)
             if settings.kl_stop is not None and self._mean_kl(losses) > settings.kl_stop:
                 break
         return targets
 
-    def _loss(self, rows: Rows) -> Loss:
+    def minibatch_loss(self, rows: Rows) -> Loss:
+        """`rows.data` has each step's `actions`, `log_probs`, `advantages` and `targets`."""
         settings, data, mean = self.settings, rows.data, Mean(rows)
         dist, values, _ = self.policy(rows, self.detach_value)
         log_ratio = dist.log_prob(data["actions"]) - data["log_probs"]

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayError, RayTaskError
+from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, PlacementGroupSchedulingStrategy
 
 from pronk.cluster.start import is_embedded
-from pronk.config.schema import Config
+from pronk.config.sections import CollectionSettings
 from pronk.errors import Refused
 
 RELEASE_SECONDS = 3.0
@@ -21,17 +22,17 @@ EMBEDDED_CPU_SHARE = 1 / 8  # on the user's own machine, up to eight processes m
 
 
 @dataclass(frozen=True)
-class Seats:
+class Placement:
     """Where one learner's actors go. Learner 0 is the launching process, so it has no actor."""
 
-    group: Any
+    group: PlacementGroup | None  # None if the job has no actors
     cpu: float
     gpu: int
     learners: int
     workers: int  # on Ray, for each learner
     rank: int = 0
 
-    def of(self, rank: int) -> "Seats":
+    def of(self, rank: int) -> "Placement":
         return dataclasses.replace(self, rank=rank)
 
     def for_learner(self) -> dict[str, Any]:
@@ -65,30 +66,31 @@ class _GpuClaim:
 
 
 @contextmanager
-def reserve(config: Config, cuda: bool) -> Iterator[tuple[Seats, int | None]]:
-    """Yields the seats, and the index of learner 0's GPU if there are several learners on CUDA."""
-    embedded, learners = is_embedded(), config.learners.count
-    workers = config.collection.workers if config.collection.on_ray else 0
+def reserve(
+    learners: int, collection: CollectionSettings, cuda: bool, seconds: float
+) -> Iterator[tuple[Placement, int | None]]:
+    """Yields the placement, and the index of learner 0's GPU if there are several learners on CUDA."""
+    embedded, workers = is_embedded(), collection.workers if collection.on_ray else 0
+    job = f"learners.count={learners} with collection.workers={collection.workers}"
     cpu = EMBEDDED_CPU_SHARE if embedded else 1.0
     bundles: list[dict[str, float]] = [{"CPU": cpu}] * (learners * workers)
     bundles += [{"CPU": cpu} | ({"GPU": 1} if cuda else {})] * (learners - 1)
     claims = cuda and learners > 1
     wanted = {"CPU": cpu * len(bundles), "GPU": learners * claims}
     if embedded and any(amount > ray.cluster_resources().get(kind, 0) for kind, amount in wanted.items()):
-        raise _too_small(config, wanted, "This machine is too small")  # it will not grow, so do not wait
+        raise _too_small(job, wanted, "This machine is too small")  # it will not grow, so do not wait
     claim = _GpuClaim.options(**beside_launcher()).remote() if claims else None
     group = None
     try:
-        seconds = config.ray.wait_seconds
         asked = [claim.gpu.remote()] if claim else []
         placed = not asked or bool(ray.wait(asked, timeout=seconds)[0])
         if placed and bundles:
             group = ray.util.placement_group(bundles, strategy="SPREAD")
             placed = any(group.wait(min(1, seconds)) for _ in range(max(1, round(seconds))))
         if not placed:
-            raise _too_small(config, wanted, f"The cluster had no room within ray.wait_seconds={seconds:g}")
+            raise _too_small(job, wanted, f"The cluster had no room within ray.wait_seconds={seconds:g}")
         yield (
-            Seats(group, cpu, int(cuda), learners, workers),
+            Placement(group, cpu, int(cuda), learners, workers),
             (_index_of(ray.get(asked[0])) if asked else None),
         )
     finally:
@@ -101,7 +103,7 @@ def reserve(config: Config, cuda: bool) -> Iterator[tuple[Seats, int | None]]:
             removing.join(RELEASE_SECONDS)
 
 
-def _remove(group: Any) -> None:
+def _remove(group: PlacementGroup) -> None:
     with suppress(RayError):
         ray.util.remove_placement_group(group)
 
@@ -111,20 +113,17 @@ def _index_of(gpu: str) -> int:
     return visible.index(gpu) if gpu in visible else int(gpu)
 
 
-def _too_small(config: Config, wanted: dict[str, float], reason: str) -> Refused:
+def _too_small(job: str, wanted: dict[str, float], reason: str) -> Refused:
     total, free = ray.cluster_resources(), ray.available_resources()
     amounts = [
         f"{amount:g} {kind}s requested, {free.get(kind, 0):g} available of {total.get(kind, 0):g}"
         for kind, amount in wanted.items()
         if amount
     ]
-    return Refused(
-        f"{reason} for learners.count={config.learners.count} with collection.workers={config.collection.workers}: "
-        f"{'; '.join(amounts)}. Lower either, or use a larger cluster."
-    )
+    return Refused(f"{reason} for {job}: {'; '.join(amounts)}. Lower either, or use a larger cluster.")
 
 
-def original_error(error: Any) -> BaseException:
+def original_error(error: RayTaskError) -> BaseException:
     """What an actor's method raised, with the actor's traceback as a note."""
     cause: BaseException = error.cause
     cause.add_note(f"Raised in a Ray actor: {error}")

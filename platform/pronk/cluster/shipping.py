@@ -20,18 +20,18 @@ OPENED_AT = "PRONK_SHIPPED_CODE"  # lets a learner on another node pass the code
 
 
 @dataclass(frozen=True)
-class Parcel:
+class CodeArchive:
     payload: bytes
     folder: str
     search_path: tuple[str, ...]  # on an embedded Ray, whose actors see this machine's files
     code: bytes  # on a cluster: a zip of the launch folder's modules
 
     @staticmethod
-    def pack(item: Any) -> "Parcel":
+    def pack(item: Any) -> "CodeArchive":
         folder = Path.cwd()
         if is_embedded():
-            return Parcel(cloudpickle.dumps(item), str(folder), tuple(sys.path), b"")
-        return Parcel(cloudpickle.dumps(item), str(folder), (), _zip(Path(os.environ.get(OPENED_AT, folder))))
+            return CodeArchive(cloudpickle.dumps(item), str(folder), tuple(sys.path), b"")
+        return CodeArchive(cloudpickle.dumps(item), str(folder), (), _zip(Path(os.environ.get(OPENED_AT, folder))))
 
     def open(self) -> Any:
         if Path(self.folder).is_dir():

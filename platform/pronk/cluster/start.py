@@ -15,15 +15,15 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
-from unittest import mock
+from urllib.parse import urlsplit
 
-from pronk.config.schema import RaySettings
+from pronk.config.sections import RaySettings
 from pronk.errors import Refused
+from pronk.process import cores, patched, variables
 
 EMBEDDED = "pronk_embedded"  # a resource that marks a Ray which pronk started for itself
-CORES_VARIABLE = "PRONK_JOB_CORES"  # set for a job that shares its machine with others of a sweep
 VARIABLES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
@@ -32,18 +32,6 @@ VARIABLES = {
     "RAY_worker_niceness": "0",  # at Ray's 15, workers starve whenever anything else wants their core
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    if share := os.environ.get(CORES_VARIABLE):
-        return int(share)
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return max(1, min(count, int(quota) // int(period)))
-    except (OSError, ValueError):  # no container, or no limit
-        return count
 
 
 def address_of(settings: RaySettings) -> str | None:
@@ -73,7 +61,7 @@ def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: Non
             # Workers must find this pronk even when it runs from a checkout that is not installed.
             root = Path(__file__).resolve().parents[2]
             paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
-            with mock.patch.dict(os.environ, PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us(meanwhile):
+            with variables(PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us(meanwhile):
                 ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
@@ -92,18 +80,18 @@ def run_node(arguments: Sequence[str]) -> None:
         head = ["--include-dashboard=false", "--disable-usage-stats"] if "--head" in arguments else []
         # The switch that keeps Ray on loopback would also make this one command refuse to join a head.
         constants = SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
-        with mock.patch.object(scripts, "ray_constants", constants):
+        with patched(scripts, "ray_constants", constants):
             scripts.start.main([*arguments, *head, "--block"], prog_name="pronk node")
 
 
 @contextmanager
-def _quiet(loopback: bool) -> Iterator[Any]:
+def _quiet(loopback: bool) -> Iterator[ModuleType]:
     os.environ.update(VARIABLES, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=str(int(not loopback)))
     import ray
     from ray._private import node, ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = not loopback  # in case Ray was imported before the variable was set
-    with mock.patch.object(node.Node, "start_api_server", lambda *args, **kwargs: None):
+    with patched(node.Node, "start_api_server", lambda *args, **kwargs: None):
         yield ray
 
 
@@ -126,14 +114,14 @@ def _tied_to_us(meanwhile: Callable[[], object]) -> Iterator[None]:
             meanwhile()
         return process
 
-    no_autoscaler = mock.patch.object(node.Node, "start_monitor")
-    with no_autoscaler, mock.patch.object(services, "start_ray_process", start_tied):
+    no_autoscaler = patched(node.Node, "start_monitor", lambda *args, **kwargs: None)
+    with no_autoscaler, patched(services, "start_ray_process", start_tied):
         yield
 
 
 def _is_loopback(address: str) -> bool:
-    host = address.rsplit(":", 1)[0]
     try:
+        host = urlsplit(f"//{address}").hostname or ""
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
@@ -143,13 +131,17 @@ def _wait_for(address: str, seconds: float) -> None:
     """Ray itself would retry an absent cluster for many minutes."""
     if address == "auto":
         return
-    host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdigit() or int(port) > 65_535:
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port or parts.netloc != address:
         raise Refused(f"ray.address={address} must be HOST:PORT or auto. Launch the job on a node of the cluster.")
     deadline = time.monotonic() + seconds
     while True:
         try:
-            socket.create_connection((host.strip("[]"), int(port)), timeout=min(seconds, 5)).close()
+            socket.create_connection((host, port), timeout=min(seconds, 5)).close()
             return
         except OSError as error:
             if time.monotonic() > deadline:

@@ -1,5 +1,6 @@
 """Asks workers for rollouts and hands them on. Sync and async differ only in the version that it sends."""
 
+import dataclasses
 import logging
 import queue
 from collections import deque
@@ -8,7 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from pronk.config.schema import CollectionSettings
+from pronk.config.sections import CollectionSettings
 from pronk.errors import ReplacementLost, WorkerLost
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
@@ -114,7 +115,7 @@ class Collector:
                     break
                 sent, self._sent[worker] = self._sent[worker], snapshot.weights
                 changed = {name: array for name, array in snapshot.weights.items() if sent.get(name) is not array}
-                pending.append(self._workers.request(worker, Snapshot(version, changed), turn))
+                pending.append(self._workers.request(worker, dataclasses.replace(snapshot, weights=changed), turn))
                 pending[-1].add_done_callback(lambda _, inbox=self._inbox: inbox.put(None))  # type: ignore[misc]
 
     def _take(self) -> Rollout | None:
@@ -133,8 +134,8 @@ class Collector:
             pending.popleft()
             self._last, self._taken = worker, self._taken + 1
             self._delivered[worker] += 1
-            rollout.receipt.worker = worker
-            self._ledger.receive(rollout.receipt)
+            rollout.info.worker = worker
+            self._ledger.receive(rollout.info)
             return rollout
         return None
 

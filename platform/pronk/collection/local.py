@@ -11,7 +11,7 @@ from pronk.collection.runner import Runner, RunnerPlan
 from pronk.rollout import Rollout, Snapshot
 
 if TYPE_CHECKING:
-    from pronk.collection.preemption import Race
+    from pronk.collection.preemption import Preemption
 
 CLOSE_SECONDS = 3.0  # how long a thread gets to come back from an env's step
 
@@ -19,8 +19,10 @@ Request = tuple[Future[Rollout], Snapshot, int]
 
 
 class LocalWorkers:
-    def __init__(self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, race: "Race | None") -> None:
-        self._race = race
+    def __init__(
+        self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, preemption: "Preemption | None"
+    ) -> None:
+        self._preemption = preemption
         self._runners: list[Runner] = []
         with ExitStack() as stack:
             for worker in range(count):
@@ -34,7 +36,9 @@ class LocalWorkers:
     def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[Rollout]:
         future: Future[Rollout] = Future()
         runner = self._runners[worker]
-        future.set_result(self._race.run(runner, snapshot, turn) if self._race else runner.rollout(snapshot))
+        future.set_result(
+            self._preemption.run(runner, snapshot, turn) if self._preemption else runner.rollout(snapshot)
+        )
         return future
 
     def result(self, worker: int, future: Future[Rollout]) -> Rollout:
@@ -54,8 +58,10 @@ class LocalWorkers:
 class ThreadWorkers(LocalWorkers):
     """The threads are daemons, unlike an executor's, so an env that hangs cannot keep the process alive."""
 
-    def __init__(self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, race: "Race | None") -> None:
-        super().__init__(plan, seed, count, race)
+    def __init__(
+        self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, preemption: "Preemption | None"
+    ) -> None:
+        super().__init__(plan, seed, count, preemption)
         self._requests: list[queue.SimpleQueue[Request | None]] = [queue.SimpleQueue() for _ in range(count)]
         self._threads = [
             threading.Thread(target=self._serve, args=(worker,), name=f"pronk-worker-{worker}", daemon=True)

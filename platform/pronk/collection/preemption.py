@@ -12,7 +12,7 @@ from pronk.rollout import Rollout, Snapshot
 
 
 @ray.remote(num_cpus=0, max_concurrency=100_000)
-class Referee:
+class FinishCounter:
     def __init__(self, needed: int) -> None:
         self._needed = needed
         self._finished: Counter[int] = Counter()
@@ -33,17 +33,17 @@ class Referee:
             await self._changed.wait_for(lambda: self._decided >= turn)
 
 
-class Race:
+class Preemption:
     """Shared by all workers of all learners."""
 
     def __init__(self, fraction: float, workers: int, options: dict[str, Any]) -> None:
-        self._referee = Referee.options(**options).remote(math.ceil(fraction * workers - 1e-9))
-        ray.get(self._referee.decided.remote(-1))
+        self._counter = FinishCounter.options(**options).remote(math.ceil(fraction * workers - 1e-9))
+        ray.get(self._counter.decided.remote(-1))
 
     def run(self, runner: Runner, snapshot: Snapshot, turn: int) -> Rollout:
-        rollout = runner.rollout(snapshot, preempted=self._referee.decided.remote(turn).future().done)
-        self._referee.finish.remote(turn)
+        rollout = runner.rollout(snapshot, preempted=self._counter.decided.remote(turn).future().done)
+        self._counter.finish.remote(turn)
         return rollout
 
     def close(self) -> None:
-        ray.kill(self._referee)
+        ray.kill(self._counter)

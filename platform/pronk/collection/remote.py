@@ -5,18 +5,20 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
 
+import cloudpickle
 import lz4.frame
+import numpy as np
 import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayError, RayTaskError
 
-from pronk.cluster.placement import Seats, original_error
-from pronk.cluster.shipping import Parcel
+from pronk.cluster.placement import Placement, original_error
+from pronk.cluster.shipping import CodeArchive
 from pronk.collection.local import CLOSE_SECONDS
-from pronk.collection.preemption import Race
+from pronk.collection.preemption import Preemption
 from pronk.collection.runner import Runner, RunnerPlan
-from pronk.config.schema import CollectionSettings
+from pronk.config.sections import CollectionSettings
 from pronk.errors import ReplacementLost, WorkerLost
 from pronk.heap import Trimmer
 from pronk.ledger import Ledger
@@ -27,8 +29,8 @@ START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for 
 
 @ray.remote(concurrency_groups={"control": 1})
 class Worker:
-    def __init__(self, plan: Parcel, seed: int, compress: bool, race: Race | None) -> None:
-        self._plan, self._seed, self._compress, self._race = plan, seed, compress, race
+    def __init__(self, plan: CodeArchive, seed: int, compress: bool, preemption: Preemption | None) -> None:
+        self._plan, self._seed, self._compress, self._preemption = plan, seed, compress, preemption
         self._runner: Runner | None = None
         self._trim = Trimmer(seconds=10)
 
@@ -37,12 +39,15 @@ class Worker:
         if self._runner is None:
             self._runner = Runner(self._plan.open(), self._seed)
 
-    def rollout(self, version: int, weights: dict[str, Any], turn: int) -> bytes:
+    def rollout(self, version: int, weights: dict[str, np.ndarray], explorations: bytes, turn: int) -> bytes:
+        """The explorations are pickled, because they may be the user's classes, which `start` makes importable."""
         self.start()
         assert self._runner
         self._trim()
-        snapshot = Snapshot(version, weights)
-        rollout = self._race.run(self._runner, snapshot, turn) if self._race else self._runner.rollout(snapshot)
+        snapshot = Snapshot(version, weights, pickle.loads(explorations))
+        rollout = (
+            self._preemption.run(self._runner, snapshot, turn) if self._preemption else self._runner.rollout(snapshot)
+        )
         # One string of bytes crosses Ray faster than a dozen small arrays.
         data = pickle.dumps(rollout, pickle.HIGHEST_PROTOCOL)
         return lz4.frame.compress(data) if self._compress else data
@@ -61,13 +66,13 @@ class Worker:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
-        self._runner = self._race = None  # so that their finalisers run now, and not while Ray ends the process
+        self._runner = self._preemption = None  # so that their finalisers run now, and not while Ray ends the process
 
 
 class _Watched:
     """One actor, and when it last showed life."""
 
-    def __init__(self, actor: Any) -> None:
+    def __init__(self, actor: ActorHandle) -> None:
         self.actor = actor
         self.stalled = False
         self.started: Future[None] = actor.start.remote().future()
@@ -93,12 +98,12 @@ class RayWorkers:
         plan: RunnerPlan,
         seed: Callable[[int, int], int],
         settings: CollectionSettings,
-        seats: Seats,
+        placement: Placement,
         ledger: Ledger,
-        race: Race | None,
+        preemption: Preemption | None,
     ) -> None:
-        self._plan, self._seed, self._settings = Parcel.pack(plan), seed, settings
-        self._seats, self._ledger, self._race = seats, ledger, race
+        self._plan, self._seed, self._settings = CodeArchive.pack(plan), seed, settings
+        self._placement, self._ledger, self._preemption = placement, ledger, preemption
         self._lives, self._retrying = [0] * settings.workers, [False] * settings.workers
         self._closing = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, name="pronk-watchdog", daemon=True)
@@ -112,9 +117,9 @@ class RayWorkers:
                 raise original_error(error)
 
     def _spawn(self, worker: int) -> _Watched:
-        options = self._seats.for_worker(worker)
+        options = self._placement.for_worker(worker)
         seed = self._seed(worker, self._lives[worker])
-        return _Watched(Worker.options(**options).remote(self._plan, seed, self._settings.compress, self._race))
+        return _Watched(Worker.options(**options).remote(self._plan, seed, self._settings.compress, self._preemption))
 
     def _watch(self) -> None:
         limit = self._settings.stall_seconds
@@ -124,7 +129,8 @@ class RayWorkers:
 
     def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[bytes]:
         self._ledger.add("broadcast_bytes", sum(weights.nbytes for weights in snapshot.weights.values()))
-        return self._watched[worker].actor.rollout.remote(snapshot.version, snapshot.weights, turn).future()
+        actor, explorations = self._watched[worker].actor, cloudpickle.dumps(snapshot.explorations)
+        return actor.rollout.remote(snapshot.version, snapshot.weights, explorations, turn).future()
 
     def result(self, worker: int, future: Future[bytes]) -> Rollout:
         try:
@@ -136,7 +142,7 @@ class RayWorkers:
             watched = self._watched[worker]
             unborn = self._lives[worker] and not watched.stalled and watched.started.exception()
             self._retrying[worker] = retry = bool(unborn) and not self._retrying[worker]
-            message = f"{self._seats.name_worker(worker)} {stall if watched.stalled else 'died'}."
+            message = f"{self._placement.name_worker(worker)} {stall if watched.stalled else 'died'}."
             raise (ReplacementLost if retry else WorkerLost)(message) from error
         self._ledger.add("rollout_bytes", len(data))
         return pickle.loads(lz4.frame.decompress(data) if self._settings.compress else data)

@@ -4,14 +4,12 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pronk.config.algorithms import BUILT_IN, AlgoSettings, AppoSettings, PpgSettings, PpoSettings
-from pronk.config.schema import Config, PoliciesSettings
-from pronk.config.values import dump, parse
+from pronk.config.algorithms import BUILT_IN, AlgoSettings
+from pronk.config.schema import Config
+from pronk.config.sections import PoliciesSettings
+from pronk.config.values import dump, parse, round_up
 from pronk.errors import Refused, suggest
-from pronk.targets import locate
-
-# The keys that decide which parameters an algorithm has, so one job has one value for them.
-STRUCTURAL = ("name", "_target_", "architecture")
+from pronk.plugins import locate
 
 
 def validate(raw: Mapping[str, Any]) -> Config:
@@ -24,7 +22,8 @@ def validate(raw: Mapping[str, Any]) -> Config:
     if problems:
         raise Refused(*problems)
     config = Config(**vars(parsed))
-    problems = [*_sizes(config), *_lag(config), *_learners(config), *_algo(config), *_policies(config)]
+    problems = [*_sizes(config), *_lag(config), *_learners(config), *_algo(config.algo, config)]
+    problems += [*_evaluation(config), *_policies(config)]
     if problems:
         raise Refused(*problems)
     return config
@@ -42,13 +41,7 @@ def algo_for(config: Config, policy: str) -> AlgoSettings:
 
 def warnings(config: Config) -> Iterator[str]:
     """What is allowed, but seldom meant."""
-    lagged = config.collection.fixed_lag != 0 or config.pipeline.broadcast_interval > 1
-    reused = config.pipeline.name in ("circular", "replay")
-    if isinstance(config.algo, PpoSettings) and (lagged or reused):
-        yield (
-            f"algo={config.algo.name} assumes on-policy data, and this job's is "
-            f"{'replayed' if reused else 'lagged'}. It may learn worse; impala and appo correct for that."
-        )
+    yield from config.algo.find_warnings(config.around_algo) or ()
 
 
 def _algo_type(raw: Any) -> type[AlgoSettings]:
@@ -71,7 +64,7 @@ def _sizes(config: Config) -> Iterator[str]:
     if envs % workers:
         yield (
             f"collection.num_envs={envs} cannot be shared evenly among collection.workers={workers}. "
-            f"Set collection.num_envs={_round_up(envs, workers)}."
+            f"Set collection.num_envs={round_up(envs, workers)}."
         )
         return
     unit, width = ("rollout", envs // workers) if collection.free_running else ("round of rollouts", envs)
@@ -79,7 +72,7 @@ def _sizes(config: Config) -> Iterator[str]:
         yield (
             f"pipeline.batch_size={config.batch_size} must be a multiple of one {unit}, which is {width} envs x "
             f"{length} steps = {width * length} rows. "
-            f"Set pipeline.batch_size={_round_up(config.batch_size, width * length)}."
+            f"Set pipeline.batch_size={round_up(config.batch_size, width * length)}."
         )
     if pipeline.name == "replay":
         if pipeline.capacity < config.batch_size:
@@ -120,29 +113,13 @@ def _learners(config: Config) -> Iterator[str]:
     learners = config.learners
     if learners.name == "single" and learners.count != 1:
         yield f"learners.count={learners.count} needs a scheme that combines them. Set learners=allreduce."
-    if learners.name == "ps_async" and isinstance(config.algo, PpgSettings):
-        yield "algo=ppg needs its learners in the same phase, and ps_async has no barrier. Set learners=ps_sync."
 
 
-def _algo(config: Config) -> Iterator[str]:
-    algo, length = config.algo, config.collection.rollout_length
-    if all(value == 0 for _, value in algo.lr.points):
-        yield "algo.lr must be above 0 at some point, or nothing is learned. Set algo.lr=1e-3."
-    if isinstance(algo, AppoSettings) and algo.kl_target is not None and algo.kl_coeff == 0:
-        yield "algo.kl_target adapts algo.kl_coeff, which is 0. Set algo.kl_coeff=1."
-    if isinstance(algo, PpoSettings) and config.model.memory != "none" and algo.minibatch_size % length:
-        yield (
-            f"algo.minibatch_size={algo.minibatch_size} must hold whole sequences of {length} steps when the "
-            f"model has memory. Set algo.minibatch_size={_round_up(algo.minibatch_size, length)}."
-        )
-    if isinstance(algo, PpgSettings):
-        if algo.aux_minibatch_size < length:
-            yield (
-                f"algo.aux_minibatch_size={algo.aux_minibatch_size} must hold a whole sequence of {length} steps. "
-                f"Set algo.aux_minibatch_size={length}."
-            )
-        if config.model.shared not in (None, algo.architecture == "detach"):
-            yield f"algo.architecture={algo.architecture} decides whether the encoder is shared. Set model.shared=null."
+def _algo(settings: AlgoSettings, config: Config) -> list[str]:
+    return list(settings.find_problems(config.around_algo) or ())
+
+
+def _evaluation(config: Config) -> Iterator[str]:
     if config.eval.every_steps and not config.eval.episodes:
         yield "eval.every_steps has no effect with eval.episodes=0. Set eval.episodes=10."
 
@@ -164,11 +141,11 @@ def _policies(config: Config) -> Iterator[str]:
     if not policies.scored:
         yield f"No policy ever learns. Set policies.train=[{policies.names[0]}]."
     for name, overrides in policies.algo.items():
-        fixed = [key for key in STRUCTURAL if key in overrides]
+        fixed = [key for key in config.algo.fixed_keys if key in overrides]
         yield from (f"policies.algo.{name}.{key} cannot differ between policies. Set algo.{key}." for key in fixed)
         try:
-            own = dataclasses.replace(config, algo=algo_for(config, name))
-            yield from (f"For policy {name}: {problem}" for problem in set(_algo(own)) - set(_algo(config)))
+            own, common = _algo(algo_for(config, name), config), _algo(config.algo, config)
+            yield from (f"For policy {name}: {problem}" for problem in own if problem not in common)
         except Refused as refusal:
             yield from refusal.problems
     yield from _events(policies)
@@ -207,7 +184,3 @@ def _events(policies: PoliciesSettings) -> Iterator[str]:
                 )
         elif event.successor is not None:
             yield f"policies.events: a successor has no effect with action: {event.action}. Remove it."
-
-
-def _round_up(value: int, unit: int) -> int:
-    return -(-value // unit) * unit

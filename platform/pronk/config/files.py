@@ -1,6 +1,5 @@
 """Read YAML as people save it, within stated limits, and serve it to Hydra."""
 
-import codecs
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigLoadError, ConfigResult
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
+from yaml.reader import Reader, ReaderError
 
 from pronk.errors import Refused
 
@@ -31,22 +31,17 @@ def read_yaml(path: Path) -> tuple[DictConfig, str]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise Refused(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a config file.")
-        text = _decode(data)
+        text = Reader(data).prefix(len(data)).strip("\ufeff\0")  # as YAML decodes it: UTF-8, or UTF-16 with a BOM
         _check_shape(text, path)
         keys = OmegaConf.create(text)
-    except (OSError, UnicodeError, yaml.YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
+    except ReaderError as error:
+        raise Refused(
+            f"{path} is not UTF-8 text: {error.reason}, at position {error.position}. Save it with the encoding UTF-8."
+        ) from error
+    except (OSError, yaml.YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
         raise Refused(f"{path} cannot be read: {' '.join(str(error).split())}") from error
     assert isinstance(keys, DictConfig)
     return keys, text
-
-
-def _decode(data: bytes) -> str:
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _check_shape(text: str, path: Path) -> None:

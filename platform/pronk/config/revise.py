@@ -4,27 +4,17 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pronk.config.checks import STRUCTURAL, validate
+from pronk.config.checks import validate
 from pronk.config.compose import assign
 from pronk.config.schema import Config
 from pronk.config.values import dump, flatten
 from pronk.errors import Refused
 
-# What the checkpoint's contents depend on.
+# What the checkpoint's contents depend on, besides the algorithm's `fixed_keys`.
 FIXED = (
-    *(f"algo.{key}" for key in STRUCTURAL),
-    *(
-        "seed",
-        "run_dir",
-        "model.*",
-        "env.id",
-        "env.factory",
-        "engine.name",
-        "collection.name",
-        "pipeline.name",
-    ),
-    *("collection.rollout_length", "learners.name", "learners.count", "policies.mapping*", "policies.load*"),
-)
+    "seed", "run_dir", "model.*", "env.id", "env.factory", "engine.name", "collection.name", "pipeline.name",
+    "collection.rollout_length", "learners.name", "learners.count", "policies.mapping*", "policies.load*",
+)  # fmt: skip
 # What a running job reads afresh at each update.
 LIVE = ("algo.*", "policies.algo.*", "stop.*")
 
@@ -47,11 +37,12 @@ def revise(old: Config, raw: Mapping[str, Any], running: bool = False) -> tuple[
     after = flatten(dump(new))
     changes = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
     changes = {key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)}
+    fixed = (*FIXED, *(f"algo.{key}" for key in old.algo.fixed_keys))
     problems = [
         f"{key} cannot change {'while the job runs' if running else 'on resume'}: the run has {before.get(key)}. "
         "Start a new run."
         for key in changes
-        if _matches(key, FIXED) or (running and not _matches(key, LIVE))
+        if _matches(key, fixed) or (running and not _matches(key, LIVE))
     ]
     if problems:
         raise Refused(*problems)

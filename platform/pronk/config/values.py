@@ -1,4 +1,8 @@
-"""Turn plain YAML values into typed dataclasses, collecting every problem on the way."""
+"""Turn plain YAML values into typed dataclasses, collecting every problem on the way.
+
+pydantic is no shorter here. It takes `true` for a number and refuses `2e6` or `LSTM`, so every scalar type would need a
+validator, in users' settings too, and every message rewriting to name the override that mends it.
+"""
 
 import bisect
 import dataclasses
@@ -102,6 +106,10 @@ def dump(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [dump(item) for item in value]
     return value
+
+
+def round_up(value: int, unit: int) -> int:
+    return -(-value // unit) * unit
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

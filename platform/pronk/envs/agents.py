@@ -14,22 +14,22 @@ from pronk.errors import Refused
 def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, list[Any]]:
     """Each policy's agents. The first pattern that matches an agent's name decides."""
     mapping = mapping or {"*": "default"}
-    teams: dict[str, list[Any]] = {policy: [] for policy in mapping.values()}
+    assigned: dict[str, list[Any]] = {policy: [] for policy in mapping.values()}
     problems = []
     for agent in agents:
         policy = next((name for pattern, name in mapping.items() if fnmatchcase(str(agent), pattern)), None)
         if policy is None:
             problems.append(f"Agent {agent} matches no pattern. Set policies.mapping.{agent}=POLICY.")
         else:
-            teams[policy].append(agent)
+            assigned[policy].append(agent)
     problems += [
         f"policies.mapping gives {policy} no agent. The env has {', '.join(map(str, agents))}."
-        for policy, team in teams.items()
-        if not team
+        for policy, own in assigned.items()
+        if not own
     ]
     if problems:
         raise Refused(*problems)
-    return teams
+    return assigned
 
 
 class AgentEnvs:
@@ -40,18 +40,18 @@ class AgentEnvs:
             env = self._envs[0]
             if not hasattr(env, "possible_agents") or hasattr(env, "agent_iter"):
                 raise Refused(f"env.factory={label} must return a PettingZoo parallel env, such as parallel_env().")
-            self._teams = assign_agents(list(env.possible_agents), mapping)
-            self.spaces = {policy: _team_spaces(env, policy, team) for policy, team in self._teams.items()}
+            self._agents = assign_agents(list(env.possible_agents), mapping)
+            self.spaces = {policy: _shared_spaces(env, policy, own) for policy, own in self._agents.items()}
             self.close = stack.pop_all().close
-        self._seats = [
+        self._columns = [
             {
-                agent: (policy, index * len(team) + place)
-                for policy, team in self._teams.items()
-                for place, agent in enumerate(team)
+                agent: (policy, index * len(own) + place)
+                for policy, own in self._agents.items()
+                for place, agent in enumerate(own)
             }
             for index in range(count)
         ]
-        self._widths = {policy: count * len(team) for policy, team in self._teams.items()}
+        self._widths = {policy: count * len(own) for policy, own in self._agents.items()}
         self._obs = {policy: Observations(self.spaces[policy], width) for policy, width in self._widths.items()}
         self._acting: list[list[Any]] = [[] for _ in range(count)]
 
@@ -70,15 +70,15 @@ class AgentEnvs:
     def step(self, actions: dict[str, np.ndarray]) -> dict[str, Step]:
         steps = self._blank()
         listed = {policy: as_list(array, self.spaces[policy]) for policy, array in actions.items()}
-        for index, (env, seats) in enumerate(zip(self._envs, self._seats, strict=True)):
+        for index, (env, columns) in enumerate(zip(self._envs, self._columns, strict=True)):
             if not self._acting[index]:
                 self._admit(index, env.reset()[0], steps, ended=set())
                 continue
-            chosen = {agent: listed[seats[agent][0]][seats[agent][1]] for agent in self._acting[index]}
+            chosen = {agent: listed[columns[agent][0]][columns[agent][1]] for agent in self._acting[index]}
             observations, rewards, terminations, truncations, _ = env.step(chosen)
             ended = set()
             for agent in chosen:
-                policy, column = seats[agent]
+                policy, column = columns[agent]
                 step = steps[policy]
                 step.rewards[column] = rewards.get(agent, 0)
                 timed_out = truncations.get(agent, False)
@@ -99,17 +99,17 @@ class AgentEnvs:
         """Record who acts next in one env, and what they see."""
         self._acting[index] = [agent for agent in self._envs[index].agents if agent not in ended]
         for agent in self._acting[index]:
-            policy, column = self._seats[index][agent]
+            policy, column = self._columns[index][agent]
             self._obs[policy].write(column, observations[agent])
             steps[policy].active[column] = True
 
 
-def _team_spaces(env: Any, policy: str, team: list[Any]) -> Spaces:
-    first, *rest = (describe(env.observation_space(a), env.action_space(a), f"Agent {a}") for a in team)
-    for agent, spaces in zip(team[1:], rest, strict=True):
+def _shared_spaces(env: Any, policy: str, own: list[Any]) -> Spaces:
+    first, *rest = (describe(env.observation_space(a), env.action_space(a), f"Agent {a}") for a in own)
+    for agent, spaces in zip(own[1:], rest, strict=True):
         if spaces != first:
             raise Refused(
-                f"Agents {team[0]} and {agent} have different spaces, so they cannot share the policy "
+                f"Agents {own[0]} and {agent} have different spaces, so they cannot share the policy "
                 f"{policy}. Give each its own in policies.mapping."
             )
     return first

@@ -11,12 +11,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from pronk.config.schema import EnvSettings
+from pronk.config.sections import EnvSettings
 from pronk.envs.agents import AgentEnvs
 from pronk.envs.spaces import Spaces
 from pronk.envs.vector import Envs, NativeEnvs, PythonEnvs
 from pronk.errors import Refused, missing_extra, suggest
-from pronk.targets import bind, locate
+from pronk.plugins import bind, locate
 
 # Ids that exist only once a package is imported: their prefix, the package, and pronk's extra.
 REGISTERED_BY = (
@@ -93,8 +93,9 @@ def prepare(settings: EnvSettings, mapping: dict[str, str]) -> tuple[Recipe, dic
         ) from error
 
 
-def _vector_form_takes(spec: Any, kwargs: dict[str, Any]) -> bool:
+def _vector_form_takes(spec: EnvSpec | None, kwargs: dict[str, Any]) -> bool:
     """It may take fewer arguments than the single env does."""
+    assert spec and spec.vector_entry_point
     entry = spec.vector_entry_point
     try:
         inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry).bind_partial(**kwargs)

@@ -5,49 +5,59 @@ from collections.abc import Callable
 from concurrent import futures
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import ray
 import torch
+from ray.actor import ActorHandle
 from ray.exceptions import RayError, RayTaskError
 
-from pronk.cluster.placement import Seats, beside_launcher, original_error
-from pronk.cluster.shipping import Parcel
-from pronk.config.schema import LearnersSettings
+from pronk import heap
+from pronk.cluster.placement import Placement, beside_launcher, original_error
+from pronk.cluster.shipping import CodeArchive
+from pronk.collection.preemption import Preemption
+from pronk.config.sections import LearnersSettings
 from pronk.errors import LearnerLost
-from pronk.learners.allreduce import AllReduce
-from pronk.learners.ps_async import PsAsync, Updater
-from pronk.learners.ps_sync import PsSync
-from pronk.learners.single import Single
-from pronk.learners.wire import Address, Disconnected, Wire, join_store, open_store
+from pronk.learners.loop import Learner
+from pronk.learners.schemes.allreduce import AllReduce
+from pronk.learners.schemes.base import Scheme
+from pronk.learners.schemes.collectives import Address, Collectives, Disconnected, join_store, open_store
+from pronk.learners.schemes.ps_async import PsAsync, Updater
+from pronk.learners.schemes.ps_sync import PsSync
 
 CAUSE_SECONDS = 10.0  # how long to wait for Ray to say which learner broke a connection
 CLOSE_SECONDS = 10.0
 
 
+Join = Callable[[int, torch.device], Scheme]  # from a learner's rank and device to its scheme
+Build = Callable[[ExitStack, Join, Placement, Preemption | None], Learner]
+
+
 @dataclass(frozen=True)
-class Meeting:
+class Rendezvous:
     """How a learner finds the others."""
 
     settings: LearnersSettings
     store: Address | None
-    updater: Any
+    updater: ActorHandle | None  # under ps_async, which has no store
 
-    def attend(self, rank: int, device: torch.device) -> Single:
+    def join(self, rank: int, device: torch.device) -> Scheme:
         if self.store is None:
             return PsAsync(self.updater, rank, self.settings.compress)
-        wire = Wire(join_store(self.store), rank, self.settings.count, ray.util.get_node_ip_address(), device)
-        return (AllReduce if self.settings.name == "allreduce" else PsSync)(wire, self.settings.compress)
+        collectives = Collectives(
+            join_store(self.store), rank, self.settings.count, ray.util.get_node_ip_address(), device
+        )
+        return (AllReduce if self.settings.name == "allreduce" else PsSync)(collectives, self.settings.compress)
 
 
 @ray.remote
 class Peer:
-    def unpack(self, parcel: Parcel) -> None:
-        self._build = parcel.open()
+    def unpack(self, archive: CodeArchive) -> None:
+        heap.claim()
+        self._build: Build = archive.open()
 
-    def learn(self, meeting: Meeting, seats: Seats, race: Any) -> None:
+    def learn(self, rendezvous: Rendezvous, placement: Placement, preemption: Preemption | None) -> None:
         with ExitStack() as stack:
-            learner = self._build(stack, meeting.attend, seats, race)
+            learner = self._build(stack, rendezvous.join, placement, preemption)
             while learner.step():
                 pass
             learner.finish()
@@ -56,29 +66,31 @@ class Peer:
 class Group:
     """If one learner fails, it kills the rest, which releases any collective that learner 0 waits in."""
 
-    def __init__(self, settings: LearnersSettings, seats: Seats) -> None:
-        self._seats = seats
+    def __init__(self, settings: LearnersSettings, placement: Placement) -> None:
+        self._placement = placement
         self._stack = ExitStack()
         address = self._updater = None
         if settings.name == "ps_async":
             self._updater = Updater.options(**beside_launcher()).remote(settings.count, settings.max_gradient_lag)
         else:
             address = self._stack.enter_context(open_store(ray.util.get_node_ip_address()))
-        self.meeting = Meeting(settings, address, self._updater)
-        self._peers = {rank: Peer.options(**seats.of(rank).for_learner()).remote() for rank in range(1, settings.count)}
+        self.rendezvous = Rendezvous(settings, address, self._updater)
+        self._peers = {
+            rank: Peer.options(**placement.of(rank).for_learner()).remote() for rank in range(1, settings.count)
+        }
         self._failure: BaseException | None = None
         self._over = threading.Event()
         self._closing = False
         self.on_failure: list[Callable[[], None]] = []
 
-    def start(self, build: Callable[..., Any], race: Any) -> None:
-        """`build(stack, attend, seats, race)` makes a learner in each peer."""
-        parcel = Parcel.pack(build)
-        for rank, unpacked in [(rank, peer.unpack.remote(parcel).future()) for rank, peer in self._peers.items()]:
+    def start(self, build: Build, preemption: Preemption | None) -> None:
+        """`build(stack, join, placement, preemption)` makes a learner in each peer."""
+        archive = CodeArchive.pack(build)
+        for rank, unpacked in [(rank, peer.unpack.remote(archive).future()) for rank, peer in self._peers.items()]:
             if error := unpacked.exception():
                 raise _explain(rank, error)
         running = {
-            peer.learn.remote(self.meeting, self._seats.of(rank), race).future(): rank
+            peer.learn.remote(self.rendezvous, self._placement.of(rank), preemption).future(): rank
             for rank, peer in self._peers.items()
         }
         threading.Thread(target=self._watch, args=(running,), name="pronk-group", daemon=True).start()

@@ -5,46 +5,49 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from pronk.collection.collector import Collector
-from pronk.config.schema import Config
+from pronk.config.algorithms import AlgoSettings
+from pronk.config.sections import PipelineSettings
 from pronk.errors import NotFinite
 from pronk.heap import Trimmer
 from pronk.learners.optimizer import StepSettings
-from pronk.learners.progress import Note, Progress
-from pronk.learners.single import Single
-from pronk.learners.team import Team
+from pronk.learners.policies import Measured, PolicySet
+from pronk.learners.progress import Progress, ProgressReport
+from pronk.learners.schemes.base import Scheme
+from pronk.learners.trainer import PolicyTrainer
 from pronk.ledger import Ledger
 from pronk.pipeline.assemble import Pipeline
-from pronk.rollout import Batch, Columns, Snapshot
+from pronk.pipeline.batch import Batch
+from pronk.rollout import Columns, Episodes
 
 
 @dataclass
-class Offer:
-    """What a learner tells the others before an update. Only learner 0 asks to save or to change the config."""
+class UpdateVote:
+    """What a learner tells the others before an update. Only learner 0 asks to save or to change settings."""
 
     stop: bool
     save: bool
-    config: Config | None
-    sums: dict[str, np.ndarray]
+    algos: dict[str, AlgoSettings] | None
+    measured: Measured
 
 
 @dataclass
 class Learner:
-    config: Config
-    team: Team
-    scheme: Single
+    policies: PolicySet
+    scheme: Scheme
     collector: Collector
     pipeline: Pipeline
     ledger: Ledger
     progress: Progress
+    total_steps: int
+    pipeline_settings: PipelineSettings
     version: int = 0
     whole: bool = True  # False during an update, when the state must not be saved
     stopping: bool = False
-    new_config: Config | None = None  # takes effect on every learner at the next update
+    new_algos: dict[str, AlgoSettings] | None = None  # by policy; they take effect on every learner at the next update
     save: Callable[[dict[str, Any]], None] | None = None  # is given the state before the next update
     trim: Trimmer = field(default_factory=lambda: Trimmer(seconds=60))  # seldom: its pages are faulted in again
 
@@ -55,7 +58,7 @@ class Learner:
 
     def step(self) -> Batch | None:
         """Make one update and return its batch, or None if the job is over."""
-        if self.progress.env_steps >= self.config.total_steps:
+        if self.progress.env_steps >= self.total_steps:
             return None
         with self.ledger.timing("wait"):
             batch = None if self.stopping else next(self.pipeline.batches, None)
@@ -63,9 +66,9 @@ class Learner:
             if not self._agree(batch) or batch is None:
                 return None
             self.whole = False
-            for name, columns in self.team.lessons(batch):
-                self._learn(name, columns, batch)
-                batch.learned.append(name)
+            for trainer, columns in self.policies.training_data(batch):
+                self._learn(trainer, columns, batch)
+                batch.learned.append(trainer.name)
             self._account(batch)
             self.whole = True
             self.trim()
@@ -73,107 +76,126 @@ class Learner:
 
     def _agree(self, batch: Batch | None) -> bool:
         """Settle with the other learners whether this update happens, and under what settings and statistics."""
-        sums = self.team.measure(batch) if batch and batch.fresh else {}
-        offers = self.scheme.exchange("offer", Offer(batch is None, bool(self.save), self.new_config, sums))
-        if any(offer.stop for offer in offers):
+        measured = self.policies.measure(batch) if batch and batch.fresh else []
+        votes = self.scheme.exchange("vote", UpdateVote(batch is None, bool(self.save), self.new_algos, measured))
+        if any(vote.stop for vote in votes):
             return False
-        if any(offer.save for offer in offers):
+        if any(vote.save for vote in votes):
             state, save, self.save = self.state_dict(), self.save, None
             if save:
                 save(state)
-        for offer in offers:
-            if offer.config:
-                self.config, self.new_config = offer.config, None
-                self.team.configure(offer.config)
-            for name, added in offer.sums.items():
-                self.team.members[name].sums += added
+        for vote in votes:
+            if vote.algos:
+                self.new_algos = None
+                self.policies.configure(vote.algos)
+            self.policies.add(vote.measured)
         return True
 
-    def _learn(self, name: str, columns: Columns[Tensor], batch: Batch) -> None:
-        member = self.team.members[name]
-        algorithm = member.algorithm
-        member.weights = None
+    def _learn(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> None:
+        name, algorithm = trainer.name, trainer.algorithm
+        trainer.changed()
         records: list[dict[str, Tensor]] = []
+        errors = None
         for loss in algorithm.losses(columns):
             algo, lr = algorithm.settings, algorithm.learning_rate(loss.optimizer)
             step = StepSettings(loss.optimizer, lr, algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm)
             norm = self.scheme.apply(name, loss, step)
             prefix = "" if loss.optimizer == "main" else f"{loss.optimizer}_"
-            records.append(
-                {
-                    "steps": loss.steps,
-                    **loss.metrics,
-                    f"{prefix}total": loss.value,
-                    f"{prefix}grad_norm": norm,
-                }
-            )
+            totals = {f"{prefix}total": loss.value, f"{prefix}grad_norm": norm}
+            records.append({"steps": loss.steps, **loss.metrics, **totals})
             if loss.errors is not None:
-                batch.errors[name] = loss.errors[: batch.columns[name].valid.shape[1]]
-        self._record(name, records)
+                errors = loss.errors
+        if self.pipeline_settings.prioritized:
+            errors = algorithm.priority_errors(columns) if errors is None else errors
+            batch.errors[name] = errors.detach()[: batch.columns[name].valid.shape[1]]
+        self._record(trainer, records)
         if batch.fresh:  # only now, so that an on-policy batch is learned under the statistics that acted
-            member.refresh_normalizer()
+            trainer.policy.inputs.refresh()
 
     @torch.no_grad()
-    def _record(self, name: str, records: list[dict[str, Tensor]]) -> None:
-        """Bring an update's metrics to the host in one go: the update's only wait for the device."""
+    def _record(self, trainer: PolicyTrainer, records: list[dict[str, Tensor]]) -> None:
+        """Bring an update's metrics to the host in one go, so that the device is waited for once."""
         tensors = [tensor for record in records for tensor in record.values()]
-        values = iter(torch.stack(tensors).tolist() if tensors else ())
-        units = {"value_mean": self.team.members[name].return_scale}
+        values = iter(torch.stack([trainer.rewards.scale.float(), *tensors]).tolist())
+        units = {"value_mean": next(values)}
         for record in records:
             numbers = {key: next(values) for key in record}
             steps = numbers.pop("steps")
             for key, value in numbers.items():
                 if not math.isfinite(value):
                     raise NotFinite(
-                        f"loss/{key} of policy {name} became {value} in update {self.progress.updates + 1}. "
+                        f"loss/{key} of policy {trainer.name} became {value} in update {self.progress.updates + 1}. "
                         "Lower algo.lr, or look for huge rewards or observations."
                     )
-                self.progress.means.add(f"policy/{name}/loss/{key}", value * units.get(key, 1), steps)
+                self.progress.means.add(f"policy/{trainer.name}/loss/{key}", value * units.get(key, 1), steps)
 
     def _account(self, batch: Batch) -> None:
         kept = batch.kept
         self.ledger.settle(kept, "trained")
-        self.ledger.add("replayed", 0 if batch.fresh else batch.steps)
-        for receipt in kept:
-            for name, steps in receipt.agent_steps.items():
+        if not batch.fresh:
+            self.ledger.add("replayed", batch.steps)
+        for info in kept:
+            for name, steps in info.agent_steps.items():
                 self.ledger.add(f"agent_steps/{name}", steps)
-        lags = [self.version - receipt.version for receipt in kept]
-        note = Note(self.scheme.rank, self.ledger.counts(), [receipt.episodes for receipt in kept], lags)
-        notes = self.scheme.exchange("note", note)
-        for note in notes:
-            self.progress.add(note)
-        self.progress.updates += 1 if self.scheme.in_step else len(notes)
-        self.team.advance(self.progress.env_steps)
-        self.version += batch.fresh
-        due = batch.fresh and self.version % self.config.pipeline.broadcast_interval == 0
-        if due and self.progress.env_steps < self.config.total_steps:
-            self.publish()
+        lags = [self.version - info.version for info in kept]
+        reports = self._share_progress([info.episodes for info in kept], lags)
+        self.progress.updates += 1 if self.scheme.synchronous else reports
+        self.policies.advance(self.progress.env_steps)
+        if batch.fresh:
+            self.version += 1
+            due = self.version % self.pipeline_settings.broadcast_interval == 0
+            if due and self.progress.env_steps < self.total_steps:
+                self.publish()
+
+    def _share_progress(self, episodes: list[Episodes], lags: list[int]) -> int:
+        """Returns how many reports came, this learner's own among them."""
+        own = ProgressReport(self.scheme.rank, self.ledger.counts(), episodes, lags)
+        reports = self.scheme.exchange("progress", own)
+        for report in reports:
+            self.progress.add(report)
+        return len(reports)
 
     def publish(self) -> None:
-        self.collector.publish(Snapshot(self.version, self.team.weights()))
-        self.ledger.add("broadcasts", self.scheme.rank == 0)
+        self.collector.publish(self.policies.snapshot(self.version))
+        if self.scheme.rank == 0:
+            self.ledger.add("broadcasts")
 
     def finish(self) -> dict[str, Any]:
         """Stop the pipeline, close the accounts with the other learners, and return the final state."""
         self.pipeline.close()
         self.scheme.finish()
-        for note in self.scheme.exchange("note", Note(self.scheme.rank, self.ledger.counts())):
-            self.progress.add(note)
-        for member in self.team.members.values():
-            member.weights = None
+        self._share_progress([], [])
+        for trainer in self.policies.trainers.values():
+            trainer.changed()
         return self.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
-        """Learners that run in step must all call this together."""
-        members = self.team.members
+        """Synchronous learners must all call this together."""
+        trainers = self.policies.trainers
         own = {
-            "algorithms": {name: member.algorithm.state_dict() for name, member in members.items()},
+            "algorithms": {name: one.algorithm.state_dict() for name, one in trainers.items()},
+            "parameters": {name: [each.detach() for each in one.own_parameters()] for name, one in trainers.items()},
             "torch_rng": torch.get_rng_state(),
         }
         return {
             "env_steps": self.progress.env_steps,
-            "policies": self.team.policies_state(),
-            "optimizers": {name: self.scheme.moments(name) for name in members},
+            "policies": self.policies.state_dict(),
+            "optimizers": {name: self.scheme.moments(name) for name in trainers},
             "progress": self.progress.state_dict(),
             "learners": self.scheme.gather(own),
         }
+
+
+def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] | None) -> None:
+    """Hand each policy's weights to the scheme, with the algorithms and optimisers as `Learner.state_dict` had them."""
+    own = checkpoint["learners"][scheme.rank % len(checkpoint["learners"])] if checkpoint else None
+    for name, trainer in policies.trainers.items():
+        if own:
+            trainer.algorithm.load_state_dict(own["algorithms"][name])
+            for parameter, stored in zip(
+                trainer.own_parameters(), own.get("parameters", {}).get(name, ()), strict=False
+            ):
+                parameter.data.copy_(stored)
+        scheme.adopt(name, *trainer.parameters(), checkpoint["optimizers"][name] if checkpoint else {})
+    if own:
+        torch.set_rng_state(own["torch_rng"])

@@ -1,13 +1,19 @@
 """Adam on one flat buffer, so that clipping, stepping and sending are each a single operation."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from pronk.errors import PronkError
+
 FLUSH_STEPS, NEGLIGIBLE = 64, 1e-34
+
+Groups = Mapping[str, Sequence[nn.Parameter]]
+Place = slice | Tensor  # of a parameter group in the flat buffer: one stretch of it, or indices
 
 
 class StepSettings(NamedTuple):
@@ -20,14 +26,23 @@ class StepSettings(NamedTuple):
 
 
 class Optimizer:
-    """Each named optimiser covers all weights: one that its losses never reach has no gradient, and stays."""
+    """Adam for each named group of the weights. Groups may overlap."""
 
-    def __init__(self, weights: Tensor) -> None:
-        self.weights = weights
+    def __init__(self, weights: Tensor, places: Mapping[str, Place] | None = None) -> None:
+        self.weights, self.places = weights, places or {"main": slice(None)}
         self.moments: dict[str, dict[str, Tensor]] = {}
 
+    def place(self, optimizer: str) -> Place:
+        if optimizer not in self.places and list(self.places) != ["main"]:
+            raise PronkError(
+                f"A loss names the optimizer {optimizer}, but parameter_groups has only {', '.join(self.places)}."
+            )
+        return self.places[optimizer if optimizer in self.places else "main"]
+
     def step(self, gradient: Tensor, settings: StepSettings) -> Tensor:
-        """Clip and step. Returns the gradient's norm before clipping."""
+        """Clip one group's gradient, and step. Returns its norm before clipping."""
+        place = self.place(settings.optimizer)
+        weights = self.weights[place]
         norm = torch.linalg.vector_norm(gradient)
         if settings.max_grad_norm is not None:
             gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
@@ -41,35 +56,61 @@ class Optimizer:
         state = self.moments[settings.optimizer]
         # The functional form, because building a `torch.optim.Adam` imports the compiler and takes seconds.
         adam(
-            [self.weights], [gradient], [state["first"]], [state["second"]], [], [state["steps"]],
+            [weights], [gradient], [state["first"]], [state["second"]], [], [state["steps"]],
             fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
             lr=settings.lr, beta1=settings.beta1, beta2=settings.beta2, eps=settings.eps,
         )  # fmt: skip
+        if isinstance(place, Tensor):  # then `weights` is a copy
+            self.weights[place] = weights
         if gradient.is_cpu and int(state["steps"]) % FLUSH_STEPS == 0:
             # A dead unit's moments decay into denormals and stay there, which makes Adam four times slower.
             for moment in (state["first"], state["second"]):
                 moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0)
         return norm
 
-    def load(self, moments: dict[str, Any]) -> None:
-        device = self.weights.device
-        self.moments = {name: {k: v.to(device, copy=True) for k, v in state.items()} for name, state in moments.items()}
+    def load(self, moments: Mapping[str, Any]) -> None:
+        """Moments that were stored for all the weights are cut down to their group's."""
+        for name, state in moments.items():
+            own = {key: tensor.to(self.weights.device, copy=True) for key, tensor in state.items()}
+            if len(own["first"]) == len(self.weights):
+                own |= {key: own[key][self.place(name)].clone() for key in ("first", "second")}
+            self.moments[name] = own
 
 
 class FlatParameters(Optimizer):
     """Makes the parameters, and their gradients, views of two flat tensors."""
 
-    def __init__(self, parameters: Sequence[nn.Parameter]) -> None:
-        super().__init__(parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters)))
-        self.gradient = torch.zeros_like(self.weights)
-        offset = 0
+    def __init__(self, parameters: Sequence[nn.Parameter], groups: Groups | None = None) -> None:
+        weights = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
+        self.gradient = torch.zeros_like(weights)
+        self._views: list[tuple[nn.Parameter, Tensor, Tensor]] = []
+        spans, offset = {}, 0
         for parameter in parameters:
             layout = (parameter.shape, parameter.stride(), offset)  # the strides keep channels last
-            parameter.data = self.weights.as_strided(*layout).copy_(parameter.data)
-            parameter.grad = self.gradient.as_strided(*layout)
-            offset += parameter.numel()
+            self._views.append((parameter, weights.as_strided(*layout), self.gradient.as_strided(*layout)))
+            spans[parameter] = (offset, offset := offset + parameter.numel())
+        self._attach()
+        places = {name: _place({spans[one] for one in group}, weights.device) for name, group in (groups or {}).items()}
+        super().__init__(weights, places)
 
-    def backward(self, loss: Tensor) -> Tensor:
+    def _attach(self) -> None:
+        """Also before each step: `zero_grad()`, or a new `.data`, in a user's code would cut a parameter loose."""
+        for parameter, weights, gradient in self._views:
+            if parameter.data_ptr() != weights.data_ptr():
+                parameter.data = weights.copy_(parameter.data)
+            if parameter.grad is None or parameter.grad.data_ptr() != gradient.data_ptr():
+                parameter.grad = gradient.view_as(gradient)  # a view of its own, in case its `.data` is replaced
+
+    def backward(self, loss: Tensor, optimizer: str = "main") -> Tensor:
+        """The loss's gradient in that optimiser's group."""
+        self._attach()
         self.gradient.zero_()
         loss.backward()
-        return self.gradient
+        return self.gradient[self.place(optimizer)]
+
+
+def _place(spans: set[tuple[int, int]], device: torch.device) -> Place:
+    ordered = sorted(spans)
+    if all(end == start for (_, end), (start, _) in itertools.pairwise(ordered)):
+        return slice(ordered[0][0], ordered[-1][1])
+    return torch.cat([torch.arange(*span, device=device) for span in ordered])

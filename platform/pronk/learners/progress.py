@@ -11,7 +11,7 @@ WINDOW = 100  # episodes
 
 
 @dataclass
-class Note:
+class ProgressReport:
     """What a learner tells the others after an update."""
 
     rank: int
@@ -50,13 +50,13 @@ class Progress:
         self.returns = {name: deque(state.get("returns", {}).get(name, ()), WINDOW) for name in policies}
         self.means = Means()
 
-    def add(self, note: Note) -> None:
-        self.env_steps += note.counts["trained"] - self._by_rank.get(note.rank, Counter())["trained"]
-        self._by_rank[note.rank] = note.counts
-        for lag in note.lags:
+    def add(self, report: ProgressReport) -> None:
+        self.env_steps += report.counts["trained"] - self._by_rank.get(report.rank, Counter())["trained"]
+        self._by_rank[report.rank] = report.counts
+        for lag in report.lags:
             self.lag_max = max(self.lag_max, lag)
             self.means.add("pipeline/lag_mean", lag)
-        for episodes in note.episodes:
+        for episodes in report.episodes:
             self.episodes += len(episodes.lengths)
             self.lengths.extend(episodes.lengths[-WINDOW:].tolist())
             for name, returns in episodes.returns.items():

@@ -1,23 +1,30 @@
 """Put a pipeline's stages together."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from pronk.collection.collector import Collector
 from pronk.collection.local import CLOSE_SECONDS
-from pronk.config.schema import Config
+from pronk.config.sections import PipelineSettings
 from pronk.errors import PronkError
 from pronk.ledger import Ledger
+from pronk.pipeline.batch import Batch
 from pronk.pipeline.circular import circular
 from pronk.pipeline.loader import Loader, grouped
 from pronk.pipeline.replay import replay
 from pronk.pipeline.stale import DropStale
 from pronk.pipeline.threaded import Threaded
-from pronk.rollout import Batch, Rollout
-from pronk.targets import Target, bind, target_name
+from pronk.plugins import Target, bind, target_name
+from pronk.rollout import Rollout
+
+
+class BatchShape(NamedTuple):
+    steps: int
+    envs: int
+    rollouts: int
 
 
 class Pipeline:
@@ -25,18 +32,20 @@ class Pipeline:
 
     def __init__(
         self,
-        config: Config,
+        settings: PipelineSettings,
+        shape: BatchShape,
         collector: Collector,
         ledger: Ledger,
         device: torch.device,
         seed: int,
         env_steps: Callable[[], int],
+        mix_as_ready: bool,
     ) -> None:
-        settings = config.pipeline
+        """Without `mix_as_ready`, fresh and replayed batches take turns in an order that no timing can change."""
         self._collector, self._ledger = collector, ledger
         self.queues: dict[str, Threaded[Any]] = {}
-        loader, groups = Loader(device, ledger), grouped(collector, config.rollouts_per_batch)
-        loaded = map(loader, groups) if settings.name == "direct" else self._start_threads(config, groups, loader)
+        loader, groups = Loader(device, ledger), grouped(collector, shape.rollouts)
+        loaded = map(loader, groups) if settings.name == "direct" else self._start_threads(settings, groups, loader)
         batches: Iterator[Batch] = map(loader.hand_over, loaded)
         if settings.max_lag is not None:
             batches = filter(None, map(DropStale(settings.max_lag, ledger), batches))
@@ -44,22 +53,22 @@ class Pipeline:
         if settings.name == "circular":
             batches = circular(batches, settings.buffer_batches, settings.uses, rng)
         elif settings.name == "replay":
-            in_step = config.learners.name in ("allreduce", "ps_sync")
-            ready = self.queues["learner"].ready if config.collection.free_running and not in_step else None
-            length = config.collection.rollout_length
-            batches = replay(batches, ready, settings, (length, config.batch_size // length), env_steps, rng)
+            ready = self.queues["learner"].ready if mix_as_ready else None
+            batches = replay(batches, ready, settings, (shape.steps, shape.envs), env_steps, rng)
         for stage in settings.stages:
             batches = _users_stage(stage, batches)
         self.batches = batches
 
-    def _start_threads(self, config: Config, groups: Iterator[list[Rollout]], loader: Loader) -> Iterator[Batch]:
-        settings, drops = config.pipeline, config.pipeline.on_full == "drop_oldest"
+    def _start_threads(
+        self, settings: PipelineSettings, groups: Iterator[list[Rollout]], loader: Loader
+    ) -> Iterator[Batch]:
+        drops = settings.on_full == "drop_oldest"
         self.queues["loader"] = Threaded(
             groups,
             lambda group: group,
             name="collector",
             size=settings.loader_queue_size,
-            drop=(lambda group: self._ledger.settle((r.receipt for r in group), "dropped")) if drops else None,
+            drop=(lambda group: self._ledger.settle((r.info for r in group), "dropped")) if drops else None,
         )
         self.queues["learner"] = Threaded(
             self.queues["loader"],
@@ -67,7 +76,7 @@ class Pipeline:
             name="loader",
             size=settings.learner_queue_size,
             threads=settings.loader_threads,
-            drop=(lambda batch: self._ledger.settle(batch.receipts, "dropped")) if drops else None,
+            drop=(lambda batch: self._ledger.settle(batch.infos, "dropped")) if drops else None,
         )
         return self.queues["learner"]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pronk.rollout import Batch
+from pronk.pipeline.batch import Batch
 
 
 def circular(fresh: Iterator[Batch], size: int, uses: int, rng: np.random.Generator) -> Iterator[Batch]:

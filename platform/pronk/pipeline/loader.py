@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from pronk.ledger import Ledger
-from pronk.rollout import Batch, Rollout
+from pronk.pipeline.batch import Batch
+from pronk.rollout import Rollout
 
 
 def grouped(rollouts: Iterator[Rollout], count: int) -> Iterator[list[Rollout]]:
@@ -51,8 +52,8 @@ def _side_by_side(*arrays: np.ndarray) -> Tensor:
 def _assemble(rollouts: list[Rollout], join: Callable[..., Tensor]) -> Batch:
     first, *rest = rollouts
     columns = {name: one.map(join, *(other.columns[name] for other in rest)) for name, one in first.columns.items()}
-    receipts = [rollout.receipt for rollout in rollouts]
-    return Batch(columns, receipts, sum(receipt.steps for receipt in receipts))
+    infos = [rollout.info for rollout in rollouts]
+    return Batch(columns, infos, sum(info.steps for info in infos))
 
 
 class _Copier:

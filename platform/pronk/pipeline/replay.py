@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pronk.config.schema import PipelineSettings
-from pronk.rollout import Batch, Columns
+from pronk.config.sections import PipelineSettings
+from pronk.pipeline.batch import Batch
+from pronk.rollout import Columns
 
 T = TypeVar("T")
 
@@ -47,8 +48,8 @@ class Buffer:
 
     def add(self, batch: Batch) -> None:
         """Store a fresh batch once it has been learned, so that its errors are known."""
-        steps = np.concatenate([receipt.env_steps * (not receipt.dropped) for receipt in batch.receipts])
-        envs = np.flatnonzero([not r.dropped for r in batch.receipts for _ in r.env_steps])
+        steps = np.concatenate([info.env_steps * (not info.dropped) for info in batch.infos])
+        envs = np.flatnonzero([not r.dropped for r in batch.infos for _ in r.env_steps])
         capacity = len(self._steps)
         slots = (self._next + np.arange(len(envs))) % capacity
         for name, columns in batch.columns.items():

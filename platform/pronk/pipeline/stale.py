@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from pronk.ledger import Ledger
-from pronk.rollout import Batch
+from pronk.pipeline.batch import Batch
 
 
 class DropStale:
@@ -18,8 +18,8 @@ class DropStale:
 
     def __call__(self, batch: Batch) -> Batch | None:
         """The batch with its stale rollouts masked out, so that its shape stays; None if all are stale."""
-        keep = [self._version - receipt.version <= self._max_lag for receipt in batch.receipts]
-        self._ledger.settle((r for r, kept in zip(batch.receipts, keep, strict=True) if not kept), "dropped")
+        keep = [self._version - info.version <= self._max_lag for info in batch.infos]
+        self._ledger.settle((r for r, kept in zip(batch.infos, keep, strict=True) if not kept), "dropped")
         if not any(keep):
             return None
         self._version += 1
@@ -31,7 +31,5 @@ def _masked(batch: Batch, keep: list[bool]) -> Batch:
     for name, one in batch.columns.items():
         mask = torch.from_numpy(np.repeat(keep, one.valid.shape[1] // len(keep))).to(one.valid.device)
         columns[name] = dataclasses.replace(one, valid=one.valid & mask, weight=one.weight * mask)
-    receipts = [
-        dataclasses.replace(r, dropped=True) if not kept else r for r, kept in zip(batch.receipts, keep, strict=True)
-    ]
-    return Batch(columns, receipts, sum(receipt.steps for receipt in receipts if not receipt.dropped))
+    infos = [dataclasses.replace(r, dropped=True) if not kept else r for r, kept in zip(batch.infos, keep, strict=True)]
+    return Batch(columns, infos, sum(info.steps for info in infos if not info.dropped))

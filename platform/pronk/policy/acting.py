@@ -12,7 +12,9 @@ from typing import Protocol
 import numpy as np
 
 from pronk.envs.spaces import Actions
+from pronk.errors import PronkError
 from pronk.policy.blueprint import LOG_STD_RANGE, MASKED_LOGIT, OBSERVATION_CLIP, PADDED_LOGIT, Blueprint
+from pronk.rollout import Exploration
 
 ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": lambda x: np.tanh(x, out=x),
@@ -28,7 +30,7 @@ class Actor(Protocol):
     def __call__(
         self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The distribution's parameters `[B, K, M]`, and the next state."""
+        """Masked logits, or means and log deviations, `[B, K, M]`; and the next state."""
 
 
 def make_actor(blueprint: Blueprint, device: str = "cpu") -> Actor:
@@ -116,3 +118,21 @@ def log_prob(actions: Actions, parameters: np.ndarray, sampled: np.ndarray) -> n
         return (np.take_along_axis(logits, sampled[None], 0)[0] - np.log(np.exp(logits).sum(0))).sum(-1)
     mean, log_std = parameters[..., 0], parameters[..., 1]
     return (-0.5 * ((sampled - mean) * np.exp(-log_std)) ** 2 - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+
+
+def explore(
+    exploration: Exploration, actions: Actions, outputs: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """An algorithm's own way of acting, held to its contract."""
+    name, legal = type(exploration).__name__, outputs > MASKED_LOGIT if actions.discrete else None
+    if legal is not None:  # a row with nothing legal is a last observation, whose action is never played
+        legal[..., 0] |= ~legal.any(-1)
+    chosen, log_probs = map(np.asarray, exploration.act(outputs.copy(), legal, rng))
+    if (chosen.shape, log_probs.shape) != (outputs.shape[:2], outputs.shape[:1]):
+        raise PronkError(
+            f"{name}.act must return actions of shape {outputs.shape[:2]} and log-probabilities of shape "
+            f"{outputs.shape[:1]}, not {chosen.shape} and {log_probs.shape}."
+        )
+    if legal is not None and not (legal & (chosen[..., None] == np.arange(legal.shape[-1]))).any(-1).all():
+        raise PronkError(f"{name}.act chose an action that is not legal. Choose among those that `legal` allows.")
+    return chosen, log_probs

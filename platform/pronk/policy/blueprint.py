@@ -1,12 +1,12 @@
 """Everything that fixes a policy's shape. It is stored with the weights, and needs no torch."""
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
-from pronk.config.algorithms import AlgoSettings, PpgSettings
-from pronk.config.schema import ModelSettings
+from pronk.config.sections import ModelSettings
 from pronk.envs.spaces import Actions, Part, Spaces
 from pronk.errors import Refused
 
@@ -16,6 +16,16 @@ MASKED_LOGIT = -1e9
 PADDED_LOGIT = -2e9  # lower still, so padding loses even when every action is masked
 NATURE_SMALLEST = 36  # pixels a side that the Nature CNN's three strides need
 HEAD_WIDTHS = {"mlp": (64, 64), "nature_cnn": (512,), "impala_cnn": (256,), "grid_cnn": (128,)}
+
+
+@dataclass(frozen=True)
+class Head:
+    """A linear layer on the features of the actor or of the critic."""
+
+    size: int | None = None  # of its output; None is one for each discrete option, or each number of a Box
+    tower: Literal["actor", "critic"] = "actor"
+    gain: float = 1.0  # of its first weights
+    acts: bool = False  # whether actions come from it. A greedy policy takes its largest output, or its mean
 
 
 @dataclass(frozen=True)
@@ -29,6 +39,16 @@ class Blueprint:
     memory_size: int
     log_std: float
     normalize: bool
+    heads: dict[str, Head]
+
+    @cached_property
+    def acting_head(self) -> str:
+        return next(name for name, head in self.heads.items() if head.acts)
+
+    @cached_property
+    def has_critic(self) -> bool:
+        """Whether the critic has a network of its own."""
+        return not self.shared and any(head.tower == "critic" for head in self.heads.values())
 
     @property
     def tower_state_size(self) -> int:
@@ -36,7 +56,7 @@ class Blueprint:
 
     @property
     def state_size(self) -> int:
-        return self.tower_state_size * (1 if self.shared else 2)
+        return self.tower_state_size * (2 if self.has_critic else 1)
 
     @property
     def state_name(self) -> str:
@@ -63,11 +83,33 @@ class Blueprint:
     def from_dict(stored: dict[str, Any]) -> "Blueprint":
         spaces = stored["spaces"]
         parts = tuple(Part(**part) for part in spaces["parts"])
-        return Blueprint(**{**stored, "spaces": Spaces(parts, Actions(**spaces["actions"]))})
+        heads = {name: Head(**head) for name, head in stored["heads"].items()}
+        return Blueprint(**{**stored, "spaces": Spaces(parts, Actions(**spaces["actions"])), "heads": heads})
+
+    def with_heads(self, heads: Mapping[str, Head], policy: str) -> "Blueprint":
+        """A saved policy's blueprint, with those heads added that its new algorithm needs and it lacks."""
+        for name, head in heads.items():
+            own = self.heads.get(name, dataclasses.replace(head, acts=False))
+            if (own.size, own.tower, own.acts) != (head.size, head.tower, head.acts):
+                raise Refused(
+                    f"The saved policy {policy} has the heads {', '.join(self.heads)}, and none fits this "
+                    f"algorithm's head {name}. Use the algorithm that trained it."
+                )
+        return dataclasses.replace(self, heads=self.heads | dict(heads))
 
 
-def plan(model: ModelSettings, algo: AlgoSettings, spaces: Spaces) -> Blueprint:
-    """Fill in what `model` leaves to be chosen from the spaces."""
+def check_heads(heads: Mapping[str, Head], algorithm: str) -> None:
+    if not all(isinstance(head, Head) and name.isidentifier() for name, head in heads.items()):
+        raise Refused(f"{algorithm}.make_heads must map names such as q to pronk.Head objects.")
+    if [(head.size, head.tower) for head in heads.values() if head.acts] != [(None, "actor")]:
+        raise Refused(f"{algorithm}.make_heads must give one head that acts, written pronk.Head(acts=True).")
+    for name, head in heads.items():
+        if head.tower not in ("actor", "critic") or not (head.size is None or head.size > 0):
+            raise Refused(f"{algorithm}'s head {name} needs a size of 1 or more, and the tower actor or critic.")
+
+
+def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared: bool | None) -> Blueprint:
+    """Fill in what `model` leaves to be chosen from the spaces. `heads` and `shared` are the algorithm's wishes."""
     sides = [min(part.encoded_shape[1:]) for part in spaces.inputs if part.is_image]
     encoder = model.encoder
     if encoder == "auto":
@@ -78,7 +120,7 @@ def plan(model: ModelSettings, algo: AlgoSettings, spaces: Spaces) -> Blueprint:
     if encoder == "nature_cnn" and min(sides) < NATURE_SMALLEST:
         raise Refused(f"nature_cnn needs images of {NATURE_SMALLEST} pixels a side. Set model=grid_cnn.")
     usual_hidden = HEAD_WIDTHS[encoder] if isinstance(encoder, str) else ()
-    usually_shared = algo.architecture == "detach" if isinstance(algo, PpgSettings) else convolves
+    usually_shared = convolves if shared is None else shared
     return Blueprint(
         spaces=spaces,
         encoder=encoder,
@@ -89,4 +131,5 @@ def plan(model: ModelSettings, algo: AlgoSettings, spaces: Spaces) -> Blueprint:
         memory_size=model.memory_size,
         log_std=model.log_std,
         normalize=model.normalize_observations,
+        heads=dict(heads),
     )

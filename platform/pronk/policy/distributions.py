@@ -14,10 +14,25 @@ LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 @dataclass
-class Categorical:
-    """K independent choices. The parameters are log-probabilities."""
-
+class Distribution:
     parameters: Tensor
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def entropy(self) -> Tensor:
+        raise NotImplementedError
+
+    def kl(self, other: Self) -> Tensor:
+        """KL(self || other)."""
+        raise NotImplementedError
+
+    def mode(self) -> Tensor:
+        raise NotImplementedError
+
+
+class Categorical(Distribution):
+    """K independent choices. The parameters are log-probabilities."""
 
     def log_prob(self, actions: Tensor) -> Tensor:
         return self.parameters.gather(-1, actions.unsqueeze(-1)).sum((-2, -1))
@@ -26,18 +41,14 @@ class Categorical:
         return -(self.parameters.exp() * self.parameters).sum((-2, -1))
 
     def kl(self, other: Self) -> Tensor:
-        """KL(self || other)."""
         return (self.parameters.exp() * (self.parameters - other.parameters)).sum((-2, -1))
 
     def mode(self) -> Tensor:
         return self.parameters.argmax(-1)
 
 
-@dataclass
-class Gaussian:
+class Gaussian(Distribution):
     """K independent normals. The parameters are each one's mean and log deviation."""
-
-    parameters: Tensor
 
     def log_prob(self, actions: Tensor) -> Tensor:
         mean, log_std = self.parameters.unbind(-1)
@@ -47,7 +58,6 @@ class Gaussian:
         return (self.parameters[..., 1] + (0.5 + LOG_SQRT_2PI)).sum(-1)
 
     def kl(self, other: Self) -> Tensor:
-        """KL(self || other)."""
         (mean, log_std), (other_mean, other_log_std) = self.parameters.unbind(-1), other.parameters.unbind(-1)
         spread = (torch.exp(2 * log_std) + (mean - other_mean).square()) * torch.exp(-2 * other_log_std)
         return (other_log_std - log_std + 0.5 * spread - 0.5).sum(-1)

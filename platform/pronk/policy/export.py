@@ -28,12 +28,12 @@ class Greedy(nn.Module):
         spaces, columns = self.network.blueprint.spaces, inputs[0].shape[0]
         obs = {part.name: x for part, x in zip(spaces.parts, inputs, strict=False)}
         state = inputs[-1] if self.network.recurrent else torch.zeros(columns, 0)
-        dist, state = self.network.step(obs, torch.zeros(columns, dtype=torch.bool), state)
+        outputs, state = self.network.step(obs, torch.zeros(columns, dtype=torch.bool), state)
         if spaces.actions.discrete:
-            actions = dist.mode() + self._constants[0]
+            actions = outputs.argmax(-1) + self._constants[0]
         else:
             scale, shift, low, high = self._constants
-            actions = torch.minimum(torch.maximum(dist.mode().double() * scale + shift, low), high)
+            actions = torch.minimum(torch.maximum(outputs[..., 0].double() * scale + shift, low), high)
             actions = actions if self._dtype.is_floating_point else actions.round()
         actions = actions.to(self._dtype).reshape(columns, *spaces.actions.shape)
         return (actions, state) if self.network.recurrent else (actions,)

@@ -83,6 +83,7 @@ def conv(inputs: int, outputs: int, size: int, stride: int = 1, padding: int = 0
     return layer
 
 
-def _initialise(layer: Any, gain: float) -> None:
+def _initialise(layer: nn.Linear | nn.Conv2d, gain: float) -> None:
     nn.init.orthogonal_(layer.weight, gain)
-    nn.init.zeros_(layer.bias)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)

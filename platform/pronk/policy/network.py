@@ -1,19 +1,22 @@
-"""The actor-critic network. It unrolls `[T, B]` sequences; acting is the case `T = 1`."""
+"""The policy's network: one or two towers, and the heads that its algorithm asks for.
+
+It unrolls `[T, B]` sequences; acting is the case `T = 1`.
+"""
 
 from contextlib import nullcontext
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pronk.errors import Refused
+from pronk.errors import PronkError, Refused
+from pronk.plugins import bind
 from pronk.policy.blueprint import LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT, Blueprint
-from pronk.policy.distributions import Categorical, Gaussian
+from pronk.policy.distributions import Categorical, Distribution, Gaussian
 from pronk.policy.encoders import Encoder
-from pronk.policy.inputs import Inputs
 from pronk.policy.layers import Mlp, linear
-from pronk.targets import bind
+from pronk.policy.observations import ObservationNormalizer
 
 
 class Sequences(Protocol):
@@ -26,7 +29,7 @@ class Sequences(Protocol):
 
 
 class Output(NamedTuple):
-    dist: Any  # a Categorical or a Gaussian over the rows that have an action
+    dist: Distribution  # over the rows that have an action
     values: Tensor  # of every observation, so a batch has one row more of these
     features: Tensor  # [T, B, F], the actor's
 
@@ -82,11 +85,12 @@ class Policy(nn.Module):
         count, choices = actions.head_shape
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.inputs = Inputs(blueprint)
+            self.inputs = ObservationNormalizer(blueprint)
             self.actor = Tower(blueprint)
-            self.critic = None if blueprint.shared else Tower(blueprint)
-            self.action_head = linear(self.actor.width, count * choices if actions.discrete else count, gain=0.01)
-            self.value_head = linear(self.actor.width, 1, gain=1)
+            self.critic = Tower(blueprint) if blueprint.has_critic else None
+            for name, head in blueprint.heads.items():
+                size = head.size or (count * choices if actions.discrete else count)
+                self.add_module(f"{name}_head", linear(self.actor.width, size, head.gain))
         self.log_std = None if actions.discrete else nn.Parameter(torch.full((count,), blueprint.log_std))
         if actions.discrete:
             for name, array in zip(("slots", "padding"), actions.slots, strict=True):
@@ -96,37 +100,56 @@ class Policy(nn.Module):
     def recurrent(self) -> bool:
         return self.blueprint.memory != "none"
 
+    @property
+    def device(self) -> torch.device:
+        return self.inputs.mean.device
+
+    def head(self, name: str) -> nn.Module:
+        if name not in self.blueprint.heads:
+            heads = ", ".join(self.blueprint.heads)
+            raise PronkError(f"The policy has no {name} head, only {heads}. Read them with policy.outputs(batch).")
+        return getattr(self, f"{name}_head")
+
     def forward(self, batch: Sequences, detach_value: bool = False) -> Output:
-        """Both heads. With `detach_value`, the value's gradient stops short of a shared network."""
-        parts = self.inputs(batch.obs)
-        features = self._run(self.actor, parts, batch.starts, batch.state[0])[0]
-        if self.critic is None:
+        """The acting and value heads. With `detach_value`, the value's gradient stops short of a shared network."""
+        parts, value_head = self.inputs(batch.obs), self.head("value")
+        features = self._features(self.actor, parts, batch)
+        if (tower := self._tower("value")) is self.actor:
             judged = features.detach() if detach_value else features
         else:
-            judged = self._run(self.critic, parts, batch.starts, batch.state[0])[0]
-        return Output(self._dist(features, batch), self.value_head(judged).squeeze(-1), features)
+            judged = self._features(tower, parts, batch)
+        return Output(self._dist(features, batch), value_head(judged).squeeze(-1), features)
 
-    def dist(self, batch: Sequences) -> Any:
+    def dist(self, batch: Sequences) -> Distribution:
         """The action distribution alone."""
-        return self._dist(self._run(self.actor, self.inputs(batch.obs), batch.starts, batch.state[0])[0], batch)
+        return self._dist(self._features(self.actor, self.inputs(batch.obs), batch), batch)
 
     def values(self, batch: Sequences) -> Tensor:
         """The values alone."""
-        tower = self.actor if self.critic is None else self.critic
-        return self.value_head(self._run(tower, self.inputs(batch.obs), batch.starts, batch.state[0])[0]).squeeze(-1)
+        return self.head("value")(self._features(self._tower("value"), self.inputs(batch.obs), batch)).squeeze(-1)
 
-    def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Any, Tensor]:
-        """One step of `[B, ...]` observations: the distribution, and the next state `[B, H]`."""
+    def outputs(self, batch: Sequences) -> dict[str, Tensor]:
+        """Every head's output for every observation: `[T + 1, B, size]`.
+
+        One for each discrete option is `[T + 1, B, K, M]`, with the illegal options far below the rest.
+        """
+        parts = self.inputs(batch.obs)
+        features = {tower: self._features(tower, parts, batch) for tower in (self.actor, self.critic) if tower}
+        return {name: self._output(name, features[self._tower(name)], batch.obs) for name in self.blueprint.heads}
+
+    def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of `[B, ...]` observations: what a worker acts by `[B, K, M]`, and the next state `[B, H]`."""
         row = {name: x.unsqueeze(0) for name, x in obs.items()}
         parts = self.inputs(row)
         features, after = self._run(self.actor, parts, starts.unsqueeze(0), state)
         if self.recurrent and self.critic is not None:  # the next rollout starts from the critic's memory too
             after = torch.cat([after, self._run(self.critic, parts, starts.unsqueeze(0), state)[1]], 1)
-        return self._head(features[0], obs), after
+        return self._acting_output(features[0], obs), after
 
     def acting_tensors(self) -> list[Tensor]:
         """What a worker needs, in the order of a snapshot."""
-        modules = [self.actor, self.action_head, *([self.critic] if self.recurrent and self.critic else [])]
+        modules = [self.actor, self.head(self.blueprint.acting_head)]
+        modules += [self.critic] if self.recurrent and self.critic else []
         tensors = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
         return [
             self.inputs.mean,
@@ -141,25 +164,42 @@ class Policy(nn.Module):
         weights.flags.writeable = False
         return weights
 
+    def playing_weights(self) -> list[Tensor]:
+        """All the weights but those of heads that only a loss reads."""
+        spare = tuple(f"{name}_head." for name in self.blueprint.heads.keys() - {self.blueprint.acting_head, "value"})
+        return [tensor for name, tensor in self.state_dict().items() if not name.startswith(spare)]
+
+    def _tower(self, head: str) -> Tower:
+        return self.critic if self.critic is not None and self.blueprint.heads[head].tower == "critic" else self.actor
+
+    def _features(self, tower: Tower, parts: dict[str, Tensor], batch: Sequences) -> Tensor:
+        return self._run(tower, parts, batch.starts, batch.state[0])[0]
+
     def _run(self, tower: Tower, parts: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         size = self.blueprint.tower_state_size
         if size and self.critic is not None:
             state = state[:, :size] if tower is self.actor else state[:, size:]
         return tower(parts, starts, state, self.bf16)
 
-    def _dist(self, features: Tensor, batch: Sequences) -> Any:
-        dist = self._head(features, batch.obs)
-        steps = batch.valid.shape[0]
-        return dist if features.shape[0] == steps else type(dist)(dist.parameters[:steps])
+    def _dist(self, features: Tensor, batch: Sequences) -> Distribution:
+        outputs, steps = self._acting_output(features, batch.obs), batch.valid.shape[0]
+        outputs = outputs if outputs.shape[0] == steps else outputs[:steps]
+        return Categorical(outputs.log_softmax(-1)) if self.log_std is None else Gaussian(outputs)
 
-    def _head(self, features: Tensor, obs: dict[str, Tensor]) -> Categorical | Gaussian:
-        spaces, outputs = self.blueprint.spaces, self.action_head(features)
-        if self.log_std is not None:
-            return Gaussian(torch.stack([outputs, self.log_std.clamp(*LOG_STD_RANGE).expand_as(outputs)], -1))
+    def _acting_output(self, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
+        outputs = self._output(self.blueprint.acting_head, features, obs)
+        if self.log_std is None:
+            return outputs
+        return torch.stack([outputs, self.log_std.clamp(*LOG_STD_RANGE).expand_as(outputs)], -1)
+
+    def _output(self, head: str, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
+        spaces, outputs = self.blueprint.spaces, self.head(head)(features)
+        if self.blueprint.heads[head].size or not spaces.actions.discrete:
+            return outputs
         logits = outputs.unflatten(-1, spaces.actions.head_shape)
         if spaces.mask:
             legal = obs[spaces.mask].flatten(features.dim() - 1)[..., self.slots]
             logits = logits.masked_fill(~legal, MASKED_LOGIT)
         if len(set(spaces.actions.sizes)) > 1:
             logits = logits.masked_fill(self.padding, PADDED_LOGIT)
-        return Categorical(logits.log_softmax(-1))
+        return logits

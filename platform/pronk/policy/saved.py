@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from pronk.errors import Refused, suggest
+from pronk.plugins import use_launch_folder
 from pronk.policy import acting
 from pronk.policy.blueprint import Blueprint
 from pronk.policy.network import Policy
-from pronk.runs import checkpoints
-from pronk.runs.folder import Folder
+from pronk.process import as_found
+from pronk.store import checkpoints
+from pronk.store.folder import Folder
 
 
 class SavedPolicy:
@@ -19,9 +21,11 @@ class SavedPolicy:
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.blueprint = Blueprint.from_dict(stored["blueprint"])
-        self.network = Policy(self.blueprint).eval()
+        with as_found:
+            use_launch_folder()  # for an encoder of the user's own
+            self.network = Policy(self.blueprint).eval()
+            self._actor = acting.make_actor(self.blueprint)
         self.network.load_state_dict(stored["weights"])
-        self._actor = acting.make_actor(self.blueprint)
         self._actor.load(self.network.flat_weights())
         self._state: np.ndarray | None = None
 

@@ -24,8 +24,8 @@ class TorchActor:
         self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         parts = {name: self._tensor(array) for name, array in obs.items()}
-        dist, after = self._policy.step(parts, self._tensor(starts), self._tensor(state))
-        return dist.parameters.cpu().numpy(), after.cpu().numpy()
+        outputs, after = self._policy.step(parts, self._tensor(starts), self._tensor(state))
+        return outputs.cpu().numpy(), after.cpu().numpy()
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)

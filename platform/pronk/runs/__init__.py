@@ -1,1 +1,1 @@
-"""A run: its folder, checkpoints and result, and what watches over it from start to end."""
+"""The life of a run: its checked job, and what happens between updates."""

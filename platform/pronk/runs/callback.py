@@ -1,7 +1,12 @@
 """Watch and steer a run from Python."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from pronk.rollout import Columns
 
 
 class Control(Protocol):
@@ -20,6 +25,6 @@ class Callback:
     def on_report(self, metrics: Mapping[str, float], run: Control) -> None:
         """`metrics` is the row that was just written to `metrics.jsonl`."""
 
-    def on_batch(self, batch: Any, policy: str) -> Mapping[str, float] | None:
+    def on_batch(self, batch: "Columns[Tensor]", policy: str) -> Mapping[str, float] | None:
         """`batch` is the `Columns` that `policy` has just learned from. Results are logged as `custom/NAME`."""
         return None

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
+from pronk.collection.evaluation import Evaluation, evaluate
 from pronk.collection.runner import RunnerPlan
 from pronk.config.checks import validate
 from pronk.envs import recipe
 from pronk.errors import Refused, missing_extra
 from pronk.policy.saved import SavedPolicy, read_policies
-from pronk.runs.evaluation import Evaluation, evaluate
-from pronk.runs.folder import Folder
 from pronk.seeds import derive
+from pronk.store.folder import Folder
 
 LONGEST_VIDEO = 3000  # frames
 
@@ -35,7 +35,7 @@ class Playback:
         """With the run's own seed and episodes, this repeats its final evaluation."""
         config = self._config
         blueprints = {name: policy.blueprint for name, policy in self._policies.items()}
-        plan = RunnerPlan(self._recipe, blueprints, config.collection.envs_per_worker, 1, {})
+        plan = RunnerPlan(self._recipe, blueprints, config.collection.envs_per_worker, 1)
         weights = {name: policy.network.flat_weights() for name, policy in self._policies.items()}
         settings = dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)
         return evaluate(plan, weights, settings, self._seed)

@@ -1,31 +1,23 @@
 """A run from start to end. However it ends, it leaves `result.json` and a closed MLflow run."""
 
-import logging
 import signal
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
 
-from hydra.core.override_parser.types import Override
-
 from pronk import heap
-from pronk.cluster.start import connect
-from pronk.config import checks, compose
-from pronk.config.revise import revise
-from pronk.config.schema import Config
+from pronk.collection.evaluation import Evaluation
 from pronk.config.values import dump, flatten
-from pronk.errors import PronkError, Refused
+from pronk.errors import PronkError
+from pronk.redaction import redact
 from pronk.runs.callback import Callback
-from pronk.runs.evaluation import Evaluation
-from pronk.runs.folder import Folder, Result, redact, write_text
-from pronk.runs.prepare import Job, prepare
+from pronk.runs.job import Job
 from pronk.runs.signals import Killed, Signals
-from pronk.tracking import store
+from pronk.store.folder import Folder, Result, write_text
+from pronk.store.metrics import MetricsFile
 from pronk.tracking.display import Display
-from pronk.tracking.metrics import MetricsFile
-
-log = logging.getLogger("pronk")
+from pronk.tracking.mirror import Mirror
 
 
 class Run:
@@ -39,7 +31,7 @@ class Run:
         self.result = Result(folder.path)
         self.metrics = MetricsFile(folder.path)
         self.display = Display(folder.manifest["name"], job.config.total_steps, shown and job.config.report.progress)
-        self.mirror: Any = None
+        self.mirror: Mirror | None = None
 
     def report(self, row: dict[str, float]) -> None:
         self.metrics.append(row)
@@ -58,8 +50,8 @@ class Run:
         for name, entry in self.result.policies.items():
             entry["eval_return_mean"] = evaluation.return_mean([name])
 
-    def execute(self, checkpoint: dict[str, Any] | None) -> Result:
-        """Raises what made the run fail, once that is recorded."""
+    def execute(self, train: Callable[["Run", dict[str, Any] | None], None], checkpoint: dict[str, Any] | None) -> None:
+        """Call an engine's `train`. Raises what made the run fail, once that is recorded."""
         folder, result = self.folder, self.result
         (folder.path / "checkpoints").mkdir(exist_ok=True)
         resumed = bool(self.metrics.last or checkpoint)
@@ -72,10 +64,6 @@ class Run:
                 self._start_tracking(stack)
                 if resumed:
                     self.rewind(checkpoint["env_steps"] if checkpoint else 0)
-                if self.config.engine.name == "rllib":
-                    from pronk.rllib.engine import train
-                else:
-                    from pronk.job import train
                 heap.end_start_up()
                 train(self, checkpoint)
             result.status = "killed" if self.signals.received and not result.stopped_by else "finished"
@@ -91,19 +79,9 @@ class Run:
         finally:
             self.signals.on_second.remove(self._abandon)
             self._close()
-        return result
-
-    def execute_alone(self, checkpoint: dict[str, Any] | None) -> Result:
-        """With the warnings and the summary that a sweep gives once for all its jobs."""
-        for warning in checks.warnings(self.config):
-            log.warning(warning)
-        self.display.summary(self.execute(checkpoint), self.mirror.link if self.mirror else None)
-        return self.result
 
     def _start_tracking(self, stack: ExitStack) -> None:
         if self.config.tracking.enabled:
-            from pronk.tracking.mirror import Mirror
-
             self.mirror = Mirror(self.folder, self.config.tracking, lambda: flatten(dump(self.config)))
             self.mirror.start()
         if port := self.config.report.prometheus_port:
@@ -130,44 +108,3 @@ class Run:
         self.result.mlflow_run_id = self.mirror.run_id if self.mirror else None
         self.folder.write_result(self.result)
         self.display.restore_terminal()
-
-
-def start(config: Config, signals: Signals, callback: Callback | None = None) -> Result:
-    job = prepare(config)
-    if config.needs_ray and config.tracking.enabled:  # MLflow takes as long to import as Ray does to start
-        connect(config.ray, meanwhile=store.import_mlflow)
-        signals.install()
-    store.check(config.tracking)
-    folder = Folder.create(config.run_dir, f"{config.algo.name} {config.env.label}")
-    with folder.locked():
-        folder.write_config(config)
-        return Run(job, folder, signals, callback).execute_alone(None)
-
-
-def resume(
-    folder: Folder,
-    overrides: Sequence[Override],
-    signals: Signals,
-    callback: Callback | None = None,
-    shown: bool = True,
-    in_sweep: bool = False,
-) -> Result:
-    """Carry on from the newest whole checkpoint, or from the start if there is none."""
-    from pronk.runs.checkpoints import Checkpoints
-
-    if groups := [one.key_or_group for one in overrides if one.key_or_group in compose.GROUPS]:
-        raise Refused(*(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups))
-    with folder.locked():
-        stored = folder.read_config()
-        config, changes = revise(checks.validate(stored), compose.resolve(compose.apply(stored, overrides)))
-        changes = {key: value for key, value in changes.items() if redact(str(value)) != str(flatten(stored).get(key))}
-        checkpoint = Checkpoints(folder.path).latest()
-        if config.engine.name == "rllib" and (ended := folder.read_result()) and ended.status == "finished":
-            raise Refused("engine=rllib saves no checkpoints, so its finished run cannot be resumed.")
-        job = prepare(config, checkpoint)
-        store.check(config.tracking, folder)
-        if changes:
-            folder.write_config(config)
-            folder.record_changes(checkpoint["env_steps"] if checkpoint else 0, changes, "resume")
-        run = Run(job, folder, signals, callback, shown)
-        return run.execute(checkpoint) if in_sweep else run.execute_alone(checkpoint)

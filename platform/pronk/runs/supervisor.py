@@ -4,37 +4,21 @@ import logging
 import time
 from typing import Any
 
+from pronk.collection.evaluation import Evaluation, evaluate
+from pronk.config.checks import algo_for
 from pronk.config.compose import assign
 from pronk.config.revise import revise
 from pronk.config.values import dump
 from pronk.learners.loop import Learner
 from pronk.learners.progress import WINDOW
-from pronk.rollout import Batch
-from pronk.runs import checkpoints
-from pronk.runs.evaluation import Evaluation, evaluate
+from pronk.pipeline.batch import Batch
 from pronk.runs.run import Run
+from pronk.runs.timers import Every, report_timer
+from pronk.store import checkpoints
 from pronk.tracking import diagnosis, reports
 from pronk.tracking.estimates import Estimator
 
 log = logging.getLogger("pronk")
-
-REPORTS = 50  # in a run, unless report.every_steps says otherwise
-
-
-class Every:
-    """Due at each multiple of `steps`, or `seconds` after it was last due. Either may be None."""
-
-    def __init__(self, steps: int | None, seconds: float | None, env_steps: int, now: float) -> None:
-        self._steps, self._seconds = steps, seconds
-        self._last = env_steps, now
-
-    def due(self, env_steps: int, now: float) -> bool:
-        steps, seconds = self._last
-        by_steps = self._steps and env_steps // self._steps > steps // self._steps
-        if by_steps or (self._seconds and now - seconds >= self._seconds and env_steps > steps):
-            self._last = env_steps, now
-            return True
-        return False
 
 
 class Supervisor:
@@ -46,12 +30,7 @@ class Supervisor:
         self._started, self._ended = time.perf_counter(), 0.0
         self._best_score: float | None = saved.get("best_score")
         self._unsaved_best: dict[str, Any] | None = None
-        self._reports = Every(
-            config.report.every_steps or max(1, config.total_steps // REPORTS),
-            config.report.every_seconds,
-            steps,
-            0,
-        )
+        self._reports = report_timer(config.report, config.total_steps, steps)
         self._saves = Every(config.checkpoint.every_steps, config.checkpoint.every_seconds, steps, 0)
         self._evaluations = Every(config.eval.every_steps, None, steps, 0)
         kept = config.eval.off_policy_episodes
@@ -93,7 +72,7 @@ class Supervisor:
         assign(raw, key, value)
         run.config, changes = revise(run.config, raw, running=True)
         if changes:
-            self._learner.new_config = run.config
+            self._learner.new_algos = {name: algo_for(run.config, name) for name in self._learner.policies.trainers}
             run.folder.write_config(run.config)
             run.folder.record_changes(self._progress.env_steps, changes, "callback")
 
@@ -104,7 +83,9 @@ class Supervisor:
     def _evaluate(self) -> Evaluation:
         config = self._run.config
         with self._learner.ledger.timing("evaluate"), self._run.signals.raising():
-            evaluation = evaluate(self._run.job.plan, self._learner.team.weights(), config.eval, config.seed)
+            evaluation = evaluate(
+                self._run.job.plan, self._learner.policies.snapshot().weights, config.eval, config.seed
+            )
         if evaluation.capped:
             log.warning(
                 "%d of %d evaluation episodes had not ended at eval.max_steps=%d, and were cut short.",
@@ -114,10 +95,10 @@ class Supervisor:
 
     def _report(self, evaluation: Evaluation | None) -> None:
         run, learner = self._run, self._learner
-        row = reports.training(learner, self._seconds_before + self._elapsed, self._elapsed)
+        row = reports.training(run.config, learner, self._seconds_before + self._elapsed, self._elapsed)
         if self._estimator:
-            (member,) = learner.team.members.values()
-            row |= self._estimator.estimate(member.policy)
+            (trainer,) = learner.policies.trainers.values()
+            row |= self._estimator.estimate(trainer.policy)
         if evaluation:
             row |= reports.evaluation(evaluation, run.config.policies)
         run.report(row)
@@ -131,7 +112,7 @@ class Supervisor:
         score = row.get("eval/return_mean" if self._run.config.eval.every_steps else "episode/return_mean")
         if score is not None and (self._best_score is None or score >= self._best_score):
             self._best_score = score
-            state = {"env_steps": self._progress.env_steps, "policies": self._learner.team.policies_state()}
+            state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
             self._unsaved_best = checkpoints.on_cpu(state)
 
     def _save_or_warn(self, state: dict[str, Any]) -> None:
@@ -147,7 +128,7 @@ class Supervisor:
     def save(self, state: dict[str, Any]) -> None:
         """A checkpoint always has its report, so that a resumed `metrics.jsonl` has no gap."""
         run = self._run
-        self._learner.team.weights()  # raises unless they are finite
+        self._learner.policies.snapshot()  # raises unless the weights are finite
         if self._ended or run.metrics.last.get("env_steps") != state["env_steps"]:
             self._report(None)
         run.metrics.sync()
@@ -177,13 +158,13 @@ class Supervisor:
 
     def conclude(self, state: dict[str, Any]) -> None:
         """Save the final state and policy."""
-        run, team = self._run, self._learner.team
+        run, policies = self._run, self._learner.policies
         self.save(state)
         checkpoints.write(run.folder.path / "policy.pt", {key: state[key] for key in checkpoints.POLICY_KEYS})
-        remaining = [name for name, player in team.players.items() if player == name]
-        run.result.weights_sha256 = team.sha256(*remaining)
+        remaining = [name for name, player in policies.players.items() if player == name]
+        run.result.weights_sha256 = policies.sha256(*remaining)
         run.result.policies = {
-            name: {"weights_sha256": team.sha256(name), "eval_return_mean": None} for name in remaining
+            name: {"weights_sha256": policies.sha256(name), "eval_return_mean": None} for name in remaining
         }
 
     def evaluate_final(self) -> None:

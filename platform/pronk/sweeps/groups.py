@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pronk.config.values import flatten
-from pronk.runs.folder import Folder, Result
+from pronk.store.folder import Folder, Result
+from pronk.store.metrics import Row, read_rows
 from pronk.sweeps.plan import describe
-from pronk.tracking.metrics import Row, read_rows
 
 # Keys that do not change what is learned.
 IGNORED = ("seed", "run_dir", "trace", "tracking.", "report.", "checkpoint.", "ray.")

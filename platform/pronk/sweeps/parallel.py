@@ -10,15 +10,17 @@ from typing import Any
 
 import ray
 import torch
+from ray.actor import ActorHandle
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from pronk import heap
-from pronk.cluster.shipping import Parcel
-from pronk.cluster.start import CORES_VARIABLE, is_embedded
+from pronk.cluster.shipping import CodeArchive
+from pronk.cluster.start import is_embedded
 from pronk.config.schema import Config
-from pronk.runs.folder import Folder, Result
+from pronk.process import CORES_VARIABLE
 from pronk.runs.signals import Signals
-from pronk.sweeps.pool import Task, job_cores, learner_cores
+from pronk.store.folder import Folder, Result
+from pronk.sweeps.task import Task, job_cores, learner_cores
 
 log = logging.getLogger("pronk")
 
@@ -30,7 +32,7 @@ class JobRunner:
         os.environ.update(variables | {CORES_VARIABLE: str(cores)})
         self._signals = Signals()
 
-    def run(self, task: Parcel) -> Result:
+    def run(self, task: CodeArchive) -> Result:
         return task.open().run(self._signals, shown=False)
 
     @ray.method(concurrency_group="control")
@@ -56,7 +58,7 @@ class SideBySide:
         # A job reserves its workers and other learners itself. On an embedded Ray they take next to nothing.
         own = max(map(learner_cores, configs))
         self._resources = {"num_cpus": 0 if is_embedded() else own, "num_gpus": int(cuda and learners == 1)}
-        self._free: list[tuple[str, Any]] = []  # a node, and its actor once there is one
+        self._free: list[tuple[str, ActorHandle | None]] = []  # a node, and its actor once there is one
         room = int(ray.available_resources().get("CPU", 0)) // self._cores
         for node in (node for node in ray.nodes() if node["Alive"]):
             if not ray.get(_sees.options(**_on(node["NodeID"])).remote(str(sweep.path))):
@@ -72,7 +74,7 @@ class SideBySide:
             )
         del self._free[min(most, room) :]
         self.width = len(self._free)
-        self._running: dict[Future[Result], tuple[Task, str, Any]] = {}
+        self._running: dict[Future[Result], tuple[Task, str, ActorHandle]] = {}
         self._ended: queue.SimpleQueue[Future[Result] | None] = queue.SimpleQueue()  # None is a signal
 
     def has_room(self) -> bool:
@@ -83,7 +85,7 @@ class SideBySide:
         if actor is None:
             variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
             actor = JobRunner.options(**self._resources, **_on(node)).remote(self._cores, variables)
-        future = actor.run.remote(Parcel.pack(task)).future()
+        future = actor.run.remote(CodeArchive.pack(task)).future()
         self._running[future] = (task, node, actor)
         future.add_done_callback(self._ended.put)
 

@@ -10,7 +10,8 @@ from hydra.core.override_parser.types import Glob, Override
 
 from pronk.config.checks import validate
 from pronk.config.compose import Composer, parse_override, resolve
-from pronk.config.schema import Config, SweepSettings
+from pronk.config.schema import Config
+from pronk.config.sections import SweepSettings
 from pronk.config.values import flatten, parse
 from pronk.errors import Refused
 

@@ -1,50 +1,14 @@
 """Where a sweep's jobs run: in turn in this process, or side by side on Ray."""
 
-import dataclasses
-import logging
-import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
-from hydra.core.override_parser.types import Override
-
-from pronk.cluster.start import address_of, connect, cores
+from pronk.cluster.start import address_of, connect
 from pronk.config.schema import Config
-from pronk.runs.callback import Callback
-from pronk.runs.folder import Folder, Result, redact, write_text
+from pronk.process import cores
 from pronk.runs.signals import Signals
-
-log = logging.getLogger("pronk")
-
-
-@dataclass
-class Task:
-    folder: Folder
-    config: Config
-    overrides: list[Override]
-    callback: Callback | None = None
-
-    def run(self, signals: Signals, shown: bool) -> Result:
-        """A job's failure is its result, and no error of the sweep's."""
-        from pronk.runs.run import resume
-
-        before = self.folder.read_result()
-        try:
-            return resume(self.folder, self.overrides, signals, self.callback, shown, in_sweep=True)
-        except Exception as error:
-            if (result := self.folder.read_result()) and result != before:
-                return result
-            write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
-            return self.fail(str(error))
-
-    def fail(self, reason: str) -> Result:
-        """For a job that could not record its own failure."""
-        result = dataclasses.replace(
-            self.folder.read_result() or Result(self.folder.path), status="failed", error=reason
-        )
-        self.folder.write_result(result)
-        return result
+from pronk.store.folder import Folder, Result
+from pronk.sweeps.task import Task, job_cores
 
 
 class Pool(Protocol):
@@ -79,16 +43,6 @@ class InTurn:
 
     def close(self) -> None:
         pass
-
-
-def learner_cores(config: Config) -> int:
-    """The cores that a job's own process keeps busy."""
-    threads = config.collection.workers if config.collection.name == "local_async" else 0
-    return (config.engine.threads or 1) + threads
-
-
-def job_cores(config: Config) -> int:
-    return config.learners.count * (learner_cores(config) + config.collection.workers * config.collection.on_ray)
 
 
 def may_run_side_by_side(configs: Sequence[Config], most: int) -> bool:

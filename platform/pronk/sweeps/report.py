@@ -4,16 +4,20 @@ import base64
 import csv
 import html
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
+from matplotlib.typing import ColorType
 
 from pronk.sweeps import statistics
-from pronk.sweeps.compare import Comparison
+from pronk.sweeps.analysis import Comparison
 from pronk.sweeps.groups import Group
 
 MOST_DRAWN = 10  # settings
@@ -64,7 +68,7 @@ def _cells(tag: str, row: list[str]) -> str:
     return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in row)}</tr>"
 
 
-def _axes(x_label: str, y_label: str, groups: int) -> tuple[Figure, Any]:
+def _axes(x_label: str, y_label: str, groups: int) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(8, 4 + 0.2 * groups), layout="constrained")
     axes = figure.add_subplot(xlabel=x_label, ylabel=y_label)
     axes.grid(alpha=0.3)
@@ -72,7 +76,7 @@ def _axes(x_label: str, y_label: str, groups: int) -> tuple[Figure, Any]:
     return figure, axes
 
 
-def _legend(figure: Figure, handles: list[Any], groups: list[Group]) -> Figure:
+def _legend(figure: Figure, handles: Sequence[Artist], groups: list[Group]) -> Figure:
     if handles:
         legend = figure.legend(
             handles, [group.name[:90] for group in groups], loc="outside lower center", frameon=False
@@ -82,7 +86,7 @@ def _legend(figure: Figure, handles: list[Any], groups: list[Group]) -> Figure:
     return figure
 
 
-def draw_band(axes: Any, curves: list[np.ndarray], colour: Any) -> Any:
+def draw_band(axes: Axes, curves: list[np.ndarray], colour: ColorType) -> Artist:
     """The IQM of `[2, N]` curves over the span that all of them cover, with its interval if there are enough."""
     curves = [curve for curve in curves if curve.size] or [np.full((2, 1), np.nan)]
     xs = np.linspace(max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves), 100)

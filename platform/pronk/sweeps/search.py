@@ -12,14 +12,14 @@ from optuna.trial import TrialState
 
 from pronk.config.checks import validate
 from pronk.config.compose import parse_override
-from pronk.config.schema import Config, SweepSettings
+from pronk.config.schema import Config
+from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
-from pronk.runs.folder import Folder, Result, write_text, yaml_text
 from pronk.seeds import derive
+from pronk.store.folder import Folder, Result, write_text, yaml_text
 from pronk.sweeps.plan import Plan, describe
-from pronk.sweeps.pool import Task
-from pronk.sweeps.sweep import add_job
+from pronk.sweeps.task import Task, add_job
 from pronk.tracking.display import number, short
 
 RUNGS = 10  # points in a run at which trials are compared

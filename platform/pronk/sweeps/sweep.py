@@ -7,24 +7,26 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from hydra.core.override_parser.types import Override
 
-from pronk import heap
+from pronk import heap, session
 from pronk.cluster.start import connect
 from pronk.config import checks, compose
 from pronk.config.revise import revise
-from pronk.config.schema import Config, SweepSettings
+from pronk.config.schema import Config
+from pronk.config.sections import SweepSettings
 from pronk.config.values import dump, flatten
 from pronk.errors import Refused
-from pronk.runs.folder import Folder, Result, slug
-from pronk.runs.prepare import prepare
 from pronk.runs.signals import Signals
+from pronk.runs.unused import check_unused
+from pronk.store.folder import Folder, Result
 from pronk.sweeps.compare import compare
 from pronk.sweeps.plan import Plan, make_plan, parse_settings
-from pronk.sweeps.pool import Task, may_run_side_by_side, open_pool
-from pronk.tracking import store
+from pronk.sweeps.pool import may_run_side_by_side, open_pool
+from pronk.sweeps.task import Task, add_job
+from pronk.tracking import mlflow_store
 from pronk.tracking.display import number, short
 
 log = logging.getLogger("pronk")
@@ -41,12 +43,6 @@ class Jobs(Protocol):
 
     def conclude(self) -> bool:
         """Whether the sweep has succeeded."""
-
-
-def add_job(sweep: Folder, index: int, name: str, config: Config) -> Folder:
-    folder = Folder.create(str(sweep.path / f"{index:04d}_{slug(name)}"), name)
-    folder.write_config(config)
-    return folder
 
 
 class Grid:
@@ -80,12 +76,12 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str]) -> i
 
         planned = [("", config) for config in corners(plan)]
     configs, first = [config for _, config in planned], planned[0][1]
-    _preflight(configs)
+    _preflight(configs, [*plan.axes, *(one.key_or_group for one in plan.fixed)])
     count = plan.settings.trials or len(configs)
     most = min(count, plan.settings.parallel or count)
     if first.tracking.enabled and (first.needs_ray or may_run_side_by_side(configs, most)):
-        connect(first.ray, meanwhile=store.import_mlflow)
-    store.check(first.tracking)
+        connect(first.ray, meanwhile=mlflow_store.import_mlflow)
+    mlflow_store.check(first.tracking)
     name = "sweep " + (" x ".join(plan.axes) or first.algo.name)
     record = {
         "arguments": list(arguments),
@@ -120,16 +116,19 @@ def resume(folder: Folder, overrides: Sequence[Override]) -> int:
         return _run(folder, plan, settings, overrides)
 
 
-def _preflight(configs: Sequence[Config]) -> None:
+def _preflight(configs: Sequence[Config], typed: Sequence[str]) -> None:
     """Refuse now what any job would refuse later. Jobs that differ only in their seed are checked once."""
     problems: dict[str, None] = {}
+    jobs = []
     for config in {repr(dump(one) | {"seed": 0}): one for one in configs}.values():
         try:
-            prepare(config)
+            jobs.append(session.check(config))
         except Refused as refusal:
             problems |= dict.fromkeys(refusal.problems)
     if problems:
         raise Refused(*problems)
+    for warning in check_unused(jobs, typed, in_sweep=True):
+        log.warning(warning)
 
 
 def _run(folder: Folder, plan: Plan | None, settings: SweepSettings, overrides: Sequence[Override]) -> int:
@@ -144,7 +143,7 @@ def _run(folder: Folder, plan: Plan | None, settings: SweepSettings, overrides: 
     for warning in dict.fromkeys(warning for config in configs for warning in checks.warnings(config)):
         log.warning(warning)
     shown = configs[0].report.progress
-    say: Callable[[str], Any] = (lambda text: print(text, flush=True)) if shown else len
+    say: Callable[[str], object] = (lambda text: print(text, flush=True)) if shown else len
     mirror, status = None, "failed"
     with Signals() as signals:
         if configs[0].tracking.enabled:
@@ -177,7 +176,7 @@ def _run_jobs(
     configs: Sequence[Config],
     settings: SweepSettings,
     signals: Signals,
-    say: Callable[[str], Any],
+    say: Callable[[str], object],
 ) -> None:
     if not jobs.count:
         return

@@ -4,11 +4,10 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from pronk.cluster.start import cores
-from pronk.config.algorithms import PpoSettings
 from pronk.config.schema import Config
 from pronk.ledger import Span
-from pronk.runs.folder import write_text
+from pronk.process import cores
+from pronk.store.folder import write_text
 
 
 def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) -> dict[str, float]:
@@ -50,8 +49,8 @@ def _for_collection(config: Config) -> str:
 
 
 def _for_learner(config: Config, collecting: float) -> str:
-    if isinstance(config.algo, PpoSettings) and config.algo.minibatch_size < config.batch_size:
-        return f"Try algo.minibatch_size={config.algo.minibatch_size * 2}, or fewer algo.epochs."
+    if advice := config.algo.speed_advice(config.around_algo):
+        return advice
     if not config.collection.overlaps and collecting > 0.2:
         return "Try collection=ray_async, which collects while it learns."
     if config.pipeline.uses > 1:

@@ -5,8 +5,8 @@ import sys
 import threading
 from pathlib import Path
 
-from pronk.runs.folder import Result
-from pronk.tracking.metrics import Row
+from pronk.store.folder import Result
+from pronk.store.metrics import Row
 
 BAR_SECONDS = 0.5
 LINE_SECONDS = 2.0

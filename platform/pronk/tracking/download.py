@@ -5,15 +5,16 @@ import shutil
 from pathlib import Path
 
 from pronk.errors import Refused
-from pronk.runs.folder import Folder, redact
-from pronk.tracking import store
+from pronk.redaction import redact
+from pronk.store.folder import Folder
+from pronk.tracking import mlflow_store
 
 
 def fetch(run_id: str, uri: str, scratch: Path) -> Folder:
     """The run's own folder if this machine has it. Otherwise a copy under `scratch`, from its artifacts."""
-    if (path := store.sqlite_path(uri)) and not path.exists():
+    if (path := mlflow_store.sqlite_path(uri)) and not path.exists():
         raise Refused(f"{run_id} is not a folder, and there is no MLflow store at {path}. Give --uri.")
-    mlflow = store.import_mlflow()
+    mlflow = mlflow_store.import_mlflow()
     try:
         mlflow.set_tracking_uri(uri)  # a server's artifacts are found through it
         client = mlflow.MlflowClient(uri)

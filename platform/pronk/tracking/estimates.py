@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from pronk.algorithms.minibatch import Rows
+from pronk.pipeline.batch import Batch
 from pronk.policy.network import Policy
-from pronk.rollout import Batch
-from pronk.tracking.metrics import Row
+from pronk.store.metrics import Row
 
 
 def importance_sampling(log_ratios: Tensor, returns: Tensor) -> Row:
@@ -44,20 +44,20 @@ class Estimator:
             rewards=columns.rewards,
             ended=ended,
         )
-        rows, width = rows.map(Tensor.cpu), len(batch.receipts[0].env_steps)
-        for place, receipt in enumerate(batch.receipts):
-            unbroken = self._expected.get(receipt.worker) == (receipt.stream, receipt.index) and not receipt.dropped
-            self._expected[receipt.worker] = (receipt.stream, receipt.index + 1)
+        rows, width = rows.map(Tensor.cpu), len(batch.infos[0].env_steps)
+        for place, info in enumerate(batch.infos):
+            unbroken = self._expected.get(info.worker) == (info.stream, info.index) and not info.dropped
+            self._expected[info.worker] = (info.stream, info.index + 1)
             for env in range(width):
                 if not unbroken:
-                    self._open.pop((receipt.worker, env), None)
-                self._extend((receipt.worker, env), rows, place * width + env)
+                    self._open.pop((info.worker, env), None)
+                self._extend((info.worker, env), rows, place * width + env)
 
     @staticmethod
     def _really_ended(batch: Batch) -> Tensor:
         """Preemption marks a step truncated too, but finishes no episode: count each env's real ends."""
         (columns,) = batch.columns.values()
-        ends = [torch.bincount(torch.from_numpy(r.episodes.envs), minlength=len(r.env_steps)) for r in batch.receipts]
+        ends = [torch.bincount(torch.from_numpy(r.episodes.envs), minlength=len(r.env_steps)) for r in batch.infos]
         return (columns.terminated | columns.truncated).cumsum(0) <= torch.cat(ends).to(columns.valid.device)
 
     def _extend(self, key: tuple[int, int], rows: Rows, column: int) -> None:
@@ -78,7 +78,7 @@ class Estimator:
     def estimate(self, policy: Policy) -> Row:
         if not self._episodes:
             return {}
-        device = policy.value_head.weight.device
+        device = policy.device
         log_ratios = []
         for episode in self._episodes:
             episode = episode.map(lambda x: x.to(device))

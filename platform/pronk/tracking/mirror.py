@@ -14,15 +14,19 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from pronk.config.schema import TrackingSettings
+from pronk.config.sections import TrackingSettings
 from pronk.config.values import flatten
 from pronk.errors import Refused
-from pronk.runs.folder import Folder, redact
-from pronk.tracking import store
+from pronk.redaction import redact
+from pronk.store.folder import Folder
+from pronk.store.metrics import Row, read_rows
+from pronk.tracking import mlflow_store
 from pronk.tracking.display import short
-from pronk.tracking.metrics import Row, read_rows
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 log = logging.getLogger("pronk")
 
@@ -48,13 +52,13 @@ PATIENCE_SECONDS = 20.0  # at the end, for a store that makes no progress
 class Mirror:
     def __init__(self, folder: Folder, settings: TrackingSettings, params: Callable[[], Mapping[str, Any]]) -> None:
         self._folder, self._settings, self._params = folder, settings, params
-        self._uri = store.locate(settings.uri, folder)
-        self._mlflow = store.import_mlflow()
+        self._uri = mlflow_store.locate(settings.uri, folder)
+        self._mlflow = mlflow_store.import_mlflow()
         known = folder.manifest.get("mlflow", {})
         known = known if known.get("uri") == redact(self._uri) else {}
         self.run_id: str | None = known.get("run_id")
         self._uploaded_to: int = known.get("uploaded_to", -1)  # env steps; that row itself may have grown
-        self._client: Any = None
+        self._client: MlflowClient = None  # until the store has answered
         self._experiment_id = ""
         self._offset = 0
         self._sent: Row = {}
@@ -69,7 +73,7 @@ class Mirror:
     def link(self) -> str | None:
         if not (self._complete and self.run_id):
             return None
-        return store.link(self._uri, self._experiment_id, self.run_id, self._folder.is_sweep)
+        return mlflow_store.link(self._uri, self._experiment_id, self.run_id, self._folder.is_sweep)
 
     def start(self) -> None:
         """Waits for the run to be made, but not long."""
@@ -130,8 +134,8 @@ class Mirror:
             self._upload_files()
             self._client.set_terminated(self.run_id, str(self._status).upper())
 
-    def _open(self) -> Any:
-        client, self._experiment_id = store.open_experiment(self._uri, self._settings.experiment)
+    def _open(self) -> "MlflowClient":
+        client, self._experiment_id = mlflow_store.open_experiment(self._uri, self._settings.experiment)
         manifest = self._folder.manifest
         if self.run_id is None:
             # An earlier try may have made the run without learning its id.
@@ -156,7 +160,7 @@ class Mirror:
         }
         self._folder.update_manifest(mlflow=known)
 
-    def _describe(self, client: Any) -> None:
+    def _describe(self, client: "MlflowClient") -> None:
         """Log the params that are new. MLflow refuses to change one, so a changed value becomes a tag."""
         run, params = client.get_run(self.run_id), _clean(self._params())
         logged, self._experiment_id = run.data.params, run.info.experiment_id
@@ -220,7 +224,7 @@ def upload(folder: Folder, uri: str | None) -> str | None:
     settings = TrackingSettings(
         enabled=True, uri=uri or configs[0]["tracking.uri"], experiment=configs[0]["tracking.experiment"]
     )
-    store.check(settings, folder)
+    mlflow_store.check(settings, folder)
     statuses = {result.status if (result := run.read_result()) else "killed" for run in runs}
     mirror = Mirror(folder, settings, lambda: common_params(configs))
     mirror.start()

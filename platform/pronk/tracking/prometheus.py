@@ -10,7 +10,7 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from pronk.errors import Refused
-from pronk.tracking.metrics import Row
+from pronk.store.metrics import Row
 
 
 class _Newest(Collector):

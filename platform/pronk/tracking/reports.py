@@ -4,10 +4,11 @@ import math
 from statistics import fmean
 from typing import TYPE_CHECKING
 
-from pronk.config.schema import PoliciesSettings
-from pronk.runs.evaluation import Evaluation
+from pronk.collection.evaluation import Evaluation
+from pronk.config.schema import Config
+from pronk.config.sections import PoliciesSettings
+from pronk.store.metrics import Row
 from pronk.tracking import diagnosis
-from pronk.tracking.metrics import Row
 
 if TYPE_CHECKING:
     from pronk.learners.loop import Learner
@@ -16,9 +17,9 @@ COUNTS = ("sampled", "dropped", "in_flight", "replayed", "lost_rollouts", "worke
 BYTES = ("rollout_bytes", "broadcast_bytes")
 
 
-def training(learner: "Learner", train_seconds: float, elapsed: float) -> Row:
+def training(config: Config, learner: "Learner", train_seconds: float, elapsed: float) -> Row:
     """`elapsed` is the part of `train_seconds` that the learner's ledger covers."""
-    config, progress, team = learner.config, learner.progress, learner.team
+    progress, policies = learner.progress, learner.policies
     counts, seconds = progress.counts(), learner.ledger.seconds()
     row: Row = {
         "env_steps": progress.env_steps,
@@ -30,19 +31,19 @@ def training(learner: "Learner", train_seconds: float, elapsed: float) -> Row:
     if (return_mean := progress.return_mean(config.policies.scored)) is not None:
         row |= {"episode/return_mean": return_mean, "episode/length_mean": fmean(progress.lengths)}
     by_policy = progress.means.take()
-    for name in team.learning:
-        algorithm = team.members[name].algorithm
+    for name in policies.learning:
+        algorithm = policies.trainers[name].algorithm
         settings = {
             "lr": algorithm.learning_rate("main"),
             "entropy_coeff": algorithm.settings.entropy_coeff(progress.env_steps),
         }
         by_policy |= {f"policy/{name}/algo/{key}": value for key, value in (settings | algorithm.counters()).items()}
-    row |= _across_policies(by_policy, keep_each=len(team.members) > 1)
+    row |= _across_policies(by_policy, keep_each=len(policies.trainers) > 1)
     if config.env.factory:
-        row["speed/agent_steps"] = sum(counts[f"agent_steps/{name}"] for name in team.members)
-    for name in team.members if len(team.members) > 1 else ():
+        row["speed/agent_steps"] = sum(counts[f"agent_steps/{name}"] for name in policies.trainers)
+    for name in policies.trainers if len(policies.trainers) > 1 else ():
         row[f"policy/{name}/agent_steps"] = counts[f"agent_steps/{name}"]
-        if progress.lengths and team.players[name] == name:
+        if progress.lengths and policies.players[name] == name:
             row[f"policy/{name}/episode/return_mean"] = fmean(progress.returns[name])
     row["pipeline/lag_max"] = progress.lag_max
     row |= {f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))}

@@ -1,0 +1,15 @@
+"""From an algorithm's settings to its class."""
+
+import importlib
+from typing import Any
+
+from pronk.algorithms.base import Algorithm
+from pronk.config.algorithms import AlgoSettings
+from pronk.plugins import locate
+
+
+def algorithm_class(settings: AlgoSettings) -> type[Algorithm[Any]]:
+    """The user's `_target_`; or else `algo=ppo` is the class `Ppo` in this package's `ppo.py`."""
+    if settings._target_:
+        return locate(settings._target_, "algo._target_")
+    return getattr(importlib.import_module(f"{__package__}.{settings.name}"), settings.name.title())

@@ -1,0 +1,1 @@
+"""The commands. Each takes its arguments and returns an exit status."""

@@ -1,0 +1,46 @@
+"""What the commands' arguments share."""
+
+import argparse
+import re
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from pronk.errors import Refused
+from pronk.store.folder import Folder
+from pronk.tracking import mlflow_store
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise Refused(f"{message}. See {self.prog} --help.")
+
+
+def store_parser(command: str, description: str | None) -> Parser:
+    parser = Parser(f"pronk {command}", description=description)
+    parser.add_argument("--uri", help="the MLflow store (default: MLFLOW_TRACKING_URI, or mlflow.db here)")
+    return parser
+
+
+def whole(text: str, least: int = 0) -> int:
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")
+    return int(text)
+
+
+def positive(text: str) -> int:
+    return whole(text, 1)
+
+
+@contextmanager
+def found(run: str, uri: str | None) -> Iterator[Folder]:
+    """A folder, or an MLflow run's: its own if that is still here, or else a passing copy of its artifacts."""
+    if Path(run).exists() or not re.fullmatch(r"[0-9a-f]{32}", run):
+        yield Folder.open(run)
+        return
+    from pronk.tracking.download import fetch
+
+    with tempfile.TemporaryDirectory() as scratch:
+        yield fetch(run, mlflow_store.locate(uri), Path(scratch))

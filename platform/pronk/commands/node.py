@@ -1,0 +1,8 @@
+"""`pronk node`."""
+
+from pronk.cluster.start import run_node
+
+
+def node(arguments: list[str]) -> int:
+    run_node(arguments)
+    return 0

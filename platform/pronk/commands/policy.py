@@ -1,0 +1,51 @@
+"""`pronk eval` and `pronk export`: use a trained policy."""
+
+from pathlib import Path
+
+from pronk.commands.arguments import Parser, found, positive, store_parser, whole
+from pronk.tracking.display import number
+
+
+def _policy_arguments(parser: Parser) -> None:
+    parser.add_argument("run", help="a run's folder, or an MLflow run id")
+    parser.add_argument("--checkpoint", choices=("last", "best"), default="last")
+
+
+def evaluate(arguments: list[str]) -> int:
+    """Play a trained policy greedily, and print its return."""
+    parser = store_parser("eval", evaluate.__doc__)
+    _policy_arguments(parser)
+    parser.add_argument("--episodes", type=positive, help="default: the run's eval.episodes")
+    parser.add_argument("--seed", type=whole, help="default: the run's seed")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="also record one episode, as .mp4 or .gif")
+    options = parser.parse_args(arguments)
+    from pronk.runs.playback import Playback
+
+    with found(options.run, options.uri) as folder:
+        playback = Playback(folder, options.checkpoint, options.seed)
+    if options.video:
+        print(f"Wrote {playback.record(options.video)} frames to {options.video}")
+    played = playback.evaluate(options.episodes)
+    capped = f", {played.capped} cut short at eval.max_steps" * bool(played.capped)
+    for name, returns in played.returns.items():
+        spread = f"min {number(min(returns))}, max {number(max(returns))}"
+        print(f"{name + ': ' if len(played.returns) > 1 else ''}return {number(played.return_mean([name]))} ({spread})")
+    print(f"over {len(played.lengths)} episodes of mean length {number(played.length_mean)}{capped}")
+    return 0
+
+
+def export(arguments: list[str]) -> int:
+    """Write a trained policy as an ONNX model, from raw observations to legal actions."""
+    parser = store_parser("export", export.__doc__)
+    _policy_arguments(parser)
+    parser.add_argument("--onnx", type=Path, metavar="FILE", required=True)
+    parser.add_argument("--policy", help="which policy, if the run has several")
+    options = parser.parse_args(arguments)
+    from pronk.policy.export import export_onnx
+    from pronk.policy.saved import load_policy
+
+    with found(options.run, options.uri) as folder:
+        policy = load_policy(folder.path, options.checkpoint, options.policy)
+    inputs, outputs = export_onnx(policy, options.onnx)
+    print(f"Wrote {options.onnx}: {', '.join(inputs)} -> {', '.join(outputs)}")
+    return 0

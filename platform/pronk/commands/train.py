@@ -1,0 +1,81 @@
+"""`pronk OVERRIDES`: a run, a sweep or a resume."""
+
+import signal
+import textwrap
+
+from pronk import launch
+from pronk.commands.arguments import Parser
+from pronk.config.algorithms import BUILT_IN
+from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
+from pronk.config.schema import Config
+from pronk.errors import Refused
+from pronk.store.folder import config_text
+from pronk.sweeps.plan import Plan
+
+HELP = """\
+usage: pronk [-m] [--cfg] [--config-dir DIR] [GROUP=OPTION | KEY=VALUE]...
+
+  pronk algo=impala +sweep                      a ready sweep, tracked in MLflow
+  pronk algo=ppg collection=ray_sync env=Acrobot-v1 seed=3
+  pronk +experiment=cartpole_appo               a tuned preset
+  pronk -m algo=impala,appo seed=0,1,2          every combination
+  pronk resume=RUN_DIR total_steps=2e6          carry on a run or a sweep
+  pronk algo=appo --cfg                         print every key, and run nothing
+
+{groups}
+
+  pronk eval | export | compare | ui | upload | node   (each has its own --help)"""
+
+
+def train(arguments: list[str]) -> int:
+    parser = Parser("pronk", add_help=False, allow_abbrev=False)
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("-h", "--help", action="store_true")
+    parser.add_argument("-m", "--multirun", action="store_true")
+    parser.add_argument("-c", "--cfg", action="store_true")
+    parser.add_argument("-cd", "--config-dir", action="append", default=[])
+    # Hydra's users type `--cfg job --resolve`, which is what `--cfg` does here.
+    options = parser.parse_intermixed_args([word for word in arguments if word not in ("job", "--resolve")])
+    if options.help:
+        print(_help(options.config_dir))
+        return 0
+    request = launch.interpret(options.overrides, options.multirun, options.config_dir)
+    if options.cfg:
+        return _print_config(request)
+    if isinstance(request, Plan) or (isinstance(request, launch.Resume) and request.folder.is_sweep):
+        from pronk.sweeps import sweep
+
+        if isinstance(request, Plan):
+            return sweep.start(request, options.overrides, options.config_dir)
+        return sweep.resume(request.folder, request.overrides)
+    result = launch.run_one(request, options.overrides)
+    return 0 if result.status == "finished" else 128 + signal.Signals[str(result.stopped_by)]
+
+
+def _print_config(request: object) -> int:
+    if isinstance(request, Config):
+        print(config_text(request), end="")
+    elif isinstance(request, Plan) and request.settings.trials is None:
+        jobs = request.grid()
+        print(
+            *(f"# job {index}: {name}" for index, (name, _) in enumerate(jobs, 1)),
+            config_text(jobs[0][1]),
+            sep="\n",
+            end="",
+        )
+    else:
+        raise Refused("--cfg shows a job or a grid. A run's own config is config.yaml in its folder.")
+    return 0
+
+
+def _help(config_dirs: list[str]) -> str:
+    composer, lines = Composer(config_dirs), []
+    for group in GROUPS:
+        options = composer.options(group)
+        if group == "experiment":
+            tasks = {name: name.rpartition("_")[0] for name in options if name.rpartition("_")[2] in BUILT_IN}
+            others = [name for name in options if name not in tasks]
+            options = [*others, "or TASK_ALGO for", *dict.fromkeys(tasks.values())]
+        label = f"  {'+' * (group in ADDED_GROUPS) + group:<13}"
+        lines.append(textwrap.fill(" ".join(options), 80, initial_indent=label, subsequent_indent=" " * len(label)))
+    return HELP.format(groups="\n".join(lines))

@@ -1,0 +1,203 @@
+"""The typed settings of each section of a job's config. `conf/` holds the defaults and says what each key means.
+
+A default here is the value that a key has under the options where it takes no effect. A key added
+after a release needs one too, so that the configs of stored runs still parse.
+"""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from pronk.config.values import Count, Fraction, NonNegative, Only, Range, Schedule, Seconds, Whole
+
+Target = str | dict[str, Any]
+Few = Annotated[int, Range(1, 10_000)]
+Width = Annotated[int, Range(1, 65_536)]
+
+ASYNC = Only("local_async", "ray_async")
+ON_RAY = Only("ray_sync", "ray_async")
+THREADED = Only("threaded", "circular", "replay")
+REPLAY = Only("replay")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CollectionSettings:
+    name: Literal["local_sync", "local_async", "ray_sync", "ray_async"]
+    num_envs: Count
+    rollout_length: Count
+    workers: Few
+    max_restarts: Whole
+    in_flight: Annotated[Few, ASYNC] = 1
+    fixed_lag: Annotated[Whole | None, ASYNC] = 0
+    preempt_fraction: Annotated[float | None, Range(0, 1, above=True), Only("local_sync", "ray_sync")] = None
+    stall_seconds: Annotated[Seconds | None, ON_RAY] = None
+    compress: Annotated[bool, ON_RAY] = False
+    device: Annotated[Literal["cpu", "cuda"], Only("local_sync", "local_async")] = "cpu"
+
+    @property
+    def on_ray(self) -> bool:
+        return self.name in ON_RAY.options
+
+    @property
+    def overlaps(self) -> bool:
+        """Whether workers collect while the learner learns."""
+        return self.name in ASYNC.options
+
+    @property
+    def free_running(self) -> bool:
+        return self.fixed_lag is None
+
+    @property
+    def envs_per_worker(self) -> int:
+        return self.num_envs // self.workers
+
+
+@dataclass(frozen=True, kw_only=True)
+class PipelineSettings:
+    name: Literal["direct", "threaded", "circular", "replay"]
+    batch_size: Count | None
+    broadcast_interval: Count
+    max_lag: Whole | None
+    stages: tuple[Target, ...]
+    loader_threads: Annotated[int, Range(1, 64), THREADED] = 0
+    loader_queue_size: Annotated[Count, THREADED] = 0
+    learner_queue_size: Annotated[Count, THREADED] = 0
+    on_full: Annotated[Literal["block", "drop_oldest"], THREADED] = "block"
+    buffer_batches: Annotated[Count, Only("circular")] = 0
+    uses: Annotated[Count, Only("circular")] = 1
+    capacity: Annotated[Count, REPLAY] = 0
+    warmup: Annotated[Whole, REPLAY] = 0
+    replay_ratio: Annotated[float, Range(0, 1000, above=True), REPLAY] = 0.0
+    prioritized: Annotated[bool, REPLAY] = False
+    alpha: Annotated[Fraction, REPLAY] = 0.0
+    beta: Annotated[Schedule, Range(0, 1), REPLAY] = field(default=Schedule(((0, 1.0),)))
+
+
+@dataclass(frozen=True, kw_only=True)
+class LearnersSettings:
+    name: Literal["single", "allreduce", "ps_sync", "ps_async"]
+    count: Few
+    compress: Annotated[bool, Only("allreduce", "ps_sync", "ps_async")] = False
+    max_restarts: Annotated[Whole, Only("allreduce", "ps_sync", "ps_async")] = 0
+    max_gradient_lag: Annotated[Whole, Only("ps_async")] = 0
+
+    @property
+    def synchronous(self) -> bool:
+        """Whether several learners make each update together."""
+        return self.name in ("allreduce", "ps_sync")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSettings:
+    id: str | None
+    factory: str | None
+    kwargs: dict[str, Any]
+    wrappers: tuple[Target, ...]
+    vectorization: Literal["auto", "python", "native"]
+
+    @property
+    def label(self) -> str:
+        return str(self.factory or self.id)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    encoder: Literal["auto", "mlp", "nature_cnn", "impala_cnn", "grid_cnn"] | dict[str, Any]
+    hidden: tuple[Width, ...] | None
+    activation: Literal["tanh", "relu", "elu", "silu"] | None
+    shared: bool | None
+    memory: Literal["none", "lstm", "gru"]
+    memory_size: Width
+    log_std: Annotated[float, Range(-10, 2)]
+    normalize_observations: bool
+    normalize_rewards: bool
+    clip_rewards: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSettings:
+    name: Literal["native", "rllib"]
+    threads: Annotated[int, Range(1, 1024)] | None
+    precision: Annotated[Literal["fp32", "bf16"], Only("native")] = "fp32"
+    compile: Annotated[bool, Only("native")] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyEvent:
+    step: Whole
+    policy: str
+    action: Literal["freeze", "unfreeze", "remove"]
+    successor: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class PoliciesSettings:
+    mapping: dict[str, str]
+    train: tuple[str, ...] | None
+    load: dict[str, str]
+    algo: dict[str, dict[str, Any]]
+    events: tuple[PolicyEvent, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.mapping.values())) or ["default"]
+
+    @property
+    def trained(self) -> list[str]:
+        """The policies that learn from the start."""
+        return self.names if self.train is None else list(self.train)
+
+    @property
+    def scored(self) -> list[str]:
+        """The policies whose returns are averaged into the job's: those that ever learn."""
+        unfrozen = {event.policy for event in self.events if event.action == "unfreeze"}
+        return [name for name in self.names if name in self.trained or name in unfrozen]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StopSettings:
+    return_mean: float | None
+    seconds: Seconds | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSettings:
+    episodes: Whole
+    every_steps: Count | None
+    max_steps: Count
+    off_policy_episodes: Whole
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckpointSettings:
+    every_steps: Count | None
+    every_seconds: Seconds | None
+    keep: Count
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportSettings:
+    every_steps: Count | None
+    every_seconds: Seconds
+    progress: bool
+    prometheus_port: Annotated[int, Range(1, 65_535)] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrackingSettings:
+    enabled: bool
+    uri: str | None
+    experiment: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RaySettings:
+    address: str | None
+    wait_seconds: Seconds
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepSettings:
+    parallel: Count | None
+    target_return: float | None
+    trials: Few | None
+    prune_after: NonNegative | None

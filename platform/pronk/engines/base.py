@@ -1,0 +1,48 @@
+"""What a session asks of an engine, and the wiring that both engines share."""
+
+from typing import Any, Protocol
+
+import torch
+
+from pronk.algorithms.lookup import algorithm_class
+from pronk.config.checks import algo_for
+from pronk.learners.policies import PolicySet
+from pronk.learners.schemes.base import Scheme
+from pronk.learners.trainer import PolicyTrainer, restore
+from pronk.policy.network import Policy
+from pronk.policy.rewards import Mode, RewardScaler
+from pronk.runs.job import Job
+from pronk.runs.run import Run
+from pronk.seeds import derive
+
+
+class Engine(Protocol):
+    saves_checkpoints: bool
+
+    def check(self, job: Job) -> None:
+        """Refuse what this engine cannot run."""
+
+    def train(self, run: Run, checkpoint: dict[str, Any] | None) -> None:
+        """Train and evaluate: report to `run`, fill in its result, and write the final policy to its folder."""
+
+
+def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: dict[str, Any] | None) -> PolicySet:
+    config, model, trainers = job.config, job.config.model, {}
+    mode: Mode = "sign" if model.clip_rewards else "scaled" if model.normalize_rewards else "raw"
+    stored = checkpoint["policies"] if checkpoint else job.loaded
+    for name, blueprint in job.plan.blueprints.items():
+        algo = algo_for(config, name)
+        policy = Policy(blueprint, derive(config.seed, "policy", name)).to(device)
+        policy.bf16 = config.engine.precision == "bf16"
+        rewards = RewardScaler(mode, algo.gamma, device)
+        if name in stored:
+            restore(policy, rewards, stored[name], same_run=checkpoint is not None)
+        algorithm = algorithm_class(algo)(
+            algo, policy, derive(config.seed, "algorithm", name, scheme.rank), scheme.total
+        )
+        trainers[name] = PolicyTrainer(name, policy, rewards, algorithm)
+        if config.engine.compile:  # after the algorithm, whose copies of the policy must stay plain
+            for tower in filter(None, (policy.actor, policy.critic)):
+                tower.encoder.compile()
+                tower.hidden.compile()
+    return PolicySet(config.policies, trainers)

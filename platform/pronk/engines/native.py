@@ -1,0 +1,199 @@
+"""The native engine: the one place that wires envs, collector, pipeline, algorithm and scheme together."""
+
+import dataclasses
+import functools
+import itertools
+import logging
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING, Any
+
+import torch
+from threadpoolctl import threadpool_limits
+
+from pronk.cluster.start import connect
+from pronk.collection.collector import Collector, Workers
+from pronk.collection.local import LocalWorkers, ThreadWorkers
+from pronk.config.schema import Config
+from pronk.engines.base import build_policies
+from pronk.errors import LearnerLost
+from pronk.heap import keeping_freed_memory
+from pronk.learners.loop import Learner, take_charge
+from pronk.learners.progress import Progress, ProgressReport
+from pronk.learners.schemes.single import Single
+from pronk.ledger import Ledger
+from pronk.pipeline.assemble import BatchShape, Pipeline
+from pronk.process import cores
+from pronk.runs.job import Job
+from pronk.runs.run import Run
+from pronk.runs.signals import Killed
+from pronk.runs.supervisor import Supervisor
+from pronk.seeds import derive
+from pronk.store.checkpoints import Checkpoints
+
+if TYPE_CHECKING:
+    from pronk.cluster.placement import Placement
+    from pronk.collection.preemption import Preemption
+    from pronk.learners.group import Group, Join
+
+log = logging.getLogger("pronk")
+
+SMALL_MODEL = 100_000  # parameters; below this a second thread costs more than it gives
+
+
+class NativeEngine:
+    saves_checkpoints = True
+
+    def check(self, job: Job) -> None:
+        """It runs every job that `prepare` accepts."""
+
+    def train(self, run: Run, checkpoint: dict[str, Any] | None) -> None:
+        """A group that loses a learner starts again from the last checkpoint."""
+        if run.config.needs_ray:
+            connect(run.config.ray)
+            run.signals.install()
+        for restart in itertools.count(1):
+            try:
+                with ExitStack() as stack:
+                    _train_once(run, checkpoint, stack).evaluate_final()
+                return
+            except LearnerLost as lost:
+                allowed = run.config.learners.max_restarts
+                checkpoint = Checkpoints(run.folder.path).latest()
+                if restart > allowed or checkpoint is None or run.signals.received:
+                    raise
+                steps = checkpoint["env_steps"]
+                log.warning(
+                    "%s Restarting all learners from step %d (restart %d of %d).", lost, steps, restart, allowed
+                )
+                run.rewind(steps)
+
+
+def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -> Supervisor:
+    job = dataclasses.replace(run.job, config=run.config)  # a callback may have changed it
+    build = functools.partial(build_learner, job, checkpoint)
+    placement = preemption = group = None
+    with run.signals.raising():
+        if job.config.needs_ray:
+            placement, preemption, group = _use_ray(job, stack)
+        if group:
+            group.start(build, preemption)
+    try:
+        with run.signals.raising():
+            learner = build(stack, group.rendezvous.join if group else lambda *_: Single(), placement, preemption)
+        stack.enter_context(run.signals.calling(learner.stop))
+        if group:
+            group.on_failure += [learner.stop, learner.scheme.abort]
+        supervisor = Supervisor(run, learner, checkpoint)
+        _learn(learner, supervisor, alone=group is None)
+    except LearnerLost as lost:
+        raise (group.cause(lost) if group else lost) from None
+    if group:
+        group.join()
+    return supervisor
+
+
+def _learn(learner: Learner, supervisor: Supervisor, alone: bool) -> None:
+    try:
+        while batch := learner.step():
+            supervisor.after_update(batch)
+    except Killed:  # during a periodic evaluation
+        learner.step()
+    except BaseException:
+        if alone and learner.whole and learner.version:  # an env or a worker failed: keep what was learned
+            learner.progress.add(ProgressReport(0, learner.ledger.counts()))
+            supervisor.stop_clock()
+            with suppress(Exception):  # the original error matters more
+                supervisor.save(learner.state_dict())
+        raise
+    finally:
+        supervisor.stop_clock()
+    supervisor.conclude(learner.finish())
+
+
+def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None, Group | None]":
+    """Reserve room for the job's actors, and start those that its learners share."""
+    from pronk.cluster.placement import beside_launcher, reserve
+    from pronk.collection.preemption import Preemption
+
+    config = job.config
+    learners, collection = config.learners, config.collection
+    placement, gpu = stack.enter_context(
+        reserve(learners.count, collection, job.device == "cuda", config.ray.wait_seconds)
+    )
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
+    preemption = group = None
+    if fraction := collection.preempt_fraction:
+        workers = learners.count * collection.workers
+        preemption = stack.enter_context(closing(Preemption(fraction, workers, beside_launcher())))
+    if learners.name != "single":
+        from pronk.learners.group import Group
+
+        group = stack.enter_context(closing(Group(learners, placement)))
+    return placement, preemption, group
+
+
+def build_learner(
+    job: Job,
+    checkpoint: dict[str, Any] | None,
+    stack: ExitStack,
+    join: "Join",
+    placement: "Placement | None",
+    preemption: "Preemption | None",
+) -> Learner:
+    """One learner with its workers and pipeline, collecting already. `stack` closes them."""
+    config, rank = job.config, placement.rank if placement else 0
+    device = torch.device("cuda", torch.cuda.current_device()) if job.device == "cuda" else torch.device("cpu")
+    scheme = stack.enter_context(closing(join(rank, device)))
+    progress = Progress(list(job.plan.blueprints), checkpoint["progress"] if checkpoint else None)
+    ledger = Ledger(config.trace and rank == 0)
+    workers = stack.enter_context(closing(_workers(job, progress.env_steps, ledger, placement, preemption)))
+
+    stack.callback(torch.set_num_threads, torch.get_num_threads())
+    stack.enter_context(threadpool_limits(1, user_api="blas"))
+    torch.set_num_threads(1)  # the first weights then do not depend on the number of threads
+    stack.enter_context(torch.random.fork_rng(devices=[]))
+    torch.manual_seed(derive(config.seed, "torch", rank))
+    policies = build_policies(job, scheme, device, checkpoint)
+    take_charge(policies, scheme, checkpoint)
+    policies.advance(progress.env_steps)
+    if job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL:
+        stack.enter_context(keeping_freed_memory())
+        torch.set_num_threads(config.engine.threads or _spare_cores(config))
+    else:
+        torch.set_num_threads(config.engine.threads or 1)
+
+    workers.wait_until_ready()
+    scheme.gather(None)  # so that no learner's start-up counts as training time
+    collection, rollouts = config.collection, config.rollouts_per_batch
+    collector = Collector(collection, workers, ledger, config.pipeline.broadcast_interval, rollouts)
+    shape = BatchShape(collection.rollout_length, rollouts * collection.envs_per_worker, rollouts)
+    # Not by rank, and not as ready: synchronous learners must reuse batches at the same moments.
+    seed = derive(config.seed, "pipeline", progress.env_steps)
+    as_ready = collection.free_running and not config.learners.synchronous
+    pipeline = Pipeline(config.pipeline, shape, collector, ledger, device, seed, lambda: progress.env_steps, as_ready)
+    stack.callback(pipeline.close)
+    learner = Learner(policies, scheme, collector, pipeline, ledger, progress, config.total_steps, config.pipeline)
+    learner.publish()
+    return learner
+
+
+def _workers(
+    job: Job, env_steps: int, ledger: Ledger, placement: "Placement | None", preemption: "Preemption | None"
+) -> Workers:
+    settings, rank = job.config.collection, placement.rank if placement else 0
+
+    def seed(worker: int, life: int) -> int:
+        return derive(job.config.seed, "worker", rank, worker, life, env_steps)
+
+    if placement and settings.on_ray:
+        from pronk.collection.remote import RayWorkers
+
+        return RayWorkers(job.plan, seed, settings, placement, ledger, preemption)
+    return (ThreadWorkers if settings.overlaps else LocalWorkers)(job.plan, seed, settings.workers, preemption)
+
+
+def _spare_cores(config: Config) -> int:
+    """The learner's share of the cores, less those that collect at the same time."""
+    busy = config.collection.workers if config.collection.overlaps else 0
+    return max(1, cores() // config.learners.count - busy)

@@ -1,0 +1,114 @@
+"""Count RLlib's steps and episodes by pronk's definitions, and normalise as the native engine does."""
+
+import threading
+import weakref
+from collections import Counter, deque
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from pronk.config.algorithms import AlgoSettings
+from pronk.learners.progress import WINDOW
+from pronk.policy.blueprint import Blueprint
+from pronk.policy.observations import ObservationNormalizer
+from pronk.policy.rewards import RewardScaler, RewardSums
+
+if TYPE_CHECKING:
+    from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+    from ray.rllib.policy.sample_batch import MultiAgentBatch
+
+
+class Accounts:
+    """RLlib's driver thread receives episodes, and its learner thread uses the batches made of them."""
+
+    def __init__(self, observations: ObservationNormalizer, rewards: RewardScaler, blueprint: Blueprint) -> None:
+        self._observations, self._rewards, self._blueprint = observations, rewards, blueprint
+        self.lock = threading.RLock()
+        self.counts: Counter[str] = Counter()
+        self.returns: deque[float] = deque(maxlen=WINDOW)
+        self.lengths: deque[float] = deque(maxlen=WINDOW)
+        self._open: dict[str, tuple[float, int, float]] = {}  # each episode's return, length and discounted return
+        self._waiting: dict[int, int] = {}  # steps of each batch that has not been used yet
+
+    def receive(self, episodes: "list[SingleAgentEpisode]") -> int:
+        """Record pieces of episodes, and scale their rewards in place. Returns their steps."""
+        scaler, squares = self._rewards, 0.0
+        for episode in episodes:
+            rewards = np.asarray(episode.get_rewards()).tolist()
+            total, length, discounted = self._open.pop(episode.id_, (0.0, 0, 0.0))
+            for reward in rewards if scaler.mode == "scaled" else ():
+                discounted = reward + scaler.gamma * discounted
+                squares += discounted**2
+            total, length = total + sum(rewards), length + len(rewards)
+            if episode.is_done:
+                self.returns.append(total)
+                self.lengths.append(length)
+                self.counts["episodes"] += 1
+            else:
+                self._open[episode.id_] = total, length, discounted
+        steps = sum(map(len, episodes))
+        scaler.add(RewardSums(scaler.gamma, torch.tensor(steps), torch.tensor(squares, dtype=torch.float64)))
+        for episode in (one for one in episodes if len(one) and scaler.mode != "raw"):
+            scaled = scaler(torch.tensor(episode.get_rewards(), dtype=torch.float64)).numpy()
+            episode.rewards.data = np.array(episode.rewards.data)  # Ray's copy is read-only
+            episode.set_rewards(new_data=scaled)
+        if self._blueprint.normalized:
+            self._observe(episodes)
+        return steps
+
+    def _observe(self, episodes: "list[SingleAgentEpisode]") -> None:
+        seen = [episode.get_observations(slice(0, len(episode) + 1)) for episode in episodes]
+        obs = {}
+        for part in self._blueprint.spaces.inputs:
+            rows = np.concatenate([np.asarray(part.pick(one))[:-1] for one in seen])
+            obs[part.name] = torch.from_numpy(rows)[None]
+        self._observations.add(self._observations.measure(obs, torch.ones(1, len(rows))))
+
+    def queue(self, batch: "MultiAgentBatch", steps: int) -> None:
+        with self.lock:
+            self.counts["sampled"] += steps
+            self._waiting[id(batch)] = batch.pronk_steps = steps
+        weakref.finalize(batch, self._settle, id(batch), "dropped")
+
+    def use(self, batch: "MultiAgentBatch") -> None:
+        with self.lock:
+            self.counts["updates"] += 1
+            if id(batch) in self._waiting:
+                self._observations.refresh()
+                self._settle(id(batch), "trained")
+            else:
+                self.counts["replayed"] += batch.pronk_steps
+
+    def _settle(self, batch: int, fate: str) -> None:
+        with self.lock:
+            self.counts[fate] += self._waiting.pop(batch, 0)
+
+    def snapshot(self) -> Counter[str]:
+        with self.lock:
+            return self.counts + Counter(in_flight=sum(self._waiting.values()))
+
+
+def accounted(base: Any, algo: AlgoSettings) -> Any:
+    """RLlib's learner class with Adam's settings applied, and a hook where each batch is made and used."""
+
+    class Learner(base):
+        accounts: Accounts
+
+        def configure_optimizers_for_module(self, module_id: str, **_: Any) -> None:
+            super().configure_optimizers_for_module(module_id=module_id, config=self.config)
+            for group in self.get_optimizer(module_id).param_groups:
+                group.update(betas=(algo.adam_beta1, algo.adam_beta2), eps=algo.adam_eps)
+
+        def _make_batch_if_necessary(self, training_data: Any) -> Any:
+            if training_data.episodes is None:  # the learner thread, about to use a batch
+                self.accounts.use(training_data.batch)
+                return super()._make_batch_if_necessary(training_data=training_data)
+            steps = self.accounts.receive(training_data.episodes)
+            batch = super()._make_batch_if_necessary(training_data=training_data)
+            self.accounts.queue(batch, steps)
+            if algo.name == "ppo":  # it has no queue
+                self.accounts.use(batch)
+            return batch
+
+    return Learner

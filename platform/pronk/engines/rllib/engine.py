@@ -1,0 +1,160 @@
+"""Run a job on RLlib, and report it under pronk's metric names."""
+
+import logging
+import math
+import shutil
+import time
+import warnings
+from contextlib import ExitStack
+from statistics import fmean
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from pronk.cluster.start import connect
+from pronk.collection.evaluation import evaluate
+from pronk.engines.base import build_policies
+from pronk.engines.rllib.accounts import Accounts
+from pronk.engines.rllib.support import check_supported
+from pronk.errors import NotFinite, Refused
+from pronk.learners.progress import WINDOW
+from pronk.learners.schemes.single import Single
+from pronk.process import cores
+from pronk.runs.job import Job
+from pronk.runs.run import Run
+from pronk.runs.timers import report_timer
+from pronk.store import checkpoints
+from pronk.store.metrics import Row
+from pronk.tracking import reports
+
+if TYPE_CHECKING:
+    from ray.rllib.algorithms import Algorithm
+
+# pronk's name for each of RLlib's learner metrics; the three algorithms spell some differently.
+NAMES = (
+    ("total_loss", "loss/total"),
+    ("policy_loss", "loss/policy"),
+    ("mean_pi_loss", "loss/policy"),
+    ("vf_loss", "loss/value"),
+    ("mean_vf_loss", "loss/value"),
+    ("entropy", "loss/entropy"),
+    ("vf_explained_var", "loss/explained_variance"),
+    ("gradients_default_optimizer_global_norm", "loss/grad_norm"),
+    ("default_optimizer_learning_rate", "algo/lr"),
+    ("diff_num_grad_updates_vs_sampler_policy", "pipeline/lag_mean"),
+)
+
+
+class _Control:
+    def __init__(self, run: Run) -> None:
+        self._result = run.result
+
+    def stop(self, reason: str = "callback") -> None:
+        self._result.stopped_by = self._result.stopped_by or reason
+
+    def set(self, key: str, value: Any) -> None:
+        raise Refused(f"engine=rllib cannot change {key} while it runs. Set engine=native.")
+
+
+class RllibEngine:
+    saves_checkpoints = False
+
+    def check(self, job: Job) -> None:
+        check_supported(job)
+
+    def train(self, run: Run, checkpoint: dict[str, Any] | None) -> None:
+        _train(run)
+
+
+def _train(run: Run) -> None:
+    config, job, result = run.config, run.job, run.result
+    connect(config.ray)
+    run.signals.install()
+    policies = build_policies(job, Single(), torch.device("cpu"), None)
+    ((name, trainer),) = policies.trainers.items()
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore"))  # RLlib's, about its own deprecations
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(
+            config.engine.threads or max(1, cores() - config.collection.workers * config.collection.overlaps)
+        )
+        with run.signals.raising():
+            algorithm = _build(run)
+        stack.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # an empty folder in ~/ray_results
+        stack.callback(algorithm.stop)
+        learner = algorithm.learner_group._learner
+        if hasattr(learner, "shutdown"):  # `stop` leaves the learner's thread running
+            stack.callback(learner.shutdown)
+        network = learner.module["default_policy"].policy
+        network.load_state_dict(trainer.policy.state_dict())
+        network.inputs.load_statistics(trainer.policy.inputs.statistics())
+        trainer.policy, learner.accounts = network, Accounts(network.inputs, trainer.rewards, network.blueprint)
+        algorithm.env_runner_group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
+        _iterate(run, algorithm, learner.accounts)
+    checkpoints.write(run.folder.path / "policy.pt", {"env_steps": result.env_steps, "policies": policies.state_dict()})
+    result.weights_sha256 = policies.sha256(name)
+    result.policies = {name: {"weights_sha256": result.weights_sha256, "eval_return_mean": None}}
+    if config.eval.episodes and result.stopped_by:
+        with run.signals.raising():
+            evaluation = evaluate(job.plan, policies.snapshot().weights, config.eval, config.seed)
+        run.record(evaluation)
+        run.report({"env_steps": result.env_steps} | reports.evaluation(evaluation, config.policies))
+
+
+def _build(run: Run) -> "Algorithm":
+    from pronk.engines.rllib.settings import translate
+
+    for logger in ("ray.rllib", "ray.tune", "ray._common.deprecation", "ray.train"):
+        logging.getLogger(logger).setLevel(logging.ERROR)
+    return translate(run.job).build_algo()
+
+
+def _iterate(run: Run, algorithm: "Algorithm", accounts: Accounts) -> None:
+    config, result, control = run.config, run.result, _Control(run)
+    started, reports_due = time.perf_counter(), report_timer(config.report, config.total_steps, 0)
+    while not (result.stopped_by or run.signals.received):
+        theirs = algorithm.train()
+        counts = accounts.snapshot()
+        result.env_steps, result.updates = counts["trained"], counts["updates"]
+        result.train_seconds = time.perf_counter() - started
+        result.steps_per_second = result.env_steps / result.train_seconds
+        result.steps = {key: counts[key] for key in result.steps}
+        result.return_mean = fmean(accounts.returns) if accounts.returns else None
+        result.worker_restarts = int(theirs.get("fault_tolerance", {}).get("num_remote_worker_restarts", 0))
+        row = _row(run, accounts, theirs)
+        result.lag_max = max(result.lag_max, math.ceil(row.get("pipeline/lag_mean", 0)))
+        stop = config.stop
+        if result.env_steps >= config.total_steps:
+            control.stop("total_steps")
+        elif stop.seconds is not None and result.train_seconds >= stop.seconds:
+            control.stop("stop.seconds")
+        elif (
+            stop.return_mean is not None
+            and len(accounts.returns) == WINDOW
+            and fmean(accounts.returns) >= stop.return_mean
+        ):
+            control.stop("stop.return_mean")
+        last = result.stopped_by or run.signals.received
+        if result.env_steps and (reports_due.due(result.env_steps, result.train_seconds) or last):
+            run.report(row)
+            if run.callback:
+                run.callback.on_report(dict(run.metrics.last), control)
+
+
+def _row(run: Run, accounts: Accounts, theirs: dict[str, Any]) -> Row:
+    result, learned = run.result, theirs.get("learners", {}).get("default_policy", {})
+    row: Row = {
+        "env_steps": result.env_steps,
+        "train_seconds": result.train_seconds,
+        "speed/steps_per_second": result.steps_per_second,
+        "speed/updates": result.updates,
+        "episode/count": accounts.counts["episodes"],
+        "pipeline/worker_restarts": result.worker_restarts,
+    }
+    row |= {f"pipeline/{key}": count for key, count in result.steps.items() if key != "trained"}
+    if result.return_mean is not None:
+        row |= {"episode/return_mean": result.return_mean, "episode/length_mean": fmean(accounts.lengths)}
+    row |= {ours: float(learned[name]) for name, ours in NAMES if name in learned}
+    if math.isinf(row.get("loss/total", 0)):  # RLlib reports NaN for a metric that has no new value
+        raise NotFinite(f"loss/total became {row['loss/total']}. Lower algo.lr.")
+    return {name: value for name, value in row.items() if math.isfinite(value)}

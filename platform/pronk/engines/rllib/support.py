@@ -1,0 +1,74 @@
+"""What RLlib cannot do is refused by key, so that a side-by-side never quietly compares different jobs."""
+
+from typing import Any
+
+from pronk.config.values import dump, flatten
+from pronk.errors import Refused
+from pronk.runs.job import Job
+
+# The values that each key may have, wherever the key exists.
+EVERYWHERE: dict[str, tuple[Any, ...]] = {
+    "algo._target_": (None,),
+    "algo.c_clip": (1.0,),
+    "algo.value_clip": (None,),
+    "algo.kl_stop": (None,),
+    "collection.fixed_lag": (None,),
+    "collection.preempt_fraction": (None,),
+    "collection.compress": (False,),
+    "collection.device": ("cpu",),
+    "pipeline.max_lag": (None,),
+    "pipeline.stages": ([],),
+    "pipeline.on_full": ("block",),
+    "pipeline.loader_queue_size": (1,),
+    "learners.name": ("single",),
+    "env.factory": (None,),
+    "model.memory": ("none",),
+    "eval.every_steps": (None,),
+    "eval.off_policy_episodes": (0,),
+    "checkpoint.every_steps": (None,),
+    "policies.events": ([],),
+    "trace": (False,),
+}
+VTRACE = {"algo.lam": (1.0,), "algo.standardize_advantages": (False,), "collection.name": ("ray_async", "local_sync")}
+BY_ALGORITHM: dict[str, dict[str, tuple[Any, ...]]] = {
+    "impala": VTRACE | {"pipeline.name": ("threaded",)},
+    "appo": VTRACE | {"pipeline.name": ("circular",), "pipeline.learner_queue_size": (1,)},
+    "ppo": {
+        "algo.standardize_advantages": (True,),
+        "collection.name": ("local_sync", "ray_sync"),
+        "pipeline.name": ("direct",),
+        "pipeline.broadcast_interval": (1,),
+    },
+}
+
+
+def check_supported(job: Job) -> None:
+    config = job.config
+    if config.algo.name not in BY_ALGORITHM:
+        raise Refused(
+            f"engine=rllib has no algo={config.algo.name}. Set algo={', '.join(BY_ALGORITHM)} or engine=native."
+        )
+    allowed = EVERYWHERE | BY_ALGORITHM[config.algo.name]
+    if not config.collection.on_ray:
+        allowed["collection.workers"] = (1,)
+    flat = flatten(dump(config))
+    if getattr(config.algo, "kl_coeff", 0) and flat["algo.kl_target"] is None:
+        allowed["algo.kl_target"] = (0.01,)  # RLlib's KL term always adapts
+    problems = [
+        f"engine=rllib cannot run {_override(key, flat[key])}. Set {_override(key, values[0])}."
+        for key, values in allowed.items()
+        if key in flat and flat[key] not in values
+    ]
+    problems += [f"engine=rllib cannot run {key}. Set algo.KEY." for key in flat if key.startswith("policies.algo.")]
+    for blueprint in job.plan.blueprints.values():
+        actions = blueprint.spaces.actions
+        bounded = len(actions.shape) == 1 and all(abs(bound) < 1e30 for bound in actions.low + actions.high)
+        if not (actions.shape == () and actions.starts == (0,) if actions.discrete else bounded):
+            problems.append("engine=rllib needs Discrete actions from 0, or a flat, bounded Box. Set engine=native.")
+    if problems:
+        raise Refused(*problems)
+
+
+def _override(key: str, value: Any) -> str:
+    text = "null" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return f"{key.removesuffix('.name')}={text}"

@@ -1,0 +1,94 @@
+"""A learner's policies: which of them learn, and whose columns each plays."""
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pronk.config.algorithms import AlgoSettings
+from pronk.config.sections import PoliciesSettings
+from pronk.learners.trainer import PolicyTrainer
+from pronk.pipeline.batch import Batch
+from pronk.policy.observations import ObservationSums
+from pronk.policy.rewards import RewardSums
+from pronk.rollout import Columns, Snapshot
+
+Measured = list[tuple[str, ObservationSums | RewardSums]]  # each with the policy that it is for
+
+
+class PolicySet:
+    def __init__(self, settings: PoliciesSettings, trainers: dict[str, PolicyTrainer]) -> None:
+        self._settings, self.trainers = settings, trainers
+        self.learning: list[str] = []
+        self.players: dict[str, str] = {}  # who plays each policy's columns: itself, until it is removed
+        self.advance(0)
+
+    def configure(self, algos: Mapping[str, AlgoSettings]) -> None:
+        for name, trainer in self.trainers.items():
+            trainer.configure(algos[name])
+
+    def advance(self, env_steps: int) -> None:
+        """Set the schedules' clock, and work out from `policies.events` who learns and who plays by now."""
+        learning = set(self._settings.trained)
+        self.players = {name: name for name in self.trainers}
+        for event in sorted(self._settings.events, key=lambda event: event.step):
+            if event.step <= env_steps:
+                (learning.add if event.action == "unfreeze" else learning.discard)(event.policy)
+                if successor := event.successor:
+                    self.players = {
+                        name: successor if who == event.policy else who for name, who in self.players.items()
+                    }
+        self.learning = [name for name in self.trainers if name in learning]
+        for trainer in self.trainers.values():
+            trainer.algorithm.env_steps = env_steps
+
+    def _played_by(self, player: str) -> list[str]:
+        """Its own columns first, and then those that it has taken over."""
+        return [player, *(name for name, who in self.players.items() if who == player != name)]
+
+    def measure(self, batch: Batch) -> Measured:
+        """What a fresh batch adds to the statistics of the policies that learn."""
+        measured: Measured = []
+        for player in self.learning:
+            trainer = self.trainers[player]
+            for name in self._played_by(player):
+                columns = batch.columns[name]
+                if trainer.policy.blueprint.normalized:
+                    measured.append((player, trainer.policy.inputs.measure(columns.obs, columns.valid)))
+                if trainer.rewards.mode == "scaled":
+                    sources = [(name, info.worker) for info in batch.infos]
+                    measured.append((player, trainer.rewards.measure(columns, sources)))
+        return measured
+
+    def add(self, measured: Measured) -> None:
+        for name, sums in measured:
+            if isinstance(sums, RewardSums):
+                self.trainers[name].rewards.add(sums)
+            else:
+                self.trainers[name].policy.inputs.add(sums)
+
+    def training_data(self, batch: Batch) -> Iterator[tuple[PolicyTrainer, Columns[Tensor]]]:
+        """Each learning policy with its columns, their rewards as it should see them."""
+        for player in self.learning:
+            columns, *inherited = (batch.columns[name] for name in self._played_by(player))
+            if inherited:
+                columns = columns.map(lambda *tensors: torch.cat(tensors, 1), *inherited)
+            yield self.trainers[player], self.trainers[player].scaled(columns)
+
+    def snapshot(self, version: int = 0) -> Snapshot:
+        players = {name: self.trainers[who] for name, who in self.players.items()}
+        explorations = {name: trainer.algorithm.make_exploration() for name, trainer in players.items()}
+        weights = {name: trainer.weights() for name, trainer in players.items()}
+        return Snapshot(version, weights, {name: one for name, one in explorations.items() if one is not None})
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: one.state_dict() | {"played_by": self.players[name]} for name, one in self.trainers.items()}
+
+    def sha256(self, *names: str) -> str:
+        digest = hashlib.sha256()
+        for name in names:
+            for tensor in self.trainers[name].policy.playing_weights():
+                digest.update(tensor.cpu().contiguous().numpy().tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Learner schemes: how one learner or several turn losses into new weights."""

@@ -1,0 +1,58 @@
+"""What every scheme is. Its defaults are those of a learner that has no others to reach."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from pronk.algorithms.base import Loss
+from pronk.learners.optimizer import FlatParameters, Groups, StepSettings
+
+T = TypeVar("T")
+
+
+class Scheme:
+    """Owns the optimisers, and is a learner's only way to reach the others."""
+
+    rank = 0
+    synchronous = True  # whether all learners make each update together
+
+    def __init__(self) -> None:
+        self.flat: dict[str, FlatParameters] = {}
+
+    def adopt(self, policy: str, parameters: Sequence[nn.Parameter], groups: Groups, moments: dict[str, Any]) -> None:
+        """Take charge of a policy's weights, with the optimisers' `moments` from a checkpoint."""
+        self.flat[policy] = FlatParameters(parameters, groups)
+        self.flat[policy].load(moments)
+
+    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
+        """Backward, combine across learners, clip and step. Returns the gradient's norm."""
+        raise NotImplementedError
+
+    def total(self, tensor: Tensor) -> Tensor:
+        """The sum over the learners that run in step."""
+        return tensor
+
+    def exchange(self, topic: str, item: T) -> list[T]:
+        """Post an item, and get all that were posted since this learner last asked, its own included."""
+        return [item]
+
+    def gather(self, item: T) -> list[T]:
+        """One item from each learner that runs in step."""
+        return [item]
+
+    def moments(self, policy: str) -> dict[str, Any]:
+        return self.flat[policy].moments
+
+    def metrics(self) -> dict[str, float]:
+        """Logged as learners/NAME."""
+        return {}
+
+    def finish(self) -> None:
+        """Wait for the other learners' last updates, and take the final weights."""
+
+    def abort(self) -> None:
+        """From another thread: give up waiting for a learner that has died."""
+
+    def close(self) -> None:
+        self.flat.clear()

@@ -1,0 +1,110 @@
+"""Collectives between learners that run in step: gloo on the CPU, NCCL for tensors on CUDA."""
+
+import ipaddress
+import pickle
+import socket
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from pronk.errors import LearnerLost
+from pronk.learners.schemes.messages import pickled
+
+MEET = timedelta(seconds=60)
+PATIENCE = timedelta(minutes=30)  # for a learner that is alive but slow; a dead one is noticed at once
+
+
+class Disconnected(LearnerLost):
+    """Another learner has gone. The launcher knows which, and why."""
+
+
+Address = str | tuple[str, int]  # a file, or a host and port
+
+
+@contextmanager
+def open_store(host: str) -> Iterator[Address]:
+    """Where learners meet. On one machine it is a file, because torch asks DNS about every TCP store's address."""
+    if ipaddress.ip_address(host).is_loopback:
+        with tempfile.TemporaryDirectory(prefix="pronk-", ignore_cleanup_errors=True) as folder:
+            yield str(Path(folder, "store"))
+        return
+    # It listens on this one address, where torch's own choice would be all of them.
+    with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
+        port, fd = server.getsockname()[1], server.detach()
+    store = dist.TCPStore(host, port, is_master=True, timeout=MEET, wait_for_workers=False, master_listen_fd=fd)
+    yield store.host, store.port
+
+
+def join_store(address: Address) -> dist.Store:
+    return dist.FileStore(address) if isinstance(address, str) else dist.TCPStore(*address, timeout=MEET)
+
+
+class Collectives:
+    """Process groups of its own, so that torch's global one is left to the user."""
+
+    def __init__(self, store: dist.Store, rank: int, size: int, host: str, device: torch.device) -> None:
+        self.rank, self.size = rank, size
+        backends: Any = dist
+        options = backends.ProcessGroupGloo._Options()
+        options._devices, options._timeout = [backends.ProcessGroupGloo.create_device(hostname=host)], MEET
+        try:
+            self._gloo = backends.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, options)
+        except RuntimeError as error:
+            raise Disconnected(f"The learners could not connect: {error}") from error
+        self._gloo.set_timeout(PATIENCE)
+        cuda = device.type == "cuda"
+        self._nccl = backends.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size) if cuda else None
+
+    def _run(self, like: Tensor, start: Callable[[Any], Any]) -> None:
+        try:
+            start(self._nccl if like.is_cuda else self._gloo).wait()
+        except RuntimeError as error:
+            raise Disconnected(f"Learner {self.rank} lost touch with the others: {error}") from error
+
+    def all_reduce(self, tensor: Tensor) -> Tensor:
+        self._run(tensor, lambda group: group.allreduce([tensor]))
+        return tensor
+
+    def broadcast(self, tensor: Tensor) -> None:
+        """From learner 0."""
+        self._run(tensor, lambda group: group.broadcast([tensor], dist.BroadcastOptions()))
+
+    def gather(self, tensor: Tensor) -> list[Tensor]:
+        """To learner 0; the others get nothing."""
+        gathered = [torch.empty_like(tensor) for _ in range(self.size if self.rank == 0 else 0)]
+        self._run(tensor, lambda group: group.gather([gathered] if gathered else [], [tensor], dist.GatherOptions()))
+        return gathered
+
+    def all_gather(self, tensor: Tensor) -> Tensor:
+        gathered = tensor.new_empty(self.size, *tensor.shape)
+        self._run(tensor, lambda group: group.allgather([list(gathered)], [tensor]))
+        return gathered
+
+    def all_to_all(self, rows: Tensor) -> Tensor:
+        """Row `i` goes to learner `i`, and row `i` of the result came from it."""
+        received = torch.empty_like(rows)
+        self._run(rows, lambda group: group.alltoall_base(received, rows, [], [], dist.AllToAllOptions()))
+        return received
+
+    def all_gather_objects(self, item: Any) -> list[Any]:
+        data = bytearray(pickled(item))
+        longest = int(self.all_gather(torch.tensor([len(data)])).max())
+        padded = torch.frombuffer(data.ljust(longest), dtype=torch.uint8)  # pickle ignores what follows its end
+        return [pickle.loads(row.numpy().tobytes()) for row in self.all_gather(padded)]
+
+    def abort(self) -> None:
+        """Release a collective that waits on a dead learner. gloo notices by itself; NCCL does not."""
+        if self._nccl is not None:
+            self._nccl.abort()
+
+    def close(self) -> None:
+        """The groups' threads and sockets go with their last reference."""
+        self.abort()
+        self._gloo = self._nccl = None

@@ -1,0 +1,127 @@
+"""An asynchronous parameter server: an updater applies each gradient as it comes, as in A3C."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
+import ray
+import torch
+from ray.actor import ActorHandle
+from ray.exceptions import RayActorError
+from torch import Tensor, nn
+
+from pronk.algorithms.base import Loss
+from pronk.errors import LearnerLost
+from pronk.learners.optimizer import Groups, Optimizer, Place, StepSettings
+from pronk.learners.progress import Means
+from pronk.learners.schemes.base import Scheme
+from pronk.learners.schemes.compression import Compressor, decode, padded
+from pronk.learners.schemes.messages import pickled
+from pronk.store.checkpoints import on_cpu
+
+T = TypeVar("T")
+
+
+@ray.remote(num_cpus=0, max_concurrency=100_000)
+class Updater:
+    """Its methods run on one event loop, so one at a time."""
+
+    def __init__(self, learners: int, max_lag: int) -> None:
+        self._learners, self._max_lag = learners, max_lag
+        self._optimizers: dict[str, Optimizer] = {}
+        self._steps: dict[str, int] = {}
+        self._mail: dict[tuple[str, int], list[bytes]] = {}
+        self._barrier = asyncio.Barrier(learners)
+        self._means = Means()
+        self._totals = {"gradient_lag_max": 0, "discarded_gradients": 0}
+
+    async def adopt(self, policy: str, weights: np.ndarray, places: dict[str, Place], moments: dict[str, Any]) -> None:
+        """Every learner starts from the same weights, so the first to arrive provides them."""
+        if policy not in self._optimizers:
+            self._optimizers[policy], self._steps[policy] = Optimizer(torch.tensor(weights), places), 0
+            self._optimizers[policy].load(moments)
+
+    async def push(
+        self, policy: str, data: np.ndarray, based_on: int, settings: StepSettings
+    ) -> tuple[np.ndarray, int]:
+        optimizer, lag = self._optimizers[policy], self._steps[policy] - based_on
+        gradient = torch.tensor(data)
+        if gradient.dtype == torch.uint8:
+            gradient = decode(gradient)[: len(optimizer.weights[optimizer.place(settings.optimizer)])]
+        if lag > self._max_lag or not gradient.isfinite().all():  # its own learner reports the second
+            self._totals["discarded_gradients"] += 1
+        else:
+            optimizer.step(gradient, settings)
+            self._steps[policy] += 1
+            self._means.add("gradient_lag_mean", lag)
+            self._totals["gradient_lag_max"] = max(self._totals["gradient_lag_max"], lag)
+        return await self.pull(policy)
+
+    async def pull(self, policy: str) -> tuple[np.ndarray, int]:
+        return self._optimizers[policy].weights.numpy().copy(), self._steps[policy]
+
+    async def exchange(self, topic: str, rank: int, item: bytes) -> list[bytes]:
+        for reader in range(self._learners):
+            self._mail.setdefault((topic, reader), []).append(item)
+        return self._mail.pop((topic, rank))
+
+    async def moments(self, policy: str) -> dict[str, Any]:
+        return self._optimizers[policy].moments
+
+    async def metrics(self) -> dict[str, float]:
+        return self._means.take() | self._totals
+
+    async def meet(self) -> None:
+        await self._barrier.wait()
+
+
+class PsAsync(Scheme):
+    synchronous = False
+
+    def __init__(self, updater: ActorHandle, rank: int, compress: bool) -> None:
+        super().__init__()
+        self._updater, self.rank = updater, rank
+        self._compressor = Compressor() if compress else None
+        self._based_on: dict[str, int] = {}
+        self._gradient_bytes = 0
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return ray.get(getattr(self._updater, method).remote(*arguments))
+        except RayActorError as error:
+            raise LearnerLost("The updater died.") from error
+
+    def adopt(self, policy: str, parameters: Sequence[nn.Parameter], groups: Groups, moments: dict[str, Any]) -> None:
+        super().adopt(policy, parameters, groups, {})
+        flat = self.flat[policy]
+        self._call("adopt", policy, flat.weights.cpu().numpy(), on_cpu(flat.places), moments)
+        self._based_on[policy] = 0
+
+    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
+        gradient = sent = self.flat[policy].backward(loss.value, loss.optimizer)
+        if self._compressor:
+            sent = self._compressor.encode((policy, settings.optimizer), padded(gradient))[0]
+        self._gradient_bytes = sent.nbytes
+        self._take(policy, *self._call("push", policy, sent.cpu().numpy(), self._based_on[policy], settings))
+        return torch.linalg.vector_norm(gradient)
+
+    def _take(self, policy: str, weights: np.ndarray, steps: int) -> None:
+        self.flat[policy].weights.copy_(torch.tensor(weights))
+        self._based_on[policy] = steps
+
+    def exchange(self, topic: str, item: T) -> list[T]:
+        # Pickled here, because the updater cannot import a user's classes.
+        return [cloudpickle.loads(data) for data in self._call("exchange", topic, self.rank, pickled(item))]
+
+    def moments(self, policy: str) -> dict[str, Any]:
+        return self._call("moments", policy)
+
+    def metrics(self) -> dict[str, float]:
+        return self._call("metrics") | {"gradient_bytes": self._gradient_bytes}
+
+    def finish(self) -> None:
+        self._call("meet")
+        for policy in self.flat:
+            self._take(policy, *self._call("pull", policy))

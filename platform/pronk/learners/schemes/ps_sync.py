@@ -1,0 +1,23 @@
+"""A synchronous parameter server: learner 0 is the updater, and alone holds Adam's statistics."""
+
+import torch
+from torch import Tensor
+
+from pronk.algorithms.base import Loss
+from pronk.learners.optimizer import StepSettings
+from pronk.learners.schemes.compression import decode, padded
+from pronk.learners.schemes.synchronous import Synchronous
+
+
+class PsSync(Synchronous):
+    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
+        flat, sent = self.flat[policy], self.share_of_gradient(policy, loss)
+        norm, size = torch.linalg.vector_norm(sent), len(sent)
+        if self.compressor:
+            sent = self.compressor.encode((policy, settings.optimizer), padded(sent))[0]
+        self.gradient_bytes = sent.nbytes
+        if gathered := self.collectives.gather(sent):
+            shares = decode(torch.stack(gathered)) if self.compressor else torch.stack(gathered)
+            norm = flat.step(shares.sum(0)[:size], settings)
+        self.collectives.broadcast(flat.weights)
+        return norm

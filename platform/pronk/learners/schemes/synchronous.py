@@ -1,0 +1,44 @@
+"""What `allreduce` and `ps_sync` share: all learners make each update together."""
+
+from typing import TypeVar
+
+from torch import Tensor
+
+from pronk.algorithms.base import Loss
+from pronk.learners.schemes.base import Scheme
+from pronk.learners.schemes.collectives import Collectives
+from pronk.learners.schemes.compression import Compressor
+
+T = TypeVar("T")
+
+
+class Synchronous(Scheme):
+    def __init__(self, collectives: Collectives, compress: bool) -> None:
+        super().__init__()
+        self.collectives, self.rank = collectives, collectives.rank
+        self.compressor = Compressor() if compress else None
+        self.gradient_bytes = 0  # in the last gradient that this learner sent
+
+    def share_of_gradient(self, policy: str, loss: Loss) -> Tensor:
+        """This learner's gradient, weighted by its share of all valid steps. The shares sum to the whole."""
+        gradient = self.flat[policy].backward(loss.value, loss.optimizer)
+        return gradient.mul_(loss.steps / self.total(loss.steps).clamp(min=1))
+
+    def total(self, tensor: Tensor) -> Tensor:
+        return self.collectives.all_reduce(tensor.detach().clone())
+
+    def exchange(self, topic: str, item: T) -> list[T]:
+        return self.gather(item)
+
+    def gather(self, item: T) -> list[T]:
+        return self.collectives.all_gather_objects(item)
+
+    def metrics(self) -> dict[str, float]:
+        return {"gradient_bytes": self.gradient_bytes}
+
+    def abort(self) -> None:
+        self.collectives.abort()
+
+    def close(self) -> None:
+        super().close()
+        self.collectives.close()

@@ -1,0 +1,74 @@
+"""One policy in a learner: its network, its algorithm and its reward scaler."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from pronk.algorithms.base import Algorithm
+from pronk.config.algorithms import AlgoSettings
+from pronk.errors import NotFinite, Refused
+from pronk.learners.optimizer import Groups
+from pronk.policy.network import Policy
+from pronk.policy.rewards import RewardScaler
+from pronk.rollout import Columns
+
+
+class PolicyTrainer:
+    def __init__(self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any]) -> None:
+        self.name, self.policy, self.rewards, self.algorithm = name, policy, rewards, algorithm
+        self._weights: np.ndarray | None = None
+
+    def configure(self, settings: AlgoSettings) -> None:
+        self.algorithm.settings = settings
+        self.rewards.use_gamma(settings.gamma)
+
+    def parameters(self) -> tuple[list[nn.Parameter], Groups]:
+        """All that the algorithm trains, and its groups."""
+        groups = {name: list(group) for name, group in self.algorithm.parameter_groups().items()}
+        if not groups or not all(groups.values()):
+            raise Refused(f"{type(self.algorithm).__name__}.parameter_groups must give groups that are not empty.")
+        grouped = (parameter for group in groups.values() for parameter in group)
+        return list(dict.fromkeys([*self.algorithm.parameters(), *grouped])), groups
+
+    def own_parameters(self) -> list[nn.Parameter]:
+        """Those that the algorithm trains besides the policy's."""
+        policys = set(self.policy.parameters())
+        return [parameter for parameter in self.parameters()[0] if parameter not in policys]
+
+    def scaled(self, columns: Columns[Tensor]) -> Columns[Tensor]:
+        return dataclasses.replace(columns, rewards=self.rewards(columns.rewards))
+
+    def weights(self) -> np.ndarray:
+        """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
+        if self._weights is None:
+            weights = self.policy.flat_weights()
+            if not np.isfinite(weights).all():
+                raise NotFinite(f"the weights of policy {self.name} are not finite. Lower algo.lr.")
+            self._weights = weights
+        return self._weights
+
+    def changed(self) -> None:
+        self._weights = None
+
+    def state_dict(self) -> dict[str, Any]:
+        """Enough to act, and to go on normalising."""
+        return {
+            "blueprint": self.policy.blueprint.to_dict(),
+            "weights": self.policy.state_dict(),
+            "observations": self.policy.inputs.statistics(),
+            "rewards": self.rewards.statistics(),
+        }
+
+
+def restore(policy: Policy, rewards: RewardScaler, stored: Mapping[str, Any], same_run: bool) -> None:
+    """From `PolicyTrainer.state_dict`. Heads that were not stored keep their first weights."""
+    policy.load_state_dict(policy.state_dict() | stored["weights"])
+    rewards.load_statistics(stored["rewards"])
+    if same_run:
+        policy.inputs.load_statistics(stored["observations"])
+    else:
+        policy.inputs.inherit()
+        rewards.restart()

@@ -1,0 +1,34 @@
+"""What the pipeline hands to the learner."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from torch import Tensor
+from torch.cuda import Event
+
+from pronk.rollout import Columns, RolloutInfo
+
+
+@dataclass
+class Batch:
+    """What one update learns from: whole rollouts side by side, as tensors on the learner's device."""
+
+    columns: dict[str, Columns[Tensor]]  # by policy
+    infos: Sequence[RolloutInfo]  # of its rollouts, in column order; empty when the batch is a reuse
+    steps: int  # valid env steps
+    errors: dict[str, Tensor] = field(default_factory=dict)  # [B] by policy, left by the learner for replay
+    learned: list[str] = field(default_factory=list)  # the policies that have learned from it
+    copied: Event | None = None  # on CUDA, the event that follows the copy to the device
+
+    @property
+    def fresh(self) -> bool:
+        return bool(self.infos)
+
+    @property
+    def receipts(self) -> Sequence[RolloutInfo]:
+        """Another name for `infos`, which users' stages may read."""
+        return self.infos
+
+    @property
+    def kept(self) -> list[RolloutInfo]:
+        return [info for info in self.infos if not info.dropped]

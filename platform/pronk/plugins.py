@@ -1,0 +1,45 @@
+"""Users' own code, named in a config as `module:name` or `module.name`."""
+
+import functools
+import importlib
+import pkgutil
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pronk.errors import Refused
+
+Target = str | Mapping[str, Any]
+"""A bare name, or a mapping of `_target_` and keyword arguments."""
+
+
+def use_launch_folder() -> None:
+    """Let `env.id=my_env:Id-v0` and the like find modules there, as `python -m` would."""
+    if str(Path.cwd()) not in sys.path:
+        sys.path.insert(0, str(Path.cwd()))
+
+
+def target_name(target: Target) -> str:
+    return target if isinstance(target, str) else str(target.get("_target_", ""))
+
+
+def locate(name: str, key: str) -> Any:
+    """Import `name`, which the config gave under `key`."""
+    importlib.invalidate_caches()
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise Refused(
+            f"{key}: cannot import {name!r} ({error}). Write module:name, for a module that is "
+            "installed or lies in the launch folder."
+        ) from error
+
+
+def bind(target: Target, key: str) -> Callable[..., Any]:
+    """The callable that `target` names, with the target's keyword arguments filled in."""
+    found = locate(target_name(target), key)
+    if not callable(found):
+        raise Refused(f"{key}: {target_name(target)} is not a class or function.")
+    arguments = {} if isinstance(target, str) else {k: v for k, v in target.items() if k != "_target_"}
+    return functools.partial(found, **arguments)

@@ -1,0 +1,79 @@
+"""The reward scaler: from the rewards that the pipeline hands on to those that an algorithm learns from."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pronk.returns import sum_backwards
+from pronk.rollout import Columns
+
+REWARD_CLIP = 10.0  # times the scale. One rare reward among zeros would otherwise be hundreds of times it
+
+Mode = Literal["raw", "sign", "scaled"]
+
+
+class RewardSums(NamedTuple):
+    """Over some valid rows, in float64."""
+
+    gamma: float
+    rows: Tensor
+    squares: Tensor  # of each row's discounted return since its episode began
+
+
+class RewardScaler:
+    """Divides rewards by the root mean square of the discounted return, so that a critic's targets are near 1.
+
+    It works in the learner, after the pipeline's stages, so it measures the very rewards that it scales.
+    """
+
+    def __init__(self, mode: Mode, gamma: float, device: torch.device) -> None:
+        self.mode, self.gamma = mode, gamma
+        self.count, self.squares = (torch.zeros((), dtype=torch.float64, device=device) for _ in range(2))
+        self.scale = torch.ones_like(self.count)  # what scaled rewards, and so values, are in units of
+        self._returns: dict[Hashable, Tensor] = {}  # where each source's last rollout left off
+
+    def __call__(self, rewards: Tensor) -> Tensor:
+        if self.mode == "scaled":
+            return (rewards / self.scale).clamp_(-REWARD_CLIP, REWARD_CLIP)
+        return rewards.sign() if self.mode == "sign" else rewards
+
+    def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> RewardSums:
+        """`columns` are rollouts side by side. Each carries on the returns of the last from the same source."""
+        valid = columns.valid
+        decays = torch.full_like(valid, self.gamma, dtype=torch.float64).masked_fill_(~valid, 1)
+        decays.masked_fill_(columns.starts[:-1], 0)
+        returns = sum_backwards((columns.rewards * valid).double().flip(0), decays.flip(0)).flip(0)
+        parts = (x.tensor_split(len(sources), 1) for x in (returns, decays.cumprod(0)))
+        for source, own, carried in zip(sources, *parts, strict=True):
+            if (before := self._returns.get(source)) is not None and before.shape == own[-1].shape:
+                own += carried * before
+            self._returns[source] = own[-1]
+        return RewardSums(self.gamma, valid.sum(), (returns.square() * valid).sum())
+
+    def add(self, sums: RewardSums) -> None:
+        if sums.gamma == self.gamma:  # they may have been measured just before a change
+            self.count += sums.rows.to(self.count.device)
+            self.squares += sums.squares.to(self.count.device)
+            self.scale = torch.where(self.squares > 0, (self.squares / self.count).sqrt(), self.scale)
+
+    def use_gamma(self, gamma: float) -> None:
+        if gamma != self.gamma:
+            self.gamma = gamma
+            self.restart()
+
+    def restart(self) -> None:
+        """Forget returns of another task or discount. The scale stays until there is a new one."""
+        self.count.zero_()
+        self.squares.zero_()
+        self._returns.clear()
+
+    def statistics(self) -> dict[str, Any]:
+        return {"gamma": self.gamma, "count": self.count, "squares": self.squares, "scale": self.scale}
+
+    def load_statistics(self, stored: Mapping[str, Any]) -> None:
+        for name in ("count", "squares", "scale"):
+            getattr(self, name).copy_(stored[name])
+        if stored["gamma"] not in (None, self.gamma):
+            self.restart()

@@ -1,0 +1,58 @@
+"""Refuse a job whose buffers could not fit in this machine's memory, before it fills them."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from pronk.config.schema import Config
+from pronk.envs.spaces import Spaces
+from pronk.errors import Refused
+
+STEP_BYTES = 16  # rewards, log-probabilities, weights and flags
+WEIGHT_COPIES = 6  # weights, gradient, two Adam moments, a snapshot and an actor
+CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))  # v2, v1
+
+
+def machine_bytes() -> int:
+    """Within any container's limit, which psutil does not know of."""
+    limits = [path.read_text().strip() for path in CGROUP_LIMITS if path.exists()]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
+
+
+def check_memory(config: Config, spaces: Mapping[str, Spaces], learners_here: int) -> None:
+    """The sum is a lower bound: it counts one agent for each policy, and no activations."""
+    row = sum(
+        STEP_BYTES
+        + 8 * one.actions.head_shape[0]
+        + sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in one.parts)
+        for one in spaces.values()
+    )
+    collection, pipeline, batch = config.collection, config.pipeline, row * config.batch_size
+    round_bytes = row * collection.num_envs * collection.rollout_length
+    needs = {
+        "collection.num_envs x rollout_length x in_flight": round_bytes * collection.in_flight,
+        "pipeline.batch_size": batch * (1 + pipeline.loader_threads),
+        "pipeline.loader_queue_size": batch * pipeline.loader_queue_size,
+        "pipeline.learner_queue_size": batch * pipeline.learner_queue_size,
+        "pipeline.buffer_batches": batch * pipeline.buffer_batches,
+        "pipeline.capacity": row * pipeline.capacity,
+        **{key: row * rows for key, rows in config.algo.rows_stored(config.around_algo).items()},
+        "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
+        "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),
+    }
+    total, limit = learners_here * sum(needs.values()), machine_bytes()
+    if total > limit:
+        largest = sorted(needs, key=needs.__getitem__, reverse=True)
+        parts = [f"{_gib(needs[key])} for {key}" for key in largest if learners_here * needs[key] > total / 20]
+        raise Refused(
+            f"The job needs at least {_gib(total)} of memory and this machine has {_gib(limit)}. "
+            f"At {row:,} bytes a row, each learner needs {', '.join(parts)}. Lower {largest[0]}."
+        )
+
+
+def _gib(size: float) -> str:
+    return f"{size / 2**30:,.1f} GiB"

@@ -1,0 +1,86 @@
+"""Keys that the rest of a job leaves with no effect.
+
+A key that depends only on its group's option is marked `Only` in the schema. These depend on other keys or on the env.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from pronk.config.values import dump, flatten
+from pronk.errors import Refused
+from pronk.runs.job import Job
+
+# The values in `conf/`. A key that still has its value there was not set by anyone.
+USUAL: dict[str, Any] = {
+    "env.id": "CartPole-v1",
+    "model.encoder": "auto",
+    "model.hidden": None,
+    "model.activation": None,
+    "model.shared": None,
+    "model.memory": "none",
+    "model.memory_size": 64,
+    "model.log_std": 0.0,
+    "collection.max_restarts": 3,
+    "pipeline.alpha": 0.6,
+    "checkpoint.every_seconds": 60,
+    "checkpoint.keep": 3,
+    "ray.address": None,
+    "ray.wait_seconds": 60,
+}
+USUAL_BETA = [0.4, 1.0]
+MODEL_KEYS = ("encoder", "hidden", "activation", "shared", "memory", "memory_size", "log_std")
+
+
+def check_unused(jobs: Sequence[Job], typed: Collection[str], in_sweep: bool = False) -> list[str]:
+    """Refuse a typed key that has no effect on any of the jobs. Returns warnings of those that a file has set.
+
+    A file may serve many jobs, so that `+experiment=stateless_cartpole_ppo model.memory=none` still runs.
+    """
+    first, *rest = (dict(_unused(job, in_sweep)) for job in jobs)
+    messages = {key: f"{key} has no effect {why}" for key, why in first.items() if all(key in one for one in rest)}
+    was_typed = [key for key in messages if any(f"{one}.".startswith(f"{key}.") for one in typed)]
+    if was_typed:
+        raise Refused(*(messages[key] for key in was_typed))
+    return list(messages.values())
+
+
+def _unused(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
+    config = job.config
+    values = flatten(dump(config))
+    for key, why in _idle(job, in_sweep):
+        if key not in USUAL or values.get(key) != USUAL[key]:
+            yield key, why
+
+
+def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
+    """Each key that could have no effect whatever its value, and why."""
+    config, blueprints = job.config, job.plan.blueprints.values()
+    if config.env.factory and config.env.id:
+        yield "env.id", "beside env.factory, which replaces it. Remove one of them."
+    if all(one.memory == "none" for one in blueprints):
+        yield "model.memory_size", "on a model with no memory. Remove it, or set model.memory=lstm."
+    if all(one.spaces.actions.discrete for one in blueprints):
+        yield "model.log_std", "on discrete actions. Remove it."
+    if all(not one.hidden and not str(one.encoder).endswith("_cnn") for one in blueprints):
+        yield "model.activation", "with no hidden layer. Remove it, or set model.hidden=[64]."
+    if all(head.tower == "actor" for one in blueprints for head in one.heads.values()):
+        yield "model.shared", f"under algo={config.algo.name}, which has no critic. Remove it."
+    if len(job.loaded) == len(blueprints):
+        for key in MODEL_KEYS:
+            if all(getattr(one, key) != getattr(config.model, key) for one in blueprints):
+                yield f"model.{key}", "on a loaded policy, which keeps the model that it was saved with. Remove it."
+    if not config.collection.on_ray:
+        yield "collection.max_restarts", "on local workers, which cannot be replaced. Use collection=ray_sync."
+    if config.pipeline.name == "replay" and not config.pipeline.prioritized:
+        why = "on uniform replay. Remove it, or set pipeline.prioritized=true."
+        yield "pipeline.alpha", why
+        if [value for _, value in config.pipeline.beta.points] != USUAL_BETA:
+            yield "pipeline.beta", why
+    for name in config.policies.algo.keys() - set(config.policies.scored):
+        yield f"policies.algo.{name}", "on a policy that never learns. Remove it, or add the policy to policies.train."
+    if config.engine.name == "rllib":
+        for key in ("checkpoint.every_seconds", "checkpoint.keep"):
+            yield key, "under engine=rllib, which saves no checkpoints. Remove it."
+    if not (config.needs_ray or in_sweep):
+        for key in ("ray.address", "ray.wait_seconds"):
+            yield key, "on a job that runs in one process. Remove it, or use collection=ray_sync."

@@ -1,0 +1,105 @@
+"""One run from start to end: prepare its job, choose the engine, open the folder, and train."""
+
+import logging
+from collections.abc import Collection, Sequence
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.override_parser.types import Override
+
+from pronk.cluster.start import connect
+from pronk.config import checks, compose
+from pronk.config.revise import revise
+from pronk.config.schema import Config
+from pronk.config.values import flatten
+from pronk.errors import Refused
+from pronk.redaction import redact
+from pronk.runs.callback import Callback
+from pronk.runs.job import Job, prepare
+from pronk.runs.run import Run
+from pronk.runs.signals import Signals
+from pronk.runs.unused import check_unused
+from pronk.store.folder import Folder, Result
+from pronk.tracking import mlflow_store
+
+if TYPE_CHECKING:
+    from pronk.engines.base import Engine
+
+log = logging.getLogger("pronk")
+
+
+def _engine(config: Config) -> "Engine":
+    if config.engine.name == "rllib":
+        from pronk.engines.rllib.engine import RllibEngine
+
+        return RllibEngine()
+    from pronk.engines.native import NativeEngine
+
+    return NativeEngine()
+
+
+def check(config: Config, checkpoint: dict[str, Any] | None = None) -> Job:
+    """The job, or all the refusals that its env and its engine have for it."""
+    job = prepare(config, checkpoint)
+    _engine(config).check(job)
+    return job
+
+
+def start(config: Config, typed: Collection[str], signals: Signals, callback: Callback | None = None) -> Result:
+    """`typed` has the keys that the user gave as overrides."""
+    job = check(config)
+    warnings = check_unused([job], typed)
+    if config.needs_ray and config.tracking.enabled:  # MLflow takes as long to import as Ray does to start
+        connect(config.ray, meanwhile=mlflow_store.import_mlflow)
+        signals.install()
+    mlflow_store.check(config.tracking)
+    folder = Folder.create(config.run_dir, f"{config.algo.name} {config.env.label}")
+    with folder.locked():
+        folder.write_config(config)
+        return _execute_alone(Run(job, folder, signals, callback), None, warnings)
+
+
+def resume(
+    folder: Folder,
+    overrides: Sequence[Override],
+    signals: Signals,
+    callback: Callback | None = None,
+    shown: bool = True,
+    in_sweep: bool = False,
+) -> Result:
+    """Carry on from the newest whole checkpoint, or from the start if there is none."""
+    from pronk.store.checkpoints import Checkpoints
+
+    if groups := [one.key_or_group for one in overrides if one.key_or_group in compose.GROUPS]:
+        raise Refused(*(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups))
+    with folder.locked():
+        stored = folder.read_config()
+        before = checks.validate(stored)
+        config, changes = revise(before, compose.resolve(compose.apply(stored, overrides)))
+        changes = {key: value for key, value in changes.items() if redact(str(value)) != str(flatten(stored).get(key))}
+        if not _engine(config).saves_checkpoints and folder.outcome() in ("finished", "pruned"):
+            raise Refused(f"engine={config.engine.name} saves no checkpoints, so its finished run cannot be resumed.")
+        checkpoint = Checkpoints(folder.path).latest()
+        for name, policy in checkpoint["policies"].items() if checkpoint else ():
+            if policy["rewards"]["gamma"] is None:  # format 1 left it to the config
+                policy["rewards"]["gamma"] = checks.algo_for(before, name).gamma
+        job = check(config, checkpoint)
+        if not in_sweep:
+            check_unused([job], changes)
+        mlflow_store.check(config.tracking, folder)
+        if changes:
+            folder.write_config(config)
+            folder.record_changes(checkpoint["env_steps"] if checkpoint else 0, changes, "resume")
+        run = Run(job, folder, signals, callback, shown)
+        if not in_sweep:
+            return _execute_alone(run, checkpoint, [])
+        run.execute(_engine(config).train, checkpoint)
+        return run.result
+
+
+def _execute_alone(run: Run, checkpoint: dict[str, Any] | None, warnings: list[str]) -> Result:
+    """With the warnings and the summary that a sweep gives once for all its jobs."""
+    for warning in (*warnings, *checks.warnings(run.config)):
+        log.warning(warning)
+    run.execute(_engine(run.config).train, checkpoint)
+    run.display.summary(run.result, run.mirror.link if run.mirror else None)
+    return run.result

@@ -1,0 +1,1 @@
+"""A run's or a sweep's folder on disk: its config, result, metrics and checkpoints."""

@@ -1,0 +1,57 @@
+"""One job of a sweep: its folder, how it is run, and the cores that it needs."""
+
+import dataclasses
+import traceback
+from dataclasses import dataclass
+
+from hydra.core.override_parser.types import Override
+
+from pronk import session
+from pronk.config.schema import Config
+from pronk.redaction import redact
+from pronk.runs.callback import Callback
+from pronk.runs.signals import Signals
+from pronk.store.folder import Folder, Result, slug, write_text
+
+
+@dataclass
+class Task:
+    folder: Folder
+    config: Config
+    overrides: list[Override]
+    callback: Callback | None = None
+
+    def run(self, signals: Signals, shown: bool) -> Result:
+        """A job's failure is its result, and no error of the sweep's."""
+        before = self.folder.read_result()
+        try:
+            return session.resume(self.folder, self.overrides, signals, self.callback, shown, in_sweep=True)
+        except Exception as error:
+            if (result := self.folder.read_result()) and result != before:
+                return result
+            write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
+            return self.fail(str(error))
+
+    def fail(self, reason: str) -> Result:
+        """For a job that could not record its own failure."""
+        result = dataclasses.replace(
+            self.folder.read_result() or Result(self.folder.path), status="failed", error=reason
+        )
+        self.folder.write_result(result)
+        return result
+
+
+def add_job(sweep: Folder, index: int, name: str, config: Config) -> Folder:
+    folder = Folder.create(str(sweep.path / f"{index:04d}_{slug(name)}"), name)
+    folder.write_config(config)
+    return folder
+
+
+def learner_cores(config: Config) -> int:
+    """The cores that a job's own process keeps busy."""
+    threads = config.collection.workers if config.collection.name == "local_async" else 0
+    return (config.engine.threads or 1) + threads
+
+
+def job_cores(config: Config) -> int:
+    return config.learners.count * (learner_cores(config) + config.collection.workers * config.collection.on_ray)

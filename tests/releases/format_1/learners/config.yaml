@@ -1,0 +1,102 @@
+seed: 0
+total_steps: 560
+device: cpu
+run_dir: learners
+trace: false
+algo:
+  name: ppg
+  lr: [[0, 0.002], [560, 0.0]]
+  gamma: 0.99
+  lam: 0.95
+  entropy_coeff: 0.0
+  value_coeff: 0.5
+  standardize_advantages: true
+  max_grad_norm: 0.5
+  adam_beta1: 0.9
+  adam_beta2: 0.999
+  adam_eps: 1.0e-05
+  clip: 0.2
+  epochs: 2
+  minibatch_size: 512
+  value_clip: null
+  kl_stop: null
+  architecture: dual
+  policy_iterations: 2
+  aux_start_steps: 0
+  aux_epochs: 2
+  aux_minibatch_size: 2048
+  aux_lr: [[0, 0.002], [560, 0.0]]
+  clone_coeff: 1.0
+collection:
+  name: local_sync
+  num_envs: 8
+  rollout_length: 8
+  workers: 1
+  max_restarts: 3
+  preempt_fraction: null
+  device: cpu
+pipeline:
+  name: direct
+  batch_size: null
+  broadcast_interval: 1
+  max_lag: null
+  stages: []
+learners:
+  name: allreduce
+  count: 2
+  compress: false
+  max_restarts: 1
+env:
+  id: toys:Shapes-v0
+  factory: null
+  kwargs:
+    obs: nested
+    act: multi
+  wrappers: []
+  vectorization: auto
+model:
+  encoder: auto
+  hidden: [8]
+  activation: null
+  shared: null
+  memory: none
+  memory_size: 64
+  log_std: 0.0
+  normalize_observations: true
+  normalize_rewards: true
+  clip_rewards: false
+engine:
+  name: native
+  threads: null
+  precision: fp32
+  compile: false
+policies:
+  mapping: {}
+  train: null
+  load: {}
+  algo: {}
+  events: []
+stop:
+  return_mean: null
+  seconds: null
+eval:
+  episodes: 3
+  every_steps: null
+  max_steps: 64
+  off_policy_episodes: 0
+checkpoint:
+  every_steps: null
+  every_seconds: 60.0
+  keep: 1
+report:
+  every_steps: 160
+  every_seconds: 10.0
+  progress: false
+  prometheus_port: null
+tracking:
+  enabled: false
+  uri: null
+  experiment: pronk
+ray:
+  address: null
+  wait_seconds: 60.0

@@ -1,0 +1,93 @@
+seed: 0
+total_steps: 320
+device: cpu
+run_dir: sweep
+trace: false
+algo:
+  name: impala
+  lr: [[0, 0.004], [320, 0.0]]
+  gamma: 0.99
+  lam: 1.0
+  entropy_coeff: 0.001
+  value_coeff: 0.5
+  standardize_advantages: false
+  max_grad_norm: 0.5
+  adam_beta1: 0.0
+  adam_beta2: 0.99
+  adam_eps: 0.0003
+  rho_clip: 1.0
+  c_clip: 1.0
+  pg_rho_clip: 1.0
+collection:
+  name: local_sync
+  num_envs: 8
+  rollout_length: 8
+  workers: 1
+  max_restarts: 3
+  preempt_fraction: null
+  device: cpu
+pipeline:
+  name: threaded
+  batch_size: null
+  broadcast_interval: 1
+  max_lag: null
+  stages: []
+  loader_threads: 1
+  loader_queue_size: 1
+  learner_queue_size: 1
+  on_full: block
+learners:
+  name: single
+  count: 1
+env:
+  id: CartPole-v1
+  factory: null
+  kwargs: {}
+  wrappers: []
+  vectorization: auto
+model:
+  encoder: auto
+  hidden: [8]
+  activation: null
+  shared: null
+  memory: none
+  memory_size: 64
+  log_std: 0.0
+  normalize_observations: true
+  normalize_rewards: true
+  clip_rewards: false
+engine:
+  name: native
+  threads: null
+  precision: fp32
+  compile: false
+policies:
+  mapping: {}
+  train: null
+  load: {}
+  algo: {}
+  events: []
+stop:
+  return_mean: null
+  seconds: null
+eval:
+  episodes: 3
+  every_steps: null
+  max_steps: 64
+  off_policy_episodes: 0
+checkpoint:
+  every_steps: null
+  every_seconds: 60.0
+  keep: 1
+report:
+  every_steps: 160
+  every_seconds: 10.0
+  progress: false
+  prometheus_port: null
+tracking:
+  enabled: false
+  uri: null
+  experiment: pronk
+ray:
+  address: null
+  wait_seconds: 60.0
