@@ -2,12 +2,13 @@
 
 import logging
 import os
+import shutil
 import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from helpers import Store
+from helpers import ROOT, Store
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -27,6 +28,11 @@ def launch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger("pronk"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("pronk"), "propagate", True)
     return tmp_path
+
+
+@pytest.fixture
+def examples(launch_folder):
+    shutil.copytree(ROOT / "examples", launch_folder, dirs_exist_ok=True)
 
 
 @pytest.fixture(scope="session")

@@ -1,12 +1,14 @@
 """The docs stay true: their commands run, their listings are the files in `examples/`, and their links hold."""
 
+import functools
+import importlib
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
 
+import pronk
 from helpers import ROOT, SMALL, train
 from pronk.cli import main
 
@@ -23,11 +25,6 @@ def blocks(page, language):
 def commands(page):
     lines = [line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines()]
     return [words for line in lines if (words := shlex.split(line, comments=True))]
-
-
-@pytest.fixture
-def examples():
-    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
 
 
 def arguments_of(words):
@@ -67,7 +64,7 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
             exec(code, {"__name__": "docs"})
 
 
-@pytest.mark.parametrize("file", ["corridor.py", "awr.py", "conf/algo/awr.yaml"])
+@pytest.mark.parametrize("file", ["corridor.py", "awr.py", "conf/algo/awr.yaml", "qlearning.py"])
 def test_an_example_is_listed_in_the_docs_as_it_is(file):
     assert any((ROOT / "examples" / file).read_text() in page.read_text() for page in PAGES)
 
@@ -83,6 +80,15 @@ def test_the_example_algorithm_learns_in_every_mode(collection, examples):
     assert result.eval_return_mean == 4 and result.return_mean > 3.5
 
 
+@pytest.mark.parametrize("mode", ["collection=local_sync", "collection=ray_async collection.fixed_lag=2"])
+def test_the_example_with_its_own_head_and_way_of_acting_learns(mode, examples):
+    lines = Path("qlearning.py").read_text().splitlines() + Path("conf/algo/qlearning.yaml").read_text().splitlines()
+    assert len(lines) < 60 and not [line for line in lines if "from pronk" in line]
+    result = train("algo=qlearning", *mode.split(), "total_steps=3e5")
+    assert result.eval_return_mean >= 400
+    assert list(pronk.load_policy(result.run_dir).blueprint.heads) == ["q"]
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
@@ -95,3 +101,11 @@ def test_the_architecture_guide_matches_the_tree():
     assert set(re.findall(r"(?<=\s)[a-z_]+(?:\.py|/)(?=\s)", tree.partition("platform/pronk/")[2])) == actual - {
         "py.typed"
     }
+
+
+def test_the_architecture_guide_names_code_that_exists():
+    steps = re.findall(r"\| `([\w.]+)`, `(\S+\.py)` \|", (ROOT / "docs/architecture.md").read_text())
+    assert len(steps) == 10
+    for name, file in steps:
+        module = importlib.import_module("pronk." + file.removesuffix(".py").replace("/", "."))
+        assert functools.reduce(getattr, name.split("."), module)

@@ -119,6 +119,13 @@ def test_a_lost_learner_restarts_its_group_from_the_last_checkpoint(caplog):
     assert [row["speed/updates"] for row in rows(result.run_dir)] == list(range(1, result.updates + 1))
 
 
+def test_a_group_with_no_restarts_left_fails_though_it_has_a_checkpoint():
+    job = ["learners=allreduce", "learners.max_restarts=0", "total_steps=1e9", "checkpoint.every_steps=400"]
+    with pytest.raises(LearnerLost, match="Learner rank 1 died"):
+        quick(*job, "report.every_steps=100", "run_dir=run", callback=KillsLastPeer())
+    assert checkpoint("run")
+
+
 def test_an_error_in_another_learner_is_the_jobs_error():
     import os
 

@@ -93,12 +93,14 @@ def slow_learner(*overrides):
 
 
 def test_two_loaders_hand_a_slow_learner_the_same_batches_as_none():
-    job = ["collection.fixed_lag=6", "collection.workers=2"]
-    result = slow_learner(*job, "pipeline.loader_threads=2", "pipeline.learner_queue_size=2")
+    job = ["collection.fixed_lag=8", "collection.workers=2"]
+    sizes = ["pipeline.loader_threads=2", "pipeline.loader_queue_size=2", "pipeline.learner_queue_size=2"]
+    result = slow_learner(*job, *sizes)
     assert result.weights_sha256 == slow_learner(*job, "pipeline=direct").weights_sha256
     assert_adds_up(result)
-    assert max(row["pipeline/learner_queue"] for row in rows(result.run_dir)) == 2
-    assert max(row["pipeline/in_flight"] for row in rows(result.run_dir)) <= 7 * 64
+    for queue in ("loader_queue", "learner_queue"):
+        assert max(row[f"pipeline/{queue}"] for row in rows(result.run_dir)) == 2
+    assert max(row["pipeline/in_flight"] for row in rows(result.run_dir)) <= 9 * 64
 
 
 def test_drop_oldest_counts_what_it_drops():

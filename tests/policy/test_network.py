@@ -3,7 +3,8 @@ import pytest
 import torch
 from torch import nn
 
-from helpers import ALGOS, RAW, Bench, quick
+import pronk
+from helpers import ALGOS, RAW, Bench, quick, rows
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
 from pronk.policy.acting import NumpyActor, log_prob, make_actor
@@ -136,3 +137,12 @@ def test_workers_sample_with_the_policys_probabilities():
 )
 def test_reduced_precision_and_compilation_learn(option):
     assert quick("env.id=toys:Bandit-v0", "algo=appo", option, *RAW).eval_return_mean == 4
+
+
+def test_the_learner_has_the_threads_that_it_is_given():
+    class Counts(pronk.Callback):
+        def on_batch(self, batch, policy):
+            return {"threads": torch.get_num_threads()}
+
+    threads = [rows(quick(*job, callback=Counts()).run_dir)[-1]["custom/threads"] for job in ([], ["engine.threads=2"])]
+    assert threads == [1, 2]

@@ -63,7 +63,7 @@ def test_a_callback_reports_changes_a_setting_and_stops():
     }
 
 
-def test_train_works_off_the_main_thread_and_leaves_the_process_as_it_was():
+def test_train_works_off_the_main_thread():
     from concurrent.futures import ThreadPoolExecutor
 
     import torch

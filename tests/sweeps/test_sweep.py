@@ -75,7 +75,21 @@ def test_failures_show_at_once_and_stop_no_other_job(parallel, store, capsys):
 
 def test_parallel_jobs_give_the_weights_of_jobs_in_turn():
     def weights(parallel):
-        assert main(["-m", "seed=0,1,2", *QUIET, *JOB, f"sweep.parallel={parallel}", f"run_dir=s{parallel}"]) == 0
+        assert (
+            main(
+                [
+                    "-m",
+                    "seed=0,1,2",
+                    *QUIET,
+                    *JOB,
+                    f"sweep.parallel={parallel}",
+                    f"run_dir=s{parallel}",
+                    "sweep.target_return=17",
+                ]
+            )
+            == 0
+        )
+        assert "steps to 17" in Path(f"s{parallel}/report/report.html").read_text()
         return [result_of(job.path)["weights_sha256"] for job in Folder.open(f"s{parallel}").jobs]
 
     assert weights(1) == weights(2)

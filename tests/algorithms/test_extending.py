@@ -1,0 +1,90 @@
+"""What a user's algorithm can state for itself."""
+
+import re
+
+import pytest
+import torch
+
+import pronk
+from helpers import ROOT, Bench, checkpoint, quick, rows
+from pronk.errors import PronkError
+
+TEMPERED = ["algo=ppo", "algo._target_=extensions:Tempered", "algo.goal=5"]
+
+
+@pytest.mark.parametrize("how", ["zero_grad", "new_data"])
+def test_what_a_hand_written_loop_does_to_the_weights_changes_nothing(how):
+    assert quick("algo._target_=extensions:Meddles", f"algo.how={how}").weights_sha256 == quick().weights_sha256
+
+
+@pytest.mark.parametrize("learners", ["single", "ps_async", pytest.param("ps_sync", marks=pytest.mark.full)])
+def test_a_subclass_trains_a_head_and_a_parameter_in_a_group_of_their_own_and_resumes(learners):
+    first = quick(*TEMPERED, f"learners={learners}", *["learners.compress=true"] * (learners != "single"))
+    reached = rows(first.run_dir)[-1]["algo/temperature"]
+    assert reached == pytest.approx(0.1 * first.updates, abs=0.25)
+    moments = checkpoint(first.run_dir)["optimizers"]["default"]
+    assert (len(moments["side"]["first"]), len(moments["main"]["first"])) == (64 + 1, 9155 + 65)
+    pronk.train([f"resume={first.run_dir}", f"total_steps={first.env_steps + 1}"])
+    assert rows(first.run_dir)[-1]["algo/temperature"] > reached
+
+
+def test_a_group_steps_its_own_weights_alone():
+    bench = Bench(*TEMPERED)
+    *_, side = bench.algorithm.losses(bench.columns())
+    before = {name: tensor.clone() for name, tensor in bench.policy.state_dict().items()}
+    bench.algorithm.losses = lambda _: [side]
+    bench.update(None)
+    changed = [name for name, tensor in bench.policy.state_dict().items() if not torch.equal(tensor, before[name])]
+    assert changed == ["guess_head.weight"]
+    side.optimizer = "sied"
+    with pytest.raises(PronkError, match="names the optimizer sied, but parameter_groups has only main, side"):
+        bench.scheme.flat["default"].place(side.optimizer)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("algo.goal=9", "algo.goal is too high"),
+        ("algo.history=1e13", "Lower algo.history"),
+        ("algo.lr=0", "algo.lr must be above 0"),
+    ],
+)
+def test_a_subclasss_checks_and_memory_needs_are_heeded(override, message):
+    with pytest.raises(pronk.Refused, match=message):
+        quick(*TEMPERED, override)
+
+
+class Actions(pronk.Callback):
+    def __init__(self):
+        self.seen = []
+
+    def on_batch(self, batch, policy):
+        self.seen.append((batch.actions.unique().tolist(), batch.log_probs.unique().tolist()))
+
+
+@pytest.mark.parametrize("collection", ["local_sync", "ray_sync"])
+def test_a_way_of_acting_travels_with_the_weights(collection):
+    job = ["algo._target_=extensions:Scripted", "env.id=toys:Constant-v0", f"collection={collection}"]
+    quick(*job, "total_steps=384", callback=(actions := Actions()))
+    assert actions.seen == [([0], [0])] * 4 + [([1], [0])] * 2
+
+
+def test_a_way_of_acting_cannot_break_a_mask():
+    with pytest.raises(PronkError, match=r"Always\.act chose an action that is not legal"):
+        quick("algo._target_=extensions:Scripted", "env.id=toys:Shapes-v0", "env.kwargs.obs=masked")
+
+
+def test_a_policy_moves_to_an_algorithm_with_more_heads_but_not_to_one_that_acts_by_another(examples):
+    first = quick("algo=ppo")
+    frozen = ["algo.lr=1e-30", "algo.aux_lr=1e-30", "algo.policy_iterations=1"]
+    assert (
+        quick("algo=ppg", *frozen, f"policies.load.default={first.run_dir}").eval_return_mean == first.eval_return_mean
+    )
+    with pytest.raises(pronk.Refused, match="none fits this algorithm's head q"):
+        quick("algo=qlearning", f"policies.load.default={first.run_dir}")
+
+
+def test_no_code_asks_which_algorithm_it_has_but_the_rllib_mapping():
+    asks = re.compile(r"isinstance\([^)]*\b(Impala|Appo|Ppo|Ppg)(Settings)?\b|algo\.name\s*(==|!=|in )")
+    files = [file for file in ROOT.glob("platform/pronk/**/*.py") if asks.search(file.read_text())]
+    assert {file.parent.name for file in files} == {"rllib"}

@@ -1,0 +1,144 @@
+"""Every key changes something, or is refused."""
+
+import functools
+import re
+from pathlib import Path
+
+import pytest
+
+import pronk
+from helpers import LOCAL, QUIET, ROOT, SMALL, configure, quick, rows
+from pronk.cli import main
+from pronk.config.compose import GROUPS, Composer, parse_override
+from pronk.config.values import dump, flatten
+from pronk.runs import unused
+
+LAGGED = "collection=local_async collection.fixed_lag=2 algo.lr=0.02"
+REPLAY = "pipeline=replay pipeline.warmup=0"
+PAIR = "env.factory=games:Together policies.mapping={left:a,right:b}"
+# In each job, each override must change what is learned or logged.
+CHANGES = {
+    "": "seed=1 total_steps=700 algo.lr=0.01 algo.gamma=0.5 algo.lam=0.5 algo.entropy_coeff=0.5 algo.value_coeff=9 "
+    "algo.standardize_advantages=true algo.max_grad_norm=0.01 algo.adam_beta1=0.5 algo.adam_beta2=0.5 algo.adam_eps=1 "
+    "collection.num_envs=4 collection.rollout_length=4 collection.workers=2 pipeline.batch_size=128 "
+    "pipeline.broadcast_interval=3 pipeline.stages=[{_target_:extensions.no_rewards,value:0}] env.id=Acrobot-v1 "
+    "env.factory=games:Together env.kwargs={sutton_barto_reward:true} env.vectorization=python "
+    "env.wrappers=[gymnasium.wrappers.TimeAwareObservation] model.encoder={_target_:extensions.Encoder,width:3} "
+    "model.hidden=[5] model.activation=relu model.shared=true model.memory=gru model.normalize_observations=false "
+    "model.normalize_rewards=false model.clip_rewards=true engine.precision=bf16 stop.seconds=1e-9 eval.episodes=5 "
+    "eval.every_steps=100 eval.max_steps=3 eval.off_policy_episodes=3 checkpoint.every_steps=100 trace=true "
+    "checkpoint.every_seconds=1e-9 report.every_steps=300",
+    "report.every_steps=1000": "report.every_seconds=1e-9",
+    "checkpoint.every_steps=1": "checkpoint.keep=1",
+    "env.id=toys:Bandit-v0 total_steps=400": "stop.return_mean=0",
+    LAGGED: "algo.rho_clip=0.5 algo.c_clip=0.5 algo.pg_rho_clip=0.5 collection.fixed_lag=1",
+    f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
+    "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9",
+    "algo=ppo": "algo.clip=1e-3 algo.epochs=1 algo.minibatch_size=16 algo.value_clip=1e-3 algo.kl_stop=1e-9",
+    "algo=ppg algo.policy_iterations=2": "algo.architecture=detach algo.policy_iterations=3 algo.aux_start_steps=999 "
+    "algo.aux_epochs=1 algo.aux_minibatch_size=16 algo.aux_lr=0.1 algo.clone_coeff=9",
+    "pipeline=circular": "pipeline.buffer_batches=2 pipeline.uses=3",
+    REPLAY: "pipeline.capacity=64 pipeline.warmup=256 pipeline.replay_ratio=2 pipeline.prioritized=true",
+    f"{REPLAY} algo._target_=extensions:Errorless": "pipeline.prioritized=true",
+    f"{REPLAY} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
+    "model=gru": "model.memory_size=8",
+    "env=pendulum": "model.log_std=-1",
+    PAIR: "policies.mapping={right:a} policies.train=[a] policies.algo={a:{lr:0.1}} "
+    "policies.events=[{step:99,policy:a,action:freeze}]",
+}
+# These need a fault, a cluster, a GPU or a second process to show, and have tests of their own that set them.
+ELSEWHERE = {
+    "config/test_checks.py": "device run_dir",
+    "collection/test_collector.py": "collection.in_flight collection.max_restarts collection.stall_seconds "
+    "collection.compress collection.preempt_fraction",
+    "pipeline/test_threaded.py": "pipeline.loader_threads pipeline.loader_queue_size pipeline.learner_queue_size "
+    "pipeline.on_full pipeline.max_lag",
+    "learners/test_group.py": "learners.count learners.compress learners.max_gradient_lag learners.max_restarts",
+    "policy/test_network.py": "engine.compile engine.threads",
+    "policy/test_normalizers.py": "policies.load",
+    "cluster/two_nodes.py": "ray.address ray.wait_seconds",
+    "tracking/test_mlflow.py": "tracking.enabled tracking.uri report.progress",
+    "tracking/test_diagnosis.py": "report.prometheus_port",
+    "support/helpers.py": "tracking.experiment",
+    "sweeps/test_sweep.py": "sweep.parallel sweep.trials sweep.prune_after sweep.target_return",
+    "config/test_keys.py": "collection.device",
+}
+
+
+def outcome(*overrides):
+    result = quick("total_steps=256", *overrides)
+    logged = [(row["env_steps"], sorted(row)) for row in rows(result.run_dir)]
+    files = sorted(path.name for path in result.run_dir.rglob("*"))
+    return result.weights_sha256, result.eval_return_mean, logged, files
+
+
+@functools.cache
+def baseline(job):
+    first = outcome(*job.split())
+    assert first == outcome(*job.split())
+    return first
+
+
+@pytest.mark.parametrize(("job", "change"), [(job, one) for job, each in CHANGES.items() for one in each.split()])
+def test_a_key_changes_the_outcome(job, change):
+    assert outcome(*job.split(), change) != baseline(job)
+
+
+def test_no_key_goes_untested():
+    composer = Composer()
+    choices = [f"{group}={option}" for group in GROUPS[:7] for option in composer.options(group)]
+    keys = {key for choice in choices for key in flatten(composer.compose([parse_override(choice)]))}
+    tested = {change.partition("=")[0] for changes in CHANGES.values() for change in changes.split()}
+    for file, listed in ELSEWHERE.items():
+        for key in listed.split():
+            assert re.search(rf"\b{key}[=.]", (ROOT / "tests" / file).read_text()), key
+            tested.add(key)
+    assert {key for key in keys if not key.endswith(".name")} == tested
+
+
+@pytest.mark.parametrize(
+    ("job", "key"),
+    [
+        ("", "model.memory_size=8"),
+        ("", "model.log_std=-1"),
+        ("", "collection.max_restarts=0"),
+        ("collection=local_async", "collection.max_restarts=9"),
+        ("model.hidden=[]", "model.activation=relu"),
+        ("algo=qlearning", "model.shared=true"),
+        (REPLAY, "pipeline.alpha=0.1"),
+        (REPLAY, "pipeline.beta=0.1"),
+        (PAIR, "env.id=Acrobot-v1"),
+        (f"{PAIR} policies.train=[a]", "policies.algo.b.lr=0.1"),
+        ("algo=ppo engine=rllib", "checkpoint.keep=1"),
+        ("", "ray.wait_seconds=1"),
+        ("collection=ray_sync", "collection.device=cuda"),
+    ],
+)
+def test_a_key_that_would_change_nothing_is_refused(job, key, examples):
+    with pytest.raises(pronk.Refused, match=rf"{'.'.join(key.partition('=')[0].split('.')[:3])} has no effect"):
+        quick(*job.split(), key)
+    assert not Path("outputs").exists()
+
+
+def test_a_loaded_policy_refuses_another_model_and_so_does_a_resume():
+    first = quick("model.hidden=[5]")
+    assert quick("model.hidden=[5]", f"policies.load.default={first.run_dir}").status == "finished"
+    with pytest.raises(pronk.Refused, match=r"model\.hidden has no effect on a loaded policy"):
+        quick("model.hidden=[6]", f"policies.load.default={first.run_dir}")
+    with pytest.raises(pronk.Refused, match=r"collection\.max_restarts has no effect"):
+        pronk.train([f"resume={first.run_dir}", "collection.max_restarts=1"])
+
+
+def test_a_files_idle_key_gets_a_warning_and_a_sweep_needs_a_key_in_one_job(caplog):
+    Path("experiments").mkdir()
+    Path("experiments/wide.yaml").write_text("model: {memory: gru, memory_size: 8}")
+    assert quick("+experiment=wide", "model.memory=none").status == "finished"
+    assert "model.memory_size has no effect" in caplog.text
+    sweep = ["-m", "model.memory_size=8", "sweep.parallel=1", *QUIET, *LOCAL, *SMALL]
+    assert (main([*sweep, "model.memory=none,gru"]), main([*sweep, "seed=0,1"])) == (0, 2)
+
+
+def test_the_usual_values_are_those_of_the_files():
+    values = flatten(dump(configure("pipeline=replay")))
+    assert {key: values[key] for key in unused.USUAL} == unused.USUAL
+    assert [value for _, value in values["pipeline.beta"]] == unused.USUAL_BETA
