@@ -1,5 +1,7 @@
 """Does it learn? `learning.py presets` runs the tuned presets; `learning.py modes` the defaults in every mode.
 
+`learning.py tictactoe` sets a policy from self-play against a random player.
+
 Runs are kept under outputs/learning, and one whose config has not changed is not run again.
 Names after `presets` choose some of them.
 """
@@ -127,10 +129,38 @@ def modes() -> None:
     )
 
 
+def against_random(run_dir: Path, games: int = 2000) -> tuple[float, float]:
+    """The shares of tic-tac-toe games won and lost against a random player, who moves first in half of them."""
+    from pettingzoo.classic import tictactoe_v3
+
+    env, rng, policy, outcomes = tictactoe_v3.env(), np.random.default_rng(0), pronk.load_policy(run_dir), []
+    for game in range(games):
+        env.reset()
+        for agent in env.agent_iter():
+            obs, reward, over, _, _ = env.last()
+            ours, legal = agent == env.possible_agents[game % 2], np.flatnonzero(obs["action_mask"])
+            action = None if over else policy.act(obs) if ours else rng.choice(legal)
+            assert over or action in legal
+            outcomes += [reward] * (over and ours)
+            env.step(action)
+    return outcomes.count(1) / games, outcomes.count(-1) / games
+
+
+def tictactoe() -> None:
+    runs = run_all({"tictactoe_ppo": ["+experiment=tictactoe_ppo"]}, SEEDS)["tictactoe_ppo"]
+    shares = [against_random(run.folder.path) for run in runs]
+    table(
+        ["Seed", "Won", "Lost"],
+        [[s, f"{won:.1%}", f"{lost:.1%}"] for s, (won, lost) in zip(SEEDS, shares, strict=True)],
+    )
+
+
 if __name__ == "__main__":
     if sys.argv[1:2] == ["presets"]:
         presets(sys.argv[2:])
     elif sys.argv[1:] == ["modes"]:
         modes()
+    elif sys.argv[1:] == ["tictactoe"]:
+        tictactoe()
     else:
         sys.exit(__doc__)

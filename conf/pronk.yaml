@@ -20,10 +20,12 @@ stop:
   seconds: null          # finish after this many seconds of training
 
 eval:
-  episodes: 20           # greedy episodes in each evaluation; 0 turns evaluation off
+  episodes: 20           # episodes in each evaluation; 0 turns evaluation off
   every_steps: null      # env steps between evaluations; null evaluates at the end only
   max_steps: 30_000      # steps after which an evaluation episode is cut short
   off_policy_episodes: 0 # recent training episodes kept for importance-sampling estimates; 0 is off
+  greedy: true           # take the likeliest action; false samples
+  variants: {}           # name to {kwargs: {...}}: also evaluate with these over env.kwargs
 
 checkpoint:
   every_steps: null      # env steps between checkpoints

@@ -16,17 +16,17 @@ if TYPE_CHECKING:
     from pronk.config.algorithms import AlgoSettings, AppoSettings, ImpalaSettings, PpgSettings, PpoSettings
     from pronk.config.values import Schedule
     from pronk.errors import Refused
-    from pronk.launch import train
+    from pronk.launch import evaluate, train
     from pronk.policy.blueprint import Head
-    from pronk.policy.saved import load_policy
+    from pronk.policy.loading import load_policy
     from pronk.rollout import Exploration
     from pronk.runs.callback import Callback
     from pronk.store.folder import Result
 
 __all__ = [
     "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Exploration", "Head", "Impala", "ImpalaSettings",
-    "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Schedule", "load_policy",
-    "returns", "train",
+    "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Schedule", "evaluate",
+    "load_policy", "returns", "train",
 ]  # fmt: skip
 
 _HOMES = (
@@ -38,9 +38,9 @@ _HOMES = (
     ("config.algorithms", "AlgoSettings AppoSettings ImpalaSettings PpgSettings PpoSettings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
-    ("launch", "train"),
+    ("launch", "evaluate train"),
     ("policy.blueprint", "Head"),
-    ("policy.saved", "load_policy"),
+    ("policy.loading", "load_policy"),
     ("rollout", "Exploration"),
     ("runs.callback", "Callback"),
     ("store.folder", "Result"),

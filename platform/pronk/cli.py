@@ -8,12 +8,13 @@ import traceback
 from collections.abc import Sequence
 
 from pronk import heap
-from pronk.errors import PronkError, Refused, suggest
+from pronk.errors import PronkError, Refused, suggest, user_frames
 from pronk.plugins import use_launch_folder
 from pronk.redaction import redact
 
 # Each is imported when it is called, so that none waits for another's libraries.
 COMMANDS = {
+    "check": "pronk.commands.check:check",
     "eval": "pronk.commands.policy:evaluate",
     "export": "pronk.commands.policy:export",
     "compare": "pronk.commands.compare:compare_runs",
@@ -56,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def print_error(error: BaseException) -> None:
     if isinstance(error, Refused):
         text = "\n".join(f"error: {problem}" for problem in error.problems)
+    elif isinstance(error, PronkError):
+        text = f"error: {error}"
     else:
-        text = f"error: {error}" if isinstance(error, PronkError) else "".join(traceback.format_exception(error))
+        text = user_frames(error) or "".join(traceback.format_exception(error))
     print(redact(text).rstrip(), file=sys.stderr, flush=True)

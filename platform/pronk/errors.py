@@ -1,7 +1,13 @@
 """The failures that pronk explains in its own words, with no traceback."""
 
 import difflib
-from collections.abc import Iterable
+import sys
+import traceback
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+# Frames in these, or in the standard library, are not the user's own.
+LIBRARIES = frozenset(["pronk", "gymnasium", "pettingzoo", "ray", "torch", "numpy", "hydra", "omegaconf", "mlflow"])
 
 
 class PronkError(Exception):
@@ -21,6 +27,10 @@ class Refused(PronkError):
 
 class NotFinite(PronkError):
     """An env, a loss or the weights produced NaN or infinity."""
+
+
+class EnvFault(PronkError):
+    """An env gave something that its spaces, or Gymnasium's API, do not allow."""
 
 
 class WorkerLost(PronkError):
@@ -44,3 +54,32 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
 
 def missing_extra(what: str, extra: str) -> Refused:
     return Refused(f'{what} needs the {extra} extra. In pronk\'s checkout, run: pip install ".[{extra}]"')
+
+
+def user_frames(error: BaseException) -> str:
+    """The traceback from where it enters the user's own code, or nothing if it never does."""
+    if carried := getattr(error, "user_frames", ""):  # from another process
+        return carried
+    entry = error.__traceback__
+    while entry:
+        package = entry.tb_frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in LIBRARIES and package not in sys.stdlib_module_names:
+            return "".join(traceback.format_exception(type(error), error, entry)).rstrip()
+        entry = entry.tb_next
+    if isinstance(error, SyntaxError):
+        return "".join(traceback.format_exception_only(error)).rstrip()
+    return user_frames(error.__context__) if error.__context__ else ""  # Gymnasium raises some errors afresh
+
+
+def with_frames(message: str, error: BaseException) -> str:
+    return "\n".join(filter(None, [message, user_frames(error)]))
+
+
+@contextmanager
+def carrying_frames() -> Iterator[None]:
+    """For code in another process: an error is pickled without its traceback."""
+    try:
+        yield
+    except Exception as error:
+        vars(error)["user_frames"] = user_frames(error)
+        raise

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from hydra.core.override_parser.types import Override
 
@@ -15,6 +16,9 @@ from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder, Result
 from pronk.sweeps.plan import Plan, job_config, make_plan
+
+if TYPE_CHECKING:
+    from pronk.collection.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
@@ -59,6 +63,21 @@ def train(
         if isinstance(request, Plan) or (isinstance(request, Resume) and request.folder.is_sweep):
             raise Refused("pronk.train runs one job. Call it in a loop, or run the sweep from the command line.")
         return run_one(request, overrides, callback)
+
+
+def evaluate(
+    run_dir: str | Path, episodes: int | None = None, overrides: Sequence[str] = (), checkpoint: str = "last"
+) -> "Evaluation":
+    """Play a run's `last` or `best` policy. `overrides` may change its `seed` and its keys under `env` and `eval`."""
+    if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
+        raise TypeError('overrides is a list of strings, such as ["env.kwargs.level=3"]')
+    if episodes is not None and episodes < 1:
+        raise Refused(f"episodes must be at least 1, not {episodes}.")
+    with as_found:
+        from pronk.runs.playback import Playback
+
+        use_launch_folder()
+        return Playback(Folder.open(run_dir), checkpoint, [*map(parse_override, overrides)]).evaluate(episodes)
 
 
 def run_one(request: Config | Resume, arguments: Sequence[str], callback: Callback | None = None) -> Result:

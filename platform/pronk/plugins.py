@@ -1,14 +1,15 @@
 """Users' own code, named in a config as `module:name` or `module.name`."""
 
+import copy
 import functools
 import importlib
 import pkgutil
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pronk.errors import Refused
+from pronk.errors import Refused, user_frames, with_frames
 
 Target = str | Mapping[str, Any]
 """A bare name, or a mapping of `_target_` and keyword arguments."""
@@ -30,16 +31,16 @@ def locate(name: str, key: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError, SyntaxError) as error:
-        raise Refused(
-            f"{key}: cannot import {name!r} ({error}). Write module:name, for a module that is "
-            "installed or lies in the launch folder."
-        ) from error
+        problem = f"{key}: cannot import {name!r} ({error})."
+        if not user_frames(error):
+            problem += " Write module:name, for a module that is installed or lies in the launch folder."
+        raise Refused(with_frames(problem, error)) from error
 
 
-def bind(target: Target, key: str) -> Callable[..., Any]:
-    """The callable that `target` names, with the target's keyword arguments filled in."""
+def bind(target: Target, key: str) -> functools.partial[Any]:
+    """The callable that `target` names, with a copy of the target's keyword arguments filled in."""
     found = locate(target_name(target), key)
     if not callable(found):
         raise Refused(f"{key}: {target_name(target)} is not a class or function.")
     arguments = {} if isinstance(target, str) else {k: v for k, v in target.items() if k != "_target_"}
-    return functools.partial(found, **arguments)
+    return functools.partial(found, **copy.deepcopy(arguments))

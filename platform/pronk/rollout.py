@@ -45,6 +45,12 @@ class Episodes:
     envs: np.ndarray  # [N], which of the worker's envs played it
     lengths: np.ndarray  # [N]
     returns: dict[str, np.ndarray]  # [N] by policy: raw, and averaged over the policy's agents
+    info: dict[str, np.ndarray] = field(default_factory=dict)  # [N] by key of the last step's info; NaN where absent
+
+    def select(self, chosen: np.ndarray) -> "Episodes":
+        returns, info = ({key: x[chosen] for key, x in each.items()} for each in (self.returns, self.info))
+        info = {key: values for key, values in info.items() if not np.isnan(values).all()}
+        return Episodes(self.envs[chosen], self.lengths[chosen], returns, info)
 
 
 @dataclass(eq=False)
@@ -87,6 +93,7 @@ class Exploration:
 
         For K discrete choices, `outputs` and `legal` are `[B, K, M]`: the acting head's number for each option, and
         whether it may be taken. For a Box, `outputs` is `[B, K, 2]`, a mean and a log deviation, and `legal` is None.
+        With both, the choices come first, and `legal` covers them alone.
         """
         raise NotImplementedError
 
@@ -98,3 +105,4 @@ class Snapshot:
     version: int
     weights: dict[str, np.ndarray]
     explorations: dict[str, Exploration] = field(default_factory=dict)  # a policy that has none is sampled
+    attributes: dict[str, float] = field(default_factory=dict)  # the curriculum's values, to set on every env

@@ -47,7 +47,7 @@ def check(config: Config, checkpoint: dict[str, Any] | None = None) -> Job:
 def start(config: Config, typed: Collection[str], signals: Signals, callback: Callback | None = None) -> Result:
     """`typed` has the keys that the user gave as overrides."""
     job = check(config)
-    warnings = check_unused([job], typed)
+    warnings = [*check_unused([job], typed), *job.warnings]
     if config.needs_ray and config.tracking.enabled:  # MLflow takes as long to import as Ray does to start
         connect(config.ray, meanwhile=mlflow_store.import_mlflow)
         signals.install()

@@ -61,6 +61,11 @@ ELSEWHERE = {
     "tracking/test_diagnosis.py": "report.prometheus_port",
     "support/helpers.py": "tracking.experiment",
     "sweeps/test_sweep.py": "sweep.parallel sweep.trials sweep.prune_after sweep.target_return",
+    "envs/test_own_env.py": "env.mask_key env.find_masks env.strict",
+    "envs/test_atari.py": "env.preprocess",
+    "policy/test_images.py": "model.channels",
+    "policy/test_saved.py": "model.critic_only",
+    "runs/test_research.py": "env.info env.schedule eval.greedy eval.variants",
     "config/test_keys.py": "collection.device",
 }
 
@@ -111,6 +116,8 @@ def test_no_key_goes_untested():
         (f"{PAIR} policies.train=[a]", "policies.algo.b.lr=0.1"),
         ("algo=ppo engine=rllib", "checkpoint.keep=1"),
         ("", "ray.wait_seconds=1"),
+        ("", "model.channels=first"),
+        ("", "env.preprocess=false"),
         ("collection=ray_sync", "collection.device=cuda"),
     ],
 )

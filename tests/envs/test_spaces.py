@@ -17,7 +17,7 @@ def test_any_observation_trains_with_no_wrapper(obs):
 @pytest.mark.parametrize("act", ["discrete", "multi", "binary", "box", "scaled", "whole"])
 def test_every_action_sent_is_legal(act):
     """The env asserts it."""
-    assert_adds_up(quick(SHAPES, f"env.kwargs.act={act}", "model.log_std=2"))
+    assert_adds_up(quick(SHAPES, f"env.kwargs.act={act}", *["model.log_std=2"] * (act in ("box", "scaled", "whole"))))
 
 
 @pytest.mark.parametrize("act", ["discrete", "multi"])
@@ -60,7 +60,7 @@ def test_bounds_are_minus_one_and_one_to_the_policy():
         ("obs=text", "observation['inner']['mission'] is a Text"),
         ("obs=graph", "observation[1] is a Graph"),
         ("obs=sequence", "observation['log'] is a Sequence"),
-        ("act=dict", "the action space is a Dict"),
+        ("act=dict", "the action space['b'][0] is Text"),
     ],
 )
 def test_an_unusable_space_is_refused_by_part(key, message, launch_folder):

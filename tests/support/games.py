@@ -2,7 +2,7 @@
 
 import numpy as np
 from gymnasium import spaces
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 
 class Game(ParallelEnv):
@@ -81,3 +81,61 @@ class Relay(Game):
         rewards = {agent: 1.0 if agent == "early" else 10.0 for agent in actions}
         flags = {"early": self.t == 3}, {"late": self.t == 5}
         return self.observe({*actions, *self.agents}), rewards, *flags, {}
+
+
+class Waiting(Game):
+    """A turn-based game in the parallel API: whoever waits has an empty mask. With `stuck`, so does everyone."""
+
+    possible_agents = ("left", "right")
+
+    def __init__(self, stuck=False):
+        self.stuck = stuck
+
+    def reset(self, seed=None, options=None):
+        return super().reset(seed)[0], self.masks()
+
+    def masks(self):
+        mover = self.possible_agents[self.t % 2]
+        legal = np.arange(3) != self.t % 3
+        return {agent: {"action_mask": legal * (agent == mover) * (not self.stuck)} for agent in self.possible_agents}
+
+    def step(self, actions):
+        assert actions[self.possible_agents[self.t % 2]] != self.t % 3
+        *outcome, _ = self.finish(dict.fromkeys(self.agents, 1.0), 4)
+        return *outcome, {agent: info | {"is_success": agent == "left"} for agent, info in self.masks().items()}
+
+
+class Scripted(AECEnv):
+    """Players move in the given order, and see the number of moves so far. Move `n` pays `n + 1` to its player and
+    100 to each other. The game is terminated after the last move, or with `cut` truncated."""
+
+    def __init__(self, order="abaab", cut=False):
+        self.order, self.cut, self.possible_agents = order, cut, ["a", "b", "c"]
+
+    def observation_space(self, agent):
+        return spaces.Discrete(20)
+
+    def action_space(self, agent):
+        return spaces.Discrete(3)
+
+    def observe(self, agent):
+        return self.moves
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.moves, self.agent_selection = list(self.possible_agents), 0, self.order[0]
+        self.rewards, self._cumulative_rewards = (dict.fromkeys(self.agents, 0) for _ in range(2))
+        self.terminations, self.truncations = (dict.fromkeys(self.agents, False) for _ in range(2))
+        self.infos = {agent: {} for agent in self.agents}
+
+    def step(self, action):
+        agent = self.agent_selection
+        if self.terminations[agent] or self.truncations[agent]:
+            return self._was_dead_step(action)
+        self.moves += 1
+        self._cumulative_rewards[agent] = 0
+        self.rewards = dict.fromkeys(self.agents, 100) | {agent: self.moves}
+        self._accumulate_rewards()
+        if self.moves == len(self.order):
+            (self.truncations if self.cut else self.terminations).update(dict.fromkeys(self.agents, True))
+        else:
+            self.agent_selection = self.order[self.moves]

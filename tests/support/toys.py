@@ -122,6 +122,7 @@ OBSERVATIONS = {
     "grid": spaces.Box(0, 1, (5, 5, 7)),
     "mixed": spaces.Dict(camera=_image(36, 36, 1), state=spaces.Box(-1, 1, (2,))),
     "masked": spaces.Dict(observation=spaces.Box(-1, 1, (2,)), action_mask=spaces.MultiBinary(5)),
+    "board": spaces.Box(0, 1, (6, 7, 20)),
     "text": spaces.Dict(inner=spaces.Dict(mission=spaces.Text(5))),
     "graph": spaces.Tuple([spaces.Discrete(2), spaces.Graph(spaces.Discrete(2), None)]),
     "sequence": spaces.Dict(log=spaces.Sequence(spaces.Discrete(2))),
@@ -133,7 +134,7 @@ ACTIONS = {
     "box": spaces.Box(np.float32([2, -np.inf, 0, -np.inf]), np.float32([2.5, np.inf, np.inf, -3])),
     "scaled": spaces.Box(np.float32([[2, -30]]), np.float32([[6, 10]])),
     "whole": spaces.Box(-3, 8, (2,), np.int32),
-    "dict": spaces.Dict(a=spaces.Discrete(2)),
+    "dict": spaces.Dict(a=spaces.Discrete(2), b=spaces.Tuple([spaces.Text(3)])),
 }
 
 

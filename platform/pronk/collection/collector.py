@@ -32,7 +32,8 @@ class Workers(Protocol):
     def cancel(self) -> None:
         """Cut short any rollout that holds up a thread of this process. Safe in a signal handler."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Calling it again does nothing."""
 
 
 def version_for(batch: int, lag: int, interval: int) -> int:
@@ -70,6 +71,9 @@ class Collector:
         self._interrupted = True
         self._workers.cancel()
         self._inbox.put(None)
+
+    def close_workers(self) -> None:
+        self._workers.close()
 
     def __iter__(self) -> "Collector":
         return self

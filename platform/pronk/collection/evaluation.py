@@ -1,15 +1,18 @@
-"""Greedy episodes on envs of their own, through the same runner that collects for training."""
+"""Whole episodes on envs of their own, through the same runner that collects for training."""
 
 import dataclasses
-from collections.abc import Mapping
-from contextlib import closing
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.sections import EvalSettings
-from pronk.rollout import Snapshot
+from pronk.envs.episodes import LastInfo
+from pronk.envs.recipe import Recipe
+from pronk.errors import carrying_frames
+from pronk.rollout import Episodes, Snapshot
 from pronk.seeds import derive
 
 LENGTH = 16  # steps between looks at which episodes have ended
@@ -17,42 +20,88 @@ LENGTH = 16  # steps between looks at which episodes have ended
 
 @dataclass(frozen=True)
 class Evaluation:
-    returns: dict[str, list[float]]  # by policy
+    returns: list[float]  # of each episode. With several policies, the mean over those that learn
+    policy_returns: dict[str, list[float]]
     lengths: list[float]
     capped: int  # episodes cut short at eval.max_steps
+    info: dict[str, float]  # `success_rate`, and `KEY_mean` for each key of `env.info`
+    variants: dict[str, "Evaluation"] = field(default_factory=dict)
 
-    def return_mean(self, policies: list[str]) -> float:
-        return float(np.mean([self.returns[name] for name in policies]))
+    @property
+    def return_mean(self) -> float:
+        return float(np.mean(self.returns))
 
     @property
     def length_mean(self) -> float:
         return float(np.mean(self.lengths))
 
+    def policy_mean(self, policy: str) -> float:
+        return float(np.mean(self.policy_returns[policy]))
 
-def evaluate(plan: RunnerPlan, weights: Mapping[str, np.ndarray], settings: EvalSettings, seed: int) -> Evaluation:
-    """Each env plays one episode. Taking the first episodes to finish would favour short ones."""
-    returns: dict[str, list[float]] = {name: [] for name in weights}
-    lengths: list[float] = []
-    capped = 0
-    length = max(n for n in range(1, LENGTH + 1) if settings.max_steps % n == 0)
-    for played in range(0, settings.episodes, plan.envs):
-        envs = min(plan.envs, settings.episodes - played)
-        wave = dataclasses.replace(plan, envs=envs, length=length)
-        with closing(Runner(wave, derive(seed, "evaluation", played), greedy=True)) as runner:
-            playing, snapshot = set(range(envs)), Snapshot(0, dict(weights))
-            for steps in range(length, settings.max_steps + 1, length):
-                ended = [runner.rollout(snapshot).info.episodes]
-                snapshot = Snapshot(0, {})
-                if steps == settings.max_steps:
-                    capped += len(playing - set(ended[0].envs.tolist()))
-                    ended.append(runner.episodes.unfinished())
-                for episodes in ended:
-                    for index, env in enumerate(episodes.envs.tolist()):
-                        if env in playing:
-                            playing.remove(env)
-                            lengths.append(float(episodes.lengths[index]))
-                            for name, scores in returns.items():
-                                scores.append(float(episodes.returns[name][index]))
-                if not playing:
-                    break
-    return Evaluation(returns, lengths, capped)
+
+@dataclass(frozen=True)
+class Evaluator:
+    plan: RunnerPlan
+    variants: Mapping[str, Recipe]
+    settings: EvalSettings
+    scored: Sequence[str]  # the policies whose returns count
+    seed: int
+
+    def __call__(self, weights: Mapping[str, np.ndarray]) -> Evaluation:
+        variants = {name: self._play(recipe, weights) for name, recipe in self.variants.items()}
+        return dataclasses.replace(self._play(self.plan.recipe, weights), variants=variants)
+
+    def _play(self, recipe: Recipe, weights: Mapping[str, np.ndarray], alone: bool = False) -> Evaluation:
+        """Each env plays one episode in each wave. Taking the first episodes to finish would favour short ones."""
+        settings, ended, capped = self.settings, list[Episodes](), 0
+        length = max(n for n in range(1, LENGTH + 1) if settings.max_steps % n == 0)
+        runner: Runner | None = None
+        with carrying_frames(), ExitStack() as stack:
+            for played in range(0, settings.episodes, self.plan.envs):
+                envs, seed = min(self.plan.envs, settings.episodes - played), derive(self.seed, "evaluation", played)
+                if runner and runner.envs.count == envs:
+                    runner.restart(seed)
+                else:
+                    stack.close()
+                    plan = dataclasses.replace(self.plan, recipe=recipe, envs=envs, length=length)
+                    try:
+                        runner = Runner(plan, seed, greedy=settings.greedy)
+                    except Exception:  # perhaps a simulator that allows one instance, and training has or had it
+                        if alone or played or self.plan.envs > 1:
+                            raise
+                        return self._play_in_new_process(recipe, weights)
+                    stack.callback(runner.close)
+                whole, cut_short = _first_episodes(runner, Snapshot(0, dict(weights)), settings.max_steps // length)
+                ended, capped = [*ended, *whole, cut_short], capped + len(cut_short.envs)
+        return self._summary(ended, capped, recipe.settings.info)
+
+    def _play_in_new_process(self, recipe: Recipe, weights: Mapping[str, np.ndarray]) -> Evaluation:
+        from joblib.externals.loky import ProcessPoolExecutor
+
+        executor = ProcessPoolExecutor(1)
+        try:
+            return executor.submit(self._play, recipe, weights, alone=True).result()
+        finally:
+            executor.shutdown(kill_workers=True)
+
+    def _summary(self, ended: list[Episodes], capped: int, info_keys: Sequence[str]) -> Evaluation:
+        info, lengths = LastInfo(), list[float]()
+        for episodes in ended:
+            info.add(episodes, len(lengths))
+            lengths += episodes.lengths.tolist()
+        returns = {name: np.concatenate([one.returns[name] for one in ended]).tolist() for name in ended[0].returns}
+        scores = np.mean([returns[name] for name in self.scored], 0).tolist()
+        return Evaluation(scores, returns, lengths, capped, info.means(info_keys))
+
+
+def _first_episodes(runner: Runner, snapshot: Snapshot, rollouts: int) -> tuple[list[Episodes], Episodes]:
+    """Each env's first episode: those that ended, and those that had not after so many rollouts."""
+    playing, ended = np.ones(runner.envs.count, bool), []
+    for _ in range(rollouts):
+        episodes, snapshot = runner.rollout(snapshot).info.episodes, Snapshot(0, {})
+        firsts = np.sort(np.unique(episodes.envs, return_index=True)[1])
+        ended.append(episodes.select(firsts[playing[episodes.envs[firsts]]]))
+        playing[episodes.envs] = False
+        if not playing.any():
+            break
+    return ended, runner.episodes.unfinished().select(np.flatnonzero(playing))

@@ -26,7 +26,7 @@ class LocalWorkers:
         self._runners: list[Runner] = []
         with ExitStack() as stack:
             for worker in range(count):
-                self._runners.append(Runner(plan, seed(worker, 0)))
+                self._runners.append(Runner(plan, seed(worker, 0), worker))
                 stack.callback(self._runners[-1].close)
             self._stack = stack.pop_all()
 
@@ -77,6 +77,7 @@ class ThreadWorkers(LocalWorkers):
 
     def _serve(self, worker: int) -> None:
         runner = self._runners[worker]
+        runner.shares_process = True
         while (request := self._requests[worker].get()) and not runner.cancelled:
             future, snapshot, _ = request
             try:

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from pronk.envs.vector import Step
+from pronk.envs.base import Step
+from pronk.envs.checks import Limit
 from pronk.errors import NotFinite
 from pronk.policy import acting
 from pronk.policy.blueprint import Blueprint
@@ -10,16 +11,20 @@ from pronk.rollout import Columns, Exploration
 
 
 class Recorder:
-    """One policy's columns: its actor, and the arrays that the current rollout is written into."""
+    """For envs whose agents all act at each step, so that step `t` is row `t` of every column."""
 
-    def __init__(self, blueprint: Blueprint, device: str, first: Step, label: str) -> None:
-        self.spaces, self.label = blueprint.spaces, label
+    def __init__(self, blueprint: Blueprint, device: str, limits: dict[str, Limit], label: str) -> None:
+        self.blueprint, self.spaces, self.limits, self.label = blueprint, blueprint.spaces, limits, label
         self.actor = acting.make_actor(blueprint, device)
+
+    def restart(self, first: Step) -> None:
+        """After the envs have been reset."""
         self.width = len(first.active)
-        self.state = np.zeros((self.width, blueprint.state_size), np.float32)
+        self.state = np.zeros((self.width, self.blueprint.state_size), np.float32)
         self.last = (first.obs, first.active, first.active)  # the next rollout's first obs, active and starts
 
     def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
+        """Make the arrays of a new rollout."""
         self.rng, self.exploration = rng, exploration
         actions, shape = self.spaces.actions, (steps, self.width)
         self.obs = {p.name: np.zeros((steps + 1, self.width, *p.shape), p.dtype) for p in self.spaces.parts}
@@ -30,23 +35,40 @@ class Recorder:
         self.actions = np.zeros((*shape, actions.head_shape[0]), np.int64 if actions.discrete else np.float32)
         self.noise = acting.draw_noise(actions, *shape, rng)
         self.first_state = self.state[None].copy()
+        self.moving, self.earned = self.active, self.rewards  # by step: who acts, and what each is paid
         obs, self.active[0], self.starts[0] = self.last
         for name, array in self.obs.items():
             array[0] = obs[name]
 
-    def act(self, t: int) -> np.ndarray:
-        actions = self.spaces.actions
+    def has_a_move(self, t: int) -> np.ndarray:
+        """`[B]`, whether the column acts at this step, and its mask leaves an option for every choice."""
+        if not self.spaces.mask:
+            return self.moving[t]
+        slots, padding = self.spaces.actions.slots
+        legal = self._at(self.obs[self.spaces.mask], t).reshape(self.width, -1)[:, slots] & ~padding
+        return self.moving[t] & legal.any(-1).all(-1)
+
+    def _at(self, array: np.ndarray, t: int) -> np.ndarray:
+        return array[t]
+
+    def act(self, t: int) -> object:
         obs = {name: array[t] for name, array in self.obs.items()}
         self.parameters[t], self.state = self.actor(obs, self.starts[t], self.state)
+        self.actions[t], self.log_probs[t] = self._choose(self.parameters[t], t)
+        return self.spaces.actions.to_env(self.actions[t])
+
+    def _choose(self, parameters: np.ndarray, t: int) -> tuple[np.ndarray, np.ndarray | float]:
+        """The log-probabilities of sampled actions are left to `finish`, which does all steps at once."""
+        actions = self.spaces.actions
+        log_probs: np.ndarray | float = 0.0
         if self.exploration is not None and self.rng is not None:
-            self.actions[t], self.log_probs[t] = acting.explore(self.exploration, actions, self.parameters[t], self.rng)
+            chosen, log_probs = acting.explore(self.exploration, actions, parameters, self.rng)
         else:
-            self.actions[t] = acting.sample(actions, self.parameters[t], self.noise[t])
-        sampled = self.actions[t]
-        if not actions.discrete and not np.isfinite(sampled).all():
+            chosen = acting.sample(actions, parameters, self.noise[t])
+        if not actions.discrete and not np.isfinite(chosen).all():
             self.check()
             raise NotFinite("the policy's actions are not finite: its weights have diverged. Lower algo.lr.")
-        return actions.to_env(sampled)
+        return chosen, log_probs
 
     def record(self, t: int, step: Step) -> None:
         for name, array in self.obs.items():
@@ -55,24 +77,27 @@ class Recorder:
         np.greater(step.active, self.active[t], out=self.starts[t + 1])
 
     def check(self) -> None:
-        fields = {"reward": self.rewards} | {f"observation ({name})": x for name, x in self.obs.items()}
-        for field, array in fields.items():
-            if array.dtype.kind == "f" and not np.isfinite(array).all():
-                value = array[~np.isfinite(array)][0]
-                raise NotFinite(f"{self.label} gave the {field} {value}, which is not a finite float32.")
+        if not np.isfinite(self.earned).all():
+            value = self.earned[~np.isfinite(self.earned)][0]
+            raise NotFinite(f"{self.label} gave the reward {value}, which is not a finite float32.")
+        seen = self.active.copy()
+        seen[1:] |= self.terminated | self.truncated
+        for name, limit in self.limits.items():
+            limit.check(name, self.obs[name], seen, self.label)
 
     def finish(self, taken: int) -> Columns[np.ndarray]:
-        """The rollout's arrays, of which `taken` rows were played and any others are padding."""
+        """The rollout's arrays, after `taken` steps."""
         self.check()
-        self.last = (
-            {name: x[taken].copy() for name, x in self.obs.items()},
-            self.active[taken],
-            self.starts[taken],
-        )
+        self.last = {name: x[taken].copy() for name, x in self.obs.items()}, self.active[taken], self.starts[taken]
+        return self._columns(taken)
+
+    def _columns(self, rows: int | np.ndarray) -> Columns[np.ndarray]:
+        """Each column has `rows` rows that were played. Any others are padding, which no trace may reach."""
         valid = self.active[:-1].copy()
-        if taken < len(valid):
-            valid[taken:] = False
-            self.truncated[taken - 1] |= valid[taken - 1] & ~self.terminated[taken - 1]
+        if np.min(rows) < len(valid):
+            steps = np.arange(len(valid))[:, None]
+            valid &= steps < rows
+            self.truncated |= (steps == rows - 1) & (rows < len(valid)) & valid & ~self.terminated
         self.rewards *= valid
         if self.exploration is None:
             self.log_probs = acting.log_prob(self.spaces.actions, self.parameters, self.actions)
@@ -88,3 +113,61 @@ class Recorder:
             weight=valid.astype(np.float32),
             state=self.first_state,
         )
+
+
+class TurnRecorder(Recorder):
+    """For turn-based envs. A column's rows are its own moves, one after another, so each column has its own place.
+
+    A move is complete once its player is to move again, or has ended: that gives its reward and its next observation.
+    One that still waits for this at the rollout's end becomes the next rollout's first row.
+    """
+
+    def restart(self, first: Step) -> None:
+        super().restart(first)
+        self._every, self._next_state = np.arange(self.width), self.state.copy()
+        self._to_move, self._unpaid = first.active, np.asarray(first.rewards)
+        self._last_move: list[np.ndarray] = []
+
+    def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
+        super().begin(steps, rng, exploration)
+        self._row = np.zeros(self.width, int)  # of each column's newest observation
+        self.moving, self.earned = np.zeros_like(self.active), np.zeros_like(self.rewards)
+        self.moving[0] = self._to_move
+        for array, carried in zip((self.parameters, self.actions, self.log_probs), self._last_move, strict=False):
+            array[0] = carried
+
+    def _at(self, array: np.ndarray, t: int) -> np.ndarray:
+        return array[self._row, self._every]
+
+    def act(self, t: int) -> object:
+        obs = {name: self._at(array, t) for name, array in self.obs.items()}
+        parameters, state = self.actor(obs, self._at(self.starts, t), self.state)
+        chosen, log_probs = self._choose(parameters, t)
+        movers = np.flatnonzero(self.moving[t])
+        place = self._row[movers], movers
+        self.parameters[place], self.actions[place] = parameters[movers], chosen[movers]
+        self.log_probs[place], self._next_state[movers] = np.broadcast_to(log_probs, self.width)[movers], state[movers]
+        return self.spaces.actions.to_env(chosen)
+
+    def record(self, t: int, step: Step) -> None:
+        playing = self._at(self.active, t)
+        told = np.flatnonzero(step.active | (playing & (step.terminated | step.truncated)))
+        before, after = (self._row[told], told), (self._row[told] + 1, told)
+        for array, given in zip((self.rewards, self.terminated, self.truncated), step[1:4], strict=True):
+            array[before] = given[told]
+        for name, array in self.obs.items():
+            array[after] = step.obs[name][told]
+        self.active[after], self.starts[after] = step.active[told], step.active[told] & ~playing[told]
+        self._row[told] += 1
+        self.state[told] = self._next_state[told]
+        # A reward before a player's first move belongs to no move, but counts in its return.
+        self.moving[t + 1] = step.active
+        self.earned[t], self._unpaid = step.rewards + self._unpaid, np.zeros(())
+
+    def finish(self, taken: int) -> Columns[np.ndarray]:
+        self.check()
+        obs = {name: self._at(array, taken) for name, array in self.obs.items()}
+        self.last, self._to_move = (obs, self._at(self.active, taken), self._at(self.starts, taken)), self.moving[taken]
+        place = np.minimum(self._row, len(self.actions) - 1), self._every
+        self._last_move = [array[place] for array in (self.parameters, self.actions, self.log_probs)]
+        return self._columns(self._row)

@@ -1,6 +1,7 @@
 """Workers as Ray actors (`ray_sync`, `ray_async`), with a watchdog for those that stall."""
 
 import pickle
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,11 +16,12 @@ from ray.exceptions import RayError, RayTaskError
 
 from pronk.cluster.placement import Placement, original_error
 from pronk.cluster.shipping import CodeArchive
+from pronk.collection.global_random import seed_globals
 from pronk.collection.local import CLOSE_SECONDS
 from pronk.collection.preemption import Preemption
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.sections import CollectionSettings
-from pronk.errors import ReplacementLost, WorkerLost
+from pronk.errors import ReplacementLost, WorkerLost, carrying_frames
 from pronk.heap import Trimmer
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
@@ -29,25 +31,36 @@ START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for 
 
 @ray.remote(concurrency_groups={"control": 1})
 class Worker:
-    def __init__(self, plan: CodeArchive, seed: int, compress: bool, preemption: Preemption | None) -> None:
+    def __init__(
+        self, plan: CodeArchive, seed: int, worker: int, compress: bool, preemption: Preemption | None
+    ) -> None:
         self._plan, self._seed, self._compress, self._preemption = plan, seed, compress, preemption
+        self._worker = worker
         self._runner: Runner | None = None
         self._trim = Trimmer(seconds=10)
 
     def start(self) -> None:
         """Apart from `__init__`, where Ray would report an env's error as the worker's death."""
         if self._runner is None:
-            self._runner = Runner(self._plan.open(), self._seed)
+            seed_globals(self._seed)  # for what the user's modules draw as they are imported
+            with carrying_frames():
+                plan = self._plan.open()
+                if torch := sys.modules.get("torch"):
+                    torch.manual_seed(self._seed)
+                self._runner = Runner(plan, self._seed, self._worker)
 
-    def rollout(self, version: int, weights: dict[str, np.ndarray], explorations: bytes, turn: int) -> bytes:
-        """The explorations are pickled, because they may be the user's classes, which `start` makes importable."""
+    def rollout(self, version: int, weights: dict[str, np.ndarray], rest: bytes, turn: int) -> bytes:
+        """The rest of the snapshot is pickled: it may hold the user's classes, which `start` makes importable."""
         self.start()
         assert self._runner
         self._trim()
-        snapshot = Snapshot(version, weights, pickle.loads(explorations))
-        rollout = (
-            self._preemption.run(self._runner, snapshot, turn) if self._preemption else self._runner.rollout(snapshot)
-        )
+        snapshot = Snapshot(version, weights, *pickle.loads(rest))
+        with carrying_frames():
+            rollout = (
+                self._preemption.run(self._runner, snapshot, turn)
+                if self._preemption
+                else self._runner.rollout(snapshot)
+            )
         # One string of bytes crosses Ray faster than a dozen small arrays.
         data = pickle.dumps(rollout, pickle.HIGHEST_PROTOCOL)
         return lz4.frame.compress(data) if self._compress else data
@@ -119,7 +132,9 @@ class RayWorkers:
     def _spawn(self, worker: int) -> _Watched:
         options = self._placement.for_worker(worker)
         seed = self._seed(worker, self._lives[worker])
-        return _Watched(Worker.options(**options).remote(self._plan, seed, self._settings.compress, self._preemption))
+        return _Watched(
+            Worker.options(**options).remote(self._plan, seed, worker, self._settings.compress, self._preemption)
+        )
 
     def _watch(self) -> None:
         limit = self._settings.stall_seconds
@@ -129,8 +144,8 @@ class RayWorkers:
 
     def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[bytes]:
         self._ledger.add("broadcast_bytes", sum(weights.nbytes for weights in snapshot.weights.values()))
-        actor, explorations = self._watched[worker].actor, cloudpickle.dumps(snapshot.explorations)
-        return actor.rollout.remote(snapshot.version, snapshot.weights, explorations, turn).future()
+        actor, rest = self._watched[worker].actor, cloudpickle.dumps((snapshot.explorations, snapshot.attributes))
+        return actor.rollout.remote(snapshot.version, snapshot.weights, rest, turn).future()
 
     def result(self, worker: int, future: Future[bytes]) -> Rollout:
         try:
@@ -158,7 +173,7 @@ class RayWorkers:
     def close(self) -> None:
         self._closing.set()
         self._watchdog.join()
-        actors = [watched.actor for watched in self._watched]
+        actors, self._watched = [watched.actor for watched in self._watched], []
         for actor in actors:
             actor.cancel.remote()
         ray.wait([actor.close.remote() for actor in actors], num_returns=len(actors), timeout=CLOSE_SECONDS)

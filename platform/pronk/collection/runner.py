@@ -2,13 +2,16 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack, nullcontext
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from pronk.collection.recorder import Recorder
-from pronk.envs.episodes import EpisodeCounter
+from pronk.collection.global_random import GlobalRandom
+from pronk.collection.recorder import Recorder, TurnRecorder
+from pronk.envs.episodes import EpisodeCounter, LastInfos
 from pronk.envs.recipe import Recipe
+from pronk.errors import EnvFault
 from pronk.policy.blueprint import Blueprint
 from pronk.rollout import Rollout, RolloutInfo, Snapshot
 from pronk.seeds import derive
@@ -21,47 +24,64 @@ class RunnerPlan:
     envs: int
     length: int
     device: str = "cpu"
+    first_index: int = 0  # the `env_index` of worker 0's first env
+    attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
 
 
 class Runner:
-    def __init__(self, plan: RunnerPlan, seed: int, greedy: bool = False) -> None:
-        self._plan, self._stream, self._index = plan, seed, 0
-        self._rng = None if greedy else np.random.default_rng(derive(seed, "actions"))
+    def __init__(self, plan: RunnerPlan, seed: int, worker: int = 0, greedy: bool = False) -> None:
+        self._plan, self._greedy = plan, greedy
         self.cancelled = False  # set from any thread to end the current rollout at its next step
         self.stepped_at: float | None = None  # `perf_counter` at the last env step, while in a rollout
-        self._envs = plan.recipe.make(plan.envs)
-        try:
-            first, label = self._envs.reset(derive(seed, "envs")), plan.recipe.settings.label
-            self._recorders = {name: Recorder(plan.blueprints[name], plan.device, first[name], label) for name in first}
-        except BaseException:
-            self._envs.close()
-            raise
-        self.episodes = EpisodeCounter(plan.envs, list(self._recorders))
+        self.shares_process = False  # whether other runners step on other threads meanwhile
+        self._global_random = GlobalRandom(derive(seed, "constructors"))
+        with ExitStack() as stack:
+            with self._global_random.swapped_in():
+                self.envs = stack.enter_context(plan.recipe.open(plan.envs, plan.first_index + worker * plan.envs))
+            self.envs.set_attributes(plan.attributes)
+            kind = TurnRecorder if self.envs.turn_based else Recorder
+            self._recorders = {
+                name: kind(plan.blueprints[name], plan.device, limits, self.envs.label)
+                for name, limits in self.envs.limits.items()
+            }
+            self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
+            self.restart(seed)
+            self.close = stack.pop_all().close
+
+    def restart(self, seed: int) -> None:
+        """Begin new episodes, with new random streams."""
+        self._stream, self._index = seed, 0
+        self._rng = None if self._greedy else np.random.default_rng(derive(seed, "actions"))
+        self._global_random = GlobalRandom(derive(seed, "global"))
+        with self._global_random.swapped_in():
+            first = self.envs.reset(derive(seed, "envs"))
+        for name, recorder in self._recorders.items():
+            recorder.restart(first[name])
+        self.episodes = EpisodeCounter(self._plan.envs, list(self._recorders))
 
     def rollout(self, snapshot: Snapshot, preempted: Callable[[], bool] | None = None) -> Rollout:
         """The next rollout. `snapshot` needs only the policies whose weights have changed.
 
         Once a quarter of the steps are taken, it ends early if `preempted` says so.
         """
-        started, begun = time.time(), time.perf_counter()
+        started, begun, recorders = time.time(), time.perf_counter(), self._recorders
         for name, weights in snapshot.weights.items():
-            self._recorders[name].actor.load(weights)
-        for name, recorder in self._recorders.items():
+            recorders[name].actor.load(weights)
+        for name, recorder in recorders.items():
             recorder.begin(self._plan.length, self._rng, snapshot.explorations.get(name))
-        taken, env_seconds = self._play(preempted)
-        columns = {name: recorder.finish(taken) for name, recorder in self._recorders.items()}
-
-        def by_env(array: np.ndarray) -> np.ndarray:
-            return array.reshape(len(array), self._plan.envs, -1)
-
-        live = np.logical_or.reduce(
-            [by_env(recorder.active[: taken + 1]).any(-1) for recorder in self._recorders.values()]
-        )
+        # Threads take turns at the global streams, so those whose envs have shown no use for them do without.
+        without = self.shares_process and self._index and not self._global_random.used
+        with nullcontext() if without else self._global_random.swapped_in():
+            self.envs.set_attributes(snapshot.attributes)
+            taken, env_seconds, last_infos = self._play(preempted)
+        columns = {name: recorder.finish(taken) for name, recorder in recorders.items()}
+        live = self._in_each_env([recorder.moving[: taken + 1] for recorder in recorders.values()])
+        earned = [one.earned[:taken].reshape(taken, self._plan.envs, -1).mean(-1) for one in recorders.values()]
         info = RolloutInfo(
             version=snapshot.version,
             env_steps=live[:-1].sum(0),
             agent_steps={name: int(np.count_nonzero(one.valid)) for name, one in columns.items()},
-            episodes=self.episodes.add(live, [by_env(one.rewards[:taken]).mean(-1) for one in columns.values()]),
+            episodes=self.episodes.add(live, earned, last_infos),
             stream=self._stream,
             index=self._index,
             started=started,
@@ -71,20 +91,37 @@ class Runner:
         self._index += 1
         return Rollout(columns, info)
 
-    def _play(self, preempted: Callable[[], bool] | None) -> tuple[int, float]:
-        """Returns the steps taken, and the seconds spent in the envs."""
-        recorders, length, env_seconds = self._recorders, self._plan.length, 0.0
+    def _in_each_env(self, flags: list[np.ndarray]) -> np.ndarray:
+        """From `[..., B]` for each policy to `[..., envs]`: whether it holds for any of the env's agents."""
+        return np.logical_or.reduce([one.reshape(*one.shape[:-1], self._plan.envs, -1).any(-1) for one in flags])
+
+    def _play(self, preempted: Callable[[], bool] | None) -> tuple[int, float, LastInfos]:
+        """Returns the steps taken, the seconds spent in the envs, and the infos of the episodes that ended."""
+        envs, recorders, length, env_seconds = self.envs, self._recorders, self._plan.length, 0.0
+        last_infos: LastInfos = {}
         for t in range(length):
+            if self._masked:
+                self._check_masks(t)
             actions = {name: recorder.act(t) for name, recorder in recorders.items()}
             self.stepped_at = before = time.perf_counter()
-            steps = self._envs.step(actions)
+            steps = envs.step(actions)
             env_seconds += time.perf_counter() - before
             for name, recorder in recorders.items():
                 recorder.record(t, steps[name])
+            while envs.last_infos:
+                env, info = envs.last_infos.popitem()
+                last_infos[t, env] = info
             if self.cancelled or (preempted and 4 * (t + 1) >= length and preempted()):
                 break
         self.stepped_at = None
-        return t + 1, env_seconds
+        return t + 1, env_seconds, last_infos
 
-    def close(self) -> None:
-        self._envs.close()
+    def _check_masks(self, t: int) -> None:
+        """An agent with no legal action is waiting, so long as another in its env has one."""
+        recorders = self._recorders.values()
+        live = self._in_each_env([recorder.moving[t] for recorder in recorders])
+        if (live > self._in_each_env([recorder.has_a_move(t) for recorder in recorders])).any():
+            raise EnvFault(
+                f"{self.envs.label}'s action mask, {self._plan.recipe.reading.mask}, allows no action, though the "
+                "episode goes on. End the episode there, or allow an action that passes."
+            )

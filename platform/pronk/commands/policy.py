@@ -1,9 +1,15 @@
 """`pronk eval` and `pronk export`: use a trained policy."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pronk.commands.arguments import Parser, found, positive, store_parser, whole
+from pronk.config.compose import parse_override
 from pronk.tracking.display import number
+
+if TYPE_CHECKING:
+    from pronk.collection.evaluation import Evaluation
 
 
 def _policy_arguments(parser: Parser) -> None:
@@ -12,26 +18,40 @@ def _policy_arguments(parser: Parser) -> None:
 
 
 def evaluate(arguments: list[str]) -> int:
-    """Play a trained policy greedily, and print its return."""
+    """Play a trained policy, and print its return."""
     parser = store_parser("eval", evaluate.__doc__)
     _policy_arguments(parser)
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="such as env.kwargs.level=3 eval.greedy=false"
+    )
     parser.add_argument("--episodes", type=positive, help="default: the run's eval.episodes")
     parser.add_argument("--seed", type=whole, help="default: the run's seed")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also record one episode, as .mp4 or .gif")
-    options = parser.parse_args(arguments)
+    options = parser.parse_intermixed_args(arguments)
+    seed = [] if options.seed is None else [f"seed={options.seed}"]
+    overrides = [parse_override(one) for one in (*options.overrides, *seed)]
     from pronk.runs.playback import Playback
 
     with found(options.run, options.uri) as folder:
-        playback = Playback(folder, options.checkpoint, options.seed)
+        playback = Playback(folder, options.checkpoint, overrides)
     if options.video:
         print(f"Wrote {playback.record(options.video)} frames to {options.video}")
     played = playback.evaluate(options.episodes)
-    capped = f", {played.capped} cut short at eval.max_steps" * bool(played.capped)
-    for name, returns in played.returns.items():
-        spread = f"min {number(min(returns))}, max {number(max(returns))}"
-        print(f"{name + ': ' if len(played.returns) > 1 else ''}return {number(played.return_mean([name]))} ({spread})")
-    print(f"over {len(played.lengths)} episodes of mean length {number(played.length_mean)}{capped}")
+    print(*_describe(played), sep="\n")
+    for name, variant in played.variants.items():
+        print(f"{name}:", *_describe(variant), sep="\n  ")
     return 0
+
+
+def _describe(played: "Evaluation") -> Iterator[str]:
+    for name, returns in played.policy_returns.items():
+        whose = f"{name}: " if len(played.policy_returns) > 1 else ""
+        spread = f"min {number(min(returns))}, max {number(max(returns))}"
+        yield f"{whose}return {number(played.policy_mean(name))} ({spread})"
+    capped = f", {played.capped} cut short at eval.max_steps" * bool(played.capped)
+    yield f"over {len(played.lengths)} episodes of mean length {number(played.length_mean)}{capped}"
+    if played.info:
+        yield ", ".join(f"{name} {number(value)}" for name, value in played.info.items())
 
 
 def export(arguments: list[str]) -> int:
@@ -42,7 +62,7 @@ def export(arguments: list[str]) -> int:
     parser.add_argument("--policy", help="which policy, if the run has several")
     options = parser.parse_args(arguments)
     from pronk.policy.export import export_onnx
-    from pronk.policy.saved import load_policy
+    from pronk.policy.loading import load_policy
 
     with found(options.run, options.uri) as folder:
         policy = load_policy(folder.path, options.checkpoint, options.policy)

@@ -24,7 +24,7 @@ usage: pronk [-m] [--cfg] [--config-dir DIR] [GROUP=OPTION | KEY=VALUE]...
 
 {groups}
 
-  pronk eval | export | compare | ui | upload | node   (each has its own --help)"""
+  pronk check | eval | export | compare | ui | upload | node  (each has --help)"""
 
 
 def train(arguments: list[str]) -> int:

@@ -1,6 +1,7 @@
 """From a composed config to a `Config`: types, ranges, and the rules that span several keys."""
 
 import dataclasses
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -122,6 +123,11 @@ def _algo(settings: AlgoSettings, config: Config) -> list[str]:
 def _evaluation(config: Config) -> Iterator[str]:
     if config.eval.every_steps and not config.eval.episodes:
         yield "eval.every_steps has no effect with eval.episodes=0. Set eval.episodes=10."
+    for key in {"return", "length"} & set(config.env.info):
+        yield f"env.info: {key} would be logged as episode/{key}_mean, which is taken. Rename it in the env."
+    for name in config.eval.variants:
+        if not re.fullmatch(r"[\w-]+", name):
+            yield f"eval.variants: the name {name!r} must be made of letters, digits, _ and -."
 
 
 def _policies(config: Config) -> Iterator[str]:

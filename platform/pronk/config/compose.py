@@ -21,6 +21,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pronk.config.files import MAX_DEPTH, MAX_NODES, Source, built_in
+from pronk.config.values import merged
 from pronk.errors import Refused, suggest
 
 GROUPS = ("algo", "collection", "pipeline", "learners", "env", "model", "engine", "experiment", "sweep")
@@ -69,7 +70,7 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
             tree[name] = {}
         tree = tree[name]
     if isinstance(value, Mapping) and isinstance(tree.get(last), dict):
-        tree[last] = {**tree[last], **value}
+        tree[last] = merged(tree[last], value)
     else:
         tree[last] = value
 
@@ -205,10 +206,10 @@ class Composer:
                 prepend_hydra=False,
                 skip_missing=False,
             )
-            merged = self._loader._compose_config_from_defaults_list(defaults.defaults, repository)
+            composed = self._loader._compose_config_from_defaults_list(defaults.defaults, repository)
         except (HydraException, OmegaConfBaseException, ValueError, OSError, RecursionError) as error:
             reason = " ".join(str(error).split("\n\n")[0].split())
             raise Refused(f"The config files do not compose: {reason}") from error
-        tree: Any = OmegaConf.to_container(merged)
+        tree: Any = OmegaConf.to_container(composed)
         self._merged[choices] = tree, defaults.overrides.known_choices
         return self._merged[choices]

@@ -16,7 +16,7 @@ FIXED = (
     "collection.rollout_length", "learners.name", "learners.count", "policies.mapping*", "policies.load*",
 )  # fmt: skip
 # What a running job reads afresh at each update.
-LIVE = ("algo.*", "policies.algo.*", "stop.*")
+LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")
 
 
 def revise(old: Config, raw: Mapping[str, Any], running: bool = False) -> tuple[Config, dict[str, Any]]:

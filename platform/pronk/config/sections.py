@@ -1,13 +1,14 @@
 """The typed settings of each section of a job's config. `conf/` holds the defaults and says what each key means.
 
 A default here is the value that a key has under the options where it takes no effect. A key added
-after a release needs one too, so that the configs of stored runs still parse.
+after a release needs one too, so that older files still parse. If that default changes what a stored run did,
+`store/folder.py` has the value that does not.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from pronk.config.values import Count, Fraction, NonNegative, Only, Range, Schedule, Seconds, Whole
+from pronk.config.values import Count, Fraction, NonNegative, Only, Range, Schedule, Seconds, Whole, merged
 
 Target = str | dict[str, Any]
 Few = Annotated[int, Range(1, 10_000)]
@@ -93,6 +94,18 @@ class EnvSettings:
     kwargs: dict[str, Any]
     wrappers: tuple[Target, ...]
     vectorization: Literal["auto", "python", "native"]
+    mask_key: str | None = None
+    find_masks: bool = True
+    strict: bool = True
+    preprocess: bool | None = True
+    info: tuple[str, ...] = ()
+    schedule: dict[str, Schedule] = field(default_factory=dict)
+
+    def attributes_at(self, env_steps: int) -> dict[str, float]:
+        return {name: schedule(env_steps) for name, schedule in self.schedule.items()}
+
+    def with_kwargs(self, kwargs: dict[str, Any]) -> "EnvSettings":
+        return replace(self, kwargs=merged(self.kwargs, kwargs))
 
     @property
     def label(self) -> str:
@@ -111,6 +124,8 @@ class ModelSettings:
     normalize_observations: bool
     normalize_rewards: bool
     clip_rewards: bool
+    channels: Literal["auto", "first", "last"] = "auto"
+    critic_only: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,11 +175,18 @@ class StopSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Variant:
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True)
 class EvalSettings:
     episodes: Whole
     every_steps: Count | None
     max_steps: Count
     off_policy_episodes: Whole
+    greedy: bool = True
+    variants: dict[str, Variant] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -108,6 +108,12 @@ def dump(value: Any) -> Any:
     return value
 
 
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`over` on top of `base`, at every depth."""
+    both = {key for key in over if isinstance(over[key], Mapping) and isinstance(base.get(key), Mapping)}
+    return {**base, **{key: merged(base[key], value) if key in both else value for key, value in over.items()}}
+
+
 def round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
 

@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from pronk.cluster.start import connect
 from pronk.collection.collector import Collector, Workers
+from pronk.collection.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
 from pronk.config.schema import Config
 from pronk.engines.base import build_policies
@@ -22,7 +23,7 @@ from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.assemble import BatchShape, Pipeline
-from pronk.process import cores
+from pronk.process import cores, random_states_kept
 from pronk.runs.job import Job
 from pronk.runs.run import Run
 from pronk.runs.signals import Killed
@@ -54,7 +55,7 @@ class NativeEngine:
         for restart in itertools.count(1):
             try:
                 with ExitStack() as stack:
-                    _train_once(run, checkpoint, stack).evaluate_final()
+                    _train_once(run, checkpoint, stack)
                 return
             except LearnerLost as lost:
                 allowed = run.config.learners.max_restarts
@@ -68,7 +69,7 @@ class NativeEngine:
                 run.rewind(steps)
 
 
-def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -> Supervisor:
+def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -> None:
     job = dataclasses.replace(run.job, config=run.config)  # a callback may have changed it
     build = functools.partial(build_learner, job, checkpoint)
     placement = preemption = group = None
@@ -89,7 +90,8 @@ def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -
         raise (group.cause(lost) if group else lost) from None
     if group:
         group.join()
-    return supervisor
+    learner.collector.close_workers()
+    supervisor.evaluate_final()
 
 
 def _learn(learner: Learner, supervisor: Supervisor, alone: bool) -> None:
@@ -152,7 +154,8 @@ def build_learner(
     stack.callback(torch.set_num_threads, torch.get_num_threads())
     stack.enter_context(threadpool_limits(1, user_api="blas"))
     torch.set_num_threads(1)  # the first weights then do not depend on the number of threads
-    stack.enter_context(torch.random.fork_rng(devices=[]))
+    stack.enter_context(random_states_kept())
+    seed_globals(derive(config.seed, "global", rank, progress.env_steps))  # for a user's stage or algorithm
     torch.manual_seed(derive(config.seed, "torch", rank))
     policies = build_policies(job, scheme, device, checkpoint)
     take_charge(policies, scheme, checkpoint)
@@ -173,7 +176,17 @@ def build_learner(
     as_ready = collection.free_running and not config.learners.synchronous
     pipeline = Pipeline(config.pipeline, shape, collector, ledger, device, seed, lambda: progress.env_steps, as_ready)
     stack.callback(pipeline.close)
-    learner = Learner(policies, scheme, collector, pipeline, ledger, progress, config.total_steps, config.pipeline)
+    learner = Learner(
+        policies,
+        scheme,
+        collector,
+        pipeline,
+        ledger,
+        progress,
+        config.total_steps,
+        config.pipeline,
+        config.env.schedule,
+    )
     learner.publish()
     return learner
 
@@ -186,11 +199,13 @@ def _workers(
     def seed(worker: int, life: int) -> int:
         return derive(job.config.seed, "worker", rank, worker, life, env_steps)
 
+    attributes = job.config.env.attributes_at(env_steps)
+    plan = dataclasses.replace(job.plan, first_index=rank * settings.num_envs, attributes=attributes)
     if placement and settings.on_ray:
         from pronk.collection.remote import RayWorkers
 
-        return RayWorkers(job.plan, seed, settings, placement, ledger, preemption)
-    return (ThreadWorkers if settings.overlaps else LocalWorkers)(job.plan, seed, settings.workers, preemption)
+        return RayWorkers(plan, seed, settings, placement, ledger, preemption)
+    return (ThreadWorkers if settings.overlaps else LocalWorkers)(plan, seed, settings.workers, preemption)
 
 
 def _spare_cores(config: Config) -> int:

@@ -1,14 +1,14 @@
-"""PettingZoo parallel envs as columns. An agent that is absent is a column that is not active."""
+"""PettingZoo envs as columns. An agent that is absent, or waits for its turn, is a column that is not active."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
-from pronk.envs.spaces import Spaces, describe
-from pronk.envs.vector import Observations, Step, as_list, env_seed, make_all
-from pronk.errors import Refused
+from pronk.envs import checks
+from pronk.envs.base import Envs, Observations, Reading, Step, env_seed
+from pronk.errors import EnvFault, Refused
 
 
 def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, list[Any]]:
@@ -32,28 +32,73 @@ def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, li
     return assigned
 
 
-class AgentEnvs:
-    def __init__(self, make: Callable[[], Any], count: int, mapping: Mapping[str, str], label: str) -> None:
-        self.count = count
-        self._envs, stack = make_all(make, count)
-        with stack:
-            env = self._envs[0]
-            if not hasattr(env, "possible_agents") or hasattr(env, "agent_iter"):
-                raise Refused(f"env.factory={label} must return a PettingZoo parallel env, such as parallel_env().")
-            self._agents = assign_agents(list(env.possible_agents), mapping)
-            self.spaces = {policy: _shared_spaces(env, policy, own) for policy, own in self._agents.items()}
-            self.close = stack.pop_all().close
+class AgentEnvs(Envs):
+    """What parallel and turn-based envs share."""
+
+    def __init__(self, copies: Sequence[Any], reading: Reading) -> None:
+        super().__init__(copies, reading)
+        assigned = assign_agents(list(copies[0].possible_agents), reading.mapping)
+        for policy, agents in assigned.items():
+            self._add_agents(policy, agents)
         self._columns = [
             {
-                agent: (policy, index * len(own) + place)
-                for policy, own in self._agents.items()
-                for place, agent in enumerate(own)
+                agent: (policy, index * len(agents) + place)
+                for policy, agents in assigned.items()
+                for place, agent in enumerate(agents)
             }
-            for index in range(count)
+            for index in range(self.count)
         ]
-        self._widths = {policy: count * len(own) for policy, own in self._agents.items()}
-        self._obs = {policy: Observations(self.spaces[policy], width) for policy, width in self._widths.items()}
-        self._acting: list[list[Any]] = [[] for _ in range(count)]
+        self._widths = {policy: self.count * len(agents) for policy, agents in assigned.items()}
+        self._obs = {name: Observations(self.spaces[name], width, self.label) for name, width in self._widths.items()}
+        self._acting: list[list[Any]] = [[] for _ in copies]  # in each env; nobody, once it has ended
+        self._left_with: list[list[Any]] = [[] for _ in copies]  # the last infos of the agents that have ended
+
+    def _add_agents(self, policy: str, agents: list[Any]) -> None:
+        env, first = self.copies[0], agents[0]
+        self._add_policy(policy, env.observation_space(first), env.action_space(first), f"Agent {first}")
+        for agent in agents[1:]:
+            space = env.observation_space(agent)
+            if self._describe(space, env.action_space(agent), f"Agent {agent}") != self.spaces[policy]:
+                raise Refused(
+                    f"Agents {first} and {agent} have different spaces, so they cannot share the policy "
+                    f"{policy}. Give each its own in policies.mapping."
+                )
+            own = checks.limits_of(space, self.spaces[policy], self._settings.strict)
+            self.limits[policy] = {
+                name: limit._replace(
+                    low=np.minimum(limit.low, own[name].low), high=np.maximum(limit.high, own[name].high)
+                )
+                for name, limit in self.limits[policy].items()
+                if name in own
+            }
+
+    def reset(self, seed: int) -> dict[str, Step]:
+        steps = self._blank()
+        for index in range(self.count):
+            self._left_with[index] = []
+            self._begin(index, steps, seed=env_seed(seed, index))
+        return steps
+
+    def step(self, actions: dict[str, Any]) -> dict[str, Step]:
+        steps = self._blank()
+        listed = {policy: self.spaces[policy].actions.each(own) for policy, own in actions.items()}
+        for index, columns in enumerate(self._columns):
+            if not self._acting[index]:
+                self._begin(index, steps)
+                continue
+            self._play(index, {one: listed[columns[one][0]][columns[one][1]] for one in self._acting[index]}, steps)
+            if not self._acting[index]:
+                self._keep_info(index, *self._left_with[index])
+                self._left_with[index] = []
+        return steps
+
+    def _begin(self, index: int, steps: dict[str, Step], **arguments: Any) -> None:
+        """Reset one env, and record who acts first."""
+        raise NotImplementedError
+
+    def _play(self, index: int, actions: dict[Any, Any], steps: dict[str, Step]) -> None:
+        """Step one env, and record what happened and who acts next."""
+        raise NotImplementedError
 
     def _blank(self) -> dict[str, Step]:
         return {
@@ -61,55 +106,94 @@ class AgentEnvs:
             for policy, width in self._widths.items()
         }
 
-    def reset(self, seed: int) -> dict[str, Step]:
-        steps = self._blank()
-        for index, env in enumerate(self._envs):
-            self._admit(index, env.reset(seed=env_seed(seed, index))[0], steps, ended=set())
-        return steps
+    def _pay(self, index: int, agent: Any, reward: Any, steps: dict[str, Step]) -> None:
+        policy, column = self._columns[index][agent]
+        steps[policy].rewards[column] = (
+            reward if isinstance(reward, checks.NUMBER) else checks.as_number(reward, "reward", self.label)
+        )
 
-    def step(self, actions: dict[str, np.ndarray]) -> dict[str, Step]:
-        steps = self._blank()
-        listed = {policy: as_list(array, self.spaces[policy]) for policy, array in actions.items()}
-        for index, (env, columns) in enumerate(zip(self._envs, self._columns, strict=True)):
-            if not self._acting[index]:
-                self._admit(index, env.reset()[0], steps, ended=set())
-                continue
-            chosen = {agent: listed[columns[agent][0]][columns[agent][1]] for agent in self._acting[index]}
-            observations, rewards, terminations, truncations, _ = env.step(chosen)
-            ended = set()
-            for agent in chosen:
-                policy, column = columns[agent]
-                step = steps[policy]
-                step.rewards[column] = rewards.get(agent, 0)
-                timed_out = truncations.get(agent, False)
-                if terminations.get(agent, False) or timed_out or agent not in env.agents:
-                    # An agent that leaves with no flag, or no last observation, has no future to value.
-                    died = terminations.get(agent, False) or not timed_out or agent not in observations
-                    step.terminated[column], step.truncated[column] = died, timed_out
-                    ended.add(agent)
-                    if agent in observations:
-                        self._obs[policy].write(column, observations[agent])
-            self._admit(index, observations, steps, ended)
-        return steps
+    def _admit(self, index: int, agent: Any, observation: Any, info: Any, steps: dict[str, Step]) -> None:
+        """The agent acts next."""
+        policy, column = self._columns[index][agent]
+        self._obs[policy].write(column, observation)
+        if self._read_mask and self.spaces[policy].mask:
+            self._obs[policy].write_mask(column, self._read_mask[index](info or {}, agent))
+        steps[policy].active[column] = True
 
-    def render(self) -> Any:
-        return self._envs[0].render()
+    def _dismiss(
+        self, index: int, agent: Any, observation: Any, info: Any, died: bool, timed_out: bool, steps: dict[str, Step]
+    ) -> None:
+        """An agent that leaves with no flag, or no last observation, has no future to value."""
+        policy, column = self._columns[index][agent]
+        steps[policy].terminated[column] = bool(died) or not timed_out or observation is None
+        steps[policy].truncated[column] = bool(timed_out)
+        self._left_with[index].append(info)
+        if observation is not None:
+            self._obs[policy].write(column, observation)
 
-    def _admit(self, index: int, observations: Any, steps: dict[str, Step], ended: set[Any]) -> None:
-        """Record who acts next in one env, and what they see."""
-        self._acting[index] = [agent for agent in self._envs[index].agents if agent not in ended]
+
+class ParallelEnvs(AgentEnvs):
+    def _begin(self, index: int, steps: dict[str, Step], **arguments: Any) -> None:
+        self._admit_all(index, *checks.reset(self.copies[index], self.label, **arguments), set(), steps)
+
+    def _play(self, index: int, actions: dict[Any, Any], steps: dict[str, Step]) -> None:
+        env, ended = self.copies[index], set()
+        try:
+            observations, rewards, terminations, truncations, infos = env.step(actions)
+        except ValueError as error:
+            checks.explain_step(error, self.label)
+            raise
+        infos = infos or {}
+        for agent in actions:
+            self._pay(index, agent, rewards.get(agent, 0.0), steps)
+            died, timed_out = terminations.get(agent, False), truncations.get(agent, False)
+            if died or timed_out or agent not in env.agents:
+                self._dismiss(index, agent, observations.get(agent), infos.get(agent), died, timed_out, steps)
+                ended.add(agent)
+        self._admit_all(index, observations, infos, ended, steps)
+
+    def _admit_all(self, index: int, observations: Any, infos: Any, ended: set[Any], steps: dict[str, Step]) -> None:
+        self._acting[index] = [agent for agent in self.copies[index].agents if agent not in ended]
         for agent in self._acting[index]:
-            policy, column = self._columns[index][agent]
-            self._obs[policy].write(column, observations[agent])
-            steps[policy].active[column] = True
+            self._admit(index, agent, observations[agent], infos.get(agent), steps)
 
 
-def _shared_spaces(env: Any, policy: str, own: list[Any]) -> Spaces:
-    first, *rest = (describe(env.observation_space(a), env.action_space(a), f"Agent {a}") for a in own)
-    for agent, spaces in zip(own[1:], rest, strict=True):
-        if spaces != first:
-            raise Refused(
-                f"Agents {own[0]} and {agent} have different spaces, so they cannot share the policy "
-                f"{policy}. Give each its own in policies.mapping."
-            )
-    return first
+class TurnEnvs(AgentEnvs):
+    """PettingZoo's AEC envs. A step is one move. An agent's reward comes with its next turn, or with its end."""
+
+    turn_based = True
+
+    def __init__(self, copies: Sequence[Any], reading: Reading) -> None:
+        super().__init__(copies, reading)
+        self._playing: list[dict[Any, None]] = [{} for _ in copies]  # the agents that have moved and not yet ended
+
+    def _begin(self, index: int, steps: dict[str, Step], **arguments: Any) -> None:
+        self.copies[index].reset(**arguments)
+        self._playing[index] = {}
+        self._next_turn(index, steps)
+
+    def _play(self, index: int, actions: dict[Any, Any], steps: dict[str, Step]) -> None:
+        ((agent, action),) = actions.items()
+        self._playing[index][agent] = None
+        self.copies[index].step(action)
+        self._next_turn(index, steps)
+
+    def _next_turn(self, index: int, steps: dict[str, Step]) -> None:
+        env, playing = self.copies[index], self._playing[index]
+        self._acting[index] = []
+        while env.agents and not self._acting[index]:
+            agent = env.agent_selection
+            observation, reward, died, timed_out, info = env.last()
+            self._pay(index, agent, reward, steps)
+            if died or timed_out:
+                self._dismiss(index, agent, observation, info, died, timed_out, steps)
+                playing.pop(agent, None)
+                env.step(None)
+                if env.agents and env.agent_selection == agent:
+                    raise EnvFault(f"{self.label} keeps {agent} after its last step. Call _was_dead_step in step.")
+            else:
+                self._acting[index] = [agent]
+                self._admit(index, agent, observation, info, steps)
+        for agent in [agent for agent in playing if agent not in env.agents]:
+            self._dismiss(index, agent, None, None, True, False, steps)
+            del playing[agent]

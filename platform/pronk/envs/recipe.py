@@ -1,10 +1,11 @@
 """From `env` settings to running envs, in this process or in a worker."""
 
+import copy
 import dataclasses
-import importlib
-import importlib.util
+import functools
 import inspect
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,118 +13,116 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from pronk.config.sections import EnvSettings
-from pronk.envs.agents import AgentEnvs
-from pronk.envs.spaces import Spaces
-from pronk.envs.vector import Envs, NativeEnvs, PythonEnvs
-from pronk.errors import Refused, missing_extra, suggest
-from pronk.plugins import bind, locate
+from pronk.envs.agents import ParallelEnvs, TurnEnvs
+from pronk.envs.base import Envs, Reading
+from pronk.envs.vector import NativeEnvs, PythonEnvs
+from pronk.errors import PronkError, Refused, with_frames
 
-# Ids that exist only once a package is imported: their prefix, the package, and pronk's extra.
-REGISTERED_BY = (
-    ("ALE/", "ale_py", "atari"),
-    ("MiniGrid-", "minigrid", "minigrid"),
-    ("BabyAI-", "minigrid", "minigrid"),
-)
-# Gymnasium's own envs that need more: their entry point, the package, and the extra.
-NEEDS = (("gymnasium.envs.box2d", "Box2D", "box2d"), ("gymnasium.envs.mujoco", "mujoco", "mujoco"))
-# Returns are reported raw, and a worker has one core.
-ATARI_VECTOR_DEFAULTS = {"reward_clipping": False, "num_threads": 1}
+INDEX = "env_index"
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """It carries the env's spec, so a worker can make an env that only the launching script registered."""
+    """It carries the env's spec or class, so a worker can make an env that only the launching script knows."""
 
-    settings: EnvSettings
-    spec: EnvSpec | None  # None for a PettingZoo env
-    mapping: dict[str, str]
+    reading: Reading
+    source: EnvSpec | Callable[..., Any]
+    wrappers: tuple[functools.partial[Any], ...]
+    native: bool  # whether envs come from the id's own vector form
 
     @property
-    def native(self) -> bool:
-        """Whether envs come from the id's own vector form."""
-        if self.spec is None or self.spec.vector_entry_point is None or self.settings.wrappers:
-            return False
-        return self.settings.vectorization != "python" and not self.spec.additional_wrappers
+    def settings(self) -> EnvSettings:
+        return self.reading.settings
 
     @property
     def is_atari(self) -> bool:
-        return self.spec is not None and str(self.spec.vector_entry_point).startswith("ale_py")
+        """With its preprocessing."""
+        return isinstance(self.source, EnvSpec) and str(self.source.entry_point).startswith("pronk.envs.atari")
 
-    def make(self, count: int) -> Envs:
-        label, policy = self.settings.label, next(iter(self.mapping.values()), "default")
-        if self.spec is None:
-            return AgentEnvs(self.make_one, count, self.mapping, label)
-        if not self.native:
-            return PythonEnvs(self.make_one, count, policy, label)
-        kwargs = {**(ATARI_VECTOR_DEFAULTS if self.is_atari else {}), **self.settings.kwargs}
-        return NativeEnvs(gym.make_vec(self.spec, count, "vector_entry_point", **kwargs), policy, label)
+    @property
+    def takes_index(self) -> bool:
+        """Unless the user's own kwargs give it."""
+        given = self.source.kwargs if isinstance(self.source, EnvSpec) else {}
+        return _takes(creator_of(self.source), INDEX) and INDEX not in self.settings.kwargs | given
 
-    def make_one(self) -> Any:
-        kwargs = self.settings.kwargs
-        if self.spec is None:
-            env = bind(str(self.settings.factory), "env.factory")(**kwargs)
+    @contextmanager
+    def open(self, count: int, first_index: int = 0) -> Iterator[Envs]:
+        with self.copies(count, first_index) as copies:
+            yield self.as_columns(copies)
+
+    @contextmanager
+    def copies(self, count: int, first_index: int = 0) -> Iterator[list[Any]]:
+        """The envs themselves, or one vector env. All are closed, even if one fails to open or to close."""
+        with ExitStack() as stack:
+            copies: list[Any] = []
+            for index in range(1 if self.native else count):
+                try:
+                    copies.append(self._make_vector(count) if self.native else self.make_one(first_index + index))
+                except Exception as error:
+                    if not copies or isinstance(error, PronkError):
+                        raise
+                    raise Refused(with_frames(self._second_copy_advice(count), error)) from error
+                stack.callback(getattr(copies[-1], "close", lambda: None))
+            yield copies
+
+    def as_columns(self, copies: list[Any]) -> Envs:
+        if self.native:
+            return NativeEnvs(copies[0], self.reading)
+        if not self.settings.factory:
+            return PythonEnvs(copies, self.reading)
+        return (TurnEnvs if hasattr(copies[0], "agent_iter") else ParallelEnvs)(copies, self.reading)
+
+    def make_one(self, index: int = 0) -> Any:
+        kwargs = copy.deepcopy(self.settings.kwargs)  # an env may change or use up what it is given
+        if self.takes_index:
+            kwargs[INDEX] = index
+        if isinstance(self.source, EnvSpec):
+            # Both checks cost time on every step, and `envs/checks.py` has its own.
+            env = gym.make(dataclasses.replace(self.source, order_enforce=False), disable_env_checker=True, **kwargs)
         else:
-            # Both checks cost time on every step, and the vector envs keep the order themselves.
-            env = gym.make(dataclasses.replace(self.spec, order_enforce=False), disable_env_checker=True, **kwargs)
-        for wrapper in self.settings.wrappers:
-            env = bind(wrapper, "env.wrappers")(env)
+            limited = not (self.settings.factory or _takes(self.source, "max_episode_steps"))
+            limit = kwargs.pop("max_episode_steps", None) if limited else None
+            env = self._checked(self.source(**kwargs))
+            env = gym.wrappers.TimeLimit(env, limit) if limit else env
+        for wrapper in self.wrappers:
+            own = {INDEX: index} if _takes(wrapper, INDEX) else {}
+            env = wrapper.func(env, **own | copy.deepcopy(wrapper.keywords))
         return env
 
+    def _make_vector(self, count: int) -> gym.vector.VectorEnv:
+        return gym.make_vec(self.source, count, "vector_entry_point", **copy.deepcopy(self.settings.kwargs))  # type: ignore[arg-type]
 
-def prepare(settings: EnvSettings, mapping: dict[str, str]) -> tuple[Recipe, dict[str, Spaces]]:
-    """Find the env and open one copy, to learn each policy's spaces before anything starts."""
-    if settings.factory and importlib.util.find_spec("pettingzoo") is None:
-        raise missing_extra("env.factory", "pettingzoo")
-    recipe = Recipe(settings, None if settings.factory else _find_spec(str(settings.id)), mapping)
-    if settings.vectorization == "native" and not recipe.native:
-        reason = "env.wrappers apply to single envs" if settings.wrappers else f"{settings.id} has no vector form"
-        raise Refused(f"env.vectorization=native cannot be used: {reason}. Set env.vectorization=python.")
-    if settings.vectorization == "auto" and recipe.native and not _vector_form_takes(recipe.spec, settings.kwargs):
-        return prepare(dataclasses.replace(settings, vectorization="python"), mapping)
-    try:
-        with closing(recipe.make(1)) as envs:
-            return recipe, envs.spaces
-    except (TypeError, ValueError, AssertionError, KeyError, ImportError, gym.error.Error, Refused) as error:
-        if recipe.native and settings.vectorization == "auto" and not recipe.is_atari:
-            return prepare(dataclasses.replace(settings, vectorization="python"), mapping)
-        if isinstance(error, Refused):
-            raise
-        raise Refused(
-            f"{settings.label} cannot be made: {type(error).__name__}: {error}. Check env.kwargs and env.wrappers."
-        ) from error
+    def _checked(self, env: Any) -> Any:
+        label, several = self.settings.label, hasattr(env, "possible_agents")
+        if self.settings.factory and not several:
+            raise Refused(f"env.factory={label} must return a PettingZoo env. For a Gymnasium env, set env.id={label}.")
+        if not self.settings.factory and several:
+            raise Refused(f"env.id={label} gives a PettingZoo env. Set env.factory={label} instead.")
+        if not several and not isinstance(env, gym.Env):
+            old = any(kind.__module__.startswith("gym.") for kind in type(env).__mro__)
+            what = "an env with the old Gym API" if old else f"a {type(env).__name__}"
+            raise Refused(f"env.id={label} gives {what}. It must extend gymnasium.Env.")
+        return env
 
-
-def _vector_form_takes(spec: EnvSpec | None, kwargs: dict[str, Any]) -> bool:
-    """It may take fewer arguments than the single env does."""
-    assert spec and spec.vector_entry_point
-    entry = spec.vector_entry_point
-    try:
-        inspect.signature(load_env_creator(entry) if isinstance(entry, str) else entry).bind_partial(**kwargs)
-    except TypeError:
-        return False
-    return True
-
-
-def _find_spec(full_id: str) -> EnvSpec:
-    module, _, env_id = full_id.rpartition(":")
-    if module:
-        locate(f"{module}:", "env.id")
-    for prefix, package, extra in REGISTERED_BY:
-        if env_id.startswith(prefix):
-            _require(package, extra, env_id)
-            importlib.import_module(package)
-    if env_id not in gym.registry:
-        raise Refused(
-            f"env.id={full_id} is not registered.{suggest(env_id, gym.registry)}"
-            + ("" if module else " For an env of your own, write env.id=MODULE:ID.")
+    def _second_copy_advice(self, count: int) -> str:
+        return (
+            f"{self.settings.label} opened once in this process, but not {count} times. If each copy needs a port or a "
+            f"folder of its own, give its constructor an {INDEX} argument. If a process can hold only one, set "
+            "collection=ray_sync with collection.workers equal to collection.num_envs."
         )
-    spec = gym.registry[env_id]
-    for entry_point, package, extra in NEEDS:
-        if str(spec.entry_point).startswith(entry_point):
-            _require(package, extra, env_id)
-    return spec
 
 
-def _require(package: str, extra: str, env_id: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        raise missing_extra(env_id, extra)
+def creator_of(source: EnvSpec | Callable[..., Any], vector: bool = False) -> Any:
+    entry = (source.vector_entry_point if vector else source.entry_point) if isinstance(source, EnvSpec) else source
+    return load_env_creator(entry) if isinstance(entry, str) else entry
+
+
+def _takes(creator: Callable[..., Any] | None, argument: str) -> bool:
+    """A subclass that passes `**kwargs` on takes what its base class does."""
+    while isinstance(creator, functools.partial):
+        creator = creator.func
+    for function in [kind.__init__ for kind in creator.__mro__] if isinstance(creator, type) else [creator]:  # type: ignore[misc]
+        parameters = inspect.signature(function).parameters if function else {}
+        if argument in parameters or not any(one.kind == one.VAR_KEYWORD for one in parameters.values()):
+            return argument in parameters
+    return False

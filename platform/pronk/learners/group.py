@@ -16,7 +16,7 @@ from pronk.cluster.placement import Placement, beside_launcher, original_error
 from pronk.cluster.shipping import CodeArchive
 from pronk.collection.preemption import Preemption
 from pronk.config.sections import LearnersSettings
-from pronk.errors import LearnerLost
+from pronk.errors import LearnerLost, carrying_frames
 from pronk.learners.loop import Learner
 from pronk.learners.schemes.allreduce import AllReduce
 from pronk.learners.schemes.base import Scheme
@@ -56,7 +56,7 @@ class Peer:
         self._build: Build = archive.open()
 
     def learn(self, rendezvous: Rendezvous, placement: Placement, preemption: Preemption | None) -> None:
-        with ExitStack() as stack:
+        with carrying_frames(), ExitStack() as stack:
             learner = self._build(stack, rendezvous.join, placement, preemption)
             while learner.step():
                 pass

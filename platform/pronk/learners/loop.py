@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from pronk.collection.collector import Collector
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import PipelineSettings
+from pronk.config.values import Schedule
 from pronk.errors import NotFinite
 from pronk.heap import Trimmer
 from pronk.learners.optimizer import StepSettings
@@ -24,13 +25,21 @@ from pronk.pipeline.batch import Batch
 from pronk.rollout import Columns, Episodes
 
 
+@dataclass(frozen=True)
+class LiveSettings:
+    """What a callback may change while the learners run."""
+
+    algos: dict[str, AlgoSettings]  # by policy
+    curriculum: dict[str, Schedule]
+
+
 @dataclass
 class UpdateVote:
     """What a learner tells the others before an update. Only learner 0 asks to save or to change settings."""
 
     stop: bool
     save: bool
-    algos: dict[str, AlgoSettings] | None
+    settings: LiveSettings | None
     measured: Measured
 
 
@@ -44,10 +53,11 @@ class Learner:
     progress: Progress
     total_steps: int
     pipeline_settings: PipelineSettings
+    curriculum: dict[str, Schedule]  # by attribute of the envs
     version: int = 0
     whole: bool = True  # False during an update, when the state must not be saved
     stopping: bool = False
-    new_algos: dict[str, AlgoSettings] | None = None  # by policy; they take effect on every learner at the next update
+    new_settings: LiveSettings | None = None  # they take effect on every learner at the next update
     save: Callable[[dict[str, Any]], None] | None = None  # is given the state before the next update
     trim: Trimmer = field(default_factory=lambda: Trimmer(seconds=60))  # seldom: its pages are faulted in again
 
@@ -77,7 +87,7 @@ class Learner:
     def _agree(self, batch: Batch | None) -> bool:
         """Settle with the other learners whether this update happens, and under what settings and statistics."""
         measured = self.policies.measure(batch) if batch and batch.fresh else []
-        votes = self.scheme.exchange("vote", UpdateVote(batch is None, bool(self.save), self.new_algos, measured))
+        votes = self.scheme.exchange("vote", UpdateVote(batch is None, bool(self.save), self.new_settings, measured))
         if any(vote.stop for vote in votes):
             return False
         if any(vote.save for vote in votes):
@@ -85,9 +95,9 @@ class Learner:
             if save:
                 save(state)
         for vote in votes:
-            if vote.algos:
-                self.new_algos = None
-                self.policies.configure(vote.algos)
+            if vote.settings:
+                self.new_settings, self.curriculum = None, vote.settings.curriculum
+                self.policies.configure(vote.settings.algos)
             self.policies.add(vote.measured)
         return True
 
@@ -156,7 +166,8 @@ class Learner:
         return len(reports)
 
     def publish(self) -> None:
-        self.collector.publish(self.policies.snapshot(self.version))
+        attributes = {name: schedule(self.progress.env_steps) for name, schedule in self.curriculum.items()}
+        self.collector.publish(replace(self.policies.snapshot(self.version), attributes=attributes))
         if self.scheme.rank == 0:
             self.ledger.add("broadcasts")
 

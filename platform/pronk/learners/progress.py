@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
+from pronk.envs.episodes import LastInfo
 from pronk.rollout import Episodes
 
 WINDOW = 100  # episodes
@@ -48,7 +49,10 @@ class Progress:
         self.lag_max: int = state.get("lag_max", 0)
         self.lengths = deque(state.get("lengths", ()), WINDOW)
         self.returns = {name: deque(state.get("returns", {}).get(name, ()), WINDOW) for name in policies}
+        self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.means = Means()
+        self.representative = False  # whether the window has come to be a fair sample; see `add`
+        self._began_at, self._new_episodes, self._new_lengths = self.env_steps, 0, 0.0  # in this life of the run
 
     def add(self, report: ProgressReport) -> None:
         self.env_steps += report.counts["trained"] - self._by_rank.get(report.rank, Counter())["trained"]
@@ -57,10 +61,16 @@ class Progress:
             self.lag_max = max(self.lag_max, lag)
             self.means.add("pipeline/lag_mean", lag)
         for episodes in report.episodes:
+            self.last_info.add(episodes, self.episodes)
             self.episodes += len(episodes.lengths)
+            self._new_episodes += len(episodes.lengths)
+            self._new_lengths += float(episodes.lengths.sum())
             self.lengths.extend(episodes.lengths[-WINDOW:].tolist())
             for name, returns in episodes.returns.items():
                 self.returns[name].extend(returns[-WINDOW:].tolist())
+        # All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
+        if self._new_episodes >= WINDOW and 2 * self._new_lengths >= self.env_steps - self._began_at:
+            self.representative = True
 
     def counts(self) -> Counter[str]:
         """Over all learners, and all lives of the run."""
@@ -76,5 +86,6 @@ class Progress:
             "episodes": self.episodes,
             "lag_max": self.lag_max,
             "lengths": list(self.lengths),
+            "last_info": {key: list(values) for key, values in self.last_info.values.items()},
             "returns": {name: list(returns) for name, returns in self.returns.items()},
         }

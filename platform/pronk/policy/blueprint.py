@@ -7,8 +7,9 @@ from functools import cached_property
 from typing import Any, Literal
 
 from pronk.config.sections import ModelSettings
-from pronk.envs.spaces import Actions, Part, Spaces
-from pronk.errors import Refused
+from pronk.envs.spaces import Part, Spaces
+from pronk.errors import Refused, suggest
+from pronk.policy.images import with_images
 
 OBSERVATION_CLIP = 10.0  # standard deviations
 LOG_STD_RANGE = (-10.0, 2.0)
@@ -40,6 +41,16 @@ class Blueprint:
     log_std: float
     normalize: bool
     heads: dict[str, Head]
+    critic_only: tuple[str, ...] = ()  # names of parts
+
+    @cached_property
+    def actor_inputs(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.spaces.inputs if part.name not in self.critic_only)
+
+    @cached_property
+    def acting_parts(self) -> tuple[Part, ...]:
+        """What it takes to act: the actor's inputs, and any mask."""
+        return tuple(part for part in self.spaces.parts if part.name not in self.critic_only)
 
     @cached_property
     def acting_head(self) -> str:
@@ -81,10 +92,8 @@ class Blueprint:
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Blueprint":
-        spaces = stored["spaces"]
-        parts = tuple(Part(**part) for part in spaces["parts"])
         heads = {name: Head(**head) for name, head in stored["heads"].items()}
-        return Blueprint(**{**stored, "spaces": Spaces(parts, Actions(**spaces["actions"])), "heads": heads})
+        return Blueprint(**{**stored, "spaces": Spaces.from_dict(stored["spaces"]), "heads": heads})
 
     def with_heads(self, heads: Mapping[str, Head], policy: str) -> "Blueprint":
         """A saved policy's blueprint, with those heads added that its new algorithm needs and it lacks."""
@@ -110,6 +119,7 @@ def check_heads(heads: Mapping[str, Head], algorithm: str) -> None:
 
 def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared: bool | None) -> Blueprint:
     """Fill in what `model` leaves to be chosen from the spaces. `heads` and `shared` are the algorithm's wishes."""
+    spaces = with_images(spaces, model)
     sides = [min(part.encoded_shape[1:]) for part in spaces.inputs if part.is_image]
     encoder = model.encoder
     if encoder == "auto":
@@ -120,7 +130,11 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared
     if encoder == "nature_cnn" and min(sides) < NATURE_SMALLEST:
         raise Refused(f"nature_cnn needs images of {NATURE_SMALLEST} pixels a side. Set model=grid_cnn.")
     usual_hidden = HEAD_WIDTHS[encoder] if isinstance(encoder, str) else ()
-    usually_shared = convolves if shared is None else shared
+    critic_only = _critic_only(model.critic_only, spaces)
+    usually_shared = convolves and not critic_only if shared is None else shared
+    if critic_only and (model.shared or usually_shared or all(head.tower == "actor" for head in heads.values())):
+        mend = "model.shared=false" if model.shared else "an algorithm or architecture that has one"
+        raise Refused(f"model.critic_only needs a critic with a network of its own. Use {mend}.")
     return Blueprint(
         spaces=spaces,
         encoder=encoder,
@@ -132,4 +146,22 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared
         log_std=model.log_std,
         normalize=model.normalize_observations,
         heads=dict(heads),
+        critic_only=critic_only,
     )
+
+
+def _critic_only(wanted: tuple[str, ...], spaces: Spaces) -> tuple[str, ...]:
+    """The name of a Dict or Tuple stands for all that is in it."""
+    names = [part.name for part in spaces.inputs]
+    found = {one: [name for name in names if f"{name}.".startswith(f"{one}.")] for one in wanted}
+    if missing := [one for one in wanted if not found[one]]:
+        raise Refused(
+            f"model.critic_only names {missing[0]}, but the observation has only {', '.join(names)}."
+            f"{suggest(missing[0], names)}"
+        )
+    hidden = tuple(name for name in names if any(name in each for each in found.values()))
+    if len(hidden) == len(names):
+        raise Refused(
+            "model.critic_only leaves the policy nothing to see. Give the env a Dict observation with more parts."
+        )
+    return hidden

@@ -64,3 +64,29 @@ class Gaussian(Distribution):
 
     def mode(self) -> Tensor:
         return self.parameters[..., 0]
+
+
+@dataclass
+class Mixed(Distribution):
+    """Some choices, and then some normals. Actions are floats, of which the first `choices` are whole."""
+
+    choices: int
+
+    def _halves(self) -> tuple[Categorical, Gaussian]:
+        rows = self.parameters
+        return Categorical(rows[..., : self.choices, :]), Gaussian(rows[..., self.choices :, :2])
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        choices, normals = self._halves()
+        return choices.log_prob(actions[..., : self.choices].long()) + normals.log_prob(actions[..., self.choices :])
+
+    def entropy(self) -> Tensor:
+        choices, normals = self._halves()
+        return choices.entropy() + normals.entropy()
+
+    def kl(self, other: Self) -> Tensor:
+        (choices, normals), (other_choices, other_normals) = self._halves(), other._halves()
+        return choices.kl(other_choices) + normals.kl(other_normals)
+
+    def mode(self) -> Tensor:
+        return torch.cat([half.mode().float() for half in self._halves()], -1)

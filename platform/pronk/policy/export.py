@@ -15,28 +15,33 @@ from pronk.policy.saved import SavedPolicy
 
 
 class Greedy(nn.Module):
-    """`Policy.step`, then `Actions.to_env` in torch. Inputs are the parts in order, then any state."""
+    """`Policy.step`, then `Actions.to_env` in torch. Inputs are the parts that it acts by, then any state."""
 
     def __init__(self, network: Policy) -> None:
         super().__init__()
         self.network = network
-        actions = network.blueprint.spaces.actions
-        self._constants = [torch.tensor(array) for array in ([actions.starts] if actions.discrete else actions.affine)]
-        self._dtype = torch.from_numpy(np.zeros(0, actions.dtype)).dtype
+        self._leaves = [
+            (leaf, place, [torch.tensor(array) for array in ([leaf.starts] if leaf.discrete else leaf.affine)])
+            for _, leaf, place in network.blueprint.spaces.actions.places
+        ]
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        spaces, columns = self.network.blueprint.spaces, inputs[0].shape[0]
-        obs = {part.name: x for part, x in zip(spaces.parts, inputs, strict=False)}
+        blueprint, columns = self.network.blueprint, inputs[0].shape[0]
+        obs = {part.name: x for part, x in zip(blueprint.acting_parts, inputs, strict=False)}
+        for part in (part for part in blueprint.spaces.parts if part.name not in obs):
+            obs[part.name] = torch.zeros(columns, *part.shape, dtype=getattr(torch, part.dtype))
         state = inputs[-1] if self.network.recurrent else torch.zeros(columns, 0)
         outputs, state = self.network.step(obs, torch.zeros(columns, dtype=torch.bool), state)
-        if spaces.actions.discrete:
-            actions = outputs.argmax(-1) + self._constants[0]
-        else:
-            scale, shift, low, high = self._constants
-            actions = torch.minimum(torch.maximum(outputs[..., 0].double() * scale + shift, low), high)
-            actions = actions if self._dtype.is_floating_point else actions.round()
-        actions = actions.to(self._dtype).reshape(columns, *spaces.actions.shape)
-        return (actions, state) if self.network.recurrent else (actions,)
+        actions = []
+        for leaf, place, constants in self._leaves:
+            if leaf.discrete:
+                action = outputs[:, place].argmax(-1) + constants[0]
+            else:
+                scale, shift, low, high = constants
+                action = torch.minimum(torch.maximum(outputs[:, place, 0].double() * scale + shift, low), high)
+                action = action if leaf.dtype.startswith("float") else action.round()
+            actions.append(action.to(getattr(torch, leaf.dtype)).reshape(columns, *leaf.shape))
+        return (*actions, state) if self.network.recurrent else tuple(actions)
 
 
 def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
@@ -46,8 +51,8 @@ def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
     if not path.parent.is_dir() or path.is_dir():
         raise Refused(f"--onnx {path} must name a file in a folder that exists.")
     blueprint = policy.blueprint
-    examples = {p.name: torch.from_numpy(np.zeros((3, *p.shape), p.dtype)) for p in blueprint.spaces.parts}
-    names, outputs = list(examples), ["action"]
+    examples = {p.name: torch.from_numpy(np.zeros((3, *p.shape), p.dtype)) for p in blueprint.acting_parts}
+    names, outputs = list(examples), [name for name, _, _ in blueprint.spaces.actions.places]
     inputs = list(examples.values())
     if blueprint.state_size:
         names.append(blueprint.state_name)

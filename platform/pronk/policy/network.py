@@ -10,10 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from pronk.envs.spaces import Part
 from pronk.errors import PronkError, Refused
 from pronk.plugins import bind
 from pronk.policy.blueprint import LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT, Blueprint
-from pronk.policy.distributions import Categorical, Distribution, Gaussian
+from pronk.policy.distributions import Categorical, Distribution, Gaussian, Mixed
 from pronk.policy.encoders import Encoder
 from pronk.policy.layers import Mlp, linear
 from pronk.policy.observations import ObservationNormalizer
@@ -37,9 +38,10 @@ class Output(NamedTuple):
 class Tower(nn.Module):
     """An encoder, then hidden layers, then memory if the model has any."""
 
-    def __init__(self, blueprint: Blueprint) -> None:
+    def __init__(self, blueprint: Blueprint, parts: tuple[Part, ...]) -> None:
         super().__init__()
-        shapes = {part.name: part.encoded_shape for part in blueprint.spaces.inputs}
+        shapes = {part.name: part.encoded_shape for part in parts}
+        self._reads = list(shapes)
         if isinstance(blueprint.encoder, str):
             self.encoder: nn.Module = Encoder(shapes, blueprint.encoder, blueprint.activation)
         else:
@@ -57,7 +59,7 @@ class Tower(nn.Module):
 
     def forward(self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool) -> tuple[Tensor, Tensor]:
         with torch.autocast(starts.device.type, torch.bfloat16) if bf16 else nullcontext():
-            features = self.hidden(self.encoder(parts))
+            features = self.hidden(self.encoder({name: parts[name] for name in self._reads}))
         features = features.float().unflatten(0, starts.shape)
         if self.memory is None:
             return features, state
@@ -82,17 +84,17 @@ class Policy(nn.Module):
         self.blueprint = blueprint
         self.bf16 = False
         actions = blueprint.spaces.actions
-        count, choices = actions.head_shape
+        numbers = len(actions.low)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.inputs = ObservationNormalizer(blueprint)
-            self.actor = Tower(blueprint)
-            self.critic = Tower(blueprint) if blueprint.has_critic else None
+            self.actor = Tower(blueprint, blueprint.actor_inputs)
+            self.critic = Tower(blueprint, blueprint.spaces.inputs) if blueprint.has_critic else None
             for name, head in blueprint.heads.items():
-                size = head.size or (count * choices if actions.discrete else count)
-                self.add_module(f"{name}_head", linear(self.actor.width, size, head.gain))
-        self.log_std = None if actions.discrete else nn.Parameter(torch.full((count,), blueprint.log_std))
-        if actions.discrete:
+                size = head.size or actions.logits + numbers
+                self.add_module(f"{name}_head", linear(self._tower(name).width, size, head.gain))
+        self.log_std = None if actions.discrete else nn.Parameter(torch.full((numbers,), blueprint.log_std))
+        if actions.sizes:
             for name, array in zip(("slots", "padding"), actions.slots, strict=True):
                 self.register_buffer(name, torch.tensor(array), persistent=False)
 
@@ -184,21 +186,33 @@ class Policy(nn.Module):
     def _dist(self, features: Tensor, batch: Sequences) -> Distribution:
         outputs, steps = self._acting_output(features, batch.obs), batch.valid.shape[0]
         outputs = outputs if outputs.shape[0] == steps else outputs[:steps]
-        return Categorical(outputs.log_softmax(-1)) if self.log_std is None else Gaussian(outputs)
+        actions = self.blueprint.spaces.actions
+        if actions.mixed:
+            choices = len(actions.sizes)
+            return Mixed(torch.cat([outputs[..., :choices, :].log_softmax(-1), outputs[..., choices:, :]], -2), choices)
+        return Categorical(outputs.log_softmax(-1)) if actions.discrete else Gaussian(outputs)
 
     def _acting_output(self, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
-        outputs = self._output(self.blueprint.acting_head, features, obs)
+        actions, outputs = self.blueprint.spaces.actions, self._output(self.blueprint.acting_head, features, obs)
         if self.log_std is None:
             return outputs
-        return torch.stack([outputs, self.log_std.clamp(*LOG_STD_RANGE).expand_as(outputs)], -1)
+        means = outputs[..., actions.logits :] if actions.mixed else outputs
+        normals = torch.stack([means, self.log_std.clamp(*LOG_STD_RANGE).expand_as(means)], -1)
+        if not actions.mixed:
+            return normals
+        rows, width = (self._masked(outputs[..., : actions.logits], obs), normals), actions.head_shape[1]
+        return torch.cat([nn.functional.pad(x, (0, width - x.shape[-1]), value=PADDED_LOGIT) for x in rows], -2)
 
     def _output(self, head: str, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
-        spaces, outputs = self.blueprint.spaces, self.head(head)(features)
-        if self.blueprint.heads[head].size or not spaces.actions.discrete:
-            return outputs
-        logits = outputs.unflatten(-1, spaces.actions.head_shape)
+        outputs = self.head(head)(features)
+        by_option = self.blueprint.heads[head].size is None and self.blueprint.spaces.actions.discrete
+        return self._masked(outputs, obs) if by_option else outputs
+
+    def _masked(self, outputs: Tensor, obs: dict[str, Tensor]) -> Tensor:
+        spaces = self.blueprint.spaces
+        logits = outputs.unflatten(-1, self.slots.shape)
         if spaces.mask:
-            legal = obs[spaces.mask].flatten(features.dim() - 1)[..., self.slots]
+            legal = obs[spaces.mask].flatten(outputs.dim() - 1)[..., self.slots]
             logits = logits.masked_fill(~legal, MASKED_LOGIT)
         if len(set(spaces.actions.sizes)) > 1:
             logits = logits.masked_fill(self.padding, PADDED_LOGIT)

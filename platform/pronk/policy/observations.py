@@ -126,6 +126,5 @@ def _arrange(part: Part, x: Tensor) -> Tensor:
         return x.flatten(1) if part.shape else x.unsqueeze(1)
     if len(part.shape) == 2:
         return x.unsqueeze(1)
-    if len(part.shape) == 4:
-        return x.permute(0, 1, 4, 2, 3).flatten(1, 2)
-    return x if part.channels_first else x.permute(0, 3, 1, 2)
+    x = x if part.channels_first else x.movedim(-1, -3)
+    return x.flatten(1, 2) if len(part.shape) == 4 else x

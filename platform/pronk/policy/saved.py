@@ -1,23 +1,25 @@
 """A trained policy, loaded from a run. It needs neither the env nor the config."""
 
-from collections.abc import Mapping
-from pathlib import Path
+import warnings
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
 
-from pronk.errors import Refused, suggest
+from pronk.envs.masks import flat
+from pronk.envs.spaces import Part
 from pronk.plugins import use_launch_folder
 from pronk.policy import acting
-from pronk.policy.blueprint import Blueprint
+from pronk.policy.blueprint import MASKED_LOGIT, Blueprint
 from pronk.policy.network import Policy
 from pronk.process import as_found
-from pronk.store import checkpoints
-from pronk.store.folder import Folder
 
 
 class SavedPolicy:
-    """Acts greedily, through the same actor as the run's evaluation."""
+    """Each method takes one observation as the env gives it, or a batch: arrays with one more axis, or a list."""
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.blueprint = Blueprint.from_dict(stored["blueprint"])
@@ -27,64 +29,116 @@ class SavedPolicy:
             self._actor = acting.make_actor(self.blueprint)
         self.network.load_state_dict(stored["weights"])
         self._actor.load(self.network.flat_weights())
+        self._return_scale = float(stored["rewards"]["scale"])
+        self._rng = np.random.default_rng()
         self._state: np.ndarray | None = None
 
-    def reset(self) -> None:
-        """Forget the episode so far. Call it whenever the env is reset."""
+    def reset(self, seed: int | None = None) -> None:
+        """Forget the episode so far. Call it whenever the env is reset. A `seed` makes sampled actions repeat."""
         self._state = None
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
 
-    def act(self, obs: Any) -> Any:
-        """The action for one observation, each as the env has them."""
-        parts = {part.name: np.asarray(part.pick(obs))[None] for part in self.blueprint.spaces.parts}
-        actions, self._state = self.act_batch(parts, self._state)
-        return actions[0].item() if self.blueprint.spaces.actions.discrete and actions.ndim == 1 else actions[0, ...]
+    def act(self, obs: Any, greedy: bool = True, mask: Any = None) -> Any:
+        """The action, as the env takes it. Of the three methods, this alone moves a policy's memory on."""
+        actions, (parts, single) = self.blueprint.spaces.actions, self._split(obs)
+        outputs, self._state = self._outputs(parts, self._state, self._legal(parts, mask, single))
+        chosen = self._choose(outputs, None if greedy else self._rng)
+        return actions.each(chosen)[0] if single else chosen
 
-    def act_batch(self, parts: Mapping[str, Any], state: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    def probabilities(self, obs: Any, mask: Any = None) -> np.ndarray:
+        """Of each discrete option. With several choices they lie end to end, as in a mask."""
+        actions, (parts, single) = self.blueprint.spaces.actions, self._split(obs)
+        if not actions.sizes:
+            raise ValueError("a Box action has no probabilities. Sample it with act(obs, greedy=False).")
+        outputs = self._outputs(parts, self._state, self._legal(parts, mask, single))[0]
+        logits = torch.from_numpy(outputs[:, : len(actions.sizes), : max(actions.sizes)])
+        chances = logits.double().softmax(-1).numpy()[:, ~actions.slots[1]]
+        return chances[0] if single else chances
+
+    @torch.no_grad()
+    def value(self, obs: Any) -> Any:
+        """The critic's estimate of the discounted return, in the env's own units."""
+        parts, single = self._split(obs)
+        arrays = self._arrays(parts, self.blueprint.spaces.inputs)
+        flags = torch.zeros(1, len(next(iter(arrays.values()))), dtype=torch.bool)
+        state = torch.from_numpy(self._memory(self._state, flags.shape[1]))[None]
+        rows = SimpleNamespace(obs={k: torch.from_numpy(x)[None] for k, x in arrays.items()}, starts=flags, state=state)
+        values = self.network.values(rows)[0].numpy() * self._return_scale
+        return float(values[0]) if single else values
+
+    def act_batch(
+        self, parts: Mapping[str, Any], state: np.ndarray | None, greedy: bool = True
+    ) -> tuple[Any, np.ndarray]:
         """Actions and the next state, for observations `[B, ...]` by part. No state is a new episode."""
-        spaces, obs = self.blueprint.spaces, {}
-        for part in spaces.parts:
+        outputs, state = self._outputs(parts, state, None)
+        return self._choose(outputs, None if greedy else self._rng), state
+
+    def _split(self, obs: Any) -> tuple[dict[str, np.ndarray], bool]:
+        """The parts that `obs` has, each with a batch axis, and whether it was one observation."""
+        nested = [part for part in self.blueprint.spaces.parts if not part.apart]
+        listed = bool(nested[0].path) and isinstance(obs, list) and all(isinstance(one, Mapping | tuple) for one in obs)
+        parts = {}
+        for part in nested:
+            with suppress(KeyError, IndexError, TypeError):
+                parts[part.name] = np.asarray([part.pick(one) for one in obs] if listed else part.pick(obs))
+        first = self.blueprint.actor_inputs[0]
+        single = first.name not in parts or parts[first.name].ndim <= len(first.shape)
+        return {name: array[None] if single else array for name, array in parts.items()}, single
+
+    def _legal(self, parts: dict[str, np.ndarray], mask: Any, single: bool) -> np.ndarray | None:
+        """`[B, options]`, from a `mask` argument. It stands in for a mask that `parts` lack."""
+        spaces = self.blueprint.spaces
+        options, columns = sum(spaces.actions.sizes), len(next(iter(parts.values()), ()))
+        legal = None if mask is None else np.atleast_2d(flat(mask, spaces) if single else mask).astype(bool)
+        if legal is not None and (legal.shape[1:] != (options,) or len(legal) not in (1, columns)):
+            raise ValueError(f"mask must have an entry for each of the {options} options, not shape {np.shape(mask)}")
+        for part in (part for part in spaces.parts if part.kind == "mask" and part.name not in parts):
+            if part.apart and legal is None:
+                warnings.warn(
+                    "This policy was trained with action masks. Give mask=, or it may act illegally.", stacklevel=3
+                )
+            if part.apart or legal is not None:
+                parts[part.name] = np.ones((columns, *part.shape), bool)
+        return legal
+
+    def _outputs(
+        self, parts: Mapping[str, Any], state: np.ndarray | None, legal: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        spaces, obs = self.blueprint.spaces, self._arrays(parts, self.blueprint.acting_parts)
+        columns = len(next(iter(obs.values())))
+        for part in (part for part in spaces.parts if part.name not in obs):  # they reach only the critic's memory
+            given = part.name in parts
+            obs |= self._arrays(parts, [part]) if given else {part.name: np.zeros((columns, *part.shape), part.dtype)}
+        outputs, state = self._actor(obs, np.zeros(columns, bool), self._memory(state, columns))
+        if legal is not None:
+            logits = outputs[:, : len(spaces.actions.sizes), : max(spaces.actions.sizes)]
+            np.minimum(logits, np.where(legal[:, spaces.actions.slots[0]], np.inf, MASKED_LOGIT), out=logits)
+            if not (logits > MASKED_LOGIT).any(-1).all():
+                raise ValueError("the mask allows no action")
+        return outputs, state
+
+    def _memory(self, state: np.ndarray | None, columns: int) -> np.ndarray:
+        if state is None or not self.blueprint.state_size:
+            return np.zeros((columns, self.blueprint.state_size), np.float32)
+        if len(state) != columns:
+            raise ValueError(f"the policy's memory is of {len(state)} episodes, not {columns}. Call reset first.")
+        return np.array(state, np.float32)
+
+    def _choose(self, outputs: np.ndarray, rng: np.random.Generator | None) -> Any:
+        actions = self.blueprint.spaces.actions
+        return actions.to_env(acting.sample(actions, outputs, acting.draw_noise(actions, 1, len(outputs), rng)[0]))
+
+    @staticmethod
+    def _arrays(parts: Mapping[str, Any], needed: Sequence[Part]) -> dict[str, np.ndarray]:
+        arrays = {}
+        for part in needed:
             if part.name not in parts:
-                raise ValueError(f"the observation lacks {part.name}; it has {', '.join(map(str, parts))}")
-            obs[part.name] = np.array(parts[part.name], part.dtype)
-            if (shape := obs[part.name].shape[1:]) != part.shape or not obs[part.name].ndim:
-                raise ValueError(f"each {part.name} must have shape {part.shape}, not {shape}")
-        columns = len(obs[part.name])
-        state = (
-            np.zeros((columns, self.blueprint.state_size), np.float32) if state is None else np.array(state, np.float32)
-        )
-        parameters, state = self._actor(obs, np.zeros(columns, bool), state)
-        noise = acting.draw_noise(spaces.actions, 1, columns, None)[0]
-        return spaces.actions.to_env(acting.sample(spaces.actions, parameters, noise)), state
-
-
-def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
-    """The stored policies of a run's folder, or of one checkpoint file."""
-    if checkpoint not in ("last", "best"):
-        raise Refused(f"The checkpoint is last or best, not {checkpoint}.")
-    path = Path(run).expanduser()
-    if path.is_file():
-        return checkpoints.read(path)["policies"]
-    folder = Folder.open(path)
-    if folder.is_sweep:
-        raise Refused(f"{run} is a sweep. Name one of its runs, such as {folder.jobs[0].path}.")
-    saved, final = checkpoints.Checkpoints(folder.path), folder.path / "policy.pt"
-    if checkpoint == "best":
-        state = checkpoints.read(saved.best) if saved.best.exists() else None
-    else:
-        state = saved.latest() or (checkpoints.read(final) if final.exists() else None)
-    if state is None:
-        raise Refused(f"{run} has no {checkpoint} checkpoint.")
-    return state["policies"]
-
-
-def pick_policy(policies: Mapping[str, Any], name: str | None) -> Any:
-    if name is None and len(policies) == 1:
-        return next(iter(policies.values()))
-    if name is None or name not in policies:
-        raise Refused(f"The run has the policies {', '.join(policies)}. Name one.{suggest(name or '', policies)}")
-    return policies[name]
-
-
-def load_policy(run_dir: str | Path, checkpoint: str = "last", policy: str | None = None) -> SavedPolicy:
-    """The `last` or `best` policy of a run. If the run has several, `policy` names one."""
-    return SavedPolicy(pick_policy(read_policies(run_dir, checkpoint), policy))
+                raise ValueError(f"the observation lacks {part.name}; it has {', '.join(map(str, parts)) or 'no part'}")
+            given = np.asarray(parts[part.name])
+            if given.shape[1:] != part.shape or not given.ndim:
+                raise ValueError(f"each {part.name} must have shape {part.shape}, not {given.shape[1:]}")
+            arrays[part.name] = given.astype(part.dtype)
+            if part.dtype in ("uint8", "int64") and (arrays[part.name] != given).any():
+                raise ValueError(f"{part.name} must hold {part.dtype} values, as in training, not these {given.dtype}")
+        return arrays

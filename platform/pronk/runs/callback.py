@@ -16,7 +16,7 @@ class Control(Protocol):
         """Finish after the current update, with the usual checkpoint and evaluation. `stopped_by` keeps the reason."""
 
     def set(self, key: str, value: Any) -> None:
-        """Change a key under `algo`, `policies.algo` or `stop` on every learner, from the next update on."""
+        """Change a key of `algo`, `policies.algo`, `stop` or `env.schedule` on every learner, from the next update."""
 
 
 class Callback:

@@ -1,42 +1,91 @@
 """A job: a config with everything that can be found out, and refused, before it starts."""
 
+import dataclasses
 import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
 from pronk.cluster.start import address_of
+from pronk.collection.evaluation import Evaluator
+from pronk.collection.global_random import GlobalRandom
 from pronk.collection.runner import RunnerPlan
 from pronk.config.checks import algo_for
 from pronk.config.schema import Config
-from pronk.envs import recipe
+from pronk.config.sections import EnvSettings
+from pronk.envs.probe import Probed, probe
 from pronk.envs.spaces import Spaces
-from pronk.errors import Refused, missing_extra
+from pronk.errors import Refused, missing_extra, with_frames
 from pronk.plugins import bind
 from pronk.policy.blueprint import Blueprint, check_heads, plan
+from pronk.policy.images import doubts
 from pronk.runs.memory import check_memory
+from pronk.seeds import derive
 
 
 @dataclass(frozen=True)
 class Job:
     config: Config
+    env: Probed
     plan: RunnerPlan  # for each worker
+    evaluator: Evaluator
     device: str
     loaded: dict[str, Any]  # the policies that `policies.load` starts from another run's weights
 
+    @property
+    def warnings(self) -> list[str]:
+        """What was guessed about the env, or looks wrong in it."""
+        guessed = self.config.model.channels == "auto" and self.config.model.encoder != "mlp"
+        fresh = [one.spaces for name, one in self.plan.blueprints.items() if guessed and name not in self.loaded]
+        return [*self.env.warnings, *dict.fromkeys(doubt for spaces in fresh for doubt in doubts(spaces))]
+
 
 def prepare(config: Config, checkpoint: dict[str, Any] | None = None) -> Job:
-    env, spaces = recipe.prepare(config.env, config.policies.mapping)
-    check_memory(config, spaces, 1 if address_of(config.ray) else config.learners.count)
+    env = probe_env(config)
+    check_memory(config, env.spaces, 1 if address_of(config.ray) else config.learners.count)
     loaded = {} if checkpoint else _load_policies(config)
     stored = checkpoint["policies"] if checkpoint else loaded
-    blueprints = {name: _blueprint(config, name, own, stored.get(name)) for name, own in spaces.items()}
+    blueprints = {name: _blueprint(config, name, own, stored.get(name)) for name, own in env.spaces.items()}
     for event in config.policies.events:
         if event.successor and blueprints[event.successor] != blueprints[event.policy]:
             raise Refused(f"policies.events: {event.successor} has other spaces or another model than {event.policy}.")
     _check_users_code(config, blueprints)
+    by_life = env.recipe.is_atari and any(map(config.env.kwargs.get, ("episodic_life", "life_loss_info")))
+    if by_life and config.eval.off_policy_episodes:
+        raise Refused("eval.off_policy_episodes cannot join the lives of a game. Set eval.off_policy_episodes=0.")
     collection = config.collection
-    runners = RunnerPlan(env, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device)
-    return Job(config, runners, _device(config), loaded)
+    runners = RunnerPlan(
+        env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device
+    )
+    return Job(config, env, runners, make_evaluator(config, env, runners), _device(config), loaded)
+
+
+def probe_env(config: Config, settings: EnvSettings | None = None) -> Probed:
+    """The user's modules may draw random numbers as they are imported, so that is seeded too."""
+    with GlobalRandom(derive(config.seed, "probe")).swapped_in():
+        return probe(settings or config.env, config.policies.mapping)
+
+
+def make_evaluator(config: Config, env: Probed, runners: RunnerPlan) -> Evaluator:
+    variants = {}
+    for name, variant in config.eval.variants.items():
+        try:
+            probed = probe_env(config, dataclasses.replace(config.env.with_kwargs(variant.kwargs), schedule={}))
+        except Refused as refusal:
+            raise Refused(*(f"eval.variants.{name}: {problem}" for problem in refusal.problems)) from refusal
+        if probed.spaces != env.spaces:
+            raise Refused(f"eval.variants.{name} has other spaces than the policy is trained on. Change its kwargs.")
+        variants[name] = probed.recipe
+    after_training_envs = config.learners.count * config.collection.num_envs
+    plan = dataclasses.replace(runners, first_index=after_training_envs)
+    return Evaluator(plan, variants, config.eval, config.policies.scored, config.seed)
+
+
+def fitted(stored: dict[str, Any], spaces: Spaces, policy: str, label: str) -> Blueprint:
+    """A stored policy's blueprint on an env as it is now, which may have gained or lost a mask."""
+    saved = Blueprint.from_dict(stored["blueprint"])
+    if (read := spaces.read_as(saved.spaces)) is None:
+        raise Refused(f"The saved policy {policy} has other spaces than {label} gives it now.")
+    return dataclasses.replace(saved, spaces=read)
 
 
 def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, Any] | None) -> Blueprint:
@@ -48,16 +97,13 @@ def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, An
     check_heads(heads, algorithm.__name__)
     if stored is None:
         return plan(config.model, spaces, heads, algo.shares_encoder())
-    saved = Blueprint.from_dict(stored["blueprint"])
-    if saved.spaces != spaces:
-        raise Refused(f"The saved policy {policy} has other spaces than {config.env.label} gives it now.")
-    return saved.with_heads(heads, policy)
+    return fitted(stored, spaces, policy, config.env.label).with_heads(heads, policy)
 
 
 def _load_policies(config: Config) -> dict[str, Any]:
     if not config.policies.load:
         return {}
-    from pronk.policy.saved import pick_policy, read_policies
+    from pronk.policy.loading import pick_policy, read_policies
 
     stored = {}
     for name, source in config.policies.load.items():
@@ -77,7 +123,8 @@ def _check_users_code(config: Config, blueprints: dict[str, Blueprint]) -> None:
             try:
                 Policy(blueprint)
             except TypeError as error:
-                raise Refused(f"model.encoder cannot be built from the parts' shapes and its keys: {error}") from error
+                problem = f"model.encoder cannot be built from the parts' shapes and its keys: {error}"
+                raise Refused(with_frames(problem, error)) from error
     if config.report.prometheus_port and importlib.util.find_spec("prometheus_client") is None:
         raise missing_extra("report.prometheus_port", "prometheus")
 

@@ -2,43 +2,68 @@
 
 import dataclasses
 import importlib.util
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from hydra.core.override_parser.types import Override
 
-from pronk.collection.evaluation import Evaluation, evaluate
+from pronk.collection.evaluation import Evaluation
+from pronk.collection.global_random import GlobalRandom
 from pronk.collection.runner import RunnerPlan
+from pronk.config import compose
 from pronk.config.checks import validate
-from pronk.envs import recipe
 from pronk.errors import Refused, missing_extra
-from pronk.policy.saved import SavedPolicy, read_policies
+from pronk.policy.loading import read_policies
+from pronk.policy.saved import SavedPolicy
+from pronk.runs.job import fitted, make_evaluator, probe_env
 from pronk.seeds import derive
 from pronk.store.folder import Folder
 
 LONGEST_VIDEO = 3000  # frames
+PLAYING_KEYS = (
+    "env.",
+    "eval.episodes",
+    "eval.max_steps",
+    "eval.greedy",
+    "eval.variants",
+    "seed",
+    "collection.num_envs",
+)
 
 
 class Playback:
-    def __init__(self, folder: Folder, checkpoint: str, seed: int | None) -> None:
-        stored = read_policies(folder.path, checkpoint)
-        self._config = config = validate(folder.read_config())
-        self._seed = config.seed if seed is None else seed
-        self._policies = {name: SavedPolicy(stored[one["played_by"]]) for name, one in stored.items()}
-        self._recipe, spaces = recipe.prepare(config.env, config.policies.mapping)
-        if spaces != {name: policy.blueprint.spaces for name, policy in self._policies.items()}:
-            raise Refused(f"{config.env.label} no longer has the spaces that this run was trained on.")
+    def __init__(self, folder: Folder, checkpoint: str, overrides: Sequence[Override] = ()) -> None:
+        for override in overrides:
+            key = override.key_or_group
+            if not key.startswith(PLAYING_KEYS) or key.startswith("env.schedule") or override.is_sweep_override():
+                raise Refused(
+                    f"{override.input_line} has no effect on an evaluation, which takes one value for each of seed, "
+                    "collection.num_envs, and the keys of eval and env. To set an attribute, use env.kwargs."
+                )
+        stored, raw = read_policies(folder.path, checkpoint), folder.read_config()
+        raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # they belong to training
+        self._config = config = validate(compose.resolve(compose.apply(raw, overrides)))
+        self._env = probe_env(config)
+        if self._env.spaces.keys() != stored.keys():
+            raise Refused(f"{config.env.label} has other policies than this run was trained with.")
+        self._policies = {}
+        for name, spaces in self._env.spaces.items():
+            player = stored[stored[name]["played_by"]]
+            blueprint = fitted(player, spaces, name, config.env.label)
+            self._policies[name] = SavedPolicy(player | {"blueprint": blueprint.to_dict()})
 
     def evaluate(self, episodes: int | None) -> Evaluation:
         """With the run's own seed and episodes, this repeats its final evaluation."""
         config = self._config
+        config = dataclasses.replace(
+            config, eval=dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)
+        )
         blueprints = {name: policy.blueprint for name, policy in self._policies.items()}
-        plan = RunnerPlan(self._recipe, blueprints, config.collection.envs_per_worker, 1)
+        plan = RunnerPlan(self._env.recipe, blueprints, config.collection.envs_per_worker, 1)
         weights = {name: policy.network.flat_weights() for name, policy in self._policies.items()}
-        settings = dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)
-        return evaluate(plan, weights, settings, self._seed)
+        return make_evaluator(config, self._env, plan)(weights)
 
     def record(self, path: Path) -> int:
         """Write one episode, and return how many frames it has."""
@@ -63,21 +88,24 @@ class Playback:
         return count
 
     def _frames(self) -> Iterator[Any]:
-        # Atari's vector env draws nothing, so its video shows the newest frame that the policy sees.
-        seen = self._recipe.native and self._recipe.is_atari
-        settings = self._config.env
-        if not seen:
-            kwargs = settings.kwargs | {"render_mode": "rgb_array"}
-            settings = dataclasses.replace(settings, kwargs=kwargs, vectorization="python")
-        states = dict.fromkeys(self._policies)
-        with closing(recipe.prepare(settings, self._recipe.mapping)[0].make(1)) as envs:
-            steps = envs.reset(derive(self._seed, "video"))
-            for _ in range(min(LONGEST_VIDEO, self._config.eval.max_steps)):
-                yield next(iter(steps.values())).obs["obs"][0, -1].copy() if seen else envs.render()
+        config = self._config
+        settings = dataclasses.replace(config.env.with_kwargs({"render_mode": "rgb_array"}), vectorization="python")
+        if self._env.recipe.is_atari:
+            settings = dataclasses.replace(settings, preprocess=True)
+        states = {name: np.zeros((1, one.blueprint.state_size), np.float32) for name, one in self._policies.items()}
+        seed = derive(config.seed, "video")
+        for policy in self._policies.values():
+            policy.reset(seed)
+        with GlobalRandom(seed).swapped_in(), probe_env(config, settings).recipe.open(1) as envs:
+            steps = envs.reset(seed)
+            for _ in range(min(LONGEST_VIDEO, config.eval.max_steps)):
+                yield envs.render()
                 if not any(step.active.any() for step in steps.values()):
                     return
                 actions = {}
                 for name, policy in self._policies.items():
-                    actions[name], state = policy.act_batch(steps[name].obs, states[name])
-                    states[name] = state * steps[name].active[:, None]
+                    active = steps[name].active[:, None]
+                    before = np.broadcast_to(states[name], (len(active), policy.blueprint.state_size))
+                    actions[name], after = policy.act_batch(steps[name].obs, before, config.eval.greedy)
+                    states[name] = np.where(active, after, before)
                 steps = envs.step(actions)

@@ -45,10 +45,10 @@ class Run:
 
     def record(self, evaluation: Evaluation) -> None:
         """Put the final evaluation in the result."""
-        self.result.eval_return_mean = evaluation.return_mean(self.config.policies.scored)
+        self.result.eval_return_mean = evaluation.return_mean
         self.result.eval_length_mean, self.result.eval_capped = evaluation.length_mean, evaluation.capped
         for name, entry in self.result.policies.items():
-            entry["eval_return_mean"] = evaluation.return_mean([name])
+            entry["eval_return_mean"] = evaluation.policy_mean(name)
 
     def execute(self, train: Callable[["Run", dict[str, Any] | None], None], checkpoint: dict[str, Any] | None) -> None:
         """Call an engine's `train`. Raises what made the run fail, once that is recorded."""

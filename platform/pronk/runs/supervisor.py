@@ -4,13 +4,12 @@ import logging
 import time
 from typing import Any
 
-from pronk.collection.evaluation import Evaluation, evaluate
+from pronk.collection.evaluation import Evaluation
 from pronk.config.checks import algo_for
 from pronk.config.compose import assign
 from pronk.config.revise import revise
 from pronk.config.values import dump
-from pronk.learners.loop import Learner
-from pronk.learners.progress import WINDOW
+from pronk.learners.loop import Learner, LiveSettings
 from pronk.pipeline.batch import Batch
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
@@ -29,6 +28,7 @@ class Supervisor:
         self._seconds_before: float = saved.get("train_seconds", 0.0)
         self._started, self._ended = time.perf_counter(), 0.0
         self._best_score: float | None = saved.get("best_score")
+        self._awaited_info = list(config.env.info)
         self._unsaved_best: dict[str, Any] | None = None
         self._reports = report_timer(config.report, config.total_steps, steps)
         self._saves = Every(config.checkpoint.every_steps, config.checkpoint.every_seconds, steps, 0)
@@ -63,16 +63,18 @@ class Supervisor:
             self.stop("stop.return_mean")
 
     def _has_reached(self, target: float) -> bool:
-        """Over a full window, so that a few lucky first episodes do not end the run."""
         mean = self._progress.return_mean(self._run.config.policies.scored)
-        return mean is not None and len(self._progress.lengths) == WINDOW and mean >= target
+        return mean is not None and self._progress.representative and mean >= target
 
     def set(self, key: str, value: Any) -> None:
         run, raw = self._run, dump(self._run.config)
         assign(raw, key, value)
-        run.config, changes = revise(run.config, raw, running=True)
+        config, changes = revise(run.config, raw, running=True)
+        run.job.env.check_schedule(config.env)
         if changes:
-            self._learner.new_algos = {name: algo_for(run.config, name) for name in self._learner.policies.trainers}
+            run.config = config
+            algos = {name: algo_for(config, name) for name in self._learner.policies.trainers}
+            self._learner.new_settings = LiveSettings(algos, config.env.schedule)
             run.folder.write_config(run.config)
             run.folder.record_changes(self._progress.env_steps, changes, "callback")
 
@@ -83,14 +85,13 @@ class Supervisor:
     def _evaluate(self) -> Evaluation:
         config = self._run.config
         with self._learner.ledger.timing("evaluate"), self._run.signals.raising():
-            evaluation = evaluate(
-                self._run.job.plan, self._learner.policies.snapshot().weights, config.eval, config.seed
-            )
-        if evaluation.capped:
-            log.warning(
-                "%d of %d evaluation episodes had not ended at eval.max_steps=%d, and were cut short.",
-                *(evaluation.capped, config.eval.episodes, config.eval.max_steps),
-            )
+            evaluation = self._run.job.evaluator(self._learner.policies.snapshot().weights)
+        for name, one in {"evaluation": evaluation, **evaluation.variants}.items():
+            if one.capped:
+                log.warning(
+                    "%d of %d %s episodes had not ended at eval.max_steps=%d, and were cut short.",
+                    *(one.capped, config.eval.episodes, name, config.eval.max_steps),
+                )
         return evaluation
 
     def _report(self, evaluation: Evaluation | None) -> None:
@@ -100,17 +101,30 @@ class Supervisor:
             (trainer,) = learner.policies.trainers.values()
             row |= self._estimator.estimate(trainer.policy)
         if evaluation:
-            row |= reports.evaluation(evaluation, run.config.policies)
+            row |= reports.evaluation(evaluation)
         run.report(row)
         self._fill_result()
+        self._warn_of_missing_info(row)
         self._consider_best(row)
         if run.callback:
             run.callback.on_report(dict(run.metrics.last), self)
 
+    def _warn_of_missing_info(self, row: dict[str, float]) -> None:
+        if self._progress.representative or (self._ended and self._progress.episodes):
+            for key in (key for key in self._awaited_info if f"episode/{key}_mean" not in row):
+                log.warning("env.info names %s, but no episode's last info has had that key.", key)
+            self._awaited_info = []
+
     def _consider_best(self, row: dict[str, float]) -> None:
-        """Evaluations rank the policies if they are periodic. Otherwise training returns do."""
-        score = row.get("eval/return_mean" if self._run.config.eval.every_steps else "episode/return_mean")
-        if score is not None and (self._best_score is None or score >= self._best_score):
+        """Evaluations rank the policies if they are periodic. Otherwise training returns do, once they can be trusted.
+
+        Until there is such a score, the newest policy is the best.
+        """
+        if self._run.config.eval.every_steps:
+            score = row.get("eval/return_mean")
+        else:
+            score = row.get("episode/return_mean") if self._progress.representative else None
+        if self._best_score is None or (score is not None and score >= self._best_score):
             self._best_score = score
             state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
             self._unsaved_best = checkpoints.on_cpu(state)
@@ -168,13 +182,14 @@ class Supervisor:
         }
 
     def evaluate_final(self) -> None:
+        """Once the training envs are closed, since a simulator may allow only one instance."""
         run = self._run
         if run.config.eval.episodes and run.result.stopped_by:
             stopped_by, run.result.stopped_by = run.result.stopped_by, None  # not finished until this is done
             evaluation = self._evaluate()
             run.result.stopped_by = stopped_by
             run.record(evaluation)
-            row = reports.evaluation(evaluation, run.config.policies)
+            row = reports.evaluation(evaluation)
             run.report({"env_steps": self._progress.env_steps} | row)
             self._consider_best(row)
             self._save_best()

@@ -7,12 +7,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pronk.config.values import dump, flatten
+from pronk.envs.lookup import is_atari
 from pronk.errors import Refused
 from pronk.runs.job import Job
 
 # The values in `conf/`. A key that still has its value there was not set by anyone.
 USUAL: dict[str, Any] = {
     "env.id": "CartPole-v1",
+    "env.preprocess": True,
     "model.encoder": "auto",
     "model.hidden": None,
     "model.activation": None,
@@ -20,6 +22,8 @@ USUAL: dict[str, Any] = {
     "model.memory": "none",
     "model.memory_size": 64,
     "model.log_std": 0.0,
+    "model.channels": "auto",
+    "model.critic_only": [],
     "collection.max_restarts": 3,
     "pipeline.alpha": 0.6,
     "checkpoint.every_seconds": 60,
@@ -61,14 +65,21 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "model.memory_size", "on a model with no memory. Remove it, or set model.memory=lstm."
     if all(one.spaces.actions.discrete for one in blueprints):
         yield "model.log_std", "on discrete actions. Remove it."
+    if not any(part.is_image and len(part.shape) > 2 for one in blueprints for part in one.spaces.parts):
+        yield "model.channels", "with no image that has a channel axis. Remove it."
+    if config.env.preprocess is False and not is_atari(job.env.recipe.source):
+        yield "env.preprocess", "on an env that is not an Atari game. Remove it."
     if all(not one.hidden and not str(one.encoder).endswith("_cnn") for one in blueprints):
         yield "model.activation", "with no hidden layer. Remove it, or set model.hidden=[64]."
     if all(head.tower == "actor" for one in blueprints for head in one.heads.values()):
         yield "model.shared", f"under algo={config.algo.name}, which has no critic. Remove it."
     if len(job.loaded) == len(blueprints):
+        why = "on a loaded policy, which keeps the model that it was saved with. Remove it."
+        if not any(one.critic_only for one in blueprints):
+            yield "model.critic_only", why
         for key in MODEL_KEYS:
             if all(getattr(one, key) != getattr(config.model, key) for one in blueprints):
-                yield f"model.{key}", "on a loaded policy, which keeps the model that it was saved with. Remove it."
+                yield f"model.{key}", why
     if not config.collection.on_ray:
         yield "collection.max_restarts", "on local workers, which cannot be replaced. Use collection=ray_sync."
     if config.pipeline.name == "replay" and not config.pipeline.prioritized:

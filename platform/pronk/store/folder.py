@@ -19,11 +19,13 @@ from omegaconf import OmegaConf
 
 from pronk.config.files import read_yaml
 from pronk.config.schema import Config
-from pronk.config.values import dump
+from pronk.config.values import dump, merged
 from pronk.errors import Refused
 from pronk.redaction import redacted
 
 FORMAT = 1
+# For a stored config that lacks the key, where its default would change what the run did.
+EARLIER_VALUES = {"env": {"find_masks": False, "strict": False, "preprocess": None}}
 
 
 def check_format(stored: Any, path: Path, newest: int = FORMAT) -> None:
@@ -150,7 +152,7 @@ class Folder:
 
     def read_config(self) -> dict[str, Any]:
         stored: Any = OmegaConf.to_container(read_yaml(self.path / "config.yaml")[0])
-        return stored
+        return merged(stored, merged(EARLIER_VALUES, stored))
 
     def record_changes(self, env_steps: int, changes: dict[str, Any], by: str) -> None:
         with (self.path / "changes.jsonl").open("a") as file:

@@ -11,6 +11,7 @@ def migrate(state: dict[str, Any]) -> dict[str, Any]:
     if state["format"] == 1:
         for name, policy in state["policies"].items():
             _name_statistics(policy)
+            _place_channels(policy)
             _list_heads(policy, [learner["algorithms"][name] for learner in state.get("learners", ())])
     return state | {"format": FORMAT}
 
@@ -23,6 +24,14 @@ def _name_statistics(policy: dict[str, Any]) -> None:
     policy["observations"] = {"count": count, "total": total, "squares": squares, "inherited": inherited}
     scale = (returns / count).sqrt() if returns > 0 else torch.ones_like(count)
     policy["rewards"] = {"gamma": None, "count": count, "squares": returns, "scale": scale}
+
+
+def _place_channels(policy: dict[str, Any]) -> None:
+    """Format 1 tells an image's channels from its shape: the axis that is not part of a square, or the shorter end."""
+    for part in policy["blueprint"]["spaces"]["parts"]:
+        if part["kind"] in ("pixels", "grid") and len(part["shape"]) == 3:
+            first, middle, last = part["shape"]
+            part["channels_first"] = first != middle and (middle == last or first < last)
 
 
 def _list_heads(policy: dict[str, Any], algorithms: list[dict[str, Any]]) -> None:

@@ -127,7 +127,8 @@ def _preflight(configs: Sequence[Config], typed: Sequence[str]) -> None:
             problems |= dict.fromkeys(refusal.problems)
     if problems:
         raise Refused(*problems)
-    for warning in check_unused(jobs, typed, in_sweep=True):
+    warnings = [*check_unused(jobs, typed, in_sweep=True), *(one for job in jobs for one in job.warnings)]
+    for warning in dict.fromkeys(warnings):
         log.warning(warning)
 
 

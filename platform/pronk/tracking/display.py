@@ -1,5 +1,6 @@
 """Progress on the terminal, drawn on a thread of its own: a live bar, or plain lines anywhere else."""
 
+import re
 import shlex
 import sys
 import threading
@@ -29,6 +30,11 @@ def _describe(row: Row) -> str:
     if row.get("pipeline/lag_mean"):
         parts.append(f"lag {row['pipeline/lag_mean']:.1f}")
     return "  ".join(parts)
+
+
+def _variant(name: str, row: Row) -> str:
+    rate = row.get(f"eval/{name}/success_rate")
+    return f"{name} {number(row.get(f'eval/{name}/return_mean'))}" + ("" if rate is None else f" ({rate:.0%} success)")
 
 
 class Display:
@@ -92,6 +98,13 @@ class Display:
         if result.eval_return_mean is not None:
             capped = f" ({result.eval_capped} episodes cut short)" * bool(result.eval_capped)
             lines["Return"] += f", {number(result.eval_return_mean)} in evaluation{capped}"
+        rates = [
+            (row.get(f"{key}/success_rate"), where) for key, where in (("episode", "training"), ("eval", "evaluation"))
+        ]
+        if succeeded := [f"{rate:.0%} in {where}" for rate, where in rates if rate is not None]:
+            lines["Success"] = ", ".join(succeeded)
+        if variants := [match[1] for name in row if (match := re.fullmatch(r"eval/(.+)/capped", name))]:
+            lines["Variants"] = ", ".join(_variant(name, row) for name in variants)
         if len(result.policies) > 1:
             lines["Policies"] = ", ".join(
                 f"{name} {number(one['eval_return_mean'])}" for name, one in result.policies.items()

@@ -1,5 +1,7 @@
 """The final policy as an MLflow model. Stored models name this module, so it stays where it is."""
 
+import functools
+import operator
 import platform
 import shutil
 from importlib import metadata
@@ -9,7 +11,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from pronk.policy.saved import SavedPolicy, load_policy
+from pronk.policy.loading import load_policy
+from pronk.policy.saved import SavedPolicy
 
 
 def save_model(policy_file: Path, folder: Path) -> None:
@@ -35,7 +38,8 @@ class _Model:
     def predict(self, model_input: Any) -> Any:
         """Greedy actions for a batch: an array, or a mapping of the ONNX export's inputs.
 
-        A policy with memory answers with `action` and `next_state`. In a run with several policies,
+        With memory, or a Dict or Tuple action, the answer is a mapping of the export's outputs.
+        In a run with several policies,
         the mapping's `policy` names one.
         """
         inputs: dict[str, Any] = (
@@ -46,7 +50,12 @@ class _Model:
             self._policies[name] = load_policy(self._path, policy=name)
         state = inputs.pop(self._policies[name].blueprint.state_name, None)
         actions, state = self._policies[name].act_batch(inputs, state)
-        return {"action": actions, "next_state": state} if state.shape[1] else actions
+        space = self._policies[name].blueprint.spaces.actions
+        named = {
+            label: functools.reduce(operator.getitem, path, actions)
+            for (label, *_), (path, _) in zip(space.places, space.leaves(), strict=True)
+        }
+        return named | {"next_state": state} if state.shape[1] else named if space.container else actions
 
 
 def _load_pyfunc(path: str) -> _Model:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from pronk.collection.evaluation import Evaluation
 from pronk.config.schema import Config
-from pronk.config.sections import PoliciesSettings
 from pronk.store.metrics import Row
 from pronk.tracking import diagnosis
 
@@ -30,6 +29,8 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
     }
     if (return_mean := progress.return_mean(config.policies.scored)) is not None:
         row |= {"episode/return_mean": return_mean, "episode/length_mean": fmean(progress.lengths)}
+    row |= {f"episode/{name}": value for name, value in progress.last_info.means(config.env.info).items()}
+    row |= {f"env/{name}": value for name, value in config.env.attributes_at(progress.env_steps).items()}
     by_policy = progress.means.take()
     for name in policies.learning:
         algorithm = policies.trainers[name].algorithm
@@ -55,11 +56,14 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
     return {name: value for name, value in row.items() if math.isfinite(value)}
 
 
-def evaluation(played: Evaluation, policies: PoliciesSettings) -> Row:
-    row = {"eval/return_mean": played.return_mean(policies.scored), "eval/length_mean": played.length_mean}
-    if len(played.returns) > 1:
-        row |= {f"policy/{name}/eval/return_mean": played.return_mean([name]) for name in played.returns}
-    return row | {"eval/capped": played.capped}
+def evaluation(played: Evaluation, prefix: str = "eval") -> Row:
+    means = {"return_mean": played.return_mean, "length_mean": played.length_mean, "capped": played.capped}
+    row = {f"{prefix}/{name}": value for name, value in (played.info | means).items() if math.isfinite(value)}
+    if len(played.policy_returns) > 1:
+        row |= {f"policy/{name}/{prefix}/return_mean": played.policy_mean(name) for name in played.policy_returns}
+    for name, variant in played.variants.items():
+        row |= evaluation(variant, f"{prefix}/{name}")
+    return row
 
 
 def _across_policies(values: Row, keep_each: bool) -> Row:

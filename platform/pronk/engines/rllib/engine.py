@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from pronk.cluster.start import connect
-from pronk.collection.evaluation import evaluate
 from pronk.engines.base import build_policies
 from pronk.engines.rllib.accounts import Accounts
 from pronk.engines.rllib.support import check_supported
@@ -96,9 +95,9 @@ def _train(run: Run) -> None:
     result.policies = {name: {"weights_sha256": result.weights_sha256, "eval_return_mean": None}}
     if config.eval.episodes and result.stopped_by:
         with run.signals.raising():
-            evaluation = evaluate(job.plan, policies.snapshot().weights, config.eval, config.seed)
+            evaluation = job.evaluator(policies.snapshot().weights)
         run.record(evaluation)
-        run.report({"env_steps": result.env_steps} | reports.evaluation(evaluation, config.policies))
+        run.report({"env_steps": result.env_steps} | reports.evaluation(evaluation))
 
 
 def _build(run: Run) -> "Algorithm":

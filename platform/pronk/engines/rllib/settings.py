@@ -1,5 +1,6 @@
 """A pronk config as an RLlib config."""
 
+import copy
 import math
 from typing import Any
 
@@ -17,7 +18,7 @@ from pronk.config.schema import Config
 from pronk.config.values import Schedule
 from pronk.engines.rllib.accounts import accounted
 from pronk.engines.rllib.module import Module
-from pronk.envs.recipe import ATARI_VECTOR_DEFAULTS
+from pronk.envs.recipe import Recipe
 from pronk.runs.job import Job
 from pronk.seeds import derive
 
@@ -48,7 +49,7 @@ def translate(job: Job) -> AlgorithmConfig:
         max_requests_in_flight_per_env_runner=collection.in_flight,
         sample_timeout_s=collection.stall_seconds,
         num_cpus_per_env_runner=0 if is_embedded() else 1,
-        gym_env_vectorize_mode="vector_entry_point" if job.plan.recipe.native else "sync",
+        gym_env_vectorize_mode="vector_entry_point" if _by_id(job.plan.recipe) else "sync",
     )
     built.fault_tolerance(max_num_env_runner_restarts=collection.max_restarts)
     model = {"blueprint": CodeArchive.pack(blueprint), "seed": derive(config.seed, "policy", name)}
@@ -93,16 +94,20 @@ def _algorithm(config: Config) -> AlgorithmConfig:
     )
 
 
+def _by_id(recipe: Recipe) -> bool:
+    """RLlib finds a vector form only by the env's id, and Atari's older ids have none."""
+    return recipe.native and (not recipe.is_atari or "ALE/" in recipe.settings.label)
+
+
 def _environment(job: Job) -> dict[str, Any]:
     recipe = job.plan.recipe
-    if recipe.native:  # RLlib finds a vector form only by the env's id
-        env_id = str(recipe.settings.id)
+    if _by_id(recipe):
+        env_id, kwargs = str(recipe.settings.id), copy.deepcopy(recipe.settings.kwargs)
         if recipe.is_atari:
-            return {
-                "env": f"ale_py:{env_id.rpartition(':')[2]}",
-                "env_config": ATARI_VECTOR_DEFAULTS | recipe.settings.kwargs,
-            }
-        return {"env": env_id, "env_config": recipe.settings.kwargs}
+            from pronk.envs.atari import DEFAULTS
+
+            return {"env": f"ale_py:{env_id.rpartition(':')[2]}", "env_config": DEFAULTS | kwargs}
+        return {"env": env_id, "env_config": kwargs}
     archive = CodeArchive.pack(recipe)
     tune.register_env("pronk", lambda _: archive.open().make_one())
     return {"env": "pronk"}

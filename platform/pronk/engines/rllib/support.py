@@ -22,6 +22,9 @@ EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "pipeline.loader_queue_size": (1,),
     "learners.name": ("single",),
     "env.factory": (None,),
+    "env.info": ([],),
+    "env.kwargs.episodic_life": (False,),
+    "env.kwargs.life_loss_info": (False,),
     "model.memory": ("none",),
     "eval.every_steps": (None,),
     "eval.off_policy_episodes": (0,),
@@ -60,10 +63,17 @@ def check_supported(job: Job) -> None:
         if key in flat and flat[key] not in values
     ]
     problems += [f"engine=rllib cannot run {key}. Set algo.KEY." for key in flat if key.startswith("policies.algo.")]
+    problems += [
+        f"engine=rllib cannot run {key}. Set engine=native." for key in flat if key.startswith("env.schedule.")
+    ]
+    if job.plan.recipe.takes_index:
+        problems.append("engine=rllib cannot give each env an env_index. Set engine=native.")
+    if (mask := job.plan.recipe.reading.mask).apart and any(one.mask for one in job.env.spaces.values()):
+        problems.append(f"engine=rllib cannot read the mask in {mask}. Set engine=native, or env.find_masks=false.")
     for blueprint in job.plan.blueprints.values():
         actions = blueprint.spaces.actions
         bounded = len(actions.shape) == 1 and all(abs(bound) < 1e30 for bound in actions.low + actions.high)
-        if not (actions.shape == () and actions.starts == (0,) if actions.discrete else bounded):
+        if actions.container or not (actions.shape == () and actions.starts == (0,) if actions.discrete else bounded):
             problems.append("engine=rllib needs Discrete actions from 0, or a flat, bounded Box. Set engine=native.")
     if problems:
         raise Refused(*problems)

@@ -1,0 +1,133 @@
+"""`pronk check`: try an env without training."""
+
+import logging
+import math
+from collections.abc import Iterator
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pronk import launch, session
+from pronk.commands.arguments import Parser
+from pronk.config.schema import Config
+from pronk.envs.actions import Actions
+from pronk.errors import Refused
+from pronk.policy.blueprint import Blueprint
+from pronk.runs.job import Job
+from pronk.tracking.display import number
+
+if TYPE_CHECKING:
+    from pronk.runs.trial import Trial
+
+log = logging.getLogger("pronk")
+
+LONG = 10_000  # steps, in which an episode could be expected to end
+
+
+def check(arguments: list[str]) -> int:
+    """Play an env at random for a few seconds. Print what training would make of it, and whatever is wrong."""
+    parser = Parser("pronk check", description=check.__doc__)
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="as for training, such as env.id=my_env:MyEnv"
+    )
+    parser.add_argument("-cd", "--config-dir", action="append", default=[])
+    options = parser.parse_intermixed_args(arguments)
+    config = launch.interpret(options.overrides, False, options.config_dir)
+    if not isinstance(config, Config):
+        raise Refused("pronk check tries one new job's env, so it takes no sweep and no resume.")
+    job = session.check(config)
+    from pronk.runs.trial import try_env
+
+    print(config.env.label)
+    _show(_chosen(job))
+    for warning in job.warnings:
+        log.warning(warning)
+    trial = try_env(job)
+    _show(_measured(job, trial))
+    for warning in (found := list(_doubts(job, trial))):
+        log.warning(warning)
+    count = len(job.warnings) + len(found)
+    print(f"It can be trained, but see the warning{'s' * (count > 1)}." if count else "Nothing is wrong.")
+    return 0
+
+
+def _show(lines: Iterator[tuple[str, str]]) -> None:
+    for name, text in lines:
+        print(f"  {name:<13}{text}", flush=True)
+
+
+def _chosen(job: Job) -> Iterator[tuple[str, str]]:
+    recipe = job.env.recipe
+    yield "Runs as", "its own vector env" if recipe.native else "copies in a loop"
+    for name, blueprint in job.plan.blueprints.items():
+        if len(job.plan.blueprints) > 1:
+            yield "Policy", name
+        for index, part in enumerate(blueprint.spaces.inputs):
+            channels, *sides = part.encoded_shape
+            read = f"{channels} channels of {sides[0]}x{sides[1]}" if sides else f"{channels} features"
+            read += ", one-hot" * (part.kind == "choice") + ", for the critic alone" * (
+                part.name in blueprint.critic_only
+            )
+            yield "" if index else "Observation", f"{part.name}: shape {part.shape}, read as {read}"
+        for index, (label, leaf, _) in enumerate(blueprint.spaces.actions.places):
+            yield "" if index else "Action", f"{label}: {_action(leaf)}"
+        yield "Mask", str(recipe.reading.mask) if blueprint.spaces.mask else "none"
+        yield "Model", _model(blueprint)
+
+
+def _action(leaf: Actions) -> str:
+    if leaf.discrete:
+        return f"Discrete({leaf.sizes[0]})" if not leaf.shape else f"MultiDiscrete({list(leaf.sizes)})"
+    return f"Box({min(leaf.low):g}, {max(leaf.high):g}, {leaf.shape})"
+
+
+def _model(blueprint: Blueprint) -> str:
+    encoder = blueprint.encoder if isinstance(blueprint.encoder, str) else blueprint.encoder["_target_"]
+    words = [encoder, f"{'x'.join(map(str, blueprint.hidden)) or 'no'} {blueprint.activation} units"]
+    words += [f"{blueprint.memory} of {blueprint.memory_size}"] * (blueprint.memory != "none")
+    return ", ".join([*words, "a separate critic" if blueprint.has_critic else "one network"])
+
+
+def _measured(job: Job, trial: "Trial") -> Iterator[tuple[str, str]]:
+    if trial.lengths:
+        several = len(trial.returns) > 1
+        returns = ", ".join(f"{name} " * several + number(fmean(each)) for name, each in trial.returns.items())
+        yield (
+            "Random play",
+            f"return {returns}, over {len(trial.lengths)} episodes of mean length {number(fmean(trial.lengths))}",
+        )
+    else:
+        yield "Random play", f"no episode ended in {trial.steps:,} steps"
+    if means := trial.last_info.means(job.config.env.info):
+        yield "Info", ", ".join(f"{name} {number(value)}" for name, value in means.items())
+    seconds = trial.env_seconds / max(1, trial.steps)
+    cost = f"{number(seconds * 1e3)} ms" if seconds >= 1e-3 else f"{number(seconds * 1e6)} us"
+    shared = "; less with more copies" * job.env.recipe.native
+    yield "Step", f"{cost}, or {math.floor(1 / seconds):,} steps a second on one core{shared}"
+    yield "Seed", "repeats" if trial.repeats else "does not repeat"
+
+
+def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
+    if not trial.repeats:
+        yield "The same seed gave other episodes. Call super().reset(seed=seed) in reset, and draw from self.np_random."
+    if not trial.lengths and trial.steps > LONG:
+        yield f"No episode ended in {trial.steps:,} steps. If none ever does, set env.kwargs.max_episode_steps=1000."
+    if not trial.rewarded and (trial.lengths or trial.steps > LONG):
+        yield f"Every reward in {trial.steps:,} random steps was 0, so learning may be slow to start."
+    for key in job.config.env.info if trial.lengths else ():
+        if key not in trial.last_info.values:
+            yield f"env.info names {key}, but no episode's last info had that key."
+    if all(np.array_equal(*seen) for seen in trial.ranges.values()):
+        yield "The observation never changed."
+    for (policy, name), (least, most) in trial.ranges.items():
+        space = trial.boxes.get((policy, name))
+        if (
+            space is not None
+            and (
+                outside := np.concatenate(
+                    [least[least < space.low.astype(least.dtype)], most[most > space.high.astype(most.dtype)]]
+                )
+            ).size
+        ):
+            yield f"The observation ({name}) was {outside[0]:g}, a little past its bounds. It still trains."

@@ -1,0 +1,150 @@
+"""An action space as the policy sees it: some discrete choices, and then some real numbers."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces
+
+from pronk.errors import Refused
+
+
+@dataclass(frozen=True)
+class Actions:
+    shape: tuple[int, ...]
+    dtype: str
+    sizes: tuple[int, ...] = ()  # how many options each choice has
+    starts: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    container: Literal["", "dict", "tuple"] = ""  # of a Dict or Tuple, whose choices and numbers are its children's
+    children: tuple[tuple[Any, "Actions"], ...] = ()
+
+    @staticmethod
+    def from_dict(stored: Mapping[str, Any]) -> "Actions":
+        children = tuple((key, Actions.from_dict(child)) for key, child in stored.get("children", ()))
+        return Actions(**{**stored, "children": children})
+
+    @cached_property
+    def discrete(self) -> bool:
+        """Whether it has only choices."""
+        return not self.low
+
+    @cached_property
+    def mixed(self) -> bool:
+        return bool(self.sizes and self.low)
+
+    @cached_property
+    def choices(self) -> "Actions":
+        return Actions((len(self.sizes),), "int64", self.sizes, self.starts)
+
+    @cached_property
+    def numbers(self) -> "Actions":
+        return Actions((len(self.low),), "float32", low=self.low, high=self.high)
+
+    @cached_property
+    def head_shape(self) -> tuple[int, int]:
+        """`[K, M]` of what the policy acts by. A choice has padded logits; a number, a mean and log deviation."""
+        return len(self.sizes) + len(self.low), max((*self.sizes, 2 if self.low else 0))
+
+    @cached_property
+    def logits(self) -> int:
+        """How many of the acting head's outputs are logits. The means follow them."""
+        return len(self.sizes) * max(self.sizes, default=0)
+
+    @cached_property
+    def slots(self) -> tuple[np.ndarray, np.ndarray]:
+        """Two arrays with a row for each choice: each logit's place in a flat mask, and whether it is padding."""
+        sizes, offsets = np.array(self.sizes)[:, None], np.arange(max(self.sizes))
+        padding = offsets >= sizes
+        return np.where(padding, 0, np.cumsum(sizes, 0) - sizes + offsets), padding
+
+    @cached_property
+    def affine(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """Scale, shift, low and high. Two finite bounds are -1 and 1 to the policy."""
+        low, high = np.array(self.low), np.array(self.high)
+        bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)  # envs also write "no bound" as float max
+        bottom, top = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        return (top - bottom) / 2, (top + bottom) / 2, low, high
+
+    def leaves(self, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], "Actions"]]:
+        if not self.container:
+            yield path, self
+        for key, child in self.children:
+            yield from child.leaves((*path, key))
+
+    @cached_property
+    def places(self) -> list[tuple[str, "Actions", slice]]:
+        """Each leaf, with its name in an exported model and its place among the policy's K samples."""
+        places, choice, number = [], 0, len(self.sizes)
+        for path, leaf in self.leaves():
+            if leaf.discrete:
+                place = slice(choice, choice := choice + len(leaf.sizes))
+            else:
+                place = slice(number, number := number + len(leaf.low))
+            places.append((".".join(map(str, ("action", *path))), leaf, place))
+        return places
+
+    def to_env(self, sampled: np.ndarray) -> Any:
+        """Legal actions `[B, *shape]` from the policy's samples `[B, K]`; or a dict or tuple of such arrays."""
+        if self.container:
+            return self._nest(iter([leaf.to_env(sampled[:, place]) for _, leaf, place in self.places]))
+        if self.discrete:
+            actions = sampled + self.starts if any(self.starts) else sampled
+        else:
+            scale, shift, low, high = self.affine
+            actions = np.minimum(np.maximum(sampled * scale + shift, low), high)
+            if not self.dtype.startswith("float"):
+                actions = actions.round()
+        return actions.astype(self.dtype).reshape(len(sampled), *self.shape)
+
+    def _nest(self, leaves: Iterator[np.ndarray]) -> Any:
+        if not self.container:
+            return next(leaves)
+        nested = {key: child._nest(leaves) for key, child in self.children}
+        return nested if self.container == "dict" else tuple(nested.values())
+
+    def each(self, actions: Any) -> list[Any]:
+        """From `to_env` to one action for each column. Plain ints, where they will do, are the quickest for an env."""
+        if not self.container:
+            return actions.tolist() if self.discrete and actions.ndim == 1 else [action[...] for action in actions]
+        rows = zip(*(child.each(actions[key]) for key, child in self.children), strict=True)
+        keys = [key for key, _ in self.children]
+        return [dict(zip(keys, row, strict=True)) for row in rows] if self.container == "dict" else list(rows)
+
+
+def describe_actions(space: spaces.Space, owner: str, where: str = "the action space") -> Actions:
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return Actions(shape_of(space), str(space.dtype), *choices_of(space))
+    if isinstance(space, spaces.MultiBinary):
+        count = math.prod(space.shape)
+        return Actions(shape_of(space), str(space.dtype), (2,) * count, (0,) * count)
+    if isinstance(space, spaces.Box):
+        low, high = (tuple(bound.astype(float).ravel().tolist()) for bound in (space.low, space.high))
+        return Actions(shape_of(space), str(space.dtype), low=low, high=high)
+    if isinstance(space, spaces.Dict | spaces.Tuple) and len(space):
+        items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        children = tuple((key, describe_actions(child, owner, f"{where}[{key!r}]")) for key, child in items)
+        joined = (
+            sum((getattr(child, name) for _, child in children), ()) for name in ("sizes", "starts", "low", "high")
+        )
+        sizes, starts, low, high = joined
+        return Actions(
+            (), "", sizes, starts, low, high, "dict" if isinstance(space, spaces.Dict) else "tuple", children
+        )
+    raise Refused(
+        f"{owner}: {where} is {space}. A policy produces Discrete, MultiDiscrete, MultiBinary and Box actions, "
+        "or a Dict or Tuple of them; convert it with env.wrappers."
+    )
+
+
+def shape_of(space: spaces.Space) -> tuple[int, ...]:
+    return tuple(int(side) for side in space.shape or ())
+
+
+def choices_of(space: spaces.Discrete | spaces.MultiDiscrete) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+    return tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist())

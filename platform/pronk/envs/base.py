@@ -1,0 +1,129 @@
+"""What every kind of env has in common: many copies, stepped together, as columns."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from pronk.config.sections import EnvSettings
+from pronk.envs import checks
+from pronk.envs.masks import MaskSource, flat, holder
+from pronk.envs.spaces import Spaces, describe
+from pronk.errors import EnvFault
+from pronk.seeds import derive
+
+SUCCESS = "is_success"
+LIFE_LOST = "pronk.life_lost"  # in a step's info: the future is not to be valued, though the episode goes on
+
+
+class Step(NamedTuple):
+    """What one policy's columns saw. The arrays may be overwritten by the next step."""
+
+    obs: dict[str, np.ndarray]  # [B, ...] by part
+    rewards: Any  # [B], or one value for all
+    terminated: Any
+    truncated: Any
+    active: np.ndarray  # [B], whether the column's next action counts
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How an env's copies are read."""
+
+    settings: EnvSettings
+    mapping: dict[str, str] = field(default_factory=dict)  # from patterns of agents to policies
+    mask: MaskSource = field(default_factory=MaskSource)
+
+    @property
+    def only_policy(self) -> str:
+        return next(iter(self.mapping.values()), "default")
+
+
+def env_seed(seed: int, index: int) -> int:
+    """31 bits, which is all that some simulators take."""
+    return derive(seed, index) >> 33
+
+
+class Envs:
+    """An env that has ended resets on its next step, and ignores that action.
+
+    Columns are grouped by policy. Within a policy they run env by env, each env's agents together.
+    """
+
+    turn_based = False
+
+    def __init__(self, copies: Sequence[Any], reading: Reading) -> None:
+        self.copies, self.count, self.label = copies, len(copies), reading.settings.label
+        self.spaces: dict[str, Spaces] = {}
+        self.limits: dict[str, dict[str, checks.Limit]] = {}
+        self.last_infos: dict[int, dict[str, float]] = {}  # by env, for episodes that have ended. The reader clears it
+        self._settings, self._mask = reading.settings, reading.mask
+        self._read_mask = [reading.mask.reader(copy) for copy in copies] if reading.mask.apart else []
+        self._info_keys = frozenset([SUCCESS, *reading.settings.info])
+        self._attributes: dict[str, float] = {}
+
+    def reset(self, seed: int) -> dict[str, Step]:
+        raise NotImplementedError
+
+    def step(self, actions: dict[str, Any]) -> dict[str, Step]:
+        """`actions` are by policy, as `Actions.to_env` gives them."""
+        raise NotImplementedError
+
+    def render(self) -> Any:
+        """The first env's picture."""
+        return self.copies[0].render()
+
+    def set_attributes(self, values: Mapping[str, float]) -> None:
+        """An attribute that is an int stays one while its value is whole."""
+        for name, value in values.items():
+            if self._attributes.get(name) != value:
+                self._attributes[name] = value
+                for owner in (holder(copy, name) for copy in self.copies):
+                    whole = isinstance(getattr(owner, name), int) and float(value).is_integer()
+                    setattr(owner, name, int(value) if whole else value)
+
+    def _describe(self, observations: gym.Space, actions: gym.Space, owner: str) -> Spaces:
+        return describe(observations, actions, owner, self._mask.key, self._mask.apart)
+
+    def _add_policy(self, policy: str, observations: gym.Space, actions: gym.Space, owner: str) -> None:
+        self.spaces[policy] = self._describe(observations, actions, owner)
+        self.limits[policy] = checks.limits_of(observations, self.spaces[policy], self._settings.strict)
+
+    def _keep_info(self, env: int, *infos: Mapping[str, Any] | None) -> None:
+        """At an episode's end. With several agents, a key's value is the mean over those that have it."""
+        for key in self._info_keys:
+            given = [info[key] for info in infos if info and info.get(key) is not None]
+            if values := [checks.as_number(one, f"info ({key})", self.label) for one in given]:
+                self.last_infos.setdefault(env, {})[key] = sum(values) / len(values)
+
+
+class Observations:
+    """A buffer for each part of one policy's observation, filled column by column."""
+
+    def __init__(self, spaces: Spaces, columns: int, label: str) -> None:
+        self.arrays = {part.name: np.zeros((columns, *part.shape), part.dtype) for part in spaces.parts}
+        self._spaces, self._label = spaces, label
+        self._parts = [(part, self.arrays[part.name], np.dtype(part.dtype)) for part in spaces.parts if not part.apart]
+        self._mask = next((part for part in spaces.parts if part.apart), None)
+
+    def write(self, column: int, observation: Any) -> None:
+        for part, array, dtype in self._parts:
+            try:
+                value = part.pick(observation)
+            except (KeyError, IndexError, TypeError) as error:
+                raise EnvFault(
+                    f"{self._label} gave an observation that lacks {part.name}, which its space has."
+                ) from error
+            if type(value) is int:
+                usual = part.kind == "choice" and not part.shape
+            else:
+                usual = type(value) is np.ndarray and value.shape == part.shape and value.dtype == dtype
+            array[column] = value if usual else checks.conformed(part, value, self._label)
+
+    def write_mask(self, column: int, mask: Any) -> None:
+        """One that comes apart from the observation. None allows everything."""
+        if part := self._mask:
+            legal = True if mask is None else checks.conformed(part, flat(mask, self._spaces), self._label)
+            self.arrays[part.name][column] = legal

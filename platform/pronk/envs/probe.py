@@ -1,0 +1,126 @@
+"""Open one copy of an env before a job starts, to learn how to read it and to refuse what cannot work."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from pronk.config.sections import EnvSettings
+from pronk.envs import checks, lookup, masks
+from pronk.envs.base import Reading
+from pronk.envs.recipe import Recipe, creator_of
+from pronk.envs.spaces import Spaces
+from pronk.errors import EnvFault, Refused, suggest, with_frames
+from pronk.plugins import bind
+
+
+@dataclass(frozen=True)
+class Probed:
+    recipe: Recipe
+    spaces: dict[str, Spaces]  # by policy
+    attributes: frozenset[str]  # that a curriculum could set
+    warnings: tuple[str, ...]
+
+    def check_schedule(self, settings: EnvSettings) -> None:
+        for name in settings.schedule.keys() - self.attributes:
+            hint = suggest(name, self.attributes, "env.schedule.")
+            raise Refused(f"env.schedule.{name}: {settings.label} has no attribute {name} to set.{hint}")
+
+
+def probe(settings: EnvSettings, mapping: dict[str, str]) -> Probed:
+    source, wrappers = lookup.find(settings), tuple(bind(one, "env.wrappers") for one in settings.wrappers)
+    looped = Recipe(Reading(settings, mapping), source, wrappers, native=False)
+    try:
+        obstacle = _against_vector_form(looped)
+        if settings.vectorization == "native" and obstacle and not looped.is_atari:
+            raise Refused(f"env.vectorization=native cannot be used: {obstacle}. Set env.vectorization=python.")
+        if settings.vectorization != "python" and not obstacle:
+            try:
+                return _probe(dataclasses.replace(looped, native=True))
+            except Exception:  # the single env may do what its vector form cannot, or else says better what is wrong
+                if settings.vectorization == "native":
+                    raise
+        return _probe(looped)
+    except EnvFault as fault:
+        raise Refused(str(fault)) from fault
+    except Refused:
+        raise
+    except Exception as error:  # the env's own, which may be of any kind
+        problem = (
+            f"{settings.label} cannot be made: {type(error).__name__}: {error}. Check env.kwargs and env.wrappers."
+        )
+        raise Refused(with_frames(problem, error)) from error
+
+
+def _against_vector_form(recipe: Recipe) -> str | None:
+    spec, settings = recipe.source, recipe.settings
+    if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None or spec.additional_wrappers:
+        return f"{settings.label} has no vector form"
+    if settings.wrappers:
+        return "env.wrappers apply to single envs"
+    if recipe.takes_index:
+        return "env_index goes to single envs"
+    vector, method = creator_of(spec, vector=True), settings.mask_key or masks.METHOD
+    if settings.find_masks and hasattr(creator_of(spec), method) and not hasattr(vector, method):
+        return f"its vector form has no {method}()"
+    try:
+        inspect.signature(vector).bind_partial(**settings.kwargs)
+    except TypeError as error:
+        return f"its vector form {error}"
+    return None
+
+
+def _probe(recipe: Recipe) -> Probed:
+    settings = recipe.settings
+    with recipe.copies(1) as (env,):
+        if settings.strict:
+            checks.refuse_stateful_wrappers(env, settings.label)
+        observed, infos = _first_look(env, recipe)
+        mask = masks.find_mask(settings, env, observed, infos)
+        recipe = dataclasses.replace(recipe, reading=dataclasses.replace(recipe.reading, mask=mask))
+        spaces = recipe.as_columns([env]).spaces
+        warnings: list[str] = []
+        if not any(one.mask for one in spaces.values()):
+            if settings.mask_key:
+                raise Refused(f"env.mask_key has no effect: {settings.label} has no discrete actions. Remove it.")
+            for options in {sum(one.actions.sizes) for one in spaces.values() if settings.find_masks} - {0}:
+                warnings += [one for space in observed for one in masks.unused_masks(env, space, infos, options)]
+        attributes = frozenset(name for layer in checks.layers(env) for name in _settable(layer))
+    probed = Probed(recipe, spaces, attributes, tuple(dict.fromkeys(warnings)))
+    probed.check_schedule(settings)
+    return probed
+
+
+def _first_look(env: Any, recipe: Recipe) -> tuple[list[gym.Space], list[Mapping[str, Any]]]:
+    """Reset the env. Returns its agents' observation spaces, and their infos."""
+    label = recipe.settings.label
+    if not recipe.settings.factory:
+        space = env.single_observation_space if recipe.native else env.observation_space
+        return [space], [_reset(env, label)]
+    if hasattr(env, "agent_iter"):
+        env.reset(seed=0)
+        infos = [env.last()[4], *env.infos.values()]
+    else:
+        infos = list(checks.reset(env, label, seed=0)[1].values())
+    return [env.observation_space(agent) for agent in env.possible_agents], [i for i in infos if isinstance(i, Mapping)]
+
+
+def _reset(env: Any, label: str) -> Mapping[str, Any]:
+    try:
+        return checks.reset(env, label, seed=0)[1]
+    except ValueError as error:
+        if "values to unpack" in str(error) and getattr(env, "unwrapped", env) is not env:
+            checks.reset(env.unwrapped, label, seed=0)  # a wrapper may have tripped over the old API
+        raise
+
+
+def _settable(layer: Any) -> list[str]:
+    def settable(name: str) -> bool:
+        found = inspect.getattr_static(layer, name, None)
+        return found.fset is not None if isinstance(found, property) else not callable(found)
+
+    return [name for name in dir(layer) if not name.startswith("__") and settable(name)]

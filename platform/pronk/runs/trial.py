@@ -1,0 +1,91 @@
+"""Play an env at random for a few seconds, through the runner and the checks that training uses."""
+
+import dataclasses
+import hashlib
+import time
+from collections.abc import Generator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from pronk.collection.runner import Runner
+from pronk.envs.episodes import LastInfo
+from pronk.policy.network import Policy
+from pronk.rollout import Exploration, Rollout, Snapshot
+from pronk.runs.job import Job
+
+SECONDS, EPISODES, LENGTH = 3.0, 200, 8  # it ends at either of the first two, and looks every LENGTH steps
+
+
+class Uniform(Exploration):
+    def act(
+        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        actions = rng.uniform(-1, 1, outputs.shape[:2])
+        if legal is not None:
+            actions[:, : legal.shape[1]] = (rng.random(legal.shape) + legal).argmax(-1)
+        return actions, np.zeros(len(outputs))
+
+
+@dataclass
+class Trial:
+    steps: int = 0
+    env_seconds: float = 0.0
+    returns: dict[str, list[float]] = field(default_factory=dict)  # by policy
+    lengths: list[float] = field(default_factory=list)
+    last_info: LastInfo = field(default_factory=LastInfo)
+    ranges: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]] = field(default_factory=dict)  # by policy and part
+    boxes: dict[tuple[str, str], Box] = field(default_factory=dict)  # the spaces of those parts that are a Box
+    rewarded: bool = False
+    digests: list[bytes] = field(default_factory=list)  # of each rollout
+    repeats: bool = True
+
+    def add(self, rollout: Rollout) -> None:
+        episodes = rollout.info.episodes
+        self.steps, self.env_seconds = self.steps + rollout.info.steps, self.env_seconds + rollout.info.env_seconds
+        self.last_info.add(episodes, len(self.lengths))
+        self.lengths += episodes.lengths.tolist()
+        self.digests.append(_digest(rollout))
+        for policy, columns in rollout.columns.items():
+            self.returns.setdefault(policy, []).extend(episodes.returns[policy].tolist())
+            self.rewarded |= bool(columns.rewards.any())
+            for name, array in columns.obs.items() if columns.valid.any() else ():
+                seen = np.concatenate([array[:-1][columns.valid], self.ranges.get((policy, name), array[0, :0])])
+                self.ranges[policy, name] = np.asarray(seen.min(0)), np.asarray(seen.max(0))
+
+
+def try_env(job: Job) -> Trial:
+    """With two copies at once if a process of the job has several, since a second one may not open."""
+    collection, trial = job.config.collection, Trial()
+    envs = min(2, collection.envs_per_worker if collection.on_ray else collection.num_envs)
+    plan = dataclasses.replace(
+        job.plan, envs=envs, length=LENGTH, device="cpu", attributes=job.config.env.attributes_at(0)
+    )
+    weights = {name: Policy(blueprint).flat_weights() for name, blueprint in plan.blueprints.items()}
+
+    def rollouts(seconds: float) -> Generator[Rollout, None, None]:
+        with closing(Runner(plan, job.config.seed)) as runner:
+            spaces = {
+                (policy, name): one.space for policy, each in runner.envs.limits.items() for name, one in each.items()
+            }
+            trial.boxes = {key: space for key, space in spaces.items() if isinstance(space, Box)}
+            deadline, snapshot = time.monotonic() + seconds, Snapshot(0, weights, dict.fromkeys(weights, Uniform()))
+            while time.monotonic() < deadline:
+                yield runner.rollout(snapshot)
+                snapshot = dataclasses.replace(snapshot, weights={})
+
+    with closing(rollouts(SECONDS)) as played:
+        while len(trial.lengths) < EPISODES and (rollout := next(played, None)):
+            trial.add(rollout)
+    with closing(rollouts(SECONDS / 3)) as again:
+        trial.repeats = all(digest == _digest(rollout) for digest, rollout in zip(trial.digests, again, strict=False))
+    return trial
+
+
+def _digest(rollout: Rollout) -> bytes:
+    digest = hashlib.sha256()
+    for columns in rollout.columns.values():
+        columns.map(lambda array: digest.update(array.tobytes()))
+    return digest.digest()
