@@ -15,7 +15,7 @@ from pronk.cli import main
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Blocks marked `sh` are run here, briefly. Those marked `console` need other machines or a terminal of their own.
 BRIEF = ["total_steps=2048", "eval.episodes=1", "eval.max_steps=20", "report.progress=false"]
-HELPERS = ("eval", "export", "compare", "upload", "--help")
+HELPERS = ("check", "eval", "export", "compare", "upload", "--help")
 
 
 def blocks(page, language):
@@ -64,7 +64,9 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
             exec(code, {"__name__": "docs"})
 
 
-@pytest.mark.parametrize("file", ["corridor.py", "awr.py", "conf/algo/awr.yaml", "qlearning.py"])
+@pytest.mark.parametrize(
+    "file", ["corridor.py", "awr.py", "conf/algo/awr.yaml", "qlearning.py", "experiments/reach.yaml"]
+)
 def test_an_example_is_listed_in_the_docs_as_it_is(file):
     assert any((ROOT / "examples" / file).read_text() in page.read_text() for page in PAGES)
 

@@ -4,11 +4,8 @@ import random
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
-
-States = tuple[Any, Any]  # of `random` and of `np.random`
 
 _ONE_AT_A_TIME = threading.RLock()  # there is one global state, whichever thread uses it
 
@@ -18,32 +15,31 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-def _get() -> States:
-    return random.getstate(), np.random.get_state()
-
-
-def _set(states: States) -> None:
-    random.setstate(states[0])
-    np.random.set_state(states[1])
-
-
 class GlobalRandom:
     def __init__(self, seed: int) -> None:
-        self._states: States = random.Random(seed).getstate(), np.random.RandomState(seed % 2**32).get_state()
-        self._first: States = self._states
+        self._python, self._numpy = random.Random(seed).getstate(), np.random.MT19937(seed)
+        self._first = self._fingerprint()
+        self._used: bool | None = None
+
+    def _fingerprint(self) -> tuple[object, ...]:
+        state = self._numpy.state["state"]
+        return self._python, state["pos"], state["key"].tobytes()
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
         with _ONE_AT_A_TIME:
-            outer = _get()
-            _set(self._states)
+            python, numpy = random.getstate(), np.random.get_bit_generator()
+            random.setstate(self._python)
+            np.random.set_bit_generator(self._numpy)
             try:
                 yield
             finally:
-                self._states = _get()
-                _set(outer)
+                self._python = random.getstate()
+                random.setstate(python)
+                np.random.set_bit_generator(numpy)
 
-    @property
-    def used(self) -> bool:
-        (python, numpy), (first_python, first_numpy) = self._states, self._first
-        return python != first_python or numpy[2:] != first_numpy[2:] or not np.array_equal(numpy[1], first_numpy[1])
+    def was_used(self) -> bool:
+        """By the time that this is first asked."""
+        if self._used is None:
+            self._used = self._fingerprint() != self._first
+        return self._used

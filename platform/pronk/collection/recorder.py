@@ -54,21 +54,20 @@ class Recorder:
     def act(self, t: int) -> object:
         obs = {name: array[t] for name, array in self.obs.items()}
         self.parameters[t], self.state = self.actor(obs, self.starts[t], self.state)
-        self.actions[t], self.log_probs[t] = self._choose(self.parameters[t], t)
-        return self.spaces.actions.to_env(self.actions[t])
+        self.actions[t] = chosen = self._choose(self.parameters[t], t, self.log_probs)
+        return self.spaces.actions.to_env(chosen)
 
-    def _choose(self, parameters: np.ndarray, t: int) -> tuple[np.ndarray, np.ndarray | float]:
-        """The log-probabilities of sampled actions are left to `finish`, which does all steps at once."""
+    def _choose(self, parameters: np.ndarray, t: int, log_probs: np.ndarray) -> np.ndarray:
+        """An exploration's log-probabilities go into `log_probs[t]`. Those of samples are worked out at the end."""
         actions = self.spaces.actions
-        log_probs: np.ndarray | float = 0.0
         if self.exploration is not None and self.rng is not None:
-            chosen, log_probs = acting.explore(self.exploration, actions, parameters, self.rng)
+            chosen, log_probs[t] = acting.explore(self.exploration, actions, parameters, self.rng)
         else:
             chosen = acting.sample(actions, parameters, self.noise[t])
         if not actions.discrete and not np.isfinite(chosen).all():
             self.check()
             raise NotFinite("the policy's actions are not finite: its weights have diverged. Lower algo.lr.")
-        return chosen, log_probs
+        return chosen
 
     def record(self, t: int, step: Step) -> None:
         for name, array in self.obs.items():
@@ -94,7 +93,7 @@ class Recorder:
     def _columns(self, rows: int | np.ndarray) -> Columns[np.ndarray]:
         """Each column has `rows` rows that were played. Any others are padding, which no trace may reach."""
         valid = self.active[:-1].copy()
-        if np.min(rows) < len(valid):
+        if isinstance(rows, np.ndarray) or rows < len(valid):
             steps = np.arange(len(valid))[:, None]
             valid &= steps < rows
             self.truncated |= (steps == rows - 1) & (rows < len(valid)) & valid & ~self.terminated
@@ -132,7 +131,7 @@ class TurnRecorder(Recorder):
         super().begin(steps, rng, exploration)
         self._row = np.zeros(self.width, int)  # of each column's newest observation
         self.moving, self.earned = np.zeros_like(self.active), np.zeros_like(self.rewards)
-        self.moving[0] = self._to_move
+        self.moving[0], self._by_step = self._to_move, np.zeros_like(self.log_probs)
         for array, carried in zip((self.parameters, self.actions, self.log_probs), self._last_move, strict=False):
             array[0] = carried
 
@@ -142,11 +141,11 @@ class TurnRecorder(Recorder):
     def act(self, t: int) -> object:
         obs = {name: self._at(array, t) for name, array in self.obs.items()}
         parameters, state = self.actor(obs, self._at(self.starts, t), self.state)
-        chosen, log_probs = self._choose(parameters, t)
+        chosen = self._choose(parameters, t, self._by_step)
         movers = np.flatnonzero(self.moving[t])
         place = self._row[movers], movers
         self.parameters[place], self.actions[place] = parameters[movers], chosen[movers]
-        self.log_probs[place], self._next_state[movers] = np.broadcast_to(log_probs, self.width)[movers], state[movers]
+        self.log_probs[place], self._next_state[movers] = self._by_step[t, movers], state[movers]
         return self.spaces.actions.to_env(chosen)
 
     def record(self, t: int, step: Step) -> None:

@@ -70,7 +70,7 @@ class Runner:
         for name, recorder in recorders.items():
             recorder.begin(self._plan.length, self._rng, snapshot.explorations.get(name))
         # Threads take turns at the global streams, so those whose envs have shown no use for them do without.
-        without = self.shares_process and self._index and not self._global_random.used
+        without = self.shares_process and self._index and not self._global_random.was_used()
         with nullcontext() if without else self._global_random.swapped_in():
             self.envs.set_attributes(snapshot.attributes)
             taken, env_seconds, last_infos = self._play(preempted)

@@ -105,21 +105,18 @@ class Observations:
     def __init__(self, spaces: Spaces, columns: int, label: str) -> None:
         self.arrays = {part.name: np.zeros((columns, *part.shape), part.dtype) for part in spaces.parts}
         self._spaces, self._label = spaces, label
-        self._parts = [(part, self.arrays[part.name], np.dtype(part.dtype)) for part in spaces.parts if not part.apart]
+        self._parts = [(part, self.arrays[part.name]) for part in spaces.parts if not part.apart]
         self._mask = next((part for part in spaces.parts if part.apart), None)
 
     def write(self, column: int, observation: Any) -> None:
-        for part, array, dtype in self._parts:
+        for part, array in self._parts:
             try:
                 value = part.pick(observation)
             except (KeyError, IndexError, TypeError) as error:
                 raise EnvFault(
                     f"{self._label} gave an observation that lacks {part.name}, which its space has."
                 ) from error
-            if type(value) is int:
-                usual = part.kind == "choice" and not part.shape
-            else:
-                usual = type(value) is np.ndarray and value.shape == part.shape and value.dtype == dtype
+            usual = type(value) is int and part.kind == "choice" and not part.shape
             array[column] = value if usual else checks.conformed(part, value, self._label)
 
     def write_mask(self, column: int, mask: Any) -> None:

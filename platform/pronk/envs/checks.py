@@ -70,6 +70,8 @@ def as_number(value: Any, what: str, label: str) -> float:
 
 def conformed(part: Part, value: Any, label: str, batch: tuple[int, ...] = ()) -> np.ndarray:
     """`value` with the part's shape, and a type that is stored without loss."""
+    if type(value) is np.ndarray and value.dtype == part.dtype and value.shape == batch + part.shape:
+        return value
     field = f"the action mask ({part.name})" if part.kind == "mask" else f"the observation ({part.name})"
     try:
         array = np.asarray(value)
@@ -100,8 +102,10 @@ class Limit(NamedTuple):
 
     def check(self, name: str, values: np.ndarray, seen: np.ndarray, label: str) -> None:
         """`values` is `[T, B, ...]`, and `seen` says which rows came from the env."""
+        if values.min() >= self.low.max() and values.max() <= self.high.min():  # the quick way, which mostly holds
+            return
         within = (values >= self.low) & (values <= self.high)
-        if within.all() or not (outside := values[seen][~within[seen]]).size:
+        if not (outside := values[seen][~within[seen]]).size:
             return
         given = f"{label} gave the observation ({name}) {outside[0]:g}"
         if not np.isfinite(outside[0]):

@@ -90,20 +90,23 @@ class FlatParameters(Optimizer):
             self._views.append((parameter, weights.as_strided(*layout), self.gradient.as_strided(*layout)))
             spans[parameter] = (offset, offset := offset + parameter.numel())
         self._attach()
+        self._addresses = self._where()
         places = {name: _place({spans[one] for one in group}, weights.device) for name, group in (groups or {}).items()}
         super().__init__(weights, places)
 
     def _attach(self) -> None:
-        """Also before each step: `zero_grad()`, or a new `.data`, in a user's code would cut a parameter loose."""
         for parameter, weights, gradient in self._views:
             if parameter.data_ptr() != weights.data_ptr():
                 parameter.data = weights.copy_(parameter.data)
-            if parameter.grad is None or parameter.grad.data_ptr() != gradient.data_ptr():
-                parameter.grad = gradient.view_as(gradient)  # a view of its own, in case its `.data` is replaced
+            parameter.grad = gradient.view_as(gradient)  # a view of its own, in case its `.data` is replaced
+
+    def _where(self) -> list[tuple[int, int]]:
+        return [(one.data_ptr(), 0 if (grad := one.grad) is None else grad.data_ptr()) for one, _, _ in self._views]
 
     def backward(self, loss: Tensor, optimizer: str = "main") -> Tensor:
         """The loss's gradient in that optimiser's group."""
-        self._attach()
+        if self._where() != self._addresses:  # a user's `zero_grad()` or new `.data` has cut one loose
+            self._attach()
         self.gradient.zero_()
         loss.backward()
         return self.gradient[self.place(optimizer)]
