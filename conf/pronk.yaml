@@ -41,7 +41,8 @@ report:
 tracking:
   enabled: true          # log to MLflow; metrics.jsonl is written either way
   uri: null              # null is MLFLOW_TRACKING_URI, or else mlflow.db in the launch folder
-  experiment: pronk      # the MLflow experiment's name
+  experiment: ${oc.env:MLFLOW_EXPERIMENT_NAME,pronk}  # the MLflow experiment's name
+  artifacts: null        # a folder or URI for a new experiment's files; null is where the store keeps them
 
 ray:
   address: null          # HOST:PORT of a cluster; null is RAY_ADDRESS, or else an embedded Ray

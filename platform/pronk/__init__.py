@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pronk.policy.loading import load_policy
     from pronk.rollout import Exploration
     from pronk.runs.callback import Callback
-    from pronk.store.folder import Result
+    from pronk.store.result import Result
 
 __all__ = [
     "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Exploration", "Head", "Impala", "ImpalaSettings",
@@ -43,7 +43,7 @@ _HOMES = (
     ("policy.loading", "load_policy"),
     ("rollout", "Exploration"),
     ("runs.callback", "Callback"),
-    ("store.folder", "Result"),
+    ("store.result", "Result"),
 )
 
 

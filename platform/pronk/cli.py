@@ -8,8 +8,9 @@ import traceback
 from collections.abc import Sequence
 
 from pronk import heap
-from pronk.errors import PronkError, Refused, suggest, user_frames
+from pronk.errors import PronkError, Refused, explain_file_error, suggest, user_frames
 from pronk.plugins import use_launch_folder
+from pronk.process import forgiving_output
 from pronk.redaction import redact
 
 # Each is imported when it is called, so that none waits for another's libraries.
@@ -28,37 +29,43 @@ class _Warnings(logging.Handler):
     """Looks up `sys.stderr` each time, because the progress bar swaps it to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        print(f"warning: {record.getMessage()}", file=sys.stderr, flush=True)
+        print(f"warning: {redact(record.getMessage())}", file=sys.stderr, flush=True)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if argv is None else argv)
     log = logging.getLogger("pronk")
     log.handlers, log.propagate = [_Warnings()], False
-    try:
-        use_launch_folder()
-        first = arguments[0] if arguments else ""
-        if first in COMMANDS:
-            return pkgutil.resolve_name(COMMANDS[first])(arguments[1:])
-        if first.isalpha() and (hint := suggest(first, COMMANDS)):
-            raise Refused(f"{first} is not a command.{hint}")
-        if argv is None:
-            heap.begin_start_up()
-        from pronk.commands.train import train
-
-        return train(arguments)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except Exception as error:
-        print_error(error)
-        return 2 if isinstance(error, Refused) else 1
+    with forgiving_output():
+        try:
+            return _dispatch(list(sys.argv[1:] if argv is None else argv), own_process=argv is None)
+        except KeyboardInterrupt:
+            return 128 + signal.SIGINT
+        except Exception as error:
+            print(redact(_describe(error)).rstrip(), file=sys.stderr, flush=True)
+            return 2 if isinstance(error, Refused) else 1
 
 
-def print_error(error: BaseException) -> None:
+def _dispatch(arguments: list[str], own_process: bool) -> int:
+    use_launch_folder()
+    first = arguments[0] if arguments else ""
+    if first in COMMANDS:
+        return pkgutil.resolve_name(COMMANDS[first])(arguments[1:])
+    if first.isalpha() and (hint := suggest(first, COMMANDS)):
+        raise Refused(f"{first} is not a command.{hint}")
+    if own_process:
+        heap.begin_start_up()
+    from pronk.commands.train import train
+
+    return train(arguments)
+
+
+def _describe(error: Exception) -> str:
     if isinstance(error, Refused):
-        text = "\n".join(f"error: {problem}" for problem in error.problems)
-    elif isinstance(error, PronkError):
-        text = f"error: {error}"
-    else:
-        text = user_frames(error) or "".join(traceback.format_exception(error))
-    print(redact(text).rstrip(), file=sys.stderr, flush=True)
+        return "\n".join(f"error: {problem}" for problem in error.problems)
+    if isinstance(error, PronkError):
+        return f"error: {error}"
+    if frames := user_frames(error):
+        return frames
+    if isinstance(error, OSError) and error.filename:
+        return f"error: {explain_file_error(error, error.filename, 'used')}"
+    return "".join(traceback.format_exception(error))

@@ -1,13 +1,16 @@
 """The failures that pronk explains in its own words, with no traceback."""
 
 import difflib
+import errno
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 # Frames in these, or in the standard library, are not the user's own.
-LIBRARIES = frozenset(["pronk", "gymnasium", "pettingzoo", "ray", "torch", "numpy", "hydra", "omegaconf", "mlflow"])
+LIBRARIES = frozenset(
+    ["pronk", "gymnasium", "pettingzoo", "ray", "torch", "numpy", "hydra", "omegaconf", "mlflow", "filelock"]
+)
 
 
 class PronkError(Exception):
@@ -23,6 +26,10 @@ class Refused(PronkError):
 
     def __str__(self) -> str:
         return "\n".join(self.problems)
+
+
+class NotWritten(PronkError, OSError):
+    """A file could not be written."""
 
 
 class NotFinite(PronkError):
@@ -52,8 +59,24 @@ def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
     return f" Did you mean {prefix}{by_lower[nearest[0]]}?" if nearest else ""
 
 
+def explain_file_error(error: OSError, path: object, verb: str = "written") -> str:
+    advice = {
+        errno.ENOSPC: "Free some space, or use another folder.",
+        errno.EDQUOT: "Free some space, or use another folder.",
+        errno.EFBIG: "Raise the limit on a file's size (ulimit -f).",
+        errno.EACCES: "Change its permissions, or copy it to a folder of your own.",
+        errno.EROFS: "Copy it to a folder of your own.",
+    }
+    return f"{path} cannot be {verb}: {error.strerror or error}. {advice.get(error.errno or 0, 'Check the path.')}"
+
+
 def missing_extra(what: str, extra: str) -> Refused:
     return Refused(f'{what} needs the {extra} extra. In pronk\'s checkout, run: pip install ".[{extra}]"')
+
+
+def is_users(module: str) -> bool:
+    package = module.partition(".")[0]
+    return package not in LIBRARIES and package not in sys.stdlib_module_names
 
 
 def user_frames(error: BaseException) -> str:
@@ -62,8 +85,7 @@ def user_frames(error: BaseException) -> str:
         return carried
     entry = error.__traceback__
     while entry:
-        package = entry.tb_frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in LIBRARIES and package not in sys.stdlib_module_names:
+        if is_users(entry.tb_frame.f_globals.get("__name__", "")):
             return "".join(traceback.format_exception(type(error), error, entry)).rstrip()
         entry = entry.tb_next
     if isinstance(error, SyntaxError):

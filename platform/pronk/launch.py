@@ -1,5 +1,8 @@
 """From arguments to a run, a sweep or a resume. The command line and `pronk.train` both start here."""
 
+import logging
+import signal
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,15 +10,18 @@ from typing import TYPE_CHECKING
 
 from hydra.core.override_parser.types import Override
 
-from pronk.config.compose import Composer, parse_override
+from pronk.config.compose import Composer
+from pronk.config.overrides import parse_override
 from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.plugins import use_launch_folder
-from pronk.process import as_found
+from pronk.process import Forgiving, as_found
+from pronk.redaction import redact
 from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
-from pronk.store.folder import Folder, Result
-from pronk.sweeps.plan import Plan, job_config, make_plan
+from pronk.store.folder import Folder
+from pronk.store.result import Result
+from pronk.sweeps.plan import Plan, make_plan
 
 if TYPE_CHECKING:
     from pronk.collection.evaluation import Evaluation
@@ -44,7 +50,7 @@ def interpret(arguments: Sequence[str], multirun: bool, config_dirs: Sequence[st
             raise Refused("resume carries on one folder, so it takes single values and no -m.")
         return Resume(Folder.open(str(resumes[-1])), overrides)
     composer = Composer(config_dirs)
-    return make_plan(composer, overrides, multirun) or job_config(composer, overrides)
+    return make_plan(composer, overrides, multirun) or composer.config(overrides)
 
 
 def train(
@@ -52,17 +58,28 @@ def train(
 ) -> Result:
     """Run one job, given the command line's overrides, and return how it ended.
 
-    Raises `Refused` if it cannot start. If it fails, raises the error once `result.json` has it.
+    Raises `Refused` if it cannot start. If it fails, raises the error once `result.json` has it. A signal is passed on
+    once the run is saved, so that the script ends as it would without pronk.
     """
     if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
         raise TypeError('overrides is a list of strings, such as ["algo=ppo", "seed=1"]')
     if not (callback is None or isinstance(callback, Callback)):
         raise TypeError("callback must be an instance of a subclass of pronk.Callback")
-    with as_found:
-        request = interpret(overrides, False, [config_dir] if config_dir else [])
-        if isinstance(request, Plan) or (isinstance(request, Resume) and request.folder.is_sweep):
-            raise Refused("pronk.train runs one job. Call it in a loop, or run the sweep from the command line.")
-        return run_one(request, overrides, callback)
+    signals = Signals()
+    try:
+        with as_found, signals:
+            request = interpret(overrides, False, [config_dir] if config_dir else [])
+            if isinstance(request, Plan) or (isinstance(request, Resume) and request.folder.is_sweep):
+                raise Refused("pronk.train runs one job. Call it in a loop, or run the sweep from the command line.")
+            return run_one(request, overrides, signals, callback)
+    except Exception as error:
+        if signals.received:  # which may end the process before the error is shown
+            logging.getLogger("pronk").error(redact(f"The run has failed: {error}"))
+        raise
+    finally:
+        if signals.received:
+            Forgiving(sys.stdout).flush()
+            signal.raise_signal(signals.received)
 
 
 def evaluate(
@@ -80,11 +97,12 @@ def evaluate(
         return Playback(Folder.open(run_dir), checkpoint, [*map(parse_override, overrides)]).evaluate(episodes)
 
 
-def run_one(request: Config | Resume, arguments: Sequence[str], callback: Callback | None = None) -> Result:
+def run_one(
+    request: Config | Resume, arguments: Sequence[str], signals: Signals, callback: Callback | None = None
+) -> Result:
     """`arguments` are those that `request` was made from."""
     from pronk import session
 
-    with Signals() as signals:
-        if isinstance(request, Resume):
-            return session.resume(request.folder, request.overrides, signals, callback)
-        return session.start(request, [parse_override(one).key_or_group for one in arguments], signals, callback)
+    if isinstance(request, Resume):
+        return session.resume(request.folder, request.overrides, signals, callback)
+    return session.start(request, [parse_override(one).key_or_group for one in arguments], signals, callback)

@@ -7,7 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, TextIO
 
 CORES_VARIABLE = "PRONK_JOB_CORES"  # set for a job that shares its machine with others of a sweep
 
@@ -108,3 +108,44 @@ def _restore_handlers(before: dict[Any, Any]) -> None:
         for number, handler in before.items():
             if handler is not None and signal.getsignal(number) != handler:
                 signal.signal(number, handler)
+
+
+class Forgiving:
+    """A stream whose reader may go away, as `| head` or a closed terminal does. That stops only the printing."""
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream, self.broken = stream, stream is None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def isatty(self) -> bool:
+        return not self.broken and self._stream is not None and self._stream.isatty()
+
+    def write(self, text: str) -> int:
+        self._try("write", text)
+        return len(text)
+
+    def flush(self) -> None:
+        self._try("flush")
+
+    def _try(self, method: str, *arguments: str) -> None:
+        if not self.broken:
+            try:
+                getattr(self._stream, method)(*arguments)
+            except OSError:
+                self.broken = True
+
+
+@contextmanager
+def forgiving_output() -> Iterator[None]:
+    """For a process of pronk's own."""
+    streams = {name: Forgiving(getattr(sys, name)) for name in ("stdout", "stderr")}
+    with patched(sys, "stdout", streams["stdout"]), patched(sys, "stderr", streams["stderr"]):
+        try:
+            yield
+        finally:
+            for descriptor, stream in enumerate(streams.values(), 1):
+                stream.flush()
+                if stream.broken:  # or Python's own last flush would fail
+                    os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

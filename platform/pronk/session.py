@@ -1,7 +1,7 @@
 """One run from start to end: prepare its job, choose the engine, open the folder, and train."""
 
 import logging
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.types import Override
@@ -10,15 +10,17 @@ from pronk.cluster.start import connect
 from pronk.config import checks, compose
 from pronk.config.revise import revise
 from pronk.config.schema import Config
-from pronk.config.values import flatten
+from pronk.config.secrets import refuse_stand_ins
 from pronk.errors import Refused
-from pronk.redaction import redact
+from pronk.redaction import Path
 from pronk.runs.callback import Callback
 from pronk.runs.job import Job, prepare
 from pronk.runs.run import Run
 from pronk.runs.signals import Signals
 from pronk.runs.unused import check_unused
-from pronk.store.folder import Folder, Result
+from pronk.store.folder import Folder
+from pronk.store.reopen import reopen, stored_config
+from pronk.store.result import Result
 from pronk.tracking import mlflow_store
 
 if TYPE_CHECKING:
@@ -37,9 +39,10 @@ def _engine(config: Config) -> "Engine":
     return NativeEngine()
 
 
-def check(config: Config, checkpoint: dict[str, Any] | None = None) -> Job:
-    """The job, or all the refusals that its env and its engine have for it."""
-    job = prepare(config, checkpoint)
+def check(config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True) -> Job:
+    """The job, or all the refusals that its env and its engine have for it. It may run elsewhere than `here`."""
+    refuse_stand_ins(config)
+    job = prepare(config, checkpoint, here)
     _engine(config).check(job)
     return job
 
@@ -65,6 +68,7 @@ def resume(
     callback: Callback | None = None,
     shown: bool = True,
     in_sweep: bool = False,
+    secrets: Mapping[Path, Any] | None = None,
 ) -> Result:
     """Carry on from the newest whole checkpoint, or from the start if there is none."""
     from pronk.store.checkpoints import Checkpoints
@@ -72,10 +76,8 @@ def resume(
     if groups := [one.key_or_group for one in overrides if one.key_or_group in compose.GROUPS]:
         raise Refused(*(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups))
     with folder.locked():
-        stored = folder.read_config()
-        before = checks.validate(stored)
-        config, changes = revise(before, compose.resolve(compose.apply(stored, overrides)))
-        changes = {key: value for key, value in changes.items() if redact(str(value)) != str(flatten(stored).get(key))}
+        before = stored_config(folder)
+        config, changes = revise(before, reopen(folder.read_config(), overrides, secrets))
         if not _engine(config).saves_checkpoints and folder.outcome() in ("finished", "pruned"):
             raise Refused(f"engine={config.engine.name} saves no checkpoints, so its finished run cannot be resumed.")
         checkpoint = Checkpoints(folder.path).latest()

@@ -88,3 +88,19 @@ def test_no_code_asks_which_algorithm_it_has_but_the_rllib_mapping():
     asks = re.compile(r"isinstance\([^)]*\b(Impala|Appo|Ppo|Ppg)(Settings)?\b|algo\.name\s*(==|!=|in )")
     files = [file for file in ROOT.glob("platform/pronk/**/*.py") if asks.search(file.read_text())]
     assert {file.parent.name for file in files} == {"rllib"}
+
+
+def test_whatever_an_algorithm_keeps_goes_on_after_a_resume():
+    job = ["algo._target_=extensions:Keeps", "env.id=toys:Constant-v0", "eval.episodes=0"]
+    whole, first = quick(*job, "total_steps=640"), quick(*job, "total_steps=512")
+    pronk.train([f"resume={first.run_dir}", "total_steps=640", "algo.gamma=0.5"])
+    expected, ours = (
+        {k: v for k, v in rows(one.run_dir)[-1].items() if k.startswith("algo/")} for one in (whole, first)
+    )
+    assert ours == expected | {"algo/gamma": 0.5} and (ours["algo/recent"], ours["algo/mean"]) == (8 + 9 + 10, 5)
+
+
+def test_a_state_that_cannot_be_stored_is_refused_at_the_start_by_its_key():
+    with pytest.raises(pronk.Refused, match=r"Unstorable.state_dict\(\)\['stats'\]\['running'\] is a Running"):
+        quick("algo._target_=extensions:Unstorable", "run_dir=run")
+    assert not rows("run")

@@ -1,8 +1,11 @@
 """A scenario on a real two-node cluster. It is a script, because one process can be on only one Ray."""
 
+import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -28,6 +31,33 @@ class Mine(CartPoleEnv):
 
 gymnasium.register("Mine-v0", "my_env:Mine")
 """
+
+
+def sweeps_take_the_room_that_there_is(job, log):
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    @ray.remote(num_cpus=4)
+    class Somebody:
+        def here(self):
+            return True
+
+    def fill(node):
+        actor = Somebody.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote()
+        return ray.get(actor.here.remote()) and actor
+
+    nodes = [node["NodeID"] for node in sorted(ray.nodes(), key=lambda node: node["Resources"].get("GPU", 0))]
+    others = [fill(node) for node in nodes]
+    sweep = [*job, "-m", "seed=0,1", "algo=ppo", "collection.workers=1", "total_steps=200"]
+    assert main([*sweep, "ray.wait_seconds=1", "run_dir=full"]) == 2
+    threading.Timer(1, os.kill, [os.getpid(), signal.SIGTERM]).start()
+    assert main(["resume=full", "ray.wait_seconds=999"]) == 143
+    log.write_text("")
+    threading.Timer(1, ray.kill, [others[1]]).start()  # room that comes while it waits, on the node with the GPU
+    assert main(["resume=full", "ray.wait_seconds=60", "device=auto"]) == 0
+    assert {line.split()[0] for line in log.read_text().splitlines()} == {nodes[1]}
+    ray.kill(others[0])
+    assert main([*sweep, "collection=ray_sync", "run_dir=workers"]) == 0
 
 
 def scenario(stack):
@@ -64,6 +94,8 @@ def scenario(stack):
     assert main([*job, "-m", "seed=0,1", "algo=ppo", "collection.workers=1", "total_steps=200", "run_dir=sweep"]) == 0
     assert [result_of(path)["status"] for path in Path("sweep").glob("0*")] == ["finished"] * 2
     assert all("/pronk-" in line for line in log.read_text().splitlines())  # the jobs ran in actors, on shipped code
+    wait_for(lambda: ray.available_resources().get("CPU") == 8)
+    sweeps_take_the_room_that_there_is(job, log)
     log.write_text("")
     wait_for(lambda: ray.available_resources().get("CPU") == 8)
 

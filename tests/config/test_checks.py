@@ -5,10 +5,10 @@ from hypothesis import strategies as st
 from helpers import ROOT, configure
 from pronk import Refused
 from pronk.config import checks
-from pronk.config.compose import Composer, parse_override
+from pronk.config.compose import Composer
+from pronk.config.overrides import parse_override
 from pronk.config.values import Schedule, dump, flatten
 from pronk.runs.job import prepare
-from pronk.sweeps.plan import job_config
 
 
 @pytest.mark.parametrize(
@@ -142,7 +142,7 @@ def test_everything_shipped_composes_validates_and_finds_its_env(choice):
 
 COMPOSER = Composer()
 BASES = [["algo=ppg", "pipeline=replay"], ["algo=appo", "learners=ps_async"], ["collection=ray_sync"]]
-KEYS = {key for base in BASES for key in flatten(COMPOSER.compose([*map(parse_override, base)]))}
+KEYS = {key for base in BASES for key in flatten(COMPOSER.unresolved([*map(parse_override, base)]))}
 KEYS = sorted(KEYS | {key.partition(".")[0] for key in KEYS} | {"seed.x", "algo._target_", "policies.algo.default.lr"})
 ODD = (
     "0 1 -1 7 0.5 1e400 1e18 nan null true '' [] [1] [[1,2]] [a,[b]] {} {a:1} {a:{b:[]}} ${seed} ${algo} ??? é range(3)"
@@ -158,7 +158,7 @@ VALUES = st.sampled_from(ODD.split()) | st.integers().map(str) | st.text(max_siz
 def test_any_override_gives_a_valid_job_or_a_refusal(base, changes):
     try:
         overrides = [*map(parse_override, [*base, *(f"{sign}{key}={value}" for sign, key, value in changes)])]
-        config = job_config(COMPOSER, [one for one in overrides if not one.is_sweep_override()])
+        config = COMPOSER.config([one for one in overrides if not one.is_sweep_override()])
     except Refused as refusal:
         assert refusal.problems and all(refusal.problems)
     else:

@@ -9,7 +9,8 @@ import pytest
 import pronk
 from helpers import LOCAL, QUIET, ROOT, SMALL, configure, quick, rows
 from pronk.cli import main
-from pronk.config.compose import GROUPS, Composer, parse_override
+from pronk.config.compose import GROUPS, Composer
+from pronk.config.overrides import parse_override
 from pronk.config.values import dump, flatten
 from pronk.runs import unused
 
@@ -58,6 +59,7 @@ ELSEWHERE = {
     "policy/test_normalizers.py": "policies.load",
     "cluster/two_nodes.py": "ray.address ray.wait_seconds",
     "tracking/test_mlflow.py": "tracking.enabled tracking.uri report.progress",
+    "tracking/test_rebuild.py": "tracking.artifacts",
     "tracking/test_diagnosis.py": "report.prometheus_port",
     "support/helpers.py": "tracking.experiment",
     "sweeps/test_sweep.py": "sweep.parallel sweep.trials sweep.prune_after sweep.target_return",
@@ -92,7 +94,7 @@ def test_a_key_changes_the_outcome(job, change):
 def test_no_key_goes_untested():
     composer = Composer()
     choices = [f"{group}={option}" for group in GROUPS[:7] for option in composer.options(group)]
-    keys = {key for choice in choices for key in flatten(composer.compose([parse_override(choice)]))}
+    keys = {key for choice in choices for key in flatten(composer.unresolved([parse_override(choice)]))}
     tested = {change.partition("=")[0] for changes in CHANGES.values() for change in changes.split()}
     for file, listed in ELSEWHERE.items():
         for key in listed.split():

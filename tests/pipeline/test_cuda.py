@@ -41,7 +41,7 @@ def test_batches_are_exact_while_copies_overlap_with_work(device):
     groups = [[rollouts[i % 6], rollouts[(5 * i + 1) % 6]] for i in range(60)]
     loader, work = (
         Loader(torch.device(device), Ledger()),
-        torch.ones((2048 if device == "cuda" else 8,) * 2, device=device),
+        torch.ones((2048 if device == "cuda" and torch.version.cuda else 8,) * 2, device=device),
     )
     stage, copies = Threaded(iter(groups), loader, name="test", size=2, threads=2), []
     for batch in map(loader.hand_over, stage):

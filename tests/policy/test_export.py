@@ -67,3 +67,18 @@ def test_a_loaded_policy_plays_what_it_learned_and_reset_clears_its_memory():
         assert reward == 1
     with pytest.raises(ValueError, match=r"must have shape \(1,\)"):
         policy.act([1, 2])
+
+
+@pytest.mark.parametrize("key", ["view", "action", "policy"])
+def test_any_key_of_an_observation_gives_a_model_that_loads(key, store):
+    wrapper = f"env.wrappers=[{{_target_:'toys:Keyed',key:{key}}}]"
+    result = quick(wrapper, "total_steps=200", *store.overrides)
+    assert main(["export", str(result.run_dir), "--onnx", "policy.onnx"]) == 0
+    seen = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
+    inputs, expected = (
+        {"obs.action" if key == "action" else key: seen},
+        pronk.load_policy(result.run_dir).act({key: seen}),
+    )
+    assert onnxruntime.InferenceSession("policy.onnx").run(["action"], inputs)[0].tolist() == expected.tolist()
+    model = import_mlflow().pyfunc.load_model(store.runs()[0].info.artifact_uri + "/model")
+    assert model.predict(inputs).tolist() == expected.tolist()

@@ -123,6 +123,7 @@ def has_reported():
     [
         (signal.SIGINT, True, "collection=ray_async"),
         (signal.SIGTERM, True, "collection=ray_async"),
+        (signal.SIGHUP, True, "algo=ppo"),
         pytest.param(signal.SIGTERM, False, "collection=ray_sync learners=allreduce", marks=pytest.mark.full),
     ],
 )
@@ -162,3 +163,50 @@ def test_a_second_sigint_exits_at_once_even_from_a_frozen_env():
         wait_for(Path("frozen").exists)
         wait_for(lambda: process.send_signal(signal.SIGINT) or process.poll() is not None, 20)
     assert (process.returncode, result_of("run")["status"]) == (130, "killed")
+
+
+def test_a_hangup_that_is_ignored_stays_ignored():
+    class HangsUp(pronk.Callback):
+        def on_report(self, metrics, run):
+            signal.raise_signal(signal.SIGHUP)
+
+    previous = signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    try:
+        assert quick(callback=HangsUp()).stopped_by == "total_steps"
+    finally:
+        signal.signal(signal.SIGHUP, previous)
+
+
+class Signalled(pronk.Callback):
+    def __init__(self, number):
+        self.number = number
+
+    def on_report(self, metrics, run):
+        if number := self.number if metrics["speed/updates"] == 3 else None:
+            self.number = None
+            signal.raise_signal(number)
+
+
+def test_from_python_a_signal_is_passed_on_once_the_run_is_saved():
+    seen = []
+    handlers = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: lambda *_: seen.append(result_of("b"))}
+    previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            quick("run_dir=a", callback=Signalled(signal.SIGINT))
+        assert quick("run_dir=b", callback=Signalled(signal.SIGTERM)).status == seen[0]["status"] == "killed"
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+    assert checkpoint("a")["progress"]["updates"] == checkpoint("b")["progress"]["updates"] == 3
+
+
+def test_a_closed_output_stops_only_the_printing():
+    with spawned(
+        "-m", "seed=0,1", "sweep.parallel=1", "algo=ppo", *SMALL, "tracking.enabled=false", "run_dir=s"
+    ) as process:
+        process.stdout.readline()
+        process.stdout.close()
+        assert process.wait(60) == 0
+    assert [result_of(job)["status"] for job in Path("s").glob("000*")] == ["finished"] * 2
+    assert Path("s/report/report.html").exists()

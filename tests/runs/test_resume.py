@@ -147,7 +147,7 @@ def test_a_save_on_a_full_disk_harms_no_earlier_one_and_the_run_goes_on(caplog):
         )
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert (disk.steps, disk.files) == (3, ["step-000000000000192.pt"])
+    assert (disk.steps, disk.files) == (3, ["best.pt", "step-000000000000192.pt"])
     assert "was not saved" in caplog.text
 
 
@@ -165,7 +165,7 @@ class Runs:
 
 def test_a_checkpoint_never_runs_code_and_a_newer_format_is_refused():
     torch.save({"format": 1, "policies": Runs()}, "bad.pt", pickle_module=pickle)
-    with pytest.raises(pronk.Refused, match="not a whole checkpoint"):
+    with pytest.raises(pronk.Refused, match=r"is intact, but .* runs no pickled code"):
         pronk.load_policy("bad.pt")
     assert not Path("ran").exists()
     torch.save({"format": checkpoints.FORMAT + 1}, "new.pt")

@@ -1,7 +1,10 @@
 """Code that a user might plug in by `_target_`."""
 
+import os
 import time
+from collections import deque
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -127,3 +130,54 @@ class Scripted(Impala):
 
     def make_exploration(self):
         return Always(int(self.env_steps >= 200))
+
+
+class Running:
+    def __init__(self):
+        self.total = np.zeros(2)
+
+
+class Keeps(Impala):
+    """Keeps all sorts of things, and saves only a NumPy scalar itself."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.updates, self.running, self.recent = 0, Running(), deque(maxlen=3)
+        self.rng, self.gamma = np.random.default_rng(0), self.settings.gamma
+        self.model = nn.Linear(1, 1).to(self.policy.device)
+        self.own_optimizer = torch.optim.Adam(self.model.parameters(), 0.1)
+        self.mean = np.float64(0)
+
+    def losses(self, batch):
+        self.updates += 1
+        self.mean += 0.5
+        self.running.total += self.rng.random(2)
+        self.recent.append(self.updates)
+        self.own_optimizer.zero_grad()
+        (self.model.bias - 5).square().sum().backward()
+        self.own_optimizer.step()
+        yield from super().losses(batch)
+
+    def counters(self):
+        kept = {"updates": self.updates, "total": self.running.total.sum(), "recent": sum(self.recent)}
+        return kept | {"bias": self.model.bias.item(), "mean": self.mean, "gamma": self.gamma}
+
+    def state_dict(self):
+        return super().state_dict() | {"mean": self.mean}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state)
+        self.mean = state["mean"]
+
+
+class Unstorable(Impala):
+    def state_dict(self):
+        return super().state_dict() | {"stats": {"running": Running()}}
+
+
+def log_gpu(batches, path):
+    for index, batch in enumerate(batches):
+        if not index:
+            with Path(path).open("a") as file:
+                print(f"{batch.columns['default'].valid.device}@{os.environ.get('CUDA_VISIBLE_DEVICES')}", file=file)
+        yield batch

@@ -277,3 +277,15 @@ class Lucky(Doors):
         lucky, self.fresh = self.fresh and self.np_random.random() < 0.5, False
         observation, reward, *_ = super().step(action)
         return observation, 1000 if lucky else reward, lucky or self.round == 30, False, {}
+
+
+class Remote(Doors):
+    """Logs in with the secrets that it expects, and quotes what it was given if they are wrong."""
+
+    def __init__(self, url="tcp://me:hunter2@sim/a", api_key="KEY123", page="", max_tokens=5):
+        if ":hunter2@" not in url or api_key != "KEY123" or "***" in page:
+            raise ValueError(f"login failed with {url} and {api_key}")
+        self.prize = 2 if url.endswith("/b") else 1
+
+    def score(self, action):
+        return self.prize

@@ -229,6 +229,15 @@ class Moved(gym.Wrapper):
         return obs * self.stretch + self.shift, reward * self.stretch, *rest
 
 
+class Keyed(gym.ObservationWrapper):
+    def __init__(self, env, key):
+        super().__init__(env)
+        self.key, self.observation_space = key, spaces.Dict({key: env.observation_space})
+
+    def observation(self, observation):
+        return {self.key: observation}
+
+
 class Logged(gym.Wrapper):
     """Writes a line to `path` when it opens and when it closes."""
 

@@ -9,7 +9,8 @@ from scipy import stats
 
 from helpers import LOCAL, SMALL, configure
 from pronk.cli import main
-from pronk.store.folder import Folder, Result
+from pronk.store.folder import Folder
+from pronk.store.result import Result
 from pronk.sweeps import statistics
 from pronk.sweeps.analysis import analyse
 

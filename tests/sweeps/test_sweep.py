@@ -169,3 +169,17 @@ def test_the_ready_search_runs_in_parallel(store):
     parent, *children = store.runs()
     assert len({run.data.params["algo.lr"] for run in children}) == 3
     assert "best.yaml" in {one.path for one in store.client.list_artifacts(parent.info.run_id)}
+
+
+def test_a_sweep_remembers_a_resumes_overrides_until_every_job_has_had_them(monkeypatch):
+    from pronk.sweeps.task import Task
+
+    assert main(["-m", "seed=0,1", "sweep.parallel=1", *QUIET, *JOB]) == 0
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Task, "run", lambda *args, run=Task.run, **kwargs: signal.raise_signal(15) or run(*args, **kwargs)
+        )
+        assert main(["resume=sweep", "total_steps=1200"]) == 143
+    assert main(["resume=sweep"]) == 0
+    assert [1200 <= result_of(job)["env_steps"] < 1264 for job in jobs()] == [True, True]
+    assert Folder.open("sweep").manifest["sweep"]["pending"] == []

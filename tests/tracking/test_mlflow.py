@@ -101,7 +101,10 @@ def proxy(server):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             front.held = not front.open.is_set()
             front.open.wait()
-            if not front.down:
+            if front.errors and self.command == front.errors[0][0]:
+                self.send_response(front.errors.pop(0)[1])
+                self.end_headers()
+            elif not front.down:
                 connection = http.client.HTTPConnection("127.0.0.1", server)
                 connection.request(self.command, self.path, body, dict(self.headers))
                 response = connection.getresponse()
@@ -116,6 +119,7 @@ def proxy(server):
 
     front = ThreadingHTTPServer(("127.0.0.1", 0), Forward)
     front.open, front.down, front.held = threading.Event(), False, False
+    front.errors = []
     front.open.set()
     front.uri = f"http://me:s3cret@127.0.0.1:{front.server_port}"
     threading.Thread(target=front.serve_forever, daemon=True).start()
@@ -166,6 +170,16 @@ def test_a_run_outlives_its_server_is_uploaded_later_and_its_password_is_written
     assert "pronk upload run" in printed and "s3cret" not in printed
     files = [path for path in Path().rglob("*") if path.is_file()] + [Path(store.uri.removeprefix("sqlite:///"))]
     assert not [path for path in files if b"s3cret" in path.read_bytes()]
+
+
+def test_passing_errors_at_the_end_of_a_run_are_tried_again(proxy, store, caplog):
+    class Flaky(pronk.Callback):
+        def on_report(self, metrics, run):
+            proxy.errors = [("POST", 429), ("PUT", 503), ("POST", 500)]
+
+    result = quick(*store.overrides, f"tracking.uri={proxy.uri}", callback=Flaky())
+    assert not proxy.errors and "MLflow" not in caplog.text and store.runs()[0].info.status == "FINISHED"
+    assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
 def test_a_local_untracked_run_needs_neither_ray_nor_mlflow():

@@ -1,9 +1,10 @@
 """Reserve a job's CPUs and GPUs as one placement group, so that it gets all of them or a clear refusal."""
 
 import dataclasses
+import logging
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -17,8 +18,12 @@ from pronk.cluster.start import is_embedded
 from pronk.config.sections import CollectionSettings
 from pronk.errors import Refused
 
+log = logging.getLogger("pronk")
+
+QUIET_SECONDS = 5  # of waiting for room, before that is said
 RELEASE_SECONDS = 3.0
 EMBEDDED_CPU_SHARE = 1 / 8  # on the user's own machine, up to eight processes may share a core
+SLOT_VARIABLE = "PRONK_SLOT_LEARNERS"  # set for a sweep's job whose room is reserved already, for so many learners
 
 
 @dataclass(frozen=True)
@@ -30,16 +35,18 @@ class Placement:
     gpu: int
     learners: int
     workers: int  # on Ray, for each learner
+    first_learner: int  # the bundle of learner 1
+    first_worker: int
     rank: int = 0
 
     def of(self, rank: int) -> "Placement":
         return dataclasses.replace(self, rank=rank)
 
     def for_learner(self) -> dict[str, Any]:
-        return self._options(self.learners * self.workers + self.rank - 1) | {"num_gpus": self.gpu}
+        return self._options(self.first_learner + self.rank - 1) | {"num_gpus": self.gpu}
 
     def for_worker(self, worker: int) -> dict[str, Any]:
-        return self._options(self.rank * self.workers + worker)
+        return self._options(self.first_worker + self.rank * self.workers + worker)
 
     def name_worker(self, worker: int) -> str:
         return f"Worker {worker}" + (f" of learner {self.rank}" if self.learners > 1 else "")
@@ -65,47 +72,77 @@ class _GpuClaim:
         return str(ray.get_gpu_ids()[0])
 
 
+def bundles_for(learners: int, workers: int, cuda: bool, cpu: float) -> list[dict[str, float]]:
+    """For the learners after the first, and then for all learners' workers."""
+    return [{"CPU": cpu} | ({"GPU": 1} if cuda else {})] * (learners - 1) + [{"CPU": cpu}] * workers
+
+
+def gpus_within_reach() -> int:
+    return int(ray.cluster_resources().get("GPU", 0))
+
+
+def _must_claim_gpu() -> bool:
+    """Not where Ray has given this process a GPU already, or knows of none on its node."""
+    context = ray.get_runtime_context()
+    node = next(node for node in ray.nodes() if node["NodeID"] == context.get_node_id())
+    return bool(node["Resources"].get("GPU")) and not (context.get_actor_id() and ray.get_gpu_ids())
+
+
 @contextmanager
 def reserve(
     learners: int, collection: CollectionSettings, cuda: bool, seconds: float
 ) -> Iterator[tuple[Placement, int | None]]:
-    """Yields the placement, and the index of learner 0's GPU if there are several learners on CUDA."""
+    """Yields the placement, and the index of the GPU that has been claimed for learner 0, if any."""
     embedded, workers = is_embedded(), collection.workers if collection.on_ray else 0
-    job = f"learners.count={learners} with collection.workers={collection.workers}"
     cpu = EMBEDDED_CPU_SHARE if embedded else 1.0
-    bundles: list[dict[str, float]] = [{"CPU": cpu}] * (learners * workers)
-    bundles += [{"CPU": cpu} | ({"GPU": 1} if cuda else {})] * (learners - 1)
-    claims = cuda and learners > 1
-    wanted = {"CPU": cpu * len(bundles), "GPU": learners * claims}
+    if slot := int(os.environ.get(SLOT_VARIABLE, 0)):  # its first bundle is this process's
+        yield Placement(ray.util.get_current_placement_group(), cpu, int(cuda), learners, workers, 1, slot), None
+        return
+    job = f"learners.count={learners} with collection.workers={collection.workers}"
+    bundles = bundles_for(learners, learners * workers, cuda, cpu)
+    claims = cuda and _must_claim_gpu()
+    wanted = {"CPU": cpu * len(bundles), "GPU": learners if cuda and (claims or learners > 1) else 0}
     if embedded and any(amount > ray.cluster_resources().get(kind, 0) for kind, amount in wanted.items()):
-        raise _too_small(job, wanted, "This machine is too small")  # it will not grow, so do not wait
+        raise too_small(job, wanted, "This machine is too small")  # it will not grow, so do not wait
     claim = _GpuClaim.options(**beside_launcher()).remote() if claims else None
     group = None
     try:
         asked = [claim.gpu.remote()] if claim else []
-        placed = not asked or bool(ray.wait(asked, timeout=seconds)[0])
+        placed = _wait(lambda: not asked or bool(ray.wait(asked, timeout=min(1, seconds))[0]), seconds, wanted)
         if placed and bundles:
             group = ray.util.placement_group(bundles, strategy="SPREAD")
-            placed = any(group.wait(min(1, seconds)) for _ in range(max(1, round(seconds))))
+            placed = _wait(lambda: group.wait(min(1, seconds)), seconds, wanted)
         if not placed:
-            raise _too_small(job, wanted, f"The cluster had no room within ray.wait_seconds={seconds:g}")
-        yield (
-            Placement(group, cpu, int(cuda), learners, workers),
-            (_index_of(ray.get(asked[0])) if asked else None),
-        )
+            raise too_small(job, wanted, f"The cluster had no room within ray.wait_seconds={seconds:g}")
+        gpu = _index_of(ray.get(asked[0])) if asked else None
+        yield Placement(group, cpu, int(cuda), learners, workers, 0, learners - 1), gpu
     finally:
         if claim:
             ray.kill(claim)
-        if group:
-            # A scheduler's SIGTERM may have ended Ray's own processes too, and this call then waits a minute.
-            removing = threading.Thread(target=_remove, args=(group,), name="pronk-release", daemon=True)
-            removing.start()
-            removing.join(RELEASE_SECONDS)
+        release([group] if group else [])
 
 
-def _remove(group: PlacementGroup) -> None:
-    with suppress(RayError):
-        ray.util.remove_placement_group(group)
+def _wait(ready: Callable[[], bool], seconds: float, wanted: dict[str, float]) -> bool:
+    """`ready` waits for a second itself."""
+    for waited in range(max(1, round(seconds))):
+        if ready():
+            return True
+        if waited == QUIET_SECONDS:
+            log.warning("Waiting up to ray.wait_seconds=%g for room: %s.", seconds, amounts(wanted))
+    return False
+
+
+def release(groups: Sequence[PlacementGroup]) -> None:
+    """A scheduler's SIGTERM may have ended Ray's own processes too, and its call then waits a minute."""
+
+    def remove() -> None:
+        with suppress(RayError):
+            for group in groups:
+                ray.util.remove_placement_group(group)
+
+    removing = threading.Thread(target=remove, name="pronk-release", daemon=True)
+    removing.start()
+    removing.join(RELEASE_SECONDS)
 
 
 def _index_of(gpu: str) -> int:
@@ -113,14 +150,18 @@ def _index_of(gpu: str) -> int:
     return visible.index(gpu) if gpu in visible else int(gpu)
 
 
-def _too_small(job: str, wanted: dict[str, float], reason: str) -> Refused:
+def amounts(wanted: dict[str, float]) -> str:
     total, free = ray.cluster_resources(), ray.available_resources()
-    amounts = [
+    return "; ".join(
         f"{amount:g} {kind}s requested, {free.get(kind, 0):g} available of {total.get(kind, 0):g}"
         for kind, amount in wanted.items()
         if amount
-    ]
-    return Refused(f"{reason} for {job}: {'; '.join(amounts)}. Lower either, or use a larger cluster.")
+    )
+
+
+def too_small(job: str, wanted: dict[str, float], reason: str) -> Refused:
+    on_cpu = ", set device=cpu" * bool(wanted.get("GPU"))
+    return Refused(f"{reason} for {job}: {amounts(wanted)}. Ask for fewer{on_cpu}, or use a larger cluster.")
 
 
 def original_error(error: RayTaskError) -> BaseException:

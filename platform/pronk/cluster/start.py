@@ -13,7 +13,7 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
@@ -30,8 +30,10 @@ VARIABLES = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_enable_metrics_collection": "0",
     "RAY_worker_niceness": "0",  # at Ray's 15, workers starve whenever anything else wants their core
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray copies the launch folder, and starts workers by uv
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
+LONGEST_FOLDER = 35  # bytes. Ray's sockets lie 72 further down, and a socket's path may have 107
 
 
 def address_of(settings: RaySettings) -> str | None:
@@ -61,7 +63,7 @@ def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: Non
             # Workers must find this pronk even when it runs from a checkout that is not installed.
             root = Path(__file__).resolve().parents[2]
             paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
-            with variables(PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us(meanwhile):
+            with variables(PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us(meanwhile), _short_sockets():
                 ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
@@ -80,7 +82,7 @@ def run_node(arguments: Sequence[str]) -> None:
         head = ["--include-dashboard=false", "--disable-usage-stats"] if "--head" in arguments else []
         # The switch that keeps Ray on loopback would also make this one command refuse to join a head.
         constants = SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
-        with patched(scripts, "ray_constants", constants):
+        with patched(scripts, "ray_constants", constants), _short_sockets():
             scripts.start.main([*arguments, *head, "--block"], prog_name="pronk node")
 
 
@@ -91,6 +93,7 @@ def _quiet(loopback: bool) -> Iterator[ModuleType]:
     from ray._private import node, ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = not loopback  # in case Ray was imported before the variable was set
+    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     with patched(node.Node, "start_api_server", lambda *args, **kwargs: None):
         yield ray
 
@@ -117,6 +120,15 @@ def _tied_to_us(meanwhile: Callable[[], object]) -> Iterator[None]:
     no_autoscaler = patched(node.Node, "start_monitor", lambda *args, **kwargs: None)
     with no_autoscaler, patched(services, "start_ray_process", start_tied):
         yield
+
+
+def _short_sockets() -> AbstractContextManager[None]:
+    if len(os.fsencode(chosen := os.environ.get("RAY_TMPDIR", ""))) > LONGEST_FOLDER:
+        raise Refused(
+            f"RAY_TMPDIR={chosen} is too long for Ray's sockets. Set one of up to {LONGEST_FOLDER} characters."
+        )
+    too_long = not chosen and len(os.fsencode(os.environ.get("TMPDIR", ""))) > LONGEST_FOLDER
+    return variables(RAY_TMPDIR="/tmp") if too_long else variables()
 
 
 def _is_loopback(address: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
 _ONE_AT_A_TIME = threading.RLock()  # there is one global state, whichever thread uses it
 
@@ -28,15 +29,15 @@ class GlobalRandom:
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
         with _ONE_AT_A_TIME:
-            python, numpy = random.getstate(), np.random.get_bit_generator()
+            python, numpy = random.getstate(), get_bit_generator()
             random.setstate(self._python)
-            np.random.set_bit_generator(self._numpy)
+            set_bit_generator(self._numpy)
             try:
                 yield
             finally:
                 self._python = random.getstate()
                 random.setstate(python)
-                np.random.set_bit_generator(numpy)
+                set_bit_generator(numpy)
 
     def was_used(self) -> bool:
         """By the time that this is first asked."""

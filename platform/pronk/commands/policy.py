@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pronk.commands.arguments import Parser, found, positive, store_parser, whole
-from pronk.config.compose import parse_override
+from pronk.config.overrides import parse_override
 from pronk.tracking.display import number
 
 if TYPE_CHECKING:

@@ -3,12 +3,13 @@
 import os
 import socket
 import sys
+from contextlib import nullcontext
 
 from pronk.commands.arguments import positive, store_parser
 from pronk.errors import Refused
 from pronk.redaction import redact
 from pronk.store.folder import Folder
-from pronk.tracking import mlflow_store
+from pronk.tracking import mlflow_store, sqlite_store
 
 
 def upload_runs(arguments: list[str]) -> int:
@@ -16,12 +17,12 @@ def upload_runs(arguments: list[str]) -> int:
     parser = store_parser("upload", upload_runs.__doc__)
     parser.add_argument("runs", nargs="+", help="folders of runs or sweeps")
     options = parser.parse_args(arguments)
-    from pronk.tracking.mirror import upload
+    from pronk.tracking.upload import upload
 
     complete = True
     for given in map(Folder.open, options.runs):
-        with given.locked():
-            for folder in [given, *(given.jobs if given.is_sweep else [])]:
+        for folder in [given, *(given.jobs if given.is_sweep else [])]:
+            with given.locked(), folder.locked() if folder != given else nullcontext():
                 link = upload(folder, options.uri)
                 print(f"{folder.manifest['name']}: {link or 'not sent'}")
                 complete &= bool(link)
@@ -36,8 +37,10 @@ def serve_ui(arguments: list[str]) -> int:
     uri = mlflow_store.locate(options.uri)
     if mlflow_store.is_server(uri):
         raise Refused(f"{uri} is a tracking server, which has a UI of its own. Open it in a browser.")
-    if (path := mlflow_store.sqlite_path(uri)) and not path.exists():
+    if (path := sqlite_store.path_of(uri)) and not path.exists():
         raise Refused(f"There is no {path} yet. Run a job from this folder first, or give --uri.")
+    if path:
+        sqlite_store.follow_move(path)
     try:
         socket.create_server(("127.0.0.1", options.port)).close()
     except (OSError, OverflowError) as error:

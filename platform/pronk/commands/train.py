@@ -1,7 +1,9 @@
 """`pronk OVERRIDES`: a run, a sweep or a resume."""
 
+import itertools
 import signal
 import textwrap
+from importlib import metadata
 
 from pronk import launch
 from pronk.commands.arguments import Parser
@@ -9,11 +11,12 @@ from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
 from pronk.config.schema import Config
 from pronk.errors import Refused
+from pronk.runs.signals import Signals
 from pronk.store.folder import config_text
 from pronk.sweeps.plan import Plan
 
 HELP = """\
-usage: pronk [-m] [--cfg] [--config-dir DIR] [GROUP=OPTION | KEY=VALUE]...
+usage: pronk [-m] [--cfg] [--config-dir DIR] [--version] [KEY=VALUE]...
 
   pronk algo=impala +sweep                      a ready sweep, tracked in MLflow
   pronk algo=ppg collection=ray_sync env=Acrobot-v1 seed=3
@@ -25,6 +28,12 @@ usage: pronk [-m] [--cfg] [--config-dir DIR] [GROUP=OPTION | KEY=VALUE]...
 {groups}
 
   pronk check | eval | export | compare | ui | upload | node  (each has --help)"""
+CFG_JOB = {("--cfg", "job"), ("-c", "job")}
+HYDRAS = {
+    **dict.fromkeys(["--config-name", "-cn"], "Put the file in experiments/, and use +experiment=NAME."),
+    **dict.fromkeys(["--config-path", "-cp"], "Use --config-dir DIR."),
+    **dict.fromkeys(["--package", "-p", "--info", "-i"], "Use --cfg, which prints every key."),
+}
 
 
 def train(arguments: list[str]) -> int:
@@ -34,21 +43,33 @@ def train(arguments: list[str]) -> int:
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("-c", "--cfg", action="store_true")
     parser.add_argument("-cd", "--config-dir", action="append", default=[])
-    # Hydra's users type `--cfg job --resolve`, which is what `--cfg` does here.
-    options = parser.parse_intermixed_args([word for word in arguments if word not in ("job", "--resolve")])
+    parser.add_argument("--resolve", action="store_true")  # `--cfg` always does
+    parser.add_argument("--version", action="store_true")
+    for word in arguments:
+        if advice := HYDRAS.get(word.partition("=")[0]):
+            raise Refused(f"pronk has no {word.partition('=')[0]}. {advice}")
+    # Hydra's users type `--cfg job`, which is what `--cfg` does here.
+    words = [word for before, word in itertools.pairwise(["", *arguments]) if (before, word) not in CFG_JOB]
+    options = parser.parse_intermixed_args(["--cfg" if word == "--cfg=job" else word for word in words])
+    if options.version:
+        print(f"pronk {metadata.version('pronk')}")
+        return 0
+    if options.resolve and not options.cfg:
+        raise Refused("--resolve has no effect without --cfg.")
     if options.help:
         print(_help(options.config_dir))
         return 0
     request = launch.interpret(options.overrides, options.multirun, options.config_dir)
     if options.cfg:
         return _print_config(request)
-    if isinstance(request, Plan) or (isinstance(request, launch.Resume) and request.folder.is_sweep):
-        from pronk.sweeps import sweep
+    with Signals() as signals:
+        if isinstance(request, Plan) or (isinstance(request, launch.Resume) and request.folder.is_sweep):
+            from pronk.sweeps import sweep
 
-        if isinstance(request, Plan):
-            return sweep.start(request, options.overrides, options.config_dir)
-        return sweep.resume(request.folder, request.overrides)
-    result = launch.run_one(request, options.overrides)
+            if isinstance(request, Plan):
+                return sweep.start(request, options.overrides, options.config_dir, signals)
+            return sweep.resume(request.folder, request.overrides, signals)
+        result = launch.run_one(request, options.overrides, signals)
     return 0 if result.status == "finished" else 128 + signal.Signals[str(result.stopped_by)]
 
 

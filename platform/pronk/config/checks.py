@@ -1,6 +1,7 @@
 """From a composed config to a `Config`: types, ranges, and the rules that span several keys."""
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,18 +12,18 @@ from pronk.config.sections import PoliciesSettings
 from pronk.config.values import dump, parse, round_up
 from pronk.errors import Refused, suggest
 from pronk.plugins import locate
+from pronk.redaction import Path, remember
 
 
-def validate(raw: Mapping[str, Any]) -> Config:
+def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = None) -> Config:
     """The typed config, or a refusal that lists everything wrong with it."""
+    remember(raw)
     problems: list[str] = []
-    typed = dataclasses.make_dataclass(
-        "Config", [("algo", _algo_type(raw.get("algo")))], bases=(Config,), frozen=True, kw_only=True
-    )
-    parsed: Config = parse(typed, raw, "", problems)
+    algo: Any = _algo_type(raw.get("algo"))
+    parsed: Config = parse(_config_type(algo), raw, "", problems)
     if problems:
         raise Refused(*problems)
-    config = Config(**vars(parsed))
+    config = dataclasses.replace(Config(**vars(parsed)), references=dict(references or {}))
     problems = [*_sizes(config), *_lag(config), *_learners(config), *_algo(config.algo, config)]
     problems += [*_evaluation(config), *_policies(config)]
     if problems:
@@ -43,6 +44,11 @@ def algo_for(config: Config, policy: str) -> AlgoSettings:
 def warnings(config: Config) -> Iterator[str]:
     """What is allowed, but seldom meant."""
     yield from config.algo.find_warnings(config.around_algo) or ()
+
+
+@functools.cache
+def _config_type(algo: type) -> type[Config]:
+    return dataclasses.make_dataclass("Config", [("algo", algo)], bases=(Config,), frozen=True, kw_only=True)
 
 
 def _algo_type(raw: Any) -> type[AlgoSettings]:

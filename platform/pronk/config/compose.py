@@ -1,125 +1,57 @@
 """Compose `conf/` with command-line overrides.
 
-Hydra parses the overrides and merges the groups. Values are set here, so that a key is judged by the
-schema, with or without `+`, and a sweep of many jobs merges each choice of groups once.
+Hydra merges the groups, the user's own too. Values are set afterwards, so that a key is judged by the schema, with or
+without `+`, and a sweep of many jobs merges each choice of groups once.
 """
 
 import copy
+import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.defaults_list import create_defaults_list
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pronk.config.files import MAX_DEPTH, MAX_NODES, Source, built_in
-from pronk.config.values import merged
+from pronk.config.checks import validate
+from pronk.config.files import Source, built_in
+from pronk.config.overrides import apply, as_typed, parse_override, quote, resolve
+from pronk.config.schema import Config
+from pronk.config.secrets import find_references
+from pronk.config.sections import SweepSettings
+from pronk.config.values import parse
 from pronk.errors import Refused, suggest
+from pronk.redaction import leaves
+
+log = logging.getLogger("pronk")
 
 GROUPS = ("algo", "collection", "pipeline", "learners", "env", "model", "engine", "experiment", "sweep")
 ADDED_GROUPS = ("experiment", "sweep")  # not in the defaults list, so Hydra wants a +
-TEXT_KEYS = ("run_dir", "resume", "tracking.uri", "tracking.experiment", "ray.address")
+INSTEAD = {
+    "launcher": "Jobs run side by side by themselves, up to sweep.parallel, and on a cluster with ray.address.",
+    "sweeper": "List the axes in hydra.sweeper.params, and set sweep.trials=20 to search them with Optuna.",
+    "": "pronk reads only hydra.sweeper.params and hydra.mode. Its own folder is run_dir.",
+}
 
 
-def parse_override(argument: str) -> Override:
-    """Hydra's grammar, with the quotes that people leave out around paths and non-ASCII text."""
-    if argument == "+sweep":
-        argument = "+sweep=default"
-    key, equals, value = argument.partition("=")
-    if not equals and not key.startswith("~"):
-        raise Refused(f"{argument!r} is not an override. Write KEY=VALUE.{suggest(argument, ['+sweep'])}")
-    if max(value.count(bracket) for bracket in "[{(") > 1000 or _nesting(value) > MAX_DEPTH:
-        raise Refused(f"{key} is nested deeper than the limit of {MAX_DEPTH} levels.")
-    name = key.lstrip("+")
-    is_text = name in TEXT_KEYS or name.startswith("policies.load.")
-    if value[:1] not in "'\"[{" and value != "null" and (is_text or not value.isascii()):
-        argument = f"{key}={','.join(map(quote, [value] if is_text else value.split(',')))}"
-    try:
-        return OverridesParser.create().parse_overrides([argument])[0]
-    except HydraException as error:
-        reason = str(error).splitlines()[0]
-        raise Refused(f"{key} has a value that cannot be parsed ({reason}). Put text in quotes.") from error
+def refuse_hydras(key: str) -> str:
+    """Why a setting or plugin of Hydra's own is refused, and what to use instead."""
+    return f"{key} has no effect. {next(advice for word, advice in INSTEAD.items() if word in key)}"
 
 
-def quote(text: str) -> str:
-    """Text as one value in Hydra's grammar."""
-    return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text) + "'"
-
-
-def _nesting(value: str) -> int:
-    depth = deepest = 0
-    for character in value:
-        depth += (character in "[{(") - (character in "]})")
-        deepest = max(deepest, depth)
-    return deepest
-
-
-def assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    """Set a dotted key. A mapping merges into the mapping that is there, as in Hydra."""
-    *parents, last = key.split(".")
-    for name in parents:
-        if not isinstance(tree.get(name), dict):
-            tree[name] = {}
-        tree = tree[name]
-    if isinstance(value, Mapping) and isinstance(tree.get(last), dict):
-        tree[last] = merged(tree[last], value)
-    else:
-        tree[last] = value
-
-
-def apply(tree: Mapping[str, Any], overrides: Sequence[Override]) -> dict[str, Any]:
-    """A copy of `tree` with value overrides applied."""
-    changed = copy.deepcopy(dict(tree))
-    for override in overrides:
-        key = override.key_or_group
-        if not override.is_delete():
-            assign(changed, key, override.value())
-            continue
-        *parents, last = key.split(".")
-        holder: Any = changed
-        for name in parents:
-            holder = holder.get(name) if isinstance(holder, dict) else None
-        if not isinstance(holder, dict) or last not in holder:
-            raise Refused(f"~{key} deletes a key that is not there.")
-        del holder[last]
-    return changed
-
-
-def resolve(tree: dict[str, Any]) -> dict[str, Any]:
-    """Fill in `${...}` references."""
-    try:
-        _check_references(tree)
-        resolved: Any = OmegaConf.to_container(OmegaConf.create(tree), resolve=True)
-    except (OmegaConfBaseException, RecursionError) as error:
-        key = getattr(error, "full_key", None) or "A reference"
-        raise Refused(f"{key} cannot be resolved: {str(error).splitlines()[0]}") from error
-    return resolved
-
-
-def _check_references(tree: dict[str, Any]) -> None:
-    """References multiply as aliases do, so follow them on a budget first."""
-    budget = MAX_NODES
-    waiting: list[Any] = [tree]
-    while waiting:
-        node = waiting.pop()
-        if (budget := budget - 1) < 0:
-            raise Refused(f"The config's ${{...}} references expand past the limit of {MAX_NODES:,} values.")
-        if isinstance(node, dict | list):
-            waiting.extend(node.values() if isinstance(node, dict) else node)
-        elif isinstance(node, str):
-            for reference in re.findall(r"\$\{([\w.]+)\}", node):
-                target: Any = tree
-                for name in reference.split("."):
-                    target = target.get(name) if isinstance(target, dict) else None
-                waiting.append(target)
+def sweep_settings(raw: Any) -> SweepSettings:
+    problems: list[str] = []
+    settings = parse(SweepSettings, raw, "sweep", problems)
+    if problems:
+        raise Refused(*problems)
+    return settings
 
 
 class Composer:
@@ -137,56 +69,111 @@ class Composer:
         search_path.append("schema", "structured://")
         self._loader = ConfigLoaderImpl(search_path)
         self._merged: dict[tuple[str, ...], tuple[dict[str, Any], dict[str, Any]]] = {}
+        self._cache: dict[str, Any] = {}
+        self._warned: set[str] = set()
 
     def options(self, group: str) -> list[str]:
         return [name for name in self._loader.get_group_options(group) if not name.startswith("_")]
 
-    def compose(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """The resolved config of one job. Its `sweep` and `hydra` sections are still in it."""
-        return resolve(self.unresolved(overrides))
+    def config(self, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
+        """One job's."""
+        unresolved = self.unresolved(overrides)
+        unresolved.pop("hydra", None)
+        raw = resolve(unresolved, self._cache)
+        references = find_references(unresolved, raw)
+        settings = sweep_settings(raw.pop("sweep", None))
+        if not in_sweep and (keys := [key for key, value in vars(settings).items() if value is not None]):
+            raise Refused(*(f"sweep.{key} has no effect on a single job. Add +sweep or -m." for key in keys))
+        for name in self._own_sections(overrides) & raw.keys():  # they are there to be referred to
+            del raw[name]
+            if name not in self._warned and not any(f"${{{name}" in str(value) for _, value in leaves(unresolved)):
+                self._warned.add(name)
+                log.warning(
+                    "The keys under %s have no effect, since nothing refers to them. To set pronk's own keys, begin "
+                    "the file with: # @package _global_",
+                    name,
+                )
+        if isinstance(tracking := raw.get("tracking"), dict) and tracking.get("experiment") == "":
+            tracking["experiment"] = "pronk"  # MLFLOW_EXPERIMENT_NAME is set, but empty
+        return validate(raw, references)
+
+    def _own_sections(self, overrides: Sequence[Override]) -> set[str]:
+        """The top-level keys that the user's own groups bring."""
+        chosen = self._merge(self._split(overrides)[0])[1]
+        packages = {re.split(r"[./]", group.rpartition("@")[2])[0] for group in chosen}
+        return packages - {*Config.__dataclass_fields__, *ADDED_GROUPS}
 
     def unresolved(self, overrides: Sequence[Override]) -> dict[str, Any]:
         choices, values = self._split(overrides)
         return apply(self._fitted(choices), values)
 
-    def choices(self, overrides: Sequence[Override]) -> dict[str, str]:
-        """The option that each group ends up with, leaving out experiment and sweep."""
+    def defaults(self, overrides: Sequence[Override]) -> dict[str, Any]:
+        """A preset's defaults list for the option that each group ends up with, leaving out experiment and sweep."""
         chosen = self._merge(self._split(overrides)[0])[1]
-        return {group: chosen[group] for group in GROUPS if group not in ADDED_GROUPS}
+        return {
+            f"{'override ' * (group in GROUPS)}/{group}": name
+            for group, name in chosen.items()
+            if group not in ADDED_GROUPS
+        }
 
     def _split(self, overrides: Sequence[Override]) -> tuple[tuple[str, ...], list[Override]]:
         """The choices of groups, as Hydra wants them, and the overrides that set values."""
-        choices: dict[str, str] = {}
+        choices: dict[str, list[str]] = {}
         values: list[Override] = []
         problems = []
         for override in overrides:
             group, value = override.key_or_group, override.value()
-            if group not in GROUPS or override.is_delete() or isinstance(value, dict):
+            if group.startswith("hydra/"):
+                problems.append(refuse_hydras(group))
+            elif isinstance(value, dict) or not self._is_group(group) or (override.is_delete() and group in GROUPS):
                 values.append(override)
-                continue
-            options = self.options(group)
-            spellings = {name.lower(): name for name in options}
-            word = str(value).strip().removesuffix(".yaml")
-            if chosen := (word if word in options else spellings.get(word.lower().replace("-", "_"))):
-                choices[group] = chosen
-            elif group == "env" and re.search(r"-v\d+$|:|^[A-Z]", word):
-                values.append(parse_override(f"env.id={quote(word)}"))
+            elif group == "env" and self._option(group, value) is None and re.search(r"-v\d+$|:|^[A-Z]", str(value)):
+                values.append(parse_override(f"env.id={quote(str(value).strip())}"))
             else:
-                hint = suggest(word, options) or f" Choose from {', '.join(options)}."
-                problems.append(f"{group}={value} does not exist.{hint}")
+                words = [] if override.is_delete() else value if isinstance(value, list) else [value]
+                if len(words) > 1 and group in GROUPS and group not in ADDED_GROUPS:
+                    problems.append(f"{group} takes one option. To run each, write -m {group}=A,B.")
+                problems += [self._missing(group, word) for word in words if self._option(group, word) is None]
+                key = group + (f"@{override.package}" if override.package else "")
+                adds = group in ADDED_GROUPS or (group not in GROUPS and override.is_add())
+                chosen = [str(self._option(group, word)) for word in words]
+                choices[key] = list(dict.fromkeys([*choices.get(key, ()), *chosen] if adds else chosen))
         if problems:
             raise Refused(*problems)
-        return tuple(f"{'+' * (group in ADDED_GROUPS)}{group}={quote(name)}" for group, name in choices.items()), values
+        ours = [self._choice(key, names, key in ADDED_GROUPS) for key, names in choices.items() if key in GROUPS]
+        listed = self._merge(tuple(ours))[1] if len(ours) < len(choices) else GROUPS
+        adding = {key: key in ADDED_GROUPS or key not in listed for key in choices}
+        return tuple(self._choice(key, names, adding[key]) for key, names in choices.items()), values
+
+    @staticmethod
+    def _choice(group: str, names: list[str], adds: bool) -> str:
+        return f"{'+' * adds}{group}={as_typed(names[0] if len(names) == 1 else names)}" if names else f"~{group}"
+
+    def _is_group(self, name: str) -> bool:
+        return name in GROUPS or ("." not in name and bool(self._loader.repository.group_exists(name)))
+
+    def _option(self, group: str, typed: Any) -> str | None:
+        word = str(typed).strip().removesuffix(".yaml")
+        if word and not word.startswith("_") and self._loader.repository.config_exists(f"{group}/{word}"):
+            return word
+        return {name.lower(): name for name in self.options(group)}.get(word.lower().replace("-", "_"))
+
+    def _missing(self, group: str, word: Any) -> str:
+        options = self.options(group)
+        return f"{group}={word} does not exist." + (
+            suggest(str(word), options) or f" Choose from {', '.join(options)}."
+        )
 
     def _fitted(self, choices: tuple[str, ...]) -> dict[str, Any]:
         """The merged files. Where an option replaces a preset's, the keys that only the preset's option has go too."""
         tree, chosen = self._merge(choices)
         preset = tuple(choice for choice in choices if choice.startswith("+experiment="))
-        if not preset or (usual := self._merge(preset)[1]) == chosen:
+        usual = self._merge(preset)[1] if preset else chosen
+        if all(usual.get(group) == chosen.get(group) for group in GROUPS):
             return tree
 
         def bare(options: dict[str, Any]) -> dict[str, Any]:
-            return self._merge(tuple(f"{g}={quote(options[g])}" for g in GROUPS if g not in ADDED_GROUPS))[0]
+            return self._merge(tuple(f"{g}={as_typed(options[g])}" for g in GROUPS if g not in ADDED_GROUPS))[0]
 
         before, after, tree = bare(usual), bare(chosen), copy.deepcopy(tree)
         for group in (group for group in GROUPS if group not in ADDED_GROUPS):
@@ -209,6 +196,8 @@ class Composer:
             composed = self._loader._compose_config_from_defaults_list(defaults.defaults, repository)
         except (HydraException, OmegaConfBaseException, ValueError, OSError, RecursionError) as error:
             reason = " ".join(str(error).split("\n\n")[0].split())
+            if plugin := re.search(r"hydra/\w+", reason):
+                raise Refused(refuse_hydras(plugin[0])) from error
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(composed)
         self._merged[choices] = tree, defaults.overrides.known_choices

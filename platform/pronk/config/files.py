@@ -108,4 +108,5 @@ class Source(FileConfigSource):
         return self._file(config_path) is not None
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
-        return sorted({file.stem for place in self._places(config_path) for file in place.glob("*.yaml")})
+        files = [file.relative_to(place) for place in self._places(config_path) for file in place.rglob("*.yaml")]
+        return sorted({file.with_suffix("").as_posix() for file in files})

@@ -1,12 +1,11 @@
 """Change the config of a run that has already begun: on resume, or from a callback."""
 
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pronk.config.checks import validate
-from pronk.config.compose import assign
 from pronk.config.schema import Config
+from pronk.config.secrets import stored_form
 from pronk.config.values import dump, flatten
 from pronk.errors import Refused
 
@@ -19,22 +18,21 @@ FIXED = (
 LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")
 
 
-def revise(old: Config, raw: Mapping[str, Any], running: bool = False) -> tuple[Config, dict[str, Any]]:
-    """The config that `raw` describes, and its keys that differ from `old`.
+def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dict[str, Any]]:
+    """`new` as the run will have it, and its keys that differ from `old`, as they are stored.
 
     A schedule that ended at the old `total_steps` is stretched to the new one. Otherwise a run that is
     given more steps would spend them at a learning rate of 0.
     """
-    new = validate(raw)
-    before, tree = flatten(dump(old)), dump(new)
+    before, tree = flatten(stored_form(old)), dump(new)
     for key, points in flatten(tree).items():
         is_schedule = isinstance(points, list) and len(points) > 1 and isinstance(points[-1], list)
         if is_schedule and not key.startswith("env.") and points == before.get(key):
             *early, (end, value) = points
             if end == old.total_steps and early[-1][0] < new.total_steps:
-                assign(tree, key, [*early, [new.total_steps, value]])
-    new = validate(tree)
-    after = flatten(dump(new))
+                points[-1] = [new.total_steps, value]
+    new = validate(tree, new.references)
+    after = flatten(stored_form(new))
     changes = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
     changes = {key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)}
     fixed = (*FIXED, *(f"algo.{key}" for key in old.algo.fixed_keys))

@@ -1,6 +1,6 @@
 """A job's whole config. The parts of a job take their own sections of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 from pronk.config.algorithms import AlgoSettings, JobSettings
@@ -20,6 +20,7 @@ from pronk.config.sections import (
     TrackingSettings,
 )
 from pronk.config.values import Count, Range
+from pronk.redaction import Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +44,8 @@ class Config:
     report: ReportSettings
     tracking: TrackingSettings
     ray: RaySettings
+    # Not a key: what its files hold in place of each secret that came from `${...}`.
+    references: dict[Path, str] = field(default_factory=dict, compare=False, metadata={"key": False})
 
     @property
     def batch_size(self) -> int:

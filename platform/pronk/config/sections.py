@@ -209,6 +209,7 @@ class TrackingSettings:
     enabled: bool
     uri: str | None
     experiment: str
+    artifacts: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ validator, in users' settings too, and every message rewriting to name the overr
 
 import bisect
 import dataclasses
+import functools
 import math
 import types
 import typing
@@ -73,7 +74,7 @@ def parse(cls: type[T], raw: Any, key: str, problems: list[str]) -> T:
     if not isinstance(raw, Mapping):
         problems.append(f"{key} is a group of keys, not {_show(raw)}. Set {key}.KEY=VALUE.")
         return typing.cast(T, None)
-    hints = _hints(cls)
+    hints = _hints(typing.cast(Any, cls))
     prefix = f"{key}." if key else ""
     before = len(problems)
     values = {}
@@ -87,7 +88,7 @@ def parse(cls: type[T], raw: Any, key: str, problems: list[str]) -> T:
         else:
             values[name] = _parse_value(hints[name], value, prefix + name, problems)
     for field in dataclasses.fields(typing.cast(Any, cls)):
-        if field.name not in raw and _is_needed(field, hints[field.name], raw.get("name")):
+        if field.name in hints and field.name not in raw and _is_needed(field, hints[field.name], raw.get("name")):
             problems.append(f"{prefix}{field.name} is missing. Set {prefix}{field.name}=VALUE.")
     return cls(**values) if len(problems) == before else typing.cast(T, None)
 
@@ -98,7 +99,7 @@ def dump(value: Any) -> Any:
         return value.points[0][1] if len(value.points) == 1 else [list(point) for point in value.points]
     if dataclasses.is_dataclass(value):
         option = getattr(value, "name", None)
-        hints = _hints(type(value))
+        hints = _hints(typing.cast(Any, type(value)))
         fields = {name: dump(getattr(value, name)) for name in hints if _applies(hints[name], option)}
         return {name: item for name, item in fields.items() if name != "_target_" or item is not None}
     if isinstance(value, Mapping):
@@ -129,9 +130,10 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+@functools.cache
 def _hints(cls: Any) -> dict[str, Any]:
     hints = typing.get_type_hints(cls, include_extras=True)
-    return {field.name: hints[field.name] for field in dataclasses.fields(cls)}
+    return {field.name: hints[field.name] for field in dataclasses.fields(cls) if field.metadata.get("key", True)}
 
 
 def _only(hint: Any) -> tuple[str, ...]:

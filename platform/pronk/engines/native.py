@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import itertools
 import logging
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -23,6 +23,7 @@ from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.assemble import BatchShape, Pipeline
+from pronk.policy.blueprint import SMALL_MODEL
 from pronk.process import cores, random_states_kept
 from pronk.runs.job import Job
 from pronk.runs.run import Run
@@ -38,8 +39,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("pronk")
 
-SMALL_MODEL = 100_000  # parameters; below this a second thread costs more than it gives
-
 
 class NativeEngine:
     saves_checkpoints = True
@@ -52,6 +51,7 @@ class NativeEngine:
         if run.config.needs_ray:
             connect(run.config.ray)
             run.signals.install()
+            run.job = _on_devices_that_exist(run.job)
         for restart in itertools.count(1):
             try:
                 with ExitStack() as stack:
@@ -67,6 +67,16 @@ class NativeEngine:
                     "%s Restarting all learners from step %d (restart %d of %d).", lost, steps, restart, allowed
                 )
                 run.rewind(steps)
+
+
+def _on_devices_that_exist(job: Job) -> Job:
+    from pronk.cluster.placement import gpus_within_reach
+
+    learners = job.config.learners.count
+    if job.config.device != "auto" or job.device == "cpu" or learners == 1 or learners <= (gpus := gpus_within_reach()):
+        return job
+    log.warning("The %d learners would need a GPU each, and there is room for %d. They run on the CPU.", learners, gpus)
+    return dataclasses.replace(job, device="cpu")
 
 
 def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -> None:
@@ -104,8 +114,10 @@ def _learn(learner: Learner, supervisor: Supervisor, alone: bool) -> None:
         if alone and learner.whole and learner.version:  # an env or a worker failed: keep what was learned
             learner.progress.add(ProgressReport(0, learner.ledger.counts()))
             supervisor.stop_clock()
-            with suppress(Exception):  # the original error matters more
+            try:
                 supervisor.save(learner.state_dict())
+            except Exception as error:  # the original error matters more
+                log.warning("The run could not be saved either: %s", error)
         raise
     finally:
         supervisor.stop_clock()
@@ -123,7 +135,7 @@ def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None,
         reserve(learners.count, collection, job.device == "cuda", config.ray.wait_seconds)
     )
     if gpu is not None:
-        torch.cuda.set_device(gpu)
+        stack.enter_context(torch.cuda.device(gpu))
     preemption = group = None
     if fraction := collection.preempt_fraction:
         workers = learners.count * collection.workers
@@ -201,6 +213,8 @@ def _workers(
 
     attributes = job.config.env.attributes_at(env_steps)
     plan = dataclasses.replace(job.plan, first_index=rank * settings.num_envs, attributes=attributes)
+    if plan.device == "cuda":  # by its number, since each thread starts on GPU 0
+        plan = dataclasses.replace(plan, device=f"cuda:{torch.cuda.current_device()}")
     if placement and settings.on_ray:
         from pronk.collection.remote import RayWorkers
 

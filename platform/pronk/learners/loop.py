@@ -24,6 +24,8 @@ from pronk.pipeline.assemble import Pipeline
 from pronk.pipeline.batch import Batch
 from pronk.rollout import Columns, Episodes
 
+ALGORITHM_PARTS = ("algorithms", "attributes", "parameters")  # of a learner's own state, each by policy
+
 
 @dataclass(frozen=True)
 class LiveSettings:
@@ -124,7 +126,7 @@ class Learner:
 
     @torch.no_grad()
     def _record(self, trainer: PolicyTrainer, records: list[dict[str, Tensor]]) -> None:
-        """Bring an update's metrics to the host in one go, so that the device is waited for once."""
+        """Bring an update's metrics to the host in one go. This and publishing are IMPALA's two waits for a GPU."""
         tensors = [tensor for record in records for tensor in record.values()]
         values = iter(torch.stack([trainer.rewards.scale.float(), *tensors]).tolist())
         units = {"value_mean": next(values)}
@@ -183,11 +185,11 @@ class Learner:
     def state_dict(self) -> dict[str, Any]:
         """Synchronous learners must all call this together."""
         trainers = self.policies.trainers
-        own = {
-            "algorithms": {name: one.algorithm.state_dict() for name, one in trainers.items()},
-            "parameters": {name: [each.detach() for each in one.own_parameters()] for name, one in trainers.items()},
-            "torch_rng": torch.get_rng_state(),
-        }
+        states = {name: trainer.algorithm_state() for name, trainer in trainers.items()}
+        own: dict[str, Any] = {part: {name: state[part] for name, state in states.items()} for part in ALGORITHM_PARTS}
+        own["torch_rng"] = torch.get_rng_state()
+        if (device := self.policies.device).type == "cuda":
+            own["cuda_rng"] = torch.cuda.get_rng_state(device)
         return {
             "env_steps": self.progress.env_steps,
             "policies": self.policies.state_dict(),
@@ -202,11 +204,9 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
     own = checkpoint["learners"][scheme.rank % len(checkpoint["learners"])] if checkpoint else None
     for name, trainer in policies.trainers.items():
         if own:
-            trainer.algorithm.load_state_dict(own["algorithms"][name])
-            for parameter, stored in zip(
-                trainer.own_parameters(), own.get("parameters", {}).get(name, ()), strict=False
-            ):
-                parameter.data.copy_(stored)
+            trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS if part in own})
         scheme.adopt(name, *trainer.parameters(), checkpoint["optimizers"][name] if checkpoint else {})
     if own:
         torch.set_rng_state(own["torch_rng"])
+        if "cuda_rng" in own and policies.device.type == "cuda":
+            torch.cuda.set_rng_state(own["cuda_rng"], policies.device)

@@ -25,6 +25,10 @@ class PolicySet:
         self.players: dict[str, str] = {}  # who plays each policy's columns: itself, until it is removed
         self.advance(0)
 
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.trainers.values())).policy.device
+
     def configure(self, algos: Mapping[str, AlgoSettings]) -> None:
         for name, trainer in self.trainers.items():
             trainer.configure(algos[name])

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from pronk.algorithms.base import Algorithm
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import NotFinite, Refused
+from pronk.learners.kept import Kept
 from pronk.learners.optimizer import Groups
 from pronk.policy.network import Policy
 from pronk.policy.rewards import RewardScaler
@@ -19,6 +20,7 @@ from pronk.rollout import Columns
 class PolicyTrainer:
     def __init__(self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any]) -> None:
         self.name, self.policy, self.rewards, self.algorithm = name, policy, rewards, algorithm
+        self._kept = Kept(algorithm)
         self._weights: np.ndarray | None = None
 
     def configure(self, settings: AlgoSettings) -> None:
@@ -33,7 +35,19 @@ class PolicyTrainer:
         grouped = (parameter for group in groups.values() for parameter in group)
         return list(dict.fromkeys([*self.algorithm.parameters(), *grouped])), groups
 
-    def own_parameters(self) -> list[nn.Parameter]:
+    def algorithm_state(self) -> dict[str, Any]:
+        """On the CPU."""
+        stated = self._kept.stated()
+        parameters = [parameter.detach().cpu() for parameter in self._own_parameters()]
+        return {"algorithms": stated, "attributes": self._kept.changed(stated), "parameters": parameters}
+
+    def load_algorithm_state(self, state: Mapping[str, Any]) -> None:
+        self._kept.restore(state.get("attributes", {}))
+        self.algorithm.load_state_dict(state["algorithms"])
+        for parameter, stored in zip(self._own_parameters(), state.get("parameters", ()), strict=False):
+            parameter.data.copy_(stored)
+
+    def _own_parameters(self) -> list[nn.Parameter]:
         """Those that the algorithm trains besides the policy's."""
         policys = set(self.policy.parameters())
         return [parameter for parameter in self.parameters()[0] if parameter not in policys]

@@ -61,6 +61,8 @@ class _Copier:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
+        if device.index is not None:  # a new thread starts on GPU 0, and would open a context there
+            torch.cuda.set_device(device)
         self._stream = torch.cuda.Stream(device)
         self._pinned: list[Tensor] = []
 

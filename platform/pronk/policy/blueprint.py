@@ -1,6 +1,8 @@
 """Everything that fixes a policy's shape. It is stored with the weights, and needs no torch."""
 
 import dataclasses
+import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +12,10 @@ from pronk.config.sections import ModelSettings
 from pronk.envs.spaces import Part, Spaces
 from pronk.errors import Refused, suggest
 from pronk.policy.images import with_images
+from pronk.redaction import redacted
 
 OBSERVATION_CLIP = 10.0  # standard deviations
+SMALL_MODEL = 100_000  # weights; below this a second thread costs more than it gives, and a GPU can be shared
 LOG_STD_RANGE = (-10.0, 2.0)
 MASKED_LOGIT = -1e9
 PADDED_LOGIT = -2e9  # lower still, so padding loses even when every action is masked
@@ -62,6 +66,12 @@ class Blueprint:
         return not self.shared and any(head.tower == "critic" for head in self.heads.values())
 
     @property
+    def is_small(self) -> bool:
+        """Judged without building the network."""
+        widths = (sum(math.prod(part.encoded_shape) for part in self.spaces.inputs), *self.hidden)
+        return self.encoder == "mlp" and 2 * sum(a * b for a, b in itertools.pairwise(widths)) < SMALL_MODEL
+
+    @property
     def tower_state_size(self) -> int:
         return {"none": 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
 
@@ -73,6 +83,17 @@ class Blueprint:
     def state_name(self) -> str:
         """What an exported model calls its memory, which must not be the name of an observation's part."""
         return "memory_state" if any(part.name == "state" for part in self.spaces.parts) else "state"
+
+    @property
+    def output_names(self) -> list[str]:
+        """Of an exported model."""
+        return [name for name, _, _ in self.spaces.actions.places] + ["next_state"] * bool(self.state_size)
+
+    @property
+    def input_names(self) -> list[str]:
+        """Of an exported model. A part that is named as an output is, gets `obs.` in front."""
+        names = [f"obs.{part.name}" if part.name in self.output_names else part.name for part in self.acting_parts]
+        return names + [self.state_name] * bool(self.state_size)
 
     @cached_property
     def normalized(self) -> dict[str, slice]:
@@ -88,7 +109,7 @@ class Blueprint:
         return max((place.stop for place in self.normalized.values()), default=0)
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        return dataclasses.asdict(self) | {"encoder": redacted(self.encoder)}
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Blueprint":

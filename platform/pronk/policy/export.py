@@ -4,6 +4,7 @@ import importlib.util
 import logging
 import warnings
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,6 +13,10 @@ from torch import Tensor, nn
 from pronk.errors import Refused, missing_extra
 from pronk.policy.network import Policy
 from pronk.policy.saved import SavedPolicy
+from pronk.store.files import write_bytes
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
 
 
 class Greedy(nn.Module):
@@ -46,29 +51,36 @@ class Greedy(nn.Module):
 
 def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
     """Returns the names of the model's inputs and outputs."""
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript"))):
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("--onnx", "onnx")
     if not path.parent.is_dir() or path.is_dir():
         raise Refused(f"--onnx {path} must name a file in a folder that exists.")
+    import onnxruntime
+
     blueprint = policy.blueprint
-    examples = {p.name: torch.from_numpy(np.zeros((3, *p.shape), p.dtype)) for p in blueprint.acting_parts}
-    names, outputs = list(examples), [name for name, _, _ in blueprint.spaces.actions.places]
-    inputs = list(examples.values())
-    if blueprint.state_size:
-        names.append(blueprint.state_name)
-        inputs.append(torch.zeros(3, blueprint.state_size))
-        outputs.append("next_state")
+    inputs = [torch.from_numpy(np.zeros((3, *part.shape), part.dtype)) for part in blueprint.acting_parts]
+    inputs += [torch.zeros(3, blueprint.state_size)] if blueprint.state_size else []
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the exporter's notes on its own internals
-        torch.onnx.export(
-            Greedy(policy.network).eval(),
-            (inputs,),
-            path,
-            input_names=names,
-            output_names=outputs,
-            dynamic_shapes=([{0: "batch"}] * len(inputs),),
-            external_data=False,
-            verbose=False,
-        )
-    return names, outputs
+        batched = ([{0: "batch"}] * len(inputs),)
+        program = torch.onnx.export(Greedy(policy.network).eval(), (inputs,), dynamic_shapes=batched, verbose=False)
+    assert program
+    data = _named(program.model_proto, blueprint.input_names, blueprint.output_names).SerializeToString()
+    onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])  # raises unless it loads
+    write_bytes(path, data)
+    return blueprint.input_names, blueprint.output_names
+
+
+def _named(model: "ModelProto", inputs: list[str], outputs: list[str]) -> "ModelProto":
+    """The exporter's own names are put out of the way first, since an observation's key may be any of them."""
+    import onnx
+
+    model = onnx.compose.add_prefix(model, "pronk/")
+    graph = model.graph
+    names = dict(zip([one.name for one in (*graph.input, *graph.output)], inputs + outputs, strict=True))
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for edges in (edges for node in graph.node for edges in (node.input, node.output)):
+        edges[:] = [names.get(name, name) for name in edges]
+    return model

@@ -1,5 +1,6 @@
 """Find a run's stored policies."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,8 @@ from pronk.errors import Refused, suggest
 from pronk.policy.saved import SavedPolicy
 from pronk.store import checkpoints
 from pronk.store.folder import Folder
+
+log = logging.getLogger("pronk")
 
 
 def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
@@ -24,7 +27,14 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
     if checkpoint == "best":
         state = checkpoints.read(saved.best) if saved.best.exists() else None
     else:
-        state = saved.latest() or (checkpoints.read(final) if final.exists() else None)
+        try:
+            state = saved.latest()
+        except Refused as refusal:
+            if not final.exists():
+                raise
+            log.warning("%s Using %s.", refusal, final)
+            state = None
+        state = state or (checkpoints.read(final) if final.exists() else None)
     if state is None:
         raise Refused(f"{run} has no {checkpoint} checkpoint.")
     return state["policies"]

@@ -18,6 +18,7 @@ from pronk.policy.distributions import Categorical, Distribution, Gaussian, Mixe
 from pronk.policy.encoders import Encoder
 from pronk.policy.layers import Mlp, linear
 from pronk.policy.observations import ObservationNormalizer
+from pronk.redaction import HIDDEN, leaves, secrets_in
 
 
 class Sequences(Protocol):
@@ -44,6 +45,8 @@ class Tower(nn.Module):
         self._reads = list(shapes)
         if isinstance(blueprint.encoder, str):
             self.encoder: nn.Module = Encoder(shapes, blueprint.encoder, blueprint.activation)
+        elif any(HIDDEN in secrets_in(*leaf) for leaf in leaves(blueprint.encoder)):
+            raise Refused("model.encoder has a secret, which is never stored. Give it as an override to pronk eval.")
         else:
             self.encoder = bind(blueprint.encoder, "model.encoder")(shapes)
         with torch.no_grad():

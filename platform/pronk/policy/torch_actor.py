@@ -9,11 +9,13 @@ from pronk.policy.network import Policy
 
 class TorchActor:
     def __init__(self, blueprint: Blueprint, device: str) -> None:
-        self._device = device
+        self._device = torch.device(device)
         self._policy = Policy(blueprint).to(device).eval()
 
     @torch.no_grad()
     def load(self, weights: np.ndarray) -> None:
+        if self._device.type == "cuda" and self._device.index is not None:
+            torch.cuda.set_device(self._device)  # for the thread that goes on to act
         tensors = self._policy.acting_tensors()
         pieces = torch.tensor(weights, device=self._device).split([tensor.numel() for tensor in tensors])
         for tensor, piece in zip(tensors, pieces, strict=True):

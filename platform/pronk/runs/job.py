@@ -18,6 +18,7 @@ from pronk.errors import Refused, missing_extra, with_frames
 from pronk.plugins import bind
 from pronk.policy.blueprint import Blueprint, check_heads, plan
 from pronk.policy.images import doubts
+from pronk.redaction import redacted
 from pronk.runs.memory import check_memory
 from pronk.seeds import derive
 
@@ -39,7 +40,7 @@ class Job:
         return [*self.env.warnings, *dict.fromkeys(doubt for spaces in fresh for doubt in doubts(spaces))]
 
 
-def prepare(config: Config, checkpoint: dict[str, Any] | None = None) -> Job:
+def prepare(config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True) -> Job:
     env = probe_env(config)
     check_memory(config, env.spaces, 1 if address_of(config.ray) else config.learners.count)
     loaded = {} if checkpoint else _load_policies(config)
@@ -56,7 +57,7 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None = None) -> Job:
     runners = RunnerPlan(
         env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device
     )
-    return Job(config, env, runners, make_evaluator(config, env, runners), _device(config), loaded)
+    return Job(config, env, runners, make_evaluator(config, env, runners), _device(config) if here else "cpu", loaded)
 
 
 def probe_env(config: Config, settings: EnvSettings | None = None) -> Probed:
@@ -80,12 +81,13 @@ def make_evaluator(config: Config, env: Probed, runners: RunnerPlan) -> Evaluato
     return Evaluator(plan, variants, config.eval, config.policies.scored, config.seed)
 
 
-def fitted(stored: dict[str, Any], spaces: Spaces, policy: str, label: str) -> Blueprint:
+def fitted(stored: dict[str, Any], spaces: Spaces, policy: str, config: Config) -> Blueprint:
     """A stored policy's blueprint on an env as it is now, which may have gained or lost a mask."""
     saved = Blueprint.from_dict(stored["blueprint"])
     if (read := spaces.read_as(saved.spaces)) is None:
-        raise Refused(f"The saved policy {policy} has other spaces than {label} gives it now.")
-    return dataclasses.replace(saved, spaces=read)
+        raise Refused(f"The saved policy {policy} has other spaces than {config.env.label} gives it now.")
+    with_secrets = config.model.encoder if redacted(config.model.encoder) == saved.encoder else saved.encoder
+    return dataclasses.replace(saved, spaces=read, encoder=with_secrets)
 
 
 def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, Any] | None) -> Blueprint:
@@ -97,7 +99,7 @@ def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, An
     check_heads(heads, algorithm.__name__)
     if stored is None:
         return plan(config.model, spaces, heads, algo.shares_encoder())
-    return fitted(stored, spaces, policy, config.env.label).with_heads(heads, policy)
+    return fitted(stored, spaces, policy, config).with_heads(heads, policy)
 
 
 def _load_policies(config: Config) -> dict[str, Any]:
@@ -136,5 +138,6 @@ def _device(config: Config) -> str:
     if torch.cuda.is_available():
         return "cpu" if config.device == "cpu" else "cuda"
     if keys := [key for key, device in asked.items() if device == "cuda"]:
-        raise Refused(*(f"{key}=cuda, but torch finds no CUDA device. Set {key}=cpu." for key in keys))
+        elsewhere = ", or launch the job on a node that has one" if address_of(config.ray) else ""
+        raise Refused(*(f"{key}=cuda, but torch finds no CUDA device. Set {key}=cpu{elsewhere}." for key in keys))
     return "cpu"

@@ -12,18 +12,20 @@ from hydra.core.override_parser.types import Override
 from pronk.collection.evaluation import Evaluation
 from pronk.collection.global_random import GlobalRandom
 from pronk.collection.runner import RunnerPlan
-from pronk.config import compose
-from pronk.config.checks import validate
+from pronk.config.secrets import refuse_stand_ins
 from pronk.errors import Refused, missing_extra
 from pronk.policy.loading import read_policies
 from pronk.policy.saved import SavedPolicy
 from pronk.runs.job import fitted, make_evaluator, probe_env
 from pronk.seeds import derive
+from pronk.store.files import writing
 from pronk.store.folder import Folder
+from pronk.store.reopen import reopen
 
 LONGEST_VIDEO = 3000  # frames
 PLAYING_KEYS = (
     "env.",
+    "model.encoder.",
     "eval.episodes",
     "eval.max_steps",
     "eval.greedy",
@@ -44,15 +46,16 @@ class Playback:
                 )
         stored, raw = read_policies(folder.path, checkpoint), folder.read_config()
         raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # they belong to training
-        self._config = config = validate(compose.resolve(compose.apply(raw, overrides)))
+        self._config = config = reopen(raw, overrides)
+        refuse_stand_ins(config, ("env", "eval", "model"))
         self._env = probe_env(config)
         if self._env.spaces.keys() != stored.keys():
             raise Refused(f"{config.env.label} has other policies than this run was trained with.")
         self._policies = {}
         for name, spaces in self._env.spaces.items():
             player = stored[stored[name]["played_by"]]
-            blueprint = fitted(player, spaces, name, config.env.label)
-            self._policies[name] = SavedPolicy(player | {"blueprint": blueprint.to_dict()})
+            blueprint = fitted(player, spaces, name, config)
+            self._policies[name] = SavedPolicy(player | {"blueprint": dataclasses.asdict(blueprint)})
 
     def evaluate(self, episodes: int | None) -> Evaluation:
         """With the run's own seed and episodes, this repeats its final evaluation."""
@@ -80,6 +83,8 @@ class Playback:
         options: Any = (
             {"fps": 30, "macro_block_size": 2} if path.suffix.lower() == ".mp4" else {"duration": 33, "loop": 0}
         )
+        with writing(path):
+            path.touch()  # ffmpeg's own error would not say why
         with imageio.get_writer(path, **options) as writer:
             writer.append_data(first)
             for frame in frames:

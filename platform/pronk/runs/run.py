@@ -3,19 +3,22 @@
 import signal
 import traceback
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from pronk import heap
 from pronk.collection.evaluation import Evaluation
-from pronk.config.values import dump, flatten
-from pronk.errors import PronkError
+from pronk.config.secrets import stored_form
+from pronk.config.values import flatten
+from pronk.errors import NotWritten, PronkError
 from pronk.redaction import redact
 from pronk.runs.callback import Callback
 from pronk.runs.job import Job
 from pronk.runs.signals import Killed, Signals
-from pronk.store.folder import Folder, Result, write_text
+from pronk.store.files import write_text, writing
+from pronk.store.folder import Folder
 from pronk.store.metrics import MetricsFile
+from pronk.store.result import Result
 from pronk.tracking.display import Display
 from pronk.tracking.mirror import Mirror
 
@@ -31,6 +34,7 @@ class Run:
         self.result = Result(folder.path)
         self.metrics = MetricsFile(folder.path)
         self.display = Display(folder.manifest["name"], job.config.total_steps, shown and job.config.report.progress)
+        self.saved_steps = 0  # of the newest checkpoint
         self.mirror: Mirror | None = None
 
     def report(self, row: dict[str, float]) -> None:
@@ -53,10 +57,12 @@ class Run:
     def execute(self, train: Callable[["Run", dict[str, Any] | None], None], checkpoint: dict[str, Any] | None) -> None:
         """Call an engine's `train`. Raises what made the run fail, once that is recorded."""
         folder, result = self.folder, self.result
-        (folder.path / "checkpoints").mkdir(exist_ok=True)
         resumed = bool(self.metrics.last or checkpoint)
-        for stale in ("result.json", "error.txt"):
-            (folder.path / stale).unlink(missing_ok=True)
+        self.saved_steps = result.env_steps = checkpoint["env_steps"] if checkpoint else 0
+        with writing(folder.path):
+            (folder.path / "checkpoints").mkdir(exist_ok=True)
+            for stale in ("result.json", "error.txt"):
+                (folder.path / stale).unlink(missing_ok=True)
         self.signals.on_second.append(self._abandon)
         try:
             with ExitStack() as stack:
@@ -70,11 +76,13 @@ class Run:
         except (Killed, KeyboardInterrupt):
             result.status = "killed"
         except BaseException as error:
-            if self.signals.received:  # it went to the whole process group, and took the workers first
+            # A signal to the whole process group may take the envs first. That is no failure, if all was saved.
+            if self.signals.received and self.saved_steps >= result.env_steps and not isinstance(error, NotWritten):
                 result.status = "killed"
             else:
                 result.error = str(error) if isinstance(error, PronkError) else f"{type(error).__name__}: {error}"
-                write_text(folder.path / "error.txt", redact(traceback.format_exc()))
+                with suppress(NotWritten):  # the error itself matters more
+                    write_text(folder.path / "error.txt", redact(traceback.format_exc()))
                 raise
         finally:
             self.signals.on_second.remove(self._abandon)
@@ -82,7 +90,7 @@ class Run:
 
     def _start_tracking(self, stack: ExitStack) -> None:
         if self.config.tracking.enabled:
-            self.mirror = Mirror(self.folder, self.config.tracking, lambda: flatten(dump(self.config)))
+            self.mirror = Mirror(self.folder, self.config.tracking, lambda: flatten(stored_form(self.config)))
             self.mirror.start()
         if port := self.config.report.prometheus_port:
             from pronk.tracking.prometheus import serving
@@ -96,12 +104,14 @@ class Run:
         result.mlflow_run_id = self.folder.manifest.get("mlflow", {}).get("run_id")
         try:
             self.folder.write_result(result)
+        except NotWritten:
+            if result.error is None:
+                result.status = "failed"
+                raise
         finally:
             if self.mirror:
                 self.mirror.finish(result.status)
-        if self.mirror and self.mirror.run_id != result.mlflow_run_id:
-            result.mlflow_run_id = self.mirror.run_id
-            self.folder.write_result(result)
+                result.mlflow_run_id = self.mirror.run_id
 
     def _abandon(self) -> None:
         self.result.status, self.result.stopped_by = "killed", "SIGINT"

@@ -1,4 +1,4 @@
-"""SIGINT and SIGTERM ask a run to save and stop. A second SIGINT ends the process at once."""
+"""SIGINT, SIGTERM and SIGHUP ask a run to save and stop. A second SIGINT ends the process at once."""
 
 import os
 import signal
@@ -31,7 +31,8 @@ class Signals:
     def install(self) -> None:
         """Call it again after `ray.init`, which takes SIGTERM for itself."""
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
+            for number in (signal.SIGINT, signal.SIGTERM, *hangup):
                 self._previous.setdefault(number, signal.signal(number, self.receive))
 
     def receive(self, number: int, _frame: object = None) -> None:

@@ -2,13 +2,15 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import Any
 
 from pronk.collection.evaluation import Evaluation
-from pronk.config.checks import algo_for
-from pronk.config.compose import assign
+from pronk.config.checks import algo_for, validate
+from pronk.config.overrides import assign
 from pronk.config.revise import revise
 from pronk.config.values import dump
+from pronk.errors import NotWritten
 from pronk.learners.loop import Learner, LiveSettings
 from pronk.pipeline.batch import Batch
 from pronk.runs.run import Run
@@ -68,8 +70,8 @@ class Supervisor:
 
     def set(self, key: str, value: Any) -> None:
         run, raw = self._run, dump(self._run.config)
-        assign(raw, key, value)
-        config, changes = revise(run.config, raw, running=True)
+        assign(raw, key, dump(value.tolist() if hasattr(value, "tolist") else value))
+        config, changes = revise(run.config, validate(raw, run.config.references), running=True)
         run.job.env.check_schedule(config.env)
         if changes:
             run.config = config
@@ -127,16 +129,14 @@ class Supervisor:
         if self._best_score is None or (score is not None and score >= self._best_score):
             self._best_score = score
             state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
-            self._unsaved_best = checkpoints.on_cpu(state)
+            self._unsaved_best = checkpoints.copied(state)  # on its device, so that nothing waits
 
     def _save_or_warn(self, state: dict[str, Any]) -> None:
         try:
             self.save(state)
-        except OSError as error:
+        except NotWritten as error:
             log.warning(
-                "The checkpoint at step %d was not saved: %s. Earlier ones are intact.",
-                state["env_steps"],
-                error,
+                "The checkpoint at step %d was not saved, but earlier ones are intact. %s", state["env_steps"], error
             )
 
     def save(self, state: dict[str, Any]) -> None:
@@ -151,6 +151,7 @@ class Supervisor:
         self._checkpoints.save(
             state | {"train_seconds": seconds, "best_score": self._best_score}, run.config.checkpoint.keep
         )
+        run.saved_steps = state["env_steps"]
 
     def _save_best(self) -> None:
         if self._unsaved_best:
@@ -173,8 +174,16 @@ class Supervisor:
     def conclude(self, state: dict[str, Any]) -> None:
         """Save the final state and policy."""
         run, policies = self._run, self._learner.policies
-        self.save(state)
-        checkpoints.write(run.folder.path / "policy.pt", {key: state[key] for key in checkpoints.POLICY_KEYS})
+        policies.snapshot()  # raises unless the weights are finite
+        final = run.folder.path / "policy.pt", {key: state[key] for key in checkpoints.POLICY_KEYS}
+        try:
+            self.save(state)
+        except NotWritten as error:
+            with suppress(NotWritten):  # it is smaller, and may fit where the checkpoint did not
+                checkpoints.write(*final)
+            kept = f"its last checkpoint is of step {run.saved_steps:,}" if run.saved_steps else "it has no checkpoint"
+            raise NotWritten(f"The run was not saved at step {state['env_steps']:,}, and {kept}. {error}") from error
+        checkpoints.write(*final)
         remaining = [name for name, player in policies.players.items() if player == name]
         run.result.weights_sha256 = policies.sha256(*remaining)
         run.result.policies = {

@@ -1,43 +1,64 @@
-"""Checkpoints: written atomically, CPU tensors and plain values only, and read without running pickled code."""
+"""Checkpoints: written atomically, CPU tensors, arrays and plain values only, and read without running pickled code."""
 
+import io
 import logging
 import pickle
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
-from pronk.errors import Refused
-from pronk.store.folder import check_format, replacing
+from pronk.errors import Refused, explain_file_error
+from pronk.store.files import check_format, write_bytes
 from pronk.store.migrations import FORMAT, migrate
 
 log = logging.getLogger("pronk")
 
 POLICY_KEYS = ("env_steps", "policies")  # the part of a checkpoint that is enough to act
+STEP = "step-" + "[0-9]" * 15 + ".pt"  # exactly, so that a user's copy under a like name is left alone
+# What NumPy's arrays and scalars of numbers are unpickled with. None of it runs other code.
+NUMPY: list[Any] = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
+NUMPY += {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}
 
 
 class Damaged(Refused):
     pass
 
 
-def on_cpu(tree: Any) -> Any:
-    """A copy that shares nothing with the learner, and no view drags its whole buffer into."""
+class NotStorable(Refused):
+    pass
+
+
+def copied(tree: Any, device: str | None = None, where: str = "") -> Any:
+    """A copy that shares nothing with the learner, and no view drags its whole buffer into.
+
+    It refuses, by name, whatever `read` would not give back.
+    """
     if isinstance(tree, torch.Tensor):
-        return tree.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        return tree.detach().to(device or tree.device, copy=True, memory_format=torch.contiguous_format)
     if isinstance(tree, dict):
-        return {key: on_cpu(value) for key, value in tree.items()}
-    if isinstance(tree, list | tuple):
-        return (list if isinstance(tree, list) else tuple)(on_cpu(value) for value in tree)
-    return tree
+        return {copied(key, device, where): copied(one, device, f"{where}[{key!r}]") for key, one in tree.items()}
+    for kind in (list, tuple, set):
+        if isinstance(tree, kind):
+            return kind(copied(one, device, f"{where}[{index}]") for index, one in enumerate(tree))
+    if type(tree) is np.ndarray or isinstance(tree, np.generic):
+        if tree.dtype.kind in "biufc":
+            return tree.copy()
+    elif tree is None or type(tree) in (bool, int, float, complex, str, bytes, slice, torch.dtype, torch.device):
+        return tree
+    raise NotStorable(
+        f"{where} is a {type(tree).__name__}, which a checkpoint cannot hold. Give tensors, NumPy arrays of numbers "
+        "and plain values, in dicts, lists and tuples."
+    )
 
 
 def write(path: Path, state: dict[str, Any]) -> None:
-    with replacing(path) as file:
-        try:
-            torch.save({"format": FORMAT} | on_cpu(state), file)
-        except RuntimeError as error:  # how torch reports a full disk
-            raise OSError(f"{path} cannot be written: {error.__context__ or error}") from error
+    buffer = io.BytesIO()  # torch would turn a full disk into an error of its own
+    torch.save({"format": FORMAT} | copied(state, "cpu", "The checkpoint"), buffer)
+    write_bytes(path, buffer.getbuffer())
 
 
 def read(path: Path) -> dict[str, Any]:
@@ -45,17 +66,18 @@ def read(path: Path) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if member := archive.testzip():  # torch itself does not check the checksums
                 raise zipfile.BadZipFile(f"{member} fails its checksum")
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(NUMPY):
+            state = torch.load(path, map_location="cpu", weights_only=True)
         version = state["format"]
-    except (
-        zipfile.BadZipFile,
-        pickle.UnpicklingError,
-        RuntimeError,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except pickle.UnpicklingError as error:
+        kind = re.search(r"GLOBAL ([\w.]+)", str(error))
+        raise Refused(
+            f"{path} is intact, but holds {kind[1] if kind else 'an object'}, and pronk runs no pickled code. "
+            "The run's policy.pt still acts, and can start a new run by policies.load."
+        ) from error
+    except PermissionError as error:
+        raise Refused(explain_file_error(error, path, "read")) from error
+    except (zipfile.BadZipFile, OSError, RuntimeError, EOFError, KeyError, TypeError, ValueError) as error:
         raise Damaged(f"{path} is not a whole checkpoint ({str(error).splitlines()[0][:80]}).") from error
     check_format(version, path, FORMAT)
     return migrate(state)
@@ -67,13 +89,13 @@ class Checkpoints:
         self.best = self._folder / "best.pt"
 
     def _steps(self) -> list[Path]:
-        return sorted(self._folder.glob("step-*.pt"))
+        return sorted(self._folder.glob(STEP))
 
     def save(self, state: dict[str, Any], keep: int) -> None:
         """Older checkpoints go only once the new one is whole."""
         path = self._folder / f"step-{state['env_steps']:015d}.pt"
         write(path, state)
-        for torn in self._folder.glob(".*.partial"):  # left by a kill during a save
+        for torn in self._folder.glob(f".{STEP}.partial"):  # left by a kill during a save
             torn.unlink()
         # Any that are further on than this one were found damaged when the run was resumed.
         for old in [one for one in self._steps() if one > path] + [one for one in self._steps() if one <= path][:-keep]:
@@ -88,5 +110,5 @@ class Checkpoints:
             except Damaged as damage:
                 log.warning("%s Skipping it.", damage)
         if paths:
-            raise Refused(f"No checkpoint in {self._folder} is whole. Remove them to start the run again.")
+            raise Refused(f"No checkpoint in {self._folder} is whole. Restore one, or move them away to start again.")
         return None

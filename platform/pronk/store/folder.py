@@ -1,9 +1,9 @@
 """A run's or a sweep's folder. `run.json` says which it is, and carries the format's version."""
 
-import dataclasses
+import functools
 import itertools
 import json
-import os
+import logging
 import re
 import time
 import uuid
@@ -19,69 +19,30 @@ from omegaconf import OmegaConf
 
 from pronk.config.files import read_yaml
 from pronk.config.schema import Config
-from pronk.config.values import dump, merged
-from pronk.errors import Refused
-from pronk.redaction import redacted
+from pronk.config.secrets import stored_form
+from pronk.config.values import merged
+from pronk.errors import NotWritten, Refused, explain_file_error
+from pronk.redaction import redact, redacted
+from pronk.store.files import check_format, write_text, writing
+from pronk.store.result import Result
+
+log = logging.getLogger("pronk")
 
 FORMAT = 1
+LOCK = ".pronk.lock"
+JOB = "[0-9][0-9][0-9][0-9]_*"
+# All that a run or a sweep may write in its folder. Anything else there is the user's, and is left alone.
+WRITTEN = (
+    "run.json", "config.yaml", "metrics.jsonl", "result.json", "error.txt", "changes.jsonl", "trace.json", "policy.pt",
+    "checkpoints/best.pt", "checkpoints/step-*.pt", "report/*", "best.yaml", "search.log*", JOB,
+)  # fmt: skip
+RELEASED_SECTIONS = ("algo", "collection", "pipeline", "env", "model", "policies", "eval", "tracking", "ray")
 # For a stored config that lacks the key, where its default would change what the run did.
 EARLIER_VALUES = {"env": {"find_masks": False, "strict": False, "preprocess": None}}
 
 
-def check_format(stored: Any, path: Path, newest: int = FORMAT) -> None:
-    if stored not in range(1, newest + 1):
-        raise Refused(f"{path} has format {stored}, and this pronk reads up to {newest}. Upgrade pronk.")
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Any]:
-    """A binary file that takes `path`'s place only once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode())
-
-
 def slug(text: str) -> str:
     return re.sub(r"[^\w.=,+-]+", "_", text, flags=re.ASCII)[:80].strip("_")
-
-
-@dataclass
-class Result:
-    """How a run ended, as in `result.json`."""
-
-    run_dir: Path
-    status: str = "failed"
-    env_steps: int = 0
-    updates: int = 0
-    train_seconds: float = 0.0
-    steps_per_second: float = 0.0
-    eval_return_mean: float | None = None
-    eval_length_mean: float | None = None
-    steps: dict[str, int] = dataclasses.field(
-        default_factory=lambda: dict.fromkeys(("sampled", "trained", "dropped", "in_flight", "replayed"), 0)
-    )
-    lag_max: int = 0
-    worker_restarts: int = 0
-    weights_sha256: str = ""
-    mlflow_run_id: str | None = None
-    policies: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
-    return_mean: float | None = None  # of the last 100 training episodes
-    eval_capped: int = 0  # evaluation episodes cut short at eval.max_steps
-    stopped_by: str | None = None
-    bottleneck: str | None = None
-    advice: str | None = None
-    error: str | None = None
 
 
 @dataclass(frozen=True)
@@ -90,39 +51,62 @@ class Folder:
 
     @staticmethod
     def create(run_dir: str | None, name: str, **manifest: Any) -> "Folder":
-        """The given folder, unless it holds a run; or else a fresh one under `outputs/`."""
+        """The given folder, unless it holds a file that a run would write; or else a fresh one under `outputs/`."""
+        name = redact(name)
         try:
             path = _fresh(name) if run_dir is None else Path(run_dir).expanduser().resolve()
             path.mkdir(parents=True, exist_ok=True)
             folder = Folder(path)
+            folder._refuse_if_taken(run_dir)  # before the lock, which is a file too
             with folder.locked():
-                if taken := [file for file in ("run.json", "config.yaml", "metrics.jsonl") if (path / file).exists()]:
-                    raise Refused(
-                        f"run_dir={run_dir} already holds {taken[0]}. Carry a run on with resume={run_dir}, "
-                        "or choose another folder."
-                    )
+                folder._refuse_if_taken(run_dir)
+                folder._clear_unstarted_jobs()
                 folder._write_manifest({"format": FORMAT, "id": uuid.uuid4().hex, "name": name, **manifest})
+        except NotWritten as error:
+            raise Refused(str(error)) from error
         except (OSError, RuntimeError) as error:
             raise Refused(f"The run's folder cannot be made: {error}. Set run_dir=FOLDER.") from error
         return folder
 
+    def _refuse_if_taken(self, run_dir: str | None) -> None:
+        if self.is_pronks:
+            if self.has_begun:
+                raise Refused(
+                    f"run_dir={run_dir} holds a run. Carry it on with resume={run_dir}, or choose another folder."
+                )
+        elif taken := next((file for pattern in WRITTEN for file in self.path.glob(pattern)), None):
+            raise Refused(
+                f"run_dir={run_dir} holds {taken.relative_to(self.path)}, which pronk did not write and might replace. "
+                "Choose another folder."
+            )
+
+    def _clear_unstarted_jobs(self) -> None:
+        """Of a sweep that was killed while it made their folders."""
+        for job in self.path.glob(JOB) if self.is_pronks else ():
+            for name in ("config.yaml", "run.json", LOCK, ".config.yaml.partial", ".run.json.partial"):
+                (job / name).unlink(missing_ok=True)
+            job.rmdir()
+
     @staticmethod
     def open(path: str | Path) -> "Folder":
         folder = Folder(Path(path).expanduser().resolve())
-        try:
-            check_format(folder.manifest["format"], folder.path)
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise Refused(f"{path} is not the folder of a run or a sweep: it has no readable run.json.") from error
+        if not (folder.path / "run.json").exists():
+            raise Refused(f"{path} is not the folder of a run or a sweep: it has no run.json.")
+        check_format(folder.manifest["format"], folder.path, FORMAT)
+        if not folder.has_begun:
+            raise Refused(f"{path} was stopped before it began. Start it again with the same command.")
         return folder
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system holds the lock, so it goes with its process, however that ends."""
-        lock = filelock.FileLock(self.path / ".lock")
+        lock = filelock.FileLock(self.path / LOCK)
         try:
             lock.acquire(timeout=0)
         except filelock.Timeout:
             raise Refused(f"{self.path} is in use by a running job. Wait for it, or stop it first.") from None
+        except OSError as error:
+            raise Refused(explain_file_error(error, self.path)) from error
         try:
             yield
         finally:
@@ -130,13 +114,39 @@ class Folder:
 
     @property
     def manifest(self) -> dict[str, Any]:
-        return json.loads((self.path / "run.json").read_bytes())
+        path = self.path / "run.json"
+        try:
+            manifest = json.loads(path.read_bytes())
+        except OSError as error:
+            raise Refused(explain_file_error(error, path, "read")) from error
+        except ValueError:
+            manifest = None
+        if not (isinstance(manifest, dict) and {"format", "id", "name"} <= manifest.keys()):
+            raise Refused(
+                f"{path} is damaged, or is not pronk's. Restore it; for one run, "
+                f'{{"format": 1, "id": "{uuid.uuid4().hex}", "name": "NAME"}} will do.'
+            )
+        return manifest
+
+    @property
+    def is_pronks(self) -> bool:
+        try:
+            return bool(self.manifest)
+        except Refused:
+            return False
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether there is anything to resume. If not, the folder may be started in again."""
+        if self.is_sweep:
+            return bool(self.manifest.get("planned"))
+        return any((self.path / name).exists() for name in ("config.yaml", "metrics.jsonl", "checkpoints"))
 
     def update_manifest(self, **changes: Any) -> None:
         self._write_manifest(self.manifest | changes)
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
-        write_text(self.path / "run.json", json.dumps(redacted(manifest), indent=2) + "\n")
+        write_text(self.path / "run.json", json.dumps(manifest, indent=2) + "\n")
 
     @property
     def is_sweep(self) -> bool:
@@ -145,40 +155,59 @@ class Folder:
     @property
     def jobs(self) -> list["Folder"]:
         """A sweep's runs, in order."""
-        return [Folder(file.parent) for file in sorted(self.path.glob("*/config.yaml"))]
+        files = sorted(self.path.glob(f"{JOB}/config.yaml"))
+        return [Folder(file.parent) for file in files if file.with_name("run.json").exists()]
 
     def write_config(self, config: Config) -> None:
         write_text(self.path / "config.yaml", config_text(config))
 
     def read_config(self) -> dict[str, Any]:
-        stored: Any = OmegaConf.to_container(read_yaml(self.path / "config.yaml")[0])
+        path = self.path / "config.yaml"
+        try:
+            stored: Any = OmegaConf.to_container(read_yaml(path)[0])
+            if lacking := [key for key in RELEASED_SECTIONS if not isinstance(stored.get(key), dict)]:
+                raise Refused(f"It has no {lacking[0]} section.")
+        except Refused as error:
+            reason = str(error).replace(str(path), "It", 1).rstrip(".")
+            raise Refused(f"{path} is damaged. {reason}. Restore it, from MLflow's copy if need be.") from error
         return merged(stored, merged(EARLIER_VALUES, stored))
 
     def record_changes(self, env_steps: int, changes: dict[str, Any], by: str) -> None:
-        with (self.path / "changes.jsonl").open("a") as file:
-            for key, value in redacted(changes).items():
+        with writing(path := self.path / "changes.jsonl"), path.open("a") as file:
+            for key, value in changes.items():
                 print(json.dumps({"env_steps": env_steps, "key": key, "value": value, "by": by}), file=file)
 
     def write_result(self, result: Result) -> None:
         fields = {key: value for key, value in vars(result).items() if key != "run_dir"}
-        write_text(self.path / "result.json", json.dumps({"format": FORMAT} | redacted(fields), indent=2) + "\n")
+        fields["error"] = result.error and redact(result.error)
+        write_text(self.path / "result.json", json.dumps({"format": FORMAT} | fields, indent=2) + "\n")
 
     def outcome(self) -> str:
         result = self.read_result()
         return "unfinished" if result is None else "pruned" if result.stopped_by == "pruned" else result.status
 
     def read_result(self) -> Result | None:
-        """None while the run goes on, or after SIGKILL."""
+        """None while the run goes on, after SIGKILL, or if the file is damaged."""
         path = self.path / "result.json"
         if not path.exists():
             return None
-        fields = json.loads(path.read_bytes())
-        check_format(fields.pop("format"), path)
-        return Result(self.path, **fields)
+        try:
+            fields = json.loads(path.read_bytes())
+            check_format(fields.pop("format"), path, FORMAT)
+            return Result(self.path, **fields)
+        except (ValueError, KeyError, TypeError, AttributeError):
+            _warn_of_damage(path, path.stat().st_mtime_ns)
+            return None
+
+
+@functools.lru_cache
+def _warn_of_damage(path: Path, _modified: int) -> None:
+    """Once, however often it is read."""
+    log.warning("%s is damaged, so the run counts as unfinished. Resuming the run writes it again.", path)
 
 
 def config_text(config: Config) -> str:
-    return yaml_text(dump(config))
+    return yaml_text(stored_form(config))
 
 
 def yaml_text(tree: dict[str, Any]) -> str:

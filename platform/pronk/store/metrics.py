@@ -4,7 +4,11 @@ import json
 import logging
 import os
 import time
+from contextlib import suppress
 from pathlib import Path
+
+from pronk.errors import NotWritten
+from pronk.store.files import writing
 
 log = logging.getLogger("pronk")
 
@@ -19,12 +23,10 @@ def read_rows(run_dir: Path, offset: int = 0) -> list[tuple[int, Row]]:
         with (run_dir / FILE).open("rb") as file:
             file.seek(offset)
             for line in file:
-                try:
+                with suppress(ValueError):  # a damaged row is left out, and costs no other
                     row = json.loads(line)
-                except ValueError:
-                    break
-                if line.endswith(b"\n") and isinstance(row, dict):
-                    rows.append((offset, row))
+                    if line.endswith(b"\n") and isinstance(row, dict) and "env_steps" in row:
+                        rows.append((offset, row))
                 offset += len(line)
     return rows
 
@@ -32,7 +34,9 @@ def read_rows(run_dir: Path, offset: int = 0) -> list[tuple[int, Row]]:
 class MetricsFile:
     def __init__(self, run_dir: Path) -> None:
         self._run_dir, self._path = run_dir, run_dir / FILE
-        self._path.touch()
+        self._warned = False
+        with writing(self._path):
+            self._path.touch()
         self._reset(read_rows(run_dir))
 
     def _reset(self, rows: list[tuple[int, Row]]) -> None:
@@ -49,12 +53,14 @@ class MetricsFile:
             self._tail.append(self.last)
         try:
             self._write()
-        except OSError as error:
-            log.warning("%s cannot be written (%s). Its rows are kept for the next try.", self._path, error)
+        except NotWritten as error:
+            if not self._warned:
+                log.warning("%s Its rows are kept for the next try.", error)
+            self._warned = True
 
     def _write(self, sync: bool = False) -> None:
         lines = [json.dumps(row).encode() + b"\n" for row in self._tail]
-        with self._path.open("r+b") as file:
+        with writing(self._path), self._path.open("r+b") as file:
             file.seek(self._offset)
             file.write(b"".join(lines))
             file.truncate()

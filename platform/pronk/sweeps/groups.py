@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from pronk.config.values import flatten
-from pronk.store.folder import Folder, Result
+from pronk.redaction import redacted
+from pronk.store.folder import Folder
 from pronk.store.metrics import Row, read_rows
+from pronk.store.result import Result
 from pronk.sweeps.plan import describe
 
 # Keys that do not change what is learned.
@@ -26,7 +28,7 @@ class Record:
     def read(folder: Folder) -> "Record":
         return Record(
             folder,
-            flatten(folder.read_config()),
+            flatten(redacted(folder.read_config())),
             folder.read_result(),
             [row for _, row in read_rows(folder.path)],
         )

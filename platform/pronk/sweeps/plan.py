@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from hydra.core.override_parser.types import Glob, Override
+from hydra.core.override_parser.types import Glob, Override, RangeSweep
 
-from pronk.config.checks import validate
-from pronk.config.compose import Composer, parse_override, resolve
+from pronk.config.compose import ADDED_GROUPS, Composer, refuse_hydras, sweep_settings
+from pronk.config.overrides import parse_override, resolve
 from pronk.config.schema import Config
+from pronk.config.secrets import storable
 from pronk.config.sections import SweepSettings
-from pronk.config.values import flatten, parse
+from pronk.config.values import flatten
 from pronk.errors import Refused
 
 MAX_JOBS = 1000
@@ -28,8 +29,8 @@ class Plan:
 
     def config(self, point: dict[str, str]) -> Config:
         """The job at one point: a value, as it would be typed, for each axis."""
-        chosen = [parse_override(f"{key}={value}") for key, value in point.items()]
-        return job_config(self.composer, [*self.fixed, *chosen], in_sweep=True)
+        chosen = [parse_override(f"{self.axes[key].get_key_element()}={value}") for key, value in point.items()]
+        return self.composer.config([*self.fixed, *chosen], in_sweep=True)
 
     def values(self, key: str) -> list[str]:
         axis = self.axes[key]
@@ -40,7 +41,10 @@ class Plan:
         if not axis.is_sweep_override():
             return [axis.get_value_element_as_str()]
         try:
-            return list(dict.fromkeys(itertools.islice(axis.sweep_string_iterator(), MAX_JOBS + 1)))
+            sweep = axis.value()
+            if isinstance(sweep, RangeSweep) and list(itertools.islice(sweep.range(), MAX_JOBS, MAX_JOBS + 1)):
+                raise Refused(f"The sweep is over the limit of {MAX_JOBS} jobs in {key} alone. Split it, or search.")
+            return list(dict.fromkeys(axis.sweep_string_iterator()))
         except (ValueError, ArithmeticError) as error:
             raise Refused(f"{key} has a range that cannot be followed: {error}") from error
 
@@ -50,7 +54,7 @@ class Plan:
         if empty := [key for key, options in values.items() if not options]:
             raise Refused(*(f"The sweep gives {key} no value." for key in empty))
         if math.prod(map(len, values.values())) > MAX_JOBS:
-            sizes = " x ".join(f"{len(v)}{'+' * (len(v) > MAX_JOBS)} of {key}" for key, v in values.items())
+            sizes = " x ".join(f"{len(v)} of {key}" for key, v in values.items())
             raise Refused(f"The sweep is over the limit of {MAX_JOBS} jobs: {sizes}. Split it, or use a search.")
         jobs = []
         problems: dict[str, None] = {}
@@ -61,8 +65,9 @@ class Plan:
             except Refused as refusal:
                 problems |= dict.fromkeys(refusal.problems)
                 continue
-            differing = {key: value for key, value in point.items() if len(values[key]) > 1}
-            jobs.append((describe(differing or point) or config.algo.name, config))
+            shown = {key: storable(parse_override(f"{key}={value}")).partition("=")[2] for key, value in point.items()}
+            differing = {key: value for key, value in shown.items() if len(values[key]) > 1}
+            jobs.append((describe(differing or shown) or config.algo.name, config))
         if problems:
             raise Refused(*problems)
         return jobs
@@ -75,27 +80,19 @@ def describe(point: dict[str, str], among: Sequence[str] = ()) -> str:
     return ",".join(f"{key if tails[key] in vague else tails[key]}={value}" for key, value in point.items())
 
 
-def job_config(composer: Composer, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
-    raw = composer.compose(overrides)
-    raw.pop("hydra", None)
-    settings = parse_settings(raw)
-    if not in_sweep and (keys := [key for key, value in vars(settings).items() if value is not None]):
-        raise Refused(*(f"sweep.{key} has no effect on a single job. Add +sweep or -m." for key in keys))
-    return validate(raw)
-
-
 def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool) -> Plan | None:
     """None if the arguments describe a single job."""
     last = {one.key_or_group: one for one in overrides}
     typed = {key: one for key, one in last.items() if one.is_sweep_override()}
-    fixed = [one for one in overrides if one.key_or_group not in typed and not one.is_sweep_override()]
+    replaced = typed.keys() - ADDED_GROUPS
+    fixed = [one for one in overrides if one.key_or_group not in replaced and not one.is_sweep_override()]
     raw = composer.unresolved(fixed)
     hydra = raw.pop("hydra", {})
     hydra = flatten({"hydra": hydra}) if hydra else {}
     multirun |= str(hydra.pop("hydra.mode", "")).upper() == "MULTIRUN"
     prefix = "hydra.sweeper.params."
     if others := [key for key in hydra if not key.startswith(prefix)]:
-        raise Refused(*(f"{key} has no effect: pronk reads only hydra.sweeper.params. See run_dir." for key in others))
+        raise Refused(*map(refuse_hydras, others))
     if not (multirun or hydra or "sweep" in last):
         if typed:
             raise Refused(
@@ -107,18 +104,10 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
     axes = {one.key_or_group: one for one in listed if one.key_or_group not in last} | typed
     if shared := [key for key in axes if key.startswith(SHARED)]:
         raise Refused(*(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared))
-    settings = parse_settings(resolve({"sweep": raw.get("sweep")}))
+    settings = sweep_settings(resolve({"sweep": raw.get("sweep")})["sweep"])
     if settings.trials is None and settings.prune_after is not None:
         raise Refused("sweep.prune_after has no effect on a grid. Set sweep.trials=20 to search.")
     return Plan(composer, fixed, axes, settings)
-
-
-def parse_settings(raw: dict[str, Any]) -> SweepSettings:
-    problems: list[str] = []
-    settings = parse(SweepSettings, raw.pop("sweep", None), "sweep", problems)
-    if problems:
-        raise Refused(*problems)
-    return settings
 
 
 def _as_typed(value: Any) -> str:

@@ -1,69 +1,73 @@
 """Where a sweep's jobs run: in turn in this process, or side by side on Ray."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from pronk.cluster.start import address_of, connect
+from pronk.cluster.start import address_of, connect, is_embedded
 from pronk.config.schema import Config
 from pronk.process import cores
 from pronk.runs.signals import Signals
-from pronk.store.folder import Folder, Result
+from pronk.store.folder import Folder
+from pronk.store.result import Result
 from pronk.sweeps.task import Task, job_cores
 
 
 class Pool(Protocol):
-    width: int
+    width: str  # in words
 
-    def has_room(self) -> bool: ...
-
-    def submit(self, task: Task) -> None: ...
-
-    def wait(self) -> tuple[Task, Result] | None:
-        """The next job to end, or None if none is running."""
+    def run(self, next_task: Callable[[], Task | None], count: int) -> Iterator[tuple[Task, Result]]:
+        """Each job as it ends. A task is asked for only once there is room for it, and none after a signal."""
 
     def close(self) -> None: ...
 
 
 class InTurn:
-    width = 1
+    width = "1 at a time"
 
     def __init__(self, signals: Signals) -> None:
         self._signals = signals
-        self._task: Task | None = None
 
-    def has_room(self) -> bool:
-        return self._task is None
-
-    def submit(self, task: Task) -> None:
-        self._task = task
-
-    def wait(self) -> tuple[Task, Result] | None:
-        task, self._task = self._task, None
-        return (task, task.run(self._signals, shown=True)) if task else None
+    def run(self, next_task: Callable[[], Task | None], count: int) -> Iterator[tuple[Task, Result]]:
+        while not self._signals.received and (task := next_task()):
+            yield task, task.run(self._signals, shown=True)
 
     def close(self) -> None:
         pass
 
 
-def may_run_side_by_side(configs: Sequence[Config], most: int) -> bool:
-    """On a cluster, only Ray can say whether there is room."""
-    import torch
-
-    on_cluster = address_of(configs[0].ray) is not None
-    width = min(most, cores() // max(map(job_cores, configs)))
-    if torch.cuda.is_available() and any(config.device != "cpu" for config in configs):
-        width = min(width, torch.cuda.device_count() // max(config.learners.count for config in configs))
-    shares_port = any(config.report.prometheus_port for config in configs)
-    return most > 1 and not shares_port and (width > 1 or on_cluster)
+def may_use_ray(configs: Sequence[Config], most: int) -> bool:
+    if any(config.report.prometheus_port for config in configs):
+        return False  # they would all want the one port
+    return address_of(configs[0].ray) is not None or min(most, cores() // max(map(job_cores, configs))) > 1
 
 
-def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals) -> Pool:
-    """As many jobs at once as there are cores for the largest of them."""
-    if not may_run_side_by_side(configs, most):
+def open_pool(sweep: Folder, configs: Sequence[Config], most: int, small: bool, signals: Signals) -> Pool:
+    """At most `most` jobs at once. `small` says that their models are small enough to share a GPU."""
+    if not may_use_ray(configs, most):
         return InTurn(signals)
     connect(configs[0].ray)
     signals.install()
-    from pronk.sweeps.parallel import SideBySide
+    import torch
 
-    pool = SideBySide(sweep, configs, most, signals)
-    return pool if pool.width > 1 else InTurn(signals)
+    from pronk.cluster.placement import gpus_within_reach
+    from pronk.sweeps.parallel import SideBySide
+    from pronk.sweeps.slots import Slots
+
+    gpus, learners = gpus_within_reach(), max(config.learners.count for config in configs)
+    devices = {device for config in configs for device in (config.device, config.collection.device)}
+    gpu = float("cuda" in devices or ("auto" in devices and gpus >= learners))  # for a job's own process
+    if not is_embedded():  # only Ray can say what room there is, and more may come
+        if most == 1 and (not gpu or torch.cuda.is_available()):
+            return InTurn(signals)
+        width = f"up to {most} at a time, as the cluster has room"
+    else:
+        most = min(most, cores() // max(map(job_cores, configs)))
+        if gpu and gpus and small and learners == 1:
+            gpu = math.floor(100 / math.ceil(most / gpus)) / 100
+        elif gpu:
+            most = min(most, gpus // learners)
+        if most < 2:
+            return InTurn(signals)
+        width = f"{most} at a time"
+    return SideBySide(Slots(sweep, configs, gpu), most, width, signals)

@@ -3,6 +3,7 @@
 import base64
 import csv
 import html
+import io
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -16,11 +17,14 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 from matplotlib.typing import ColorType
 
+from pronk.errors import Refused
+from pronk.store.files import write_bytes, writing
 from pronk.sweeps import statistics
 from pronk.sweeps.analysis import Comparison
 from pronk.sweeps.groups import Group
 
 MOST_DRAWN = 10  # settings
+FILES = ("report.html", "runs.csv", "return_by_steps.png", "return_by_time.png", "speed_by_lag.png")
 COLUMNS = (
     "setting", "seed", "status", "return", "steps_to_target", "seconds_to_target",
     "env_steps", "steps_per_second", "lag_mean", "folder", "error",
@@ -35,7 +39,8 @@ METHOD = (
 
 
 def write_report(comparison: Comparison, out: Path) -> None:
-    out.mkdir(parents=True, exist_ok=True)
+    _refuse_others_files(out)
+    files: dict[str, bytes] = {}
     drawn = [group for group in comparison.groups if group.scored][:MOST_DRAWN]
     charts = {
         "return_by_steps": _curves(drawn, "env_steps", "env steps", comparison.target),
@@ -46,10 +51,11 @@ def write_report(comparison: Comparison, out: Path) -> None:
     for name, figure in charts.items():
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
-            figure.savefig(out / f"{name}.png", dpi=130)
-        data = base64.b64encode((out / f"{name}.png").read_bytes()).decode()
+            figure.savefig(picture := io.BytesIO(), format="png", dpi=130)
+        files[f"{name}.png"] = picture.getvalue()
+        data = base64.b64encode(picture.getvalue()).decode()
         images.append(f'<img alt="{name.replace("_", " ")}" src="data:image/png;base64,{data}">')
-    _write_csv(comparison, out / "runs.csv")
+    files["runs.csv"] = _csv(comparison).encode("utf-8-sig")
     header, *rows = comparison.table
     table = _cells("th", header) + "".join(_cells("td", row) for row in rows)
     notes = [*comparison.notes, METHOD] + [f"The charts show the best {MOST_DRAWN} settings."] * (
@@ -61,7 +67,19 @@ def write_report(comparison: Comparison, out: Path) -> None:
         f"<h1>{title}</h1><table>{table}</table>{''.join(f'<p>{html.escape(note)}</p>' for note in notes)}"
         f"{''.join(images)}</html>"
     )
-    (out / "report.html").write_text(page, encoding="utf-8")
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+    for name, content in ({"report.html": page.encode()} | files).items():  # the page first: it marks them as pronk's
+        write_bytes(out / name, content)
+
+
+def _refuse_others_files(out: Path) -> None:
+    page = out / "report.html"
+    ours = page.is_file() and STYLE.partition("\n")[0].encode() in page.read_bytes()
+    if not ours and (taken := [name for name in FILES if (out / name).exists()]):
+        raise Refused(
+            f"{out / taken[0]} is not from a report of pronk's, and would be replaced. Move it, or give --out."
+        )
 
 
 def _cells(tag: str, row: list[str]) -> str:
@@ -119,8 +137,8 @@ def _speeds(groups: list[Group]) -> Figure:
     return _legend(figure, dots, groups)
 
 
-def _write_csv(comparison: Comparison, path: Path) -> None:
-    with path.open("w", newline="", encoding="utf-8-sig") as file:
+def _csv(comparison: Comparison) -> str:
+    with io.StringIO(newline="") as file:
         writer = csv.writer(file)
         writer.writerow(COLUMNS)
         for group in comparison.groups:
@@ -130,6 +148,7 @@ def _write_csv(comparison: Comparison, path: Path) -> None:
                 row = [group.name, run.params["seed"], run.folder.outcome(), run.score, *reached]
                 row += [result and result.env_steps, result and result.steps_per_second, run.lag]
                 writer.writerow(map(_as_cell, [*row, str(run.folder.path), result and result.error]))
+        return file.getvalue()
 
 
 def _as_cell(value: Any) -> Any:

@@ -2,25 +2,31 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
+import filelock
 import optuna
 from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from pronk.config.checks import validate
-from pronk.config.compose import parse_override
+from pronk.config.overrides import parse_override
 from pronk.config.schema import Config
+from pronk.config.secrets import has_secret, refuse_stand_ins, secrets_of
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
 from pronk.seeds import derive
-from pronk.store.folder import Folder, Result, write_text, yaml_text
+from pronk.store.files import write_text
+from pronk.store.folder import Folder, yaml_text
+from pronk.store.reopen import reopen
+from pronk.store.result import Result
 from pronk.sweeps.plan import Plan, describe
 from pronk.sweeps.task import Task, add_job
 from pronk.tracking.display import number, short
+from pronk.tracking.upload import upload
 
 RUNGS = 10  # points in a run at which trials are compared
 STARTUP_TRIALS = 4  # drawn at random, and never pruned
@@ -32,6 +38,8 @@ def distributions(plan: Plan) -> dict[str, Any]:
     space: dict[str, BaseDistribution] = {}
     for key, axis in plan.axes.items():
         sweep: Any = axis.value()
+        if has_secret(axis):
+            raise Refused(f"{key} has a secret, which a search would have to store. Give it one value.")
         try:
             if isinstance(sweep, IntervalSweep):
                 kind: Any = IntDistribution if isinstance(sweep.start, int) else FloatDistribution
@@ -59,13 +67,27 @@ def corners(plan: Plan) -> list[Config]:
     return [plan.config({key: str(each[min(i, len(each) - 1)]) for key, each in ends.items()}) for i in range(count)]
 
 
+class _Lock:
+    """Optuna's own lock outlives a process that is killed, and then holds the next one up."""
+
+    def __init__(self, log: Path) -> None:
+        self._lock = filelock.FileLock(f"{log}.flock")
+
+    def acquire(self) -> bool:
+        return bool(self._lock.acquire())
+
+    def release(self) -> None:
+        self._lock.release()
+
+
 def _open_study(folder: Folder, settings: SweepSettings, seed: int | None = None) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     pruner: Any = optuna.pruners.NopPruner()
     if settings.prune_after is not None:
         pruner = optuna.pruners.MedianPruner(STARTUP_TRIALS, n_warmup_steps=round(settings.prune_after * RUNGS))
+    log = folder.path / "search.log"
     return optuna.create_study(
-        storage=JournalStorage(JournalFileBackend(str(folder.path / "search.log"))),
+        storage=JournalStorage(JournalFileBackend(str(log), _Lock(log))),
         sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed),
         pruner=pruner,
         study_name="search",
@@ -101,9 +123,22 @@ class Search:
     def __init__(self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> None:
         self._folder, self._plan, self._settings, self._overrides = folder, plan, settings, list(overrides)
         self._space = distributions(plan)
+        self.configs = corners(plan)
+        refuse_stand_ins(self.configs[0])
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
-        self._study = _open_study(folder, settings, derive(corners(plan)[0].seed, "search", len(folder.jobs)) >> 32)
-        self._unfinished = [trial.number for trial in self._study.get_trials(states=[TrialState.RUNNING])]
+        try:
+            self._study = _open_study(folder, settings, derive(self.configs[0].seed, "search", len(folder.jobs)) >> 32)
+        except (ValueError, KeyError) as error:
+            raise Refused(
+                f"{folder.path / 'search.log'} is damaged ({error}). Restore it, or start a new search."
+            ) from error
+        self._unfinished = []
+        for trial in self._study.get_trials(states=[TrialState.RUNNING]):
+            if trial.params.keys() == self._space.keys():
+                self._unfinished.append(trial.number)
+            else:  # a kill came while its settings were drawn
+                self._study.tell(trial.number, state=TrialState.FAIL)
+        self.skipped = [job for job in folder.jobs if _trial_of(job) not in self._unfinished]
         self.count = len(self._unfinished) + max(0, (settings.trials or 0) - len(self._study.trials))
 
     def _point(self, trial: int) -> dict[str, str]:
@@ -115,14 +150,13 @@ class Search:
             trial = self._unfinished.pop(0) if self._unfinished else self._study.ask(self._space).number
             folder = next((job for job in self._folder.jobs if _trial_of(job) == trial), None)
             try:
-                folder = folder or add_job(
-                    self._folder, trial, describe(self._point(trial)), self._plan.config(self._point(trial))
-                )
+                planned = self._plan.config(self._point(trial))
+                folder = folder or add_job(self._folder, trial, describe(self._point(trial)), planned)
             except Refused as refusal:  # a combination that the corners did not cover
                 print(f"Trial {trial} is refused: {refusal}", flush=True)
                 self._study.tell(trial, state=TrialState.FAIL)
                 continue
-            config = validate(folder.read_config())
+            config = reopen(folder.read_config(), self._overrides, secrets_of(planned))
             return Task(
                 folder,
                 config,
@@ -139,8 +173,6 @@ class Search:
             result.status, result.error = "failed", "The trial finished no episode, so it has no score."
             task.fail(result.error)
             if task.config.tracking.enabled:
-                from pronk.tracking.mirror import upload
-
                 upload(task.folder, task.config.tracking.uri)
         if result.status == "failed":
             self._study.tell(trial, state=TrialState.FAIL)
@@ -165,8 +197,8 @@ class Search:
     def _preset(self, point: dict[str, str]) -> str:
         """The job's groups and all its keys, with `${...}` references kept so that it can be overridden."""
         overrides = [*self._plan.fixed, *(parse_override(f"{key}={value}") for key, value in point.items())]
-        groups, tree = self._plan.composer.choices(overrides), self._plan.composer.unresolved(overrides)
-        defaults = "".join(f"  - override /{group}: {json.dumps(name)}\n" for group, name in groups.items())
+        groups, tree = self._plan.composer.defaults(overrides), self._plan.composer.unresolved(overrides)
+        defaults = "".join(f"  - {group}: {json.dumps(name)}\n" for group, name in groups.items())
         preset = {key: value for key, value in tree.items() if key not in NOT_IN_A_PRESET}
         return f"defaults:\n{defaults}  - _self_\n\n{yaml_text(preset)}"
 

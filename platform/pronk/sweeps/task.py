@@ -2,47 +2,53 @@
 
 import dataclasses
 import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 
 from hydra.core.override_parser.types import Override
 
 from pronk import session
 from pronk.config.schema import Config
+from pronk.config.secrets import secrets_of
+from pronk.errors import NotWritten
 from pronk.redaction import redact
 from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
-from pronk.store.folder import Folder, Result, slug, write_text
+from pronk.store.files import write_text
+from pronk.store.folder import Folder, slug
+from pronk.store.result import Result
 
 
 @dataclass
 class Task:
     folder: Folder
-    config: Config
+    config: Config  # with its secrets, which the folder lacks
     overrides: list[Override]
     callback: Callback | None = None
 
     def run(self, signals: Signals, shown: bool) -> Result:
         """A job's failure is its result, and no error of the sweep's."""
-        before = self.folder.read_result()
+        before, secrets = self.folder.read_result(), secrets_of(self.config)
         try:
-            return session.resume(self.folder, self.overrides, signals, self.callback, shown, in_sweep=True)
+            return session.resume(self.folder, self.overrides, signals, self.callback, shown, True, secrets)
         except Exception as error:
             if (result := self.folder.read_result()) and result != before:
                 return result
-            write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
+            with suppress(NotWritten):
+                write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
             return self.fail(str(error))
 
     def fail(self, reason: str) -> Result:
         """For a job that could not record its own failure."""
-        result = dataclasses.replace(
-            self.folder.read_result() or Result(self.folder.path), status="failed", error=reason
-        )
-        self.folder.write_result(result)
+        result = self.folder.read_result() or Result(self.folder.path)
+        result = dataclasses.replace(result, status="failed", error=redact(reason))
+        with suppress(NotWritten):  # it then counts as unfinished
+            self.folder.write_result(result)
         return result
 
 
 def add_job(sweep: Folder, index: int, name: str, config: Config) -> Folder:
-    folder = Folder.create(str(sweep.path / f"{index:04d}_{slug(name)}"), name)
+    folder = Folder.create(str(sweep.path / f"{index:04d}_{slug(redact(name))}"), name)
     folder.write_config(config)
     return folder
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from pronk.config.schema import Config
 from pronk.ledger import Span
 from pronk.process import cores
-from pronk.store.folder import write_text
+from pronk.store.files import write_text
 
 
 def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) -> dict[str, float]:

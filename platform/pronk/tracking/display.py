@@ -6,11 +6,16 @@ import sys
 import threading
 from pathlib import Path
 
-from pronk.store.folder import Result
+from pronk.process import Forgiving
 from pronk.store.metrics import Row
+from pronk.store.result import Result
 
 BAR_SECONDS = 0.5
 LINE_SECONDS = 2.0
+
+
+def say(*lines: str) -> None:
+    print(*lines, sep="\n", file=Forgiving(sys.stdout), flush=True)
 
 
 def short(path: Path) -> str:
@@ -42,7 +47,7 @@ class Display:
         self._name, self._total, self._enabled = name, total_steps, enabled
         self._row: Row = {}
         self._closing = threading.Event()
-        self._live = enabled and sys.stdout.isatty()
+        self._live = enabled and Forgiving(sys.stdout).isatty()
         self._thread = threading.Thread(
             target=self._bar if self._live else self._lines, name="pronk-display", daemon=True
         )
@@ -53,12 +58,12 @@ class Display:
         self._row = row
 
     def _lines(self) -> None:
-        print(f"Training {self._name} for {self._total:,} steps", flush=True)
+        say(f"Training {self._name} for {self._total:,} steps")
         shown = self._row
         while not self._closing.wait(LINE_SECONDS):
             if (row := self._row) is not shown:
                 shown = row
-                print(f"  {row['env_steps']:>{len(f'{self._total:,}')},} steps  {_describe(row)}", flush=True)
+                say(f"  {row['env_steps']:>{len(f'{self._total:,}')},} steps  {_describe(row)}")
 
     def _bar(self) -> None:
         from rich import progress
@@ -83,7 +88,7 @@ class Display:
     def restore_terminal(self) -> None:
         """For an exit that skips `close`: the bar has hidden the cursor."""
         if self._live and sys.__stdout__:
-            print("\x1b[?25h", file=sys.__stdout__, flush=True)
+            print("\x1b[?25h", file=Forgiving(sys.__stdout__), flush=True)
 
     def summary(self, result: Result, link: str | None) -> None:
         if not self._enabled:
@@ -119,9 +124,4 @@ class Display:
         if result.status == "killed":
             lines["Carry on"] = f"resume={short(result.run_dir)}"
         reason = "" if result.stopped_by in (None, "total_steps") else f" ({result.stopped_by})"
-        print(
-            f"{self._name}: {result.status}{reason}",
-            *(f"  {k:<13}{v}" for k, v in lines.items()),
-            sep="\n",
-            flush=True,
-        )
+        say(f"{self._name}: {result.status}{reason}", *(f"  {key:<13}{text}" for key, text in lines.items()))

@@ -4,33 +4,34 @@ The folder is the record. A thread copies what is new in it to MLflow, so a stor
 costs training nothing, and whatever it missed can be copied later by the same code.
 """
 
+import dataclasses
 import json
 import logging
 import re
-import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from importlib import metadata
+import uuid
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pronk.config.sections import TrackingSettings
-from pronk.config.values import flatten
-from pronk.errors import Refused
-from pronk.redaction import redact
-from pronk.store.folder import Folder
+from pronk.errors import NotWritten, PronkError
+from pronk.redaction import hide_passwords, redact, redacted
+from pronk.store.folder import Folder, yaml_text
 from pronk.store.metrics import Row, read_rows
-from pronk.tracking import mlflow_store
+from pronk.tracking import mlflow_store, sqlite_store
 from pronk.tracking.display import short
+from pronk.tracking.provenance import provenance
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Run
 
 log = logging.getLogger("pronk")
 
-PACKAGES = ("pronk", "torch", "numpy", "gymnasium", "ray", "mlflow", "hydra-core")
 ARTIFACTS = (
     "config.yaml",
     "result.json",
@@ -47,6 +48,8 @@ PAUSE_SECONDS = 5.0  # at least, between uploads
 CPU_SHARE = 0.01  # at most, because uploading holds the GIL that the learner needs
 START_SECONDS = 5.0
 PATIENCE_SECONDS = 20.0  # at the end, for a store that makes no progress
+RETRY_SECONDS = (0.25, 0.5, 1.0, 2.0, 4.0)  # at the end, before each further try
+DOWN = ("Connection refused", "NameResolutionError", "timed out")  # no further try would help so soon
 
 
 class Mirror:
@@ -55,9 +58,10 @@ class Mirror:
         self._uri = mlflow_store.locate(settings.uri, folder)
         self._mlflow = mlflow_store.import_mlflow()
         known = folder.manifest.get("mlflow", {})
-        known = known if known.get("uri") == redact(self._uri) else {}
+        known = known if known.get("uri") == hide_passwords(self._uri) or self._moved(known) else {}
         self.run_id: str | None = known.get("run_id")
         self._uploaded_to: int = known.get("uploaded_to", -1)  # env steps; that row itself may have grown
+        self._was_complete: bool = known.get("complete", False)
         self._client: MlflowClient = None  # until the store has answered
         self._experiment_id = ""
         self._offset = 0
@@ -69,6 +73,22 @@ class Mirror:
         self._failing = self._complete = False
         self._thread = threading.Thread(target=self._run, name="pronk-mlflow", daemon=True)
 
+    def _moved(self, known: dict[str, Any]) -> bool:
+        path = sqlite_store.path_of(self._uri)
+        return path is not None and sqlite_store.has_run(path, known.get("run_id"))
+
+    def is_complete(self, status: str) -> bool:
+        """Whether the store has all of a folder that has ended so."""
+        with suppress(Exception):  # whatever the store does, an upload can be tried
+            if self._was_complete and (run := self._own_run(mlflow_store.open_client(self._uri))):
+                tags = run.data.tags
+                placed = (tags.get("mlflow.parentRunId"), tags.get("pronk.run_dir"))
+                return run.info.status == status.upper() and placed == (
+                    _parent_run(self._folder),
+                    str(self._folder.path),
+                )
+        return False
+
     @property
     def link(self) -> str | None:
         if not (self._complete and self.run_id):
@@ -77,7 +97,8 @@ class Mirror:
 
     def start(self) -> None:
         """Waits for the run to be made, but not long."""
-        self._remember()
+        with suppress(NotWritten):  # the thread tries again
+            self._remember()
         self._thread.start()
         self._tried.wait(START_SECONDS)
 
@@ -99,18 +120,23 @@ class Mirror:
         return self._complete
 
     def _run(self) -> None:
+        pauses = iter(RETRY_SECONDS)
         while True:
             last, cpu = self._finishing.is_set(), time.thread_time()
             try:
                 self._sync(last)
-                self._failing, self._complete = False, last
+                self._failing = False
             except Exception as error:  # whatever the store does, the run goes on
+                self._client = None  # the run may have been deleted meanwhile
+                passing = last and not isinstance(error, PronkError) and not any(word in str(error) for word in DOWN)
+                if passing and (pause := next(pauses, None)):
+                    self._tried.set()
+                    time.sleep(pause)
+                    continue
                 if not self._failing:
                     reason = redact(" ".join(str(error).split()))[:200]
                     log.warning(
-                        "MLflow at %s is not taking data (%s). metrics.jsonl keeps it all.",
-                        redact(self._uri),
-                        reason,
+                        "MLflow at %s is not taking data (%s). metrics.jsonl keeps it all.", redact(self._uri), reason
                     )
                 self._failing = True
             if last:
@@ -130,35 +156,61 @@ class Mirror:
             del self._rewinds[0]
         self._upload_metrics()
         if last:
+            if (result := self._folder.read_result()) and result.mlflow_run_id != self.run_id:
+                self._folder.write_result(dataclasses.replace(result, mlflow_run_id=self.run_id))
             self._describe(self._client)
             self._upload_files()
             self._client.set_terminated(self.run_id, str(self._status).upper())
+            self._remember(complete=True)
+            self._complete = True
 
     def _open(self) -> "MlflowClient":
-        client, self._experiment_id = mlflow_store.open_experiment(self._uri, self._settings.experiment)
-        manifest = self._folder.manifest
-        if self.run_id is None:
+        client, experiment = mlflow_store.open_experiment(self._uri, self._settings)
+        self._experiment_id = experiment.experiment_id
+        if (run := self._own_run(client)) is None:
+            self._offset, self._sent, self._uploaded_to = 0, {}, -1
             # An earlier try may have made the run without learning its id.
-            made = client.search_runs([self._experiment_id], f"tags.`pronk.id` = '{manifest['id']}'", max_results=1)
-            tags = _clean({"pronk.id": manifest["id"], **provenance()})
-            run = (
-                made[0] if made else client.create_run(self._experiment_id, tags=tags, run_name=manifest["name"][:250])
-            )
-            self.run_id = run.info.run_id
-            self._remember()
+            wanted = f"tags.`pronk.id` = '{self._folder.manifest['id']}'"
+            run = next(iter(client.search_runs([self._experiment_id], wanted, max_results=1)), None)
+        if run and self._is_a_copy(run):
+            self._folder.update_manifest(id=uuid.uuid4().hex)
+            self._offset, self._sent, self._uploaded_to, run = 0, {}, -1, None
+        if run is None:
+            manifest = self._folder.manifest
+            tags = _clean({"pronk.id": manifest["id"], "pronk.run_dir": str(self._folder.path), **provenance()})
+            run = client.create_run(self._experiment_id, tags=tags, run_name=manifest["name"][:250])
         else:
-            client.update_run(self.run_id, status="RUNNING")
+            client.update_run(run.info.run_id, status="RUNNING")
+        self.run_id = run.info.run_id
+        mlflow_store.forget_artifact_place(run.info.run_id)
+        self._remember()
         self._describe(client)
         return client
 
-    def _remember(self) -> None:
-        known = {
-            "uri": self._uri,
-            "given": self._settings.uri,
-            "run_id": self.run_id,
-            "uploaded_to": self._uploaded_to,
-        }
-        self._folder.update_manifest(mlflow=known)
+    def _own_run(self, client: "MlflowClient") -> "Run | None":
+        """None if there is none yet, or it has been deleted."""
+        try:
+            run = client.get_run(self.run_id) if self.run_id else None
+        except self._mlflow.exceptions.MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        ours = (
+            run
+            and run.info.lifecycle_stage == "active"
+            and run.data.tags.get("pronk.id") == self._folder.manifest["id"]
+        )
+        return run if ours else None
+
+    def _is_a_copy(self, run: "Run") -> bool:
+        """A folder that was only moved has left nothing in its old place."""
+        original = Folder(Path(run.data.tags.get("pronk.run_dir", self._folder.path)))
+        same_id = original.is_pronks and original.manifest["id"] == self._folder.manifest["id"]
+        return same_id and not original.path.samefile(self._folder.path)
+
+    def _remember(self, complete: bool = False) -> None:
+        known = {"uri": self._uri, "given": self._settings.uri, "run_id": self.run_id, "uploaded_to": self._uploaded_to}
+        self._folder.update_manifest(mlflow=redacted(known) | {"complete": complete})
 
     def _describe(self, client: "MlflowClient") -> None:
         """Log the params that are new. MLflow refuses to change one, so a changed value becomes a tag."""
@@ -203,7 +255,12 @@ class Mirror:
     def _upload_files(self) -> None:
         path = self._folder.path
         for file in (path / name for name in ARTIFACTS if (path / name).exists()):
-            self._client.log_artifact(self.run_id, str(file), None if file.parent == path else file.parent.name)
+            if file.name == "config.yaml" and (config := self._folder.read_config()) != redacted(config):
+                self._client.log_text(
+                    self.run_id, yaml_text(config), file.name
+                )  # the first release stored some secrets
+            else:
+                self._client.log_artifact(self.run_id, str(file), None if file.parent == path else file.parent.name)
             self._progress_at = time.monotonic()
         if (path / "report").is_dir():
             self._client.log_artifacts(self.run_id, str(path / "report"), "report")
@@ -215,54 +272,11 @@ class Mirror:
                 self._client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
 
 
-def upload(folder: Folder, uri: str | None) -> str | None:
-    """Send what MLflow lacks of a run or sweep that is not running. Returns its link, or None on failure."""
-    runs = folder.jobs if folder.is_sweep else [folder]
-    configs = [flatten(run.read_config()) for run in runs]
-    if not configs:
-        raise Refused(f"{folder.path} holds no run.")
-    settings = TrackingSettings(
-        enabled=True, uri=uri or configs[0]["tracking.uri"], experiment=configs[0]["tracking.experiment"]
-    )
-    mlflow_store.check(settings, folder)
-    statuses = {result.status if (result := run.read_result()) else "killed" for run in runs}
-    mirror = Mirror(folder, settings, lambda: common_params(configs))
-    mirror.start()
-    mirror.finish(next(status for status in ("killed", "failed", "finished") if status in statuses))
-    return mirror.link
-
-
-def common_params(configs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """A sweep's params are those that all its jobs share."""
-    first, *rest = configs
-    return {key: value for key, value in first.items() if all(other.get(key) == value for other in rest)}
-
-
 def _parent_run(folder: Folder) -> str | None:
     parent = Folder(folder.path.parent)
-    if (parent.path / "run.json").exists() and parent.is_sweep:
+    if parent.is_pronks and parent.is_sweep:
         return parent.manifest.get("mlflow", {}).get("run_id")
     return None
-
-
-def provenance() -> dict[str, str]:
-    """Package versions, and the commit of the launch folder's repository or else of pronk's checkout."""
-    tags = {"mlflow.source.name": "pronk"}
-    for package in PACKAGES:
-        try:
-            tags[f"version.{package}"] = metadata.version(package)
-        except metadata.PackageNotFoundError:
-            continue
-    source = Path(__file__).resolve().parents[2]
-    for folder in (Path.cwd(), *([source] if source.name == "platform" else [])):
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        try:
-            described = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True, timeout=10)
-        except (OSError, subprocess.SubprocessError):
-            continue
-        commit, _, dirty = described.stdout.strip().partition("-")
-        return tags | {"mlflow.source.git.commit": commit, "pronk.git_dirty": str(bool(dirty))}
-    return tags
 
 
 def _key(name: str) -> str:
@@ -274,7 +288,7 @@ def _key(name: str) -> str:
 def _clean(values: Mapping[str, Any]) -> dict[str, str]:
     cleaned = {}
     for key, value in values.items():
-        text = redact(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
+        text = hide_passwords(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         note = f"... [shortened from {len(text):,} characters]"
         cleaned[_key(key)] = text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - len(note)] + note
     return cleaned

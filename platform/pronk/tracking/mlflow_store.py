@@ -7,19 +7,20 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
-from urllib.parse import quote, unquote, urlsplit
-
-import filelock
+from urllib.parse import quote, urlsplit
 
 from pronk.config.sections import TrackingSettings
 from pronk.errors import Refused
-from pronk.redaction import HIDDEN, redact
+from pronk.redaction import HIDDEN, hide_passwords, redact
 from pronk.store.folder import Folder
+from pronk.tracking import sqlite_store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
+    from mlflow.entities import Experiment
 
-SQLITE = "sqlite:///"
+log = logging.getLogger("pronk")
+
 UI_PORT = 5000
 MLFLOW_DEFAULTS = {
     # Left alone, one call to a server that is down blocks for four minutes.
@@ -34,18 +35,18 @@ MLFLOW_DEFAULTS = {
 def locate(uri: str | None, folder: Folder | None = None) -> str:
     """The store's URI, with any path absolute. A run that is in a store already stays there unless told."""
     from_env = os.environ.get("MLFLOW_TRACKING_URI")
-    manifest = folder.manifest if folder else {}
-    known = manifest.get("mlflow", {}).get("uri")
-    if known and (uri is None or uri == manifest["mlflow"].get("given")):
-        uri = known
+    known = folder.manifest.get("mlflow", {}) if folder else {}
+    if folder and known.get("uri") and (uri is None or uri == known.get("given")):
+        path = sqlite_store.path_of(known["uri"])
+        uri = _find_again(path, folder, known.get("run_id")) if path else known["uri"]
     if uri and HIDDEN in uri:
-        if not from_env or redact(from_env) != uri:
-            raise Refused(f"The password of {uri} is never stored. Give the whole URI as tracking.uri=URI.")
+        if not from_env or hide_passwords(from_env) != uri:
+            raise Refused(f"The password of {uri} is never stored. Give the whole URI again, as tracking.uri or --uri.")
         uri = from_env
     uri = uri or from_env or "mlflow.db"
-    if uri.startswith(SQLITE) or ("://" not in uri and uri.endswith((".db", ".sqlite"))):
-        path = Path(unquote(uri.removeprefix(SQLITE))).expanduser().resolve()
-        return SQLITE + str(path).replace("%", "%25").replace("?", "%3F")
+    is_file = "://" not in uri and uri.endswith((".db", ".sqlite"))
+    if path := Path(uri) if is_file else sqlite_store.path_of(uri):
+        return sqlite_store.uri_of(path.expanduser().resolve())
     try:
         scheme = urlsplit(uri).scheme
     except ValueError:
@@ -55,12 +56,18 @@ def locate(uri: str | None, folder: Folder | None = None) -> str:
     return uri
 
 
+def _find_again(old: Path, folder: Folder, run_id: str | None) -> str | None:
+    """A store that has moved, or been copied, with its project is above the run's folder or in the launch folder."""
+    if folder.path.is_relative_to(old.parent):
+        return sqlite_store.uri_of(old)
+    tails = (old.name, Path(old.parent.name, old.name))
+    nearby = (place / tail for place in (*folder.path.parents, Path.cwd()) for tail in tails)
+    found = next((path for path in nearby if sqlite_store.has_run(path, run_id)), old if old.parent.exists() else None)
+    return sqlite_store.uri_of(found) if found else None
+
+
 def is_server(uri: str) -> bool:
     return urlsplit(uri).scheme in ("http", "https")
-
-
-def sqlite_path(uri: str) -> Path | None:
-    return Path(unquote(uri.removeprefix(SQLITE))) if uri.startswith(SQLITE) else None
 
 
 def import_mlflow() -> ModuleType:
@@ -73,22 +80,47 @@ def import_mlflow() -> ModuleType:
     return mlflow
 
 
-def open_experiment(uri: str, name: str) -> tuple["MlflowClient", str]:
-    """A client, and the id of the experiment, which is made if need be."""
-    mlflow, path = import_mlflow(), sqlite_path(uri)
-    if path:
-        path.parent.mkdir(parents=True, exist_ok=True)
-    # Processes that create one SQLite store at the same time crash in its migrations.
-    with filelock.FileLock(f"{path}.lock") if path else nullcontext():
+def open_client(uri: str) -> "MlflowClient":
+    """For a store that is there already."""
+    if path := sqlite_store.path_of(uri):
+        sqlite_store.follow_move(path)
+    return import_mlflow().MlflowClient(uri)
+
+
+def forget_artifact_place(run_id: str) -> None:
+    """MLflow keeps it for as long as the process lives, although the store may have moved."""
+    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
+
+    _artifact_repos_cache.pop(run_id, None)
+
+
+def open_experiment(uri: str, settings: TrackingSettings) -> tuple["MlflowClient", "Experiment"]:
+    """The experiment is made if need be."""
+    mlflow, path, name = import_mlflow(), sqlite_store.path_of(uri), settings.experiment
+    with sqlite_store.prepared(path, mlflow.MlflowClient) if path else nullcontext():
         client = mlflow.MlflowClient(uri)
-        experiment = client.get_experiment_by_name(name)
-        if experiment is None:
-            artifacts = (path.parent / "mlartifacts").as_uri() if path else None
+        if (experiment := client.get_experiment_by_name(name)) is None:
             tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its GenAI view
-            return client, client.create_experiment(name, artifacts, tags)
+            experiment = client.get_experiment(client.create_experiment(name, _artifacts(client, uri, settings), tags))
     if experiment.lifecycle_stage == "deleted":
         raise Refused(f"The MLflow experiment {name} has been deleted. Restore it, or set tracking.experiment=NAME.")
-    return client, experiment.experiment_id
+    return client, experiment
+
+
+def _artifacts(client: "MlflowClient", uri: str, settings: TrackingSettings) -> str | None:
+    """Where a new experiment's files go. A server decides that itself. A database would choose the launch folder."""
+    if given := settings.artifacts:
+        return given if urlsplit(given).scheme else Path(given).expanduser().resolve().as_uri()
+    if path := sqlite_store.path_of(uri):
+        return (path.parent / sqlite_store.ARTIFACTS).as_uri()
+    if is_database(uri):  # beside those of the experiment that was made with the store
+        root = client.get_experiment("0").artifact_location.removesuffix("/0")
+        return None if root.startswith("mlflow-artifacts:") else root
+    return None
+
+
+def is_database(uri: str) -> bool:
+    return urlsplit(uri).scheme.partition("+")[0] in ("postgresql", "mysql", "mssql")
 
 
 def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
@@ -99,12 +131,18 @@ def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
     if is_server(uri):
         return
     try:
-        open_experiment(uri, settings.experiment)
+        location = open_experiment(uri, settings)[1].artifact_location
     except Refused:
         raise
     except Exception as error:  # MLflow, SQLAlchemy and each driver have their own
         reason = str(error).strip().splitlines()[0]
         raise Refused(redact(f"The MLflow store {uri} cannot be opened: {reason}. Set tracking.uri=URI.")) from None
+    if is_database(uri) and not settings.artifacts and urlsplit(location).scheme in ("", "file"):
+        log.warning(
+            "The experiment's files go to %s, which the store's other users may not reach. For a place that they "
+            "can, set tracking.artifacts=URI with a new tracking.experiment.",
+            location,
+        )
 
 
 def link(uri: str, experiment_id: str, run_id: str, children: bool) -> str:
@@ -120,5 +158,5 @@ def link(uri: str, experiment_id: str, run_id: str, children: bool) -> str:
     url = f"{base}/#/experiments/{experiment_id}/runs{'' if children else f'/{run_id}'}?{query}"
     if served:
         return url
-    elsewhere = sqlite_path(uri) != Path("mlflow.db").resolve()
+    elsewhere = sqlite_store.path_of(uri) != Path("mlflow.db").resolve()
     return f"{url}  (start it with: pronk ui{f' --uri {shlex.quote(redact(uri))}' if elsewhere else ''})"

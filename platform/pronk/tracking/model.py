@@ -45,12 +45,15 @@ class _Model:
         inputs: dict[str, Any] = (
             dict(model_input) if isinstance(model_input, dict) else {"obs": np.asarray(model_input)}
         )
-        name = inputs.pop("policy", None)
+        name = inputs.pop("policy") if isinstance(inputs.get("policy"), str) else None  # or else it is a part
         if name not in self._policies:
             self._policies[name] = load_policy(self._path, policy=name)
-        state = inputs.pop(self._policies[name].blueprint.state_name, None)
+        blueprint = self._policies[name].blueprint
+        state = inputs.pop(blueprint.state_name, None)
+        parts = dict(zip(blueprint.input_names, (part.name for part in blueprint.acting_parts), strict=False))
+        inputs = {parts.get(key, key): value for key, value in inputs.items()}
         actions, state = self._policies[name].act_batch(inputs, state)
-        space = self._policies[name].blueprint.spaces.actions
+        space = blueprint.spaces.actions
         named = {
             label: functools.reduce(operator.getitem, path, actions)
             for (label, *_), (path, _) in zip(space.places, space.leaves(), strict=True)

@@ -91,6 +91,7 @@ def _train(run: Run) -> None:
         algorithm.env_runner_group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
         _iterate(run, algorithm, learner.accounts)
     checkpoints.write(run.folder.path / "policy.pt", {"env_steps": result.env_steps, "policies": policies.state_dict()})
+    run.saved_steps = result.env_steps
     result.weights_sha256 = policies.sha256(name)
     result.policies = {name: {"weights_sha256": result.weights_sha256, "eval_return_mean": None}}
     if config.eval.episodes and result.stopped_by:

@@ -1,6 +1,7 @@
 """Collectives between learners that run in step: gloo on the CPU, NCCL for tensors on CUDA."""
 
 import ipaddress
+import os
 import pickle
 import socket
 import tempfile
@@ -19,6 +20,8 @@ from pronk.learners.schemes.messages import pickled
 
 MEET = timedelta(seconds=60)
 PATIENCE = timedelta(minutes=30)  # for a learner that is alive but slow; a dead one is noticed at once
+# After an error torch would end the process, which is the launcher's. This aborts NCCL alone, so the next call raises.
+NCCL_DEFAULTS = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2", "TORCH_NCCL_ENABLE_MONITORING": "0"}
 
 
 class Disconnected(LearnerLost):
@@ -59,8 +62,14 @@ class Collectives:
         except RuntimeError as error:
             raise Disconnected(f"The learners could not connect: {error}") from error
         self._gloo.set_timeout(PATIENCE)
-        cuda = device.type == "cuda"
-        self._nccl = backends.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size) if cuda else None
+        self._nccl = None
+        if device.type == "cuda":
+            on_loopback = {"NCCL_SOCKET_IFNAME": "lo"} if ipaddress.ip_address(host).is_loopback else {}
+            for name, value in (NCCL_DEFAULTS | on_loopback).items():
+                os.environ.setdefault(name, value)
+            options = backends.ProcessGroupNCCL.Options()
+            options._timeout = PATIENCE
+            self._nccl = backends.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size, options)
 
     def _run(self, like: Tensor, start: Callable[[Any], Any]) -> None:
         try:

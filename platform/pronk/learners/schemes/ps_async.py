@@ -19,7 +19,7 @@ from pronk.learners.progress import Means
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.compression import Compressor, decode, padded
 from pronk.learners.schemes.messages import pickled
-from pronk.store.checkpoints import on_cpu
+from pronk.store.checkpoints import copied
 
 T = TypeVar("T")
 
@@ -96,7 +96,7 @@ class PsAsync(Scheme):
     def adopt(self, policy: str, parameters: Sequence[nn.Parameter], groups: Groups, moments: dict[str, Any]) -> None:
         super().adopt(policy, parameters, groups, {})
         flat = self.flat[policy]
-        self._call("adopt", policy, flat.weights.cpu().numpy(), on_cpu(flat.places), moments)
+        self._call("adopt", policy, flat.weights.cpu().numpy(), copied(flat.places, "cpu"), moments)
         self._based_on[policy] = 0
 
     def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:

@@ -1,0 +1,144 @@
+"""Overrides, in Hydra's grammar: reading them, applying them, and filling in `${...}` references."""
+
+import copy
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.core.utils import setup_globals
+from hydra.errors import HydraException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pronk.config.files import MAX_DEPTH, MAX_NODES
+from pronk.errors import Refused, suggest
+
+TEXT_KEYS = ("run_dir", "resume", "tracking.uri", "tracking.experiment", "tracking.artifacts", "ray.address")
+
+
+def parse_override(argument: str) -> Override:
+    """Hydra's grammar, with the quotes that people leave out around paths and non-ASCII text."""
+    if argument == "+sweep":
+        argument = "+sweep=default"
+    key, equals, value = argument.partition("=")
+    if not equals and not key.startswith("~"):
+        raise Refused(f"{argument!r} is not an override. Write KEY=VALUE.{suggest(argument, ['+sweep'])}")
+    if max(value.count(bracket) for bracket in "[{(") > 1000 or _nesting(value) > MAX_DEPTH:
+        raise Refused(f"{key} is nested deeper than the limit of {MAX_DEPTH} levels.")
+    name = key.lstrip("+")
+    is_text = name in TEXT_KEYS or name.startswith("policies.load.")
+    if value[:1] not in "'\"[{" and value != "null" and (is_text or not value.isascii()):
+        argument = f"{key}={','.join(map(quote, [value] if is_text else value.split(',')))}"
+    try:
+        return OverridesParser.create().parse_overrides([argument])[0]
+    except HydraException as error:
+        reason = str(error).splitlines()[0]
+        raise Refused(f"{key} has a value that cannot be parsed ({reason}). Put text in quotes.") from error
+
+
+def quote(text: str) -> str:
+    """Text as one value in Hydra's grammar."""
+    return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text) + "'"
+
+
+def as_typed(value: Any) -> str:
+    """Any plain value, in Hydra's grammar."""
+    if isinstance(value, Mapping):
+        return "{" + ",".join(f"{key}:{as_typed(one)}" for key, one in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(as_typed, value)) + "]"
+    return quote(value) if isinstance(value, str) else "null" if value is None else str(value)
+
+
+def _nesting(value: str) -> int:
+    depth = deepest = 0
+    for character in value:
+        depth += (character in "[{(") - (character in "]})")
+        deepest = max(deepest, depth)
+    return deepest
+
+
+def assign(tree: dict[str, Any], key: str, value: Any) -> None:
+    """Set a dotted key as Hydra does: a number in it is a list's index, and a mapping merges at every depth."""
+    with _section(tree, key) as section:
+        OmegaConf.update(section, key, value, merge=True, force_add=True)
+
+
+def _delete(tree: dict[str, Any], key: str) -> None:
+    parent, _, last = key.rpartition(".")
+    with _section(tree, key) as section:
+        holder = OmegaConf.select(section, parent)
+        name = int(last) if OmegaConf.is_list(holder) and last.isdecimal() else last
+        if not OmegaConf.is_config(holder) or name not in (
+            holder.keys() if OmegaConf.is_dict(holder) else range(len(holder))
+        ):
+            raise Refused(f"~{key} deletes a key that is not there.")
+        del holder[name]
+
+
+@contextmanager
+def _section(tree: dict[str, Any], key: str) -> Iterator[DictConfig]:
+    """Only the top-level key that is changed goes through OmegaConf, which is slow to build a whole config."""
+    name = key.partition(".")[0]
+    try:
+        section = OmegaConf.create({name: tree[name]} if name in tree else {})
+        yield section
+    except (OmegaConfBaseException, TypeError, ValueError, IndexError) as error:
+        raise Refused(f"{key} cannot be set: {str(error).splitlines()[0]}.") from error
+    changed: Any = OmegaConf.to_container(section)
+    if name not in changed:
+        tree.pop(name, None)
+    tree.update(changed)
+
+
+def apply(tree: Mapping[str, Any], overrides: Sequence[Override]) -> dict[str, Any]:
+    """A copy of `tree` with value overrides applied."""
+    changed = copy.deepcopy(dict(tree))
+    for override in overrides:
+        if override.package is not None:
+            raise Refused(f"{override.key_or_group} is not a group, so it takes no @{override.package}.")
+        if override.is_delete():
+            _delete(changed, override.key_or_group)
+        else:
+            assign(changed, override.key_or_group, override.value())
+    return changed
+
+
+def resolve(tree: dict[str, Any], cache: dict[str, Any] | None = None) -> dict[str, Any]:
+    """Fill in `${...}` references. Configs that share a `cache` get the same `${now:...}`."""
+    if not OmegaConf.has_resolver("now"):
+        setup_globals()
+    try:
+        _check_references(tree)
+        config = OmegaConf.create(tree)
+        OmegaConf.get_cache(config).update(cache or {})
+        resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except (OmegaConfBaseException, RecursionError) as error:
+        key, reason = getattr(error, "full_key", None) or "A reference", str(error).splitlines()[0]
+        if "HydraConfig" in reason:
+            reason = "pronk has no ${hydra:...}. Use a key such as ${algo.name}, or ${now:...} or ${oc.env:PWD}."
+        raise Refused(f"{key} cannot be resolved: {reason}") from error
+    if cache is not None:
+        cache.update(OmegaConf.get_cache(config))
+    return resolved
+
+
+def _check_references(tree: dict[str, Any]) -> None:
+    """References multiply as aliases do, so follow them on a budget first."""
+    budget = MAX_NODES
+    waiting: list[Any] = [tree]
+    while waiting:
+        node = waiting.pop()
+        if (budget := budget - 1) < 0:
+            raise Refused(f"The config's ${{...}} references expand past the limit of {MAX_NODES:,} values.")
+        if isinstance(node, dict | list):
+            waiting.extend(node.values() if isinstance(node, dict) else node)
+        elif isinstance(node, str):
+            for reference in re.findall(r"\$\{([\w.]+)\}", node):
+                target: Any = tree
+                for name in reference.split("."):
+                    target = target.get(name) if isinstance(target, dict) else None
+                waiting.append(target)

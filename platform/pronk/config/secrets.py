@@ -1,0 +1,97 @@
+"""A config's secrets reach the job, and never its files. Those hold a `${oc.env:...}` reference, or else a stand-in."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from hydra.core.override_parser.types import Override
+
+from pronk.config.overrides import as_typed
+from pronk.config.schema import Config
+from pronk.config.values import dump
+from pronk.errors import Refused
+from pronk.redaction import HIDDEN, Path, leaves, redacted, secrets_in
+
+VARIABLE = re.compile(r"\$\{oc\.env:(\w+)\}")
+
+
+def find_references(unresolved: Mapping[str, Any], resolved: Mapping[str, Any]) -> dict[Path, str]:
+    """What to store for each value that has a secret in it by way of `${...}`."""
+    values, written = dict(leaves(resolved)), dict(leaves(unresolved))
+    secrets = {secret for path, value in values.items() for secret in secrets_in(path, value)}
+    references = {}
+    for path, value in values.items():
+        text = written.get(path)
+        if isinstance(text, str) and "${" in text and any(secret in str(value) for secret in secrets):
+            text = re.sub(r"\$\{([\w.]+)\}", lambda match: _inlined(match, written), text)
+            text = re.sub(r"(\$\{oc\.env:\w+),[^{}]*\}", r"\1}", text)  # a default would be a secret too
+            plain = re.sub(r"\$\{[\w.:]+\}", "", text)
+            references[path] = HIDDEN if "${" in plain or any(one in plain for one in secrets - {HIDDEN}) else text
+    return references
+
+
+def _inlined(match: re.Match[str], written: Mapping[Path, Any]) -> str:
+    """A user's own groups are not stored, so a reference into one is replaced by what stands there."""
+    path = tuple(match[1].split("."))
+    return match[0] if path[0] in Config.__dataclass_fields__ else str(written.get(path, "${"))
+
+
+def stored_form(config: Config) -> dict[str, Any]:
+    tree = redacted(dump(config))
+    present = dict(leaves(tree))
+    fill(tree, {path: text for path, text in config.references.items() if path in present})
+    return tree
+
+
+def secrets_of(config: Config) -> dict[Path, Any]:
+    """The values that its stored form lacks."""
+    stored = dict(leaves(stored_form(config)))
+    return {path: value for path, value in leaves(dump(config)) if stored[path] != value and value != HIDDEN}
+
+
+def fill(tree: dict[str, Any], values: Mapping[Path, Any]) -> None:
+    for (*parents, last), value in values.items():
+        holder: Any = tree
+        for key in parents:
+            holder = holder[key]
+        holder[last] = value
+
+
+def unset_variables(tree: Mapping[str, Any]) -> dict[Path, str]:
+    """A stand-in for each reference to an environment variable that is not set here."""
+    texts = {path: value for path, value in leaves(tree) if isinstance(value, str)}
+    return {path: HIDDEN for path, text in texts.items() if set(VARIABLE.findall(text)) - os.environ.keys()}
+
+
+def refuse_stand_ins(config: Config, sections: Collection[str] | None = None) -> None:
+    """The tracking URI is left to the store, which may find it in MLFLOW_TRACKING_URI."""
+    problems = []
+    for path, value in leaves(dump(config)):
+        reference = config.references.get(path, "")
+        needed = path[0] != "tracking" if sections is None else path[0] in sections
+        if needed and (HIDDEN in secrets_in(path, value) or (reference and value == HIDDEN)):
+            key, names = ".".join(map(str, path)), " and ".join(VARIABLE.findall(reference))
+            instead = f", or set the environment variable {names}" if names else ""
+            problems.append(f"{key} has a secret, which is never stored. Give {key}=VALUE again{instead}.")
+    if problems:
+        raise Refused(*problems)
+
+
+def _plain(override: Override) -> Any:
+    """Of a sweep over choices, the list of them."""
+    return list(override.sweep_iterator(Override._convert_value)) if override.is_choice_sweep() else override.value()
+
+
+def has_secret(override: Override) -> bool:
+    path = tuple(override.key_or_group.split("."))
+    return any(secrets_in(*leaf) for leaf in leaves(_plain(override), path))
+
+
+def storable(override: Override) -> str:
+    """An override as it was typed, or with a stand-in if it has a secret."""
+    if not has_secret(override):
+        return str(override.input_line)
+    path = tuple(override.key_or_group.split("."))
+    value = redacted(_plain(override), path)
+    return f"{override.get_key_element()}={as_typed(value)[1:-1] if override.is_sweep_override() else as_typed(value)}"

@@ -1,0 +1,136 @@
+"""What a user's algorithm keeps in its attributes and leaves out of `state_dict`. It is saved all the same."""
+
+import logging
+import random
+from collections import deque
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pronk.algorithms.base import Algorithm
+from pronk.config.algorithms import AlgoSettings
+from pronk.errors import is_users
+from pronk.store.checkpoints import NotStorable, copied
+
+log = logging.getLogger("pronk")
+
+GIVEN = ("settings", "policy", "generator", "total", "env_steps")
+SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
+
+
+class _NotMade(Exception):
+    """There is no object to restore a state into."""
+
+
+class Kept:
+    def __init__(self, algorithm: Algorithm[Any]) -> None:
+        """Refuses a `state_dict` that a checkpoint could not hold."""
+        self._algorithm, self._name = algorithm, type(algorithm).__name__
+        self._unsaved: set[str] = set()
+        stated: dict[str, Any] = {}
+        with suppress(AttributeError):  # it may read what only the first update makes
+            stated = self.stated()
+        self._first = self._capture(stated)
+
+    def stated(self) -> dict[str, Any]:
+        return copied(self._algorithm.state_dict(), "cpu", f"{self._name}.state_dict()")
+
+    def changed(self, stated: dict[str, Any]) -> dict[str, Any]:
+        """Only what has changed, so that a value worked out from the settings follows them on resume."""
+        return {name: one for name, one in self._capture(stated).items() if not _same(one, self._first.get(name))}
+
+    def restore(self, stored: dict[str, Any]) -> None:
+        for name, one in stored.items():
+            where, device = f"{self._name}.{name}", self._algorithm.policy.device
+            with suppress(_NotMade):
+                setattr(self._algorithm, name, _restore(getattr(self._algorithm, name, None), one, device, where))
+
+    def _capture(self, stated: dict[str, Any]) -> dict[str, Any]:
+        own = {name: one for name, one in vars(self._algorithm).items() if name not in (*GIVEN, *stated)}
+        seen = frozenset([id(self._algorithm), id(self._algorithm.policy)])
+        captured = {}
+        for name in own.keys() - self._unsaved:
+            try:
+                captured[name] = copied(_capture(own[name], seen), "cpu")
+            except NotStorable:
+                self._unsaved.add(name)
+                log.warning(
+                    "%s.%s cannot be saved, and will start afresh on resume. Put it in state_dict.", self._name, name
+                )
+        return captured
+
+
+def _capture(value: Any, seen: frozenset[int]) -> tuple[str, Any]:
+    """A kind, and contents that a checkpoint can hold. Functions, files and the like have no state to keep."""
+    if id(value) in seen or isinstance(value, AlgoSettings | type):
+        return "none", None
+    seen |= {id(value)}
+    if isinstance(value, Tensor):
+        return "cpu tensor" if value.is_cpu else "tensor", value
+    if value is None or isinstance(value, bool | int | float | str | np.ndarray | np.generic):
+        plain = type(value).__module__ in ("builtins", "numpy")
+        return ("plain", value) if plain else ("none", None)
+    if hasattr(value, "state_dict") and hasattr(value, "load_state_dict"):
+        return "state", value.state_dict()
+    if isinstance(value, np.random.Generator):
+        return "numpy generator", value.bit_generator.state
+    if isinstance(value, torch.Generator | np.random.RandomState):
+        return "generator", value.get_state()
+    if isinstance(value, random.Random):
+        return "random", value.getstate()
+    if isinstance(value, dict):
+        return "dict", {key: _capture(one, seen) for key, one in value.items()}
+    if kind := next((name for name, kind in SEQUENCES.items() if isinstance(value, kind)), None):
+        return kind, [_capture(one, seen) for one in value]
+    if is_users(type(value).__module__) or type(value).__module__.startswith("pronk"):
+        return "object", {name: _capture(one, seen) for name, one in getattr(value, "__dict__", {}).items()}
+    return "none", None
+
+
+def _restore(value: Any, stored: tuple[str, Any], device: torch.device, where: str) -> Any:
+    """Into `value` wherever it can be, since an optimiser or a closure may refer to it."""
+    kind, contents = stored
+    if kind in ("none", "plain"):
+        return value if kind == "none" else contents
+    if kind.endswith("tensor"):
+        if isinstance(value, Tensor) and (value.shape, value.dtype) == (contents.shape, contents.dtype):
+            value.data.copy_(contents)
+            return value
+        return contents.to(device) if kind == "tensor" else contents
+    if kind == "dict":
+        restored = value if isinstance(value, dict) else {}
+        restored.update({key: _restore(restored.get(key), one, device, where) for key, one in contents.items()})
+        for key in restored.keys() - contents.keys():
+            del restored[key]
+        return restored
+    if kind in SEQUENCES:
+        before = [*value, *[None] * len(contents)] if isinstance(value, SEQUENCES[kind]) else [None] * len(contents)
+        items = [_restore(old, one, device, where) for old, one in zip(before, contents, strict=False)]
+        return deque(items, getattr(value, "maxlen", None)) if kind == "deque" else SEQUENCES[kind](items)
+    if value is None:
+        log.warning("%s holds an object that __init__ does not make, so it starts afresh. Put it in state_dict.", where)
+        raise _NotMade
+    if kind == "object":
+        vars(value).update(
+            {name: _restore(vars(value).get(name), one, device, where) for name, one in contents.items()}
+        )
+    elif kind == "numpy generator":
+        value.bit_generator.state = contents
+    else:
+        getattr(value, {"state": "load_state_dict", "generator": "set_state", "random": "setstate"}[kind])(contents)
+    return value
+
+
+def _same(first: Any, second: Any) -> bool:
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, Tensor):
+        return first.shape == second.shape and torch.equal(first, second)
+    if isinstance(first, dict):
+        return first.keys() == second.keys() and all(_same(one, second[key]) for key, one in first.items())
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return bool(np.array_equal(first, second))

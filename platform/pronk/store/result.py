@@ -1,0 +1,34 @@
+"""How a run ended."""
+
+import dataclasses
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass
+class Result:
+    """How a run ended, as in `result.json`."""
+
+    run_dir: Path
+    status: str = "failed"
+    env_steps: int = 0
+    updates: int = 0
+    train_seconds: float = 0.0
+    steps_per_second: float = 0.0
+    eval_return_mean: float | None = None
+    eval_length_mean: float | None = None
+    steps: dict[str, int] = dataclasses.field(
+        default_factory=lambda: dict.fromkeys(("sampled", "trained", "dropped", "in_flight", "replayed"), 0)
+    )
+    lag_max: int = 0
+    worker_restarts: int = 0
+    weights_sha256: str = ""
+    mlflow_run_id: str | None = None
+    policies: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    return_mean: float | None = None  # of the last 100 training episodes
+    eval_capped: int = 0  # evaluation episodes cut short at eval.max_steps
+    stopped_by: str | None = None
+    bottleneck: str | None = None
+    advice: str | None = None
+    error: str | None = None

@@ -1,0 +1,39 @@
+"""Send MLflow what it lacks of a folder that is not running."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pronk.config.overrides import resolve
+from pronk.config.secrets import fill, unset_variables
+from pronk.config.sections import TrackingSettings
+from pronk.config.values import flatten
+from pronk.errors import Refused
+from pronk.redaction import redacted
+from pronk.store.folder import Folder
+from pronk.tracking import mlflow_store
+from pronk.tracking.mirror import Mirror
+
+
+def upload(folder: Folder, uri: str | None, only_if_behind: bool = False) -> str | None:
+    """Returns the run's or the sweep's link, or None if it was not sent."""
+    runs = folder.jobs if folder.is_sweep else [folder]
+    stored = [run.read_config() for run in runs]
+    if not stored:
+        raise Refused(f"{folder.path} holds no run.")
+    tracking = {"tracking": stored[0]["tracking"] | ({"uri": uri} if uri else {})}
+    fill(tracking, unset_variables(tracking))
+    settings = TrackingSettings(**resolve(tracking)["tracking"] | {"enabled": True})
+    mlflow_store.check(settings, folder)
+    statuses = {result.status if (result := run.read_result()) else "killed" for run in runs}
+    status = next(status for status in ("killed", "failed", "finished") if status in statuses)
+    mirror = Mirror(folder, settings, lambda: common_params([flatten(redacted(one)) for one in stored]))
+    if not (only_if_behind and mirror.is_complete(status)):
+        mirror.start()
+        mirror.finish(status)
+    return mirror.link
+
+
+def common_params(configs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """A sweep's params are those that all its jobs share."""
+    first, *rest = configs
+    return {key: value for key, value in first.items() if all(other.get(key) == value for other in rest)}

@@ -1,0 +1,138 @@
+"""The CUDA path, on two pretend GPUs. It is a script, because the pretence has to be there before torch is."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+
+import ray
+import sitecustomize
+import torch
+
+import pronk
+from helpers import ALGOS, LOCAL, QUIET, SMALL, checkpoint, configure, quick
+from pronk.cli import main
+from pronk.cluster.start import connect
+from pronk.learners.schemes.collectives import PATIENCE, Collectives, join_store, open_store
+
+CUDA = "device=cuda"
+
+
+class Watch(pronk.Callback):
+    """The device of each batch, and the host's waits for the device since the batch before."""
+
+    def __init__(self):
+        self.devices, self.waits = set(), []
+
+    def on_batch(self, batch, policy):
+        self.devices.add(str(batch.valid.device))
+        self.waits.append(sitecustomize.syncs.total())
+        sitecustomize.syncs.clear()
+
+
+def each_algorithm_learns_resumes_and_seldom_waits():
+    # PPG also moves each batch to its store on the host: five arrays and the targets.
+    for algo, waits in zip(ALGOS, [2, 2, 2, 8], strict=True):
+        job = [f"algo={algo}", CUDA, "pipeline=threaded", "env.id=toys:Bandit-v0", "total_steps=320"]
+        first = quick(*job, callback=(watch := Watch()))
+        assert (watch.devices, max(watch.waits[1:])) == ({"cuda:0"}, waits), (algo, watch.waits)
+        assert "cuda_rng" in checkpoint(first.run_dir)["learners"][0]
+        extra = ["algo.policy_iterations=2"] * (algo == "ppg")
+        assert pronk.train([f"resume={first.run_dir}", "total_steps=640", *extra]).eval_return_mean == 4
+        assert pronk.train([f"resume={first.run_dir}", "total_steps=700", "device=cpu"]).eval_return_mean == 4
+
+
+def other_parts_work_on_the_device():
+    replay = "pipeline=replay pipeline.warmup=0 pipeline.prioritized=true pipeline.max_lag=0"
+    for job in [
+        f"{replay} algo._target_=extensions:Errorless eval.off_policy_episodes=5",
+        "env.id=quirks:Controls model=lstm collection.device=cuda",
+        "env.id=toys:Shapes-v0 env.kwargs.obs=mixed algo=ppo algo._target_=extensions:Tempered algo.goal=1",
+    ]:
+        first = quick(CUDA, *job.split(), "total_steps=200")
+        assert pronk.train([f"resume={first.run_dir}", "total_steps=300"]).status == "finished"
+
+
+def a_resume_restores_the_devices_random_state():
+    first, restored = quick(CUDA, "total_steps=64"), []
+    torch.cuda.set_rng_state = lambda state, device=None: restored.append(str(device))
+    pronk.train([f"resume={first.run_dir}", "total_steps=128"])
+    assert restored == ["cuda:0"]
+
+
+def nccl_is_patient_stays_on_loopback_and_does_not_end_the_process():
+    with (
+        open_store("127.0.0.1") as store,
+        closing(Collectives(join_store(store), 0, 1, "127.0.0.1", torch.device("cuda", 0))),
+    ):
+        assert torch.distributed.ProcessGroupNCCL.given._timeout == PATIENCE
+        assert (os.environ["NCCL_SOCKET_IFNAME"], os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"]) == ("lo", "2")
+
+
+@ray.remote(num_cpus=0, num_gpus=1)
+class Holder:
+    def gpu(self):
+        return int(ray.get_gpu_ids()[0])
+
+
+def hold_gpu(index):
+    """Ray gives each holder a GPU of its choice, so take them all and let the others go."""
+    holders = [Holder.remote() for _ in range(2)]
+    by_gpu = dict(zip(ray.get([one.gpu.remote() for one in holders]), holders, strict=True))
+    ray.kill(by_gpu[1 - index])
+    return by_gpu[index]
+
+
+def a_learner_takes_the_gpu_that_is_free_and_so_do_its_threads():
+    holder = hold_gpu(0)
+    quick(CUDA, "collection=ray_async", "pipeline=threaded", callback=(watch := Watch()))
+    assert watch.devices == {"cuda:1"} and torch.cuda.current_device() == 0
+    ray.kill(holder)
+    with torch.cuda.device(1):
+        quick(
+            CUDA, "collection=local_async", "pipeline=threaded", "collection.device=cuda", callback=(watch := Watch())
+        )
+    assert watch.devices == {"cuda:1"}
+
+
+def several_learners_exchange_only_cpu_tensors_whichever_gpu_the_first_has():
+    from pronk.cluster import placement
+
+    index_of, placement._index_of = placement._index_of, lambda gpu: 1  # a peer sees one GPU, and calls it 0
+    for job in ["algo=appo learners=allreduce", "algo=ppg learners=ps_sync", "learners=ps_async"]:
+        result = quick(CUDA, *job.split(), "checkpoint.every_steps=200", callback=(watch := Watch()))
+        assert watch.devices == {"cuda:1"} and result.status == "finished"
+    placement._index_of = index_of
+
+
+def more_learners_than_gpus_fall_back_unless_cuda_was_asked_for():
+    job = ["learners=allreduce", "learners.count=3", "total_steps=200"]
+    quick("device=auto", *job, callback=(watch := Watch()))
+    assert watch.devices == {"cpu"}
+    try:
+        quick(CUDA, *job)
+    except pronk.Refused as refusal:
+        assert "3 GPUs requested" in str(refusal) and "device=cpu" in str(refusal)
+    else:
+        raise AssertionError("it was not refused")
+
+
+def a_sweeps_jobs_each_have_a_gpu():
+    logged = "pipeline.stages=[{_target_:extensions.log_gpu,path:gpus.log}]"
+    assert main(["-m", "seed=0,1", *QUIET, *LOCAL, *SMALL, "device=auto", logged, "run_dir=sweep"]) == 0
+    assert sorted(Path("gpus.log").read_text().split()) == ["cuda:0@0", "cuda:0@1"]
+
+
+for scenario in [
+    each_algorithm_learns_resumes_and_seldom_waits,
+    other_parts_work_on_the_device,
+    a_resume_restores_the_devices_random_state,
+    nccl_is_patient_stays_on_loopback_and_does_not_end_the_process,
+    lambda: connect(configure().ray),
+    a_learner_takes_the_gpu_that_is_free_and_so_do_its_threads,
+    several_learners_exchange_only_cpu_tensors_whichever_gpu_the_first_has,
+    more_learners_than_gpus_fall_back_unless_cuda_was_asked_for,
+    a_sweeps_jobs_each_have_a_gpu,
+]:
+    print(scenario.__name__, flush=True)
+    scenario()
+print("all done")
