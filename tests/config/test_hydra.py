@@ -1,5 +1,6 @@
 """What Hydra's users type either works as they know it, or is refused with what to use instead."""
 
+import itertools
 import time
 from pathlib import Path
 
@@ -87,6 +88,14 @@ def test_a_sweep_keeps_a_fixed_experiment_beside_swept_ones_and_has_one_now():
     configs = [config for _, config in launch.interpret(typed, True, []).grid()]
     assert [(one.seed, one.total_steps) for one in configs] == [(7, 99), (7, 11), (8, 99), (8, 11)]
     assert all(one.env.kwargs for one in configs) and len({one.tracking.experiment for one in configs}) == 1
+
+
+def test_no_job_of_a_sweep_keeps_a_value_of_the_one_before():
+    typed = ["+experiment=short,seven", "total_steps=1000,2000", "env.kwargs.x=1,true,1.0"]
+    configs = [config for _, config in launch.interpret(typed, True, []).grid()]
+    points = itertools.product(["short", "seven"], [1000, 2000], ["1", "true", "1.0"])
+    alone = [[f"+experiment={name}", f"total_steps={steps}", f"env.kwargs.x={x}"] for name, steps, x in points]
+    assert [repr(one) for one in configs] == [repr(launch.interpret(one, False, [])) for one in alone]
 
 
 def test_version_and_hydras_way_to_print_a_config(capsys):

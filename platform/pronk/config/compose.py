@@ -22,7 +22,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from pronk.config.checks import validate
 from pronk.config.files import Source, built_in
-from pronk.config.overrides import apply, as_typed, parse_override, quote, resolve
+from pronk.config.overrides import Resolver, apply, as_typed, parse_override, quote
 from pronk.config.schema import Config
 from pronk.config.secrets import find_references
 from pronk.config.sections import SweepSettings
@@ -69,7 +69,7 @@ class Composer:
         search_path.append("schema", "structured://")
         self._loader = ConfigLoaderImpl(search_path)
         self._merged: dict[tuple[str, ...], tuple[dict[str, Any], dict[str, Any]]] = {}
-        self._cache: dict[str, Any] = {}
+        self._resolve = Resolver()
         self._warned: set[str] = set()
 
     def options(self, group: str) -> list[str]:
@@ -79,7 +79,7 @@ class Composer:
         """One job's."""
         unresolved = self.unresolved(overrides)
         unresolved.pop("hydra", None)
-        raw = resolve(unresolved, self._cache)
+        raw = self._resolve(unresolved)
         references = find_references(unresolved, raw)
         settings = sweep_settings(raw.pop("sweep", None))
         if not in_sweep and (keys := [key for key, value in vars(settings).items() if value is not None]):

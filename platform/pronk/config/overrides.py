@@ -107,23 +107,39 @@ def apply(tree: Mapping[str, Any], overrides: Sequence[Override]) -> dict[str, A
     return changed
 
 
-def resolve(tree: dict[str, Any], cache: dict[str, Any] | None = None) -> dict[str, Any]:
-    """Fill in `${...}` references. Configs that share a `cache` get the same `${now:...}`."""
-    if not OmegaConf.has_resolver("now"):
-        setup_globals()
-    try:
-        _check_references(tree)
-        config = OmegaConf.create(tree)
-        OmegaConf.get_cache(config).update(cache or {})
-        resolved: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    except (OmegaConfBaseException, RecursionError) as error:
-        key, reason = getattr(error, "full_key", None) or "A reference", str(error).splitlines()[0]
-        if "HydraConfig" in reason:
-            reason = "pronk has no ${hydra:...}. Use a key such as ${algo.name}, or ${now:...} or ${oc.env:PWD}."
-        raise Refused(f"{key} cannot be resolved: {reason}") from error
-    if cache is not None:
-        cache.update(OmegaConf.get_cache(config))
-    return resolved
+class Resolver:
+    """Fills in `${...}` references, for one config after another. They all get the same `${now:...}`."""
+
+    def __init__(self) -> None:
+        if not OmegaConf.has_resolver("now"):
+            setup_globals()
+        self._config = OmegaConf.create()
+        self._held: dict[str, str] = {}
+
+    def __call__(self, tree: dict[str, Any]) -> dict[str, Any]:
+        try:
+            _check_references(tree)
+            self._hold(tree)
+            resolved: Any = OmegaConf.to_container(self._config, resolve=True, throw_on_missing=True)
+        except (OmegaConfBaseException, RecursionError) as error:
+            key, reason = getattr(error, "full_key", None) or "A reference", str(error).splitlines()[0]
+            if "HydraConfig" in reason:
+                reason = "pronk has no ${hydra:...}. Use a key such as ${algo.name}, or ${now:...} or ${oc.env:PWD}."
+            raise Refused(f"{key} cannot be resolved: {reason}") from error
+        return {name: resolved[name] for name in tree}
+
+    def _hold(self, tree: dict[str, Any]) -> None:
+        """Only the sections that differ from the last config's are built, since OmegaConf is slow at that."""
+        texts = {name: repr(section) for name, section in tree.items()}
+        for name in [name for name, text in self._held.items() if texts.get(name) != text]:
+            del self._config[name], self._held[name]
+        for name in [name for name in tree if name not in self._held]:
+            self._config[name] = tree[name]
+            self._held[name] = texts[name]
+
+
+def resolve(tree: dict[str, Any]) -> dict[str, Any]:
+    return Resolver()(tree)
 
 
 def _check_references(tree: dict[str, Any]) -> None:
