@@ -114,6 +114,12 @@ def all_gone(processes):
     return True
 
 
+def children_of(pid):
+    for child in psutil.Process(pid).children():
+        with suppress(psutil.NoSuchProcess):
+            yield child.name()
+
+
 def has_reported():
     return Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").read_text().count("\n") > 1
 
@@ -147,6 +153,13 @@ def test_a_signal_saves_marks_the_run_killed_and_leaves_no_process(number, whole
     result = result_of("run")
     assert (result["status"], store.runs()[0].info.status) == ("killed", "KILLED")
     assert checkpoint("run")["env_steps"] == result["env_steps"] == rows("run")[-1]["env_steps"]
+
+
+def test_a_sigterm_while_ray_starts_is_pronks_to_handle():
+    with spawned(*QUIET, *SMALL, "total_steps=1e9", "run_dir=run") as process:
+        wait_for(lambda: any("gcs_server" in name for name in children_of(process.pid)))
+        process.terminate()
+        assert (process.wait(60), result_of("run")["status"]) == (143, "killed")
 
 
 def test_sigkill_leaves_no_process():

@@ -53,7 +53,7 @@ def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: Non
     If one has to be started, `meanwhile` is called while its processes load.
     """
     address = address_of(settings)
-    with _quiet(loopback=address is None or _is_loopback(address)) as ray:
+    with _quiet(loopback=address is None or _is_loopback(address)) as ray, _our_sigterm():
         if ray.is_initialized():
             if address is None or not is_embedded():
                 return
@@ -96,6 +96,13 @@ def _quiet(loopback: bool) -> Iterator[ModuleType]:
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     with patched(node.Node, "start_api_server", lambda *args, **kwargs: None):
         yield ray
+
+
+def _our_sigterm() -> AbstractContextManager[None]:
+    """Ray's own handler would exit on the spot, with status 15 or 1."""
+    from ray._private import utils
+
+    return patched(utils, "set_sigterm_handler", lambda handler: None)
 
 
 @contextmanager

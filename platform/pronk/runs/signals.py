@@ -29,7 +29,7 @@ class Signals:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def install(self) -> None:
-        """Call it again after `ray.init`, which takes SIGTERM for itself."""
+        """Call it again after `ray.init`, whose native code takes SIGTERM for itself."""
         if threading.current_thread() is threading.main_thread():
             hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
             for number in (signal.SIGINT, signal.SIGTERM, *hangup):
