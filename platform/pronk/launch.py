@@ -61,8 +61,7 @@ def train(
     Raises `Refused` if it cannot start. If it fails, raises the error once `result.json` has it. A signal is passed on
     once the run is saved, so that the script ends as it would without pronk.
     """
-    if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
-        raise TypeError('overrides is a list of strings, such as ["algo=ppo", "seed=1"]')
+    _require_strings(overrides, '["algo=ppo", "seed=1"]')
     if not (callback is None or isinstance(callback, Callback)):
         raise TypeError("callback must be an instance of a subclass of pronk.Callback")
     signals = Signals()
@@ -86,8 +85,7 @@ def evaluate(
     run_dir: str | Path, episodes: int | None = None, overrides: Sequence[str] = (), checkpoint: str = "last"
 ) -> "Evaluation":
     """Play a run's `last` or `best` policy. `overrides` may change its `seed` and its keys under `env` and `eval`."""
-    if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
-        raise TypeError('overrides is a list of strings, such as ["env.kwargs.level=3"]')
+    _require_strings(overrides, '["env.kwargs.level=3"]')
     if episodes is not None and episodes < 1:
         raise Refused(f"episodes must be at least 1, not {episodes}.")
     with as_found:
@@ -95,6 +93,11 @@ def evaluate(
 
         use_launch_folder()
         return Playback(Folder.open(run_dir), checkpoint, [*map(parse_override, overrides)]).evaluate(episodes)
+
+
+def _require_strings(overrides: Sequence[str], example: str) -> None:
+    if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
+        raise TypeError(f"overrides is a list of strings, such as {example}")
 
 
 def run_one(

@@ -121,13 +121,8 @@ def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
     if all(np.array_equal(*seen) for seen in trial.ranges.values()):
         yield "The observation never changed."
     for (policy, name), (least, most) in trial.ranges.items():
-        space = trial.boxes.get((policy, name))
-        if (
-            space is not None
-            and (
-                outside := np.concatenate(
-                    [least[least < space.low.astype(least.dtype)], most[most > space.high.astype(most.dtype)]]
-                )
-            ).size
-        ):
+        if (space := trial.boxes.get((policy, name))) is None:
+            continue
+        below, above = least[least < space.low.astype(least.dtype)], most[most > space.high.astype(most.dtype)]
+        if (outside := np.concatenate([below, above])).size:
             yield f"The observation ({name}) was {outside[0]:g}, a little past its bounds. It still trains."
