@@ -1,4 +1,5 @@
 name: native
-threads: null    # torch threads per learner; null is 1 for a small model, else the cores that workers leave
+backend: auto    # compiled (Numba kernels, for MLPs on a CPU), torch, or auto: compiled wherever it applies
+threads: null    # threads per learner; null is the cores that workers leave, or 1 for a small model on torch
 precision: fp32  # the learner's arithmetic: fp32, or bf16 for the networks' layers
 compile: false   # run the learner's encoders through torch.compile

@@ -3,7 +3,7 @@ id: CartPole-v1      # a Gymnasium id; module:Id-v0 imports the module first; mo
 factory: null        # module:callable that makes a PettingZoo env, parallel or turn-based; it replaces id
 kwargs: {}           # arguments for the env
 wrappers: []         # applied in order, each module:Class or {_target_: ..., key: value}
-vectorization: auto  # native (the id's own vector env), python (copies in a loop), or auto
+vectorization: auto  # native (the id's own vector env), python (copies in a loop), auto, or envpool (its C++ form)
 mask_key: null       # the observation key, info key or method that gives the action mask; null is action_mask
 find_masks: true     # look for a mask in info and in action_masks() too, not only in the observation
 strict: true         # stop at a Box far past its bounds, and refuse wrappers that keep running statistics

@@ -16,6 +16,7 @@ from pronk.redaction import redact
 # Each is imported when it is called, so that none waits for another's libraries.
 COMMANDS = {
     "check": "pronk.commands.check:check",
+    "tune": "pronk.commands.tune:tune",
     "eval": "pronk.commands.policy:evaluate",
     "export": "pronk.commands.policy:export",
     "compare": "pronk.commands.compare:compare_runs",

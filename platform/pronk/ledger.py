@@ -25,7 +25,7 @@ class Ledger:
     def __init__(self, trace: bool = False) -> None:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
-        self._seconds: dict[str, float] = dict.fromkeys(("env", "act", "load", "wait", "update"), 0.0)
+        self._seconds: dict[str, float] = dict.fromkeys(("env", "act", "collect_cpu", "load", "wait", "update"), 0.0)
         self._in_flight: dict[RolloutInfo, int] = {}
         self.spans: deque[Span] = deque(maxlen=MAX_SPANS if trace else 0)
 
@@ -39,6 +39,7 @@ class Ledger:
             self._counts["sampled"] += steps
             self._seconds["env"] += info.env_seconds
             self._seconds["act"] += info.seconds - info.env_seconds
+            self._seconds["collect_cpu"] += info.cpu_seconds
         self.spans.append(Span("collect", f"worker {info.worker}", info.started, info.seconds))
 
     def settle(self, infos: Iterable[RolloutInfo], fate: Literal["trained", "dropped"]) -> None:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, TextIO
 
 CORES_VARIABLE = "PRONK_JOB_CORES"  # set for a job that shares its machine with others of a sweep
+QUIET_VARIABLE = "PRONK_COMPILE_QUIETLY"  # set in a worker, whose learner says what is being compiled
 
 
 def cores() -> int:

@@ -66,6 +66,7 @@ class RolloutInfo:
     started: float  # Unix time
     env_seconds: float
     seconds: float  # in all, so acting took the difference
+    cpu_seconds: float = 0.0  # that the worker's whole process used meanwhile
     worker: int = 0
     dropped: bool = False  # its columns are still in the batch, but masked out
 

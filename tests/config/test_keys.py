@@ -26,7 +26,8 @@ CHANGES = {
     "env.factory=games:Together env.kwargs={sutton_barto_reward:true} env.vectorization=python "
     "env.wrappers=[gymnasium.wrappers.TimeAwareObservation] model.encoder={_target_:extensions.Encoder,width:3} "
     "model.hidden=[5] model.activation=relu model.shared=true model.memory=gru model.normalize_observations=false "
-    "model.normalize_rewards=false model.clip_rewards=true engine.precision=bf16 stop.seconds=1e-9 eval.episodes=5 "
+    "model.normalize_rewards=false model.clip_rewards=true engine.precision=bf16 engine.backend=torch "
+    "stop.seconds=1e-9 eval.episodes=5 "
     "eval.every_steps=100 eval.max_steps=3 eval.off_policy_episodes=3 checkpoint.every_steps=100 trace=true "
     "checkpoint.every_seconds=1e-9 report.every_steps=300",
     "report.every_steps=1000": "report.every_seconds=1e-9",

@@ -117,6 +117,13 @@ class Errorless(Impala):
             yield pronk.Loss(loss.value, loss.steps)
 
 
+class Doubled(pronk.Ppo):
+    def minibatch_loss(self, rows):
+        loss = super().minibatch_loss(rows)
+        loss.value = 2 * loss.value
+        return loss
+
+
 @dataclass
 class Always(pronk.Exploration):
     action: int

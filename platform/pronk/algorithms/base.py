@@ -67,7 +67,17 @@ class Algorithm(Generic[S]):
     @torch.no_grad()
     def priority_errors(self, batch: Columns[Tensor]) -> Tensor:
         """`[B]`, for prioritised replay, if no loss of an update had `errors`: the critic's error on each column."""
-        return _by_column(estimate_advantages(self.settings, batch, self.policy.values(batch))[1], batch.valid)
+        values = self.policy.values(batch)
+        _, advantages = gae(
+            rewards=batch.rewards,
+            values=values[:-1],
+            next_values=values[1:],
+            terminated=batch.terminated,
+            truncated=batch.truncated,
+            gamma=self.settings.gamma,
+            lam=self.settings.lam,
+        )
+        return _by_column(advantages, batch.valid)
 
     def counters(self) -> dict[str, float]:
         """Running totals, logged as algo/NAME."""
@@ -121,31 +131,8 @@ class Mean:
         return torch.dot(x.flatten(), self._weights)
 
 
-def estimate_advantages(settings: AlgoSettings, batch: Columns[Tensor], values: Tensor) -> tuple[Tensor, Tensor]:
-    """GAE's targets and advantages, from the values of all T + 1 observations."""
-    return gae(
-        rewards=batch.rewards,
-        values=values[:-1],
-        next_values=values[1:],
-        terminated=batch.terminated,
-        truncated=batch.truncated,
-        gamma=settings.gamma,
-        lam=settings.lam,
-    )
-
-
-def clipped_objective(ratio: Tensor, advantages: Tensor, clip: float) -> Tensor:
-    """PPO's surrogate, as a loss for each step."""
-    return -torch.minimum(ratio * advantages, ratio.clamp(1 - clip, 1 + clip) * advantages)
-
-
-def bounded_exp(log_ratios: Tensor) -> Tensor:
-    """A probability ratio that stays finite on very stale data, where infinity times 0 would be NaN."""
-    return log_ratios.clamp(max=20).exp()
-
-
 @torch.no_grad()
-def judge_critic(loss: Loss, batch: Columns[Tensor], values: Tensor, targets: Tensor) -> Loss:
+def judge_critic(loss: Loss, batch: Weighted, values: Tensor, targets: Tensor) -> None:
     """Add the critic's explained variance, mean value and errors by column to a loss."""
     valid = batch.valid.float()
     errors = (targets - values) * valid
@@ -156,7 +143,6 @@ def judge_critic(loss: Loss, batch: Columns[Tensor], values: Tensor, targets: Te
     explained = 1 - variances[3] / variances[2].clamp(min=1e-12)
     loss.metrics |= {"explained_variance": explained.clamp(min=-1).float(), "value_mean": means[1].float()}
     loss.errors = _by_column(errors, valid)
-    return loss
 
 
 def _by_column(errors: Tensor, valid: Tensor) -> Tensor:

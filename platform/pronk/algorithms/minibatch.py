@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -14,6 +14,8 @@ from pronk.rollout import Columns
 class Rows:
     """The steps of a batch with what an algorithm has worked out for each, all `[T, B, ...]`."""
 
+    OUTCOMES: ClassVar = ("rewards", "terminated", "truncated")
+
     obs: dict[str, Tensor]
     starts: Tensor
     state: Tensor
@@ -22,10 +24,19 @@ class Rows:
     data: dict[str, Tensor]
 
     @staticmethod
-    def of(batch: Columns[Tensor], **data: Tensor) -> "Rows":
+    def of(batch: "Columns[Tensor] | Rows", **data: Tensor) -> "Rows":
         steps = len(batch.valid)
         obs = {name: x[:steps] for name, x in batch.obs.items()}
         return Rows(obs, batch.starts[:steps], batch.state, batch.valid, batch.weight, data)
+
+    @staticmethod
+    def with_outcomes(batch: Columns[Tensor]) -> "Rows":
+        """All that returns are estimated from, and so with T + 1 observations."""
+        data = {name: getattr(batch, name) for name in ("actions", "log_probs", *Rows.OUTCOMES)}
+        return Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, data)
+
+    def columns(self, start: int, stop: int, device: torch.device) -> "Rows":
+        return self.map(lambda x: x[:, start:stop].to(device))
 
     def map(self, function: Callable[..., Tensor], *others: "Rows") -> "Rows":
         """Call `function` on each tensor, together with the same tensor of each of `others`."""
@@ -49,6 +60,6 @@ def minibatches(rows: Rows, size: int, sequences: bool, generator: torch.Generat
 
 
 def _select(rows: Rows, columns: Tensor) -> Rows:
-    if len(rows.valid) == 1:  # selecting along the first axis is much quicker
+    if len(rows.starts) == 1:  # selecting along the first axis is much quicker
         return rows.map(lambda x: x[0].index_select(0, columns).unsqueeze(0))
     return rows.map(lambda x: x.index_select(1, columns))

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pronk.algorithms.base import Loss, Mean
-from pronk.algorithms.minibatch import Rows, minibatches
+from pronk.algorithms.minibatch import Rows
+from pronk.algorithms.objective import Descent, Objective
 from pronk.algorithms.ppo import Ppo
 from pronk.config.algorithms import PpgSettings
 from pronk.policy.blueprint import Head
@@ -17,7 +17,6 @@ from pronk.rollout import Columns
 
 class Ppg(Ppo[PpgSettings]):
     Settings = PpgSettings
-    detach_value = True  # a shared encoder learns from the value loss in the aux phase alone
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -36,40 +35,31 @@ class Ppg(Ppo[PpgSettings]):
     def learning_rate(self, optimizer: str) -> float:
         return (self.settings.aux_lr if optimizer == "aux" else self.settings.lr)(self.env_steps)
 
-    def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
-        targets = yield from self.improve(batch)
-        self.store.append(Rows.of(batch, targets=targets).map(Tensor.cpu))
+    def objective(self) -> Objective:
+        """PPO's. A shared encoder learns from the value loss in the aux phase alone."""
+        return dataclasses.replace(super().objective(), detach_value=True)
+
+    def descents(self, batch: Columns[Tensor]) -> Iterator[Descent]:
+        (descent,) = super().descents(batch)
+        yield descent
+        self.store.append(Rows.of(batch, targets=descent.targets).map(Tensor.cpu))
         del self.store[: -self.settings.policy_iterations]  # while the first phase waits for aux_start_steps
         if len(self.store) == self.settings.policy_iterations and self.env_steps >= self.settings.aux_start_steps:
-            yield from self._aux_phase()
+            yield self._aux_phase()
 
-    def _aux_phase(self) -> Iterator[Loss]:
-        with torch.no_grad():
-            for rows in self.store:
-                rows.data["dist"] = self.policy.dist(self._to_device(rows)).parameters.cpu()
-        stored = self.store[0].map(lambda *tensors: torch.cat(tensors, 1), *self.store[1:])
+    def _aux_phase(self) -> Descent:
+        """Fit the stored targets, while KL(old || new) holds the policy where it is."""
+        settings, stored = self.settings, self.store[0].map(lambda *tensors: torch.cat(tensors, 1), *self.store[1:])
         self.store = []
         self.aux_phases += 1
-        for _ in range(self.settings.aux_epochs):
-            for rows in minibatches(stored, self.settings.aux_minibatch_size, True, self.generator):
-                yield self._aux_loss(self._to_device(rows))
-
-    def _aux_loss(self, rows: Rows) -> Loss:
-        mean, targets = Mean(rows), rows.data["targets"]
-        dist, values, features = self.policy(rows)
-        terms = {
-            "aux_clone_kl": mean(dataclasses.replace(dist, parameters=rows.data["dist"]).kl(dist)),
-            "aux_value": mean(0.5 * (values - targets).square()),
-        }
-        total = self.settings.clone_coeff * terms["aux_clone_kl"] + terms["aux_value"]
-        if self.settings.architecture == "dual":
-            aux_values = self.policy.head("aux")(features).squeeze(-1)
-            terms["aux_head_value"] = mean(0.5 * (aux_values - targets).square())
-            total = total + terms["aux_head_value"]
-        return Loss(total, mean.steps, terms, optimizer="aux")
-
-    def _to_device(self, rows: Rows) -> Rows:
-        return rows.map(lambda tensor: tensor.to(self.policy.device))
+        objective = Objective(
+            returns="given",
+            value_coeff=1.0,
+            anchor=self.policy,
+            kl_coeff=settings.clone_coeff,
+            aux_head=settings.architecture == "dual",
+        )
+        return Descent(objective, stored, settings.aux_epochs, settings.aux_minibatch_size, optimizer="aux")
 
     def counters(self) -> dict[str, float]:
         return {"aux_phases": self.aux_phases}

@@ -1,9 +1,11 @@
 """Asks workers for rollouts and hands them on. Sync and async differ only in the version that it sends."""
 
 import dataclasses
+import functools
 import logging
 import queue
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, Protocol
 
@@ -16,13 +18,15 @@ from pronk.rollout import Rollout, Snapshot
 
 log = logging.getLogger("pronk")
 
+Order = Callable[[], Snapshot]  # called once, just as the rollout begins
+
 
 class Workers(Protocol):
     """Runners, wherever they are. Each answers its requests in order."""
 
     def wait_until_ready(self) -> None: ...
 
-    def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[Any]: ...
+    def request(self, worker: int, order: Order, turn: int) -> Future[Any]: ...
 
     def result(self, worker: int, future: Future[Any]) -> Rollout:
         """Raises the worker's own error, or `WorkerLost`."""
@@ -56,6 +60,7 @@ class Collector:
         self._interval, self._rollouts_per_batch = interval, rollouts_per_batch
         self._inbox: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()  # None only wakes the iterator
         self._snapshots: deque[Snapshot] = deque()
+        self._newest: Snapshot | None = None
         self._pending: list[deque[Future[Any]]] = [deque() for _ in range(settings.workers)]
         self._sent: list[dict[str, np.ndarray]] = [{} for _ in range(settings.workers)]
         self._delivered = [0] * settings.workers
@@ -64,6 +69,7 @@ class Collector:
         self._interrupted = False
 
     def publish(self, snapshot: Snapshot) -> None:
+        self._newest = snapshot
         self._inbox.put(snapshot)
 
     def interrupt(self) -> None:
@@ -117,10 +123,17 @@ class Collector:
                 snapshot = next((one for one in self._snapshots if one.version == version), None)
                 if snapshot is None:
                     break
-                sent, self._sent[worker] = self._sent[worker], snapshot.weights
-                changed = {name: array for name, array in snapshot.weights.items() if sent.get(name) is not array}
-                pending.append(self._workers.request(worker, dataclasses.replace(snapshot, weights=changed), turn))
+                order = functools.partial(self._for_worker, snapshot, self._sent[worker])
+                pending.append(self._workers.request(worker, order, turn))
                 pending[-1].add_done_callback(lambda _, inbox=self._inbox: inbox.put(None))  # type: ignore[misc]
+
+    def _for_worker(self, snapshot: Snapshot, sent: dict[str, np.ndarray]) -> Snapshot:
+        """Free-running, the newest by now. It leaves out the weights that the worker has. Any thread may call it."""
+        if self._settings.free_running and self._newest:
+            snapshot = self._newest
+        changed = {name: array for name, array in snapshot.weights.items() if sent.get(name) is not array}
+        sent.update(changed)
+        return dataclasses.replace(snapshot, weights=changed)
 
     def _take(self) -> Rollout | None:
         """The next worker's rollout; free-running, that of the next worker that has one."""

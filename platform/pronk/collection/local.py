@@ -7,15 +7,16 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from pronk.collection.collector import Order
 from pronk.collection.runner import Runner, RunnerPlan
-from pronk.rollout import Rollout, Snapshot
+from pronk.rollout import Rollout
 
 if TYPE_CHECKING:
     from pronk.collection.preemption import Preemption
 
 CLOSE_SECONDS = 3.0  # how long a thread gets to come back from an env's step
 
-Request = tuple[Future[Rollout], Snapshot, int]
+Request = tuple[Future[Rollout], Order]
 
 
 class LocalWorkers:
@@ -33,9 +34,9 @@ class LocalWorkers:
     def wait_until_ready(self) -> None:
         """They are ready once built."""
 
-    def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[Rollout]:
+    def request(self, worker: int, order: Order, turn: int) -> Future[Rollout]:
         future: Future[Rollout] = Future()
-        runner = self._runners[worker]
+        runner, snapshot = self._runners[worker], order()
         future.set_result(
             self._preemption.run(runner, snapshot, turn) if self._preemption else runner.rollout(snapshot)
         )
@@ -70,18 +71,18 @@ class ThreadWorkers(LocalWorkers):
         for thread in self._threads:
             thread.start()
 
-    def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[Rollout]:
+    def request(self, worker: int, order: Order, turn: int) -> Future[Rollout]:
         future: Future[Rollout] = Future()
-        self._requests[worker].put((future, snapshot, turn))
+        self._requests[worker].put((future, order))
         return future
 
     def _serve(self, worker: int) -> None:
         runner = self._runners[worker]
         runner.shares_process = True
         while (request := self._requests[worker].get()) and not runner.cancelled:
-            future, snapshot, _ = request
+            future, order = request
             try:
-                future.set_result(runner.rollout(snapshot))
+                future.set_result(runner.rollout(order()))
             except BaseException as error:  # the collector re-raises it
                 future.set_exception(error)
                 return

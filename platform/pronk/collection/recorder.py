@@ -10,12 +10,22 @@ from pronk.policy.blueprint import Blueprint
 from pronk.rollout import Columns, Exploration
 
 
+def make_actor(blueprint: Blueprint, device: str, compiled: bool) -> acting.Actor:
+    if compiled and blueprint.is_mlp and device == "cpu":
+        from pronk.policy.compiled import CompiledActor
+
+        return CompiledActor(blueprint)
+    from pronk.policy.torch_actor import TorchActor
+
+    return TorchActor(blueprint, device)
+
+
 class Recorder:
     """For envs whose agents all act at each step, so that step `t` is row `t` of every column."""
 
-    def __init__(self, blueprint: Blueprint, device: str, limits: dict[str, Limit], label: str) -> None:
+    def __init__(self, blueprint: Blueprint, actor: acting.Actor, limits: dict[str, Limit], label: str) -> None:
         self.blueprint, self.spaces, self.limits, self.label = blueprint, blueprint.spaces, limits, label
-        self.actor = acting.make_actor(blueprint, device)
+        self.actor = actor
 
     def restart(self, first: Step) -> None:
         """After the envs have been reset."""
@@ -31,7 +41,6 @@ class Recorder:
         self.active, self.starts = np.zeros((2, steps + 1, self.width), bool)
         self.terminated, self.truncated = np.zeros((2, *shape), bool)
         self.rewards, self.log_probs = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
-        self.parameters = np.zeros((*shape, *actions.head_shape), np.float32)
         self.actions = np.zeros((*shape, actions.head_shape[0]), np.int64 if actions.discrete else np.float32)
         self.noise = acting.draw_noise(actions, *shape, rng)
         self.first_state = self.state[None].copy()
@@ -53,21 +62,21 @@ class Recorder:
 
     def act(self, t: int) -> object:
         obs = {name: array[t] for name, array in self.obs.items()}
-        self.parameters[t], self.state = self.actor(obs, self.starts[t], self.state)
-        self.actions[t] = chosen = self._choose(self.parameters[t], t, self.log_probs)
-        return self.spaces.actions.to_env(chosen)
+        self.actions[t], self.log_probs[t], self.state = self._choose(obs, self.starts[t], t)
+        return self.spaces.actions.to_env(self.actions[t])
 
-    def _choose(self, parameters: np.ndarray, t: int, log_probs: np.ndarray) -> np.ndarray:
-        """An exploration's log-probabilities go into `log_probs[t]`. Those of samples are worked out at the end."""
+    def _choose(self, obs: dict[str, np.ndarray], starts: np.ndarray, t: int) -> tuple[np.ndarray, ...]:
+        """The actions, their log-probabilities, and the next state."""
         actions = self.spaces.actions
         if self.exploration is not None and self.rng is not None:
-            chosen, log_probs[t] = acting.explore(self.exploration, actions, parameters, self.rng)
+            parameters, state = self.actor(obs, starts, self.state)
+            chosen, log_probs = acting.explore(self.exploration, actions, parameters, self.rng)
         else:
-            chosen = acting.sample(actions, parameters, self.noise[t])
+            chosen, log_probs, state = self.actor.sample(obs, starts, self.state, self.noise[t])
         if not actions.discrete and not np.isfinite(chosen).all():
             self.check()
             raise NotFinite("the policy's actions are not finite: its weights have diverged. Lower algo.lr.")
-        return chosen
+        return chosen, log_probs, state
 
     def record(self, t: int, step: Step) -> None:
         for name, array in self.obs.items():
@@ -98,8 +107,6 @@ class Recorder:
             valid &= steps < rows
             self.truncated |= (steps == rows - 1) & (rows < len(valid)) & valid & ~self.terminated
         self.rewards *= valid
-        if self.exploration is None:
-            self.log_probs = acting.log_prob(self.spaces.actions, self.parameters, self.actions)
         return Columns(
             obs=self.obs,
             starts=self.starts,
@@ -131,8 +138,8 @@ class TurnRecorder(Recorder):
         super().begin(steps, rng, exploration)
         self._row = np.zeros(self.width, int)  # of each column's newest observation
         self.moving, self.earned = np.zeros_like(self.active), np.zeros_like(self.rewards)
-        self.moving[0], self._by_step = self._to_move, np.zeros_like(self.log_probs)
-        for array, carried in zip((self.parameters, self.actions, self.log_probs), self._last_move, strict=False):
+        self.moving[0] = self._to_move
+        for array, carried in zip((self.actions, self.log_probs), self._last_move, strict=False):
             array[0] = carried
 
     def _at(self, array: np.ndarray, t: int) -> np.ndarray:
@@ -140,13 +147,12 @@ class TurnRecorder(Recorder):
 
     def act(self, t: int) -> object:
         obs = {name: self._at(array, t) for name, array in self.obs.items()}
-        parameters, state = self.actor(obs, self._at(self.starts, t), self.state)
-        chosen = self._choose(parameters, t, self._by_step)
+        chosen, log_probs, state = self._choose(obs, self._at(self.starts, t), t)
         movers = np.flatnonzero(self.moving[t])
         place = self._row[movers], movers
-        self.parameters[place], self.actions[place] = parameters[movers], chosen[movers]
-        self.log_probs[place], self._next_state[movers] = self._by_step[t, movers], state[movers]
-        return self.spaces.actions.to_env(chosen)
+        self.actions[place], self.log_probs[place] = chosen[movers], log_probs[movers]
+        self._next_state[movers] = state[movers]
+        return self.spaces.actions.to_env(chosen.astype(self.actions.dtype))
 
     def record(self, t: int, step: Step) -> None:
         playing = self._at(self.active, t)
@@ -168,5 +174,5 @@ class TurnRecorder(Recorder):
         obs = {name: self._at(array, taken) for name, array in self.obs.items()}
         self.last, self._to_move = (obs, self._at(self.active, taken), self._at(self.starts, taken)), self.moving[taken]
         place = np.minimum(self._row, len(self.actions) - 1), self._every
-        self._last_move = [array[place] for array in (self.parameters, self.actions, self.log_probs)]
+        self._last_move = [array[place] for array in (self.actions, self.log_probs)]
         return self._columns(self._row)

@@ -1,7 +1,8 @@
 """Workers as Ray actors (`ray_sync`, `ray_async`), with a watchdog for those that stall."""
 
+import functools
 import pickle
-import sys
+import queue
 import threading
 import time
 from collections.abc import Callable
@@ -9,88 +10,76 @@ from concurrent.futures import Future
 
 import cloudpickle
 import lz4.frame
-import numpy as np
 import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError, RayTaskError
 
 from pronk.cluster.placement import Placement, original_error
 from pronk.cluster.shipping import CodeArchive
-from pronk.collection.global_random import seed_globals
+from pronk.collection.collector import Order
+from pronk.collection.line import Line
 from pronk.collection.local import CLOSE_SECONDS
 from pronk.collection.preemption import Preemption
-from pronk.collection.runner import Runner, RunnerPlan
+from pronk.collection.runner import RunnerPlan
+from pronk.collection.worker import Worker
 from pronk.config.sections import CollectionSettings
-from pronk.errors import ReplacementLost, WorkerLost, carrying_frames
-from pronk.heap import Trimmer
+from pronk.errors import ReplacementLost, WorkerLost
 from pronk.ledger import Ledger
-from pronk.rollout import Rollout, Snapshot
+from pronk.rollout import Rollout
 
 START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
 
 
-@ray.remote(concurrency_groups={"control": 1})
-class Worker:
-    def __init__(
-        self, plan: CodeArchive, seed: int, worker: int, compress: bool, preemption: Preemption | None
-    ) -> None:
-        self._plan, self._seed, self._compress, self._preemption = plan, seed, compress, preemption
-        self._worker = worker
-        self._runner: Runner | None = None
-        self._trim = Trimmer(seconds=10)
-
-    def start(self) -> None:
-        """Apart from `__init__`, where Ray would report an env's error as the worker's death."""
-        if self._runner is None:
-            seed_globals(self._seed)  # for what the user's modules draw as they are imported
-            with carrying_frames():
-                plan = self._plan.open()
-                if torch := sys.modules.get("torch"):
-                    torch.manual_seed(self._seed)
-                self._runner = Runner(plan, self._seed, self._worker)
-
-    def rollout(self, version: int, weights: dict[str, np.ndarray], rest: bytes, turn: int) -> bytes:
-        """The rest of the snapshot is pickled: it may hold the user's classes, which `start` makes importable."""
-        self.start()
-        assert self._runner
-        self._trim()
-        snapshot = Snapshot(version, weights, *pickle.loads(rest))
-        with carrying_frames():
-            rollout = (
-                self._preemption.run(self._runner, snapshot, turn)
-                if self._preemption
-                else self._runner.rollout(snapshot)
-            )
-        # One string of bytes crosses Ray faster than a dozen small arrays.
-        data = pickle.dumps(rollout, pickle.HIGHEST_PROTOCOL)
-        return lz4.frame.compress(data) if self._compress else data
-
-    @ray.method(concurrency_group="control")
-    def stalled_for(self) -> float:
-        """Seconds in the current env step."""
-        stepped_at = getattr(self._runner, "stepped_at", None)
-        return 0.0 if stepped_at is None else time.perf_counter() - stepped_at
-
-    @ray.method(concurrency_group="control")
-    def cancel(self) -> None:
-        if self._runner:
-            self._runner.cancelled = True
-
-    def close(self) -> None:
-        if self._runner:
-            self._runner.close()
-        self._runner = self._preemption = None  # so that their finalisers run now, and not while Ray ends the process
-
-
 class _Watched:
-    """One actor, and when it last showed life."""
+    """One actor, the thread that hands it each request once it is free, and when it last showed life."""
 
     def __init__(self, actor: ActorHandle) -> None:
         self.actor = actor
+        self.requests: queue.SimpleQueue[tuple[Future[bytes], Callable[[], bytes]] | None] = queue.SimpleQueue()
+        self.connected = threading.Event()
+        self._line: Line | None = None
         self.stalled = False
         self.started: Future[None] = actor.start.remote().future()
         self._alive_at = time.monotonic()
         self._answer: Future[float] | None = None
+        self.thread = threading.Thread(target=self._hand_over, name="pronk-requests", daemon=True)
+        self.thread.start()
+
+    def _hand_over(self) -> None:
+        """After a failure, the next request fails with it. Any later ones are abandoned along with the worker."""
+        request = None
+        try:
+            self.started.result()
+            node = ray.get_runtime_context().get_node_id()
+            self._line = line = Line.offer(lambda path: self.actor.join.remote(node, path).future().result())
+            if line:
+                serving = self.actor.serve.remote().future()
+                serving.add_done_callback(lambda _: line.hang_up())
+            self.connected.set()
+            while request := self.requests.get():
+                future, message = request
+                if line is None:
+                    reply = self.actor.rollout.remote(message())
+                    reply.future().add_done_callback(functools.partial(_pass_on, future))
+                    request = None
+                    ray.wait([reply], fetch_local=False)  # the next rollout begins while this one is fetched
+                    continue
+                line.send(message())
+                if (data := line.receive()) is None:
+                    raise serving.exception() or RayError()
+                future.set_result(data)
+        except BaseException as error:  # the collector re-raises it
+            self.connected.set()
+            if request := request or self.requests.get():
+                request[0].set_exception(error)
+        finally:
+            if self._line:
+                self._line.close()
+
+    def dismiss(self) -> None:
+        self.requests.put(None)
+        if self._line:
+            self._line.hang_up()
 
     def check(self, limit: float) -> None:
         """Kill the actor if it has stalled. An env that holds the GIL shows as a question left unanswered."""
@@ -103,6 +92,13 @@ class _Watched:
         if now - self._alive_at > limit and not self.stalled:
             self.stalled = True
             ray.kill(self.actor)
+
+
+def _pass_on(target: Future[bytes], done: Future[bytes]) -> None:
+    if error := done.exception():
+        target.set_exception(error)
+    else:
+        target.set_result(done.result())
 
 
 class RayWorkers:
@@ -128,6 +124,7 @@ class RayWorkers:
         for watched in self._watched:
             if isinstance(error := watched.started.exception(), RayTaskError):
                 raise original_error(error)
+            watched.connected.wait()
 
     def _spawn(self, worker: int) -> _Watched:
         options = self._placement.for_worker(worker)
@@ -142,10 +139,15 @@ class RayWorkers:
             for watched in list(self._watched):
                 watched.check(limit)
 
-    def request(self, worker: int, snapshot: Snapshot, turn: int) -> Future[bytes]:
-        self._ledger.add("broadcast_bytes", sum(weights.nbytes for weights in snapshot.weights.values()))
-        actor, rest = self._watched[worker].actor, cloudpickle.dumps((snapshot.explorations, snapshot.attributes))
-        return actor.rollout.remote(snapshot.version, snapshot.weights, rest, turn).future()
+    def request(self, worker: int, order: Order, turn: int) -> Future[bytes]:
+        def message() -> bytes:
+            snapshot = order()
+            self._ledger.add("broadcast_bytes", sum(weights.nbytes for weights in snapshot.weights.values()))
+            return (cloudpickle if snapshot.explorations else pickle).dumps((snapshot, turn))
+
+        future: Future[bytes] = Future()
+        self._watched[worker].requests.put((future, message))
+        return future
 
     def result(self, worker: int, future: Future[bytes]) -> Rollout:
         try:
@@ -163,6 +165,7 @@ class RayWorkers:
         return pickle.loads(lz4.frame.decompress(data) if self._settings.compress else data)
 
     def replace(self, worker: int) -> None:
+        self._watched[worker].dismiss()
         ray.kill(self._watched[worker].actor)
         self._lives[worker] += 1
         self._watched[worker] = self._spawn(worker)
@@ -173,9 +176,12 @@ class RayWorkers:
     def close(self) -> None:
         self._closing.set()
         self._watchdog.join()
-        actors, self._watched = [watched.actor for watched in self._watched], []
-        for actor in actors:
-            actor.cancel.remote()
-        ray.wait([actor.close.remote() for actor in actors], num_returns=len(actors), timeout=CLOSE_SECONDS)
-        for actor in actors:
-            ray.kill(actor)
+        each, self._watched = self._watched, []
+        for watched in each:
+            watched.actor.cancel.remote()
+            watched.dismiss()
+        ray.wait([watched.actor.close.remote() for watched in each], num_returns=len(each), timeout=CLOSE_SECONDS)
+        for watched in each:
+            ray.kill(watched.actor)
+        for watched in each:
+            watched.thread.join(CLOSE_SECONDS)

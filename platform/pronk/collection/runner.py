@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pronk.collection.global_random import GlobalRandom
-from pronk.collection.recorder import Recorder, TurnRecorder
+from pronk.collection.recorder import Recorder, TurnRecorder, make_actor
 from pronk.envs.episodes import EpisodeCounter, LastInfos
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
@@ -24,6 +24,7 @@ class RunnerPlan:
     envs: int
     length: int
     device: str = "cpu"
+    compiled: bool = True  # whether an MLP on the CPU acts through the kernels
     first_index: int = 0  # the `env_index` of worker 0's first env
     attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
 
@@ -41,8 +42,8 @@ class Runner:
             self.envs.set_attributes(plan.attributes)
             kind = TurnRecorder if self.envs.turn_based else Recorder
             self._recorders = {
-                name: kind(plan.blueprints[name], plan.device, limits, self.envs.label)
-                for name, limits in self.envs.limits.items()
+                name: kind(one, make_actor(one, plan.device, plan.compiled), self.envs.limits[name], self.envs.label)
+                for name, one in plan.blueprints.items()
             }
             self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
             self.restart(seed)
@@ -64,7 +65,7 @@ class Runner:
 
         Once a quarter of the steps are taken, it ends early if `preempted` says so.
         """
-        started, begun, recorders = time.time(), time.perf_counter(), self._recorders
+        started, begun, cpu, recorders = time.time(), time.perf_counter(), time.process_time(), self._recorders
         for name, weights in snapshot.weights.items():
             recorders[name].actor.load(weights)
         for name, recorder in recorders.items():
@@ -87,6 +88,7 @@ class Runner:
             started=started,
             env_seconds=env_seconds,
             seconds=time.perf_counter() - begun,
+            cpu_seconds=time.process_time() - cpu,
         )
         self._index += 1
         return Rollout(columns, info)

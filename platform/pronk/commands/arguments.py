@@ -24,6 +24,15 @@ def store_parser(command: str, description: str | None) -> Parser:
     return parser
 
 
+def job_parser(command: str, description: str | None) -> Parser:
+    parser = Parser(f"pronk {command}", description=description)
+    parser.add_argument(
+        "overrides", nargs="*", metavar="KEY=VALUE", help="as for training, such as env.id=my_env:MyEnv"
+    )
+    parser.add_argument("-cd", "--config-dir", action="append", default=[])
+    return parser
+
+
 def whole(text: str, least: int = 0) -> int:
     if not text.isdecimal() or int(text) < least:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least {least}")

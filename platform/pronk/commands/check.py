@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pronk import launch, session
-from pronk.commands.arguments import Parser
+from pronk.commands.arguments import job_parser
 from pronk.config.schema import Config
 from pronk.envs.actions import Actions
 from pronk.errors import Refused
 from pronk.policy.blueprint import Blueprint
 from pronk.runs.job import Job
-from pronk.tracking.display import number
+from pronk.tracking.display import duration, number
 
 if TYPE_CHECKING:
     from pronk.runs.trial import Trial
@@ -27,12 +27,7 @@ LONG = 10_000  # steps, in which an episode could be expected to end
 
 def check(arguments: list[str]) -> int:
     """Play an env at random for a few seconds. Print what training would make of it, and whatever is wrong."""
-    parser = Parser("pronk check", description=check.__doc__)
-    parser.add_argument(
-        "overrides", nargs="*", metavar="KEY=VALUE", help="as for training, such as env.id=my_env:MyEnv"
-    )
-    parser.add_argument("-cd", "--config-dir", action="append", default=[])
-    options = parser.parse_intermixed_args(arguments)
+    options = job_parser("check", check.__doc__).parse_intermixed_args(arguments)
     config = launch.interpret(options.overrides, False, options.config_dir)
     if not isinstance(config, Config):
         raise Refused("pronk check tries one new job's env, so it takes no sweep and no resume.")
@@ -102,9 +97,8 @@ def _measured(job: Job, trial: "Trial") -> Iterator[tuple[str, str]]:
     if means := trial.last_info.means(job.config.env.info):
         yield "Info", ", ".join(f"{name} {number(value)}" for name, value in means.items())
     seconds = trial.env_seconds / max(1, trial.steps)
-    cost = f"{number(seconds * 1e3)} ms" if seconds >= 1e-3 else f"{number(seconds * 1e6)} us"
     shared = "; less with more copies" * job.env.recipe.native
-    yield "Step", f"{cost}, or {math.floor(1 / seconds):,} steps a second on one core{shared}"
+    yield "Step", f"{duration(seconds)}, or {math.floor(1 / seconds):,} steps a second on one core{shared}"
     yield "Seed", "repeats" if trial.repeats else "does not repeat"
 
 

@@ -140,8 +140,8 @@ def _policies(config: Config) -> Iterator[str]:
     env, policies = config.env, config.policies
     if env.id is None and env.factory is None:
         yield "env.id is missing. Set env.id=CartPole-v1, or env.factory for a PettingZoo env."
-    if env.factory and env.vectorization == "native":
-        yield "A PettingZoo env has no native vector form. Set env.vectorization=auto."
+    if env.factory and env.vectorization in ("native", "envpool"):
+        yield f"A PettingZoo env has no {env.vectorization} vector form. Set env.vectorization=auto."
     if not env.factory and len(policies.names) > 1:
         yield "policies.mapping names several policies, which needs a multi-agent env. Set env.factory=MODULE:NAME."
     if env.factory and config.eval.off_policy_episodes:

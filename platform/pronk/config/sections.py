@@ -93,7 +93,7 @@ class EnvSettings:
     factory: str | None
     kwargs: dict[str, Any]
     wrappers: tuple[Target, ...]
-    vectorization: Literal["auto", "python", "native"]
+    vectorization: Literal["auto", "python", "native", "envpool"]
     mask_key: str | None = None
     find_masks: bool = True
     strict: bool = True
@@ -132,8 +132,14 @@ class ModelSettings:
 class EngineSettings:
     name: Literal["native", "rllib"]
     threads: Annotated[int, Range(1, 1024)] | None
+    backend: Literal["auto", "compiled", "torch"] = "auto"
     precision: Annotated[Literal["fp32", "bf16"], Only("native")] = "fp32"
     compile: Annotated[bool, Only("native")] = False
+
+    @property
+    def acts_compiled(self) -> bool:
+        """Whether MLPs act through the kernels. They can, whichever back end learns."""
+        return self.name == "native" and self.backend != "torch"
 
 
 @dataclass(frozen=True, kw_only=True)

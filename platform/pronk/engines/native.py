@@ -18,8 +18,11 @@ from pronk.config.schema import Config
 from pronk.engines.base import build_policies
 from pronk.errors import LearnerLost
 from pronk.heap import keeping_freed_memory
+from pronk.learners.backend import Backend, TorchBackend
 from pronk.learners.loop import Learner, take_charge
+from pronk.learners.policies import PolicySet
 from pronk.learners.progress import Progress, ProgressReport
+from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.assemble import BatchShape, Pipeline
@@ -52,6 +55,7 @@ class NativeEngine:
             connect(run.config.ray)
             run.signals.install()
             run.job = _on_devices_that_exist(run.job)
+        run.result.backend, run.result.backend_reason = run.job.backend
         for restart in itertools.count(1):
             try:
                 with ExitStack() as stack:
@@ -172,11 +176,7 @@ def build_learner(
     policies = build_policies(job, scheme, device, checkpoint)
     take_charge(policies, scheme, checkpoint)
     policies.advance(progress.env_steps)
-    if job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL:
-        stack.enter_context(keeping_freed_memory())
-        torch.set_num_threads(config.engine.threads or _spare_cores(config))
-    else:
-        torch.set_num_threads(config.engine.threads or 1)
+    backends = _backends(job, policies, scheme, stack)
 
     workers.wait_until_ready()
     scheme.gather(None)  # so that no learner's start-up counts as training time
@@ -190,6 +190,7 @@ def build_learner(
     stack.callback(pipeline.close)
     learner = Learner(
         policies,
+        backends,
         scheme,
         collector,
         pipeline,
@@ -201,6 +202,26 @@ def build_learner(
     )
     learner.publish()
     return learner
+
+
+def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -> dict[str, Backend]:
+    """For each policy that ever learns, with the threads that suit them."""
+    config = job.config
+    algorithms: dict[str, Any] = {name: policies.trainers[name].algorithm for name in config.policies.scored}
+    if job.backend.name == "compiled":
+        from pronk.learners.compiled import CompiledBackend
+        from pronk.learners.helpers import Helpers
+        from pronk.policy.compiled_sums import CompiledSums
+
+        for name in algorithms:
+            policies.trainers[name].sums = CompiledSums(job.plan.blueprints[name])
+        helpers = stack.enter_context(closing(Helpers((config.engine.threads or _spare_cores(config)) - 1)))
+        return {name: CompiledBackend(name, algorithm, scheme, helpers) for name, algorithm in algorithms.items()}
+    large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
+    if large:
+        stack.enter_context(keeping_freed_memory())
+    torch.set_num_threads(config.engine.threads or (_spare_cores(config) if large else 1))
+    return {name: TorchBackend(name, algorithm, scheme) for name, algorithm in algorithms.items()}
 
 
 def _workers(

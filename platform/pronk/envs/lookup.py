@@ -26,12 +26,20 @@ def find(settings: EnvSettings) -> EnvSpec | Callable[..., Any]:
     if settings.factory:
         _require("pettingzoo", "pettingzoo", "env.factory")
         return bind(settings.factory, "env.factory")
+    if settings.vectorization == "envpool":
+        _require("envpool", "envpool", "env.vectorization=envpool")
+        from pronk.envs.pool import pool_spec
+
+        return pool_spec(settings)
     module, _, env_id = str(settings.id).rpartition(":")
     imported = locate(f"{module}:", "env.id") if module else None
     if env_id not in gym.registry and not hasattr(imported, env_id.partition(".")[0]):
         _register(env_id)
     if env_id not in gym.registry:
         if hasattr(imported, env_id.partition(".")[0]):
+            own_class = locate(str(settings.id), "env.id")
+            if isinstance(own_class, type) and issubclass(own_class, gym.vector.VectorEnv):
+                return EnvSpec("Vector", vector_entry_point=own_class)  # type: ignore[arg-type]
             return bind(str(settings.id), "env.id")
         known = [*gym.registry, *(name for name, one in vars(imported or object).items() if callable(one) and module)]
         own = f", and is no class or function of {module}." if module else "."

@@ -36,6 +36,11 @@ def probe(settings: EnvSettings, mapping: dict[str, str]) -> Probed:
     looped = Recipe(Reading(settings, mapping), source, wrappers, native=False)
     try:
         obstacle = _against_vector_form(looped)
+        if looped.vector_only:
+            if obstacle or settings.vectorization == "python":
+                why = obstacle or "env.vectorization=python asks for single envs"
+                raise Refused(f"{settings.label} comes as a vector env alone here, and {why}.")
+            return _probe(dataclasses.replace(looped, native=True))
         if settings.vectorization == "native" and obstacle and not looped.is_atari:
             raise Refused(f"env.vectorization=native cannot be used: {obstacle}. Set env.vectorization=python.")
         if settings.vectorization != "python" and not obstacle:

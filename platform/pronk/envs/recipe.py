@@ -40,6 +40,10 @@ class Recipe:
         return isinstance(self.source, EnvSpec) and str(self.source.entry_point).startswith("pronk.envs.atari")
 
     @property
+    def vector_only(self) -> bool:
+        return isinstance(self.source, EnvSpec) and self.source.entry_point is None
+
+    @property
     def takes_index(self) -> bool:
         """Unless the user's own kwargs give it."""
         given = self.source.kwargs if isinstance(self.source, EnvSpec) else {}

@@ -14,7 +14,7 @@ from pronk.config.sections import PipelineSettings
 from pronk.config.values import Schedule
 from pronk.errors import NotFinite
 from pronk.heap import Trimmer
-from pronk.learners.optimizer import StepSettings
+from pronk.learners.backend import Backend
 from pronk.learners.policies import Measured, PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
@@ -48,6 +48,7 @@ class UpdateVote:
 @dataclass
 class Learner:
     policies: PolicySet
+    backends: dict[str, Backend]  # by policy
     scheme: Scheme
     collector: Collector
     pipeline: Pipeline
@@ -104,42 +105,25 @@ class Learner:
         return True
 
     def _learn(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> None:
-        name, algorithm = trainer.name, trainer.algorithm
+        name = trainer.name
         trainer.changed()
-        records: list[dict[str, Tensor]] = []
-        errors = None
-        for loss in algorithm.losses(columns):
-            algo, lr = algorithm.settings, algorithm.learning_rate(loss.optimizer)
-            step = StepSettings(loss.optimizer, lr, algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm)
-            norm = self.scheme.apply(name, loss, step)
-            prefix = "" if loss.optimizer == "main" else f"{loss.optimizer}_"
-            totals = {f"{prefix}total": loss.value, f"{prefix}grad_norm": norm}
-            records.append({"steps": loss.steps, **loss.metrics, **totals})
-            if loss.errors is not None:
-                errors = loss.errors
+        records, errors = self.backends[name].learn(columns, trainer.rewards.scale)
         if self.pipeline_settings.prioritized:
-            errors = algorithm.priority_errors(columns) if errors is None else errors
+            errors = trainer.algorithm.priority_errors(columns) if errors is None else errors
             batch.errors[name] = errors.detach()[: batch.columns[name].valid.shape[1]]
-        self._record(trainer, records)
+        for record in records:
+            self._record(name, record.pop("steps"), record)
         if batch.fresh:  # only now, so that an on-policy batch is learned under the statistics that acted
             trainer.policy.inputs.refresh()
 
-    @torch.no_grad()
-    def _record(self, trainer: PolicyTrainer, records: list[dict[str, Tensor]]) -> None:
-        """Bring an update's metrics to the host in one go. This and publishing are IMPALA's two waits for a GPU."""
-        tensors = [tensor for record in records for tensor in record.values()]
-        values = iter(torch.stack([trainer.rewards.scale.float(), *tensors]).tolist())
-        units = {"value_mean": next(values)}
-        for record in records:
-            numbers = {key: next(values) for key in record}
-            steps = numbers.pop("steps")
-            for key, value in numbers.items():
-                if not math.isfinite(value):
-                    raise NotFinite(
-                        f"loss/{key} of policy {trainer.name} became {value} in update {self.progress.updates + 1}. "
-                        "Lower algo.lr, or look for huge rewards or observations."
-                    )
-                self.progress.means.add(f"policy/{trainer.name}/loss/{key}", value * units.get(key, 1), steps)
+    def _record(self, policy: str, steps: float, metrics: dict[str, float]) -> None:
+        for key, value in metrics.items():
+            if not math.isfinite(value):
+                raise NotFinite(
+                    f"loss/{key} of policy {policy} became {value} in update {self.progress.updates + 1}. "
+                    "Lower algo.lr, or look for huge rewards or observations."
+                )
+            self.progress.means.add(f"policy/{policy}/loss/{key}", value, steps)
 
     def _account(self, batch: Batch) -> None:
         kept = batch.kept

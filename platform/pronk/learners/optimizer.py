@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
+from pronk.algorithms.base import Algorithm
 from pronk.errors import PronkError
 
 FLUSH_STEPS, NEGLIGIBLE = 64, 1e-34
@@ -24,6 +25,11 @@ class StepSettings(NamedTuple):
     eps: float
     max_grad_norm: float | None
 
+    @staticmethod
+    def of(algorithm: Algorithm[Any], optimizer: str) -> "StepSettings":
+        algo, lr = algorithm.settings, algorithm.learning_rate(optimizer)
+        return StepSettings(optimizer, lr, algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm)
+
 
 class Optimizer:
     """Adam for each named group of the weights. Groups may overlap."""
@@ -39,6 +45,12 @@ class Optimizer:
             )
         return self.places[optimizer if optimizer in self.places else "main"]
 
+    def moments_of(self, optimizer: str) -> dict[str, Tensor]:
+        if optimizer not in self.moments:
+            zeros = torch.zeros_like(self.weights[self.place(optimizer)])
+            self.moments[optimizer] = {"first": zeros, "second": zeros.clone(), "steps": zeros.new_zeros(())}
+        return self.moments[optimizer]
+
     def step(self, gradient: Tensor, settings: StepSettings) -> Tensor:
         """Clip one group's gradient, and step. Returns its norm before clipping."""
         place = self.place(settings.optimizer)
@@ -46,14 +58,7 @@ class Optimizer:
         norm = torch.linalg.vector_norm(gradient)
         if settings.max_grad_norm is not None:
             gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
-        if settings.optimizer not in self.moments:
-            first, second = torch.zeros_like(gradient), torch.zeros_like(gradient)
-            self.moments[settings.optimizer] = {
-                "first": first,
-                "second": second,
-                "steps": gradient.new_zeros(()),
-            }
-        state = self.moments[settings.optimizer]
+        state = self.moments_of(settings.optimizer)
         # The functional form, because building a `torch.optim.Adam` imports the compiler and takes seconds.
         adam(
             [weights], [gradient], [state["first"]], [state["second"]], [], [state["steps"]],

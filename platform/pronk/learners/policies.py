@@ -54,17 +54,12 @@ class PolicySet:
 
     def measure(self, batch: Batch) -> Measured:
         """What a fresh batch adds to the statistics of the policies that learn."""
-        measured: Measured = []
-        for player in self.learning:
-            trainer = self.trainers[player]
-            for name in self._played_by(player):
-                columns = batch.columns[name]
-                if trainer.policy.blueprint.normalized:
-                    measured.append((player, trainer.policy.inputs.measure(columns.obs, columns.valid)))
-                if trainer.rewards.mode == "scaled":
-                    sources = [(name, info.worker) for info in batch.infos]
-                    measured.append((player, trainer.rewards.measure(columns, sources)))
-        return measured
+        return [
+            (player, sums)
+            for player in self.learning
+            for name in self._played_by(player)
+            for sums in self.trainers[player].measure(batch.columns[name], [(name, one.worker) for one in batch.infos])
+        ]
 
     def add(self, measured: Measured) -> None:
         for name, sums in measured:

@@ -1,8 +1,8 @@
 """One policy in a learner: its network, its algorithm and its reward scaler."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor, nn
@@ -13,8 +13,12 @@ from pronk.errors import NotFinite, Refused
 from pronk.learners.kept import Kept
 from pronk.learners.optimizer import Groups
 from pronk.policy.network import Policy
-from pronk.policy.rewards import RewardScaler
+from pronk.policy.observations import ObservationSums
+from pronk.policy.rewards import RewardScaler, RewardSums
 from pronk.rollout import Columns
+
+if TYPE_CHECKING:
+    from pronk.policy.compiled_sums import CompiledSums
 
 
 class PolicyTrainer:
@@ -22,6 +26,7 @@ class PolicyTrainer:
         self.name, self.policy, self.rewards, self.algorithm = name, policy, rewards, algorithm
         self._kept = Kept(algorithm)
         self._weights: np.ndarray | None = None
+        self.sums: CompiledSums | None = None  # under the compiled back end
 
     def configure(self, settings: AlgoSettings) -> None:
         self.algorithm.settings = settings
@@ -51,6 +56,14 @@ class PolicyTrainer:
         """Those that the algorithm trains besides the policy's."""
         policys = set(self.policy.parameters())
         return [parameter for parameter in self.parameters()[0] if parameter not in policys]
+
+    def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> Iterator[ObservationSums | RewardSums]:
+        """What the columns add to the statistics. `sources` name their rollouts' runners."""
+        sums, rewards = self.sums, self.rewards
+        if self.policy.blueprint.normalized:
+            yield sums.observations(columns) if sums else self.policy.inputs.measure(columns.obs, columns.valid)
+        if rewards.mode == "scaled":
+            yield sums.rewards(columns, sources, rewards.gamma) if sums else rewards.measure(columns, sources)
 
     def scaled(self, columns: Columns[Tensor]) -> Columns[Tensor]:
         return dataclasses.replace(columns, rewards=self.rewards(columns.rewards))

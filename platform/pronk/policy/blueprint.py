@@ -66,6 +66,11 @@ class Blueprint:
         return not self.shared and any(head.tower == "critic" for head in self.heads.values())
 
     @property
+    def is_mlp(self) -> bool:
+        """With no memory, which is what the compiled back end can run."""
+        return self.encoder == "mlp" and self.memory == "none"
+
+    @property
     def is_small(self) -> bool:
         """Judged without building the network."""
         widths = (sum(math.prod(part.encoded_shape) for part in self.spaces.inputs), *self.hidden)

@@ -95,7 +95,7 @@ class Policy(nn.Module):
             self.critic = Tower(blueprint, blueprint.spaces.inputs) if blueprint.has_critic else None
             for name, head in blueprint.heads.items():
                 size = head.size or actions.logits + numbers
-                self.add_module(f"{name}_head", linear(self._tower(name).width, size, head.gain))
+                self.add_module(f"{name}_head", linear(self.tower_of(name).width, size, head.gain))
         self.log_std = None if actions.discrete else nn.Parameter(torch.full((numbers,), blueprint.log_std))
         if actions.sizes:
             for name, array in zip(("slots", "padding"), actions.slots, strict=True):
@@ -119,7 +119,7 @@ class Policy(nn.Module):
         """The acting and value heads. With `detach_value`, the value's gradient stops short of a shared network."""
         parts, value_head = self.inputs(batch.obs), self.head("value")
         features = self._features(self.actor, parts, batch)
-        if (tower := self._tower("value")) is self.actor:
+        if (tower := self.tower_of("value")) is self.actor:
             judged = features.detach() if detach_value else features
         else:
             judged = self._features(tower, parts, batch)
@@ -131,7 +131,7 @@ class Policy(nn.Module):
 
     def values(self, batch: Sequences) -> Tensor:
         """The values alone."""
-        return self.head("value")(self._features(self._tower("value"), self.inputs(batch.obs), batch)).squeeze(-1)
+        return self.head("value")(self._features(self.tower_of("value"), self.inputs(batch.obs), batch)).squeeze(-1)
 
     def outputs(self, batch: Sequences) -> dict[str, Tensor]:
         """Every head's output for every observation: `[T + 1, B, size]`.
@@ -140,7 +140,7 @@ class Policy(nn.Module):
         """
         parts = self.inputs(batch.obs)
         features = {tower: self._features(tower, parts, batch) for tower in (self.actor, self.critic) if tower}
-        return {name: self._output(name, features[self._tower(name)], batch.obs) for name in self.blueprint.heads}
+        return {name: self._output(name, features[self.tower_of(name)], batch.obs) for name in self.blueprint.heads}
 
     def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of `[B, ...]` observations: what a worker acts by `[B, K, M]`, and the next state `[B, H]`."""
@@ -174,7 +174,7 @@ class Policy(nn.Module):
         spare = tuple(f"{name}_head." for name in self.blueprint.heads.keys() - {self.blueprint.acting_head, "value"})
         return [tensor for name, tensor in self.state_dict().items() if not name.startswith(spare)]
 
-    def _tower(self, head: str) -> Tower:
+    def tower_of(self, head: str) -> Tower:
         return self.critic if self.critic is not None and self.blueprint.heads[head].tower == "critic" else self.actor
 
     def _features(self, tower: Tower, parts: dict[str, Tensor], batch: Sequences) -> Tensor:

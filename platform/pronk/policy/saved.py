@@ -15,6 +15,7 @@ from pronk.plugins import use_launch_folder
 from pronk.policy import acting
 from pronk.policy.blueprint import MASKED_LOGIT, Blueprint
 from pronk.policy.network import Policy
+from pronk.policy.torch_actor import TorchActor
 from pronk.process import as_found
 
 
@@ -26,7 +27,7 @@ class SavedPolicy:
         with as_found:
             use_launch_folder()  # for an encoder of the user's own
             self.network = Policy(self.blueprint).eval()
-            self._actor = acting.make_actor(self.blueprint)
+            self._actor = TorchActor(self.blueprint, "cpu")
         self.network.load_state_dict(stored["weights"])
         self._actor.load(self.network.flat_weights())
         self._return_scale = float(stored["rewards"]["scale"])

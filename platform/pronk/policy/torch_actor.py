@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 
+from pronk.policy import acting
 from pronk.policy.blueprint import Blueprint
 from pronk.policy.network import Policy
 
@@ -28,6 +29,13 @@ class TorchActor:
         parts = {name: self._tensor(array) for name, array in obs.items()}
         outputs, after = self._policy.step(parts, self._tensor(starts), self._tensor(state))
         return outputs.cpu().numpy(), after.cpu().numpy()
+
+    def sample(
+        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        actions, (parameters, state) = self._policy.blueprint.spaces.actions, self(obs, starts, state)
+        chosen = acting.sample(actions, parameters, noise)
+        return chosen, acting.log_prob(actions, parameters, chosen), state
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(array).to(self._device)

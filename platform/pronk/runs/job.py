@@ -19,6 +19,7 @@ from pronk.plugins import bind
 from pronk.policy.blueprint import Blueprint, check_heads, plan
 from pronk.policy.images import doubts
 from pronk.redaction import redacted
+from pronk.runs.backend import Choice, choose_backend
 from pronk.runs.memory import check_memory
 from pronk.seeds import derive
 
@@ -31,6 +32,10 @@ class Job:
     evaluator: Evaluator
     device: str
     loaded: dict[str, Any]  # the policies that `policies.load` starts from another run's weights
+
+    @property
+    def backend(self) -> Choice:
+        return choose_backend(self.config, self.plan.blueprints, self.device)
 
     @property
     def warnings(self) -> list[str]:
@@ -53,9 +58,10 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None = None, here: bool
     by_life = env.recipe.is_atari and any(map(config.env.kwargs.get, ("episodic_life", "life_loss_info")))
     if by_life and config.eval.off_policy_episodes:
         raise Refused("eval.off_policy_episodes cannot join the lives of a game. Set eval.off_policy_episodes=0.")
-    collection = config.collection
+    choose_backend(config, blueprints, "cuda" if config.device == "cuda" else "cpu")  # for its refusal
+    collection, compiled = config.collection, config.engine.acts_compiled
     runners = RunnerPlan(
-        env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device
+        env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device, compiled
     )
     return Job(config, env, runners, make_evaluator(config, env, runners), _device(config) if here else "cpu", loaded)
 
@@ -136,7 +142,7 @@ def _device(config: Config) -> str:
 
     asked = {"device": config.device, "collection.device": config.collection.device}
     if torch.cuda.is_available():
-        return "cpu" if config.device == "cpu" else "cuda"
+        return "cpu" if config.device == "cpu" or config.engine.backend == "compiled" else "cuda"
     if keys := [key for key, device in asked.items() if device == "cuda"]:
         elsewhere = ", or launch the job on a node that has one" if address_of(config.ray) else ""
         raise Refused(*(f"{key}=cuda, but torch finds no CUDA device. Set {key}=cpu{elsewhere}." for key in keys))

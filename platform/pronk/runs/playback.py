@@ -64,7 +64,9 @@ class Playback:
             config, eval=dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)
         )
         blueprints = {name: policy.blueprint for name, policy in self._policies.items()}
-        plan = RunnerPlan(self._env.recipe, blueprints, config.collection.envs_per_worker, 1)
+        plan = RunnerPlan(
+            self._env.recipe, blueprints, config.collection.envs_per_worker, 1, compiled=config.engine.acts_compiled
+        )
         weights = {name: policy.network.flat_weights() for name, policy in self._policies.items()}
         return make_evaluator(config, self._env, plan)(weights)
 
@@ -94,7 +96,9 @@ class Playback:
 
     def _frames(self) -> Iterator[Any]:
         config = self._config
-        settings = dataclasses.replace(config.env.with_kwargs({"render_mode": "rgb_array"}), vectorization="python")
+        settings = config.env.with_kwargs({"render_mode": "rgb_array"})
+        if not self._env.recipe.vector_only:
+            settings = dataclasses.replace(settings, vectorization="python")
         if self._env.recipe.is_atari:
             settings = dataclasses.replace(settings, preprocess=True)
         states = {name: np.zeros((1, one.blueprint.state_size), np.float32) for name, one in self._policies.items()}

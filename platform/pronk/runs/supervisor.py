@@ -165,7 +165,7 @@ class Supervisor:
         if self._progress.env_steps >= run.config.total_steps:
             run.result.stopped_by = "total_steps"
         run.result.bottleneck, run.result.advice = diagnosis.explain(
-            run.config, learner.ledger.seconds(), self._elapsed
+            run.config, learner.ledger.seconds(), self._elapsed, learner.ledger.counts()["sampled"]
         )
         self._fill_result()
         if run.config.trace:

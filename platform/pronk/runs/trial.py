@@ -33,6 +33,8 @@ class Uniform(Exploration):
 class Trial:
     steps: int = 0
     env_seconds: float = 0.0
+    seconds: float = 0.0
+    cpu_seconds: float = 0.0
     returns: dict[str, list[float]] = field(default_factory=dict)  # by policy
     lengths: list[float] = field(default_factory=list)
     last_info: LastInfo = field(default_factory=LastInfo)
@@ -45,6 +47,10 @@ class Trial:
     def add(self, rollout: Rollout) -> None:
         episodes = rollout.info.episodes
         self.steps, self.env_seconds = self.steps + rollout.info.steps, self.env_seconds + rollout.info.env_seconds
+        self.seconds, self.cpu_seconds = (
+            self.seconds + rollout.info.seconds,
+            self.cpu_seconds + rollout.info.cpu_seconds,
+        )
         self.last_info.add(episodes, len(self.lengths))
         self.lengths += episodes.lengths.tolist()
         self.digests.append(_digest(rollout))

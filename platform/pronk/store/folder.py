@@ -38,7 +38,7 @@ WRITTEN = (
 )  # fmt: skip
 RELEASED_SECTIONS = ("algo", "collection", "pipeline", "env", "model", "policies", "eval", "tracking", "ray")
 # For a stored config that lacks the key, where its default would change what the run did.
-EARLIER_VALUES = {"env": {"find_masks": False, "strict": False, "preprocess": None}}
+EARLIER_VALUES = {"env": {"find_masks": False, "strict": False, "preprocess": None}, "engine": {"backend": "torch"}}
 
 
 def slug(text: str) -> str:

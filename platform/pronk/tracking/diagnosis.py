@@ -8,6 +8,9 @@ from pronk.config.schema import Config
 from pronk.ledger import Span
 from pronk.process import cores
 from pronk.store.files import write_text
+from pronk.tracking.workers import WAITS, even_share, placed, room_for
+
+QUICK_STEP = 250e-6  # seconds for all of a worker's envs, below which most of it is the cost of the calls
 
 
 def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) -> dict[str, float]:
@@ -21,14 +24,16 @@ def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) ->
     return {stage: min(1.0, value / elapsed) for stage, value in busy.items()}
 
 
-def explain(config: Config, seconds: Mapping[str, float], elapsed: float) -> tuple[str | None, str | None]:
+def explain(
+    config: Config, seconds: Mapping[str, float], elapsed: float, sampled: int
+) -> tuple[str | None, str | None]:
     """The bottleneck (`env`, `acting`, `loader` or `learner`), and a sentence on what would help."""
     if not seconds["env"]:
         return None, None
     shares = busy_shares(config, seconds, elapsed)
     stage = max(shares, key=shares.__getitem__)
     if stage == "collect":
-        return "env" if seconds["env"] >= seconds["act"] else "acting", _for_collection(config)
+        return "env" if seconds["env"] >= seconds["act"] else "acting", _for_collection(config, seconds, sampled)
     if stage == "load":
         threads = config.pipeline.loader_threads
         return (
@@ -38,20 +43,26 @@ def explain(config: Config, seconds: Mapping[str, float], elapsed: float) -> tup
     return "learner", _for_learner(config, shares["collect"])
 
 
-def _for_collection(config: Config) -> str:
-    collection = config.collection
-    if not collection.on_ray:
-        workers = max(n for n in range(1, max(2, cores()) + 1) if collection.num_envs % n == 0)
-        return f"Try collection={collection.name.replace('local', 'ray')} collection.workers={workers}."
-    more = collection.workers * 2
-    envs = "" if collection.num_envs % more == 0 else f" collection.num_envs={collection.num_envs * 2}"
-    return f"Try collection.workers={more}{envs}" + ("." if more < cores() else ", best with more cores.")
+def _for_collection(config: Config, seconds: Mapping[str, float], sampled: int) -> str:
+    now, spent = config.collection, seconds["env"] + seconds["act"]
+    side_by_side, busy = 1 if now.name == "local_sync" else now.workers, seconds["collect_cpu"] / spent
+    if busy < WAITS and (room := room_for(side_by_side, busy, now.on_ray)) >= 2 * side_by_side:
+        why = "since the env waits more than it computes"
+        if (workers := even_share(now.num_envs, room)) > side_by_side:
+            return f"Try {' '.join(placed(now, now.on_ray, workers))}, {why}."
+        return f"Try collection.workers={now.workers * 2} collection.num_envs={now.num_envs * 2}, {why}."
+    if spent * now.envs_per_worker < QUICK_STEP * sampled:
+        return f"Try collection.num_envs={now.num_envs * 2}, since a step of so few envs is mostly overhead."
+    workers = even_share(now.num_envs, cores())
+    if workers > (now.workers if now.on_ray else 1) and side_by_side <= cores():
+        return f"Try {' '.join(placed(now, True, workers))}."
+    return "Try pronk tune, or more cores."
 
 
 def _for_learner(config: Config, collecting: float) -> str:
     if advice := config.algo.speed_advice(config.around_algo):
         return advice
-    if not config.collection.overlaps and collecting > 0.2:
+    if not config.collection.overlaps and collecting > 0.2 and cores() > 1:
         return "Try collection=ray_async, which collects while it learns."
     if config.pipeline.uses > 1:
         return f"Try pipeline.uses={config.pipeline.uses - 1}."

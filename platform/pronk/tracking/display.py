@@ -27,6 +27,10 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
+def duration(seconds: float) -> str:
+    return f"{number(seconds * 1e3)} ms" if seconds >= 1e-3 else f"{number(seconds * 1e6)} us"
+
+
 def _describe(row: Row) -> str:
     parts = [
         f"return {number(row.get('episode/return_mean'))}",
@@ -114,6 +118,8 @@ class Display:
             lines["Policies"] = ", ".join(
                 f"{name} {number(one['eval_return_mean'])}" for name, one in result.policies.items()
             )
+        if result.backend:
+            lines["Back end"] = result.backend + (f", since {result.backend_reason}" if result.backend_reason else "")
         if result.bottleneck and "pipeline/learn_busy" in row:
             shares = [(stage, row[f"pipeline/{stage}_busy"]) for stage in ("collect", "load", "learn")]
             lines["Busy/waiting"] = ", ".join(f"{stage} {share:.0%}/{1 - share:.0%}" for stage, share in shares)

@@ -66,6 +66,8 @@ def check_supported(job: Job) -> None:
     problems += [
         f"engine=rllib cannot run {key}. Set engine=native." for key in flat if key.startswith("env.schedule.")
     ]
+    if job.plan.recipe.vector_only:
+        problems.append("engine=rllib needs single envs, and this one comes only as a vector. Set engine=native.")
     if job.plan.recipe.takes_index:
         problems.append("engine=rllib cannot give each env an env_index. Set engine=native.")
     if (mask := job.plan.recipe.reading.mask).apart and any(one.mask for one in job.env.spaces.values()):

@@ -2,15 +2,14 @@
 
 from torch import Tensor
 
-from pronk.algorithms.base import Loss
 from pronk.learners.optimizer import StepSettings
 from pronk.learners.schemes.compression import Compressor, decode, padded
 from pronk.learners.schemes.synchronous import Synchronous
 
 
 class AllReduce(Synchronous):
-    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
-        gradient = self.share_of_gradient(policy, loss)
+    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
+        gradient = self.share_of(gradient, steps)
         if self.compressor is None:
             self.gradient_bytes = self.collectives.all_reduce(gradient).nbytes
         else:

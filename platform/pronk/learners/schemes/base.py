@@ -15,6 +15,7 @@ class Scheme:
     """Owns the optimisers, and is a learner's only way to reach the others."""
 
     rank = 0
+    alone = False  # whether a step needs nothing of another learner, so that a kernel may take it
     synchronous = True  # whether all learners make each update together
 
     def __init__(self) -> None:
@@ -26,7 +27,10 @@ class Scheme:
         self.flat[policy].load(moments)
 
     def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
-        """Backward, combine across learners, clip and step. Returns the gradient's norm."""
+        return self.step(policy, self.flat[policy].backward(loss.value, loss.optimizer), loss.steps, settings)
+
+    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
+        """Combine a mean over `steps` across learners, clip it and step. Returns the gradient's norm."""
         raise NotImplementedError
 
     def total(self, tensor: Tensor) -> Tensor:

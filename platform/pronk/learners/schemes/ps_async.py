@@ -12,7 +12,6 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayActorError
 from torch import Tensor, nn
 
-from pronk.algorithms.base import Loss
 from pronk.errors import LearnerLost
 from pronk.learners.optimizer import Groups, Optimizer, Place, StepSettings
 from pronk.learners.progress import Means
@@ -99,8 +98,8 @@ class PsAsync(Scheme):
         self._call("adopt", policy, flat.weights.cpu().numpy(), copied(flat.places, "cpu"), moments)
         self._based_on[policy] = 0
 
-    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
-        gradient = sent = self.flat[policy].backward(loss.value, loss.optimizer)
+    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
+        sent = gradient
         if self._compressor:
             sent = self._compressor.encode((policy, settings.optimizer), padded(gradient))[0]
         self._gradient_bytes = sent.nbytes

@@ -3,15 +3,14 @@
 import torch
 from torch import Tensor
 
-from pronk.algorithms.base import Loss
 from pronk.learners.optimizer import StepSettings
 from pronk.learners.schemes.compression import decode, padded
 from pronk.learners.schemes.synchronous import Synchronous
 
 
 class PsSync(Synchronous):
-    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
-        flat, sent = self.flat[policy], self.share_of_gradient(policy, loss)
+    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
+        flat, sent = self.flat[policy], self.share_of(gradient, steps)
         norm, size = torch.linalg.vector_norm(sent), len(sent)
         if self.compressor:
             sent = self.compressor.encode((policy, settings.optimizer), padded(sent))[0]

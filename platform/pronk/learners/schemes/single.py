@@ -2,12 +2,12 @@
 
 from torch import Tensor
 
-from pronk.algorithms.base import Loss
 from pronk.learners.optimizer import StepSettings
 from pronk.learners.schemes.base import Scheme
 
 
 class Single(Scheme):
-    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
-        flat = self.flat[policy]
-        return flat.step(flat.backward(loss.value, loss.optimizer), settings)
+    alone = True
+
+    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
+        return self.flat[policy].step(gradient, settings)

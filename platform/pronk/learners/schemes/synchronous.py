@@ -4,7 +4,6 @@ from typing import TypeVar
 
 from torch import Tensor
 
-from pronk.algorithms.base import Loss
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.collectives import Collectives
 from pronk.learners.schemes.compression import Compressor
@@ -19,10 +18,9 @@ class Synchronous(Scheme):
         self.compressor = Compressor() if compress else None
         self.gradient_bytes = 0  # in the last gradient that this learner sent
 
-    def share_of_gradient(self, policy: str, loss: Loss) -> Tensor:
+    def share_of(self, gradient: Tensor, steps: Tensor) -> Tensor:
         """This learner's gradient, weighted by its share of all valid steps. The shares sum to the whole."""
-        gradient = self.flat[policy].backward(loss.value, loss.optimizer)
-        return gradient.mul_(loss.steps / self.total(loss.steps).clamp(min=1))
+        return gradient.mul_(steps / self.total(steps).clamp(min=1))
 
     def total(self, tensor: Tensor) -> Tensor:
         return self.collectives.all_reduce(tensor.detach().clone())

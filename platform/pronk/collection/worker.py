@@ -1,0 +1,81 @@
+"""A runner in a Ray actor."""
+
+import pickle
+import sys
+import time
+from contextlib import closing
+
+import lz4.frame
+import ray
+
+from pronk.cluster.shipping import CodeArchive
+from pronk.collection.global_random import seed_globals
+from pronk.collection.line import Line
+from pronk.collection.preemption import Preemption
+from pronk.collection.runner import Runner
+from pronk.errors import carrying_frames
+from pronk.heap import Trimmer
+from pronk.process import QUIET_VARIABLE, variables
+
+
+@ray.remote(concurrency_groups={"control": 1})
+class Worker:
+    def __init__(
+        self, plan: CodeArchive, seed: int, worker: int, compress: bool, preemption: Preemption | None
+    ) -> None:
+        self._plan, self._seed, self._compress, self._preemption = plan, seed, compress, preemption
+        self._worker = worker
+        self._runner: Runner | None = None
+        self._line: Line | None = None
+        self._trim = Trimmer(seconds=10)
+
+    def start(self) -> None:
+        """Apart from `__init__`, where Ray would report an env's error as the worker's death."""
+        seed_globals(self._seed)  # for what the user's modules draw as they are imported
+        with carrying_frames(), variables(**{QUIET_VARIABLE: "1"}):
+            plan = self._plan.open()
+            if torch := sys.modules.get("torch"):
+                torch.manual_seed(self._seed)
+            self._runner = Runner(plan, self._seed, self._worker)
+
+    def join(self, node: str, path: str) -> bool:
+        """Take up the offer of a line, if it comes from this node."""
+        self._line = Line.join(path) if node == ray.get_runtime_context().get_node_id() else None
+        return self._line is not None
+
+    def serve(self) -> None:
+        """Answer requests on the line until it is hung up."""
+        assert self._line
+        with closing(self._line) as line:
+            while request := line.receive():
+                line.send(self.rollout(request))
+
+    def rollout(self, request: bytes) -> bytes:
+        """The request is unpickled here: it may hold the user's classes, which `start` has made importable."""
+        assert self._runner
+        self._trim()
+        snapshot, turn = pickle.loads(request)
+        with carrying_frames():
+            rollout = (
+                self._preemption.run(self._runner, snapshot, turn)
+                if self._preemption
+                else self._runner.rollout(snapshot)
+            )
+        data = pickle.dumps(rollout, pickle.HIGHEST_PROTOCOL)
+        return lz4.frame.compress(data) if self._compress else data
+
+    @ray.method(concurrency_group="control")
+    def stalled_for(self) -> float:
+        """Seconds in the current env step."""
+        stepped_at = getattr(self._runner, "stepped_at", None)
+        return 0.0 if stepped_at is None else time.perf_counter() - stepped_at
+
+    @ray.method(concurrency_group="control")
+    def cancel(self) -> None:
+        if self._runner:
+            self._runner.cancelled = True
+
+    def close(self) -> None:
+        if self._runner:
+            self._runner.close()
+        self._runner = self._preemption = None  # so that their finalisers run now, and not while Ray ends the process

@@ -1,0 +1,63 @@
+"""`env.vectorization=envpool`: EnvPool's C++ form of a task."""
+
+import warnings
+from typing import Any
+
+import envpool
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+from pronk.config.sections import EnvSettings
+from pronk.errors import Refused, suggest
+
+ATARI, STICKY = "ALE/", {"repeat_action_probability": 0.25}  # EnvPool's games lack the sticky actions of those ids
+# Each would reorder the envs, repeat their episodes, or change what a return means.
+FORBIDDEN = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players", "episodic_life", "reward_clip")
+
+
+class Pool(gym.vector.VectorEnv):
+    """EnvPool takes its seed when it is made, so a reset with a seed makes it anew."""
+
+    def __init__(self, num_envs: int, task_id: str, **kwargs: Any) -> None:
+        self.num_envs, self._task, self._kwargs = num_envs, task_id, {"num_threads": 1} | kwargs  # a worker's one core
+        self._pool = self._make(0)
+        self.metadata = dict(self._pool.metadata)
+        self.single_observation_space = self._pool.single_observation_space
+        self.single_action_space = self._pool.single_action_space
+
+    def _make(self, seed: int) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*precision lowered")
+            pool = envpool.make_gymnasium(self._task, num_envs=self.num_envs, seed=seed, **self._kwargs)
+            _ = pool.single_observation_space, pool.single_action_space  # they are made on first use
+        return pool
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        if seed is not None:
+            self._pool.close()
+            self._pool = self._make(seed % 2**30)  # it adds each env's index, in 32 bits
+        return self._pool.reset()
+
+    def step(self, actions: np.ndarray) -> Any:
+        return self._pool.step(actions)
+
+    def render(self) -> Any:
+        return list(self._pool.render())
+
+    def close_extras(self, **_: Any) -> None:
+        self._pool.close()
+
+
+def pool_spec(settings: EnvSettings) -> EnvSpec:
+    env_id, tasks = str(settings.id), envpool.list_all_envs()
+    task = env_id.removeprefix(ATARI)
+    if task not in tasks:
+        raise Refused(
+            f"EnvPool has no task {task}.{suggest(task, tasks)} Set env.vectorization=auto for any other env."
+        )
+    if given := [key for key in FORBIDDEN if key in settings.kwargs]:
+        raise Refused(f"env.kwargs.{given[0]} cannot be used with EnvPool. Remove it, or set env.vectorization=auto.")
+    kwargs = {"task_id": task} | (STICKY if env_id.startswith(ATARI) else {})
+    threshold = getattr(gym.registry.get(env_id), "reward_threshold", None)
+    return EnvSpec("EnvPool", vector_entry_point=f"{__name__}:Pool", kwargs=kwargs, reward_threshold=threshold)

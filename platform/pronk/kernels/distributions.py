@@ -1,0 +1,139 @@
+"""One row's action distribution. Its parameters are `[K, M]`, as in `policy/distributions.py`."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pronk.kernels.jit import inlined
+
+F = np.float32
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+NEVER = -60.0  # a log-probability below it counts as no chance, which keeps slow denormals out of the gradient
+
+
+class ActionSpace(NamedTuple):
+    sizes: np.ndarray  # options of each choice
+    options: int  # the most of those, which is how many logits the head has for each choice
+    numbers: int
+    log_std: int  # where the numbers' log deviations begin in the flat weights
+    least_log_std: float
+    most_log_std: float
+    masked_logit: float
+    padded_logit: float
+
+
+@inlined
+def lay_out(space: ActionSpace, weights: np.ndarray, head: np.ndarray, mask: np.ndarray, out: np.ndarray) -> None:
+    """From the acting head's outputs to masked logits, and means with log deviations. An empty mask allows all."""
+    choices, slot = len(space.sizes), 0
+    for k in range(choices):
+        size = space.sizes[k]
+        for m in range(size):
+            out[k, m] = head[k * space.options + m] if len(mask) == 0 or mask[slot + m] else space.masked_logit
+        for m in range(size, out.shape[1]):
+            out[k, m] = space.padded_logit
+        slot += size
+    for i in range(space.numbers):
+        log_std, least, most = weights[space.log_std + i], space.least_log_std, space.most_log_std
+        out[choices + i, 0] = head[choices * space.options + i]
+        out[choices + i, 1] = least if log_std < least else most if log_std > most else log_std
+        for m in range(2, out.shape[1]):
+            out[choices + i, m] = space.padded_logit
+
+
+@inlined
+def chance(log_prob: F) -> F:
+    return F(0) if log_prob < F(NEVER) else math.exp(log_prob)
+
+
+@inlined
+def log_softmax(space: ActionSpace, parameters: np.ndarray, out: np.ndarray) -> None:
+    """Of each choice. `out` may be `parameters`."""
+    for k in range(len(space.sizes)):
+        largest, total = parameters[k, 0], F(0)
+        for m in range(1, space.sizes[k]):
+            largest = max(largest, parameters[k, m])
+        for m in range(space.sizes[k]):
+            out[k, m] = parameters[k, m] - largest
+            total += F(1) if out[k, m] == 0 else chance(out[k, m])
+        log_total = math.log(total)
+        for m in range(space.sizes[k]):
+            out[k, m] -= log_total
+    for k in range(len(space.sizes), len(parameters)):
+        out[k, 0], out[k, 1] = parameters[k, 0], parameters[k, 1]
+
+
+@inlined
+def log_prob(space: ActionSpace, dist: np.ndarray, action: np.ndarray) -> F:
+    """`dist` has been through `log_softmax`. A choice that is not among its options gives NaN."""
+    total = F(0)
+    for k in range(len(space.sizes)):
+        total += dist[k, int(action[k])] if 0 <= action[k] < space.sizes[k] else F(np.nan)
+    for k in range(len(space.sizes), len(dist)):
+        z = (action[k] - dist[k, 0]) * math.exp(-dist[k, 1])
+        total -= F(0.5) * z * z + dist[k, 1] + F(LOG_SQRT_2PI)
+    return total
+
+
+@inlined
+def sample(space: ActionSpace, parameters: np.ndarray, noise: np.ndarray, action: np.ndarray) -> None:
+    """`noise` is Gumbel for a choice, and normal for a number."""
+    for k in range(len(space.sizes)):
+        best = 0
+        for m in range(1, space.sizes[k]):
+            if parameters[k, m] + noise[k, m] > parameters[k, best] + noise[k, best]:
+                best = m
+        action[k] = best
+    for k in range(len(space.sizes), len(parameters)):
+        action[k] = parameters[k, 0] + math.exp(parameters[k, 1]) * noise[k, 0]
+
+
+@inlined
+def differentiate(
+    space: ActionSpace,
+    dist: np.ndarray,
+    anchor: np.ndarray,
+    action: np.ndarray,
+    mask: np.ndarray,
+    factors: tuple[F, F, F],
+    head: np.ndarray,
+    log_stds: np.ndarray,
+) -> tuple[F, F]:
+    """The gradient of `factors` times the action's log-probability, the entropy and KL(anchor || dist).
+
+    It is written over the head's outputs, and added to `log_stds`. Returns the entropy and the KL, which is 0 if the
+    anchor is empty.
+    """
+    by_log_prob, by_entropy, by_kl = factors
+    choices, slot, entropy, kl = len(space.sizes), 0, F(0), F(0)
+    for k in range(choices):
+        size, own, first = space.sizes[k], F(0), k * space.options
+        for m in range(size):
+            head[first + m] = chance(dist[k, m])
+            own -= head[first + m] * dist[k, m]
+        for m in range(size):
+            p = head[first + m]
+            gradient = by_log_prob * (F(m == action[k]) - p) - by_entropy * p * (dist[k, m] + own)
+            if len(anchor):
+                q = chance(anchor[k, m])
+                kl += q * (anchor[k, m] - dist[k, m])
+                gradient += by_kl * (p - q)
+            head[first + m] = gradient if len(mask) == 0 or mask[slot + m] else 0
+        for m in range(size, space.options):
+            head[first + m] = 0
+        slot, entropy = slot + size, entropy + own
+    for i in range(space.numbers):
+        mean, log_std = dist[choices + i, 0], dist[choices + i, 1]
+        precision = math.exp(-log_std)
+        z = (action[choices + i] - mean) * precision
+        of_mean, of_log_std = by_log_prob * z * precision, by_log_prob * (z * z - F(1)) + by_entropy
+        entropy += log_std + F(0.5 + LOG_SQRT_2PI)
+        if len(anchor):
+            apart, anchor_log_std = (mean - anchor[choices + i, 0]) * precision, anchor[choices + i, 1]
+            spread = math.exp(F(2) * (anchor_log_std - log_std)) + apart * apart
+            kl += log_std - anchor_log_std + F(0.5) * (spread - F(1))
+            of_mean, of_log_std = of_mean + by_kl * apart * precision, of_log_std + by_kl * (F(1) - spread)
+        head[choices * space.options + i] = of_mean
+        log_stds[i] += of_log_std
+    return entropy, kl

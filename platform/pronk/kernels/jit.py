@@ -1,0 +1,80 @@
+"""How kernels are compiled and cached.
+
+No kernel allocates, so none counts references, and threads that share arrays do not contend for them. The compiler
+may fuse a product with a sum, but may not assume that numbers are finite: a NaN must reach the loss.
+"""
+
+import hashlib
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numba
+from numba.core import event
+
+from pronk.process import QUIET_VARIABLE, Forgiving
+
+T = TypeVar("T", bound=Callable[..., Any])
+
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
+# Numba's cache notices a change to a kernel's own file, but not to the files that it calls into.
+SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()[:12]
+
+
+def kernel(function: T) -> T:
+    """Called from Python. It releases the GIL, and is cached beside its source or else in the user's cache folder."""
+    function.__qualname__ += f"_{SOURCES}"
+    try:
+        return numba.njit(nogil=True, cache=True, **OPTIONS)(function)
+    except RuntimeError:  # neither folder can be written
+        return numba.njit(nogil=True, **OPTIONS)(function)
+
+
+def part(function: T) -> T:
+    """Called from kernels alone."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
+
+
+def inlined(function: T) -> T:
+    """A part that is called for each row or each number."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
+
+
+def pasted(function: T) -> T:
+    """A part that is compiled only within its caller.
+
+    One that returns a slice must be, since references are not counted. For the rest it saves seconds: Numba optimises
+    all that a function calls once more at each level of calls.
+    """
+    return numba.njit(inline="always", **OPTIONS)(function)
+
+
+def summing(function: T) -> T:
+    """A part whose sum may be taken in vector lanes. Their order is fixed, so it still repeats."""
+    return numba.njit(no_cpython_wrapper=True, **OPTIONS | {"fastmath": {"contract", "reassoc"}})(function)
+
+
+class _Announcer(event.Listener):
+    """Says once that kernels are being compiled."""
+
+    said = False
+
+    def on_start(self, started: event.Event) -> None:
+        dispatcher = started.data["dispatcher"]
+        if self.said or QUIET_VARIABLE in os.environ or not dispatcher.py_func.__module__.startswith(__package__):
+            return
+        self.said = True
+        print("Compiling pronk's kernels for this CPU. It is done once, in under a minute.", file=Forgiving(sys.stderr))
+        if dispatcher.stats.cache_path is None:
+            logging.getLogger("pronk").warning(
+                "No cache folder can be written, so every run will compile. Set NUMBA_CACHE_DIR to one that can."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())

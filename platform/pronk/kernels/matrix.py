@@ -1,0 +1,139 @@
+"""The matrix product, for operands that are small enough to stay in the cache.
+
+A tile of the result stays in vector registers, and each of its sums is taken in order, whatever the shapes and the
+threads. BLAS promises no such order, cannot start from a bias, and was a quarter slower on layers of 256 units.
+Numba cannot express such a tile, so it is written in LLVM's portable vector types.
+"""
+
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic
+
+from pronk.kernels.jit import inlined, part
+
+_AVX512 = "+avx512f" in (numba.config.CPU_FEATURES or codegen.get_host_cpu_features())
+LANES, WIDE_ROWS, WIDE_VECTORS = (16, 4, 4) if _AVX512 else (8, 6, 2)  # what the registers hold
+NARROW_ROWS = 8
+DEPTH = 128  # terms of each sum at a time, so that the right operand's panel stays in the cache
+BYTES = 4
+
+_WORD, _LANE = ir.IntType(64), ir.IntType(32)
+_VECTOR, _MASK = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(1), LANES)
+
+
+class _Vectors:
+    """Writes vector instructions. With a `width`, loads and stores touch only that many lanes."""
+
+    def __init__(self, builder: ir.IRBuilder, width: ir.Value | None) -> None:
+        self._builder, self._mask = builder, None
+        if width is not None:
+            lanes = ir.Constant(ir.VectorType(_LANE, LANES), list(range(LANES)))
+            self._mask = builder.icmp_signed("<", lanes, self._spread(builder.trunc(width, _LANE)))
+
+    def _spread(self, number: ir.Value) -> ir.Value:
+        empty = ir.Constant(ir.VectorType(number.type, LANES), None)
+        first = self._builder.insert_element(empty, number, _LANE(0))
+        return self._builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(_LANE, LANES), None))
+
+    def _call(self, name: str, returns: ir.Type, *arguments: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(returns, [argument.type for argument in arguments])
+        return self._builder.call(cgutils.get_or_insert_function(self._builder.module, kind, name), arguments)
+
+    def at(self, address: ir.Value, *terms: tuple[ir.Value, ir.Value]) -> ir.Value:
+        """The float that is the sum of `index * stride` floats past an address."""
+        pointer = self._builder.inttoptr(address, ir.FloatType().as_pointer())
+        for index, stride in terms:
+            pointer = self._builder.gep(pointer, [self._builder.mul(index, stride)])
+        return pointer
+
+    def broadcast(self, pointer: ir.Value) -> ir.Value:
+        return self._spread(self._builder.load(pointer))
+
+    def load(self, pointer: ir.Value) -> ir.Value:
+        pointer = self._builder.bitcast(pointer, _VECTOR.as_pointer())
+        if self._mask is None:
+            return self._builder.load(pointer, align=BYTES)
+        return self._call(f"llvm.masked.load.v{LANES}f32.p0", _VECTOR, pointer, _LANE(BYTES), self._mask, _VECTOR(None))
+
+    def store(self, value: ir.Value, pointer: ir.Value) -> None:
+        pointer = self._builder.bitcast(pointer, _VECTOR.as_pointer())
+        if self._mask is None:
+            self._builder.store(value, pointer, align=BYTES)
+        else:
+            self._call(f"llvm.masked.store.v{LANES}f32.p0", ir.VoidType(), value, pointer, _LANE(BYTES), self._mask)
+
+    def multiply_add(self, left: ir.Value, right: ir.Value, total: ir.Value) -> None:
+        summed = self._call(f"llvm.fmuladd.v{LANES}f32", _VECTOR, left, right, self._builder.load(total))
+        self._builder.store(summed, total)
+
+
+def _tile(height: int, vectors: int, masked: bool) -> Any:
+    """`product` for at most `height` rows. Missing ones repeat the last, which gives the same numbers twice."""
+
+    def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        rows, width, depth, out, stride, left, left_row, left_step, right, start, start_row = cgutils.unpack_tuple(
+            builder, arguments[0]
+        )
+        emit, last = _Vectors(builder, width if masked else None), builder.sub(rows, _WORD(1))
+        index = [builder.select(builder.icmp_signed("<", _WORD(i), last), _WORD(i), last) for i in range(height)]
+        across = [(_WORD(j), _WORD(LANES)) for j in range(vectors)]
+        totals = [[cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in across] for _ in index]
+        cells = [
+            (i, j, total) for i, row in zip(index, totals, strict=True) for j, total in zip(across, row, strict=True)
+        ]
+        with builder.if_then(builder.icmp_signed("!=", start, _WORD(0))):
+            for i, j, total in cells:
+                builder.store(emit.load(emit.at(start, (i, start_row), j)), total)
+        with cgutils.for_range(builder, depth) as loop:
+            rights = [emit.load(emit.at(right, (loop.index, stride), j)) for j in across]
+            for i, row in zip(index, totals, strict=True):
+                factor = emit.broadcast(emit.at(left, (i, left_row), (loop.index, left_step)))
+                for vector, total in zip(rights, row, strict=True):
+                    emit.multiply_add(factor, vector, total)
+        for i, j, total in cells:
+            emit.store(builder.load(total), emit.at(out, (i, stride), j))
+
+    return intrinsic(lambda _, arguments: (numba.void(numba.types.UniTuple(numba.int64, 11)), write))
+
+
+_wide, _narrow = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False), _tile(NARROW_ROWS, 1, masked=True)
+
+
+@inlined
+def address(array: np.ndarray, index: int) -> int:
+    """Of an element of a flat float32 array."""
+    return numba.int64(array.ctypes.data) + BYTES * index
+
+
+@part
+def product(
+    shape: tuple[int, int, int], out: int, left: tuple[int, int, int], right: int, start: tuple[int, int]
+) -> None:
+    """`out = start + left @ right`, by the addresses of float32 arrays. `shape` is rows, columns and depth.
+
+    `out` and `right` are contiguous. `left` is an address, its stride between rows and its stride along one.
+    `start` is an address, or 0 for zeros, and its stride between rows. Strides count floats.
+    """
+    rows, columns, depth = shape
+    corner, row_stride, step = left
+    first, first_stride = start
+    for k in range(0, depth, DEPTH):
+        j = 0
+        while j < columns:
+            wide = columns - j >= WIDE_VECTORS * LANES
+            for i in range(0, rows, WIDE_ROWS if wide else NARROW_ROWS):
+                tile = (
+                    rows - i, columns - j, min(DEPTH, depth - k), out + BYTES * (i * columns + j), columns,
+                    corner + BYTES * (i * row_stride + k * step), row_stride, step, right + BYTES * (k * columns + j),
+                    first + BYTES * (i * first_stride + j) if first else 0, first_stride,
+                )  # fmt: skip
+                if wide:
+                    _wide(tile)
+                else:
+                    _narrow(tile)
+            j += WIDE_VECTORS * LANES if wide else LANES
+        first, first_stride = out, columns

@@ -1,0 +1,293 @@
+"""The kernels against torch, which is the reference, on random shapes, weights and data."""
+
+import copy
+import dataclasses
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from helpers import ALGOS, configure
+from pronk.algorithms.lookup import algorithm_class
+from pronk.envs.spaces import describe
+from pronk.learners.backend import TorchBackend
+from pronk.learners.compiled import CompiledBackend
+from pronk.learners.helpers import Helpers
+from pronk.learners.progress import Means
+from pronk.learners.schemes.single import Single
+from pronk.policy import acting
+from pronk.policy.blueprint import plan
+from pronk.policy.compiled import CompiledActor
+from pronk.policy.compiled_sums import CompiledSums
+from pronk.policy.network import Policy
+from pronk.policy.rewards import RewardScaler
+from pronk.policy.torch_actor import TorchActor
+from pronk.rollout import Columns
+
+CLOSE = {"atol": 1e-5, "rtol": 1e-5}
+DEFAULTS = {algo: configure(f"algo={algo}") for algo in ALGOS}
+OBSERVATIONS = {
+    "vector": {"x": spaces.Box(-9, 9, (5,))},
+    "wide": {"x": spaces.Box(-9, 9, (131,))},
+    "parts": {"x": spaces.Box(-9, 9, (2, 3)), "kind": spaces.MultiDiscrete([3, 2], start=[-1, 4])},
+    "grid": {"x": spaces.Box(0, 1, (3, 4, 2), np.uint8), "kind": spaces.Discrete(3)},
+    "pixels": {"x": spaces.Box(0, 255, (2, 32, 32), np.uint8), "kind": spaces.Box(-1, 1, ())},
+}
+ACTIONS = {
+    "discrete": spaces.Discrete(3),
+    "many": spaces.Discrete(70),
+    "several": spaces.MultiDiscrete([2, 5, 1]),
+    "binary": spaces.MultiBinary(3),
+    "box": spaces.Box(-1, 1, (3,)),
+    "mixed": spaces.Tuple([spaces.Box(-1, 1, (2,)), spaces.MultiDiscrete([4, 2])]),
+}
+COMMON = {
+    "entropy_coeff": st.sampled_from([0, 0.05]).map(lambda value: lambda _: value),
+    "standardize_advantages": st.booleans(),
+    "max_grad_norm": st.sampled_from([None, 0.05]),
+    "adam_beta1": st.sampled_from([0.0, 0.9]),
+    "lam": st.sampled_from([0.8, 1.0]),
+}
+VTRACE = {name: st.sampled_from([0.7, 1.0, 1.5]) for name in ("rho_clip", "c_clip", "pg_rho_clip")}
+PPO = {
+    "epochs": st.integers(1, 2),
+    "minibatch_size": st.sampled_from([17, 64, 5000]),
+    "value_clip": st.sampled_from([None, 0.001]),
+    "kl_stop": st.sampled_from([None, 1e-9]),
+}
+OWN = {
+    "impala": VTRACE,
+    "appo": VTRACE | {"kl_coeff": st.sampled_from([0.0, 0.5]), "kl_target": st.sampled_from([None, 0.01])},
+    "ppo": PPO,
+    "ppg": PPO
+    | {"architecture": st.sampled_from(["dual", "detach"]), "aux_minibatch_size": st.sampled_from([30, 999])},
+}
+
+
+@dataclasses.dataclass
+class Case:
+    algo: str = "ppo"
+    changes: dict = dataclasses.field(default_factory=dict)
+    observation: str = "vector"
+    action: str = "discrete"
+    masked: bool = False
+    hidden: tuple = (64, 64)
+    activation: str = "tanh"
+    shared: bool = False
+    critic_only: bool = False
+    normalize: bool = True
+    shape: tuple = (8, 8)
+    seed: int = 0
+
+    def settings(self):
+        steady = {"lr": lambda _: 1e-3, "adam_eps": 1e-3}  # with less, Adam makes a full step of a rounding error
+        phases = {"policy_iterations": 2, "aux_lr": steady["lr"]} if self.algo == "ppg" else {}
+        return dataclasses.replace(DEFAULTS[self.algo].algo, **steady | phases | self.changes)
+
+    def policy(self):
+        parts, action, algo = dict(OBSERVATIONS[self.observation]), ACTIONS[self.action], self.settings()
+        options = sum(describe(spaces.Dict(parts), action, "case").actions.sizes)
+        parts |= {"action_mask": spaces.MultiBinary(options)} if self.masked and options else {}
+        shared = self.shared if algo.shares_encoder() is None else algo.shares_encoder()
+        model = dataclasses.replace(
+            DEFAULTS[self.algo].model,
+            encoder="mlp",
+            hidden=self.hidden,
+            activation=self.activation,
+            shared=shared,
+            normalize_observations=self.normalize,
+            critic_only=("kind",) if self.critic_only and "kind" in parts and not shared else (),
+        )
+        described = describe(spaces.Dict(parts), action, "case", "action_mask" if "action_mask" in parts else None)
+        policy = Policy(plan(model, described, algorithm_class(algo).make_heads(algo), None), self.seed)
+        shake(policy, self.seed)
+        policy.inputs.mean.uniform_(-1, 1, generator=(generator := torch.Generator().manual_seed(self.seed)))
+        policy.inputs.scale.uniform_(0.5, 1, generator=generator)
+        return policy
+
+
+def cases_of(algo):
+    return st.builds(
+        Case,
+        st.just(algo),
+        st.fixed_dictionaries(COMMON | OWN[algo]),
+        st.sampled_from(list(OBSERVATIONS)),
+        st.sampled_from(list(ACTIONS)),
+        st.booleans(),
+        st.lists(st.sampled_from([1, 7, 16, 64, 83, 150]), max_size=3).map(tuple),
+        st.sampled_from(["tanh", "relu", "elu", "silu"]),
+        st.booleans(),
+        st.booleans(),
+        st.booleans(),
+        st.sampled_from([(1, 1), (1, 9), (5, 3), (7, 11), (9, 31)]),
+        st.integers(0, 999),
+    )
+
+
+CASES = st.sampled_from(ALGOS).flatmap(cases_of)
+
+
+def shake(policy, seed, size=0.2):
+    generator = torch.Generator().manual_seed(seed)
+    for one in policy.parameters():
+        one.data += size * torch.randn(one.shape, generator=generator) / one.shape[-1] ** 0.5
+
+
+def observe(policy, rng, *shape):
+    obs = {}
+    for part in policy.blueprint.spaces.parts:
+        size = (*shape, *part.shape)
+        if part.kind == "choice":
+            obs[part.name] = np.reshape(part.starts, part.shape) + rng.integers(
+                np.reshape(part.sizes, part.shape), size=size
+            )
+        elif part.kind == "mask":
+            obs[part.name] = rng.random(size) < 0.7
+        else:
+            obs[part.name] = (
+                rng.integers(256 if part.bright else 2, size=size) if part.dtype == "uint8" else rng.normal(size=size)
+            )
+    return {part.name: obs[part.name].astype(part.dtype) for part in policy.blueprint.spaces.parts}
+
+
+def random_batch(policy, shape, seed):
+    """As if a slightly different policy had played it."""
+    (length, width), rng, behaviour = shape, np.random.default_rng(seed), copy.deepcopy(policy)
+    shake(behaviour, seed + 1)
+    obs, actions = observe(policy, rng, length + 1, width), policy.blueprint.spaces.actions
+    (actor := TorchActor(policy.blueprint, "cpu")).load(behaviour.flat_weights())
+    flags, state, noise = (
+        np.zeros(width, bool),
+        np.zeros((width, 0), np.float32),
+        acting.draw_noise(actions, *shape, rng),
+    )
+    acted = [actor.sample({k: x[t] for k, x in obs.items()}, flags, state, noise[t]) for t in range(length)]
+    terminated, truncated = rng.random((2, *shape)) < 0.1
+    valid = np.vstack([~flags, ~(terminated | truncated)[:-1]])
+    arrays = Columns(
+        obs=obs,
+        starts=np.vstack([flags, ~valid]),
+        actions=np.stack([one[0] for one in acted]).astype(np.int64 if actions.discrete else np.float32),
+        rewards=(rng.normal(size=shape) * valid).astype(np.float32),
+        log_probs=np.stack([one[1] for one in acted]).astype(np.float32),
+        terminated=terminated,
+        truncated=truncated,
+        valid=valid,
+        weight=(valid * rng.uniform(0.5, 1, width)).astype(np.float32),
+        state=state[None],
+    )
+    return arrays.map(torch.from_numpy)
+
+
+class Side:
+    """`alone=False` makes the compiled back end stop between stages, as it does among several learners."""
+
+    def __init__(self, case, helpers=None, alone=True):
+        self.policy, self.scheme = case.policy(), Single()
+        self.scheme.alone = alone
+        self.algorithm = algorithm_class(case.settings())(case.settings(), self.policy, case.seed)
+        if case.algo == "appo":
+            shake(self.algorithm.target, case.seed + 2)
+        self.scheme.adopt("p", self.algorithm.parameters(), self.algorithm.parameter_groups(), {})
+        self.flat, parts = self.scheme.flat["p"], ("p", self.algorithm, self.scheme)
+        self.backend = CompiledBackend(*parts, helpers) if helpers else TorchBackend(*parts)
+
+    def learn(self, batch):
+        means, (records, errors) = Means(), self.backend.learn(batch, torch.tensor(2.0))
+        for record in records:
+            for name in record.keys() - {"steps"}:
+                means.add(name, record[name], record["steps"] or 1e-9)
+        return means.take(), errors.float()
+
+
+@pytest.fixture(scope="module")
+def helpers():
+    with closing(Helpers(2)) as three_in_all:
+        yield three_in_all
+
+
+@settings(max_examples=150)
+@given(case=CASES, alone=st.booleans())
+@example(Case(shape=(32, 64)), True)
+@example(Case("impala", shape=(32, 64), shared=True, action="box"), True)
+def test_losses_gradients_and_adam_steps_equal_torchs(helpers, case, alone):
+    reference, compiled = Side(case), Side(case, helpers, alone)
+    for update in range(2):
+        batch = random_batch(reference.policy, case.shape, case.seed + update)
+        (expected, expected_errors), (metrics, errors) = reference.learn(batch), compiled.learn(batch)
+        assert metrics.keys() == expected.keys()
+        for name in metrics.keys() - {"explained_variance", "clip_fraction"}:
+            assert metrics[name] == pytest.approx(expected[name], abs=1e-5, rel=1e-5), name
+        assert metrics == pytest.approx(expected, abs=1e-3, rel=1e-3)  # those two are a quotient and a count
+        torch.testing.assert_close(errors, expected_errors, **CLOSE)
+        torch.testing.assert_close(compiled.flat.weights, reference.flat.weights, **CLOSE)
+        torch.testing.assert_close(compiled.flat.moments, reference.flat.moments, **CLOSE)
+
+
+@settings(max_examples=60)
+@given(case=CASES)
+def test_the_gradient_itself_equals_autograds(helpers, case):
+    """With no momentum and no clipping, Adam's first moment is the last gradient."""
+    plain = {"adam_beta1": 0.0, "max_grad_norm": None, "lr": lambda _: 0.0}
+    sides = Side(case := dataclasses.replace(case, changes=case.changes | plain)), Side(case, helpers)
+    for side in sides:
+        side.learn(random_batch(sides[0].policy, case.shape, case.seed))
+    torch.testing.assert_close(*(side.flat.moments["main"]["first"] for side in sides), **CLOSE)
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("shared", [False, True])
+def test_any_number_of_threads_gives_the_same_bits(algo, shared, helpers):
+    case = Case(algo, shared=shared, action="mixed", shape=(32, 65))
+    with closing(Helpers(0)) as none:
+        sides = Side(case, none), Side(case, helpers)
+        for batch in [random_batch(sides[0].policy, case.shape, seed) for seed in range(2)] * 3:
+            assert sides[0].learn(batch)[0] == sides[1].learn(batch)[0]
+    assert torch.equal(sides[0].flat.weights, sides[1].flat.weights)
+
+
+@pytest.mark.parametrize("activation", ["tanh", "relu", "elu", "silu"])
+@pytest.mark.parametrize(("tower", "named"), [("actor", "policy"), ("critic", "value")])
+def test_no_activation_hides_a_nan(activation, tower, named, helpers):
+    side = Side(Case(activation=activation), helpers)
+    batch = random_batch(side.policy, (8, 8), 0)
+    getattr(side.policy, tower).hidden[0].weight.data[0, 0] = np.nan
+    assert np.isnan(side.learn(batch)[0][named])
+
+
+def test_a_deviation_at_its_bound_gets_no_gradient(helpers):
+    side = Side(Case(action="box"), helpers)
+    side.policy.log_std.data[:] = torch.tensor([3.0, 0, 0])
+    side.learn(random_batch(side.policy, (8, 8), 0))
+    assert (side.policy.log_std.data == torch.tensor([3.0, 0, 0])).tolist() == [True, False, False]
+
+
+@settings(max_examples=60)
+@given(case=CASES, rows=st.sampled_from([1, 5, 64, 131]))
+def test_the_compiled_actor_acts_as_the_network_does(case, rows):
+    policy, rng = case.policy(), np.random.default_rng(case.seed)
+    actors = CompiledActor(policy.blueprint), TorchActor(policy.blueprint, "cpu")
+    given = observe(policy, rng, rows), np.zeros(rows, bool), np.zeros((rows, 0), np.float32)
+    noise = acting.draw_noise(policy.blueprint.spaces.actions, 1, rows, rng)[0]
+    for actor in actors:
+        actor.load(policy.flat_weights())
+    ours, theirs = ((actor(*given)[0], *actor.sample(*given, noise)[:2]) for actor in actors)
+    for one, other in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(one, other, **CLOSE)
+
+
+@settings(max_examples=30)
+@given(case=CASES, sources=st.sampled_from([1, 2]))
+def test_the_normalisers_sums_equal_torchs(case, sources):
+    policy, rewards = case.policy(), RewardScaler("scaled", 0.9, torch.device("cpu"))
+    sums = CompiledSums(policy.blueprint)
+    for update in range(3):
+        batch = random_batch(policy, (case.shape[0], sources * case.shape[1]), update)
+        ours, theirs = sums.rewards(batch, range(sources), 0.9), rewards.measure(batch, range(sources))
+        assert list(map(float, ours)) == pytest.approx(list(map(float, theirs)))
+        if policy.blueprint.normalized:
+            torch.testing.assert_close(sums.observations(batch), policy.inputs.measure(batch.obs, batch.valid))

@@ -1,0 +1,91 @@
+"""Which back end runs, and that a run does not depend on it."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import pronk
+from helpers import ALGOS, LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, rows
+from pronk.errors import NotFinite
+
+
+@pytest.mark.parametrize(
+    ("job", "backend", "reason"),
+    [
+        ("model.hidden=[3,4,5] model.activation=silu env=pendulum", "compiled", "an MLP on the CPU"),
+        ("algo._target_=extensions:Scripted", "compiled", "an MLP on the CPU"),
+        ("model=gru", "torch", "has memory"),
+        ("model.encoder={_target_:extensions.Encoder,width:3}", "torch", "the encoder is your own"),
+        ("algo._target_=extensions:Errorless", "torch", "Errorless overrides losses"),
+        ("algo=ppo algo._target_=extensions:Doubled", "torch", "Doubled overrides minibatch_loss"),
+        ("algo=awr", "torch", "Awr has a loss of its own"),
+        ("engine.precision=bf16", "torch", "engine.precision is bf16"),
+    ],
+)
+def test_auto_says_what_it_chose_and_compiled_is_refused_where_it_cannot_run(job, backend, reason, examples, capsys):
+    result = quick(*job.split(), "total_steps=64", "report.progress=true")
+    assert result.backend == backend and reason in result.backend_reason
+    assert f"{backend}, since {result.backend_reason}" in capsys.readouterr().out
+    if backend == "torch":
+        with pytest.raises(pronk.Refused, match=rf"{reason}\. Set engine\.backend=auto"):
+            quick(*job.split(), "engine.backend=compiled")
+
+
+def shape_of(state):
+    if isinstance(state, dict):
+        return {key: shape_of(one) for key, one in state.items() if key != "progress"}
+    if isinstance(state, list):
+        return [shape_of(one) for one in state]
+    return (state.shape, state.dtype) if isinstance(state, torch.Tensor) else type(state)
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_both_log_and_save_the_same_and_resume_each_others_runs(algo):
+    job = [f"algo={algo}", "env=pendulum", "total_steps=320", *["algo.policy_iterations=2"] * (algo == "ppg")]
+    runs = {backend: quick(*job, f"engine.backend={backend}") for backend in ("torch", "compiled")}
+
+    def assert_alike():
+        saved = [checkpoint(run.run_dir) for run in runs.values()]
+        assert shape_of(saved[0]) == shape_of(saved[1])
+        torch.testing.assert_close(*(one["policies"]["default"]["weights"] for one in saved), atol=1e-3, rtol=1e-3)
+        assert len({frozenset(name for row in rows(run.run_dir) for name in row) for run in runs.values()}) == 1
+
+    assert_alike()
+    for run, other in zip(runs.values(), reversed(runs), strict=True):
+        assert pronk.train([f"resume={run.run_dir}", f"engine.backend={other}", "total_steps=512"]).backend == other
+    assert_alike()
+
+
+@pytest.mark.parametrize("learners", ["allreduce", pytest.param("ps_sync", marks=pytest.mark.full)])
+def test_several_learners_take_the_same_steps_on_both(learners):
+    job = ["algo=ppo", "env=pendulum", "algo.minibatch_size=24", "total_steps=256", f"learners={learners}"]
+    saved = [checkpoint(quick(*job, f"engine.backend={backend}").run_dir) for backend in ("torch", "compiled")]
+    torch.testing.assert_close(*(one["policies"]["default"]["weights"] for one in saved), atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("backend", ["torch", "compiled"])
+def test_a_loss_that_is_not_finite_is_named(backend):
+    job = ["model.normalize_rewards=false", "pipeline.stages=[{_target_:extensions.no_rewards,value:1e30}]"]
+    with pytest.raises(NotFinite, match="loss/value of policy default became inf in update 1"):
+        quick(*job, f"engine.backend={backend}")
+
+
+def test_threads_do_not_change_a_run():
+    job = ["algo=ppo", "collection.num_envs=64", "collection.rollout_length=32", "total_steps=6000"]
+    assert len({quick(*job, f"engine.threads={threads}").weights_sha256 for threads in (1, 2, 5)}) == 1
+
+
+@pytest.mark.full
+def test_an_install_that_cannot_be_written_compiles_once_and_says_so(tmp_path):
+    package = shutil.copytree(ROOT / "platform/pronk", tmp_path / "site/pronk", ignore=shutil.ignore_patterns("__py*"))
+    shutil.copytree(ROOT / "conf", package / "conf")
+    (package / "kernels/__pycache__").touch()  # a file in the folder's place stops root too
+    variables = child_environment(XDG_CACHE_HOME=str(tmp_path / "cache")) | {"PYTHONPATH": os.fspath(package.parent)}
+    variables.pop("NUMBA_CACHE_DIR", None)
+    command = [sys.executable, "-m", "pronk", *QUIET, *LOCAL, *SMALL]
+    said = [subprocess.run(command, env=variables, capture_output=True, text=True, check=True).stderr for _ in range(2)]
+    assert [text.count("Compiling") for text in said] == [1, 0]
