@@ -27,6 +27,12 @@ class SlowEnv(gym.Wrapper):
         return self.env.step(action)
 
 
+class Sleepy(gym.Wrapper):
+    def step(self, action: Any) -> Any:
+        time.sleep(0.002)
+        return self.env.step(action)
+
+
 def slow_learner(batches: Iterator[Any], seconds: float) -> Iterator[Any]:
     for batch in batches:
         time.sleep(seconds)

@@ -1,23 +1,31 @@
-"""pronk beside RLlib and Stable-Baselines3 on the same work: `make bench`, or `speed.py SECTION...`.
+"""pronk beside its peers on the same work: `make bench`, or `speed.py SECTION...`.
 
 Each side first tries its candidate settings and keeps the fastest. Then the sides take turns for several
 rounds, and a ratio is the median over the rounds.
 """
 
 import functools
+import itertools
 import os
+import shutil
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
 from statistics import median
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
 import baselines3
-from common import ENDLESS, RUN, Window, peak_memory, rows, scratch, table, train
+from common import ENDLESS, ROOT, RUN, Window, peak_memory, rows, scratch, table, train
+from peers import Peer
 from pronk.process import cores
 
 ROUNDS = 3
 TRACKED = "tracking.enabled=true"
+Sides = dict[str, dict[str, Callable[[float], float]]]  # each side's placements, from seconds to steps a second
 # The normalisers are off on every side, so that all do the same work.
 SAME = [
     *ENDLESS,
@@ -34,6 +42,17 @@ WORK = {
     "PPO, Python envs": (["algo=ppo", PYTHON], "ppo"),
     "IMPALA, Pong": (["+experiment=pong_impala"], None),
 }
+PENDULUM = "algo=ppo env=pendulum model.activation=relu"
+# The job, its peer, and its epochs and minibatch. The peer `torch` is pronk's other back end.
+COMPILED = {
+    "One pass, Gymnasium's vector CartPole": ("algo=impala", "rejax", 1, 2048),
+    "The same, `examples/fast_cartpole.py`": ("algo=impala env.id=fast_cartpole:FastCartPole", "rejax", 1, 2048),
+    "PPO, minibatch 512": ("algo=ppo", "rejax", 4, 512),
+    "PPO, minibatch 64": ("algo=ppo", "rejax", 4, 64),
+    "PPO, Pendulum in Python, ReLU, minibatch 512": (PENDULUM, "rltools", 4, 512),
+    "The same, minibatch 64": (PENDULUM, "rltools", 4, 64),
+    "PPO, 256x256, minibatch 256": ("algo=ppo model.hidden=[256,256]", "torch", 4, 256),
+}
 
 
 def job_speed(overrides: list[str], seconds: float) -> float:
@@ -49,19 +68,81 @@ def candidates(work: list[str], engine: str) -> dict[str, Callable[[float], floa
         for n in (1, 2, 4, 8)
         if n <= cores()
     }
+    if engine == "native" and "algo=impala" in work:
+        settings["1 worker, direct"] = ["pipeline=direct"]
     return {name: functools.partial(job_speed, [*work, f"engine={engine}", *own]) for name, own in settings.items()}
 
 
-def limit(work: list[str]) -> float:
-    """Cores over the cost per step of the env, acting and learning, each alone on one core."""
-    alone = ["collection=local_sync", "pipeline=direct", "engine.threads=1"]
-    first, *_, last = rows(train(*work, *SAME, *alone, callback=Window(2)).run_dir)
-    uses = 2 if "algo=appo" in work else 1
-    costs = {"env": 1, "act": 1, "update": uses}
-    seconds = sum(
-        n * (last[f"pipeline/{stage}_seconds"] - first[f"pipeline/{stage}_seconds"]) for stage, n in costs.items()
-    )
-    return cores() * (last["env_steps"] - first["env_steps"]) / seconds
+def race(sides: Sides, seconds: float) -> tuple[dict[str, str], list[dict[str, float]]]:
+    """Each side's best placement, and its speed there in each round."""
+    best = {side: max(each, key=lambda key, each=each: each[key](seconds / 2)) for side, each in sides.items()}
+    return best, [{side: sides[side][best[side]](seconds) for side in sides} for _ in range(ROUNDS)]
+
+
+def matrix_rate() -> float:
+    """FLOPs a second of all the cores in a large float32 product: the best of ten."""
+    square, best = np.ones((1024, 1024), np.float32), 0.0
+    with threadpool_limits(cores(), user_api="blas"):
+        for _ in range(10):
+            started = time.perf_counter()
+            square @ square
+            best = max(best, 2 * len(square) ** 3 / (time.perf_counter() - started))
+    return best
+
+
+def flops_per_step(job: str, epochs: int) -> int:
+    """Acting; PPO's valuing of the batch; and a forward and a backward pass of both networks in each epoch."""
+    (features, outputs), width = (3, 1) if "pendulum" in job else (4, 2), 256 if "256" in job else 64
+    actor, critic = (2 * sum(a * b for a, b in itertools.pairwise((features, width, width, n))) for n in (outputs, 1))
+    passes = 3 * (actor + critic) - 2 * 2 * features * width  # the features need no gradient
+    return actor + critic * ("algo=ppo" in job) + epochs * passes
+
+
+def compiled() -> None:
+    shutil.copy(ROOT / "examples/fast_cartpole.py", ".")
+    brief, launches = [*RUN, "algo=ppo", "total_steps=1", "tracking.enabled=false"], []
+    for _ in range(2):
+        started = time.perf_counter()
+        subprocess.run(brief, check=True, capture_output=True, env=os.environ | {"NUMBA_CACHE_DIR": "empty_at_first"})
+        launches.append(time.perf_counter() - started)
+    print(f"pronk compiles for {launches[0] - launches[1]:.0f} s, once.\n")
+
+    def measured() -> Iterator[list[str]]:
+        for name, (job, peer, epochs, minibatch) in COMPILED.items():
+            work = [*job.split(), *[f"algo.epochs={epochs}", f"algo.minibatch_size={minibatch}"] * (epochs > 1)]
+            with ExitStack() as stack:
+                if peer == "torch":
+                    own = {n: [*work, "engine.backend=torch", f"engine.threads={n}"] for n in {1, cores()}}
+                    theirs, compiling = {f"threads={n}": functools.partial(job_speed, own[n]) for n in own}, ""
+                else:
+                    threads = {1, cores()} if peer == "rltools" else {cores()}
+                    peers = {n: Peer(peer, epochs, minibatch, MKL_NUM_THREADS=str(n)) for n in sorted(threads)}
+                    theirs = {f"threads={n}": stack.enter_context(closing(one)).speed for n, one in peers.items()}
+                    compiling = f"{max(one.compile_seconds for one in peers.values()):.0f} s"
+                best, rounds = race({"pronk": candidates(work, "native"), peer: theirs}, 4)
+            ours, ratios = median(one["pronk"] for one in rounds), [one["pronk"] / one[peer] for one in rounds]
+            yield [
+                name,
+                f"{ours:,.0f} ({best['pronk']})",
+                f"{peer} {median(one[peer] for one in rounds):,.0f}",
+                f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
+                f"{ours * flops_per_step(job, epochs) / matrix_rate():.0%}",
+                compiling,
+            ]
+
+    table(["Steps a second", "pronk", "Peer", "Ratio", "Share of the arithmetic", "Peer's compiling"], measured())
+
+
+def tuning() -> None:
+    def measured() -> Iterator[list[str]]:
+        for algo in ("impala", "ppo"):
+            job, started = [f"algo={algo}", "env.wrappers=[slowed:Sleepy]"], time.perf_counter()
+            said = subprocess.run([*RUN, "tune", *job], check=True, capture_output=True, text=True).stdout
+            seconds, chosen = time.perf_counter() - started, said.splitlines()[-1]
+            before, after = job_speed(job, 4), job_speed([*job, *chosen.split()], 4)
+            yield [algo, f"{seconds:.0f} s", f"`{chosen}`", f"{before:,.0f}", f"{after:,.0f}", f"{after / before:.1f}"]
+
+    table(["2 ms asleep in each step", "Tuning took", "It chose", "Steps a second", "Tuned", "Ratio"], measured())
 
 
 def throughput() -> None:
@@ -73,19 +154,15 @@ def throughput() -> None:
                     f"{n} thread{'s' * (n > 1)}": functools.partial(baselines3.speed, sb3, n) for n in (1, cores())
                 }
             longer = 2 if "Pong" in name else 1
-            best = {side: max(each, key=lambda key, each=each: each[key](2 * longer)) for side, each in sides.items()}
-            rounds = [
-                {side: sides[side][best[side]](4 * longer) for side in sides} | {"limit": limit(work)}
-                for _ in range(ROUNDS)
-            ]
+            best, rounds = race(sides, 4 * longer)
             row = [name]
             for side in ("pronk", "RLlib", "SB3"):
                 row.append(f"{median(one[side] for one in rounds):,.0f} ({best[side]})" if side in sides else "")
             for side in ("RLlib", "SB3"):
                 row.append(f"{median(one['pronk'] / one[side] for one in rounds):.1f}" if side in sides else "")
-            yield [*row, f"{median(one['pronk'] / one['limit'] for one in rounds):.0%}"]
+            yield row
 
-    table(["Steps a second", "pronk", "RLlib", "SB3", "x RLlib", "x SB3", "Share of the limit"], measured())
+    table(["Steps a second", "pronk", "RLlib", "SB3", "x RLlib", "x SB3"], measured())
 
 
 def solving() -> None:
@@ -143,7 +220,7 @@ def tracking() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (footprint, throughput, solving, tracking)}
+    sections = {section.__name__: section for section in (compiled, footprint, tuning, throughput, solving, tracking)}
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"{', '.join(unknown)}: the sections are {', '.join(sections)}")
     os.environ.pop("MLFLOW_TRACKING_URI", None)

@@ -168,13 +168,14 @@ def test_each_aux_phase_covers_its_own_batches_in_every_epoch(start, phases, mon
         "algo.aux_minibatch_size=64",
         f"algo.aux_start_steps={start}",
     )
-    seen, aux_loss = {}, bench.algorithm._aux_loss
+    seen, loss = {}, bench.algorithm._loss
 
-    def watched(rows):
-        seen.setdefault(bench.algorithm.aux_phases, []).extend(rows.obs["obs"][0, :, 0].int().tolist())
-        return aux_loss(rows)
+    def watched(objective, rows):
+        if objective.returns == "given":
+            seen.setdefault(bench.algorithm.aux_phases, []).extend(rows.obs["obs"][0, :, 0].int().tolist())
+        return loss(objective, rows)
 
-    monkeypatch.setattr(bench.algorithm, "_aux_loss", watched)
+    monkeypatch.setattr(bench.algorithm, "_loss", watched)
     for index in range(8):
         columns = bench.columns()
         columns.obs["obs"][0, :, 0] = bench.algorithm.env_steps = index

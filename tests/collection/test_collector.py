@@ -9,6 +9,7 @@ import pytest
 import pronk
 from helpers import SMALL, Bench, actors, assert_adds_up, configure, quick, rows, train, wait_for
 from pronk.collection.collector import Collector
+from pronk.collection.line import Line
 from pronk.errors import WorkerLost
 from pronk.learners.loop import Learner
 from pronk.ledger import Ledger
@@ -30,26 +31,40 @@ class ByHand:
     def __init__(self):
         self.requests = []
 
-    def request(self, worker, snapshot, turn):
-        self.requests.append((snapshot, Future()))
+    def request(self, worker, order, turn):
+        self.requests.append((order, Future()))
         return self.requests[-1][1]
 
     def result(self, worker, future):
         return future.result()
 
 
-def test_the_request_after_a_slow_rollout_carries_the_newest_version():
+def test_a_request_that_has_waited_carries_the_newest_version_and_no_weights_twice():
     workers = ByHand()
-    collector = Collector(configure("collection.in_flight=1").collection, workers, Ledger(), 1, 1)
+    collector = Collector(configure("collection.in_flight=2").collection, workers, Ledger(), 1, 1)
     collector.publish(Snapshot(0, {"default": np.zeros(1)}))
     thread = threading.Thread(target=next, args=(collector,))
     thread.start()
-    wait_for(lambda: workers.requests)
+    wait_for(lambda: len(workers.requests) == 2)
+    sent = [workers.requests[0][0]()]
     for version in (1, 2, 3):
         collector.publish(Snapshot(version, {"default": np.full(1, version)}))
     workers.requests[0][1].set_result(Bench().rollouts()[0])
     thread.join()
-    assert [(one.version, one.weights["default"][0]) for one, _ in workers.requests] == [(0, 0), (3, 3)]
+    sent += [order() for order, _ in workers.requests[1:]]
+    assert [(one.version, [w[0] for w in one.weights.values()]) for one in sent] == [(0, [0]), (3, [3]), (3, [])]
+
+
+@pytest.mark.parametrize("collection", ["local_async", "ray_async"])
+def test_a_slow_worker_starts_each_rollout_from_the_newest_weights(collection):
+    job = [f"collection={collection}", "collection.in_flight=4", trouble("slow", at=1, seconds=0.003)]
+    assert train(*SMALL, *job).lag_max <= 2  # 1, unless the machine stalls. From its request, it would be 4
+
+
+def test_a_worker_that_cannot_have_a_line_is_reached_through_ray(monkeypatch):
+    expected = quick("collection=ray_async", "collection.fixed_lag=1").weights_sha256
+    monkeypatch.setattr(Line, "offer", lambda invite: None)
+    assert quick("collection=ray_async", "collection.fixed_lag=1").weights_sha256 == expected
 
 
 @pytest.mark.parametrize(

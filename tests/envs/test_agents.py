@@ -52,7 +52,12 @@ def test_a_learner_beats_a_frozen_biased_opponent_whose_weights_are_sent_once(mo
     ]
     taught = train(*game, "env.kwargs.teach=true", "policies.train=[rival]", "total_steps=400")
     sent, request = [], RayWorkers.request
-    monkeypatch.setattr(RayWorkers, "request", lambda *args: sent.extend(args[2].weights) or request(*args))
+
+    def watched(workers, worker, order, turn):
+        sent.extend((snapshot := order()).weights)
+        return request(workers, worker, lambda: snapshot, turn)
+
+    monkeypatch.setattr(RayWorkers, "request", watched)
     result = train(*game, "collection=ray_sync", "policies.train=[hero]", f"policies.load.rival={taught.run_dir}")
     assert result.policies["rival"]["weights_sha256"] == taught.policies["rival"]["weights_sha256"]
     assert result.eval_return_mean == result.policies["hero"]["eval_return_mean"] == 10

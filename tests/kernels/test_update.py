@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from helpers import ALGOS, configure
@@ -90,7 +90,7 @@ class Case:
 
     def policy(self):
         parts, action, algo = dict(OBSERVATIONS[self.observation]), ACTIONS[self.action], self.settings()
-        options = sum(describe(spaces.Dict(parts), action, "case").actions.sizes)
+        options = sum(describe(spaces.Dict(parts), action, "case", "action_mask", False).actions.sizes)
         parts |= {"action_mask": spaces.MultiBinary(options)} if self.masked and options else {}
         shared = self.shared if algo.shares_encoder() is None else algo.shares_encoder()
         model = dataclasses.replace(
@@ -102,7 +102,7 @@ class Case:
             normalize_observations=self.normalize,
             critic_only=("kind",) if self.critic_only and "kind" in parts and not shared else (),
         )
-        described = describe(spaces.Dict(parts), action, "case", "action_mask" if "action_mask" in parts else None)
+        described = describe(spaces.Dict(parts), action, "case", "action_mask", False)
         policy = Policy(plan(model, described, algorithm_class(algo).make_heads(algo), None), self.seed)
         shake(policy, self.seed)
         policy.inputs.mean.uniform_(-1, 1, generator=(generator := torch.Generator().manual_seed(self.seed)))
@@ -210,7 +210,7 @@ def helpers():
         yield three_in_all
 
 
-@settings(max_examples=150)
+@settings(max_examples=200, phases=[Phase.explicit, Phase.generate])  # shrinking takes minutes
 @given(case=CASES, alone=st.booleans())
 @example(Case(shape=(32, 64)), True)
 @example(Case("impala", shape=(32, 64), shared=True, action="box"), True)
@@ -220,12 +220,13 @@ def test_losses_gradients_and_adam_steps_equal_torchs(helpers, case, alone):
         batch = random_batch(reference.policy, case.shape, case.seed + update)
         (expected, expected_errors), (metrics, errors) = reference.learn(batch), compiled.learn(batch)
         assert metrics.keys() == expected.keys()
-        for name in metrics.keys() - {"explained_variance", "clip_fraction"}:
+        for name in metrics.keys() - {"explained_variance", "clip_fraction", "grad_norm"}:
             assert metrics[name] == pytest.approx(expected[name], abs=1e-5, rel=1e-5), name
-        assert metrics == pytest.approx(expected, abs=1e-3, rel=1e-3)  # those two are a quotient and a count
+        assert metrics == pytest.approx(expected, abs=1e-3, rel=1e-3)  # those three magnify rounding
         torch.testing.assert_close(errors, expected_errors, **CLOSE)
         torch.testing.assert_close(compiled.flat.weights, reference.flat.weights, **CLOSE)
         torch.testing.assert_close(compiled.flat.moments, reference.flat.moments, **CLOSE)
+        compiled.flat.weights.copy_(reference.flat.weights)  # or the next losses would be of other weights
 
 
 @settings(max_examples=60)

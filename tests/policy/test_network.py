@@ -1,16 +1,12 @@
-import numpy as np
 import pytest
 import torch
-from torch import nn
 
 import pronk
 from helpers import ALGOS, RAW, Bench, quick, rows
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
-from pronk.policy.acting import NumpyActor, log_prob, make_actor
 from pronk.policy.distributions import Categorical, Gaussian
 from pronk.policy.layers import Mlp
-from pronk.policy.torch_actor import TorchActor
 
 SHAPES = "env.id=toys:Shapes-v0"
 
@@ -23,33 +19,10 @@ def trained_a_little(*overrides):
 
 
 @pytest.mark.parametrize(
-    ("obs", "act", "activation", "hidden"),
-    [
-        ("vector", "discrete", "tanh", "[64,64]"),
-        ("nested", "multi", "relu", "[7]"),
-        ("masked", "multi", "elu", "[5,6,7]"),
-        ("matrix", "box", "silu", "[8,8]"),
-        ("discrete", "binary", "tanh", "[]"),
-    ],
-)
-def test_the_numpy_actor_equals_the_torch_policy(obs, act, activation, hidden):
-    bench = trained_a_little(
-        f"env.kwargs={{obs:{obs},act:{act}}}", f"model.activation={activation}", f"model.hidden={hidden}"
-    )
-    blueprint, stored = bench.policy.blueprint, bench.rollouts()[0].columns["default"]
-    results = []
-    for actor in (make_actor(blueprint), TorchActor(blueprint, "cpu")):
-        actor.load(bench.policy.flat_weights())
-        parameters, _ = actor({name: x[1] for name, x in stored.obs.items()}, stored.starts[1], stored.state[0])
-        results.append(log_prob(blueprint.spaces.actions, parameters, stored.actions[1]))
-    assert isinstance(make_actor(blueprint), NumpyActor)
-    np.testing.assert_allclose(*results, atol=1e-4)
-
-
-@pytest.mark.parametrize(
     "overrides",
     [
         "env.kwargs.obs=nested env.kwargs.act=box",
+        "env.kwargs.obs=masked env.kwargs.act=multi model.activation=elu",
         "model=lstm",
         "model=gru model.shared=true",
         "env.kwargs.obs=mixed",
@@ -89,24 +62,8 @@ def test_every_algorithm_learns_to_remember(algo, memory):
     )
 
 
-@pytest.mark.parametrize("activation", ["tanh", "relu"])
-def test_the_quick_layers_give_torchs_outputs_and_gradients(activation, monkeypatch):
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    torch.manual_seed(0)
-    mlp, x, grad = Mlp(5, (16, 9, 4), activation), torch.randn(300, 5, requires_grad=True), torch.randn(300, 4)
-    quickly, plainly = mlp(x), nn.Sequential.forward(mlp, x)
-    assert "Numpy" in type(quickly.grad_fn).__name__
-    torch.testing.assert_close(quickly, plainly)
-    gradients = [torch.autograd.grad(y, [x, *mlp.parameters()], grad) for y in (quickly, plainly)]
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
-
-
-def test_the_quick_layers_refuse_a_second_derivative_rather_than_give_a_wrong_one(monkeypatch):
+def test_an_mlp_has_a_second_derivative():
     mlp, x = Mlp(5, (8,), "tanh"), torch.ones(3, 5, requires_grad=True)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    with pytest.raises(RuntimeError, match=r"engine\.threads=2"):
-        torch.autograd.grad(mlp(x).sum(), x, create_graph=True)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     assert torch.autograd.grad(mlp(x).sum(), x, create_graph=True)[0].requires_grad
 
 
@@ -144,5 +101,5 @@ def test_the_learner_has_the_threads_that_it_is_given():
         def on_batch(self, batch, policy):
             return {"threads": torch.get_num_threads()}
 
-    threads = [rows(quick(*job, callback=Counts()).run_dir)[-1]["custom/threads"] for job in ([], ["engine.threads=2"])]
-    assert threads == [1, 2]
+    jobs = ["engine.backend=torch"], ["engine.backend=torch", "engine.threads=2"]
+    assert [rows(quick(*job, callback=Counts()).run_dir)[-1]["custom/threads"] for job in jobs] == [1, 2]

@@ -145,7 +145,9 @@ class ActorCritic(Algorithm[S]):
             log_ratios=log_ratios,
             values=values[:-1],
             next_values=values[1:],
-            **{name: rows.data[name] for name in Rows.OUTCOMES},
+            rewards=rows.data["rewards"],
+            terminated=rows.data["terminated"],
+            truncated=rows.data["truncated"],
             **{name: getattr(settings, name) for name in ("gamma", "lam", "rho_clip", "c_clip", "pg_rho_clip")},
         )
         if settings.standardize_advantages:

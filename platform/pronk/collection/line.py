@@ -28,7 +28,10 @@ class Line:
     @staticmethod
     def join(path: str) -> "Line | None":
         own = socket.socket(socket.AF_UNIX)
-        return own.close() if own.connect_ex(path) else Line(own)
+        if own.connect_ex(path) == 0:
+            return Line(own)
+        own.close()
+        return None
 
     def send(self, message: bytes) -> None:
         """If the other end has gone, the next `receive` says so."""

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pronk.kernels.distributions import ActionSpace, lay_out, log_prob, log_softmax, sample
-from pronk.kernels.jit import kernel
+from pronk.kernels.jit import Int, kernel
 from pronk.kernels.network import ACTOR, Network, forward, transpose, units_of
 from pronk.kernels.normalizers import Features, standardize_row
 
@@ -30,7 +30,7 @@ def act(
         count = min(rows, len(raw) - start)
         for j in range(count):
             standardize_row(features, raw[start + j], units_of(units, rows, first.source, first.inputs, j, j + 1))
-        forward(network, ACTOR, np.int64(0), count)
+        forward(network, ACTOR, Int(0), count)
         for j in range(count):
             row, outputs = start + j, units_of(units, rows, head.target, head.outputs, j, j + 1)
             lay_out(space, network.weights, outputs, masks[row], parameters[row])

@@ -2,23 +2,22 @@
 
 import numpy as np
 
-from pronk.kernels.jit import inlined, part
+from pronk.kernels.jit import F, inlined, part
 
 ACTIVATIONS = ("tanh", "relu", "elu", "silu")
 TANH, RELU, ELU, SILU = range(4)
 
-F = np.float32
 ROUNDER = 3 * 2**22 + 127  # adding it rounds a float32, and leaves a biased exponent in the low bits
 
 
 @inlined
-def _exp(x: F) -> F:
+def _exp(x: float) -> float:
     """A power of two times a Taylor series. The C library's is called once for each number."""
     x = F(-87) if x < F(-87) else F(87) if x > F(87) else x
-    rounded = F(x * F(1.4426950408889634) + F(ROUNDER))
-    r = x - (rounded - F(ROUNDER)) * F(0.6931471805599453)
+    rounded = np.float32(x * F(1.4426950408889634) + F(ROUNDER))
+    r = x - F(rounded - F(ROUNDER)) * F(0.6931471805599453)
     series = F(1) + r * (F(1) + r * (F(1 / 2) + r * (F(1 / 6) + r * (F(1 / 24) + r * (F(1 / 120) + r * F(1 / 720))))))
-    return series * np.int32(rounded.view(np.int32) << 23).view(np.float32)
+    return series * F(np.int32(rounded.view(np.int32) << 23).view(np.float32))
 
 
 @part

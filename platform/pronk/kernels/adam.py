@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pronk.kernels.jit import part, summing
+from pronk.kernels.jit import F, part, summing
 
-F = np.float32
 NEGLIGIBLE = 1e-34  # a dead unit's moments would decay into denormals, which are slow
 
 
@@ -27,7 +26,7 @@ def sum_of_squares(x: np.ndarray) -> float:
     total = F(0)
     for i in range(len(x)):
         total += x[i] * x[i]
-    return total  # type: ignore[return-value]
+    return total
 
 
 @part

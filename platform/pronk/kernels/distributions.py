@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pronk.kernels.jit import inlined
+from pronk.kernels.jit import F, inlined
 
-F = np.float32
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 NEVER = -60.0  # a log-probability below it counts as no chance, which keeps slow denormals out of the gradient
 
@@ -43,7 +42,7 @@ def lay_out(space: ActionSpace, weights: np.ndarray, head: np.ndarray, mask: np.
 
 
 @inlined
-def chance(log_prob: F) -> F:
+def chance(log_prob: float) -> float:
     return F(0) if log_prob < F(NEVER) else math.exp(log_prob)
 
 
@@ -65,7 +64,7 @@ def log_softmax(space: ActionSpace, parameters: np.ndarray, out: np.ndarray) -> 
 
 
 @inlined
-def log_prob(space: ActionSpace, dist: np.ndarray, action: np.ndarray) -> F:
+def log_prob(space: ActionSpace, dist: np.ndarray, action: np.ndarray) -> float:
     """`dist` has been through `log_softmax`. A choice that is not among its options gives NaN."""
     total = F(0)
     for k in range(len(space.sizes)):
@@ -96,10 +95,10 @@ def differentiate(
     anchor: np.ndarray,
     action: np.ndarray,
     mask: np.ndarray,
-    factors: tuple[F, F, F],
+    factors: tuple[float, float, float],
     head: np.ndarray,
     log_stds: np.ndarray,
-) -> tuple[F, F]:
+) -> tuple[float, float]:
     """The gradient of `factors` times the action's log-probability, the entropy and KL(anchor || dist).
 
     It is written over the head's outputs, and added to `log_stds`. Returns the entropy and the KL, which is 0 if the

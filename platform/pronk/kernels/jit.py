@@ -13,11 +13,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import event
 
 from pronk.process import QUIET_VARIABLE, Forgiving
 
 T = TypeVar("T", bound=Callable[..., Any])
+
+# Casts, for a float that must stay 32 bits wide, and for an int whose value Numba must not compile a function for.
+F: Callable[[Any], float] = np.float32  # type: ignore[assignment]
+Int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
 # Numba's cache notices a change to a kernel's own file, but not to the files that it calls into.

@@ -6,10 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pronk.kernels.distributions import ActionSpace, differentiate
-from pronk.kernels.jit import inlined, part
+from pronk.kernels.jit import F, inlined, part
 from pronk.kernels.steps import Steps
 
-F = np.float32
 # The columns of a table of metrics. A loss's non-finite metric is named in this order.
 TERMS = ("steps", "policy", "value", "entropy", "kl", "clip_fraction", "head_value", "total", "grad_norm")
 STEPS, POLICY, VALUE, ENTROPY, KL, CLIPPED, HEAD_VALUE, TOTAL, GRAD_NORM = range(len(TERMS))
@@ -28,7 +27,9 @@ class Coefficients(NamedTuple):
 
 
 @inlined
-def _policy_term(coefficients: Coefficients, advantage: F, log_prob: F, log_ratio: F) -> tuple[F, F, F, F]:
+def _policy_term(
+    coefficients: Coefficients, advantage: float, log_prob: float, log_ratio: float
+) -> tuple[float, float, float, float]:
     """The term, its slope in the log-probability, an estimate of KL(mu || pi), and whether it is past the clip."""
     if coefficients.clip == np.inf:
         return -advantage * log_prob, -advantage, -log_ratio, F(0)

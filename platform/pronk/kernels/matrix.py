@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
-from pronk.kernels.jit import inlined, part
+from pronk.kernels.jit import Int, inlined, part
 
 _AVX512 = "+avx512f" in (numba.config.CPU_FEATURES or codegen.get_host_cpu_features())
 LANES, WIDE_ROWS, WIDE_VECTORS = (16, 4, 4) if _AVX512 else (8, 6, 2)  # what the registers hold
@@ -106,7 +106,7 @@ _wide, _narrow = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False), _tile(NARROW_ROWS
 @inlined
 def address(array: np.ndarray, index: int) -> int:
     """Of an element of a flat float32 array."""
-    return numba.int64(array.ctypes.data) + BYTES * index
+    return Int(array.ctypes.data) + BYTES * index
 
 
 @part

@@ -5,21 +5,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pronk.kernels.jit import part
+from pronk.kernels.jit import F, part
 from pronk.kernels.steps import Steps
 
-F = np.float32
 GIVEN, GAE, VTRACE = range(3)
 
 
 class Returns(NamedTuple):
     kind: int
+    standardize: bool
     gamma: float
     lam: float
     rho_clip: float
     c_clip: float
     pg_rho_clip: float
-    standardize: bool
 
 
 @part

@@ -10,7 +10,7 @@ import numpy as np
 
 from pronk.kernels.adam import Adam, adam_step, sum_of_squares
 from pronk.kernels.distributions import ActionSpace, lay_out, log_prob, log_softmax
-from pronk.kernels.jit import inlined, part, pasted
+from pronk.kernels.jit import Int, inlined, part, pasted
 from pronk.kernels.loss import HEAD_VALUE, VALUE, Coefficients, policy_loss, value_loss
 from pronk.kernels.network import ACTOR, Network, backward, forward, transpose, units_of
 from pronk.kernels.normalizers import Features, standardize_row
@@ -18,7 +18,7 @@ from pronk.kernels.returns import VTRACE, Returns
 from pronk.kernels.steps import Steps
 
 # Kinds of task. The first three are for each tower and shard, and the rest for each tower.
-VALUES, FORWARD, BACKWARD, GATHER, STEP, TRANSPOSE = np.arange(6)  # Numba would compile a function for each plain int
+VALUES, FORWARD, BACKWARD, GATHER, STEP, TRANSPOSE = map(Int, range(6))
 SHARD_ROWS, MOST_SHARDS = 128, 8
 
 MINIBATCH = np.dtype(

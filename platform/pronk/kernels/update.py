@@ -11,7 +11,7 @@ import numpy as np
 
 from pronk.kernels import board as boards
 from pronk.kernels.distributions import log_prob, log_softmax
-from pronk.kernels.jit import kernel, part, pasted
+from pronk.kernels.jit import Int, kernel, part, pasted
 from pronk.kernels.loss import ENTROPY, GRAD_NORM, HEAD_VALUE, KL, POLICY, STEPS, TOTAL, VALUE
 from pronk.kernels.returns import GAE, GIVEN, VTRACE, estimate, judge_critic
 from pronk.kernels.tasks import (
@@ -123,7 +123,7 @@ def _differentiate(problem: Problem, crew: Crew, metrics: np.ndarray) -> None:
 def update(problem: Problem, schedule: Schedule, crew: Crew, start: int, stop: int) -> None:
     """The leader runs the stages from `start` up to `stop`. Any other member helps until the board says OVER."""
     if crew.member:
-        posted = boards.next_round(crew.board, np.int64(0))
+        posted = boards.next_round(crew.board, Int(0))
         while posted != boards.OVER:
             _work_on(problem, crew, posted)
             posted = boards.next_round(crew.board, posted)

@@ -38,7 +38,7 @@ class CompiledBackend:
         self._run(self._problem(nothing, adam), self._schedule(nothing, 1), 0, 0)  # so that it is compiled now
 
     def learn(self, columns: Columns[Tensor], value_unit: Tensor) -> Learned:
-        records, errors = [], None
+        records, errors = list[dict[str, float]](), None
         for descent in self._algorithm.descents(columns):
             first = self._descend(descent, records)
             if descent.objective.returns != "given":
@@ -108,7 +108,7 @@ class CompiledBackend:
         return Problem(
             *workspace.room_for(_units(descent)[1] * (length + 1), descent.rows.valid.shape[1]),
             workspace.steps(descent.rows, objective.anchor),
-            Returns(kind, *map(float, numbers), settings.standardize_advantages and kind != GIVEN),
+            Returns(kind, settings.standardize_advantages and kind != GIVEN, *map(float, numbers)),
             Coefficients(kind != GIVEN, *map(float, coefficients)),
             objective.detach_value,
             objective.aux_head,

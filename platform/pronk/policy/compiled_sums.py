@@ -35,7 +35,7 @@ class CompiledSums:
         raw = self._inputs.raw(obs, len(valid))
         sum_rows(raw, valid, *(sums := np.zeros((2, raw.shape[1]))))
         total, squares = (np.bincount(self._statistic, one[self._columns]) / self._pixels for one in sums)
-        return ObservationSums(_number(np.count_nonzero(valid)), torch.from_numpy(total), torch.from_numpy(squares))
+        return ObservationSums(_number(valid.sum()), torch.from_numpy(total), torch.from_numpy(squares))
 
     def rewards(self, columns: Columns[Tensor], sources: Sequence[Hashable], gamma: float) -> RewardSums:
         if gamma != self._gamma:
@@ -49,9 +49,9 @@ class CompiledSums:
         for start, source in zip(range(0, count, width), sources, strict=True):
             if len(self._returns.get(source, ())) != width:
                 self._returns[source] = np.zeros(width)
-            own = (np.ascontiguousarray(array[:, start : start + width]) for array in (rewards, valid, starts))
-            squares += sum_squared_returns(*own, gamma, self._returns[source])
-        return RewardSums(gamma, _number(np.count_nonzero(valid)), _number(squares))
+            own = [np.ascontiguousarray(array[:, start : start + width]) for array in (rewards, valid, starts)]
+            squares += sum_squared_returns(own[0], own[1], own[2], gamma, self._returns[source])
+        return RewardSums(gamma, _number(valid.sum()), _number(squares))
 
 
 def _number(value: float) -> Tensor:
