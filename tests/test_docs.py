@@ -15,7 +15,7 @@ from pronk.cli import main
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Blocks marked `sh` are run here, briefly. Those marked `console` need other machines or a terminal of their own.
 BRIEF = ["total_steps=2048", "eval.episodes=1", "eval.max_steps=20", "report.progress=false"]
-HELPERS = ("check", "eval", "export", "compare", "upload", "--help")
+HELPERS = ("check", "tune", "eval", "export", "compare", "upload", "--help")
 
 
 def blocks(page, language):
@@ -55,6 +55,8 @@ def test_the_jobs_on_a_page_compose(page, examples):
 def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
     for arguments in filter(None, map(arguments_of, commands(page))):
+        if arguments[0] == "tune":  # it takes minutes, and has tests of its own
+            continue
         line = " ".join(arguments)
         brief = BRIEF + ["sweep.trials=2"] * bool(re.search("search|trials", line))
         brief += ["seed=0"] * bool(re.search(r"\+sweep|seed=range", line))

@@ -14,7 +14,8 @@ TEMPERED = ["algo=ppo", "algo._target_=extensions:Tempered", "algo.goal=5"]
 
 @pytest.mark.parametrize("how", ["zero_grad", "new_data"])
 def test_what_a_hand_written_loop_does_to_the_weights_changes_nothing(how):
-    assert quick("algo._target_=extensions:Meddles", f"algo.how={how}").weights_sha256 == quick().weights_sha256
+    meddled = quick("algo._target_=extensions:Meddles", f"algo.how={how}", "engine.backend=torch")
+    assert meddled.weights_sha256 == quick("engine.backend=torch").weights_sha256
 
 
 @pytest.mark.parametrize("learners", ["single", "ps_async", pytest.param("ps_sync", marks=pytest.mark.full)])

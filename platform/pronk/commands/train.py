@@ -27,7 +27,7 @@ usage: pronk [-m] [--cfg] [--config-dir DIR] [--version] [KEY=VALUE]...
 
 {groups}
 
-  pronk check | tune | eval | export | compare | ui | upload | node  (see --help)"""
+  pronk check | tune | eval | export | compare | ui | upload | node  (with -h)"""
 CFG_JOB = {("--cfg", "job"), ("-c", "job")}
 HYDRAS = {
     **dict.fromkeys(["--config-name", "-cn"], "Put the file in experiments/, and use +experiment=NAME."),

@@ -29,8 +29,8 @@ class Result:
     return_mean: float | None = None  # of the last 100 training episodes
     eval_capped: int = 0  # evaluation episodes cut short at eval.max_steps
     stopped_by: str | None = None
-    backend: str | None = None  # compiled or torch
-    backend_reason: str | None = None  # under engine.backend=auto
     bottleneck: str | None = None
     advice: str | None = None
     error: str | None = None
+    backend: str | None = None  # compiled or torch
+    backend_reason: str | None = None  # under engine.backend=auto
