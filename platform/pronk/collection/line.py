@@ -1,5 +1,6 @@
 """A socket between a learner and a worker on its own node. A call through Ray costs as much as a small rollout."""
 
+import select
 import socket
 import tempfile
 from collections.abc import Callable
@@ -13,6 +14,9 @@ class Line:
     def __init__(self, connected: socket.socket) -> None:
         connected.settimeout(None)  # whatever default the user's code has set
         self._socket = connected
+        self.room = connected.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 4  # bytes that `send` never waits with
+        self._poll = select.poll()
+        self._poll.register(connected, select.POLLIN)
 
     @staticmethod
     def offer(invite: Callable[[str], bool]) -> "Line | None":
@@ -37,6 +41,10 @@ class Line:
         """If the other end has gone, the next `receive` says so."""
         with suppress(OSError):
             self._socket.sendall(len(message).to_bytes(HEADER) + message)
+
+    def has_news(self, seconds: float) -> bool:
+        """Wait for a message to begin, for at most that many whole milliseconds."""
+        return bool(self._poll.poll(int(seconds * 1000)))
 
     def receive(self) -> bytes | None:
         """None once either end has hung up."""

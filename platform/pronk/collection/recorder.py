@@ -1,5 +1,7 @@
 """One policy in a runner: it acts, and writes down what happens."""
 
+import math
+
 import numpy as np
 
 from pronk.envs.base import Step
@@ -73,7 +75,7 @@ class Recorder:
             chosen, log_probs = acting.explore(self.exploration, actions, parameters, self.rng)
         else:
             chosen, log_probs, state = self.actor.sample(obs, starts, self.state, self.noise[t])
-        if not actions.discrete and not np.isfinite(chosen).all():
+        if not actions.discrete and not math.isfinite(chosen.sum()):
             self.check()
             raise NotFinite("the policy's actions are not finite: its weights have diverged. Lower algo.lr.")
         return chosen, log_probs, state

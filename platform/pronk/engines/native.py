@@ -211,10 +211,9 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
     if job.backend.name == "compiled":
         from pronk.learners.compiled import CompiledBackend
         from pronk.learners.helpers import Helpers
-        from pronk.policy.compiled_sums import CompiledSums
 
         for name in algorithms:
-            policies.trainers[name].sums = CompiledSums(job.plan.blueprints[name])
+            policies.trainers[name].use_kernels()
         helpers = stack.enter_context(closing(Helpers((config.engine.threads or _spare_cores(config)) - 1)))
         return {name: CompiledBackend(name, algorithm, scheme, helpers) for name, algorithm in algorithms.items()}
     large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL

@@ -96,7 +96,9 @@ class Actions:
             actions = sampled + self.starts if any(self.starts) else sampled
         else:
             scale, shift, low, high = self.affine
-            actions = np.minimum(np.maximum(sampled * scale + shift, low), high)
+            actions = sampled * scale
+            actions += shift
+            np.minimum(np.maximum(actions, low, out=actions), high, out=actions)
             if not self.dtype.startswith("float"):
                 actions = actions.round()
         return actions.astype(self.dtype).reshape(len(sampled), *self.shape)
@@ -110,7 +112,9 @@ class Actions:
     def each(self, actions: Any) -> list[Any]:
         """From `to_env` to one action for each column. Plain ints, where they will do, are the quickest for an env."""
         if not self.container:
-            return actions.tolist() if self.discrete and actions.ndim == 1 else [action[...] for action in actions]
+            if actions.ndim > 1:
+                return list(actions)
+            return actions.tolist() if self.discrete else [action[...] for action in actions]
         rows = zip(*(child.each(actions[key]) for key, child in self.children), strict=True)
         keys = [key for key, _ in self.children]
         return [dict(zip(keys, row, strict=True)) for row in rows] if self.container == "dict" else list(rows)

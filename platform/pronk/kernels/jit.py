@@ -48,6 +48,12 @@ def kernel(function: T) -> T:
     return compiled
 
 
+def compiled_form(function: T) -> T:
+    """Of a kernel that has been called. It skips working out the arguments' types, so they must be the same again."""
+    (only,) = function.overloads.values()  # type: ignore[attr-defined]
+    return only.entry_point
+
+
 def part(function: T) -> T:
     """Called from kernels alone."""
     return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)

@@ -138,6 +138,8 @@ def _units(descent: Descent) -> tuple[int, int]:
 def _means(metrics: np.ndarray) -> list[float]:
     """Over the valid steps, with their number. If any is not finite, it is the first such step's own."""
     steps = metrics[:, STEPS]
+    if len(metrics) == 1:
+        return metrics[0].tolist()
     with np.errstate(invalid="ignore"):
         means = (steps @ metrics / max(total := steps.sum(), 1)).tolist()
     if not math.isfinite(sum(means)):

@@ -26,7 +26,15 @@ class PolicyTrainer:
         self.name, self.policy, self.rewards, self.algorithm = name, policy, rewards, algorithm
         self._kept = Kept(algorithm)
         self._weights: np.ndarray | None = None
-        self.sums: CompiledSums | None = None  # under the compiled back end
+        self._sums: CompiledSums | None = None
+        self._views: list[np.ndarray] = []
+
+    def use_kernels(self) -> None:
+        """Once a scheme has the weights. The compiled back end only ever changes them in place."""
+        from pronk.policy.compiled_sums import CompiledSums
+
+        self._sums = CompiledSums(self.policy.blueprint)
+        self._views = [tensor.detach().numpy().reshape(-1) for tensor in self.policy.acting_tensors()]
 
     def configure(self, settings: AlgoSettings) -> None:
         self.algorithm.settings = settings
@@ -59,7 +67,7 @@ class PolicyTrainer:
 
     def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> Iterator[ObservationSums | RewardSums]:
         """What the columns add to the statistics. `sources` name their rollouts' runners."""
-        sums, rewards = self.sums, self.rewards
+        sums, rewards = self._sums, self.rewards
         if self.policy.blueprint.normalized:
             yield sums.observations(columns) if sums else self.policy.inputs.measure(columns.obs, columns.valid)
         if rewards.mode == "scaled":
@@ -71,7 +79,8 @@ class PolicyTrainer:
     def weights(self) -> np.ndarray:
         """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
         if self._weights is None:
-            weights = self.policy.flat_weights()
+            weights = np.concatenate(self._views) if self._views else self.policy.flat_weights()
+            weights.flags.writeable = False
             if not np.isfinite(weights).all():
                 raise NotFinite(f"the weights of policy {self.name} are not finite. Lower algo.lr.")
             self._weights = weights

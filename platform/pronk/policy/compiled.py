@@ -11,6 +11,7 @@ from pronk.envs.spaces import Part
 from pronk.kernels.acting import act
 from pronk.kernels.activations import ACTIVATIONS
 from pronk.kernels.distributions import ActionSpace
+from pronk.kernels.jit import compiled_form
 from pronk.kernels.network import CHUNK, LAYER, Network, aligned, make_network
 from pronk.kernels.normalizers import Features
 from pronk.policy.blueprint import LOG_STD_RANGE, MASKED_LOGIT, OBSERVATION_CLIP, PADDED_LOGIT, Blueprint
@@ -109,7 +110,9 @@ class CompiledActor:
         network = network_for(blueprint, layers, self._weights, CHUNK)
         self._fixed = network, features, action_space(actions, end), aligned(*self._shape)
         self._no_noise = np.empty((0, 0, 0), np.float32)
-        self._run(np.empty((0, 0), np.float32), np.empty((0, 0), bool), self._no_noise)  # so that it is compiled now
+        self._act = act
+        self._run(np.empty((0, 0), np.float32), np.empty((0, 0), bool), self._no_noise)
+        self._act = compiled_form(act)
 
     def load(self, weights: np.ndarray) -> None:
         self._weights[:], self._new = weights, True
@@ -136,6 +139,6 @@ class CompiledActor:
         rows, (choices, options) = len(raw), self._shape
         parameters = np.empty((rows, choices, options), np.float32)
         actions, log_probs = np.empty((rows, choices), np.float32), np.empty(rows, np.float32)
-        act(*self._fixed, self._new, raw, masks, noise, parameters, actions, log_probs)
+        self._act(*self._fixed, self._new, raw, masks, noise, parameters, actions, log_probs)
         self._new = False
         return parameters, actions, log_probs

@@ -1,0 +1,113 @@
+"""The learner's end of one Ray worker: it hands over requests, and watches for a stall."""
+
+import functools
+import math
+import queue
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import closing
+
+import ray
+from ray.actor import ActorHandle
+from ray.exceptions import RayError
+
+from pronk.collection.line import Line
+
+START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
+LEAD_SECONDS, QUICK_SECONDS = 0.001, 0.05  # how early a request is sent, and the rollouts for which that is worth it
+
+
+class Handle:
+    def __init__(self, actor: ActorHandle) -> None:
+        self.actor = actor
+        self.requests: queue.SimpleQueue[tuple[Future[bytes], Callable[[], bytes]] | None] = queue.SimpleQueue()
+        self.connected = threading.Event()
+        self._line: Line | None = None
+        self._open: deque[Future[bytes]] = deque()  # the requests that the worker has been sent
+        self.stalled = False
+        self.started: Future[None] = actor.start.remote().future()
+        self._alive_at = time.monotonic()
+        self._answer: Future[float] | None = None
+        self.thread = threading.Thread(target=self._hand_over, name="pronk-requests", daemon=True)
+        self.thread.start()
+
+    def _hand_over(self) -> None:
+        """After a failure, the oldest open request fails with it. The rest are abandoned along with the worker."""
+        try:
+            self.started.result()
+            node = ray.get_runtime_context().get_node_id()
+            self._line = Line.offer(lambda path: self.actor.join.remote(node, path).future().result())
+            self.connected.set()
+            if self._line:
+                with closing(self._line) as line:
+                    self._over_line(line)
+            else:
+                self._through_ray()
+        except BaseException as error:  # the collector re-raises it
+            self.connected.set()
+            if self._open or self._take_request():
+                self._open[0].set_exception(error)
+
+    def _take_request(self) -> Callable[[], bytes] | None:
+        """None once it has been dismissed."""
+        if (request := self.requests.get()) is None:
+            self.requests.put(None)
+            return None
+        self._open.append(request[0])
+        return request[1]
+
+    def _through_ray(self) -> None:
+        while message := self._take_request():
+            reply = self.actor.rollout.remote(message())
+            reply.future().add_done_callback(functools.partial(_pass_on, self._open.popleft()))
+            ray.wait([reply], fetch_local=False)  # the next rollout begins while this one is fetched
+
+    def _over_line(self, line: Line) -> None:
+        """So that the worker need not wait for it, a request is sent just before the one ahead should be answered."""
+        serving = self.actor.serve.remote().future()
+        serving.add_done_callback(lambda _: line.hang_up())
+        largest, seconds = 0, math.inf  # of a request, and of the last rollout
+
+        def send_next() -> bool:
+            nonlocal largest
+            if message := self._take_request():
+                largest = max(largest, len(data := message()))
+                line.send(data)
+            return bool(message)
+
+        while self._open or send_next():
+            began = time.perf_counter()
+            early = largest <= line.room and seconds < QUICK_SECONDS  # or both ends could be stuck in sending
+            if early and not line.has_news(max(0.0, seconds - LEAD_SECONDS)) and not self.requests.empty():
+                send_next()
+            if (data := line.receive()) is None:
+                raise serving.exception() or RayError()
+            seconds = time.perf_counter() - began
+            self._open.popleft().set_result(data)
+
+    def dismiss(self) -> None:
+        self.requests.put(None)
+        if self._line:
+            self._line.hang_up()
+
+    def check(self, limit: float) -> None:
+        """Kill the actor if it has stalled. An env that holds the GIL shows as a question left unanswered."""
+        now = time.monotonic()
+        if not self.started.done():
+            limit += START_SECONDS
+        elif self._answer is None or self._answer.done():
+            stalled_for = self._answer.result() if self._answer and not self._answer.exception() else 0
+            self._alive_at, self._answer = now - stalled_for, self.actor.stalled_for.remote().future()
+        if now - self._alive_at > limit and not self.stalled:
+            self.stalled = True
+            ray.kill(self.actor)
+
+
+def _pass_on(target: Future[bytes], done: Future[bytes]) -> None:
+    if error := done.exception():
+        target.set_exception(error)
+    else:
+        target.set_result(done.result())
