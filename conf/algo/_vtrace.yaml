@@ -13,3 +13,5 @@ rho_clip: 1.0     # cap on the importance weight of each temporal difference
 c_clip: 1.0       # cap on the importance weight that carries the trace backwards
 pg_rho_clip: 1.0  # cap on the importance weight of the advantage
 adam_eps: 3e-4    # large, as in the paper's RMSProp, so that vanishing gradients do not become full steps
+epochs: 1             # passes over each batch
+minibatch_size: null  # rows in each gradient step, in whole sequences; null is the whole batch

@@ -77,6 +77,19 @@ def test_impala():
     assert (loss.value.item(), loss.steps) == (pytest.approx(expected, rel=1e-5), len(steps))
 
 
+def test_each_of_impalas_minibatches_has_whole_columns_and_vtrace_from_the_weights_as_they_are():
+    bench = Bench("algo=impala", *COUNTING, "algo.minibatch_size=32", "algo.epochs=2")
+    columns, order = bench.columns(), torch.Generator().set_state(bench.algorithm.generator.get_state())
+    losses = bench.algorithm.losses(columns)
+    for seed, chosen_columns in enumerate(torch.cat([torch.randperm(8, generator=order) for _ in range(2)]).split(4)):
+        bench.shake(seed=seed)
+        own = columns.map(lambda x, index=chosen_columns: x[:, index])
+        steps = with_targets(steps_of(own, pi=bench.policy), lambda s: chosen(s, "pi") / s["mu"])
+        expected = np.mean([-s["advantage"] * math.log(chosen(s, "pi")) + rest_of_loss(s) for s in steps])
+        assert next(losses).value.item() == pytest.approx(expected, rel=1e-5)
+    assert next(losses, None) is None
+
+
 def test_appo():
     bench = Bench("algo=appo", *COUNTING, "algo.clip=0.3", "algo.target_ratio_clip=1.2", "algo.kl_coeff=0.6")
     columns = bench.columns()

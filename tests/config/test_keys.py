@@ -33,9 +33,10 @@ CHANGES = {
     "report.every_steps=1000": "report.every_seconds=1e-9",
     "checkpoint.every_steps=1": "checkpoint.keep=1",
     "env.id=toys:Bandit-v0 total_steps=400": "stop.return_mean=0",
+    "algo=impala": "algo.epochs=2 algo.minibatch_size=16",
     LAGGED: "algo.rho_clip=0.5 algo.c_clip=0.5 algo.pg_rho_clip=0.5 collection.fixed_lag=1",
     f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
-    "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9",
+    "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=2 algo.minibatch_size=16",
     "algo=ppo": "algo.clip=1e-3 algo.epochs=1 algo.minibatch_size=16 algo.value_clip=1e-3 algo.kl_stop=1e-9",
     "algo=ppg algo.policy_iterations=2": "algo.architecture=detach algo.policy_iterations=3 algo.aux_start_steps=999 "
     "algo.aux_epochs=1 algo.aux_minibatch_size=16 algo.aux_lr=0.1 algo.clone_coeff=9",

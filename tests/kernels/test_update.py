@@ -53,6 +53,7 @@ COMMON = {
     "lam": st.sampled_from([0.8, 1.0]),
 }
 VTRACE = {name: st.sampled_from([0.7, 1.0, 1.5]) for name in ("rho_clip", "c_clip", "pg_rho_clip")}
+VTRACE |= {"epochs": st.integers(1, 2), "minibatch_size": st.sampled_from([None, 20, 100])}
 PPO = {
     "epochs": st.integers(1, 2),
     "minibatch_size": st.sampled_from([17, 64, 5000]),

@@ -35,6 +35,19 @@ def test_auto_says_what_it_chose_and_compiled_is_refused_where_it_cannot_run(job
             quick(*job.split(), "engine.backend=compiled")
 
 
+def test_a_loaded_policy_with_a_strange_head_learns_on_torch_and_one_of_ppgs_does_not():
+    tempered, ppg = quick("algo=ppo", "algo._target_=extensions:Tempered", "algo.goal=5"), quick("algo=ppg")
+    runs = [quick("algo=ppo", f"policies.load.default={first.run_dir}") for first in (tempered, ppg)]
+    assert [run.backend for run in runs] == ["torch", "compiled"]
+    before, after = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in (ppg, runs[1]))
+    assert torch.equal(before["aux_head.weight"], after["aux_head.weight"])
+
+
+def test_numbas_own_switch_is_heeded(monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    assert quick().weights_sha256 == quick("engine.backend=torch").weights_sha256
+
+
 def shape_of(state):
     if isinstance(state, dict):
         return {key: shape_of(one) for key, one in state.items() if key != "progress"}

@@ -37,7 +37,8 @@ class Appo(ActorCritic[AppoSettings]):
 
     def descents(self, batch: Columns[Tensor]) -> Iterator[Descent]:
         settings = self.settings
-        yield (descent := Descent(self.objective(), Rows.with_outcomes(batch)))
+        descent = Descent(self.objective(), Rows.with_outcomes(batch), settings.epochs, settings.minibatch_size)
+        yield descent
         if settings.kl_target is not None:
             self._adapt(self.mean_kl(descent), settings.kl_target)
         self.updates += 1

@@ -1,4 +1,4 @@
-"""IMPALA (Espeholt et al. 2018): an actor-critic step on each batch, corrected for lag by V-trace."""
+"""IMPALA (Espeholt et al. 2018): actor-critic steps on each batch, corrected for lag by V-trace."""
 
 from collections.abc import Iterator
 
@@ -19,4 +19,4 @@ class Impala(ActorCritic[ImpalaSettings]):
         return Objective(returns="vtrace", **self.coefficients())
 
     def descents(self, batch: Columns[Tensor]) -> Iterator[Descent]:
-        yield Descent(self.objective(), Rows.with_outcomes(batch))
+        yield Descent(self.objective(), Rows.with_outcomes(batch), self.settings.epochs, self.settings.minibatch_size)

@@ -136,11 +136,6 @@ class EngineSettings:
     precision: Annotated[Literal["fp32", "bf16"], Only("native")] = "fp32"
     compile: Annotated[bool, Only("native")] = False
 
-    @property
-    def acts_compiled(self) -> bool:
-        """Whether MLPs act through the kernels. They can, whichever back end learns."""
-        return self.name == "native" and self.backend != "torch"
-
 
 @dataclass(frozen=True, kw_only=True)
 class PolicyEvent:

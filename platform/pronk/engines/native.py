@@ -214,6 +214,7 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
 
         for name in algorithms:
             policies.trainers[name].use_kernels()
+        torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
         helpers = stack.enter_context(closing(Helpers((config.engine.threads or _spare_cores(config)) - 1)))
         return {name: CompiledBackend(name, algorithm, scheme, helpers) for name, algorithm in algorithms.items()}
     large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL

@@ -86,7 +86,8 @@ class CompiledBackend:
     def _adam(self, step: StepSettings) -> Adam:
         """A group always begins at the first weight. Under several learners only its length is read."""
         if self._scheme.alone:
-            first, second, steps = (tensor.numpy() for tensor in self._flat.moments_of(step.optimizer).values())
+            moments = self._flat.moments_of(step.optimizer)
+            first, second, steps = (moments[name].numpy() for name in ("first", "second", "steps"))
         else:
             first = second = steps = self._flat.weights[self._flat.place(step.optimizer)].numpy()
         numbers = step.lr, step.beta1, step.beta2, step.eps, step.max_grad_norm or math.inf

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from pronk.kernels.board import OVER, POSTED, make_board
+from pronk.kernels.board import MOST_TASKS, OVER, POSTED, make_board
 from pronk.kernels.update import Crew
 
 
@@ -14,7 +14,8 @@ class Helpers:
     def __init__(self, count: int) -> None:
         self._jobs: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._threads = [
-            threading.Thread(target=self._serve, name=f"pronk-helper-{index}", daemon=True) for index in range(count)
+            threading.Thread(target=self._serve, name=f"pronk-helper-{index}", daemon=True)
+            for index in range(min(count, MOST_TASKS - 1))
         ]
         for thread in self._threads:
             thread.start()

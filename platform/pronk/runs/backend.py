@@ -1,5 +1,6 @@
 """Which back end a job learns on, and why."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -9,11 +10,22 @@ from pronk.policy.blueprint import Blueprint
 
 # What a subclass of a built-in algorithm may override, and still learn as the kernels do.
 HARMLESS = frozenset(["Settings", "make_exploration", "learning_rate", "counters", "state_dict", "load_state_dict"])
+HEADS = [("action", None, "actor"), ("value", 1, "critic"), ("aux", 1, "actor")]  # that they know, in this order
 
 
 class Choice(NamedTuple):
     name: str  # compiled or torch
     why: str | None  # if it was left to pronk
+
+
+def acts_compiled(config: Config) -> bool:
+    """Whether MLPs act through the kernels. They can, whichever back end learns."""
+    return config.engine.name == "native" and config.engine.backend != "torch" and not _jit_is_off()
+
+
+def _jit_is_off() -> bool:
+    """As it is while someone debugs a Numba env."""
+    return os.environ.get("NUMBA_DISABLE_JIT", "0") != "0"
 
 
 def choose_backend(config: Config, blueprints: Mapping[str, Blueprint], device: str) -> Choice:
@@ -44,6 +56,12 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
         own = (kind for kind in algorithm.__mro__[: algorithm.__mro__.index(built_in)] if name in vars(kind))
         if name not in HARMLESS and (name == "__init__" or not name.startswith("__")) and any(own):
             yield f"{algorithm.__name__} overrides {name}"
+    for blueprint in blueprints.values():
+        heads = [(name, head.size, head.tower) for name, head in blueprint.heads.items()]
+        if heads not in (HEADS[:2], HEADS):
+            yield "a loaded policy has heads of another algorithm"
+    if _jit_is_off():
+        yield "NUMBA_DISABLE_JIT is set"
     if config.engine.precision != "fp32":
         yield f"engine.precision is {config.engine.precision}"
     if config.engine.compile:

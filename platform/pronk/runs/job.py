@@ -19,7 +19,7 @@ from pronk.plugins import bind
 from pronk.policy.blueprint import Blueprint, check_heads, plan
 from pronk.policy.images import doubts
 from pronk.redaction import redacted
-from pronk.runs.backend import Choice, choose_backend
+from pronk.runs.backend import Choice, acts_compiled, choose_backend
 from pronk.runs.memory import check_memory
 from pronk.seeds import derive
 
@@ -59,7 +59,7 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None = None, here: bool
     if by_life and config.eval.off_policy_episodes:
         raise Refused("eval.off_policy_episodes cannot join the lives of a game. Set eval.off_policy_episodes=0.")
     choose_backend(config, blueprints, "cuda" if config.device == "cuda" else "cpu")  # for its refusal
-    collection, compiled = config.collection, config.engine.acts_compiled
+    collection, compiled = config.collection, acts_compiled(config)
     runners = RunnerPlan(
         env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device, compiled
     )

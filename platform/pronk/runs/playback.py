@@ -16,6 +16,7 @@ from pronk.config.secrets import refuse_stand_ins
 from pronk.errors import Refused, missing_extra
 from pronk.policy.loading import read_policies
 from pronk.policy.saved import SavedPolicy
+from pronk.runs.backend import acts_compiled
 from pronk.runs.job import fitted, make_evaluator, probe_env
 from pronk.seeds import derive
 from pronk.store.files import writing
@@ -65,7 +66,7 @@ class Playback:
         )
         blueprints = {name: policy.blueprint for name, policy in self._policies.items()}
         plan = RunnerPlan(
-            self._env.recipe, blueprints, config.collection.envs_per_worker, 1, compiled=config.engine.acts_compiled
+            self._env.recipe, blueprints, config.collection.envs_per_worker, 1, compiled=acts_compiled(config)
         )
         weights = {name: policy.network.flat_weights() for name, policy in self._policies.items()}
         return make_evaluator(config, self._env, plan)(weights)

@@ -32,7 +32,13 @@ EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "policies.events": ([],),
     "trace": (False,),
 }
-VTRACE = {"algo.lam": (1.0,), "algo.standardize_advantages": (False,), "collection.name": ("ray_async", "local_sync")}
+VTRACE = {
+    "algo.lam": (1.0,),
+    "algo.standardize_advantages": (False,),
+    "algo.epochs": (1,),
+    "algo.minibatch_size": (None,),
+    "collection.name": ("ray_async", "local_sync"),
+}
 BY_ALGORITHM: dict[str, dict[str, tuple[Any, ...]]] = {
     "impala": VTRACE | {"pipeline.name": ("threaded",)},
     "appo": VTRACE | {"pipeline.name": ("circular",), "pipeline.learner_queue_size": (1,)},
