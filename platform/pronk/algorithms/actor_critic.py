@@ -44,22 +44,33 @@ class ActorCritic(Algorithm[S]):
 
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         for descent in self.descents(batch):
-            rows, kind, size = self._prepare(descent), descent.objective.returns, descent.minibatch_size
-            descent.targets, sequences = rows.data["targets"], descent.whole_columns or self.policy.recurrent
+            rows = self._prepare(descent)
+            descent.targets = rows.data["targets"]
             for epoch in range(descent.epochs):
-                descent.kls, unseen = [], rows.valid.numel()
-                for part in [rows] if size is None else minibatches(rows, size, sequences, self.generator):
-                    part, first = part.map(lambda tensor: tensor.to(self.policy.device)), not descent.kls
-                    loss = self._loss(descent.objective, part) if kind == "given" else self.minibatch_loss(part)
-                    loss.optimizer, unseen = descent.optimizer, unseen - part.valid.numel()
-                    for name in ("values", "targets") if kind == "vtrace" else ():
-                        rows.data[name][:, part.data["column"][0]] = part.data[name]
-                    if not epoch and {"gae": first, "vtrace": not unseen, "given": False}[kind]:
-                        judge_critic(loss, rows, rows.data["values"], rows.data["targets"])
-                    descent.kls.append((loss.metrics.get("kl", loss.value).detach(), loss.steps))
+                descent.kls = []
+                for loss in self._epoch(descent, rows, judges=epoch == 0):
+                    if "kl" in loss.metrics:
+                        descent.kls.append((loss.metrics["kl"].detach(), loss.steps))
                     yield loss
                 if self.stops_early(descent):
                     break
+
+    def _epoch(self, descent: Descent, rows: Rows, judges: bool) -> Iterator[Loss]:
+        """If it `judges`, the first loss by which every step has a target also says how good the critic is."""
+        kind, size, unseen = descent.objective.returns, descent.minibatch_size, rows.valid.numel()
+        sequences = descent.whole_columns or self.policy.recurrent
+        for part in [rows] if size is None else minibatches(rows, size, sequences, self.generator):
+            part = part.map(lambda tensor: tensor.to(self.policy.device))
+            loss = self._loss(descent.objective, part) if kind == "given" else self.minibatch_loss(part)
+            loss.optimizer = descent.optimizer
+            if kind == "vtrace":
+                unseen -= part.valid.numel()
+                for name in ("values", "targets"):
+                    rows.data[name][:, part.data["column"][0]] = part.data[name]
+            if judges and (kind == "gae" or not unseen):
+                judge_critic(loss, rows, rows.data["values"], rows.data["targets"])
+                judges = False
+            yield loss
 
     def minibatch_loss(self, rows: Rows) -> Loss:
         """`rows.data` has each step's `actions` and `log_probs`, and under PPO its `advantages` and `targets`."""

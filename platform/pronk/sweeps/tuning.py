@@ -21,6 +21,7 @@ WARM_UP, TIMED = 0.5, 2.0  # seconds in each trial, and at least two updates of 
 SLOWEST_ROUND = 1.0  # seconds for one worker to step all the envs through a rollout. Trials shorten it to that
 GAIN = 1.1  # a smaller one may be noise
 MORE_LAG = 1.0  # updates, from which a free-running job counts as learning from staler data
+CLOCKS = ("train_seconds", "env_steps", "speed/updates")
 ENDLESS = [
     "total_steps=1e12", "stop.return_mean=null", "stop.seconds=null", "eval.episodes=0", "eval.every_steps=null",
     "tracking.enabled=false", "report.progress=false", "report.every_seconds=0.25", "report.every_steps=null",
@@ -52,14 +53,11 @@ class _Stopwatch(Callback):
         if self._timing.speed or metrics["train_seconds"] < WARM_UP or metrics["speed/updates"] < 2:
             return
         self._rows.append(metrics)
-        seconds, steps, updates = (metrics[key] - self._rows[0][key] for key in _CLOCKS)
+        seconds, steps, updates = (metrics[key] - self._rows[0][key] for key in CLOCKS)
         if seconds >= TIMED and updates >= 2 and steps:
             lags = [row.get("pipeline/lag_mean", 0.0) for row in self._rows[1:]]
             self._timing.speed, self._timing.lag = steps / seconds, sum(lags) / len(lags)
             run.stop()
-
-
-_CLOCKS = ("train_seconds", "env_steps", "speed/updates")
 
 
 class Tuner:
