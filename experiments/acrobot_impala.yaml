@@ -7,7 +7,8 @@ defaults:
 
 total_steps: 800_000
 algo:
-  lam: 0.9
+  minibatch_size: 256
+  lam: 0.95
 collection:
   fixed_lag: 1
   rollout_length: 16
