@@ -14,4 +14,4 @@ c_clip: 1.0       # cap on the importance weight that carries the trace backward
 pg_rho_clip: 1.0  # cap on the importance weight of the advantage
 adam_eps: 3e-4    # large, as in the paper's RMSProp, so that vanishing gradients do not become full steps
 epochs: 1             # passes over each batch
-minibatch_size: null  # rows in each gradient step, in whole sequences; null is the whole batch
+minibatch_size: null  # most rows in a gradient step, which takes one whole sequence or more; null is the whole batch

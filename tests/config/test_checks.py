@@ -59,7 +59,7 @@ def test_a_path_needs_no_quotes(path):
         ("env.id=CartPol-v1", "Did you mean CartPole-v1?"),
         ("env.id=no_such_module:X-v0", "env.id: cannot import"),
         ("+env.kwargs.gravty=1", "gravty"),
-        ("algo.epochs=3", "algo.epochs is not a key of algo=impala"),
+        ("algo.kl_stop=3", "algo.kl_stop is not a key of algo=impala"),
         ("algo=ppo collection.in_flight=3", "no effect under collection=local_sync"),
         ("algo.lr=nan", "algo.lr must be a finite number"),
         ("algo.lr=-1", "algo.lr must be at least 0"),
@@ -167,7 +167,7 @@ def test_any_override_gives_a_valid_job_or_a_refusal(base, changes):
 
 def test_a_preset_runs_under_other_options_and_keeps_what_still_applies():
     config = configure("+experiment=acrobot_impala", "collection=ray_sync")
-    assert (config.collection.name, config.collection.rollout_length, config.algo.lam) == ("ray_sync", 16, 0.9)
+    assert (config.collection.name, config.collection.rollout_length, config.algo.lam) == ("ray_sync", 16, 0.95)
     assert configure("+experiment=pendulum_ppo", "algo=impala").algo.gamma == 0.95
     with pytest.raises(Refused, match="fixed_lag has no effect"):
         configure("+experiment=acrobot_impala", "collection=ray_sync", "collection.fixed_lag=1")

@@ -76,15 +76,6 @@ class ImpalaSettings(AlgoSettings):
     epochs: Count = 1
     minibatch_size: Count | None = None
 
-    def find_problems(self, job: JobSettings) -> Iterator[str]:
-        yield from super().find_problems(job)
-        length = job.collection.rollout_length
-        if self.minibatch_size and self.minibatch_size % length:
-            yield (
-                f"algo.minibatch_size={self.minibatch_size} must hold whole sequences of {length} steps, which "
-                f"V-trace runs along. Set algo.minibatch_size={round_up(self.minibatch_size, length)}."
-            )
-
     def speed_advice(self, job: JobSettings) -> str | None:
         return f"Try algo.epochs={self.epochs - 1}." if self.epochs > 1 else None
 

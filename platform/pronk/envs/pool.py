@@ -19,6 +19,8 @@ FORBIDDEN = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players", "e
 class Pool(gym.vector.VectorEnv):
     """EnvPool takes its seed when it is made, so a reset with a seed makes it anew."""
 
+    _pool: Any = None
+
     def __init__(self, num_envs: int, task_id: str, **kwargs: Any) -> None:
         self.num_envs, self._task, self._kwargs = num_envs, task_id, {"num_threads": 1} | kwargs  # a worker's one core
         self._pool = self._make(0)
@@ -46,7 +48,8 @@ class Pool(gym.vector.VectorEnv):
         return list(self._pool.render())
 
     def close_extras(self, **_: Any) -> None:
-        self._pool.close()
+        if self._pool is not None:  # it is closed even if it could not be made
+            self._pool.close()
 
 
 def pool_spec(settings: EnvSettings) -> EnvSpec:
