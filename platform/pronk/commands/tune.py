@@ -14,7 +14,7 @@ from pronk.tracking.display import duration, say
 
 
 def tune(arguments: list[str]) -> int:
-    """Time a job with its workers and threads placed in several ways, for two minutes at most. Nothing is kept.
+    """Time a job with its workers and threads placed in several ways, within about two minutes. Nothing is kept.
 
     The last line printed has the overrides to add.
     """

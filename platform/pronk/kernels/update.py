@@ -130,10 +130,11 @@ def update(problem: Problem, schedule: Schedule, crew: Crew, start: int, stop: i
         return
     per_epoch = -(-schedule.order.shape[1] // schedule.size)
     for stage in range(start, stop):
-        step, phase = divmod(stage - ESTIMATE, STAGES)
+        step = (stage - ESTIMATE) // STAGES
+        phase = stage - STAGES * step
         if stage == PREPARE:
             _prepare(problem, crew)
-        elif phase + ESTIMATE == ESTIMATE:
+        elif phase == ESTIMATE:
             epoch, place = divmod(step, per_epoch)
             units = schedule.order[epoch][place * schedule.size : (place + 1) * schedule.size]
             if stage == start:  # a scheme may have changed the weights
@@ -141,7 +142,7 @@ def update(problem: Problem, schedule: Schedule, crew: Crew, start: int, stop: i
             _estimate(problem, crew, units, schedule.whole_columns, schedule.metrics[step])
             if step == per_epoch - 1 and problem.returns.kind != GIVEN:
                 judge_critic(problem.steps, schedule.verdict, schedule.errors)
-        elif phase + ESTIMATE == DIFFERENTIATE:
+        elif phase == DIFFERENTIATE:
             _differentiate(problem, crew, schedule.metrics[step])
         else:
             problem.adam.steps[0] += 1

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 from pronk.algorithms.minibatch import Rows
 from pronk.errors import PronkError
 from pronk.kernels.loss import TERMS
-from pronk.kernels.network import CHUNK, LAYER, aligned, width_of
+from pronk.kernels.network import CHUNK, CRITIC, LAYER, aligned, width_of
 from pronk.kernels.steps import Steps
-from pronk.kernels.tasks import MINIBATCH, MOST_SHARDS, SHARD_ROWS, Model, Work
+from pronk.kernels.tasks import MINIBATCH, Model, Work, count_shards
 from pronk.policy.compiled import CompiledActor, Inputs, action_space, network_for, tower_layers
 from pronk.policy.compiled_sums import as_array
 from pronk.policy.network import Policy
@@ -37,19 +37,21 @@ class Workspace:
             block = width_of(np.array(self._layers, LAYER)) if self._layers else 0
             self._layers += tower_layers(blueprint, index, len(self._features[index].columns), sizes, places, block)
             self._heads |= {name: len(self._layers) - len(heads) + offset for offset, name in enumerate(heads)}
-        self._towers, self._room = len(towers), self._make_room(len(towers), LEAST_ROWS)
+        self._towers = len(towers)
+        self._room = self._make_room(LEAST_ROWS)
 
     def room_for(self, *rows: int) -> tuple[Model, Work]:
         """For a minibatch of the most of these rows, under the normaliser as it is now."""
         if max(rows) > len(self._room[1].rows):
-            self._room = self._make_room(self._towers, max(rows))
+            self._room = self._make_room(max(rows))
         self._inputs.standardize_by(*self._statistics)
         return self._room
 
-    def _make_room(self, towers: int, rows: int) -> tuple[Model, Work]:
+    def _make_room(self, rows: int) -> tuple[Model, Work]:
         network = network_for(self._blueprint, self._layers, self._weights, rows)
         heads = (self._heads[name] for name in (self._blueprint.acting_head, "value", "aux"))
-        shards = min(MOST_SHARDS, max(1, rows // (SHARD_ROWS * towers)))
+        towers = self._towers
+        shards = count_shards.py_func(rows, towers)  # type: ignore[attr-defined]
         return Model(network, self._space, self._features, towers, *heads), Work(
             minibatch=np.zeros(1, MINIBATCH),
             rows=np.zeros(rows, np.int64),
@@ -72,9 +74,8 @@ class Workspace:
         if anchor is not None:
             self._anchor.load(anchor.flat_weights())
         raw = self._inputs.raw(obs, observed)
-        if raw.shape[1] != len(self._features[1].columns) or observed - count != rows.valid.shape[1] * (
-            "rewards" in data
-        ):
+        last_row = rows.valid.shape[1] if "rewards" in data else 0  # of observations, which returns bootstrap from
+        if raw.shape != (count + last_row, len(self._features[CRITIC].columns)):
             raise PronkError("The batch's observations have lost their shape. A stage must keep it.")
         return Steps(
             rows.valid.shape[1],
