@@ -1,6 +1,7 @@
 # @package algo
 # The keys of every algorithm. A schedule is a number or [[env_steps, value], ...], linear in between.
 lr: 1e-3                      # Adam's step size (schedule)
+critic_lr_factor: 1.0         # the critic's own weights step at this multiple of lr
 gamma: 0.99                   # discount per step
 lam: 0.95                     # lambda of GAE or V-trace
 entropy_coeff: 0.0            # weight of the entropy bonus (schedule)

@@ -19,6 +19,7 @@ from pronk.process import Forgiving, as_found
 from pronk.redaction import redact
 from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
+from pronk.runs.traits import find_traits
 from pronk.store.folder import Folder
 from pronk.store.result import Result
 from pronk.sweeps.plan import Plan, make_plan
@@ -33,7 +34,10 @@ class Resume:
     overrides: list[Override]
 
 
-def interpret(arguments: Sequence[str], multirun: bool, config_dirs: Sequence[str | Path]) -> Config | Plan | Resume:
+def interpret(
+    arguments: Sequence[str], multirun: bool, config_dirs: Sequence[str | Path], opens_env: bool = True
+) -> Config | Plan | Resume:
+    """Unless it `opens_env`, a job has the defaults for vectors and discrete actions."""
     use_launch_folder()
     overrides, problems = [], []
     for argument in arguments:
@@ -49,7 +53,7 @@ def interpret(arguments: Sequence[str], multirun: bool, config_dirs: Sequence[st
         if multirun or any(one.is_sweep_override() for one in overrides):
             raise Refused("resume carries on one folder, so it takes single values and no -m.")
         return Resume(Folder.open(str(resumes[-1])), overrides)
-    composer = Composer(config_dirs)
+    composer = Composer(config_dirs, find_traits if opens_env else None)
     return make_plan(composer, overrides, multirun) or composer.config(overrides)
 
 

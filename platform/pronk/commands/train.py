@@ -1,6 +1,8 @@
 """`pronk OVERRIDES`: a run, a sweep or a resume."""
 
+import functools
 import itertools
+import logging
 import signal
 import textwrap
 from importlib import metadata
@@ -14,6 +16,8 @@ from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import config_text
 from pronk.sweeps.plan import Plan
+
+log = logging.getLogger("pronk")
 
 HELP = """\
 usage: pronk [-m] [--cfg] [--config-dir DIR] [--version] [KEY=VALUE]...
@@ -59,9 +63,15 @@ def train(arguments: list[str]) -> int:
     if options.help:
         print(_help(options.config_dir))
         return 0
-    request = launch.interpret(options.overrides, options.multirun, options.config_dir)
+    interpret = functools.partial(launch.interpret, options.overrides, options.multirun, options.config_dir)
     if options.cfg:
-        return _print_config(request)
+        try:
+            _print_config(interpret())
+        except Refused as refusal:  # a config can be read where its env cannot be made
+            _print_config(interpret(opens_env=False))
+            log.warning("%s These are the defaults for vectors and discrete actions.", refusal.problems[0])
+        return 0
+    request = interpret()
     with Signals() as signals:
         if isinstance(request, Plan) or (isinstance(request, launch.Resume) and request.folder.is_sweep):
             from pronk.sweeps import sweep
@@ -73,7 +83,7 @@ def train(arguments: list[str]) -> int:
     return 0 if result.status == "finished" else 128 + signal.Signals[str(result.stopped_by)]
 
 
-def _print_config(request: object) -> int:
+def _print_config(request: object) -> None:
     if isinstance(request, Config):
         print(config_text(request), end="")
     elif isinstance(request, Plan) and request.settings.trials is None:
@@ -86,7 +96,6 @@ def _print_config(request: object) -> int:
         )
     else:
         raise Refused("--cfg shows a job or a grid. A run's own config is config.yaml in its folder.")
-    return 0
 
 
 def _help(config_dirs: list[str]) -> str:

@@ -36,6 +36,7 @@ class AlgoSettings:
     name: str
     _target_: str | None = None
     lr: Rate
+    critic_lr_factor: Positive = 1.0
     gamma: Annotated[float, Range(0, 1, above=True)]
     lam: Fraction
     entropy_coeff: Rate

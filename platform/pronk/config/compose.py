@@ -2,12 +2,15 @@
 
 Hydra merges the groups, the user's own too. Values are set afterwards, so that a key is judged by the schema, with or
 without `+`, and a sweep of many jobs merges each choice of groups once.
+
+An algorithm's file may have `defaults_for`: other defaults for envs with some trait, such as images. They replace
+only values from pronk's own groups, never those of a preset, of a user's file or of the command line.
 """
 
 import copy
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +37,7 @@ log = logging.getLogger("pronk")
 
 GROUPS = ("algo", "collection", "pipeline", "learners", "env", "model", "engine", "experiment", "sweep")
 ADDED_GROUPS = ("experiment", "sweep")  # not in the defaults list, so Hydra wants a +
+TRAITS = "defaults_for"
 INSTEAD = {
     "launcher": "Jobs run side by side by themselves, up to sweep.parallel, and on a cluster with ray.address.",
     "sweeper": "List the axes in hydra.sweeper.params, and set sweep.trials=20 to search them with Optuna.",
@@ -57,7 +61,9 @@ def sweep_settings(raw: Any) -> SweepSettings:
 class Composer:
     """Looks in the given folders, then in the launch folder's `conf/`, then in pronk's own."""
 
-    def __init__(self, config_dirs: Sequence[str | Path] = ()) -> None:
+    def __init__(
+        self, config_dirs: Sequence[str | Path] = (), find_traits: Callable[[Config], Collection[str]] | None = None
+    ) -> None:
         for folder in config_dirs:
             if not Path(folder).is_dir():
                 raise Refused(f"--config-dir {folder} is not a folder.")
@@ -70,6 +76,8 @@ class Composer:
         self._loader = ConfigLoaderImpl(search_path)
         self._merged: dict[tuple[str, ...], tuple[dict[str, Any], dict[str, Any]]] = {}
         self._resolve = Resolver()
+        self._find_traits = find_traits
+        self._traits: dict[str, Collection[str]] = {}  # by what they depend on
         self._warned: set[str] = set()
 
     def options(self, group: str) -> list[str]:
@@ -77,7 +85,15 @@ class Composer:
 
     def config(self, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
         """One job's."""
-        unresolved = self.unresolved(overrides)
+        config = self._config(overrides, in_sweep, ())
+        if self._find_traits is None:
+            return config
+        if (key := repr((config.env, config.model, config.policies.mapping))) not in self._traits:
+            self._traits[key] = self._find_traits(config)
+        return self._config(overrides, in_sweep, self._traits[key]) if self._traits[key] else config
+
+    def _config(self, overrides: Sequence[Override], in_sweep: bool, traits: Collection[str]) -> Config:
+        unresolved = self.unresolved(overrides, traits)
         unresolved.pop("hydra", None)
         raw = self._resolve(unresolved)
         references = find_references(unresolved, raw)
@@ -103,9 +119,13 @@ class Composer:
         packages = {re.split(r"[./]", group.rpartition("@")[2])[0] for group in chosen}
         return packages - {*Config.__dataclass_fields__, *ADDED_GROUPS}
 
-    def unresolved(self, overrides: Sequence[Override]) -> dict[str, Any]:
+    def unresolved(self, overrides: Sequence[Override], traits: Collection[str] = ()) -> dict[str, Any]:
         choices, values = self._split(overrides)
-        return apply(self._fitted(choices), values)
+        tree = copy.deepcopy(self._fitted(choices))
+        for trait, sections in tree.pop(TRAITS, {}).items():
+            for section, defaults in sections.items() if trait in traits else ():
+                tree[section] |= {key: value for key, value in defaults.items() if key in tree[section]}
+        return apply(tree, values)
 
     def defaults(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """A preset's defaults list for the option that each group ends up with, leaving out experiment and sweep."""
@@ -181,6 +201,11 @@ class Composer:
                 tree[group].pop(key, None)
         return tree
 
+    def _is_usual(self, path: str) -> bool:
+        """Whether a file is among pronk's own defaults."""
+        source = next(one for one in self._loader.repository.get_sources() if one.is_config(path))
+        return Path(source.path) == built_in("conf").resolve() and path.partition("/")[0] not in ADDED_GROUPS
+
     def _merge(self, choices: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
         if choices in self._merged:
             return self._merged[choices]
@@ -193,12 +218,18 @@ class Composer:
                 prepend_hydra=False,
                 skip_missing=False,
             )
-            composed = self._loader._compose_config_from_defaults_list(defaults.defaults, repository)
+            compose = self._loader._compose_config_from_defaults_list
+            composed = compose(defaults.defaults, repository)
+            chosen = compose([one for one in defaults.defaults if not self._is_usual(one.config_path)], repository)
         except (HydraException, OmegaConfBaseException, ValueError, OSError, RecursionError) as error:
             reason = " ".join(str(error).split("\n\n")[0].split())
             if plugin := re.search(r"hydra/\w+", reason):
                 raise Refused(refuse_hydras(plugin[0])) from error
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(composed)
+        theirs: Any = OmegaConf.to_container(chosen)
+        for sections in tree.get(TRAITS, {}).values():
+            for section, values in sections.items():
+                sections[section] = {key: one for key, one in values.items() if key not in (theirs.get(section) or ())}
         self._merged[choices] = tree, defaults.overrides.known_choices
         return self._merged[choices]

@@ -17,6 +17,7 @@ from pronk.plugins import bind, locate
 REGISTERED_BY = (
     (r"ALE/|\w+NoFrameskip-v", "ale_py", "atari"),
     (r"MiniGrid-|BabyAI-", "minigrid", "minigrid"),
+    (r"MinAtar/", "minatar", "minatar"),
 )
 # Gymnasium's own envs that need more: their entry point, the package, and the extra.
 NEEDS = (("gymnasium.envs.box2d", "Box2D", "box2d"), ("gymnasium.envs.mujoco", "mujoco", "mujoco"))
@@ -66,6 +67,8 @@ def _register(env_id: str) -> None:
         if re.match(pattern, env_id):
             _require(package, extra, env_id)
             importlib.import_module(package)
+            if package == "minatar" and "MinAtar/Breakout-v1" not in gym.registry:  # importing it is not enough
+                importlib.import_module("minatar.gym").register_envs()
     if env_id.endswith(("-v0", "-v4")) and importlib.util.find_spec("ale_py"):  # such as Pong-v4
         importlib.import_module("ale_py")
 

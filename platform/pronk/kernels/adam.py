@@ -19,6 +19,7 @@ class Adam(NamedTuple):
     beta2: float
     eps: float
     max_grad_norm: float  # infinity does not clip
+    critic_factor: float  # of `lr`, for the critic's own weights
 
 
 @summing
@@ -30,12 +31,14 @@ def sum_of_squares(x: np.ndarray) -> float:
 
 
 @part
-def adam_step(adam: Adam, weights: np.ndarray, gradient: np.ndarray, norm: float, start: int, stop: int) -> None:
+def adam_step(
+    adam: Adam, weights: np.ndarray, gradient: np.ndarray, norm: float, start: int, stop: int, of_critic: bool
+) -> None:
     """`norm` is the whole gradient's, and `adam.steps` counts this step already."""
     weights, gradient = weights[start:stop], gradient[start:stop]
     first, second = adam.first[start:stop], adam.second[start:stop]
     clip = F(adam.max_grad_norm / norm if norm > adam.max_grad_norm else 1)
-    size = F(adam.lr / (1 - adam.beta1 ** np.float64(adam.steps[0])))
+    size = F(adam.lr * (adam.critic_factor if of_critic else 1.0) / (1 - adam.beta1 ** np.float64(adam.steps[0])))
     unbias = F(1 / math.sqrt(1 - adam.beta2 ** np.float64(adam.steps[0])))
     share1, beta2, share2, eps = F(1 - adam.beta1), F(adam.beta2), F(1 - adam.beta2), F(adam.eps)
     beta1 = F(adam.beta1)

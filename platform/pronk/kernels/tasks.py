@@ -172,5 +172,6 @@ def do_task(problem: Problem, kind: int, task: int) -> None:
         for index in range(len(model.network.layers) + 1 if kind == STEP else 0):
             start, stop = _stretch(model, task, index)
             stop = min(stop, len(problem.adam.first))  # an aux head, which comes last, may be outside the group
-            adam_step(problem.adam, model.network.weights, work.gradients[0], minibatch.norm, start, stop)
+            of_critic = task != ACTOR or index == model.value
+            adam_step(problem.adam, model.network.weights, work.gradients[0], minibatch.norm, start, stop, of_critic)
         transpose(model.network, task)

@@ -34,7 +34,7 @@ class CompiledBackend:
         self._flat = scheme.flat[policy]
         self._workspace = Workspace(algorithm.policy, self._flat.weights)
         nothing = Descent(Objective(returns="given", value_coeff=0.0), self._workspace.one_row())
-        adam = Adam(*np.zeros((3, 1), np.float32), *[0.0] * 5)
+        adam = Adam(*np.zeros((3, 1), np.float32), *[0.0] * 6)
         self._run(self._problem(nothing, adam), self._schedule(nothing, 1), 0, 0)  # so that it is compiled now
 
     def learn(self, columns: Columns[Tensor], value_unit: Tensor) -> Learned:
@@ -90,7 +90,7 @@ class CompiledBackend:
             first, second, steps = (moments[name].numpy() for name in ("first", "second", "steps"))
         else:
             first = second = steps = self._flat.weights[self._flat.place(step.optimizer)].numpy()
-        numbers = step.lr, step.beta1, step.beta2, step.eps, step.max_grad_norm or math.inf
+        numbers = step.lr, step.beta1, step.beta2, step.eps, step.max_grad_norm or math.inf, step.critic_factor
         return Adam(first, second, steps.reshape(-1), *map(float, numbers))
 
     def _problem(self, descent: Descent, adam: Adam) -> Problem:

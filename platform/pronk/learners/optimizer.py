@@ -24,11 +24,22 @@ class StepSettings(NamedTuple):
     beta2: float
     eps: float
     max_grad_norm: float | None
+    critic_factor: float = 1.0  # of `lr`
+    critic: tuple[slice, ...] = ()  # where its own weights are in the flat buffer, if the factor is not 1
 
     @staticmethod
     def of(algorithm: Algorithm[Any], optimizer: str) -> "StepSettings":
         algo, lr = algorithm.settings, algorithm.learning_rate(optimizer)
-        return StepSettings(optimizer, lr, algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm)
+        adam = algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm
+        critic = () if algo.critic_lr_factor == 1 else _critic_spans(algorithm)
+        return StepSettings(optimizer, lr, *adam, algo.critic_lr_factor, critic)
+
+
+def _critic_spans(algorithm: Algorithm[Any]) -> tuple[slice, ...]:
+    """The flat buffer begins with `algorithm.parameters()`."""
+    parameters, critics = algorithm.parameters(), algorithm.policy.critic_parameters
+    ends = itertools.accumulate(one.numel() for one in parameters)
+    return tuple(slice(end - one.numel(), end) for one, end in zip(parameters, ends, strict=True) if one in critics)
 
 
 class Optimizer:
@@ -58,7 +69,7 @@ class Optimizer:
         norm = torch.linalg.vector_norm(gradient)
         if settings.max_grad_norm is not None:
             gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
-        state = self.moments_of(settings.optimizer)
+        state, critic = self.moments_of(settings.optimizer), [self.weights[span].clone() for span in settings.critic]
         # The functional form, because building a `torch.optim.Adam` imports the compiler and takes seconds.
         adam(
             [weights], [gradient], [state["first"]], [state["second"]], [], [state["steps"]],
@@ -67,6 +78,8 @@ class Optimizer:
         )  # fmt: skip
         if isinstance(place, Tensor):  # then `weights` is a copy
             self.weights[place] = weights
+        for span, before in zip(settings.critic, critic, strict=True):
+            self.weights[span].lerp_(before, 1 - settings.critic_factor)
         if gradient.is_cpu and int(state["steps"]) % FLUSH_STEPS == 0:
             # A dead unit's moments decay into denormals and stay there, which makes Adam four times slower.
             for moment in (state["first"], state["second"]):

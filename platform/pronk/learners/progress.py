@@ -9,6 +9,7 @@ from pronk.envs.episodes import LastInfo
 from pronk.rollout import Episodes
 
 WINDOW = 100  # episodes
+FEW = 50  # episodes, below which a mean is too rough to judge a run by
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Progress:
         self.lag_max: int = state.get("lag_max", 0)
         self.lengths = deque(state.get("lengths", ()), WINDOW)
         self.returns = {name: deque(state.get("returns", {}).get(name, ()), WINDOW) for name in policies}
+        self.first_return: float | None = state.get("first_return")  # before it had learned; see `add`
         self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.means = Means()
         self.representative = False  # whether the window has come to be a fair sample; see `add`
@@ -68,6 +70,10 @@ class Progress:
             self.lengths.extend(episodes.lengths[-WINDOW:].tolist())
             for name, returns in episodes.returns.items():
                 self.returns[name].extend(returns[-WINDOW:].tolist())
+        if not (self.representative or self._began_at) and len(self.lengths) >= FEW:
+            # The lowest, since an early window may be of lucky episodes, and a later one of a policy that has learned.
+            now = fmean(fmean(returns) for returns in self.returns.values() if returns)
+            self.first_return = now if self.first_return is None else min(now, self.first_return)
         # All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
         if self._new_episodes >= WINDOW and 2 * self._new_lengths >= self.env_steps - self._began_at:
             self.representative = True
@@ -85,6 +91,7 @@ class Progress:
             "updates": self.updates,
             "episodes": self.episodes,
             "lag_max": self.lag_max,
+            "first_return": self.first_return,
             "lengths": list(self.lengths),
             "last_info": {key: list(values) for key, values in self.last_info.values.items()},
             "returns": {name: list(returns) for name, returns in self.returns.items()},

@@ -4,6 +4,7 @@ It unrolls `[T, B]` sequences; acting is the case `T = 1`.
 """
 
 from contextlib import nullcontext
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -108,6 +109,12 @@ class Policy(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.inputs.mean.device
+
+    @cached_property
+    def critic_parameters(self) -> set[nn.Parameter]:
+        """Those that no action depends on, and that a head of the critic's does."""
+        heads = [self.head(name) for name, head in self.blueprint.heads.items() if head.tower == "critic"]
+        return {one for module in (self.critic, *heads) if module for one in module.parameters()}
 
     def head(self, name: str) -> nn.Module:
         if name not in self.blueprint.heads:

@@ -16,7 +16,8 @@ from pronk.pipeline.batch import Batch
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
 from pronk.store import checkpoints
-from pronk.tracking import diagnosis, reports
+from pronk.store.metrics import read_rows
+from pronk.tracking import diagnosis, learning, reports
 from pronk.tracking.estimates import Estimator
 
 log = logging.getLogger("pronk")
@@ -202,6 +203,20 @@ class Supervisor:
             run.report({"env_steps": self._progress.env_steps} | row)
             self._consider_best(row)
             self._save_best()
+        self._diagnose()
+
+    def _diagnose(self) -> None:
+        run, progress, name = self._run, self._progress, self._run.config.policies.scored[0]
+        if progress.representative and (rows := [row for _, row in read_rows(run.folder.path)]):
+            history = learning.History(
+                config=run.config,
+                blueprint=run.job.plan.blueprints[name],
+                rows=rows,
+                first_return=progress.first_return,
+                last_returns=progress.returns[name],
+                solved_at=getattr(run.job.env.recipe.source, "reward_threshold", None),
+            )
+            run.result.diagnosis = learning.diagnose(history)
 
     def _fill_result(self) -> None:
         result, progress, counts = self._run.result, self._progress, self._progress.counts()

@@ -34,3 +34,4 @@ class Result:
     error: str | None = None
     backend: str | None = None  # compiled or torch
     backend_reason: str | None = None  # under engine.backend=auto
+    diagnosis: list[str] = dataclasses.field(default_factory=list)  # if it is not learning: the sign, then the causes

@@ -22,6 +22,7 @@ from pronk.config.values import dump, flatten
 from pronk.errors import Refused
 from pronk.runs.job import Job
 from pronk.runs.signals import Signals
+from pronk.runs.traits import find_traits
 from pronk.runs.unused import check_unused
 from pronk.store.folder import Folder
 from pronk.store.result import Result
@@ -99,7 +100,7 @@ def resume(folder: Folder, overrides: Sequence[Override], signals: Signals) -> i
         if settings.trials is None:
             jobs = Grid.reopened(folder, overrides)
         else:
-            composer = Composer([path for path in record["config_dirs"] if Path(path).is_dir()])
+            composer = Composer([path for path in record["config_dirs"] if Path(path).is_dir()], find_traits)
             plan = make_plan(composer, [*map(parse_override, record["arguments"]), *overrides], True)
             assert plan
             jobs = _search(folder, plan, settings, overrides)

@@ -118,6 +118,8 @@ class Display:
             lines["Policies"] = ", ".join(
                 f"{name} {number(one['eval_return_mean'])}" for name, one in result.policies.items()
             )
+        if result.diagnosis:
+            lines["Not learning"] = f"\n{'':15}".join(result.diagnosis)
         if result.backend:
             lines["Back end"] = result.backend + (f", since {result.backend_reason}" if result.backend_reason else "")
         if result.bottleneck and "pipeline/learn_busy" in row:

@@ -31,6 +31,7 @@ EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "checkpoint.every_steps": (None,),
     "policies.events": ([],),
     "trace": (False,),
+    "algo.critic_lr_factor": (1.0,),
 }
 VTRACE = {
     "algo.lam": (1.0,),

@@ -1,0 +1,119 @@
+"""Whether a run has failed to learn, and the likely causes, each with an override to try."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+
+from pronk.config.schema import Config
+from pronk.policy.blueprint import Blueprint
+from pronk.store.metrics import Row
+from pronk.tracking.display import number
+
+FEWEST_UPDATES = 20  # a shorter run is not meant to learn
+HIGH_LAG = 8.0  # versions
+HIGH_KL = 0.1  # nats from the acting policy, at which any lag is too much
+COLLAPSED = 0.1  # of a uniform choice's entropy, or of a Gaussian's first deviation
+POOR_FIT = 0.1  # explained variance
+
+
+@dataclass(frozen=True)
+class History:
+    config: Config
+    blueprint: Blueprint  # of a policy that learns
+    rows: Sequence[Row]
+    first_return: float | None  # the mean before it had learned; None if there is no fair figure
+    last_returns: Sequence[float]  # of the last training episodes
+    solved_at: float | None  # the env's reward threshold
+
+    def late(self, metric: str) -> float:
+        """Its mean over the second half of the run, or NaN, which fails every comparison."""
+        half = self.rows[-1]["env_steps"] / 2
+        values = [row[metric] for row in self.rows if metric in row and row["env_steps"] >= half]
+        return fmean(values) if values else math.nan
+
+
+def diagnose(run: History) -> list[str]:
+    """What is wrong, and then each likely cause. Empty if nothing is."""
+    if run.first_return is None or run.rows[-1].get("speed/updates", 0) < FEWEST_UPDATES:
+        return []
+    causes = [*_lag(run), *_entropy(run), *_critic(run)]
+    if stall := _stall(run, run.first_return, suspect=bool(causes)):
+        return [stall, *(causes or _other_cause(run))]
+    return list(_greedy_gap(run, run.first_return))
+
+
+def _stall(run: History, first: float, suspect: bool) -> str | None:
+    """A gain counts once it is past chance. With a `suspect` cause, it must also pass the episodes' own spread."""
+    config, last, spread = run.config, fmean(run.last_returns), pstdev(run.last_returns)
+    # These returns need not rise: the opponents learn too, the task gets harder, or the policy came trained.
+    if config.env.factory or config.env.schedule or config.policies.load:
+        return None
+    if run.solved_at is not None and last >= run.solved_at:
+        return None
+    best = max(row.get("episode/return_mean", last) for row in run.rows[len(run.rows) // 10 :])
+    if best - last > max((best - first) / 2, spread) and best - first > spread:
+        return f"The return rose from {number(first)} to {number(best)}, and fell back to {number(last)}."
+    if last - first <= spread * (1 if suspect else 3 * math.sqrt(2 / len(run.last_returns))):
+        return f"The return began at {number(first)}, and is now {number(last)}."
+    return None
+
+
+def _lag(run: History) -> Iterator[str]:
+    lag, pipeline = run.late("pipeline/lag_mean"), run.config.pipeline
+    if lag >= HIGH_LAG or (lag >= 1 and run.late("loss/kl") > HIGH_KL):
+        mend = "collection=local_sync pipeline=direct"
+        if pipeline.broadcast_interval > 1:
+            mend = "pipeline.broadcast_interval=1"
+        elif run.config.collection.fixed_lag:
+            mend = "collection.fixed_lag=0"
+        yield f"Lag is high: its data is {lag:.1f} updates old. Try {mend}."
+
+
+def _entropy(run: History) -> Iterator[str]:
+    actions, entropy, algo = run.blueprint.spaces.actions, run.late("loss/entropy"), run.config.algo
+    narrow = 0.5 * math.log(2 * math.pi * math.e) + run.blueprint.log_std + math.log(COLLAPSED)
+    if entropy < COLLAPSED * sum(map(math.log, actions.sizes)) + narrow * len(actions.low):
+        rate = max(value for _, value in algo.lr.points)
+        yield (
+            f"Entropy has collapsed to {entropy:.2g}, so it no longer explores. "
+            f"Try algo.lr={min(rate / 3, 1e-3):.1g} {_more_entropy(run.config)}."
+        )
+
+
+def _critic(run: History) -> Iterator[str]:
+    config, fit = run.config, run.late("loss/explained_variance")
+    if fit < POOR_FIT and pstdev(run.last_returns):  # with one return for all, there is nothing to explain
+        mends = {
+            "algo.value_coeff=0.5": config.algo.value_coeff < 0.1,
+            "algo.value_clip=null": getattr(config.algo, "value_clip", None) is not None,
+            "model.normalize_rewards=true": not (config.model.normalize_rewards or config.model.clip_rewards),
+            "model.normalize_observations=true": not config.model.normalize_observations,
+            "algo.lr=3e-4": not 1e-4 <= max(value for _, value in config.algo.lr.points) <= 1e-2,
+            "model.memory=lstm, if the observation hides part of the state": run.blueprint.memory == "none",
+            f"algo.gamma={config.algo.gamma**5:.2g}": True,
+        }
+        mend = next(override for override, applies in mends.items() if applies)
+        yield f"The critic explains nothing: its explained variance is {fit:.2f}. Try {mend}."
+
+
+def _other_cause(run: History) -> list[str]:
+    longer = f"total_steps={run.config.total_steps * 4}"
+    if not pstdev(run.last_returns):
+        return [
+            "Every episode has the same return, so there is nothing to learn from. "
+            f"Try {_more_entropy(run.config)} {longer}, or a denser reward."
+        ]
+    return [f"Lag, entropy and the critic look sound. Try {longer}, or search for settings with +sweep=search."]
+
+
+def _more_entropy(config: Config) -> str:
+    return f"algo.entropy_coeff={max(0.01, 3 * config.algo.entropy_coeff(config.total_steps)):.1g}"
+
+
+def _greedy_gap(run: History, first: float) -> Iterator[str]:
+    last, evaluated = fmean(run.last_returns), run.rows[-1].get("eval/return_mean", math.nan)
+    far = max((last - first) / 2, pstdev(run.last_returns), 0.1 * abs(last))
+    if run.config.eval.greedy and last - evaluated > far:
+        yield f"The greedy evaluation, {number(evaluated)}, is far below the training return, {number(last)}."
+        yield "The policy relies on its randomness. Try eval.greedy=false, and act with greedy=False."
