@@ -1,9 +1,12 @@
-"""Does it learn? `learning.py presets` runs the tuned presets; `learning.py modes` the defaults in every mode.
+"""Does it learn? Runs are kept under outputs/learning, and one whose config has not changed is not run again.
 
-`learning.py tictactoe` sets a policy from self-play against a random player.
-
-Runs are kept under outputs/learning, and one whose config has not changed is not run again.
-Names after `presets` choose some of them.
+learning.py presets [NAME]...       the tuned presets, or some of them
+learning.py defaults [OVERRIDE]...  each algorithm's defaults on five tasks
+learning.py unseen [OVERRIDE]...    the defaults on two tasks that they were not tuned on
+learning.py pixels                  the MinAtar and Pong presets, on one seed
+learning.py soonest                 the seconds that IMPALA takes to reach 450 on CartPole
+learning.py modes                   the defaults in every collection mode
+learning.py tictactoe               a policy from self-play, against a random player
 """
 
 import logging
@@ -12,24 +15,27 @@ import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import fmean, median
+from statistics import median
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 import pronk
 from common import ROOT, UNTRACKED, table
 from pronk import launch
 from pronk.config.schema import Config
-from pronk.plugins import locate
 from pronk.process import cores
+from pronk.runs.trial import random_return
 from pronk.store.folder import Folder, config_text
-from pronk.sweeps.groups import Record
-from pronk.sweeps.report import draw_band
+from pronk.store.reopen import stored_config
+from pronk.sweeps.charts import draw_band, look, mark_level
+from pronk.sweeps.records import Record
 
 OUT = Path("outputs/learning").resolve()
 SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
+DEFAULT_SEEDS = (11, 12, 13)  # the defaults were tuned on others
 ALGOS = ("impala", "appo", "ppo", "ppg")
 MODES = ("local_sync", "local_async", "ray_sync", "ray_async")
 TASKS = {  # the algorithms, and the median final evaluation to reach
@@ -42,6 +48,15 @@ TASKS = {  # the algorithms, and the median final evaluation to reach
     "cartpole": (ALGOS, 500),
     "spread": (("ppo",), None),
 }
+PIXELS = {"breakout": (ALGOS, 20), "space_invaders": (("ppo",), 100), "pong": (("ppo", "small_impala"), 18)}
+DEFAULTS = {  # the steps, and the median final evaluation to reach
+    "Pendulum-v1": (1_000_000, -200),
+    "MountainCarContinuous-v0": (500_000, 90),
+    "Acrobot-v1": (500_000, -90),
+    "LunarLander-v3": (2_000_000, 200),
+    "Hopper-v5": (1_000_000, 1500),
+}
+UNSEEN = {"InvertedPendulum-v5": 300_000, "Blackjack-v1": 300_000}
 
 
 def run(name: str, overrides: list[str]) -> Folder:
@@ -56,8 +71,8 @@ def run(name: str, overrides: list[str]) -> Folder:
     return folder
 
 
-def run_all(jobs: dict[str, list[str]], seeds: tuple[int, ...]) -> dict[str, list[Record]]:
-    with ProcessPoolExecutor(cores(), multiprocessing.get_context("spawn")) as pool:
+def run_all(jobs: dict[str, list[str]], seeds: tuple[int, ...], at_once: int = 0) -> dict[str, list[Record]]:
+    with ProcessPoolExecutor(at_once or cores(), multiprocessing.get_context("spawn")) as pool:
         futures = {
             name: [pool.submit(run, f"{name}_{s}", [*job, f"seed={s}"]) for s in seeds] for name, job in jobs.items()
         }
@@ -65,7 +80,7 @@ def run_all(jobs: dict[str, list[str]], seeds: tuple[int, ...]) -> dict[str, lis
 
 
 def scores(runs: list[Record]) -> list[float]:
-    return [run.score for run in runs if run.score is not None]
+    return [run.final_return for run in runs if run.final_return is not None]
 
 
 def presets(chosen: list[str]) -> None:
@@ -86,39 +101,92 @@ def presets(chosen: list[str]) -> None:
         )
     table(["Preset", "Steps", "Median", "Seeds", "Target"], body)
     if "spread_ppo" in runs:
-        print(f"A random policy scores {random_return(runs['spread_ppo'][0].params['env.factory']):.4g} on spread.")
+        print(f"A random policy scores {random_level(runs['spread_ppo']):.4g} on spread.")
     if not chosen:
-        draw(runs)
+        draw(runs, dict(reversed(TASKS.items())), "presets")
 
 
-def random_return(factory: str, episodes: int = 200) -> float:
-    """Averaged over the agents, as a policy's return is."""
-    env, total = locate(factory, "env.factory")(), 0.0
-    for index, agent in enumerate(env.possible_agents):
-        env.action_space(agent).seed(index)
-    for seed in range(episodes):
-        env.reset(seed=seed)
-        while env.agents:
-            total += fmean(env.step({agent: env.action_space(agent).sample() for agent in env.agents})[1].values())
-    return total / episodes
+def random_level(runs: list[Record]) -> float:
+    return random_return(stored_config(runs[0].folder))
 
 
-def draw(runs: dict[str, list[Record]]) -> None:
-    figure = Figure(figsize=(13, 6), layout="constrained")
-    lines = {}
-    for axes, (task, (algos, target)) in zip(np.ravel(figure.subplots(2, 4)), reversed(TASKS.items()), strict=True):
+def draw(runs: dict[str, list[Record]], tasks: dict[str, tuple[tuple[str, ...], float | None]], name: str) -> None:
+    across = min(4, len(tasks))
+    figure = Figure(figsize=(3.25 * across, 0.6 + 2.7 * len(tasks) / across), layout="constrained")
+    panels = np.ravel(figure.subplots(len(tasks) // across, across))
+    for axes, (task, (algos, target)) in zip(panels, tasks.items(), strict=True):
         for algo in algos:
-            lines[algo] = draw_band(
-                axes, [run.curve("env_steps") for run in runs[f"{task}_{algo}"]], f"C{ALGOS.index(algo)}"
+            draw_band(
+                axes, [run.curve("env_steps") for run in runs[f"{task}_{algo}"]], ALGOS.index(algo.split("_")[-1])
             )
-        if target:
-            axes.axhline(target, color="grey", linestyle=":", linewidth=1)
+        mark_level(axes, target, "target")
         axes.set_title(task)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.grid(alpha=0.3)
     figure.supylabel("training return")
-    figure.legend(lines.values(), lines, loc="outside lower center", ncols=4, frameon=False, title="against env steps")
-    figure.savefig(ROOT / "docs/images/presets.png", dpi=100)
+    lines = [Line2D([], [], **look(index)) for index in range(len(ALGOS))]
+    figure.legend(lines, ALGOS, loc="outside lower center", ncols=4, frameon=False, title="against env steps")
+    figure.savefig(ROOT / f"docs/images/{name}.png", dpi=100)
+
+
+def with_defaults(steps: dict[str, int], algos: tuple[str, ...], overrides: list[str]) -> dict[str, list[Record]]:
+    """Only the algorithm, the env and the steps are set, so IMPALA and APPO run free on Ray."""
+    jobs = {f"{env}_{a}": [f"algo={a}", f"env={env}", f"total_steps={steps[env]}"] for env in steps for a in algos}
+    return run_all({name: job + overrides for name, job in jobs.items()}, DEFAULT_SEEDS)
+
+
+def summed_up(runs: list[Record]) -> str:
+    return f"{median(scores(runs)):.4g} ({', '.join(f'{score:.4g}' for score in scores(runs))})"
+
+
+def defaults(overrides: list[str]) -> None:
+    runs = with_defaults({env: steps for env, (steps, _) in DEFAULTS.items()}, ALGOS, overrides)
+    body = [
+        [env, f"{steps:,}", *(summed_up(runs[f"{env}_{algo}"]) for algo in ALGOS), target]
+        for env, (steps, target) in DEFAULTS.items()
+    ]
+    table(["Task", "Steps", *ALGOS, "Target"], body)
+
+
+def unseen(overrides: list[str]) -> None:
+    runs, body = with_defaults(UNSEEN, ALGOS[:3], [*overrides, "eval.episodes=1000"]), []
+    for env in UNSEEN:
+        random, (*others, ppo) = (
+            random_level(runs[f"{env}_ppo"]),
+            (median(scores(runs[f"{env}_{a}"])) for a in ALGOS[:3]),
+        )
+        body.append(
+            [env, f"{random:.3g}", f"{ppo:.4g}", *(f"{x:.4g} ({(x - random) / (ppo - random):.0%})" for x in others)]
+        )
+    table(["Task", "Random", "ppo", "impala", "appo"], body)
+
+
+def pixels() -> None:
+    """Pong's runs are timed, so each has the machine to itself, and stops at its target."""
+    runs, body = dict[str, list[Record]](), []
+    for task, (algos, target) in PIXELS.items():
+        timed = [f"stop.return_mean={target}"] * (task == "pong")
+        runs |= run_all({f"{task}_{a}": [f"+experiment={task}_{a}", *timed] for a in algos}, SEEDS[:1], len(timed))
+        for name in (f"{task}_{algo}" for algo in algos):
+            result = runs[name][0].result
+            assert result
+            returns = f"{result.return_mean:.1f}", f"{result.eval_return_mean:.1f}"
+            body.append([f"`{name}`", f"{result.env_steps:,}", *returns, target, f"{result.train_seconds / 60:.1f}"])
+    table(["Preset", "Steps", "Last 100 games", "Evaluation", "Target", "Minutes"], body)
+    draw(runs, PIXELS, "pixels")
+
+
+def soonest() -> None:
+    job = ["algo=impala", "stop.return_mean=450", "eval.episodes=1"]
+    runs = run_all(
+        {f"soonest_{one}": [*job, f"algo.settings={one}"] for one in ("tuned", "basic")}, tuple(range(1, 8)), 1
+    )
+    results = {name: [run.result for run in each if run.result] for name, each in runs.items()}
+    body = [
+        [name, f"{median(r.env_steps for r in each):,.0f}", f"{median(r.train_seconds for r in each):.2f}"]
+        for name, each in results.items()
+    ]
+    table(["Medians of 7 seeds", "Steps to 450", "Seconds"], body)
 
 
 def modes() -> None:
@@ -156,11 +224,12 @@ def tictactoe() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:2] == ["presets"]:
-        presets(sys.argv[2:])
-    elif sys.argv[1:] == ["modes"]:
-        modes()
-    elif sys.argv[1:] == ["tictactoe"]:
-        tictactoe()
+    with_words = {"presets": presets, "defaults": defaults, "unseen": unseen}
+    alone = {"pixels": pixels, "soonest": soonest, "modes": modes, "tictactoe": tictactoe}
+    name, *words = sys.argv[1:] or [""]
+    if name in with_words:
+        with_words[name](words)
+    elif name in alone and not words:
+        alone[name]()
     else:
         sys.exit(__doc__)

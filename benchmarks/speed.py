@@ -30,6 +30,7 @@ Sides = dict[str, dict[str, Callable[[float], float]]]  # each side's placements
 SAME = [
     *ENDLESS,
     TRACKED,
+    "algo.settings=basic",  # one step on each batch for IMPALA and APPO, as the peers take
     "model.normalize_observations=false",
     "model.normalize_rewards=false",
     "report.every_seconds=1",

@@ -13,6 +13,7 @@ seed: 0                  # every random stream derives from it
 total_steps: 500_000     # fresh env steps to train on, over all learners
 device: auto             # where learners run: auto, cpu or cuda
 run_dir: null            # the run's folder; null is a fresh one under outputs/
+name: null               # of the run or sweep, in its folder's name and in MLflow
 trace: false             # write trace.json, a timeline of all stages for Perfetto
 
 stop:
@@ -26,6 +27,7 @@ eval:
   off_policy_episodes: 0 # recent training episodes kept for importance-sampling estimates; 0 is off
   greedy: true           # take the likeliest action; false samples
   variants: {}           # name to {kwargs: {...}}: also evaluate with these over env.kwargs
+  min_return: null       # a run that finishes below this return exits with status 3
 
 checkpoint:
   every_steps: null      # env steps between checkpoints
@@ -43,6 +45,7 @@ tracking:
   uri: null              # null is MLFLOW_TRACKING_URI, or else mlflow.db in the launch folder
   experiment: ${oc.env:MLFLOW_EXPERIMENT_NAME,pronk}  # the MLflow experiment's name
   artifacts: null        # a folder or URI for a new experiment's files; null is where the store keeps them
+  tags: {}               # free tags, name to value, for MLflow and pronk ls
 
 ray:
   address: null          # HOST:PORT of a cluster; null is RAY_ADDRESS, or else an embedded Ray
@@ -57,6 +60,11 @@ policies:
 
 sweep:
   parallel: null         # most jobs at once; null is as many as the cores allow
+  metric: null           # what ranks the runs: final (null), auc, steps_to_target, seconds_to_target, or a logged metric
+  direction: null        # maximize or minimize; null minimises times, lags and losses, and maximises the rest
+  max_seeds: null        # add seeds in rounds, until every pair is decided or there are this many
   target_return: null    # the return that the comparison times; null is the env's reward threshold
-  trials: null           # jobs in a search; null runs the whole grid
+  trials: null           # draws in a search; null runs the whole grid
   prune_after: null      # share of total_steps after which a search may prune a trial; null never does
+  finalists: null        # the best trials of a search that are run again on fresh seeds
+  fresh_seeds: null      # seeds for each finalist; null is 5

@@ -9,3 +9,5 @@ defaults:
   - _self_
 
 total_steps: 600_000
+algo:
+  settings: basic

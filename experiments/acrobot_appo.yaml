@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 800_000
 algo:
+  settings: basic
   lam: 0.9
 collection:
   fixed_lag: 1

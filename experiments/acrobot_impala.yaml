@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 800_000
 algo:
+  settings: basic
   minibatch_size: 256
   lam: 0.95
 collection:

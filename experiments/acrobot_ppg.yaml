@@ -6,5 +6,7 @@ defaults:
   - _self_
 
 total_steps: 400_000
+algo:
+  settings: basic
 eval:
   episodes: 100

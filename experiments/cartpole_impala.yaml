@@ -6,5 +6,7 @@ defaults:
   - _self_
 
 total_steps: 600_000
+algo:
+  settings: basic
 collection:
   fixed_lag: 1

@@ -6,3 +6,5 @@ defaults:
   - _self_
 
 total_steps: 200_000
+algo:
+  settings: basic

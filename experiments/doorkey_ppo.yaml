@@ -8,6 +8,7 @@ defaults:
 
 total_steps: 100_000
 algo:
+  settings: basic
   lr: [[0, 1e-3], ["${total_steps}", 0]]
   entropy_coeff: 0.01
   minibatch_size: 256

@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 900_000
 algo:
+  settings: basic
   lr: [[0, 6e-4], ["${total_steps}", 0]]
   epochs: 10
   minibatch_size: 256

@@ -6,5 +6,7 @@ defaults:
   - _self_
 
 total_steps: 1_000_000
+algo:
+  settings: basic
 collection:
   num_envs: 32

@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 1_900_000
 algo:
+  settings: basic
   lr: [[0, 1e-3], ["${total_steps}", 0]]
   gamma: 0.999
   lam: 0.98

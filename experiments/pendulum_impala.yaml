@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 1_950_000
 algo:
+  settings: basic
   lr: [[0, 2e-3], ["${total_steps}", 0]]
   gamma: 0.95
   lam: 0.9

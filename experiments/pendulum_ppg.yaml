@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 400_000
 algo:
+  settings: basic
   gamma: 0.95
   epochs: 4
   minibatch_size: 256

@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 290_000
 algo:
+  settings: basic
   gamma: 0.95
   epochs: 6
   minibatch_size: 400

@@ -7,6 +7,7 @@ defaults:
 
 total_steps: 10_000_000
 algo:
+  settings: basic
   lr: [[0, 6e-4], ["${total_steps}", 0]]
   entropy_coeff: 0.01
   max_grad_norm: 40

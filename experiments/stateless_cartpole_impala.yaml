@@ -8,6 +8,7 @@ defaults:
 
 total_steps: 1_500_000
 algo:
+  settings: basic
   lr: [[0, 3e-3], ["${total_steps}", 0]]
   lam: 0.95
   adam_eps: 1e-5

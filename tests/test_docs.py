@@ -15,7 +15,7 @@ from pronk.cli import main
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # Blocks marked `sh` are run here, briefly. Those marked `console` need other machines or a terminal of their own.
 BRIEF = ["total_steps=2048", "eval.episodes=1", "eval.max_steps=20", "report.progress=false"]
-HELPERS = ("check", "tune", "eval", "export", "compare", "upload", "--help")
+HELPERS = ("check", "tune", "eval", "export", "compare", "ls", "repeat", "upload", "--help")
 
 
 def blocks(page, language):
@@ -60,6 +60,7 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
         line = " ".join(arguments)
         brief = BRIEF + ["sweep.trials=2"] * bool(re.search("search|trials", line))
         brief += ["seed=0"] * bool(re.search(r"\+sweep|seed=range", line))
+        brief += ["eval.min_return=null"] * ("smoke" in line) + ["sweep.max_seeds=2"] * ("max_seeds" in line)
         assert main([*arguments, *([] if arguments[0] in HELPERS else brief)]) == 0, line
     for code in blocks(page, "python"):
         if not any(code == file.read_text() for file in ROOT.glob("examples/*.py")):

@@ -10,7 +10,7 @@ pytestmark = pytest.mark.smoke
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_a_preset_learns_and_logs(algo, store, capsys):
-    assert main([f"+experiment=cartpole_{algo}", "total_steps=6e4", "run_dir=run", *store.overrides]) == 0
+    assert main(["+experiment=smoke", f"algo={algo}", "run_dir=run", *store.overrides]) == 0
     (run,) = store.runs()
     assert (run.info.status, run.data.params["algo.name"]) == ("FINISHED", algo)
     assert run.info.run_id in capsys.readouterr().out
@@ -21,23 +21,22 @@ def test_a_preset_learns_and_logs(algo, store, capsys):
     assert set(names.split()) <= set(run.data.metrics)
 
 
+def test_a_smoke_experiment_that_stops_learning_fails():
+    assert main(["+experiment=smoke", "algo.lr=1e-9", "tracking.enabled=false"]) == 3
+
+
 @pytest.mark.parametrize(
-    ("overrides", "least"),
-    [(["total_steps=6e4", "collection.fixed_lag=1"], 100), pytest.param([], 475, marks=pytest.mark.full)],
+    "overrides",
+    [["total_steps=6e4", "collection=local_sync", "seed=range(4)"], pytest.param([], marks=pytest.mark.full)],
 )
-def test_the_main_job_is_one_parent_with_six_children_that_learn(overrides, least, store):
-    """A random policy scores about 22. A free run at the longer interval may miss the top mark."""
+def test_the_main_job_is_one_parent_with_its_children_and_ends_in_a_verdict(overrides, store, capsys):
     assert main(["algo=impala", "+sweep", *store.overrides, *overrides]) == 0
-    parent, *children = store.runs()
+    verdict, (parent, *children) = capsys.readouterr().out.splitlines()[-1], store.runs()
+    assert verdict.startswith("broadcast_interval=1 is better than broadcast_interval=16 in mean training return")
+    assert parent.data.tags["pronk.verdict"] == verdict
     assert {run.info.status for run in (parent, *children)} == {"FINISHED"}
-    assert sorted(run.info.run_name for run in children) == [
-        f"broadcast_interval={i},seed={s}" for i in (1, 4) for s in range(3)
-    ]
+    assert len({run.info.run_name[:3] for run in children}) == len(children) == (8 if overrides else 12)
     for run in children:
         params = run.data.params
-        assert (run.data.tags["mlflow.parentRunId"], params["collection.name"], params["pipeline.name"]) == (
-            parent.info.run_id,
-            "ray_async",
-            "threaded",
-        )
-        assert run.data.metrics["eval/return_mean"] >= (least if params["pipeline.broadcast_interval"] == "1" else 100)
+        assert run.info.run_name.endswith(f"={params['pipeline.broadcast_interval']},seed={params['seed']}")
+        assert (run.data.tags["mlflow.parentRunId"], params["pipeline.name"]) == (parent.info.run_id, "threaded")

@@ -1,5 +1,7 @@
 # @package algo
 # The keys of every algorithm. A schedule is a number or [[env_steps, value], ...], linear in between.
+# A file's `defaults_for` has other defaults for some envs, and those of `settings: basic`. Later entries win.
+settings: tuned               # tuned: the defaults that suit the env's spaces; basic: one simple set for every env
 lr: 1e-3                      # Adam's step size (schedule)
 critic_lr_factor: 1.0         # the critic's own weights step at this multiple of lr
 gamma: 0.99                   # discount per step

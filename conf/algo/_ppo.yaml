@@ -10,3 +10,15 @@ epochs: 4            # passes over each batch
 minibatch_size: 512  # rows in each gradient step
 value_clip: null     # most that a value may move in one update; it can stop the critic learning
 kl_stop: null        # nats; skip a batch's remaining epochs once an epoch's mean KL passes this
+
+defaults_for:
+  continuous_actions:
+    lr: [[0, 6e-4], ["${total_steps}", 0]]
+    critic_lr_factor: 4.0
+    minibatch_size: 256
+  images:
+    lr: [[0, 1e-3], ["${total_steps}", 0]]
+    critic_lr_factor: 1.0
+    gamma: 0.99
+    entropy_coeff: 0.01
+    minibatch_size: 256

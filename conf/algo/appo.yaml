@@ -8,9 +8,24 @@ defaults:
 
 algo:
   name: appo
-  lr: [[0, 4e-3], ["${total_steps}", 0]]
-  clip: 0.4               # the ratio is clipped to 1 +- clip
+  lr: [[0, 1e-3], ["${total_steps}", 0]]
+  critic_lr_factor: 2.0
+  adam_beta1: 0.0         # momentum adds to the lag
+  clip: 0.2               # the ratio is clipped to 1 +- clip
   target_period: 4        # updates between copies to the target network
   target_ratio_clip: 2.0  # cap on behaviour / target probability in the ratio
   kl_coeff: 0.0           # weight of KL(target || policy); 0 leaves the term out
   kl_target: null         # nats; adapt kl_coeff to keep the KL near this
+  defaults_for:
+    continuous_actions:
+      lr: [[0, 3e-4], ["${total_steps}", 0]]
+      critic_lr_factor: 10.0
+      entropy_coeff: 0.0
+      adam_beta1: 0.9
+    images:
+      lr: [[0, 1e-3], ["${total_steps}", 0]]
+      critic_lr_factor: 1.0
+      gamma: 0.99
+      entropy_coeff: 0.01
+      epochs: 1
+      adam_beta1: 0.9

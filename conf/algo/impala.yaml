@@ -8,4 +8,31 @@ defaults:
 
 algo:
   name: impala
-  lr: [[0, 4e-3], ["${total_steps}", 0]]
+  lr: [[0, 1e-3], ["${total_steps}", 0]]
+  critic_lr_factor: 3.0
+  gamma: 0.993
+  entropy_coeff: 0.0005
+  rho_clip: 2.0
+  c_clip: 2.0
+  pg_rho_clip: 2.0               # at 1, the critic's errors push a lagged policy off course
+  standardize_advantages: false  # with no clip to hold it, a policy that has solved its task would chase noise
+  adam_beta1: 0.5                # momentum adds to the lag
+  adam_eps: 2e-4                 # large, so that vanishing gradients do not become full steps
+  defaults_for:
+    continuous_actions:
+      lr: [[0, 4e-4], ["${total_steps}", 0]]
+      critic_lr_factor: 2.0
+      entropy_coeff: 0.0
+      standardize_advantages: true
+      adam_eps: 1e-5
+      epochs: 4
+      minibatch_size: 512
+    images:
+      lr: [[0, 5e-4], ["${total_steps}", 0]]
+      critic_lr_factor: 1.0
+      gamma: 0.99
+      entropy_coeff: [[0, 0.08], ["${total_steps}", 0.01]]
+      standardize_advantages: true
+      adam_eps: 1e-5
+      epochs: 1
+      minibatch_size: 256

@@ -8,3 +8,6 @@ defaults:
 
 algo:
   name: ppo
+  defaults_for:
+    images:
+      epochs: 3

@@ -3,5 +3,8 @@
 hydra:
   sweeper:
     params:
-      pipeline.broadcast_interval: 1,4
-      seed: 0,1,2
+      pipeline.broadcast_interval: 1,16
+      seed: range(6)
+
+sweep:
+  metric: auc  # every run ends at the top score, so ask how soon it got there

@@ -10,3 +10,4 @@ hydra:
 sweep:
   trials: 20
   prune_after: 0.3
+  finalists: 3

@@ -13,10 +13,10 @@ if TYPE_CHECKING:
     from pronk.algorithms.impala import Impala
     from pronk.algorithms.ppg import Ppg
     from pronk.algorithms.ppo import Ppo
+    from pronk.api import compare, evaluate, sweep, train
     from pronk.config.algorithms import AlgoSettings, AppoSettings, ImpalaSettings, PpgSettings, PpoSettings
     from pronk.config.values import Schedule
     from pronk.errors import Refused
-    from pronk.launch import evaluate, train
     from pronk.policy.blueprint import Head
     from pronk.policy.loading import load_policy
     from pronk.rollout import Exploration
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
 __all__ = [
     "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Exploration", "Head", "Impala", "ImpalaSettings",
-    "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Schedule", "evaluate",
-    "load_policy", "returns", "train",
+    "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Schedule", "compare",
+    "evaluate", "load_policy", "returns", "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = (
@@ -35,10 +35,10 @@ _HOMES = (
     ("algorithms.impala", "Impala"),
     ("algorithms.ppg", "Ppg"),
     ("algorithms.ppo", "Ppo"),
+    ("api", "compare evaluate sweep train"),
     ("config.algorithms", "AlgoSettings AppoSettings ImpalaSettings PpgSettings PpoSettings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
-    ("launch", "evaluate train"),
     ("policy.blueprint", "Head"),
     ("policy.loading", "load_policy"),
     ("rollout", "Exploration"),

@@ -20,6 +20,8 @@ COMMANDS = {
     "eval": "pronk.commands.policy:evaluate",
     "export": "pronk.commands.policy:export",
     "compare": "pronk.commands.compare:compare_runs",
+    "ls": "pronk.commands.ls:list_runs",
+    "repeat": "pronk.commands.repeat:repeat",
     "ui": "pronk.commands.tracking:serve_ui",
     "upload": "pronk.commands.tracking:upload_runs",
     "node": "pronk.commands.node:node",

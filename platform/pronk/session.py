@@ -22,6 +22,7 @@ from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.tracking import mlflow_store
+from pronk.tracking.display import number
 
 if TYPE_CHECKING:
     from pronk.engines.base import Engine
@@ -47,15 +48,21 @@ def check(config: Config, checkpoint: dict[str, Any] | None = None, here: bool =
     return job
 
 
-def start(config: Config, typed: Collection[str], signals: Signals, callback: Callback | None = None) -> Result:
-    """`typed` has the keys that the user gave as overrides."""
+def start(
+    config: Config,
+    typed: Collection[str],
+    origin: Mapping[str, Any],
+    signals: Signals,
+    callback: Callback | None = None,
+) -> Result:
+    """`typed` has the keys that the user gave as overrides, and `origin` is what the run records of its making."""
     job = check(config)
     warnings = [*check_unused([job], typed), *job.warnings]
     if config.needs_ray and config.tracking.enabled:  # MLflow takes as long to import as Ray does to start
         connect(config.ray, meanwhile=mlflow_store.import_mlflow)
         signals.install()
     mlflow_store.check(config.tracking)
-    folder = Folder.create(config.run_dir, f"{config.algo.name} {config.env.label}")
+    folder = Folder.create(config.run_dir, config.name or f"{config.algo.name} {config.env.label}", origin=origin)
     with folder.locked():
         folder.write_config(config)
         return _execute_alone(Run(job, folder, signals, callback), None, warnings)
@@ -104,4 +111,8 @@ def _execute_alone(run: Run, checkpoint: dict[str, Any] | None, warnings: list[s
         log.warning(warning)
     run.execute(_engine(run.config).train, checkpoint)
     run.display.summary(run.result, run.mirror.link if run.mirror else None)
+    if run.result.below_min_return:
+        log.warning(
+            "The return, %s, is below eval.min_return=%g.", number(run.result.final_return), run.config.eval.min_return
+        )
     return run.result

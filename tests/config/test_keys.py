@@ -20,7 +20,8 @@ PAIR = "env.factory=games:Together policies.mapping={left:a,right:b}"
 # In each job, each override must change what is learned or logged.
 CHANGES = {
     "": "seed=1 total_steps=700 algo.lr=0.01 algo.gamma=0.5 algo.lam=0.5 algo.entropy_coeff=0.5 algo.value_coeff=9 "
-    "algo.standardize_advantages=true algo.max_grad_norm=0.01 algo.adam_beta1=0.5 algo.adam_beta2=0.5 algo.adam_eps=1 "
+    "algo.settings=basic algo.critic_lr_factor=9 "
+    "algo.standardize_advantages=true algo.max_grad_norm=0.01 algo.adam_beta1=0.3 algo.adam_beta2=0.5 algo.adam_eps=1 "
     "collection.num_envs=4 collection.rollout_length=4 collection.workers=2 pipeline.batch_size=128 "
     "pipeline.broadcast_interval=3 pipeline.stages=[{_target_:extensions.no_rewards,value:0}] env.id=Acrobot-v1 "
     "env.factory=games:Together env.kwargs={sutton_barto_reward:true} env.vectorization=python "
@@ -33,10 +34,10 @@ CHANGES = {
     "report.every_steps=1000": "report.every_seconds=1e-9",
     "checkpoint.every_steps=1": "checkpoint.keep=1",
     "env.id=toys:Bandit-v0 total_steps=400": "stop.return_mean=0",
-    "algo=impala": "algo.epochs=2 algo.minibatch_size=16",
+    "algo=impala": "algo.epochs=3 algo.minibatch_size=16",
     LAGGED: "algo.rho_clip=0.5 algo.c_clip=0.5 algo.pg_rho_clip=0.5 collection.fixed_lag=1",
     f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
-    "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=2 algo.minibatch_size=16",
+    "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=3 algo.minibatch_size=16",
     "algo=ppo": "algo.clip=1e-3 algo.epochs=1 algo.minibatch_size=16 algo.value_clip=1e-3 algo.kl_stop=1e-9",
     "algo=ppg algo.policy_iterations=2": "algo.architecture=detach algo.policy_iterations=3 algo.aux_start_steps=999 "
     "algo.aux_epochs=1 algo.aux_minibatch_size=16 algo.aux_lr=0.1 algo.clone_coeff=9",
@@ -64,7 +65,11 @@ ELSEWHERE = {
     "tracking/test_rebuild.py": "tracking.artifacts",
     "tracking/test_diagnosis.py": "report.prometheus_port",
     "support/helpers.py": "tracking.experiment",
-    "sweeps/test_sweep.py": "sweep.parallel sweep.trials sweep.prune_after sweep.target_return",
+    "sweeps/test_sweep.py": "sweep.parallel sweep.target_return",
+    "sweeps/test_search.py": "sweep.trials sweep.prune_after sweep.metric sweep.direction sweep.finalists "
+    "sweep.fresh_seeds",
+    "sweeps/test_growth.py": "sweep.max_seeds",
+    "runs/test_finding.py": "name tracking.tags eval.min_return",
     "envs/test_own_env.py": "env.mask_key env.find_masks env.strict",
     "envs/test_atari.py": "env.preprocess",
     "policy/test_images.py": "model.channels",
@@ -102,7 +107,7 @@ def test_no_key_goes_untested():
         for key in listed.split():
             assert re.search(rf"\b{key}[=.]", (ROOT / "tests" / file).read_text()), key
             tested.add(key)
-    assert {key for key in keys if not key.endswith(".name")} == tested
+    assert {key for key in keys if not key.endswith(".name")} == tested - {"algo.settings"}
 
 
 @pytest.mark.parametrize(

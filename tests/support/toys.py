@@ -66,6 +66,28 @@ class Bandit(gym.Env):
         return np.ones(1, np.float32), self.PAYOUTS[action], True, False, {}
 
 
+class Lucky(gym.Env):
+    """One step, which pays `scale` times the sum of `bonus`, the action and noise."""
+
+    observation_space = spaces.Box(-1, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, bonus=0.0, scale=1.0, note=None):
+        self.bonus, self.scale = bonus, scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        return np.ones(1, np.float32), self.scale * (self.bonus + action + self.np_random.normal()), True, False, {}
+
+
+class VeryLucky(Lucky):
+    def __init__(self, bonus=0.0):
+        super().__init__(bonus, scale=1000.0)
+
+
 class Recall(gym.Env):
     """Pays for repeating, three steps later, the cue that it showed first."""
 

@@ -1,48 +1,23 @@
 import csv
 import json
 import shutil
+import subprocess
 from pathlib import Path
 
-import numpy as np
 import pytest
-from scipy import stats
 
-from helpers import LOCAL, SMALL, configure
+import pronk
+from helpers import LOCAL, QUIET, SMALL
+from pronk import launch
 from pronk.cli import main
 from pronk.store.folder import Folder
 from pronk.store.result import Result
-from pronk.sweeps import statistics
-from pronk.sweeps.analysis import analyse
-
-RNG = np.random.default_rng(0)
-FIRST, SECOND = RNG.normal(10, 3, 11).round(), RNG.normal(8, 3, 9).round()
-
-
-@pytest.mark.parametrize("count", range(1, 12))
-def test_the_interquartile_mean_is_scipys(count):
-    assert statistics.iqm(FIRST[:count]) == pytest.approx(stats.trim_mean(FIRST[:count], 0.25))
-
-
-def test_the_intervals_and_the_chance_of_winning_are_scipys():
-    def chance(first, second, axis=-1):
-        return stats.mannwhitneyu(first, second, axis=axis, method="asymptotic").statistic / (11 * 9)
-
-    def interval(data, statistic):
-        return tuple(stats.bootstrap(data, statistic, method="percentile", rng=1).confidence_interval)
-
-    assert statistics.chance_of_beating(FIRST, SECOND) == pytest.approx(chance(FIRST, SECOND))
-    assert tuple(statistics.chance_interval(FIRST, SECOND)) == pytest.approx(
-        interval((FIRST, SECOND), chance), abs=0.02
-    )
-    assert tuple(statistics.iqm_interval(FIRST)) == pytest.approx(
-        interval((FIRST,), lambda x, axis: stats.trim_mean(x, 0.25, axis)), abs=0.15
-    )
 
 
 def stored_run(score, *overrides, error=None):
     """A run's folder whose training return rises evenly to `score` over ten reports."""
     folder = Folder.create(None, " ".join(overrides))
-    folder.write_config(configure(*overrides))
+    folder.write_config(launch.interpret([*QUIET, *overrides], False, [], opens_env=False))
     reports = [
         {"env_steps": 100 * n, "train_seconds": n, "episode/return_mean": score * n / 10, "pipeline/lag_mean": 2}
         for n in range(1, 11)
@@ -53,33 +28,104 @@ def stored_run(score, *overrides, error=None):
             folder.path, "failed" if error else "finished", eval_return_mean=score, steps_per_second=100, error=error
         )
     )
-    return folder
+    return folder.path
 
 
 def test_runs_are_grouped_over_seeds_and_failures_are_shown():
     runs = [stored_run(100 + seed, "algo=ppo", f"seed={seed}") for seed in range(4)]
     runs += [stored_run(10 + seed, "algo=impala", f"seed={seed}") for seed in range(4)]
     runs += [stored_run(999, "algo=impala", "seed=9", error="it broke"), stored_run(50, "algo=appo")]
-    comparison = analyse(runs, 50, "")
+    comparison = pronk.compare(runs, target=50)
     assert comparison.table[1:] == [
         ["algo=ppo", "4", "101.5", "100.0 to 103.0", "500", "5", "100", "2.0"],
         ["algo=appo", "1", "50.0", "too few seeds", "1,000", "10.0", "100", "2.0"],
         ["algo=impala", "4 + 1 failed", "11.5", "10.0 to 13.0", "never (0/4)", "-", "100", "2.0"],
     ]
-    assert "P(algo=ppo beats algo=impala) = 1.00 (95% interval 1.00 to 1.00)" in comparison.notes
-    assert "too few seeds to tell" in comparison.notes[0] and comparison.notes[-1].endswith("failed: it broke")
+    assert comparison.verdict.endswith("there are too few seeds to tell.")  # for three pairs
+    assert comparison.notes[-1].endswith("failed: it broke")
+    assert pronk.compare(runs[:8]).verdict == "algo=ppo is better than algo=impala in final return: 101.5 against 11.5."
+
+
+@pytest.mark.parametrize(
+    ("metric", "best", "score"),
+    [
+        ("auc", "algo=ppo", 50.5),
+        ("steps_to_target", "algo=ppo", 500),
+        ("seconds_to_target", "algo=ppo", 5),
+        ("pipeline/lag_mean", None, 2),
+    ],
+)
+def test_the_table_the_files_and_the_verdict_use_the_chosen_measure(metric, best, score):
+    runs = [stored_run(top, f"algo={a}", f"seed={s}") for a, top in (("impala", 10), ("ppo", 100)) for s in range(4)]
+    comparison = pronk.compare(runs, metric, target=50, out="out")
+    written = json.loads(Path("out/comparison.json").read_text())
+    assert [pair["better"] for pair in written["pairs"]] == [best]
+    assert {written["pairs"][0]["a"], written["pairs"][0]["b"]} == {"algo=ppo", "algo=impala"}
+    assert float(comparison.table[1][2]) == pytest.approx(score) == comparison.runs["score"][0]
+    assert comparison.table[0][2].removesuffix(" (IQM)") in comparison.verdict == written["verdict"]
+
+
+def test_no_difference_comes_with_the_size_that_could_hide_and_a_wrong_metric_is_refused():
+    runs = [stored_run(2 * s + odd, f"algo.gamma=0.{8 + odd}", f"seed={s}") for odd in (0, 1) for s in range(4)]
+    assert "no difference was found, though one of up to 7 could still be hiding" in pronk.compare(runs).verdict
+    for metric, message in (("acu", "auc"), ("episode/return_man", "episode/return_mean")):
+        with pytest.raises(pronk.Refused, match=f"Did you mean {message}"):
+            pronk.compare(runs, metric)
+
+
+def test_labels_show_all_that_differs_and_nothing_that_only_follows():
+    runs = [stored_run(1, "algo=ppg", f"algo.lr={n}", f"algo.gamma=0.{n}", f"name=run{n}") for n in (1, 2)]
+    assert sorted(pronk.compare(runs).runs["setting"]) == ["lr=1.0,gamma=0.1", "lr=2.0,gamma=0.2"]
+    assert set(pronk.compare([stored_run(1, f"name={n}") for n in "ab"]).runs["setting"]) == {"name=a", "name=b"}
+
+
+def test_several_envs_are_normalised_and_never_pooled_raw():
+    """Raw, the one large env would make the first setting the better."""
+    scores = {
+        "CartPole-v1": (500, 100),
+        "FrozenLake-v1": (0.3, 0.9),
+        "Blackjack-v1": (-0.3, -0.05),
+        "Taxi-v3": (-200, 8),
+    }
+    runs = [
+        stored_run(pair[index] + seed / 1000, f"env={env}", f"algo.gamma={gamma}", f"seed={seed}")
+        for env, pair in scores.items()
+        for index, gamma in enumerate((0.8, 0.9))
+        for seed in range(5)
+    ]
+    comparison = pronk.compare(runs, out="out")
+    assert comparison.verdict.startswith("gamma=0.9 is better than gamma=0.8 in normalised final return over 4 envs")
+    assert comparison.table[1][:4] == ["gamma=0.9", "all, normalised", "20", "1.00"]
+    assert 18 < json.loads(Path("out/comparison.json").read_text())["random_returns"]["CartPole-v1"] < 27
+    assert Path("out/profile.pdf").read_bytes().startswith(b"%PDF")
+    pronk.compare(runs[:10], out="out")
+    assert not Path("out/profile.pdf").exists()
 
 
 def test_users_text_stays_text(capsys):
     text = "<script>alert(1)</script> [bold] $\\frac$"
     runs = [stored_run(1, f"env.kwargs.note='{text}'"), stored_run(2, "env.kwargs.note=b", error="=HYPERLINK(1)")]
-    assert main(["compare", *(str(run.path) for run in runs), "--out", "out"]) == 0
+    assert main(["compare", *(str(run) for run in runs), "--out", "out"]) == 0
     assert text in capsys.readouterr().out
     page = Path("out/report.html").read_text()
     assert "<script>" not in page and "&lt;script&gt;" in page
-    assert page.count('src="data:image/png') == page.count("src=") == len(list(Path("out").glob("*.png"))) == 3
+    assert page.count('src="data:image/png') == page.count("src=") == len(list(Path("out").glob("*.png"))) == 4
     with Path("out/runs.csv").open(encoding="utf-8-sig") as file:
         assert [row["error"] for row in csv.DictReader(file)] == ["", "'=HYPERLINK(1)"]
+    with Path("out/curves.csv").open(encoding="utf-8-sig") as file:
+        curve = [row for row in csv.DictReader(file) if row["setting"] == f"note={text}"]
+    assert [float(row["episode/return_mean"]) for row in curve] == [n / 10 for n in range(1, 11)]
+
+
+def test_the_latex_table_compiles_whatever_the_names():
+    pronk.compare(
+        [stored_run(1, "env.kwargs.a_b='\\input{x} 5% & $#^~ é 中'"), stored_run(2, "env.kwargs.a_b=[1]")], out="out"
+    )
+    table = Path("out/table.tex").read_text()
+    assert r"a\_b=\textbackslash{}input\{x\} 5\% \& \$\#\textasciicircum{}\textasciitilde{} é (U+4E2D)" in table
+    if shutil.which("pdflatex"):
+        Path("paper.tex").write_text(r"\documentclass{article}\begin{document}\input{out/table}\end{document}")
+        subprocess.run(["pdflatex", "-halt-on-error", "paper"], check=True, stdin=subprocess.DEVNULL)
 
 
 def test_a_sweep_is_compared_from_mlflow_once_its_folder_is_gone(store, capsys):

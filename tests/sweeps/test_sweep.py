@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 
-from helpers import LOCAL, QUIET, SMALL, configure, result_of, rows, spawned, wait_for
+from helpers import LOCAL, QUIET, SMALL, result_of, rows, spawned, wait_for
 from pronk import Refused, launch
 from pronk.cli import main
 from pronk.store.folder import Folder
+from pronk.sweeps.plan import job_names
 from toys import trouble
 
 JOB = [*LOCAL, *SMALL, "device=cpu", "run_dir=sweep"]
@@ -18,12 +19,12 @@ def jobs():
 
 
 def names(*arguments):
-    return [name for name, _ in launch.interpret(arguments, True, []).grid()]
+    return job_names(launch.interpret(arguments, True, []).grid())
 
 
 def test_the_default_sweep_and_its_overrides():
-    assert names("+sweep") == [f"broadcast_interval={i},seed={s}" for i in (1, 4) for s in range(3)]
-    assert names("+sweep", "++seed=7") == ["broadcast_interval=1", "broadcast_interval=4"]
+    assert names("+sweep") == [f"broadcast_interval={i},seed={s}" for i in (1, 16) for s in range(6)]
+    assert names("+sweep", "++seed=7") == ["broadcast_interval=1", "broadcast_interval=16"]
     assert names("+sweep=seeds", "seed=1,1,2", "algo=glob(pp*)") == [
         f"seed={s},algo={a}" for s in (1, 2) for a in ("ppg", "ppo")
     ]
@@ -31,7 +32,14 @@ def test_the_default_sweep_and_its_overrides():
 
 @pytest.mark.parametrize(
     ("sweep", "count"),
-    [("seeds", 5), ("algorithms", 16), ("collection_modes", 16), ("queue_sizes", 12), ("broadcast_intervals", 12)],
+    [
+        ("seeds", 5),
+        ("study", 48),
+        ("algorithms", 16),
+        ("collection_modes", 16),
+        ("queue_sizes", 12),
+        ("broadcast_intervals", 12),
+    ],
 )
 def test_every_ready_grid_is_valid(sweep, count):
     assert len(names(f"+sweep={sweep}")) == count
@@ -45,6 +53,8 @@ def test_every_ready_grid_is_valid(sweep, count):
         ("algo.gamma=0.9,2", "algo.gamma must be at most 1"),
         ("run_dir=[a],[b]", "same for all jobs"),
         ("algo.lr=interval(0,1)", "only a search"),
+        ("sweep.finalists=2", "no effect on a grid"),
+        ("sweep.trials=2 sweep.max_seeds=9", "no effect on a search"),
     ],
 )
 def test_a_bad_sweep_is_refused_whole(arguments, message):
@@ -122,53 +132,6 @@ def test_a_killed_sweep_resumes_without_repeating_anything(number, parallel, sto
     assert [(job / "result.json").read_bytes() for job in jobs()[:2]] == before
     assert rows(jobs()[2])[0] == begun
     assert [run.info.status for run in store.runs()] == ["FINISHED"] * 5
-
-
-def test_a_search_survives_bad_trials_prunes_resumes_and_writes_its_best(capsys):
-    space = [
-        "algo.lr=1e30,1e-6,0.01",
-        "algo.gamma=interval(0.9,0.99)",
-        "env.id=CartPole-v1,CartPole-v0,toys:Constant-v0",
-    ]
-    search = [
-        "-m",
-        *space,
-        "sweep.trials=8",
-        "sweep.prune_after=0.2",
-        "sweep.parallel=1",
-        *QUIET,
-        *JOB,
-        "total_steps=2000",
-    ]
-    assert main(search) == 0
-    first = [result_of(job) for job in jobs()]
-    assert main(["resume=sweep", "sweep.trials=22"]) == 0
-    trials = [(Folder(job).read_config(), result_of(job)) for job in jobs()]
-    assert len(trials) == 22 and [result for _, result in trials[:8]] == first
-    for config, result in trials:
-        assert (result["status"] == "failed") == (config["algo"]["lr"] == 1e30 or "Constant" in config["env"]["id"])
-    assert {"failed", "pruned", "finished"} == {Folder(job).outcome() for job in jobs()}
-    assert any("no episode" in (result["error"] or "") for _, result in trials)
-
-    Path("experiments").mkdir()
-    Path("sweep/best.yaml").rename("experiments/best.yaml")
-    best = configure("+experiment=best")
-    top = max(
-        result["eval_return_mean"]
-        for _, result in trials
-        if result["stopped_by"] == "total_steps" and not result["error"]
-    )
-    assert top in [
-        result["eval_return_mean"] for config, result in trials if config["algo"]["gamma"] == best.algo.gamma
-    ]
-    assert (best.algo.lr(0), best.collection.name, best.total_steps) == (0.01, "local_sync", 2000)
-
-
-def test_the_ready_search_runs_in_parallel(store):
-    assert main(["+sweep=search", "sweep.trials=3", *JOB, *store.overrides]) == 0
-    parent, *children = store.runs()
-    assert len({run.data.params["algo.lr"] for run in children}) == 3
-    assert "best.yaml" in {one.path for one in store.client.list_artifacts(parent.info.run_id)}
 
 
 def test_a_sweep_remembers_a_resumes_overrides_until_every_job_has_had_them(monkeypatch):

@@ -12,7 +12,8 @@ from pronk.config.sections import EvalSettings
 from pronk.envs.episodes import LastInfo
 from pronk.envs.recipe import Recipe
 from pronk.errors import carrying_frames
-from pronk.rollout import Episodes, Snapshot
+from pronk.markup import as_html
+from pronk.rollout import Episodes, Exploration, Snapshot
 from pronk.seeds import derive
 
 LENGTH = 16  # steps between looks at which episodes have ended
@@ -38,6 +39,11 @@ class Evaluation:
     def policy_mean(self, policy: str) -> float:
         return float(np.mean(self.policy_returns[policy]))
 
+    def _repr_html_(self) -> str:
+        means = {"episodes": len(self.returns), "return_mean": self.return_mean, "length_mean": self.length_mean}
+        means |= self.info | {f"{name} return_mean": one.return_mean for name, one in self.variants.items()}
+        return as_html([list(means), [f"{value:.6g}" for value in means.values()]])
+
 
 @dataclass(frozen=True)
 class Evaluator:
@@ -46,6 +52,7 @@ class Evaluator:
     settings: EvalSettings
     scored: Sequence[str]  # the policies whose returns count
     seed: int
+    exploration: Exploration | None = None  # a way of acting for every policy, in place of its own
 
     def __call__(self, weights: Mapping[str, np.ndarray]) -> Evaluation:
         variants = {name: self._play(recipe, weights) for name, recipe in self.variants.items()}
@@ -71,7 +78,10 @@ class Evaluator:
                             raise
                         return self._play_in_new_process(recipe, weights)
                     stack.callback(runner.close)
-                whole, cut_short = _first_episodes(runner, Snapshot(0, dict(weights)), settings.max_steps // length)
+                snapshot = Snapshot(
+                    0, dict(weights), dict.fromkeys(weights, self.exploration) if self.exploration else {}
+                )
+                whole, cut_short = _first_episodes(runner, snapshot, settings.max_steps // length)
                 ended, capped = [*ended, *whole, cut_short], capped + len(cut_short.envs)
         return self._summary(ended, capped, recipe.settings.info)
 
@@ -98,7 +108,7 @@ def _first_episodes(runner: Runner, snapshot: Snapshot, rollouts: int) -> tuple[
     """Each env's first episode: those that ended, and those that had not after so many rollouts."""
     playing, ended = np.ones(runner.envs.count, bool), []
     for _ in range(rollouts):
-        episodes, snapshot = runner.rollout(snapshot).info.episodes, Snapshot(0, {})
+        episodes, snapshot = runner.rollout(snapshot).info.episodes, dataclasses.replace(snapshot, weights={})
         firsts = np.sort(np.unique(episodes.envs, return_index=True)[1])
         ended.append(episodes.select(firsts[playing[episodes.envs[firsts]]]))
         playing[episodes.envs] = False

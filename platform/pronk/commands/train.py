@@ -3,7 +3,6 @@
 import functools
 import itertools
 import logging
-import signal
 import textwrap
 from importlib import metadata
 
@@ -15,7 +14,7 @@ from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import config_text
-from pronk.sweeps.plan import Plan
+from pronk.sweeps.plan import Plan, job_names
 
 log = logging.getLogger("pronk")
 
@@ -31,7 +30,7 @@ usage: pronk [-m] [--cfg] [--config-dir DIR] [--version] [KEY=VALUE]...
 
 {groups}
 
-  pronk check | tune | eval | export | compare | ui | upload | node  (with -h)"""
+  With -h: pronk check tune eval export compare ls repeat ui upload node"""
 CFG_JOB = {("--cfg", "job"), ("-c", "job")}
 HYDRAS = {
     **dict.fromkeys(["--config-name", "-cn"], "Put the file in experiments/, and use +experiment=NAME."),
@@ -73,14 +72,9 @@ def train(arguments: list[str]) -> int:
         return 0
     request = interpret()
     with Signals() as signals:
-        if isinstance(request, Plan) or (isinstance(request, launch.Resume) and request.folder.is_sweep):
-            from pronk.sweeps import sweep
-
-            if isinstance(request, Plan):
-                return sweep.start(request, options.overrides, options.config_dir, signals)
-            return sweep.resume(request.folder, request.overrides, signals)
-        result = launch.run_one(request, options.overrides, signals)
-    return 0 if result.status == "finished" else 128 + signal.Signals[str(result.stopped_by)]
+        if launch.is_sweep(request):
+            return launch.run_sweep(request, options.overrides, options.config_dir, signals).exit_status
+        return launch.exit_status(launch.run_one(request, options.overrides, options.config_dir, signals))
 
 
 def _print_config(request: object) -> None:
@@ -89,7 +83,7 @@ def _print_config(request: object) -> None:
     elif isinstance(request, Plan) and request.settings.trials is None:
         jobs = request.grid()
         print(
-            *(f"# job {index}: {name}" for index, (name, _) in enumerate(jobs, 1)),
+            *(f"# job {index}: {name}" for index, name in enumerate(job_names(jobs), 1)),
             config_text(jobs[0][1]),
             sep="\n",
             end="",

@@ -37,7 +37,7 @@ log = logging.getLogger("pronk")
 
 GROUPS = ("algo", "collection", "pipeline", "learners", "env", "model", "engine", "experiment", "sweep")
 ADDED_GROUPS = ("experiment", "sweep")  # not in the defaults list, so Hydra wants a +
-TRAITS = "defaults_for"
+TRAITS, BASIC = "defaults_for", "basic"
 INSTEAD = {
     "launcher": "Jobs run side by side by themselves, up to sweep.parallel, and on a cluster with ray.address.",
     "sweeper": "List the axes in hydra.sweeper.params, and set sweep.trials=20 to search them with Optuna.",
@@ -86,11 +86,21 @@ class Composer:
     def config(self, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
         """One job's."""
         config = self._config(overrides, in_sweep, ())
-        if self._find_traits is None:
+        if not (traits := self.traits(config)):
             return config
-        if (key := repr((config.env, config.model, config.policies.mapping))) not in self._traits:
+        try:
+            return self._config(overrides, in_sweep, traits)
+        except Refused as refusal:
+            log.warning("The defaults for this env do not fit the job, so it has the general ones. %s", refusal)
+            return config
+
+    def traits(self, config: Config) -> Collection[str]:
+        if config.engine.name == "rllib":  # which cannot run the tuned settings
+            return [BASIC]
+        key = repr((config.env, config.model.encoder, config.model.channels, config.policies.mapping))
+        if self._find_traits and key not in self._traits:
             self._traits[key] = self._find_traits(config)
-        return self._config(overrides, in_sweep, self._traits[key]) if self._traits[key] else config
+        return self._traits.get(key, ())
 
     def _config(self, overrides: Sequence[Override], in_sweep: bool, traits: Collection[str]) -> Config:
         unresolved = self.unresolved(overrides, traits)
@@ -122,10 +132,18 @@ class Composer:
     def unresolved(self, overrides: Sequence[Override], traits: Collection[str] = ()) -> dict[str, Any]:
         choices, values = self._split(overrides)
         tree = copy.deepcopy(self._fitted(choices))
-        for trait, sections in tree.pop(TRAITS, {}).items():
-            for section, defaults in sections.items() if trait in traits else ():
-                tree[section] |= {key: value for key, value in defaults.items() if key in tree[section]}
-        return apply(tree, values)
+        tables = tree["algo"].pop(TRAITS, {})
+        changed = apply(tree, values)
+        algo = changed["algo"] if isinstance(changed.get("algo"), dict) else {}
+        if (kind := str(algo.pop("settings", "tuned")).lower()) not in ("tuned", BASIC):
+            raise Refused(f"algo.settings must be tuned or {BASIC}, not {kind}.")
+        traits = [BASIC] if BASIC in (kind, *traits) else traits
+        if not (suited := {key: one for trait in tables if trait in traits for key, one in tables[trait].items()}):
+            return changed
+        tree["algo"] |= {key: value for key, value in suited.items() if key in tree["algo"]}
+        changed = apply(tree, values)
+        changed["algo"].pop("settings", None)
+        return changed
 
     def defaults(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """A preset's defaults list for the option that each group ends up with, leaving out experiment and sweep."""
@@ -220,16 +238,14 @@ class Composer:
             )
             compose = self._loader._compose_config_from_defaults_list
             composed = compose(defaults.defaults, repository)
-            chosen = compose([one for one in defaults.defaults if not self._is_usual(one.config_path)], repository)
+            chosen = compose([one for one in defaults.defaults if not self._is_usual(str(one.config_path))], repository)
         except (HydraException, OmegaConfBaseException, ValueError, OSError, RecursionError) as error:
             reason = " ".join(str(error).split("\n\n")[0].split())
             if plugin := re.search(r"hydra/\w+", reason):
                 raise Refused(refuse_hydras(plugin[0])) from error
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(composed)
-        theirs: Any = OmegaConf.to_container(chosen)
-        for sections in tree.get(TRAITS, {}).values():
-            for section, values in sections.items():
-                sections[section] = {key: one for key, one in values.items() if key not in (theirs.get(section) or ())}
+        theirs, tables = chosen.get("algo") or (), tree["algo"].get(TRAITS, {})
+        tables.update({trait: {key: own[key] for key in own if key not in theirs} for trait, own in tables.items()})
         self._merged[choices] = tree, defaults.overrides.known_choices
         return self._merged[choices]

@@ -1,6 +1,8 @@
 """Overrides, in Hydra's grammar: reading them, applying them, and filling in `${...}` references."""
 
 import copy
+import inspect
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,7 +18,7 @@ from omegaconf.errors import OmegaConfBaseException
 from pronk.config.files import MAX_DEPTH, MAX_NODES
 from pronk.errors import Refused, suggest
 
-TEXT_KEYS = ("run_dir", "resume", "tracking.uri", "tracking.experiment", "tracking.artifacts", "ray.address")
+TEXT_KEYS = ("run_dir", "name", "resume", "tracking.uri", "tracking.experiment", "tracking.artifacts", "ray.address")
 
 
 def parse_override(argument: str) -> Override:
@@ -29,7 +31,7 @@ def parse_override(argument: str) -> Override:
     if max(value.count(bracket) for bracket in "[{(") > 1000 or _nesting(value) > MAX_DEPTH:
         raise Refused(f"{key} is nested deeper than the limit of {MAX_DEPTH} levels.")
     name = key.lstrip("+")
-    is_text = name in TEXT_KEYS or name.startswith("policies.load.")
+    is_text = name in TEXT_KEYS or name.startswith(("policies.load.", "tracking.tags."))
     if value[:1] not in "'\"[{" and value != "null" and (is_text or not value.isascii()):
         argument = f"{key}={','.join(map(quote, [value] if is_text else value.split(',')))}"
     try:
@@ -44,11 +46,27 @@ def quote(text: str) -> str:
     return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text) + "'"
 
 
+def as_arguments(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:
+    """The Python API's overrides, as they would be typed."""
+    if isinstance(overrides, Mapping):
+        return [f"{key}={as_typed(value)}" for key, value in overrides.items()]
+    if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
+        raise TypeError('overrides is a list of strings, such as ["algo=ppo"], or a mapping, such as {"algo": "ppo"}')
+    return list(overrides)
+
+
 def as_typed(value: Any) -> str:
-    """Any plain value, in Hydra's grammar."""
+    """Any plain value, in Hydra's grammar. NumPy's count as plain, a path is its text, and a class its name."""
+    if isinstance(value, type) or inspect.isfunction(value):
+        return quote(f"{value.__module__}:{value.__qualname__}")
+    value = (
+        value.tolist() if hasattr(value, "tolist") else os.fspath(value) if isinstance(value, os.PathLike) else value
+    )
+    if not isinstance(value, Mapping | Sequence | int | float | None):
+        raise TypeError(f"An override takes numbers, text, lists and mappings, not a {type(value).__name__}.")
     if isinstance(value, Mapping):
         return "{" + ",".join(f"{key}:{as_typed(one)}" for key, one in value.items()) + "}"
-    if isinstance(value, list | tuple):
+    if isinstance(value, Sequence) and not isinstance(value, str):
         return "[" + ",".join(map(as_typed, value)) + "]"
     return quote(value) if isinstance(value, str) else "null" if value is None else str(value)
 

@@ -11,18 +11,17 @@ from pronk.errors import Refused
 
 # What the checkpoint's contents depend on, besides the algorithm's `fixed_keys`.
 FIXED = (
-    "seed", "run_dir", "model.*", "env.id", "env.factory", "engine.name", "collection.name", "pipeline.name",
+    "seed", "run_dir", "name", "model.*", "env.id", "env.factory", "engine.name", "collection.name", "pipeline.name",
     "collection.rollout_length", "learners.name", "learners.count", "policies.mapping*", "policies.load*",
 )  # fmt: skip
 # What a running job reads afresh at each update.
 LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")
 
 
-def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dict[str, Any]]:
-    """`new` as the run will have it, and its keys that differ from `old`, as they are stored.
+def stretched(old: Config, new: Config) -> Config:
+    """`new`, with each schedule that still ends at the old `total_steps` stretched to the new one.
 
-    A schedule that ended at the old `total_steps` is stretched to the new one. Otherwise a run that is
-    given more steps would spend them at a learning rate of 0.
+    Otherwise a run that is given more steps would spend them at a learning rate of 0.
     """
     before, tree = flatten(stored_form(old)), dump(new)
     for key, points in flatten(tree).items():
@@ -31,7 +30,12 @@ def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dic
             *early, (end, value) = points
             if end == old.total_steps and early[-1][0] < new.total_steps:
                 points[-1] = [new.total_steps, value]
-    new = validate(tree, new.references)
+    return validate(tree, new.references)
+
+
+def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dict[str, Any]]:
+    """`new` as the run will have it, and its keys that differ from `old`, as they are stored."""
+    before, new = flatten(stored_form(old)), stretched(old, new)
     after = flatten(stored_form(new))
     changes = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
     changes = {key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)}

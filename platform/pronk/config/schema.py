@@ -1,9 +1,9 @@
 """A job's whole config. The parts of a job take their own sections of it."""
 
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Annotated, Any, Literal
 
-from pronk.config.algorithms import AlgoSettings, JobSettings
+from pronk.config.algorithms import BUILT_IN, AlgoSettings, JobSettings
 from pronk.config.sections import (
     CheckpointSettings,
     CollectionSettings,
@@ -19,7 +19,7 @@ from pronk.config.sections import (
     StopSettings,
     TrackingSettings,
 )
-from pronk.config.values import Count, Range
+from pronk.config.values import Count, Range, defaults_of
 from pronk.redaction import Path
 
 
@@ -29,6 +29,7 @@ class Config:
     total_steps: Count
     device: Literal["auto", "cpu", "cuda"]
     run_dir: str | None
+    name: str | None = None
     trace: bool
     algo: AlgoSettings
     collection: CollectionSettings
@@ -62,3 +63,14 @@ class Config:
     @property
     def around_algo(self) -> JobSettings:
         return JobSettings(self.collection, self.pipeline, self.learners, self.model, self.batch_size)
+
+
+def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored config, with the keys that have been added since. Unlike checking it, this imports no user's code."""
+    filled = dict(stored)
+    for name, kind in ((one.name, one.type) for one in fields(Config) if is_dataclass(one.type)):
+        option = stored.get(name, {}).get("name")
+        kind = BUILT_IN.get(option, kind) if name == "algo" else kind
+        lacking = {key: value for key, value in defaults_of(kind, option).items() if key not in stored.get(name, {})}
+        filled[name] = stored.get(name, {}) | lacking
+    return filled

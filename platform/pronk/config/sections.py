@@ -5,6 +5,7 @@ after a release needs one too, so that older files still parse. If that default 
 `store/folder.py` has the value that does not.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
@@ -133,7 +134,7 @@ class EngineSettings:
     name: Literal["native", "rllib"]
     threads: Annotated[int, Range(1, 1024)] | None
     backend: Literal["auto", "compiled", "torch"] = "auto"
-    precision: Annotated[Literal["fp32", "bf16"], Only("native")] = "fp32"
+    precision: Annotated[Literal["fp32", "bf16", "auto"], Only("native")] = "fp32"
     compile: Annotated[bool, Only("native")] = False
 
 
@@ -188,6 +189,7 @@ class EvalSettings:
     off_policy_episodes: Whole
     greedy: bool = True
     variants: dict[str, Variant] = field(default_factory=dict)
+    min_return: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -211,6 +213,7 @@ class TrackingSettings:
     uri: str | None
     experiment: str
     artifacts: str | None = None
+    tags: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -221,7 +224,21 @@ class RaySettings:
 
 @dataclass(frozen=True, kw_only=True)
 class SweepSettings:
-    parallel: Count | None
-    target_return: float | None
-    trials: Few | None
-    prune_after: NonNegative | None
+    parallel: Count | None = None
+    metric: str | None = None
+    direction: Literal["maximize", "minimize"] | None = None
+    target_return: float | None = None
+    max_seeds: Few | None = None
+    trials: Few | None = None
+    prune_after: NonNegative | None = None
+    finalists: Few | None = None
+    fresh_seeds: Few | None = None
+
+    def find_problems(self) -> Iterator[str]:
+        for key in ("prune_after", "finalists", "fresh_seeds") if self.trials is None else ():
+            if getattr(self, key) is not None:
+                yield f"sweep.{key} has no effect on a grid. Set sweep.trials=20 to search."
+        if self.trials is not None and self.max_seeds is not None:
+            yield "sweep.max_seeds has no effect on a search. Set seed=0,1,2 for each trial, or sweep.finalists=3."
+        if self.trials is not None and self.fresh_seeds is not None and self.finalists is None:
+            yield "sweep.fresh_seeds has no effect without finalists. Set sweep.finalists=3."

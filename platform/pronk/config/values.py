@@ -109,6 +109,16 @@ def dump(value: Any) -> Any:
     return value
 
 
+def defaults_of(cls: Any, option: Any) -> dict[str, Any]:
+    """The values that `parse` gives to keys that are left out, as `dump` would give them."""
+    hints, values = _hints(cls), {}
+    for field in dataclasses.fields(cls):
+        default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
+        if field.name in hints and default is not dataclasses.MISSING and _applies(hints[field.name], option):
+            values[field.name] = dump(default)
+    return values
+
+
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
     """`over` on top of `base`, at every depth."""
     both = {key for key in over if isinstance(over[key], Mapping) and isinstance(base.get(key), Mapping)}

@@ -9,6 +9,7 @@ from pronk.config.checks import algo_for
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer, restore
+from pronk.policy.blueprint import Blueprint
 from pronk.policy.network import Policy
 from pronk.policy.rewards import Mode, RewardScaler
 from pronk.runs.job import Job
@@ -26,6 +27,15 @@ class Engine(Protocol):
         """Train and evaluate: report to `run`, fill in its result, and write the final policy to its folder."""
 
 
+def _in_bf16(precision: str, blueprint: Blueprint, device: torch.device) -> bool:
+    """`auto` asks for hardware that has it, since elsewhere it is slower than fp32."""
+    if precision != "auto" or not str(blueprint.encoder).endswith("_cnn"):
+        return precision == "bf16"
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: dict[str, Any] | None) -> PolicySet:
     config, model, trainers = job.config, job.config.model, {}
     mode: Mode = "sign" if model.clip_rewards else "scaled" if model.normalize_rewards else "raw"
@@ -33,7 +43,7 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
     for name, blueprint in job.plan.blueprints.items():
         algo = algo_for(config, name)
         policy = Policy(blueprint, derive(config.seed, "policy", name)).to(device)
-        policy.bf16 = config.engine.precision == "bf16"
+        policy.bf16 = _in_bf16(config.engine.precision, blueprint, device)
         rewards = RewardScaler(mode, algo.gamma, device)
         if name in stored:
             restore(policy, rewards, stored[name], same_run=checkpoint is not None)

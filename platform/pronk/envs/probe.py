@@ -25,6 +25,12 @@ class Probed:
     attributes: frozenset[str]  # that a curriculum could set
     warnings: tuple[str, ...]
 
+    @property
+    def reward_threshold(self) -> float | None:
+        """The return at which the env counts as solved."""
+        threshold = getattr(self.recipe.source, "reward_threshold", None)
+        return None if threshold is None else float(threshold)
+
     def check_schedule(self, settings: EnvSettings) -> None:
         for name in settings.schedule.keys() - self.attributes:
             hint = suggest(name, self.attributes, "env.schedule.")

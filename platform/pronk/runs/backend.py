@@ -62,7 +62,7 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
             yield "a loaded policy has heads of another algorithm"
     if _jit_is_off():
         yield "NUMBA_DISABLE_JIT is set"
-    if config.engine.precision != "fp32":
+    if config.engine.precision == "bf16":
         yield f"engine.precision is {config.engine.precision}"
     if config.engine.compile:
         yield "engine.compile asks for torch.compile"

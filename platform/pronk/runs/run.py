@@ -21,6 +21,7 @@ from pronk.store.metrics import MetricsFile
 from pronk.store.result import Result
 from pronk.tracking.display import Display
 from pronk.tracking.mirror import Mirror
+from pronk.tracking.provenance import find_origin
 
 
 class Run:
@@ -63,6 +64,9 @@ class Run:
             (folder.path / "checkpoints").mkdir(exist_ok=True)
             for stale in ("result.json", "error.txt"):
                 (folder.path / stale).unlink(missing_ok=True)
+        if "reward_threshold" not in folder.manifest:
+            origin = folder.manifest.get("origin") or (None if resumed else find_origin())
+            folder.update_manifest(reward_threshold=self.job.env.reward_threshold, origin=origin)
         self.signals.on_second.append(self._abandon)
         try:
             with ExitStack() as stack:
@@ -101,6 +105,9 @@ class Run:
         result = self.result
         if result.status == "killed":
             result.stopped_by = signal.Signals(self.signals.received or signal.SIGINT).name
+        if (least := self.config.eval.min_return) is not None and result.status == "finished":
+            reached = result.final_return is not None and result.final_return >= least
+            result.below_min_return = not reached and result.stopped_by != "pruned"
         result.mlflow_run_id = self.folder.manifest.get("mlflow", {}).get("run_id")
         try:
             self.folder.write_result(result)

@@ -214,7 +214,7 @@ class Supervisor:
                 rows=rows,
                 first_return=progress.first_return,
                 last_returns=progress.returns[name],
-                solved_at=getattr(run.job.env.recipe.source, "reward_threshold", None),
+                solved_at=run.job.env.reward_threshold,
             )
             run.result.diagnosis = learning.diagnose(history)
 

@@ -11,12 +11,14 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from pronk.collection.runner import Runner
+from pronk.config.schema import Config
 from pronk.envs.episodes import LastInfo
 from pronk.policy.network import Policy
 from pronk.rollout import Exploration, Rollout, Snapshot
-from pronk.runs.job import Job
+from pronk.runs.job import Job, prepare
 
 SECONDS, EPISODES, LENGTH = 3.0, 200, 8  # it ends at either of the first two, and looks every LENGTH steps
+RANDOM_EPISODES = 50
 
 
 class Uniform(Exploration):
@@ -95,3 +97,11 @@ def _digest(rollout: Rollout) -> bytes:
     for columns in rollout.columns.values():
         columns.map(lambda array: digest.update(array.tobytes()))
     return digest.digest()
+
+
+def random_return(config: Config) -> float:
+    """The mean return of uniformly random actions, played as an evaluation is."""
+    job = prepare(config, here=False)
+    settings = dataclasses.replace(config.eval, episodes=max(config.eval.episodes, RANDOM_EPISODES), greedy=False)
+    evaluator = dataclasses.replace(job.evaluator, variants={}, settings=settings, exploration=Uniform())
+    return evaluator({name: Policy(one).flat_weights() for name, one in job.plan.blueprints.items()}).return_mean

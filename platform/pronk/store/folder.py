@@ -158,6 +158,19 @@ class Folder:
         files = sorted(self.path.glob(f"{JOB}/config.yaml"))
         return [Folder(file.parent) for file in files if file.with_name("run.json").exists()]
 
+    @property
+    def index(self) -> int:
+        """Of a sweep's job: its number, or its trial's."""
+        return int(self.path.name.partition("_")[0])
+
+    @property
+    def is_in_use(self) -> bool:
+        try:
+            with self.locked():
+                return False
+        except Refused as refusal:
+            return "in use" in str(refusal)
+
     def write_config(self, config: Config) -> None:
         write_text(self.path / "config.yaml", config_text(config))
 

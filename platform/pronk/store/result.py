@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pronk.markup import as_html
+
+BELOW_MIN_RETURN = 3  # the exit status
+SHOWN = ("status", "env_steps", "train_seconds", "return_mean", "eval_return_mean", "error", "run_dir")  # in a notebook
+
 
 @dataclass
 class Result:
@@ -35,3 +40,18 @@ class Result:
     backend: str | None = None  # compiled or torch
     backend_reason: str | None = None  # under engine.backend=auto
     diagnosis: list[str] = dataclasses.field(default_factory=list)  # if it is not learning: the sign, then the causes
+    below_min_return: bool = False  # whether it finished below `eval.min_return`
+
+    @property
+    def final_return(self) -> float | None:
+        """The final evaluation, or without one the last training return."""
+        return self.return_mean if self.eval_return_mean is None else self.eval_return_mean
+
+    def _repr_html_(self) -> str:
+        values = {name: getattr(self, name) for name in SHOWN} | {"diagnosis": " ".join(self.diagnosis) or None}
+        shown = {
+            name: f"{one:.5g}" if isinstance(one, float) else str(one)
+            for name, one in values.items()
+            if one is not None
+        }
+        return as_html([list(shown), list(shown.values())])

@@ -1,92 +1,70 @@
-"""Compare settings over seeds: the tables, which the terminal and the report share."""
+"""Compare settings over seeds and envs. The terminal, the report and the Python API all show this one analysis."""
 
-import itertools
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import gymnasium as gym
 import numpy as np
 
-from pronk.store.folder import Folder
+from pronk.errors import Refused
 from pronk.sweeps import statistics
-from pronk.sweeps.groups import Group, Record, group_runs
-from pronk.tracking.display import number
-
-MOST_PAIRED = 5  # with more settings than this, only the best is set against the others
-MOST_RIVALS = 10
+from pronk.sweeps.decisions import Pair, decide
+from pronk.sweeps.groups import Group, group_runs, split
+from pronk.sweeps.measure import Measure
+from pronk.sweeps.normalizing import normalize, random_level
+from pronk.sweeps.records import Record
 
 
 @dataclass
-class Comparison:
-    title: str
+class Analysis:
+    measure: Measure
     groups: list[Group]  # best first
-    target: float | None
-    table: list[list[str]]  # its first row is the header
-    notes: list[str]
+    targets: dict[str, float | None]  # for each env
+    random: dict[str, float]  # a random policy's return, if there are several envs and it is known
+    ranked: dict[str, dict[str, np.ndarray]]  # by group and env. Higher is better, and several envs are normalised
+    pairs: list[Pair]
+
+    @property
+    def envs(self) -> list[str]:
+        return list(self.targets)
+
+    @property
+    def runs(self) -> list[Record]:
+        return [run for group in self.groups for run in group.runs]
+
+    @property
+    def scored(self) -> list[Group]:
+        return [group for group in self.groups if any(map(len, group.scores.values()))]
+
+    def sample(self, group: Group) -> list[np.ndarray]:
+        """The scores that sum a group up: raw on one env, and normalised on several. Empty if an env has none."""
+        scores = group.scores if len(self.envs) == 1 else self.ranked[group.name]
+        return [scores[env] for env in self.envs] if all(len(scores.get(env, ())) for env in self.envs) else []
 
 
-def analyse(folders: Sequence[Folder], target: float | None, title: str) -> Comparison:
-    groups = group_runs(folders)
-    groups.sort(key=lambda group: -statistics.iqm(group.scores) if len(group.scores) else np.inf)
-    runs = [run for group in groups for run in group.runs]
-    envs = {run.params["env.factory"] or run.params["env.id"] for run in runs}
-    if target is None and len(envs) == 1 and (spec := gym.registry.get(str(*envs).rpartition(":")[2])):
-        target = spec.reward_threshold
-    reach = [] if target is None else [f"steps to {target:g}", "seconds"]
-    header = ["setting", "runs", "return (IQM)", "95% interval", *reach, "steps/s", "lag"]
-    notes = _verdicts([group for group in groups if len(group.scores)])
-    if len(envs) > 1:
-        notes = ["These runs are on different envs, so their returns cannot be ranked against each other."]
-    notes += [f"{run.folder.manifest['name']}: {_trouble(run)}" for run in runs if run.score is None and _trouble(run)]
-    return Comparison(title, groups, target, [header, *(_row(group, target) for group in groups)], notes)
+def analyse(runs: Sequence[Record], measure: Measure, looks: Sequence[int] = ()) -> Analysis:
+    """`looks` are the numbers of seeds at which a sweep that adds seeds may have stopped."""
+    by_env, groups = split(runs, lambda run: run.env), group_runs(runs, measure)
+    targets = {env: measure.target_on(env, own[0].threshold) for env, own in by_env.items()}
+    finished = [run for run in runs if run.outcome == "finished"]
+    if measure.is_logged and finished and all(measure.score(run) is None for run in finished):
+        raise Refused(measure.not_logged(finished))
+    if len(by_env) > 1:
+        random = {env: level for env, own in by_env.items() if (level := random_level(own)) is not None}
+        ranked = normalize(groups, measure, random)
+    else:
+        random, ranked = {}, {group.name: signed(group, measure) for group in groups}
+
+    def standing(group: Group) -> tuple[int, float, float]:
+        """Among equal scores, the group that learned sooner comes first."""
+        sample = [scores for scores in ranked[group.name].values() if len(scores)]
+        if not sample:
+            return 0, 0.0, 0.0
+        areas = [area for run in group.runs if (area := Measure("auc", 1, None).score(run)) is not None]
+        return -len(sample), -float(statistics.iqm(statistics.pooled(sample))), -float(np.mean(areas or [0]))
+
+    groups.sort(key=standing)
+    return Analysis(measure, groups, targets, random, ranked, decide({g.name: ranked[g.name] for g in groups}, looks))
 
 
-def _row(group: Group, target: float | None) -> list[str]:
-    others = Counter(run.folder.outcome().replace("finished", "unscored") for run in group.runs if run.score is None)
-    counts = [str(len(group.scored))] * bool(group.scored) + [f"{count} {outcome}" for outcome, count in others.items()]
-    row = [group.name, " + ".join(counts)]
-    if not group.scored:
-        return row + ["-"] * (4 if target is None else 6)
-    interval = "too few seeds"
-    if len(group.scores) >= statistics.FEWEST_SEEDS:
-        interval = " to ".join(number(end) for end in statistics.iqm_interval(group.scores))
-    row += [number(float(statistics.iqm(group.scores))), interval]
-    if target is not None:
-        steps, seconds = (
-            np.array([run.reaches(target, x) for run in group.scored]) for x in ("env_steps", "train_seconds")
-        )
-        reached = int(np.isfinite(steps).sum())
-        share = f" ({reached}/{len(steps)})" * (reached < len(steps))
-        if np.isfinite(np.median(steps)):
-            row += [f"{np.median(steps):,.0f}{share}", number(float(np.median(seconds)))]
-        else:
-            row += [f"never{share}", "-"]
-    lag = np.median([run.lag for run in group.scored])
-    speed = np.median([run.result.steps_per_second for run in group.scored if run.result])
-    return [*row, f"{speed:,.0f}", "-" if np.isnan(lag) else f"{lag:.1f}"]
-
-
-def _verdicts(groups: list[Group]) -> list[str]:
-    if len(groups) > 1 and all(len(group.scores) == 1 for group in groups):
-        return ["Each setting has one seed: too few seeds to tell them apart."]
-    pairs = itertools.combinations(groups, 2) if len(groups) <= MOST_PAIRED else [(groups[0], g) for g in groups[1:]]
-    notes = []
-    for first, second in itertools.islice(pairs, MOST_RIVALS):
-        chance = statistics.chance_of_beating(first.scores, second.scores)
-        if not statistics.could_tell_apart(len(first.scores), len(second.scores)):
-            verdict = "too few seeds to tell; use 4 or more"
-        else:
-            low, high = statistics.chance_interval(first.scores, second.scores)
-            verdict = f"95% interval {low:.2f} to {high:.2f}" + ("; no clear difference" if low <= 0.5 <= high else "")
-        notes.append(f"P({first.name} beats {second.name}) = {chance:.2f} ({verdict})")
-    return notes
-
-
-def _trouble(run: Record) -> str | None:
-    outcome = run.folder.outcome()
-    if outcome == "pruned":
-        return None
-    if run.result and run.result.error:
-        return f"failed: {run.result.error.splitlines()[0][:200]}"
-    return "no episode ended" if outcome == "finished" else outcome
+def signed(group: Group, measure: Measure) -> dict[str, np.ndarray]:
+    return {env: measure.sign * scores for env, scores in group.scores.items()}

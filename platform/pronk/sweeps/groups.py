@@ -1,104 +1,93 @@
-"""Runs, grouped over seeds by the settings in which they differ."""
+"""Runs, grouped over seeds and envs by the settings in which they differ."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from pronk.config.values import flatten
-from pronk.redaction import redacted
-from pronk.store.folder import Folder
-from pronk.store.metrics import Row, read_rows
-from pronk.store.result import Result
+from pronk.sweeps.measure import Measure
 from pronk.sweeps.plan import describe
+from pronk.sweeps.records import Record
+
+T = TypeVar("T", bound=Hashable)
 
 # Keys that do not change what is learned.
-IGNORED = ("seed", "run_dir", "trace", "tracking.", "report.", "checkpoint.", "ray.")
-
-
-@dataclass
-class Record:
-    folder: Folder
-    params: dict[str, Any]
-    result: Result | None
-    rows: list[Row]
-
-    @staticmethod
-    def read(folder: Folder) -> "Record":
-        return Record(
-            folder,
-            flatten(redacted(folder.read_config())),
-            folder.read_result(),
-            [row for _, row in read_rows(folder.path)],
-        )
-
-    @property
-    def score(self) -> float | None:
-        """The final evaluation, or without one the last training return. Only a finished run has a score."""
-        if self.result is None or self.folder.outcome() != "finished":
-            return None
-        return self.result.return_mean if self.result.eval_return_mean is None else self.result.eval_return_mean
-
-    def curve(self, x: str) -> np.ndarray:
-        """`[2, N]`: the training return against `x`."""
-        return (
-            np.array([(row[x], row["episode/return_mean"]) for row in self.rows if "episode/return_mean" in row])
-            .reshape(-1, 2)
-            .T
-        )
-
-    def reaches(self, target: float, x: str) -> float:
-        """`x` at the first report whose training return is at the target; infinite if none is."""
-        xs, returns = self.curve(x)
-        return float(min(xs[returns >= target], default=np.inf))
-
-    @property
-    def lag(self) -> float:
-        lags = [row["pipeline/lag_mean"] for row in self.rows if "pipeline/lag_mean" in row]
-        return float(np.mean(lags)) if lags else np.nan
+IGNORED = ("seed", "run_dir", "trace", "name", "eval.min_return", "tracking.", "report.", "checkpoint.", "ray.")
+ENV_KEYS = ("env.id", "env.factory")
 
 
 @dataclass
 class Group:
     name: str
     runs: list[Record]
+    scores: dict[str, np.ndarray]  # by env, in the order of the seeds
 
-    def __post_init__(self) -> None:
-        self.scored = [run for run in self.runs if run.score is not None]
-        # Runs with one seed are one sample, however often it was run.
-        by_seed: dict[Any, list[Any]] = {}
-        for run in self.scored:
-            by_seed.setdefault(run.params["seed"], []).append(run.score)
-        self.scores = np.array([np.mean(scores) for scores in by_seed.values()])
+    def on(self, env: str) -> list[Record]:
+        return [run for run in self.runs if run.env == env]
 
 
-def group_runs(folders: Iterable[Folder]) -> list[Group]:
-    records = [Record.read(folder) for folder in folders]
-    keys = _telling_keys(records)
-    groups: dict[str, list[Record]] = {}
-    for record in records:
-        point = {key: _text(record.params[key]) for key in keys if key in record.params}
-        groups.setdefault(describe(point, keys) or str(record.params["algo.name"]), []).append(record)
-    return [Group(name, runs) for name, runs in groups.items()]
+def split(runs: Sequence[Record], by: Callable[[Record], T]) -> dict[T, list[Record]]:
+    parts: dict[T, list[Record]] = {}
+    for run in runs:
+        parts.setdefault(by(run), []).append(run)
+    return parts
 
 
-def _telling_keys(records: Sequence[Record]) -> list[str]:
-    """The fewest keys that tell the settings apart. With `algo` among them, its companions go unsaid."""
-    keys = [key for key in dict.fromkeys(k for record in records for k in record.params) if not key.startswith(IGNORED)]
-    keys.sort(key=lambda key: not key.endswith((".name", "env.id")))
+def group_runs(runs: Sequence[Record], measure: Measure) -> list[Group]:
+    keys = telling_keys(runs)
+    named = split(runs, lambda run: label(run, keys) or str(run.params["algo.name"]))
+    return [
+        Group(name, own, {env: _scores(each, measure) for env, each in split(own, lambda run: run.env).items()})
+        for name, own in named.items()
+    ]
 
-    def settings(chosen: list[str]) -> int:
-        return len({tuple(_text(record.params.get(key)) for key in chosen) for record in records})
+
+def _scores(runs: Sequence[Record], measure: Measure) -> np.ndarray:
+    """Runs with one seed are one sample, however often it was run."""
+    by_seed = split(sorted(runs, key=lambda run: run.seed), lambda run: run.seed).values()
+    found = [[score for run in each if (score := measure.score(run)) is not None] for each in by_seed]
+    return np.array([np.mean(scores) for scores in found if scores])
+
+
+def label(run: Record, keys: Sequence[str]) -> str:
+    return describe({key: text(run, key) for key in keys if key in run.params}, keys)
+
+
+def telling_keys(runs: Sequence[Record]) -> list[str]:
+    """The groups' options that differ, and each other key that differs under the same options on the same env.
+
+    So the keys that come with an algorithm, or with an env, go unsaid. So does a key that only follows another.
+    """
+    keys = [key for key in dict.fromkeys(k for run in runs for k in run.params) if not key.startswith(IGNORED)]
+    options = [key for key in keys if key.count(".") == 1 and key.endswith(".name")]
+
+    def varies(key: str, within: Sequence[str]) -> bool:
+        parts = split(runs, lambda run: tuple(text(run, one) for one in within)).values()
+        return any(len({text(run, key) for run in part}) > 1 for part in parts)
 
     telling: list[str] = []
-    for key in keys:
-        if settings([*telling, key]) > settings(telling):
+    for key in options:
+        telling += [key] * varies(key, telling)
+    same = [*telling, *ENV_KEYS]
+    for key in (key for key in keys if key not in options and varies(key, same)):
+        having = [run for run in runs if key in run.params]
+        if not any(all(text(run, key) == text(run, other) for run in having) for other in telling):
             telling.append(key)
-    return telling
+    # Two names for the same job are two versions of it, as before and after a change to the code.
+    return telling + ["name"] * varies("name", [*telling, *ENV_KEYS, "seed"])
 
 
-def _text(value: Any) -> str:
+def text(run: Record, key: str) -> str:
+    """A key's value. A schedule from the run's start to its end is `FIRST->LAST`."""
+    match run.params.get(key):
+        case [[0, first], [end, last]] if end == run.params["total_steps"]:
+            return f"{_plain(first)}->{_plain(last)}".removesuffix(".0")
+        case value:
+            return _plain(value)
+
+
+def _plain(value: Any) -> str:
     if isinstance(value, list):
-        return f"[{','.join(map(_text, value))}]"
+        return f"[{','.join(map(_plain, value))}]"
     return "null" if value is None else str(value)

@@ -17,7 +17,9 @@ from pronk.config.values import flatten
 from pronk.errors import Refused
 
 MAX_JOBS = 1000
-SHARED = ("run_dir", "tracking.", "ray.", "sweep", "hydra.")  # one value serves the whole sweep
+SHARED = ("run_dir", "name", "tracking.", "ray.", "sweep", "hydra.")  # one value serves the whole sweep
+
+Point = dict[str, str]  # a value for each axis, as it would be typed
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,13 @@ class Plan:
     axes: dict[str, Override]
     settings: SweepSettings
 
-    def config(self, point: dict[str, str]) -> Config:
-        """The job at one point: a value, as it would be typed, for each axis."""
-        chosen = [parse_override(f"{self.axes[key].get_key_element()}={value}") for key, value in point.items()]
-        return self.composer.config([*self.fixed, *chosen], in_sweep=True)
+    def overrides(self, point: Point) -> list[Override]:
+        keys = {key: self.axes[key].get_key_element() if key in self.axes else key for key in point}
+        chosen = [parse_override(f"{keys[key]}={value}") for key, value in point.items()]
+        return [*(one for one in self.fixed if one.key_or_group not in point), *chosen]
+
+    def config(self, point: Point) -> Config:
+        return self.composer.config(self.overrides(point), in_sweep=True)
 
     def values(self, key: str) -> list[str]:
         axis = self.axes[key]
@@ -48,8 +53,8 @@ class Plan:
         except (ValueError, ArithmeticError) as error:
             raise Refused(f"{key} has a range that cannot be followed: {error}") from error
 
-    def grid(self) -> list[tuple[str, Config]]:
-        """Each job's name and config."""
+    def grid(self) -> list[tuple[Point, Config]]:
+        """Each job's point, with a stand-in for any secret, and its config."""
         values = {key: self.values(key) for key in self.axes}
         if empty := [key for key, options in values.items() if not options]:
             raise Refused(*(f"The sweep gives {key} no value." for key in empty))
@@ -66,14 +71,26 @@ class Plan:
                 problems |= dict.fromkeys(refusal.problems)
                 continue
             shown = {key: storable(parse_override(f"{key}={value}")).partition("=")[2] for key, value in point.items()}
-            differing = {key: value for key, value in shown.items() if len(values[key]) > 1}
-            jobs.append((describe(differing or shown) or config.algo.name, config))
+            jobs.append((shown, config))
         if problems:
             raise Refused(*problems)
         return jobs
 
 
-def describe(point: dict[str, str], among: Sequence[str] = ()) -> str:
+def differing(points: Sequence[Point]) -> list[str]:
+    """The keys that do, or else all."""
+    keys = list(dict.fromkeys(key for point in points for key in point))
+    return [key for key in keys if len({point.get(key) for point in points}) > 1] or keys
+
+
+def job_names(jobs: Sequence[tuple[Point, Config]], others: Sequence[Point] = ()) -> list[str]:
+    keys = differing([*others, *(point for point, _ in jobs)])
+    known = [{"seed": str(config.seed)} | point for point, config in jobs]
+    names = [describe({key: point[key] for key in keys if key in point}) for point in known]
+    return [name or config.algo.name for name, (_, config) in zip(names, jobs, strict=True)]
+
+
+def describe(point: Point, among: Sequence[str] = ()) -> str:
     """A name made of what differs, with each key as short as is unambiguous."""
     tails = {key: key.removesuffix(".name").rpartition(".")[2] for key in among or point}
     vague = {"id", "count"} | {tail for tail in tails.values() if list(tails.values()).count(tail) > 1}
@@ -105,8 +122,8 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
     if shared := [key for key in axes if key.startswith(SHARED)]:
         raise Refused(*(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared))
     settings = sweep_settings(resolve({"sweep": raw.get("sweep")})["sweep"])
-    if settings.trials is None and settings.prune_after is not None:
-        raise Refused("sweep.prune_after has no effect on a grid. Set sweep.trials=20 to search.")
+    if problems := list(settings.find_problems()):
+        raise Refused(*problems)
     return Plan(composer, fixed, axes, settings)
 
 

@@ -1,207 +1,190 @@
-"""A search over a sweep's axes: Optuna's TPE, with median pruning, in a journal beside the jobs."""
+"""A search: its trials, each on one seed or several, and then a check of the best few on fresh seeds."""
 
-import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from collections import Counter, deque
+from collections.abc import Sequence
+from typing import NamedTuple
 
-import filelock
-import optuna
-from hydra.core.override_parser.types import IntervalSweep, Override, RangeSweep
-from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
-from optuna.storages.journal import JournalFileBackend, JournalStorage
+import numpy as np
+from hydra.core.override_parser.types import Override
 from optuna.trial import TrialState
 
-from pronk.config.overrides import parse_override
 from pronk.config.schema import Config
-from pronk.config.secrets import has_secret, refuse_stand_ins, secrets_of
+from pronk.config.secrets import refuse_stand_ins, secrets_of
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
-from pronk.runs.callback import Callback, Control
 from pronk.seeds import derive
 from pronk.store.files import write_text
-from pronk.store.folder import Folder, yaml_text
-from pronk.store.reopen import reopen
+from pronk.store.folder import Folder
+from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
-from pronk.sweeps.plan import Plan, describe
+from pronk.sweeps import growth, statistics
+from pronk.sweeps.comparison import Comparison
+from pronk.sweeps.measure import Measure
+from pronk.sweeps.plan import Plan, Point, describe
+from pronk.sweeps.preset import preset_text
+from pronk.sweeps.records import Record
+from pronk.sweeps.space import Space
+from pronk.sweeps.study import Pruner, open_study
 from pronk.sweeps.task import Task, add_job
-from pronk.tracking.display import number, short
+from pronk.tracking.display import say, short
 from pronk.tracking.upload import upload
 
-RUNGS = 10  # points in a run at which trials are compared
-STARTUP_TRIALS = 4  # drawn at random, and never pruned
-NOT_IN_A_PRESET = ("run_dir", "seed", "sweep", "hydra", "tracking", "ray", "report")
+FRESH_SEEDS = 5  # the fewest on which three finalists can be told apart
 
 
-def distributions(plan: Plan) -> dict[str, Any]:
-    """`interval(a, b)`, `int(interval(a, b))`, `tag(log, interval(a, b))`, `range(a, b)` or choices."""
-    space: dict[str, BaseDistribution] = {}
-    for key, axis in plan.axes.items():
-        sweep: Any = axis.value()
-        if has_secret(axis):
-            raise Refused(f"{key} has a secret, which a search would have to store. Give it one value.")
-        try:
-            if isinstance(sweep, IntervalSweep):
-                kind: Any = IntDistribution if isinstance(sweep.start, int) else FloatDistribution
-                space[key] = kind(sweep.start, sweep.end, log="log" in sweep.tags)
-            elif isinstance(sweep, RangeSweep) and all(
-                isinstance(n, int) for n in (sweep.start, sweep.stop, sweep.step)
-            ):
-                values = range(*map(int, (sweep.start or 0, sweep.stop or 0, sweep.step)))
-                space[key] = IntDistribution(values[0], values[-1], step=values.step)
-            else:
-                space[key] = CategoricalDistribution(plan.values(key))
-        except (ValueError, IndexError) as error:
-            raise Refused(f"{key} cannot be searched: {error}") from error
-    if not space:
-        raise Refused("A search needs an axis, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'.")
-    return space
+class Slot(NamedTuple):
+    """One job of a trial."""
 
-
-def corners(plan: Plan) -> list[Config]:
-    """Jobs that between them take every choice and both ends of every interval, to be checked up front."""
-    ends: dict[str, Sequence[Any]] = {}
-    for key, one in distributions(plan).items():
-        ends[key] = one.choices if isinstance(one, CategoricalDistribution) else (one.low, one.high)
-    count = max(map(len, ends.values()))
-    return [plan.config({key: str(each[min(i, len(each) - 1)]) for key, each in ends.items()}) for i in range(count)]
-
-
-class _Lock:
-    """Optuna's own lock outlives a process that is killed, and then holds the next one up."""
-
-    def __init__(self, log: Path) -> None:
-        self._lock = filelock.FileLock(f"{log}.flock")
-
-    def acquire(self) -> bool:
-        return bool(self._lock.acquire())
-
-    def release(self) -> None:
-        self._lock.release()
-
-
-def _open_study(folder: Folder, settings: SweepSettings, seed: int | None = None) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    pruner: Any = optuna.pruners.NopPruner()
-    if settings.prune_after is not None:
-        pruner = optuna.pruners.MedianPruner(STARTUP_TRIALS, n_warmup_steps=round(settings.prune_after * RUNGS))
-    log = folder.path / "search.log"
-    return optuna.create_study(
-        storage=JournalStorage(JournalFileBackend(str(log), _Lock(log))),
-        sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed),
-        pruner=pruner,
-        study_name="search",
-        direction="maximize",
-        load_if_exists=True,
-    )
-
-
-class Pruner(Callback):
-    """Runs inside the job, which may be another process."""
-
-    def __init__(self, sweep: Folder, settings: SweepSettings, trial: int, total_steps: int) -> None:
-        self._sweep, self._settings, self._number, self._total_steps = sweep, settings, trial, total_steps
-        self._rung = 0
-        self._trial: optuna.Trial | None = None
-
-    def on_report(self, metrics: Mapping[str, float], run: Control) -> None:
-        rung = int(RUNGS * metrics["env_steps"] / self._total_steps)
-        if not self._rung < rung < RUNGS or "episode/return_mean" not in metrics:
-            return
-        if self._trial is None:
-            study = _open_study(self._sweep, self._settings)
-            frozen = study.trials[self._number]
-            self._trial, self._rung = optuna.Trial(study, frozen._trial_id), frozen.last_step or 0
-        if rung > self._rung:
-            self._rung = rung
-            self._trial.report(metrics["episode/return_mean"], rung)
-            if self._trial.should_prune():
-                run.stop("pruned")
+    trial: int
+    seed: str | None  # None is the config's own
+    finalist: bool = False
 
 
 class Search:
     def __init__(self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> None:
-        self._folder, self._plan, self._settings, self._overrides = folder, plan, settings, list(overrides)
-        self._space = distributions(plan)
-        self.configs = corners(plan)
+        self._folder, self._settings, self._overrides = folder, settings, list(overrides)
+        self._literal = "axes" not in folder.manifest["sweep"]
+        self._space, self._measure = Space(plan, self._literal), Measure.of(settings)
+        self.configs = self._space.corners()
         refuse_stand_ins(self.configs[0])
+        self._jobs = {_slot(job): job for job in folder.jobs}
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
-        try:
-            self._study = _open_study(folder, settings, derive(self.configs[0].seed, "search", len(folder.jobs)) >> 32)
-        except (ValueError, KeyError) as error:
-            raise Refused(
-                f"{folder.path / 'search.log'} is damaged ({error}). Restore it, or start a new search."
-            ) from error
-        self._unfinished = []
+        self._study = open_study(folder, derive(self.configs[0].seed, "search", len(self._jobs)) >> 32)
+        self._waiting, self._running, self._checked = deque[Slot](), Counter[int](), False
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
-            if trial.params.keys() == self._space.keys():
-                self._unfinished.append(trial.number)
+            if trial.params.keys() == self._space.distributions.keys():
+                self._waiting.extend(slot for slot in self._slots(trial.number) if not self._has_ended(slot))
+                self._settle(trial.number)
             else:  # a kill came while its settings were drawn
                 self._study.tell(trial.number, state=TrialState.FAIL)
-        self.skipped = [job for job in folder.jobs if _trial_of(job) not in self._unfinished]
-        self.count = len(self._unfinished) + max(0, (settings.trials or 0) - len(self._study.trials))
+        self.skipped = [job for slot, job in self._jobs.items() if slot not in self._waiting]
 
-    def _point(self, trial: int) -> dict[str, str]:
-        params = self._study.trials[trial].params
+    @property
+    def _undrawn(self) -> int:
+        return max(0, (self._settings.trials or 0) - len(self._study.get_trials(deepcopy=False)))
+
+    @property
+    def count(self) -> int:
+        return len(self._waiting) + self._undrawn * len(self._space.seeds)
+
+    def _slots(self, trial: int) -> list[Slot]:
+        return [Slot(trial, one.get("seed")) for one in self._space.seeds]
+
+    def _has_ended(self, slot: Slot) -> bool:
+        return slot in self._jobs and self._jobs[slot].outcome() in ("finished", "pruned")
+
+    def _draw(self, trial: int) -> Point:
+        params = self._study.get_trials(deepcopy=False)[trial].params
         return {key: f"{value:.4g}" if isinstance(value, float) else str(value) for key, value in params.items()}
 
     def next(self) -> Task | None:
-        while self._unfinished or len(self._study.trials) < (self._settings.trials or 0):
-            trial = self._unfinished.pop(0) if self._unfinished else self._study.ask(self._space).number
-            folder = next((job for job in self._folder.jobs if _trial_of(job) == trial), None)
+        while self._waiting or self._undrawn:
+            if not self._waiting:
+                self._waiting.extend(self._slots(self._study.ask(self._space.distributions).number))
+            slot = self._waiting.popleft()
             try:
-                planned = self._plan.config(self._point(trial))
-                folder = folder or add_job(self._folder, trial, describe(self._point(trial)), planned)
+                task = self._task(slot)
             except Refused as refusal:  # a combination that the corners did not cover
-                print(f"Trial {trial} is refused: {refusal}", flush=True)
-                self._study.tell(trial, state=TrialState.FAIL)
+                say(f"Trial {slot.trial} is refused: {refusal}")
+                self._drop(slot.trial)
+                self._study.tell(slot.trial, state=TrialState.FAIL, skip_if_finished=True)
                 continue
-            config = reopen(folder.read_config(), self._overrides, secrets_of(planned))
-            return Task(
-                folder,
-                config,
-                self._overrides,
-                Pruner(self._folder, self._settings, trial, config.total_steps),
-            )
+            self._running[slot.trial] += 1
+            return task
         return None
 
+    def _task(self, slot: Slot) -> Task:
+        draw, seed = self._draw(slot.trial), {"seed": slot.seed} if slot.seed else {}
+        point = self._space.point(draw) | seed
+        planned = self._planned(point)
+        if slot not in self._jobs:
+            name = describe(seed | draw | seed)  # the seed first, since a folder's name is cut short
+            own = {"seed": slot.seed, "finalist": slot.finalist}
+            self._jobs[slot] = add_job(self._folder, slot.trial, name, seed | draw | seed, planned, **own)
+        config = reopen(self._jobs[slot].read_config(), self._overrides, secrets_of(planned))
+        pruner = Pruner(self._folder, self._measure, slot.trial, config.total_steps, self._settings.prune_after)
+        return Task(self._jobs[slot], config, self._overrides, pruner if slot == self._slots(slot.trial)[0] else None)
+
+    def _planned(self, point: Point) -> Config:
+        """Like the first job but for its point, whatever the defaults have since become."""
+        if not self._jobs:
+            return self._space.plan.config(point)
+        slot, first = next(iter(self._jobs.items()))
+        start = self._space.point(self._draw(slot.trial)) | ({"seed": slot.seed} if slot.seed else {})
+        config = reopen(first.read_config(), [], secrets_of(self._space.plan.config(start)))
+        return growth.moved(self._space.plan, config, start, point)
+
+    def _drop(self, trial: int) -> None:
+        self._waiting = deque(slot for slot in self._waiting if slot.trial != trial)
+
     def done(self, task: Task, result: Result) -> None:
-        trial = _trial_of(task.folder)
-        if result.status == "killed":
-            return  # it stays RUNNING, and a resume carries it on
-        if result.status == "finished" and result.return_mean is None:
-            result.status, result.error = "failed", "The trial finished no episode, so it has no score."
+        slot, run = _slot(task.folder), Record.read(task.folder)
+        self._running[slot.trial] -= 1
+        if run.outcome == "finished" and (result.return_mean is None or self._measure.score(run) is None):
+            why = "finished no episode" if result.return_mean is None else f"logged no {self._measure.name}"
+            result.status, result.error = "failed", f"The trial {why}, so it has no score."
             task.fail(result.error)
             if task.config.tracking.enabled:
                 upload(task.folder, task.config.tracking.uri)
-        if result.status == "failed":
-            self._study.tell(trial, state=TrialState.FAIL)
-        elif result.stopped_by == "pruned":
-            self._study.tell(trial, state=TrialState.PRUNED)
-        else:
-            self._study.tell(trial, result.return_mean if result.eval_return_mean is None else result.eval_return_mean)
+        if not slot.finalist:
+            if result.status == "failed":
+                self._drop(slot.trial)
+            self._settle(slot.trial)
 
-    def conclude(self) -> bool:
-        """A search succeeds if any trial does. Among equal scores, the one that learned sooner is best."""
-        complete = self._study.get_trials(states=[TrialState.COMPLETE])
-        if not complete:
+    def _settle(self, trial: int) -> None:
+        """Tell the study of a trial that is over. One that was killed stays running, and a resume carries it on."""
+        runs = [Record.read(self._jobs[slot]) for slot in self._slots(trial) if slot in self._jobs]
+        outcomes, scores = {run.outcome for run in runs}, [self._measure.score(run) for run in runs]
+        if "pruned" in outcomes:
+            self._drop(trial)
+        if self._running[trial] or any(slot.trial == trial for slot in self._waiting) or "killed" in outcomes:
+            return
+        if "pruned" in outcomes or None in scores:
+            state = TrialState.PRUNED if "pruned" in outcomes else TrialState.FAIL
+            self._study.tell(trial, state=state, skip_if_finished=True)
+        else:
+            self._study.tell(trial, self._measure.sign * float(statistics.iqm(np.array(scores))), skip_if_finished=True)
+
+    def _best_trials(self) -> list[int]:
+        """Among equal scores, the one that learned sooner is better. A point that was drawn twice counts once."""
+        complete = self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
+        ranked = sorted(complete, key=lambda trial: (trial.value, sum(trial.intermediate_values.values())))
+        best = {repr(self._draw(trial.number)): trial.number for trial in ranked}.values()
+        return [trial.number for trial in reversed(ranked) if trial.number in best]
+
+    def plan_more(self) -> str | None:
+        if self._checked or not self._settings.finalists:
+            return None
+        self._checked, finalists = True, self._best_trials()[: self._settings.finalists]
+        first = (
+            max(stored_config(job).seed for slot, job in self._jobs.items() if not slot.finalist) + 1
+            if finalists
+            else 0
+        )
+        seeds = range(first, first + (self._settings.fresh_seeds or FRESH_SEEDS))
+        slots = [Slot(trial, str(seed), finalist=True) for trial in finalists for seed in seeds]
+        self._waiting.extend(slot for slot in slots if not self._has_ended(slot))
+        return f"the best {len(finalists)} on {len(seeds)} fresh seeds" if self._waiting else None
+
+    def conclude(self, comparison: Comparison | None) -> bool:
+        """A search succeeds if any trial does."""
+        if not (comparison and (trials := self._best_trials())):
             return False
-        best = max(complete, key=lambda trial: (trial.value, sum(trial.intermediate_values.values())))
-        path, point = self._folder.path / "best.yaml", self._point(best.number)
-        about = f"The best of {len(self._study.trials)} trials, with a return of {number(best.value)}."
-        write_text(path, f"# @package _global_\n# {about}\n{self._preset(point)}")
-        print(f"Best trial: {describe(point)}")
-        print(f"To run it again, copy {short(path)} to experiments/ and use +experiment=best")
+        leaders = [run.folder for group in comparison.analysis.scored[:1] for run in group.runs]
+        checked = [job for job in leaders if _slot(job).finalist]
+        job = checked[0] if checked else self._jobs[self._slots(trials[0])[0]]
+        draw, path = self._draw(job.index), self._folder.path / "best.yaml"
+        how = self._measure.words + ", on fresh seeds" * bool(checked)
+        about = f"The best of {len(self._study.trials)} trials by {how}."
+        point = self._space.point(draw)
+        write_text(path, preset_text(self._space.plan, point, stored_config(job).total_steps, about))
+        say(
+            f"Best trial: {describe(draw)}",
+            f"To run it again, copy {short(path)} to experiments/ and use +experiment=best",
+        )
         return True
 
-    def _preset(self, point: dict[str, str]) -> str:
-        """The job's groups and all its keys, with `${...}` references kept so that it can be overridden."""
-        overrides = [*self._plan.fixed, *(parse_override(f"{key}={value}") for key, value in point.items())]
-        groups, tree = self._plan.composer.defaults(overrides), self._plan.composer.unresolved(overrides)
-        defaults = "".join(f"  - {group}: {json.dumps(name)}\n" for group, name in groups.items())
-        preset = {key: value for key, value in tree.items() if key not in NOT_IN_A_PRESET}
-        return f"defaults:\n{defaults}  - _self_\n\n{yaml_text(preset)}"
 
-
-def _trial_of(job: Folder) -> int:
-    return int(job.path.name.partition("_")[0])
+def _slot(job: Folder) -> Slot:
+    manifest = job.manifest
+    return Slot(job.index, manifest.get("seed"), manifest.get("finalist", False))

@@ -4,6 +4,7 @@ import dataclasses
 import traceback
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import Any
 
 from hydra.core.override_parser.types import Override
 
@@ -17,6 +18,7 @@ from pronk.runs.signals import Signals
 from pronk.store.files import write_text
 from pronk.store.folder import Folder, slug
 from pronk.store.result import Result
+from pronk.sweeps.plan import Point
 
 
 @dataclass
@@ -47,8 +49,11 @@ class Task:
         return result
 
 
-def add_job(sweep: Folder, index: int, name: str, config: Config) -> Folder:
-    folder = Folder.create(str(sweep.path / f"{index:04d}_{slug(redact(name))}"), name)
+def add_job(sweep: Folder, index: int, name: str, point: Point, config: Config, **manifest: Any) -> Folder:
+    """MLflow's list cuts a name after a few characters, so its title begins with its number and its bare values."""
+    values = " ".join(value for key, value in point.items() if f"{key.rpartition('.')[2]}={value}" in name)
+    path, title = sweep.path / f"{index:04d}_{slug(redact(name))}", redact(f"{index:02d}: {values} | {name}")
+    folder = Folder.create(str(path), name, title=title, point=point, **manifest)
     folder.write_config(config)
     return folder
 

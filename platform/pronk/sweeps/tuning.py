@@ -131,7 +131,7 @@ class Tuner:
         with tempfile.TemporaryDirectory(prefix="pronk-") as folder:
             try:
                 config = self._compose([*overrides, *self._shortened, *ENDLESS])
-                session.start(dataclasses.replace(config, run_dir=folder), (), self._signals, _Stopwatch(timing))
+                session.start(dataclasses.replace(config, run_dir=folder), (), {}, self._signals, _Stopwatch(timing))
             except Exception as error:  # such as a simulator that allows one copy in a process
                 if not self.timings:
                     raise

@@ -27,6 +27,10 @@ def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
 
 
+def labelled(label: str, text: str) -> str:
+    return label + text.replace("\n", "\n" + " " * len(label))
+
+
 def duration(seconds: float) -> str:
     return f"{number(seconds * 1e3)} ms" if seconds >= 1e-3 else f"{number(seconds * 1e6)} us"
 
@@ -119,7 +123,7 @@ class Display:
                 f"{name} {number(one['eval_return_mean'])}" for name, one in result.policies.items()
             )
         if result.diagnosis:
-            lines["Not learning"] = f"\n{'':15}".join(result.diagnosis)
+            lines["Not learning"] = "\n".join(result.diagnosis)
         if result.backend:
             lines["Back end"] = result.backend + (f", since {result.backend_reason}" if result.backend_reason else "")
         if result.bottleneck and "pipeline/learn_busy" in row:
@@ -132,4 +136,4 @@ class Display:
         if result.status == "killed":
             lines["Carry on"] = f"resume={short(result.run_dir)}"
         reason = "" if result.stopped_by in (None, "total_steps") else f" ({result.stopped_by})"
-        say(f"{self._name}: {result.status}{reason}", *(f"  {key:<13}{text}" for key, text in lines.items()))
+        say(f"{self._name}: {result.status}{reason}", *(labelled(f"  {key:<13}", text) for key, text in lines.items()))

@@ -32,6 +32,8 @@ def fetch(run_id: str, uri: str, scratch: Path) -> Folder:
         is_sweep = run.data.tags.get("pronk.sweep") == run_id
         folder = Folder.create(str(scratch / run_id), run.info.run_name, **({"sweep": {}} if is_sweep else {}))
         if is_sweep:
+            if any(file.path == "run.json" for file in client.list_artifacts(run_id)):
+                client.download_artifacts(run_id, "run.json", str(folder.path))
             for index, child in enumerate(_children(client, run)):
                 shutil.copytree(fetch(child, uri, scratch).path, folder.path / f"{index:04d}_{child}")
             return folder

@@ -38,9 +38,8 @@ def diagnose(run: History) -> list[str]:
     if run.first_return is None or run.rows[-1].get("speed/updates", 0) < FEWEST_UPDATES:
         return []
     causes = [*_lag(run), *_entropy(run), *_critic(run)]
-    if stall := _stall(run, run.first_return, suspect=bool(causes)):
-        return [stall, *(causes or _other_cause(run))]
-    return list(_greedy_gap(run, run.first_return))
+    stall = _stall(run, run.first_return, suspect=bool(causes))
+    return [*([stall, *(causes or _other_cause(run))] if stall else ()), *_greedy_gap(run, run.first_return)]
 
 
 def _stall(run: History, first: float, suspect: bool) -> str | None:

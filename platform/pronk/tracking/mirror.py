@@ -24,7 +24,7 @@ from pronk.store.folder import Folder, yaml_text
 from pronk.store.metrics import Row, read_rows
 from pronk.tracking import mlflow_store, sqlite_store
 from pronk.tracking.display import short
-from pronk.tracking.provenance import provenance
+from pronk.tracking.provenance import as_tags, find_origin
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("pronk")
 
 ARTIFACTS = (
+    "run.json",
     "config.yaml",
     "result.json",
     "changes.jsonl",
@@ -93,7 +94,7 @@ class Mirror:
     def link(self) -> str | None:
         if not (self._complete and self.run_id):
             return None
-        return mlflow_store.link(self._uri, self._experiment_id, self.run_id, self._folder.is_sweep)
+        return mlflow_store.link(self._uri, self._experiment_id, self.run_id)
 
     def start(self) -> None:
         """Waits for the run to be made, but not long."""
@@ -177,8 +178,11 @@ class Mirror:
             self._offset, self._sent, self._uploaded_to, run = 0, {}, -1, None
         if run is None:
             manifest = self._folder.manifest
-            tags = _clean({"pronk.id": manifest["id"], "pronk.run_dir": str(self._folder.path), **provenance()})
-            run = client.create_run(self._experiment_id, tags=tags, run_name=manifest["name"][:250])
+            tags = as_tags(manifest.get("origin") or find_origin())
+            tags = _clean(tags | {"pronk.id": manifest["id"], "pronk.run_dir": str(self._folder.path)})
+            run = client.create_run(
+                self._experiment_id, tags=tags, run_name=manifest.get("title", manifest["name"])[:250]
+            )
         else:
             client.update_run(run.info.run_id, status="RUNNING")
         self.run_id = run.info.run_id
@@ -218,7 +222,10 @@ class Mirror:
         logged, self._experiment_id = run.data.params, run.info.experiment_id
         tags = {f"changed.{key}": value for key, value in params.items() if logged.get(key, value) != value}
         tags |= {key: params[key[8:]] for key in run.data.tags if key.startswith("changed.") and key[8:] in params}
+        tags |= {key: value for key, value in redacted(self._settings.tags).items() if key != "pronk.id"}
         tags["pronk.run_dir"] = str(self._folder.path)
+        if verdict := self._folder.manifest.get("verdict"):
+            tags["pronk.verdict"] = verdict
         if self._folder.is_sweep:
             tags["pronk.sweep"] = str(self.run_id)
         elif parent := _parent_run(self._folder):

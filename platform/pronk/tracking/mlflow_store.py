@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 from pronk.config.sections import TrackingSettings
 from pronk.errors import Refused
@@ -145,18 +145,14 @@ def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
         )
 
 
-def link(uri: str, experiment_id: str, run_id: str, children: bool) -> str:
-    """Where the UI shows a run, or a sweep's runs, and how to start the UI if that is up to the user."""
+def link(uri: str, experiment_id: str, run_id: str) -> str:
+    """Where the UI shows a run, and on a second line how to start the UI, if that is up to the user."""
     served, base = is_server(uri), f"http://127.0.0.1:{UI_PORT}"
     if served:
         parts = urlsplit(uri)
         base = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
-    query = "workflowType=machine_learning"
-    if children:
-        query += "&searchFilter=" + quote(f"tags.pronk.sweep = '{run_id}'")
-        query += f"&orderByKey={quote('tags.`mlflow.runName`')}&orderByAsc=true"  # by date, children are folded away
-    url = f"{base}/#/experiments/{experiment_id}/runs{'' if children else f'/{run_id}'}?{query}"
+    url = f"{base}/#/experiments/{experiment_id}/runs/{run_id}"
     if served:
         return url
     elsewhere = sqlite_store.path_of(uri) != Path("mlflow.db").resolve()
-    return f"{url}  (start it with: pronk ui{f' --uri {shlex.quote(redact(uri))}' if elsewhere else ''})"
+    return f"{url}\n(start it with: pronk ui{f' --uri {shlex.quote(redact(uri))}' if elsewhere else ''})"

@@ -1,0 +1,69 @@
+"""A table as text, HTML, LaTeX or CSV. In each, a user's text stays text. A table's first row is its header."""
+
+import csv
+import html
+import io
+import math
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+Table = Sequence[Sequence[str]]
+
+LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
+    "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "<": r"\textless{}",
+    ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}', "`": r"\`{}", "[": "{[}", "*": "{*}", "-": "{-}",
+}  # fmt: skip
+ACCENTS = "\u0300\u0301\u0302\u0303\u0308"  # those that LaTeX sets with no package
+
+
+def as_text(table: Table, left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the rest right."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table as Grid
+    from rich.text import Text
+
+    grid, text = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), io.StringIO()
+    for index, name in enumerate(table[0]):
+        grid.add_column(Text(name), justify="left" if index < left else "right", overflow="fold")
+    for row in table[1:]:
+        grid.add_row(*map(Text, row))
+    terminal = Console(force_jupyter=False)
+    Console(file=text, width=terminal.width if terminal.is_terminal else 300, force_jupyter=False).print(grid)
+    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+
+
+def as_html(table: Table) -> str:
+    def cells(tag: str, row: Sequence[str]) -> str:
+        return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in row)}</tr>"
+
+    return f"<table>{cells('th', table[0])}{''.join(cells('td', row) for row in table[1:])}</table>"
+
+
+def as_latex(table: Table, left: int = 1) -> str:
+    """A `tabular` that needs no package."""
+    header, *rows = (" & ".join("".join(map(_latex, " ".join(cell.split()))) for cell in row) + r" \\" for row in table)
+    columns = "l" * left + "r" * (len(table[0]) - left)
+    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"
+
+
+def _latex(character: str) -> str:
+    letter, *marks = list(unicodedata.normalize("NFD", character))
+    if letter.isascii() and letter.isprintable() and (not marks or (ord(character) < 256 and marks[0] in ACCENTS)):
+        return LATEX.get(character, character)
+    return f"(U+{ord(character):04X})"  # pdflatex would stop at it
+
+
+def as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
+    with io.StringIO(newline="") as file:
+        csv.writer(file).writerows(map(_as_cell, row) for row in rows)
+        return file.getvalue().encode("utf-8-sig")
+
+
+def _as_cell(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -1,0 +1,156 @@
+"""Run a sweep's jobs, round after round, and end in their comparison."""
+
+import logging
+import time
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Protocol
+
+from pronk import heap
+from pronk.config import checks
+from pronk.config.schema import Config
+from pronk.config.secrets import stored_form
+from pronk.config.sections import SweepSettings
+from pronk.config.values import dump, flatten
+from pronk.errors import Refused
+from pronk.runs.signals import Signals
+from pronk.store.folder import Folder
+from pronk.store.result import BELOW_MIN_RETURN, Result
+from pronk.sweeps.comparison import Comparison, compare
+from pronk.sweeps.measure import Measure
+from pronk.sweeps.normalizing import store_random_levels
+from pronk.sweeps.pool import open_pool
+from pronk.sweeps.records import Record
+from pronk.sweeps.task import Task
+from pronk.tracking import mlflow_store
+from pronk.tracking.display import labelled, number, say, short
+from pronk.tracking.mirror import Mirror
+from pronk.tracking.upload import common_params, upload
+
+log = logging.getLogger("pronk")
+
+
+class Jobs(Protocol):
+    """A grid or a search."""
+
+    skipped: list[Folder]  # that have ended already
+
+    @property
+    def count(self) -> int:
+        """The most that are still to run in this round."""
+
+    @property
+    def configs(self) -> list[Config]:
+        """Those that between them stand for all its jobs."""
+
+    def next(self) -> Task | None: ...
+
+    def done(self, task: Task, result: Result) -> None: ...
+
+    def plan_more(self) -> str | None:
+        """Once a round has ended: what the next is for, if there is one."""
+
+    def conclude(self, comparison: Comparison | None) -> bool:
+        """Whether the sweep has succeeded."""
+
+
+@dataclass
+class Outcome:
+    status: str = "failed"
+    exit_status: int = 1
+    comparison: Comparison | None = None
+
+
+@dataclass
+class Execution:
+    folder: Folder
+    jobs: Jobs
+    settings: SweepSettings
+    signals: Signals
+    _unsaved: bool = False  # whether a job failed after a signal
+
+    def _say(self, *lines: str) -> None:
+        if self.jobs.configs[0].report.progress:
+            say(*lines)
+
+    def run(self) -> Outcome:
+        folder, configs, tracking = self.folder, self.jobs.configs, self.jobs.configs[0].tracking
+        for warning in dict.fromkeys(warning for config in configs for warning in checks.warnings(config)):
+            log.warning(warning)
+        mirror, outcome = None, Outcome()
+        folder.update_manifest(verdict=None)
+        if tracking.enabled:
+            params = common_params([flatten(stored_form(one)) for one in configs])
+            mirror = Mirror(folder, tracking, lambda: params | flatten({"sweep": dump(self.settings)}))
+            mirror.start()
+        try:
+            for job in self.jobs.skipped if mirror and mirror.run_id else ():
+                if not self.signals.received:  # a kill may have come between its end and its upload
+                    upload(job, mlflow_store.locate(tracking.uri, folder), only_if_behind=True)
+            self._run_round(folder.manifest["name"])
+            while not self.signals.received and (purpose := self.jobs.plan_more()):
+                self._run_round(f"Next, {purpose}")
+            if self.signals.received:
+                outcome = Outcome("killed", 1 if self._unsaved else 128 + self.signals.received)
+            else:
+                outcome = self._conclude()
+        except Refused as refusal:
+            raise Refused(*refusal.problems, f"Carry the sweep on with resume={short(folder.path)}") from refusal
+        finally:
+            if mirror:
+                mirror.finish(outcome.status)
+        self._say(
+            f"Folder  {short(folder.path)}", *([labelled("MLflow  ", mirror.link)] if mirror and mirror.link else [])
+        )
+        if outcome.comparison:
+            self._say("", outcome.comparison.verdict)
+        if outcome.status != "finished":
+            fate = "was stopped" if outcome.status == "killed" else "has failed"
+            self._say(f"The sweep {fate}. Carry it on with resume={short(folder.path)}")
+        return outcome
+
+    def _conclude(self) -> Outcome:
+        from pronk.sweeps.report import write_report
+
+        folder, comparison = self.folder, None
+        if jobs := folder.jobs:
+            store_random_levels(jobs, self.jobs.configs)
+            comparison = compare([folder], folder.manifest["name"])
+            write_report(comparison, folder.path / "report")
+            folder.update_manifest(verdict=comparison.verdict)
+            self._say("", comparison.details(), "")
+        succeeded = self.jobs.conclude(comparison)
+        if comparison:
+            self._say(f"Report  {short(folder.path / 'report' / 'report.html')}")
+        if below := [job.manifest["name"] for job in jobs if (result := job.read_result()) and result.below_min_return]:
+            log.warning("%d of %d jobs finished below eval.min_return, such as %s.", len(below), len(jobs), below[0])
+        if not succeeded:
+            return Outcome("failed", 1, comparison)
+        return Outcome("finished", BELOW_MIN_RETURN if below else 0, comparison)
+
+    def _run_round(self, title: str) -> None:
+        jobs, count, started = self.jobs, self.jobs.count, time.monotonic()
+        if not count:
+            return
+        most, small = min(count, self.settings.parallel or count), self.folder.manifest["sweep"].get("small_models")
+        with closing(open_pool(self.folder, jobs.configs, most, bool(small), self.signals)) as pool:
+            self._say(f"{title}: {count} job{'s' * (count > 1)}, {pool.width}")
+            heap.end_start_up()
+            for ended, (task, result) in enumerate(pool.run(jobs.next, count), 1):
+                jobs.done(task, result)
+                self._tell(f"[{ended}/{count}, {time.monotonic() - started:.0f} s]", Record.read(task.folder), result)
+
+    def _tell(self, progress: str, run: Record, result: Result) -> None:
+        head, measure = f"{progress} {run.manifest['name']}", Measure.of(self.settings)
+        if result.status == "failed":
+            self._unsaved |= bool(self.signals.received)
+            log.warning("%s failed: %s (see %s)", head, result.error, short(run.folder.path))
+            return
+        parts = [run.outcome, f"return {number(result.final_return)}"]
+        if measure.name != "final" and (score := measure.score(run)) is not None:
+            parts.append(f"{measure.words} {measure.show(score)}")
+        elif measure.is_logged and run.outcome == "finished":
+            log.warning("%s: %s", run.manifest["name"], measure.not_logged([run]))
+        self._say(f"{head}: {', '.join(parts)}, {result.steps_per_second:,.0f} steps/s")
+        if result.diagnosis and self.settings.trials is None:  # a search expects bad trials
+            self._say(f"  Not learning: {' '.join(result.diagnosis)}")

@@ -1,0 +1,32 @@
+"""`best.yaml`: a search's best job as a preset, with only what sets it apart from the defaults."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pronk.config.overrides import parse_override
+from pronk.store.folder import yaml_text
+from pronk.sweeps.plan import Plan, Point
+
+LEFT_OUT = ("run_dir", "name", "seed", "sweep", "hydra", "tracking", "ray", "report")
+
+
+def preset_text(plan: Plan, point: Point, total_steps: int, about: str) -> str:
+    """`${...}` references are kept, so that it can be overridden."""
+    composer, overrides = plan.composer, plan.overrides(point)
+    chosen, traits = composer.defaults(overrides), composer.traits(plan.config(point))
+    usual = composer.defaults([parse_override(f"algo={chosen['override /algo']}")]) | {"override /algo": None}
+    groups = {group: name for group, name in chosen.items() if name != usual.get(group)}
+    bare = [
+        parse_override(f"{'+' * group.startswith('/')}{group.partition('/')[2]}={groups[group]}") for group in groups
+    ]
+    changed = _changed(composer.unresolved(bare, traits), composer.unresolved(overrides, traits))
+    keys = {key: value for key, value in changed.items() if key not in LEFT_OUT} | {"total_steps": total_steps}
+    defaults = "".join(f"  - {group}: {json.dumps(name)}\n" for group, name in groups.items())
+    return f"# @package _global_\n# {about}\ndefaults:\n{defaults}  - _self_\n\n{yaml_text(keys)}"
+
+
+def _changed(usual: Mapping[str, Any], tree: Mapping[str, Any]) -> dict[str, Any]:
+    nested = {key for key, value in tree.items() if isinstance(value, dict) and isinstance(usual.get(key), dict)}
+    differing = {key: value for key, value in tree.items() if key not in usual or value != usual[key]}
+    return {key: _changed(usual[key], value) if key in nested else value for key, value in differing.items()}

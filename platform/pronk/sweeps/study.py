@@ -1,0 +1,72 @@
+"""Optuna's TPE and median pruning, in a journal beside a search's jobs. It always maximises."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+
+from pronk.errors import Refused
+from pronk.runs.callback import Callback, Control
+from pronk.store.folder import Folder
+from pronk.sweeps.measure import Measure
+from pronk.sweeps.records import RETURN
+
+RUNGS = 10  # points in a run at which trials are compared
+STARTUP_TRIALS = 4  # drawn at random, and never pruned
+
+
+class _Lock:
+    """Optuna's own lock outlives a process that is killed, and then holds the next one up."""
+
+    def __init__(self, log: Path) -> None:
+        self._lock = filelock.FileLock(f"{log}.flock")
+
+    def acquire(self) -> bool:
+        return bool(self._lock.acquire())
+
+    def release(self) -> None:
+        self._lock.release()
+
+
+def open_study(folder: Folder, seed: int | None = None) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    log: Any = folder.path / "search.log"
+    try:
+        return optuna.create_study(
+            storage=JournalStorage(JournalFileBackend(str(log), _Lock(log))),
+            sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed),
+            pruner=optuna.pruners.MedianPruner(STARTUP_TRIALS),
+            study_name="search",
+            direction="maximize",
+            load_if_exists=True,
+        )
+    except (ValueError, KeyError) as error:
+        raise Refused(f"{log} is damaged ({error}). Restore it, or start a new search.") from error
+
+
+class Pruner(Callback):
+    """Runs inside the job, which may be another process. It follows a logged measure, or else the training return."""
+
+    def __init__(self, sweep: Folder, measure: Measure, trial: int, total_steps: int, after: float | None) -> None:
+        self._sweep, self._number, self._total_steps, self._after = sweep, trial, total_steps, after
+        self._metric = measure.name if measure.is_logged else RETURN
+        self._sign = 1 if measure.name.endswith("_to_target") else measure.sign
+        self._rung = 0
+        self._trial: optuna.Trial | None = None
+
+    def on_report(self, metrics: Mapping[str, float], run: Control) -> None:
+        share = metrics["env_steps"] / self._total_steps
+        if not self._rung < (rung := int(RUNGS * share)) < RUNGS or self._metric not in metrics:
+            return
+        if self._trial is None:
+            study = open_study(self._sweep)
+            frozen = study.trials[self._number]
+            self._trial, self._rung = optuna.Trial(study, frozen._trial_id), frozen.last_step or 0
+        if rung > self._rung:
+            self._rung = rung
+            self._trial.report(self._sign * metrics[self._metric], rung)
+            if self._after is not None and share >= self._after and self._trial.should_prune():
+                run.stop("pruned")

@@ -1,0 +1,50 @@
+"""A run that is not learning says so, and one that is says nothing."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import toys
+from helpers import LOCAL, result_of, train
+from pronk.cli import main
+
+
+class Alternate(gym.Env):
+    """Pays for each change of action, and shows nothing. Only a random policy is paid."""
+
+    observation_space, action_space = gym.spaces.Box(-1, 1, (1,)), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.last, self.t = 0, 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        reward, self.last, self.t = float(self.t > 0 and action != self.last), action, self.t + 1
+        return np.zeros(1, np.float32), reward, self.t == 20, False, {}
+
+
+@pytest.mark.parametrize(
+    ("job", "cause", "override"),
+    [
+        ("algo.lr=1", "Entropy has collapsed", "algo.lr=0.001"),
+        ("pipeline.broadcast_interval=500", "Lag is high", "pipeline.broadcast_interval=1"),
+        ("algo.lr=1e-7 algo.value_coeff=0", "The critic explains nothing", "algo.value_coeff=0.5"),
+        ("env=MountainCar-v0 env.vectorization=envpool", "Every episode has the same return", "algo.entropy_coeff="),
+    ],
+)
+def test_the_summary_gives_the_cause_and_an_override(job, cause, override, capsys):
+    assert main([*LOCAL, "tracking.enabled=false", "total_steps=8e4", "run_dir=run", *job.split()]) == 0
+    assert "Not learning The return" in capsys.readouterr().out
+    assert any(cause in line and override in line for line in result_of("run")["diagnosis"])
+
+
+def test_a_greedy_evaluation_far_below_training_is_named_beside_the_stall(monkeypatch):
+    monkeypatch.setattr(toys, "Alternate", Alternate, raising=False)
+    job = [*LOCAL, "env.id=toys:Alternate", "total_steps=5e4"]
+    assert "eval.greedy=false" in train(*job).diagnosis[-1]
+    assert "greedy" not in " ".join(train(*job, "eval.greedy=false").diagnosis)
+
+
+@pytest.mark.parametrize("job", ["algo=ppo", "algo=impala", "env=toys:Bandit", "env=toys:Lucky", "total_steps=2e4"])
+def test_a_run_that_learns_or_is_too_short_to_says_nothing(job):
+    assert train(*LOCAL, "total_steps=6e4", job).diagnosis == []
