@@ -35,7 +35,7 @@ def test_a_continuous_action_is_learned(algo):
         "algo.gamma=0.1",
         "collection.num_envs=16",
         "total_steps=4000",
-        "algo.lr=5e-3",
+        "algo.lr=2e-3",
     )
     assert result.eval_return_mean > 0.9 * 5 * 16
 

@@ -16,7 +16,7 @@ def test_defaults_follow_the_spaces_and_not_the_name(algo):
         return configure(f"algo={algo}", *overrides).algo
 
     assert settings() == settings("env=toys:Bandit") == settings("env=minigrid", "model=mlp")
-    assert settings("env=pendulum") == settings("env=toys:Echo") != settings()
+    assert settings("env=pendulum") == settings("env=MountainCarContinuous-v0") != settings()
     assert settings("env=atari") == settings("env=minatar") == settings("env=minigrid") != settings()
     assert settings("env=atari").entropy_coeff(0) >= 0.01
     assert settings("env=atari", "algo.settings=basic") == settings("algo.settings=basic")

@@ -74,7 +74,7 @@ class Bench:
     """A job's parts on a workbench: one policy, its algorithm, and rollouts on demand."""
 
     def __init__(self, *overrides, scheme=None, device="cpu"):
-        self.job = prepare(configure(*LOCAL, *SMALL, *overrides))
+        self.job = prepare(configure(*LOCAL, *SMALL, "algo.settings=basic", *overrides))
         self.scheme, self.device = scheme or Single(), torch.device(device)
         self.policies = build_policies(self.job, self.scheme, self.device, None)
         take_charge(self.policies, self.scheme, None)

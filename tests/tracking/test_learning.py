@@ -29,7 +29,7 @@ class Alternate(gym.Env):
         ("algo.lr=1", "Entropy has collapsed", "algo.lr=0.001"),
         ("pipeline.broadcast_interval=500", "Lag is high", "pipeline.broadcast_interval=1"),
         ("algo.lr=1e-7 algo.value_coeff=0", "The critic explains nothing", "algo.value_coeff=0.5"),
-        ("env=MountainCar-v0 env.vectorization=envpool", "Every episode has the same return", "algo.entropy_coeff="),
+        ("env=toys:Constant-v0 env.kwargs.ends_after=5", "Every episode has the same return", "algo.entropy_coeff="),
     ],
 )
 def test_the_summary_gives_the_cause_and_an_override(job, cause, override, capsys):

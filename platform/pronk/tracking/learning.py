@@ -14,6 +14,7 @@ FEWEST_UPDATES = 20  # a shorter run is not meant to learn
 HIGH_LAG = 8.0  # versions
 HIGH_KL = 0.1  # nats from the acting policy, at which any lag is too much
 COLLAPSED = 0.1  # of a uniform choice's entropy, or of a Gaussian's first deviation
+CHANCE = 0.3  # of the episodes' deviation: about three standard errors of a mean of 100
 POOR_FIT = 0.1  # explained variance
 
 
@@ -37,23 +38,24 @@ def diagnose(run: History) -> list[str]:
     """What is wrong, and then each likely cause. Empty if nothing is."""
     if run.first_return is None or run.rows[-1].get("speed/updates", 0) < FEWEST_UPDATES:
         return []
+    stall = _stall(run, run.first_return)
     causes = [*_lag(run), *_entropy(run), *_critic(run)]
-    stall = _stall(run, run.first_return, suspect=bool(causes))
     return [*([stall, *(causes or _other_cause(run))] if stall else ()), *_greedy_gap(run, run.first_return)]
 
 
-def _stall(run: History, first: float, suspect: bool) -> str | None:
-    """A gain counts once it is past chance. With a `suspect` cause, it must also pass the episodes' own spread."""
+def _stall(run: History, first: float) -> str | None:
+    """A gain counts once it is past chance. Under high lag, it must also pass the episodes' own spread."""
     config, last, spread = run.config, fmean(run.last_returns), pstdev(run.last_returns)
     # These returns need not rise: the opponents learn too, the task gets harder, or the policy came trained.
     if config.env.factory or config.env.schedule or config.policies.load:
         return None
     if run.solved_at is not None and last >= run.solved_at:
         return None
-    best = max(row.get("episode/return_mean", last) for row in run.rows[len(run.rows) // 10 :])
+    returns = [row.get("episode/return_mean", last) for row in run.rows]
+    best, level = max(returns[len(returns) // 10 :]), fmean(returns[-1 - len(returns) // 10 :])
     if best - last > max((best - first) / 2, spread) and best - first > spread:
         return f"The return rose from {number(first)} to {number(best)}, and fell back to {number(last)}."
-    if last - first <= spread * (1 if suspect else 3 * math.sqrt(2 / len(run.last_returns))):
+    if level - first <= spread * (1 if any(_lag(run)) else CHANCE):
         return f"The return began at {number(first)}, and is now {number(last)}."
     return None
 
