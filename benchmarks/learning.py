@@ -35,7 +35,7 @@ from pronk.sweeps.records import Record
 
 OUT = Path("outputs/learning").resolve()
 SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
-DEFAULT_SEEDS = (11, 12, 13)  # the defaults were tuned on others
+DEFAULT_SEEDS = (11, 12, 13)  # the defaults and the pixel presets were tuned on others
 ALGOS = ("impala", "appo", "ppo", "ppg")
 MODES = ("local_sync", "local_async", "ray_sync", "ray_async")
 TASKS = {  # the algorithms, and the median final evaluation to reach
@@ -166,7 +166,9 @@ def pixels() -> None:
     runs, body = dict[str, list[Record]](), []
     for task, (algos, target) in PIXELS.items():
         timed = [f"stop.return_mean={target}"] * (task == "pong")
-        runs |= run_all({f"{task}_{a}": [f"+experiment={task}_{a}", *timed] for a in algos}, SEEDS[:1], len(timed))
+        runs |= run_all(
+            {f"{task}_{a}": [f"+experiment={task}_{a}", *timed] for a in algos}, DEFAULT_SEEDS[:1], len(timed)
+        )
         for name in (f"{task}_{algo}" for algo in algos):
             result = runs[name][0].result
             assert result

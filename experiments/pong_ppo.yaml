@@ -12,6 +12,7 @@ total_steps: 1_500_000
 algo:
   lr: [[0, 1e-3], ["${total_steps}", 2e-4]]
   gamma: 0.98
+  entropy_coeff: [[0, 0.01], [700_000, 0.01], [1_200_000, 0]]
 collection:
   num_envs: 32
   rollout_length: 64
