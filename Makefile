@@ -1,23 +1,35 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNS := .venv/.runs
 READY := .venv/.ready
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest -q
 APART := not browser and not install
 
-.PHONY: setup run ui lint smoke test test-all test-ui test-install bench
+.PHONY: setup run ui docs lint smoke test test-all test-ui test-install bench
 
 setup: $(READY)
 
-$(READY): pyproject.toml constraints.txt
+# What a run needs.
+$(RUNS): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(INSTALL) .
 	touch $@
 
-run: $(READY)
+# With every extra, and the tools of the tests.
+$(READY): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) ".[dev]"
+	touch $(RUNS) $@
+
+run: $(RUNS)
 	$(BIN)/python run.py algo=impala +sweep
 
-ui: $(READY)
+ui: $(RUNS)
 	$(BIN)/python run.py ui
+
+docs: $(RUNS)
+	$(BIN)/python docs/keys.py
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -36,12 +48,13 @@ test-all: lint
 
 # Needs Chromium on PATH, or named by CHROMIUM.
 test-ui: $(READY)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[browser]"
+	$(INSTALL) ".[browser]"
 	$(PYTEST) -m browser
 
 test-install: $(READY)
 	$(PYTEST) -m install
 
 bench: $(READY)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[bench]"
+	$(INSTALL) ".[bench]"
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/off_policy.py

@@ -1,11 +1,11 @@
-"""Stable-Baselines3 on the benchmark's CartPole work. Its default network is the same separate 64x64 tanh pair."""
+"""Stable-Baselines3 on the benchmarks' work. Its PPO's network is the same separate 64x64 tanh pair."""
 
 import time
 from statistics import fmean
 from typing import Any
 
 import torch
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 
@@ -40,6 +40,29 @@ def _run(algo: str, threads: int, stops: Stops, seed: int = 0, **settings: Any) 
 
 def speed(algo: str, threads: int, seconds: float) -> float:
     _, first, *_, last = _run(algo, threads, Stops(seconds, float("inf")))
+    return (last[1] - first[1]) / (last[0] - first[0])
+
+
+def off_policy_speed(
+    algo: str, env: str, envs: int, width: int, minibatch: int, period: int, threads: int, seconds: float
+) -> float:
+    """With one update for each `period` env steps."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    own = {"target_update_interval": 1000, "exploration_initial_eps": 0.05} if algo == "dqn" else {}
+    (DQN if algo == "dqn" else SAC)(
+        "MlpPolicy",
+        make_vec_env(env, envs, 0),
+        batch_size=minibatch,
+        learning_starts=100,
+        train_freq=max(1, period // envs),
+        gradient_steps=max(1, envs // period),
+        policy_kwargs={"net_arch": [width, width]},
+        device="cpu",
+        **own,
+    ).learn(10**9, stops := Stops(seconds + 0.5, float("inf")))
+    torch.set_num_threads(before)
+    first, *_, last = (mark for mark in stops.marks if mark[1] > 110)
     return (last[1] - first[1]) / (last[0] - first[0])
 
 

@@ -4,6 +4,7 @@ learning.py presets [NAME]...       the tuned presets, or some of them
 learning.py defaults [OVERRIDE]...  each algorithm's defaults on five tasks
 learning.py unseen [OVERRIDE]...    the defaults on two tasks that they were not tuned on
 learning.py pixels                  the MinAtar and Pong presets, on one seed
+learning.py replayed [NAME]...      the presets of DQN and SAC, or some of them
 learning.py soonest                 the seconds that IMPALA takes to reach 450 on CartPole
 learning.py modes                   the defaults in every collection mode
 learning.py tictactoe               a policy from self-play, against a random player
@@ -56,6 +57,10 @@ DEFAULTS = {  # the steps, and the median final evaluation to reach
     "LunarLander-v3": (2_000_000, 200),
     "Hopper-v5": (1_000_000, 1500),
 }
+REPLAYED = {
+    "cartpole_dqn": 495, "acrobot_dqn": -85, "mountaincar_dqn": -115, "pendulum_sac": -170, "hopper_sac": 1400,
+    "apex": 12,
+}  # fmt: skip
 UNSEEN = {"InvertedPendulum-v5": 300_000, "Blackjack-v1": 300_000}
 
 
@@ -166,16 +171,24 @@ def pixels() -> None:
     runs, body = dict[str, list[Record]](), []
     for task, (algos, target) in PIXELS.items():
         timed = [f"stop.return_mean={target}"] * (task == "pong")
-        runs |= run_all(
-            {f"{task}_{a}": [f"+experiment={task}_{a}", *timed] for a in algos}, DEFAULT_SEEDS[:1], len(timed)
-        )
-        for name in (f"{task}_{algo}" for algo in algos):
+        jobs = {f"{task}_{algo}": [f"+experiment={task}_{algo}", *timed] for algo in algos}
+        runs |= run_all(jobs, DEFAULT_SEEDS[:1], len(timed))
+        for name in jobs:
             result = runs[name][0].result
             assert result
             returns = f"{result.return_mean:.1f}", f"{result.eval_return_mean:.1f}"
             body.append([f"`{name}`", f"{result.env_steps:,}", *returns, target, f"{result.train_seconds / 60:.1f}"])
     table(["Preset", "Steps", "Last 100 games", "Evaluation", "Target", "Minutes"], body)
     draw(runs, PIXELS, "pixels")
+
+
+def replayed(chosen: list[str]) -> None:
+    runs = run_all({name: [f"+experiment={name}"] for name in chosen or REPLAYED}, SEEDS)
+    steps = {name: max(run.rows[-1]["env_steps"] for run in each) for name, each in runs.items()}
+    table(
+        ["Preset", "Steps", "Median (seeds)", "Target"],
+        [[f"`{name}`", f"{steps[name]:,}", summed_up(each), REPLAYED[name]] for name, each in runs.items()],
+    )
 
 
 def soonest() -> None:
@@ -226,7 +239,7 @@ def tictactoe() -> None:
 
 
 if __name__ == "__main__":
-    with_words = {"presets": presets, "defaults": defaults, "unseen": unseen}
+    with_words = {"presets": presets, "defaults": defaults, "unseen": unseen, "replayed": replayed}
     alone = {"pixels": pixels, "soonest": soonest, "modes": modes, "tictactoe": tictactoe}
     name, *words = sys.argv[1:] or [""]
     if name in with_words:

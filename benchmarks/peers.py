@@ -19,14 +19,15 @@ class Peer:
     It prints `ANSWER` and the seconds that compiling took, and then `ANSWER` and its speed for each request.
     """
 
-    def __init__(self, name: str, *arguments: int, **variables: str) -> None:
+    def __init__(self, script: str, *arguments: int, **variables: str) -> None:
+        name = script.partition("_")[0]
         home = ROOT / f".venv-{name}"
         if not (home / ".ready").exists():
             subprocess.run([sys.executable, "-m", "venv", home], check=True)
             subprocess.run([home / "bin/python", "-m", "pip", "install", "--quiet", *PACKAGES[name]], check=True)
             (home / ".ready").touch()
         self._process = subprocess.Popen(
-            [home / "bin/python", ROOT / f"benchmarks/peer_scripts/{name}_ppo.py", *map(str, arguments)],
+            [home / "bin/python", ROOT / f"benchmarks/peer_scripts/{script}.py", *map(str, arguments)],
             env=os.environ | {"LD_LIBRARY_PATH": str(home / "lib"), "JAX_PLATFORMS": "cpu"} | variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

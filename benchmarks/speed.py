@@ -117,7 +117,7 @@ def compiled() -> None:
                     theirs, compiling = {f"threads={n}": functools.partial(job_speed, own[n]) for n in own}, ""
                 else:
                     threads = {1, cores()} if peer == "rltools" else {cores()}
-                    peers = {n: Peer(peer, epochs, minibatch, MKL_NUM_THREADS=str(n)) for n in sorted(threads)}
+                    peers = {n: Peer(f"{peer}_ppo", epochs, minibatch, MKL_NUM_THREADS=str(n)) for n in sorted(threads)}
                     theirs = {f"threads={n}": stack.enter_context(closing(one)).speed for n, one in peers.items()}
                     compiling = f"{max(one.compile_seconds for one in peers.values()):.0f} s"
                 best, rounds = race({"pronk": candidates(work, "native"), peer: theirs}, 4)

@@ -11,11 +11,7 @@ total_steps: 3_000_000
 algo:
   lr: [[0, 1e-3], ["${total_steps}", 1e-4]]
   gamma: 0.98
-  epochs: 2
-  standardize_advantages: false  # their noise would drown the critic's gradient, which is what finds the ball
-  value_coeff: 1.0
   entropy_coeff: [[0, 0.004], [1_500_000, 0.001]]
-  adam_eps: 1e-6
 collection:
   num_envs: 32
   rollout_length: 32

@@ -4,6 +4,7 @@ import logging
 import os
 import shutil
 import sys
+from contextlib import closing
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -44,3 +45,11 @@ def store_uri(tmp_path_factory):
 def store(store_uri):
     """An experiment of the test's own in the shared store."""
     return Store(store_uri)
+
+
+@pytest.fixture(scope="module")
+def helpers():
+    from pronk.learners.helpers import Helpers
+
+    with closing(Helpers(2)) as three_in_all:
+        yield three_in_all

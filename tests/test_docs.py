@@ -3,6 +3,7 @@
 import functools
 import importlib
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -11,8 +12,11 @@ import pytest
 import pronk
 from helpers import ROOT, SMALL, train
 from pronk.cli import main
+from pronk.config.compose import GROUPS, Composer
+from pronk.config.overrides import parse_override
+from pronk.config.values import flatten
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Blocks marked `sh` are run here, briefly. Those marked `console` need other machines or a terminal of their own.
 BRIEF = ["total_steps=2048", "eval.episodes=1", "eval.max_steps=20", "report.progress=false"]
 HELPERS = ("check", "tune", "eval", "export", "compare", "ls", "repeat", "upload", "--help")
@@ -50,7 +54,9 @@ def test_the_jobs_on_a_page_compose(page, examples):
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if (commands(page) or blocks(page, "python")) and page.stem != "tutorial"],
+    ids=lambda page: page.name,
 )
 def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
@@ -68,7 +74,7 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "file", ["corridor.py", "awr.py", "conf/algo/awr.yaml", "qlearning.py", "experiments/reach.yaml"]
+    "file", ["corridor.py", "parking.py", "awr.py", "conf/algo/awr.yaml", "qlearning.py", "experiments/reach.yaml"]
 )
 def test_an_example_is_listed_in_the_docs_as_it_is(file):
     assert any((ROOT / "examples" / file).read_text() in page.read_text() for page in PAGES)
@@ -96,8 +102,40 @@ def test_the_example_with_its_own_head_and_way_of_acting_learns(mode, examples):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
-        assert (page.parent / target).exists(), target
+    prose = re.sub(r"(?s)```.*?```|`.*?`", "", page.read_text())
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings], anchor
+
+
+def test_the_readme_leads_to_every_page():
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT)})" not in PAGES[0].read_text()] == []
+
+
+def test_the_list_of_keys_is_that_of_the_files_and_has_them_all():
+    text, composer = (ROOT / "docs/keys.md").read_text(), Composer()
+    assert text == runpy.run_path(ROOT / "docs/keys.py")["page"](), "run make docs"
+    choices = [f"{group}={option}" for group in GROUPS[:7] for option in composer.options(group)]
+    keys = {key for choice in choices for key in flatten(composer.unresolved([parse_override(choice)]))}
+    assert [key for key in keys if f"| `{key}` |" not in text and not key.endswith(".name")] == []
+
+
+def test_the_tutorial_works_as_written_and_prints_what_it_shows(store, monkeypatch, capsys):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
+    page, printed = ROOT / "docs/tutorial.md", ""
+    env, use = blocks(page, "python")
+    Path("parking.py").write_text(env)
+    for arguments in filter(None, map(arguments_of, commands(page))):
+        assert main(arguments) == 0
+        printed += capsys.readouterr().out
+    exec(use, {})
+    assert capsys.readouterr().out.startswith("parked after")
+    for line in "".join(blocks(page, "text")).splitlines():
+        assert re.match(r"\s*[A-Za-z_ ]*", line)[0].strip() in " ".join([printed, "parked after"])
+    assert "gamma=0.99 is better than gamma=0.3" in printed
 
 
 def test_the_architecture_guide_matches_the_tree():

@@ -27,4 +27,4 @@ def test_the_main_job_runs_from_an_empty_folder(source):
     run(Path("venv/bin/pronk").absolute(), "+experiment=cartpole_ppo", "--cfg", cwd="empty")
     client = Store(f"sqlite:///{Path('empty/mlflow.db').resolve()}").client
     runs = client.search_runs([client.get_experiment_by_name("pronk").experiment_id])
-    assert [one.info.status for one in runs] == ["FINISHED"] * 7
+    assert [one.info.status for one in runs] == ["FINISHED"] * 13

@@ -21,6 +21,11 @@ def test_a_preset_learns_and_logs(algo, store, capsys):
     assert set(names.split()) <= set(run.data.metrics)
 
 
+@pytest.mark.parametrize(("preset", "least"), [("cartpole_dqn", 150), ("pendulum_sac", -250)])
+def test_an_off_policy_preset_learns(preset, least):
+    assert main([f"+experiment={preset}", f"eval.min_return={least}", "tracking.enabled=false"]) == 0
+
+
 def test_a_smoke_experiment_that_stops_learning_fails():
     assert main(["+experiment=smoke", "algo.lr=1e-9", "tracking.enabled=false"]) == 3
 

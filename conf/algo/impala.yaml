@@ -36,3 +36,9 @@ algo:
       adam_eps: 1e-5
       epochs: 1
       minibatch_size: 256
+    pixels:  # standardised advantages would drown the critic's gradient, which is what first finds the features
+      standardize_advantages: false
+      value_coeff: 1.0
+      entropy_coeff: [[0, 0.004], ["${total_steps}", 0.001]]
+      adam_eps: 1e-6
+      epochs: 2

@@ -1,12 +1,13 @@
 # Every model option has these keys. A null is chosen from the observation space.
 encoder: auto                 # auto, mlp, nature_cnn, impala_cnn, grid_cnn, or {_target_: module:Class}
-hidden: null                  # widths of the layers after the encoder; [64, 64] without images
-activation: null              # tanh, relu, elu or silu; relu with images, else tanh
+hidden: null                  # widths of the layers after the encoder; without images [64, 64], or [128, 128] for DQN and SAC
+activation: null              # tanh, relu, elu or silu; relu with images, DQN or SAC, else tanh
 shared: null                  # one network under both actor and critic; true with images
 memory: none                  # none, lstm or gru
 memory_size: 64               # units in the memory
 log_std: 0.0                  # first log deviation of Box actions, whose bounds are -1 and 1 to the policy
 normalize_observations: true  # standardise observations with running statistics
+standardize_pixels: false     # pixels too, by channel, rather than divide them by 255
 normalize_rewards: true       # divide rewards by the running root mean square of discounted returns
 clip_rewards: false           # learn from each reward's sign, as is usual on Atari
 channels: auto                # an image's channel axis: first, last, or auto to tell from its shape

@@ -10,11 +10,21 @@ if TYPE_CHECKING:
     from pronk import returns
     from pronk.algorithms.appo import Appo
     from pronk.algorithms.base import Algorithm, Loss, Mean
+    from pronk.algorithms.dqn import Dqn
     from pronk.algorithms.impala import Impala
     from pronk.algorithms.ppg import Ppg
     from pronk.algorithms.ppo import Ppo
+    from pronk.algorithms.sac import Sac
     from pronk.api import compare, evaluate, sweep, train
-    from pronk.config.algorithms import AlgoSettings, AppoSettings, ImpalaSettings, PpgSettings, PpoSettings
+    from pronk.config.algorithms import (
+        AlgoSettings,
+        AppoSettings,
+        DqnSettings,
+        ImpalaSettings,
+        PpgSettings,
+        PpoSettings,
+        SacSettings,
+    )
     from pronk.config.values import Schedule
     from pronk.errors import Refused
     from pronk.policy.blueprint import Head
@@ -24,19 +34,21 @@ if TYPE_CHECKING:
     from pronk.store.result import Result
 
 __all__ = [
-    "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Exploration", "Head", "Impala", "ImpalaSettings",
-    "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Schedule", "compare",
-    "evaluate", "load_policy", "returns", "sweep", "train",
+    "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Dqn", "DqnSettings", "Exploration", "Head",
+    "Impala", "ImpalaSettings", "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Sac",
+    "SacSettings", "Schedule", "compare", "evaluate", "load_policy", "returns", "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = (
     ("algorithms.appo", "Appo"),
     ("algorithms.base", "Algorithm Loss Mean"),
+    ("algorithms.dqn", "Dqn"),
     ("algorithms.impala", "Impala"),
     ("algorithms.ppg", "Ppg"),
     ("algorithms.ppo", "Ppo"),
+    ("algorithms.sac", "Sac"),
     ("api", "compare evaluate sweep train"),
-    ("config.algorithms", "AlgoSettings AppoSettings ImpalaSettings PpgSettings PpoSettings"),
+    ("config.algorithms", "AlgoSettings AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings SacSettings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
     ("policy.blueprint", "Head"),

@@ -7,7 +7,7 @@ bootstrap, a truncated one does, and a step with both flags is terminated. No tr
 import torch
 from torch import Tensor
 
-__all__ = ["gae", "vtrace"]
+__all__ = ["gae", "n_step", "vtrace"]
 
 
 @torch.no_grad()
@@ -50,6 +50,29 @@ def vtrace(
     corrections = sum_backwards(ratios.clamp(max=rho_clip) * deltas, ratios.clamp(max=c_clip) * carry)
     deltas[:-1] += carry[:-1] * corrections[1:]
     return values + corrections, ratios.clamp(max=pg_rho_clip) * deltas
+
+
+@torch.no_grad()
+def n_step(
+    *, rewards: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor, gamma: float, n: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each step's next `n` rewards, or as many as its episode and the batch still have.
+
+    Returns `(sums, discounts, ahead)`, for the target `sums + discounts * values.gather(0, ahead)`, where `values`
+    are those of the T + 1 observations.
+    """
+    _check_shapes(rewards, terminated=terminated, truncated=truncated, valid=valid)
+    length, valid = len(rewards), valid.bool()
+    own_discounts, joins = gamma * (~terminated.bool()).to(rewards), valid & ~(terminated.bool() | truncated.bool())
+    sums, discounts, going = rewards * valid, own_discounts * valid, joins
+    ahead = torch.arange(1, length + 1, device=rewards.device).unsqueeze(1).repeat(1, rewards.shape[1])
+    for k in range(1, min(n, length)):
+        going = going[:-1] & valid[k:]
+        sums[:-k] += torch.where(going, discounts[:-k] * rewards[k:], 0)
+        discounts[:-k] *= torch.where(going, own_discounts[k:], 1)
+        ahead[:-k] += going
+        going = going & joins[k:]
+    return sums, discounts, ahead
 
 
 def _one_step(

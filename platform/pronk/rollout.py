@@ -19,7 +19,7 @@ class Columns(Generic[A]):
 
     obs: dict[str, A]  # [T + 1, B, ...], by part of the observation
     starts: A  # [T + 1, B], whether the observation is an episode's first
-    actions: A  # [T, B, K], as sampled: not clipped, scaled or offset
+    actions: A  # [T, B, K], as sampled, and squashed if the head says so: not clipped, scaled or offset
     rewards: A  # [T, B]
     log_probs: A  # [T, B], under the policy that acted
     terminated: A  # [T, B]
@@ -97,6 +97,10 @@ class Exploration:
         With both, the choices come first, and `legal` covers them alone.
         """
         raise NotImplementedError
+
+    def for_envs(self, places: np.ndarray) -> "Exploration":
+        """As one worker uses it. `places` is `[B]`: `i / (N - 1)` for a column that plays env `i` of the job's N."""
+        return self
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,9 @@ def test_defaults_follow_the_spaces_and_not_the_name(algo):
 
     assert settings() == settings("env=toys:Bandit") == settings("env=minigrid", "model=mlp")
     assert settings("env=pendulum") == settings("env=MountainCarContinuous-v0") != settings()
-    assert settings("env=atari") == settings("env=minatar") == settings("env=minigrid") != settings()
-    assert settings("env=atari").entropy_coeff(0) >= 0.01
+    assert settings("env=minatar") == settings("env=minigrid") != settings() != settings("env=atari")
+    assert settings("env=minatar").entropy_coeff(0) >= 0.01
+    assert settings("env=atari").standardize_advantages == (algo != "impala")
     assert settings("env=atari", "algo.settings=basic") == settings("algo.settings=basic")
 
 

@@ -16,6 +16,7 @@ from pronk.runs import unused
 
 LAGGED = "collection=local_async collection.fixed_lag=2 algo.lr=0.02"
 REPLAY = "pipeline=replay pipeline.warmup=0"
+DQN = "algo=dqn pipeline=transitions pipeline.warmup=0 model.hidden=[8]"
 PAIR = "env.factory=games:Together policies.mapping={left:a,right:b}"
 # In each job, each override must change what is learned or logged.
 CHANGES = {
@@ -41,6 +42,12 @@ CHANGES = {
     "algo=ppo": "algo.clip=1e-3 algo.epochs=1 algo.minibatch_size=16 algo.value_clip=1e-3 algo.kl_stop=1e-9",
     "algo=ppg algo.policy_iterations=2": "algo.architecture=detach algo.policy_iterations=3 algo.aux_start_steps=999 "
     "algo.aux_epochs=1 algo.aux_minibatch_size=16 algo.aux_lr=0.1 algo.clone_coeff=9",
+    DQN: "algo.n_step=1 algo.updates_per_step=1 algo.minibatch_size=8 algo.target_period=9 algo.target_rate=1 "
+    "algo.epsilon=0 algo.epsilon_spread=999 algo.double=false algo.dueling=false algo.huber_delta=1e-3 "
+    "algo.max_grad_norm=1e-3 algo.gamma=0.5 pipeline.capacity=64 pipeline.warmup=128 pipeline.prioritized=true",
+    f"{DQN} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
+    f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
+    "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=2 model.log_std=-1",
     "pipeline=circular": "pipeline.buffer_batches=2 pipeline.uses=3",
     REPLAY: "pipeline.capacity=64 pipeline.warmup=256 pipeline.replay_ratio=2 pipeline.prioritized=true",
     f"{REPLAY} algo._target_=extensions:Errorless": "pipeline.prioritized=true",
@@ -57,6 +64,7 @@ ELSEWHERE = {
     "collection.compress collection.preempt_fraction",
     "pipeline/test_threaded.py": "pipeline.loader_threads pipeline.loader_queue_size pipeline.learner_queue_size "
     "pipeline.on_full pipeline.max_lag",
+    "pipeline/test_transitions.py": "pipeline.saved_mb",
     "learners/test_group.py": "learners.count learners.compress learners.max_gradient_lag learners.max_restarts",
     "policy/test_network.py": "engine.compile engine.threads",
     "policy/test_normalizers.py": "policies.load",
@@ -72,7 +80,7 @@ ELSEWHERE = {
     "runs/test_finding.py": "name tracking.tags eval.min_return",
     "envs/test_own_env.py": "env.mask_key env.find_masks env.strict",
     "envs/test_atari.py": "env.preprocess",
-    "policy/test_images.py": "model.channels",
+    "policy/test_images.py": "model.channels model.standardize_pixels",
     "policy/test_saved.py": "model.critic_only",
     "runs/test_research.py": "env.info env.schedule eval.greedy eval.variants",
     "config/test_keys.py": "collection.device",
@@ -120,12 +128,16 @@ def test_no_key_goes_untested():
         ("model.hidden=[]", "model.activation=relu"),
         ("algo=qlearning", "model.shared=true"),
         (REPLAY, "pipeline.alpha=0.1"),
+        (DQN, "pipeline.alpha=0.1"),
+        (DQN, "pipeline.replay_ratio=2"),
+        (DQN, "eval.greedy=false"),
         (REPLAY, "pipeline.beta=0.1"),
         (PAIR, "env.id=Acrobot-v1"),
         (f"{PAIR} policies.train=[a]", "policies.algo.b.lr=0.1"),
         ("algo=ppo engine=rllib", "checkpoint.keep=1"),
         ("", "ray.wait_seconds=1"),
         ("", "model.channels=first"),
+        ("", "model.standardize_pixels=true"),
         ("", "env.preprocess=false"),
         ("collection=ray_sync", "collection.device=cuda"),
     ],

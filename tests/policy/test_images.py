@@ -14,7 +14,8 @@ from pronk.policy.observations import ObservationNormalizer
 def planned(shape, dtype, *overrides):
     space = spaces.Box(0, 255 if dtype == "uint8" else 1, shape, dtype)
     described = describe(space, spaces.Discrete(2), "env", "action_mask", False)
-    return plan(configure(*overrides).model, described, pronk.Algorithm.make_heads(None), None)
+    config = configure(*overrides)
+    return plan(config.model, described, pronk.Algorithm.make_heads(None), config.algo)
 
 
 @pytest.mark.parametrize(
@@ -56,3 +57,12 @@ def test_a_guess_is_told_and_a_choice_is_kept(caplog):
     assert not caplog.text and pronk.load_policy(run_dir).blueprint.spaces.inputs[0].encoded_shape == (6, 7, 20)
     quick(*board)
     assert "read as 20 channels of 6x7" in caplog.text and "model.channels=first" in caplog.text
+
+
+@pytest.mark.parametrize("model", ["auto", "mlp"])
+def test_pixels_can_be_standardised_by_channel(model):
+    job = ["env.id=toys:Shapes-v0", "env.kwargs.obs=channels_last", f"model={model}", "total_steps=128"]
+    inputs = pronk.load_policy(quick(*job, "model.standardize_pixels=true").run_dir).network.inputs
+    seen = inputs({"obs": torch.randint(256, (1, 9, 40, 36, 3), dtype=torch.uint8)})["obs"]
+    assert inputs.mean.tolist() == pytest.approx([127.5] * 3, abs=1)
+    assert (seen.mean().item(), seen.std().item()) == pytest.approx((0, 1), abs=0.03)

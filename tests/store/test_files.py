@@ -8,12 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import pronk
 from helpers import LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, result_of, rows
 from pronk.cli import main
 from pronk.errors import NotWritten
+from pronk.store import checkpoints
 from pronk.store.folder import Folder
 
 SWEEP = ["-m", "seed=0,1", "sweep.parallel=1", *QUIET, *LOCAL, *SMALL]
@@ -142,3 +144,8 @@ def test_a_signal_does_not_hide_a_failed_save():
         signal.signal(signal.SIGTERM, previous)
     assert result_of("run")["status"] == "failed" and checkpoint("run") is None and len(rows("run")) == 3
     assert pronk.load_policy("run").act([0, 0, 0, 0]) in (0, 1)
+
+
+def test_a_checkpoint_with_an_empty_array_opens():
+    checkpoints.write(Path("one.pt"), {"policies": {}, "kept": np.zeros((3, 0))})
+    assert checkpoints.read(Path("one.pt"))["kept"].shape == (3, 0)

@@ -188,3 +188,8 @@ def log_gpu(batches, path):
             with Path(path).open("a") as file:
                 print(f"{batch.columns['default'].valid.device}@{os.environ.get('CUDA_VISIBLE_DEVICES')}", file=file)
         yield batch
+
+
+class Hopeless(pronk.Dqn):
+    def targets(self, steps):
+        return 0 * super().targets(steps)

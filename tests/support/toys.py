@@ -121,6 +121,38 @@ class Echo(gym.Env):
         return self.observation_space.start, reward, True, False, {}
 
 
+class Chain(gym.Env):
+    """Four places in a row. Going right from the last pays 1 and ends it. A time limit cuts it short after 6 steps."""
+
+    observation_space, action_space = spaces.Discrete(4), spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.t = int(self.np_random.integers(4)), 0
+        return self.place, {}
+
+    def step(self, action):
+        place, self.t = self.place + (1 if action else -1), self.t + 1
+        self.place = min(max(place, 0), 3)
+        return self.place, float(place == 4), place == 4, self.t == 6, {}
+
+
+class Aim(gym.Env):
+    """Three steps, each of which pays 1 less the squared distance of the action from 3 plus what it shows."""
+
+    observation_space, action_space = spaces.Box(-1, 3, (2,)), spaces.Box(1, 5, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen = np.float32([self.np_random.uniform(-1, 1), 0])
+        return self.seen, {}
+
+    def step(self, action):
+        reward = 1 - float(action[0] - 3 - self.seen[0]) ** 2
+        self.seen = np.float32([self.np_random.uniform(-1, 1), self.seen[1] + 1])
+        return self.seen, reward, self.seen[1] == 3, False, {}
+
+
 def _image(*shape):
     return spaces.Box(0, 255, shape, np.uint8)
 

@@ -22,6 +22,8 @@ S = TypeVar("S", bound=AlgoSettings)
 class ActorCritic(Algorithm[S]):
     """The compiled back end reads `descents`, and so does `losses`."""
 
+    kernel = "actor_critic"
+
     def objective(self) -> Objective:
         raise NotImplementedError
 

@@ -23,7 +23,7 @@ class Loss:
     value: Tensor  # a mean over valid steps
     steps: Tensor  # how many those are; it weights this learner's gradient among several
     metrics: dict[str, Tensor] = field(default_factory=dict)  # logged as loss/NAME
-    errors: Tensor | None = None  # [B], how wrong the critic is on each column, for prioritised replay
+    errors: Tensor | None = None  # [B], how wrong the critic is on each column or window, for prioritised replay
     optimizer: str = "main"  # the parameter group that it trains; each name has Adam statistics of its own
 
 
@@ -31,6 +31,7 @@ class Algorithm(Generic[S]):
     """Subclass it, set `Settings`, and write `losses`. There is one instance for each policy."""
 
     Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
+    kernel: ClassVar[str | None] = None  # the name of the compiled form of its `losses`, if pronk has one
 
     def __init__(
         self, settings: S, policy: Policy, seed: int = 0, total: Callable[[Tensor], Tensor] = lambda x: x
@@ -77,7 +78,7 @@ class Algorithm(Generic[S]):
             gamma=self.settings.gamma,
             lam=self.settings.lam,
         )
-        return _by_column(advantages, batch.valid)
+        return by_column(advantages, batch.valid)
 
     def counters(self) -> dict[str, float]:
         """Running totals, logged as algo/NAME."""
@@ -142,8 +143,9 @@ def judge_critic(loss: Loss, batch: Weighted, values: Tensor, targets: Tensor) -
     variances = sums.square().sum(1) / count - means**2
     explained = 1 - variances[3] / variances[2].clamp(min=1e-12)
     loss.metrics |= {"explained_variance": explained.clamp(min=-1).float(), "value_mean": means[1].float()}
-    loss.errors = _by_column(errors, valid)
+    loss.errors = by_column(errors, valid)
 
 
-def _by_column(errors: Tensor, valid: Tensor) -> Tensor:
+def by_column(errors: Tensor, valid: Tensor) -> Tensor:
+    """The mean size of each column's errors."""
     return (errors * valid).abs().sum(0) / valid.sum(0).clamp(min=1)

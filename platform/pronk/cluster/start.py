@@ -9,6 +9,7 @@ import ipaddress
 import logging
 import os
 import re
+import secrets
 import socket
 import subprocess
 import time
@@ -63,7 +64,8 @@ def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: Non
             # Workers must find this pronk even when it runs from a checkout that is not installed.
             root = Path(__file__).resolve().parents[2]
             paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
-            with variables(PYTHONPATH=os.pathsep.join(filter(None, paths))), _tied_to_us(meanwhile), _short_sockets():
+            inherited = variables(PYTHONPATH=os.pathsep.join(filter(None, paths)), **_own_token())
+            with inherited, _tied_to_us(meanwhile), _short_sockets():
                 ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
@@ -96,6 +98,12 @@ def _quiet(loopback: bool) -> Iterator[ModuleType]:
     ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
     with patched(node.Node, "start_api_server", lambda *args, **kwargs: None):
         yield ray
+
+
+def _own_token() -> dict[str, str]:
+    """For an embedded Ray, which would otherwise make one, announce it, and leave it in the home folder."""
+    given = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys() or (Path.home() / ".ray/auth_token").exists()
+    return {} if given else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
 def _our_sigterm() -> AbstractContextManager[None]:

@@ -44,7 +44,7 @@ class Recorder:
         self.terminated, self.truncated = np.zeros((2, *shape), bool)
         self.rewards, self.log_probs = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
         self.actions = np.zeros((*shape, actions.head_shape[0]), np.int64 if actions.discrete else np.float32)
-        self.noise = acting.draw_noise(actions, *shape, rng)
+        self.noise = acting.draw_noise(actions, *shape, None if self.blueprint.acting_kind == "values" else rng)
         self.first_state = self.state[None].copy()
         self.moving, self.earned = self.active, self.rewards  # by step: who acts, and what each is paid
         obs, self.active[0], self.starts[0] = self.last
@@ -75,6 +75,8 @@ class Recorder:
             chosen, log_probs = acting.explore(self.exploration, actions, parameters, self.rng)
         else:
             chosen, log_probs, state = self.actor.sample(obs, starts, self.state, self.noise[t])
+            if self.blueprint.squashed:
+                chosen, log_probs = acting.squash(chosen, log_probs)
         if not actions.discrete and not math.isfinite(chosen.sum()):
             self.check()
             raise NotFinite("the policy's actions are not finite: its weights have diverged. Lower algo.lr.")

@@ -26,6 +26,7 @@ class RunnerPlan:
     device: str = "cpu"
     compiled: bool = True  # whether an MLP on the CPU acts through the kernels
     first_index: int = 0  # the `env_index` of worker 0's first env
+    job_envs: int = 1  # how many the whole job trains on
     attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
 
 
@@ -36,9 +37,11 @@ class Runner:
         self.stepped_at: float | None = None  # `perf_counter` at the last env step, while in a rollout
         self.shares_process = False  # whether other runners step on other threads meanwhile
         self._global_random = GlobalRandom(derive(seed, "constructors"))
+        first_index = plan.first_index + worker * plan.envs
+        self._places = np.minimum((first_index + np.arange(plan.envs)) / max(1, plan.job_envs - 1), 1)
         with ExitStack() as stack:
             with self._global_random.swapped_in():
-                self.envs = stack.enter_context(plan.recipe.open(plan.envs, plan.first_index + worker * plan.envs))
+                self.envs = stack.enter_context(plan.recipe.open(plan.envs, first_index))
             self.envs.set_attributes(plan.attributes)
             kind = TurnRecorder if self.envs.turn_based else Recorder
             self._recorders = {
@@ -69,7 +72,9 @@ class Runner:
         for name, weights in snapshot.weights.items():
             recorders[name].actor.load(weights)
         for name, recorder in recorders.items():
-            recorder.begin(self._plan.length, self._rng, snapshot.explorations.get(name))
+            if (exploration := snapshot.explorations.get(name)) is not None:
+                exploration = exploration.for_envs(self._places.repeat(recorder.width // self._plan.envs))
+            recorder.begin(self._plan.length, self._rng, exploration)
         # Threads take turns at the global streams, so those whose envs have shown no use for them do without.
         without = self.shares_process and self._index and not self._global_random.was_used()
         with nullcontext() if without else self._global_random.swapped_in():

@@ -81,6 +81,8 @@ def _model(blueprint: Blueprint) -> str:
     encoder = blueprint.encoder if isinstance(blueprint.encoder, str) else blueprint.encoder["_target_"]
     words = [encoder, f"{'x'.join(map(str, blueprint.hidden)) or 'no'} {blueprint.activation} units"]
     words += [f"{blueprint.memory} of {blueprint.memory_size}"] * (blueprint.memory != "none")
+    if any(head.tower == "q" for head in blueprint.heads.values()):
+        return ", ".join([*words, "separate critics"])
     return ", ".join([*words, "a separate critic" if blueprint.has_critic else "one network"])
 
 

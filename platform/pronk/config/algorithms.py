@@ -5,13 +5,14 @@ They are apart from `algorithms/` so that a job is checked before torch has load
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from pronk.config.sections import CollectionSettings, LearnersSettings, ModelSettings, PipelineSettings
 from pronk.config.values import Count, Fraction, NonNegative, Positive, Range, Schedule, Whole, round_up
 
 Rate = Annotated[Schedule, Range(0, math.inf)]
+NO_KEY = {"key": False}  # for a field that has no effect on an algorithm
 Beta = Annotated[float, Range(0, 0.999999)]
 
 
@@ -26,12 +27,22 @@ class JobSettings:
     batch_size: int  # rows
 
 
+class Draws(NamedTuple):
+    """What an algorithm asks of `pipeline=transitions`."""
+
+    updates_per_step: float  # for each env step of the whole job
+    minibatch_size: int  # transitions in each update
+    n_step: int  # steps in each window
+
+
 @dataclass(frozen=True, kw_only=True)
 class AlgoSettings:
     """What every algorithm has. A user's algorithm extends it with keys of its own."""
 
     # The keys that decide which weights there are. They cannot change on resume, or differ between policies.
     fixed_keys: ClassVar[tuple[str, ...]] = ("name", "_target_")
+    # The hidden layers and the activation of an MLP, where `model` leaves them null.
+    usual_mlp: ClassVar[tuple[tuple[int, ...], str]] = ((64, 64), "tanh")
 
     name: str
     _target_: str | None = None
@@ -66,6 +77,14 @@ class AlgoSettings:
 
     def shares_encoder(self) -> bool | None:
         """Whether actor and critic have one network when `model.shared` is null. None leaves it to the encoder."""
+        return None
+
+    def exploration_advice(self, env_steps: int) -> str:
+        """An override that makes it explore more."""
+        return f"algo.entropy_coeff={max(0.01, 3 * self.entropy_coeff(env_steps)):.1g}"
+
+    def draws(self) -> Draws | None:
+        """How it learns from replayed transitions. None if it learns from whole rollouts."""
         return None
 
 
@@ -163,9 +182,76 @@ class PpgSettings(PpoSettings):
         return self.architecture == "detach"
 
 
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(AlgoSettings):
+    lam: float = field(default=0.0, metadata=NO_KEY)
+    entropy_coeff: Schedule = field(default=Schedule(((0, 0.0),)), metadata=NO_KEY)
+    value_coeff: float = field(default=1.0, metadata=NO_KEY)
+    standardize_advantages: bool = field(default=False, metadata=NO_KEY)
+    critic_lr_factor: float = field(default=1.0, metadata=NO_KEY)
+
+    updates_per_step: Annotated[float, Range(0, 1000, above=True)]
+    minibatch_size: Annotated[int, Range(1, 2**16)]
+    n_step: Count
+    target_period: Count
+    target_rate: Annotated[float, Range(0, 1, above=True)]
+
+    def find_warnings(self, job: JobSettings) -> Iterator[str]:
+        if self.n_step > (length := job.collection.rollout_length):
+            yield (
+                f"algo.n_step={self.n_step} is longer than a rollout of {length} steps, which ends each window. "
+                f"Set collection.rollout_length={4 * self.n_step}."
+            )
+
+    def speed_advice(self, job: JobSettings) -> str | None:
+        return f"Try algo.updates_per_step={self.updates_per_step / 2:g}, or narrower model.hidden."
+
+    def draws(self) -> Draws:
+        return Draws(self.updates_per_step, self.minibatch_size, self.n_step)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DqnSettings(OffPolicySettings):
+    fixed_keys = (*OffPolicySettings.fixed_keys, "dueling")
+    usual_mlp = ((128, 128), "relu")
+
+    epsilon: Annotated[Schedule, Range(0, 1)]
+    epsilon_spread: NonNegative
+    double: bool
+    dueling: bool
+    huber_delta: Positive
+
+    def exploration_advice(self, env_steps: int) -> str:
+        return f"algo.epsilon={min(1, max(0.2, 2 * self.epsilon(env_steps))):.1g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SacSettings(OffPolicySettings):
+    usual_mlp = ((128, 128), "relu")
+
+    critic_lr_factor: Positive = 1.0
+    temperature: Positive
+    temperature_lr: NonNegative
+    target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
+    random_steps: Whole
+
+    def find_problems(self, job: JobSettings) -> Iterator[str]:
+        yield from super().find_problems(job)
+        if job.model.memory != "none":
+            yield (
+                f"algo={self.name} has no critic with memory. Set model.memory=none, and stack observations with "
+                "env.wrappers."
+            )
+
+    def exploration_advice(self, env_steps: int) -> str:
+        return f"algo.random_steps={max(10_000, 4 * self.random_steps)}"
+
+
 BUILT_IN: dict[str, type[AlgoSettings]] = {
     "impala": ImpalaSettings,
     "appo": AppoSettings,
     "ppo": PpoSettings,
     "ppg": PpgSettings,
+    "dqn": DqnSettings,
+    "sac": SacSettings,
 }

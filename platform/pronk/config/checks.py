@@ -25,7 +25,7 @@ def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = Non
         raise Refused(*problems)
     config = dataclasses.replace(Config(**vars(parsed)), references=dict(references or {}))
     problems = [*_sizes(config), *_lag(config), *_learners(config), *_algo(config.algo, config)]
-    problems += [*_evaluation(config), *_policies(config)]
+    problems += [*_transitions(config), *_evaluation(config), *_policies(config)]
     if problems:
         raise Refused(*problems)
     return config
@@ -44,6 +44,12 @@ def algo_for(config: Config, policy: str) -> AlgoSettings:
 def warnings(config: Config) -> Iterator[str]:
     """What is allowed, but seldom meant."""
     yield from config.algo.find_warnings(config.around_algo) or ()
+    first_update = round_up(config.pipeline.warmup or 1, config.batch_size) * config.learners.count
+    if config.algo.draws() and config.total_steps <= first_update:
+        yield (
+            f"Nothing will be learned, since the replay buffer is still warming up at step {config.total_steps:,}. "
+            "Raise total_steps, or lower pipeline.warmup."
+        )
 
 
 @functools.cache
@@ -81,7 +87,7 @@ def _sizes(config: Config) -> Iterator[str]:
             f"{length} steps = {width * length} rows. "
             f"Set pipeline.batch_size={round_up(config.batch_size, width * length)}."
         )
-    if pipeline.name == "replay":
+    if pipeline.replays:
         if pipeline.capacity < config.batch_size:
             yield (
                 f"pipeline.capacity={pipeline.capacity} cannot hold one batch of {config.batch_size} rows. "
@@ -126,6 +132,20 @@ def _algo(settings: AlgoSettings, config: Config) -> list[str]:
     return list(settings.find_problems(config.around_algo) or ())
 
 
+def _transitions(config: Config) -> Iterator[str]:
+    algo, pipeline = f"algo={config.algo.name}", f"pipeline={config.pipeline.name}"
+    if not config.algo.draws():
+        if config.pipeline.name == "transitions":
+            yield f"{algo} learns from whole rollouts, and {pipeline} draws single steps. Set pipeline=replay."
+        return
+    if config.pipeline.name != "transitions":
+        yield f"{algo} learns from replayed transitions, and {pipeline} has none. Set pipeline=transitions."
+    if config.learners.name == "ps_async":
+        yield f"{algo} needs its learners in step, and ps_async has no barrier. Set learners=allreduce."
+    if config.eval.off_policy_episodes:
+        yield f"eval.off_policy_episodes cannot weigh the actions of {algo}. Set eval.off_policy_episodes=0."
+
+
 def _evaluation(config: Config) -> Iterator[str]:
     if config.eval.every_steps and not config.eval.episodes:
         yield "eval.every_steps has no effect with eval.episodes=0. Set eval.episodes=10."
@@ -153,7 +173,7 @@ def _policies(config: Config) -> Iterator[str]:
     if not policies.scored:
         yield f"No policy ever learns. Set policies.train=[{policies.names[0]}]."
     for name, overrides in policies.algo.items():
-        fixed = [key for key in config.algo.fixed_keys if key in overrides]
+        fixed = [key for key in (*config.algo.fixed_keys, "updates_per_step") if key in overrides]
         yield from (f"policies.algo.{name}.{key} cannot differ between policies. Set algo.{key}." for key in fixed)
         try:
             own, common = _algo(algo_for(config, name), config), _algo(config.algo, config)

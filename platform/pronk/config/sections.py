@@ -17,8 +17,8 @@ Width = Annotated[int, Range(1, 65_536)]
 
 ASYNC = Only("local_async", "ray_async")
 ON_RAY = Only("ray_sync", "ray_async")
-THREADED = Only("threaded", "circular", "replay")
-REPLAY = Only("replay")
+THREADED = Only("threaded", "circular", "replay", "transitions")
+REPLAY = Only("replay", "transitions")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +55,7 @@ class CollectionSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class PipelineSettings:
-    name: Literal["direct", "threaded", "circular", "replay"]
+    name: Literal["direct", "threaded", "circular", "replay", "transitions"]
     batch_size: Count | None
     broadcast_interval: Count
     max_lag: Whole | None
@@ -68,10 +68,15 @@ class PipelineSettings:
     uses: Annotated[Count, Only("circular")] = 1
     capacity: Annotated[Count, REPLAY] = 0
     warmup: Annotated[Whole, REPLAY] = 0
-    replay_ratio: Annotated[float, Range(0, 1000, above=True), REPLAY] = 0.0
+    replay_ratio: Annotated[float, Range(0, 1000, above=True), Only("replay")] = 0.0
     prioritized: Annotated[bool, REPLAY] = False
     alpha: Annotated[Fraction, REPLAY] = 0.0
     beta: Annotated[Schedule, Range(0, 1), REPLAY] = field(default=Schedule(((0, 1.0),)))
+    saved_mb: Annotated[NonNegative, Only("transitions")] = 0.0
+
+    @property
+    def replays(self) -> bool:
+        return self.name in REPLAY.options
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +132,7 @@ class ModelSettings:
     clip_rewards: bool
     channels: Literal["auto", "first", "last"] = "auto"
     critic_only: tuple[str, ...] = ()
+    standardize_pixels: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

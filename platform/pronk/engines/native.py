@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from pronk.cluster.placement import Placement
     from pronk.collection.preemption import Preemption
     from pronk.learners.group import Group, Join
+    from pronk.pipeline.transitions import TransitionReplay
 
 log = logging.getLogger("pronk")
 
@@ -186,7 +187,10 @@ def build_learner(
     # Not by rank, and not as ready: synchronous learners must reuse batches at the same moments.
     seed = derive(config.seed, "pipeline", progress.env_steps)
     as_ready = collection.free_running and not config.learners.synchronous
-    pipeline = Pipeline(config.pipeline, shape, collector, ledger, device, seed, lambda: progress.env_steps, as_ready)
+    replay = _replay(job, policies, progress, checkpoint, rank) if config.algo.draws() else None
+    pipeline = Pipeline(
+        config.pipeline, shape, collector, ledger, device, seed, lambda: progress.env_steps, as_ready, replay
+    )
     stack.callback(pipeline.close)
     learner = Learner(
         policies,
@@ -204,19 +208,44 @@ def build_learner(
     return learner
 
 
+def _replay(
+    job: Job, policies: PolicySet, progress: Progress, checkpoint: dict[str, Any] | None, rank: int
+) -> "TransitionReplay":
+    """Learners must end their warm-up together, so either all take up their buffers or none does."""
+    from pronk.pipeline.transitions import TransitionReplay
+
+    config = job.config
+    saved = [own.pop("replay", None) for own in checkpoint["learners"]] if checkpoint else []  # popped, to free them
+    if not all(saved) and rank == 0 and progress.env_steps < config.total_steps:
+        log.warning(
+            "The checkpoint does not hold the replay buffer, which was larger than pipeline.saved_mb. "
+            "Learning waits until it is refilled with pipeline.warmup=%d rows.",
+            config.pipeline.warmup,
+        )
+    return TransitionReplay(
+        config.pipeline,
+        config.batch_size,
+        job.stacked,
+        lambda name: policies.trainers[name].algorithm.settings.draws(),
+        lambda: progress.env_steps,
+        derive(config.seed, "replay", rank, progress.env_steps),
+        saved[rank] if saved and all(saved) else None,
+    )
+
+
 def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -> dict[str, Backend]:
     """For each policy that ever learns, with the threads that suit them."""
     config = job.config
     algorithms: dict[str, Any] = {name: policies.trainers[name].algorithm for name in config.policies.scored}
     if job.backend.name == "compiled":
-        from pronk.learners.compiled import CompiledBackend
+        from pronk.learners.compiled_off_policy import BY_KERNEL
         from pronk.learners.helpers import Helpers
 
         for name in algorithms:
             policies.trainers[name].use_kernels()
         torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
         helpers = stack.enter_context(closing(Helpers((config.engine.threads or _spare_cores(config)) - 1)))
-        return {name: CompiledBackend(name, algorithm, scheme, helpers) for name, algorithm in algorithms.items()}
+        return {name: BY_KERNEL[one.kernel](name, one, scheme, helpers) for name, one in algorithms.items()}
     large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
     if large:
         stack.enter_context(keeping_freed_memory())

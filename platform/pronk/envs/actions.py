@@ -63,11 +63,15 @@ class Actions:
         return np.where(padding, 0, np.cumsum(sizes, 0) - sizes + offsets), padding
 
     @cached_property
+    def bounded(self) -> np.ndarray:
+        """Whether each number has two finite bounds. Envs also write "no bound" as float max."""
+        return (np.abs(self.low) < 1e30) & (np.abs(self.high) < 1e30)
+
+    @cached_property
     def affine(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Scale, shift, low and high. Two finite bounds are -1 and 1 to the policy."""
         low, high = np.array(self.low), np.array(self.high)
-        bounded = (np.abs(low) < 1e30) & (np.abs(high) < 1e30)  # envs also write "no bound" as float max
-        bottom, top = np.where(bounded, low, -1.0), np.where(bounded, high, 1.0)
+        bottom, top = np.where(self.bounded, low, -1.0), np.where(self.bounded, high, 1.0)
         return (top - bottom) / 2, (top + bottom) / 2, low, high
 
     def leaves(self, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], "Actions"]]:

@@ -4,7 +4,7 @@ One thread leads: it posts a round of tasks, does all that it can claim, and wai
 they can. So a helper that comes late or never costs nothing. What a task computes does not depend on who does it.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -19,6 +19,12 @@ LINE = 8  # words in a cache line. Each counter has its own
 POSTED, DONE, CLAIMS = 0, LINE, 2 * LINE
 OVER = -1  # posted when there are no more rounds
 PATIENCE = 2000  # looks, after which a waiting thread offers its core to others
+
+
+class Crew(NamedTuple):
+    board: np.ndarray
+    member: int  # 0 leads
+    members: int
 
 
 def make_board() -> np.ndarray:

@@ -8,6 +8,7 @@ import numpy as np
 from pronk.kernels.jit import F, inlined
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+IN_HEAD = -1  # for `log_std`, when the acting head has the log deviations after its means
 NEVER = -60.0  # a log-probability below it counts as no chance, which keeps slow denormals out of the gradient
 
 
@@ -34,7 +35,8 @@ def lay_out(space: ActionSpace, weights: np.ndarray, head: np.ndarray, mask: np.
             out[k, m] = space.padded_logit
         slot += size
     for i in range(space.numbers):
-        log_std, least, most = weights[space.log_std + i], space.least_log_std, space.most_log_std
+        log_std = head[space.numbers + i] if space.log_std == IN_HEAD else weights[space.log_std + i]
+        least, most = space.least_log_std, space.most_log_std
         out[choices + i, 0] = head[choices * space.options + i]
         out[choices + i, 1] = least if log_std < least else most if log_std > most else log_std
         for m in range(2, out.shape[1]):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pronk.kernels.activations import SILU, activate, through_activation
-from pronk.kernels.jit import part, pasted
+from pronk.kernels.jit import Int, part, pasted
 from pronk.kernels.matrix import LANES, address, product
 
 CHUNK = 64  # rows at a time, whose units stay in the nearest cache
@@ -104,7 +104,8 @@ def backward(
 ) -> None:
     """Write the gradient of the tower's weights, once each head's outputs have been replaced by their own gradient.
 
-    The layer numbered `detached` passes nothing down. `scratch` is laid out as `units`, with CHUNK rows.
+    The layer numbered `detached` passes nothing down. `scratch` is laid out as `units`, with CHUNK rows. With an empty
+    `gradient`, a tower of one head has its features replaced by their gradient instead.
     """
     units, rows = network.units, network.rows
     for low in range(start, stop, CHUNK):
@@ -122,8 +123,12 @@ def backward(
                 through_activation(network.activation, errors, y, slopes)
             x, d = address(units_of(units, rows, layer.source, inputs, low, high), 0), address(errors, 0)
             weight, bias, adds = address(gradient, layer.weight), address(gradient, layer.bias), low > start
-            product((outputs, inputs, count), weight, (d, 1, outputs), x, (weight * adds, inputs))
-            product((1, outputs, count), bias, (address(network.one, 0), 0, 0), d, (bias * adds, outputs))
+            if len(gradient):
+                product((outputs, inputs, count), weight, (d, 1, outputs), x, (weight * adds, inputs))
+                product((1, outputs, count), bias, (address(network.one, 0), 0, 0), d, (bias * adds, outputs))
+            elif layer.first:
+                weights = address(network.weights, layer.weight)
+                product((count, inputs, outputs), x, (d, outputs, 1), weights, (Int(0), inputs))
             if not layer.first and index != detached:
                 below = address(scratch, layer.source * CHUNK)
                 so_far = below * (written == layer.source)  # heads share their source

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pronk.kernels import board as boards
+from pronk.kernels.board import Crew
 from pronk.kernels.distributions import log_prob, log_softmax
 from pronk.kernels.jit import Int, kernel, part, pasted
 from pronk.kernels.loss import ENTROPY, GRAD_NORM, HEAD_VALUE, KL, POLICY, STEPS, TOTAL, VALUE
@@ -38,12 +39,6 @@ class Schedule(NamedTuple):
     metrics: np.ndarray  # [minibatches, TERMS], which the update fills in
     verdict: np.ndarray  # and these two, as `judge_critic` does, after the first epoch
     errors: np.ndarray
-
-
-class Crew(NamedTuple):
-    board: np.ndarray
-    member: int  # 0 leads
-    members: int
 
 
 @part

@@ -21,7 +21,7 @@ from pronk.learners.backend import Learned, totals
 from pronk.learners.helpers import Helpers
 from pronk.learners.optimizer import StepSettings
 from pronk.learners.schemes.base import Scheme
-from pronk.learners.workspace import Workspace
+from pronk.learners.workspace import Workspace, blank_rows
 from pronk.rollout import Columns
 
 KINDS = {"given": GIVEN, "gae": GAE, "vtrace": VTRACE}
@@ -33,7 +33,7 @@ class CompiledBackend:
         self._policy, self._algorithm, self._scheme, self._helpers = policy, algorithm, scheme, helpers
         self._flat = scheme.flat[policy]
         self._workspace = Workspace(algorithm.policy, self._flat.weights)
-        nothing = Descent(Objective(returns="given", value_coeff=0.0), self._workspace.one_row())
+        nothing = Descent(Objective(returns="given", value_coeff=0.0), blank_rows(algorithm.policy.blueprint))
         adam = Adam(*np.zeros((3, 1), np.float32), *[0.0] * 6)
         self._run(self._problem(nothing, adam), self._schedule(nothing, 1), 0, 0)  # so that it is compiled now
 
@@ -50,7 +50,7 @@ class CompiledBackend:
     def _descend(self, descent: Descent, records: list[dict[str, float]]) -> Schedule:
         """All epochs are one call, unless each must be judged. Returns the schedule that has the first."""
         step, schedules = StepSettings.of(self._algorithm, descent.optimizer), list[Schedule]()
-        problem = self._problem(descent, self._adam(step))
+        problem = self._problem(descent, adam_of(self._scheme, self._policy, step))
         for epochs in [descent.epochs] if descent.kl_stop is None else [1] * descent.epochs:
             schedule, start = self._schedule(descent, epochs), ESTIMATE if schedules else PREPARE
             if self._scheme.alone:
@@ -59,7 +59,7 @@ class CompiledBackend:
                 self._run_with_others(problem, schedule, start, step)
             schedules.append(schedule)
             records.append(_record(descent, schedule.metrics))
-            last = _means(schedule.metrics[-len(schedule.metrics) // epochs :])
+            last = means_over_steps(schedule.metrics[-len(schedule.metrics) // epochs :])
             descent.kls = [(last[KL], last[STEPS])]
             if self._algorithm.stops_early(descent):
                 break
@@ -82,16 +82,6 @@ class CompiledBackend:
         rows = len(problem.steps.valid) * len(schedule.order) * (stop - start) // (STAGES * len(schedule.metrics))
         most = len(problem.work.terms) if rows * len(self._flat.weights) >= WORTH_SHARING else 1
         self._helpers.run(lambda crew: update(problem, schedule, crew, start, stop), most)
-
-    def _adam(self, step: StepSettings) -> Adam:
-        """A group always begins at the first weight. Under several learners only its length is read."""
-        if self._scheme.alone:
-            moments = self._flat.moments_of(step.optimizer)
-            first, second, steps = (moments[name].numpy() for name in ("first", "second", "steps"))
-        else:
-            first = second = steps = self._flat.weights[self._flat.place(step.optimizer)].numpy()
-        numbers = step.lr, step.beta1, step.beta2, step.eps, step.max_grad_norm or math.inf, step.critic_factor
-        return Adam(first, second, steps.reshape(-1), *map(float, numbers))
 
     def _problem(self, descent: Descent, adam: Adam) -> Problem:
         objective, settings, workspace = descent.objective, self._algorithm.settings, self._workspace
@@ -129,6 +119,18 @@ class CompiledBackend:
         return Schedule(order, descent.whole_columns, size, metrics, np.zeros(2), errors)
 
 
+def adam_of(scheme: Scheme, policy: str, step: StepSettings) -> Adam:
+    """Of one group of weights. Under several learners only its length is read."""
+    flat = scheme.flat[policy]
+    if scheme.alone:
+        moments = flat.moments_of(step.optimizer)
+        first, second, steps = (moments[name].numpy() for name in ("first", "second", "steps"))
+    else:
+        first = second = steps = flat.weights[flat.place(step.optimizer)].numpy()
+    numbers = step.lr, step.beta1, step.beta2, step.eps, step.max_grad_norm or math.inf, step.critic_factor
+    return Adam(first, second, steps.reshape(-1), *map(float, numbers))
+
+
 def _units(descent: Descent) -> tuple[int, int]:
     """How many rows or columns there are, and how many of them a minibatch has."""
     length, columns = descent.rows.valid.shape
@@ -136,7 +138,7 @@ def _units(descent: Descent) -> tuple[int, int]:
     return (columns, max(1, size // length)) if descent.whole_columns else (length * columns, size)
 
 
-def _means(metrics: np.ndarray) -> list[float]:
+def means_over_steps(metrics: np.ndarray) -> list[float]:
     """Over the valid steps, with their number. If any is not finite, it is the first such step's own."""
     steps = metrics[:, STEPS]
     if len(metrics) == 1:
@@ -149,7 +151,7 @@ def _means(metrics: np.ndarray) -> list[float]:
 
 
 def _record(descent: Descent, metrics: np.ndarray) -> dict[str, float]:
-    means, objective = _means(metrics), descent.objective
+    means, objective = means_over_steps(metrics), descent.objective
     record = {"steps": means[STEPS]} | {name: means[TERMS.index(term)] for term, name in objective.logged.items()}
     if isinstance(objective.kl_coeff, Tensor):
         record["kl_coeff"] = float(objective.kl_coeff)

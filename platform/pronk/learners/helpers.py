@@ -6,8 +6,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from pronk.kernels.board import MOST_TASKS, OVER, POSTED, make_board
-from pronk.kernels.update import Crew
+from pronk.kernels.board import MOST_TASKS, OVER, POSTED, Crew, make_board
 
 
 class Helpers:

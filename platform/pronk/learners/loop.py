@@ -80,8 +80,11 @@ class Learner:
                 return None
             self.whole = False
             for trainer, columns in self.policies.training_data(batch):
-                self._learn(trainer, columns, batch)
-                batch.learned.append(trainer.name)
+                trainer.changed()
+                if batch.updates:
+                    self._learn(trainer, columns, batch)
+                if batch.fresh:  # only now, so that an on-policy batch is learned under the statistics that acted
+                    trainer.policy.inputs.refresh()
             self._account(batch)
             self.whole = True
             self.trim()
@@ -106,15 +109,13 @@ class Learner:
 
     def _learn(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> None:
         name = trainer.name
-        trainer.changed()
         records, errors = self.backends[name].learn(columns, trainer.rewards.scale)
         if self.pipeline_settings.prioritized:
             errors = trainer.algorithm.priority_errors(columns) if errors is None else errors
             batch.errors[name] = errors.detach()[: batch.columns[name].valid.shape[1]]
         for record in records:
             self._record(name, record.pop("steps"), record)
-        if batch.fresh:  # only now, so that an on-policy batch is learned under the statistics that acted
-            trainer.policy.inputs.refresh()
+        batch.learned.append(name)
 
     def _record(self, policy: str, steps: float, metrics: dict[str, float]) -> None:
         for key, value in metrics.items():
@@ -135,7 +136,7 @@ class Learner:
                 self.ledger.add(f"agent_steps/{name}", steps)
         lags = [self.version - info.version for info in kept]
         reports = self._share_progress([info.episodes for info in kept], lags)
-        self.progress.updates += 1 if self.scheme.synchronous else reports
+        self.progress.updates += batch.updates if self.scheme.synchronous else reports
         self.policies.advance(self.progress.env_steps)
         if batch.fresh:
             self.version += 1
@@ -172,6 +173,8 @@ class Learner:
         states = {name: trainer.algorithm_state() for name, trainer in trainers.items()}
         own: dict[str, Any] = {part: {name: state[part] for name, state in states.items()} for part in ALGORITHM_PARTS}
         own["torch_rng"] = torch.get_rng_state()
+        if self.pipeline.transitions:
+            own["replay"] = self.pipeline.transitions.state_dict()
         if (device := self.policies.device).type == "cuda":
             own["cuda_rng"] = torch.cuda.get_rng_state(device)
         return {

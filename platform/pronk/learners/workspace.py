@@ -10,6 +10,7 @@ from pronk.kernels.loss import TERMS
 from pronk.kernels.network import CHUNK, CRITIC, LAYER, aligned, width_of
 from pronk.kernels.steps import Steps
 from pronk.kernels.tasks import MINIBATCH, Model, Work, count_shards
+from pronk.policy.blueprint import Blueprint
 from pronk.policy.compiled import CompiledActor, Inputs, action_space, network_for, tower_layers
 from pronk.policy.compiled_sums import as_array
 from pronk.policy.network import Policy
@@ -26,18 +27,8 @@ class Workspace:
         self._features = self._inputs.features(blueprint.actor_inputs), self._inputs.features(blueprint.spaces.inputs)
         log_std = 0 if policy.log_std is None else int(policy.log_std.storage_offset())
         self._space = action_space(blueprint.spaces.actions, log_std)
-        self._layers: list[tuple[int, ...]] = []
-        self._heads = {"aux": -1}
-        towers = [tower for tower in (policy.actor, policy.critic) if tower is not None]
-        for index, tower in enumerate(towers):
-            heads = [name for name in blueprint.heads if policy.tower_of(name) is tower]
-            linears = [one for one in (*tower.hidden, *map(policy.head, heads)) if isinstance(one, nn.Linear)]
-            sizes = [linear.out_features for linear in linears[-len(heads) :]]
-            places = [int(linear.weight.storage_offset()) for linear in linears]
-            block = width_of(np.array(self._layers, LAYER)) if self._layers else 0
-            self._layers += tower_layers(blueprint, index, len(self._features[index].columns), sizes, places, block)
-            self._heads |= {name: len(self._layers) - len(heads) + offset for offset, name in enumerate(heads)}
-        self._towers = len(towers)
+        self._layers, self._heads = layers_of(policy)
+        self._towers = 1 + blueprint.has_critic
         self._room = self._make_room(LEAST_ROWS)
 
     def room_for(self, *rows: int) -> tuple[Model, Work]:
@@ -49,7 +40,7 @@ class Workspace:
 
     def _make_room(self, rows: int) -> tuple[Model, Work]:
         network = network_for(self._blueprint, self._layers, self._weights, rows)
-        heads = (self._heads[name] for name in (self._blueprint.acting_head, "value", "aux"))
+        heads = (self._heads.get(name, -1) for name in (self._blueprint.acting_head, "value", "aux"))
         towers = self._towers
         shards = count_shards.py_func(rows, towers)  # type: ignore[attr-defined]
         return Model(network, self._space, self._features, towers, *heads), Work(
@@ -94,6 +85,22 @@ class Workspace:
             *np.zeros((3, count), np.float32),
         )
 
-    def one_row(self) -> Rows:
-        flag, parts = torch.zeros(1, 1, dtype=torch.bool), self._blueprint.spaces.parts
-        return Rows({part.name: torch.zeros(1, 1, *part.shape) for part in parts}, flag, flag, flag, flag, {})
+
+def layers_of(policy: Policy) -> tuple[list[tuple[int, ...]], dict[str, int]]:
+    """Rows of a table of `LAYER`, tower by tower, and the number of each head's."""
+    blueprint, layers, numbers = policy.blueprint, list[tuple[int, ...]](), dict[str, int]()
+    for index, tower in enumerate(dict.fromkeys([policy.actor, *map(policy.tower_of, blueprint.heads)])):
+        heads = [name for name in blueprint.heads if policy.tower_of(name) is tower]
+        linears = [one for one in (*tower.hidden, *map(policy.head, heads)) if isinstance(one, nn.Linear)]
+        sizes = [linear.out_features for linear in linears[-len(heads) :]]
+        places = [int(linear.weight.storage_offset()) for linear in linears]
+        block = width_of(np.array(layers, LAYER)) if layers else 0
+        layers += tower_layers(blueprint, index, linears[0].in_features, sizes, places, block)
+        numbers |= {name: len(layers) - len(heads) + offset for offset, name in enumerate(heads)}
+    return layers, numbers
+
+
+def blank_rows(blueprint: Blueprint) -> Rows:
+    """One step that is not valid."""
+    flag, parts = torch.zeros(1, 1, dtype=torch.bool), blueprint.spaces.parts
+    return Rows({part.name: torch.zeros(1, 1, *part.shape) for part in parts}, flag, flag, flag, flag, {})

@@ -1,7 +1,7 @@
 """Put a pipeline's stages together."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -19,6 +19,9 @@ from pronk.pipeline.stale import DropStale
 from pronk.pipeline.threaded import Threaded
 from pronk.plugins import Target, bind, target_name
 from pronk.rollout import Rollout
+
+if TYPE_CHECKING:
+    from pronk.pipeline.transitions import TransitionReplay
 
 
 class BatchShape(NamedTuple):
@@ -40,9 +43,10 @@ class Pipeline:
         seed: int,
         env_steps: Callable[[], int],
         mix_as_ready: bool,
+        transitions: "TransitionReplay | None" = None,
     ) -> None:
         """Without `mix_as_ready`, fresh and replayed batches take turns in an order that no timing can change."""
-        self._collector, self._ledger = collector, ledger
+        self._collector, self._ledger, self.transitions = collector, ledger, transitions
         self.queues: dict[str, Threaded[Any]] = {}
         loader, groups = Loader(device, ledger), grouped(collector, shape.rollouts)
         loaded = map(loader, groups) if settings.name == "direct" else self._start_threads(settings, groups, loader)
@@ -55,6 +59,8 @@ class Pipeline:
         elif settings.name == "replay":
             ready = self.queues["learner"].ready if mix_as_ready else None
             batches = replay(batches, ready, settings, (shape.steps, shape.envs), env_steps, rng)
+        elif transitions:
+            batches = transitions(batches)
         for stage in settings.stages:
             batches = _users_stage(stage, batches)
         self.batches = batches

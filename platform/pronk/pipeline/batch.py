@@ -19,6 +19,7 @@ class Batch:
     errors: dict[str, Tensor] = field(default_factory=dict)  # [B] by policy, left by the learner for replay
     learned: list[str] = field(default_factory=list)  # the policies that have learned from it
     copied: Event | None = None  # on CUDA, the event that follows the copy to the device
+    updates: int = 1  # that it is for: none if it is only to be stored, and several if it is of replayed windows
 
     @property
     def fresh(self) -> bool:

@@ -61,6 +61,22 @@ def log_prob(actions: Actions, parameters: np.ndarray, sampled: np.ndarray) -> n
     return (-0.5 * ((sampled - mean) * np.exp(-log_std)) ** 2 - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
 
 
+def squash(sampled: np.ndarray, log_probs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Through tanh, with the density of the result."""
+    log_slopes = 2 * (math.log(2) - np.logaddexp(sampled, -sampled))
+    return np.tanh(sampled), log_probs - log_slopes.sum(-1)
+
+
+class Uniform(Exploration):
+    def act(
+        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        actions = rng.uniform(-1, 1, outputs.shape[:2])
+        if legal is not None:
+            actions[:, : legal.shape[1]] = (rng.random(legal.shape) + legal).argmax(-1)
+        return actions, np.zeros(len(outputs))
+
+
 def explore(
     exploration: Exploration, actions: Actions, outputs: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import ModelSettings
+from pronk.envs.actions import Actions
 from pronk.envs.spaces import Part, Spaces
 from pronk.errors import Refused, suggest
 from pronk.policy.images import with_images
@@ -20,7 +22,7 @@ LOG_STD_RANGE = (-10.0, 2.0)
 MASKED_LOGIT = -1e9
 PADDED_LOGIT = -2e9  # lower still, so padding loses even when every action is masked
 NATURE_SMALLEST = 36  # pixels a side that the Nature CNN's three strides need
-HEAD_WIDTHS = {"mlp": (64, 64), "nature_cnn": (512,), "impala_cnn": (256,), "grid_cnn": (128,)}
+HEAD_WIDTHS = {"nature_cnn": (512,), "impala_cnn": (256,), "grid_cnn": (128,)}
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,12 @@ class Head:
     """A linear layer on the features of the actor or of the critic."""
 
     size: int | None = None  # of its output; None is one for each discrete option, or each number of a Box
-    tower: Literal["actor", "critic"] = "actor"
+    tower: Literal["actor", "critic", "q"] = "actor"  # q is a network of the head's own, which reads an action too
     gain: float = 1.0  # of its first weights
     acts: bool = False  # whether actions come from it. A greedy policy takes its largest output, or its mean
+    # Of the head that acts. `values` are never sampled. `squashed` has a mean and a log deviation for each number of
+    # a Box, and the action is the tanh of what they give.
+    kind: Literal["plain", "values", "squashed"] = "plain"
 
 
 @dataclass(frozen=True)
@@ -46,6 +51,7 @@ class Blueprint:
     normalize: bool
     heads: dict[str, Head]
     critic_only: tuple[str, ...] = ()  # names of parts
+    standardize_pixels: bool = False
 
     @cached_property
     def actor_inputs(self) -> tuple[Part, ...]:
@@ -59,6 +65,18 @@ class Blueprint:
     @cached_property
     def acting_head(self) -> str:
         return next(name for name, head in self.heads.items() if head.acts)
+
+    @cached_property
+    def acting_kind(self) -> str:
+        return self.heads[self.acting_head].kind
+
+    @cached_property
+    def squashed(self) -> bool:
+        return self.acting_kind == "squashed"
+
+    def size_of(self, head: str) -> int:
+        actions, numbers = self.spaces.actions, 2 if self.heads[head].kind == "squashed" else 1
+        return self.heads[head].size or actions.logits + numbers * len(actions.low)
 
     @cached_property
     def has_critic(self) -> bool:
@@ -105,7 +123,7 @@ class Blueprint:
         """Where each standardised part has its statistics: one for each feature, or each channel."""
         places, end = {}, 0
         for part in self.spaces.inputs:
-            if self.normalize and part.kind in ("vector", "grid"):
+            if self.normalize and (part.kind in ("vector", "grid") or (part.is_image and self.standardize_pixels)):
                 places[part.name] = slice(end, end := end + part.encoded_shape[0])
         return places
 
@@ -125,7 +143,7 @@ class Blueprint:
         """A saved policy's blueprint, with those heads added that its new algorithm needs and it lacks."""
         for name, head in heads.items():
             own = self.heads.get(name, dataclasses.replace(head, acts=False))
-            if (own.size, own.tower, own.acts) != (head.size, head.tower, head.acts):
+            if dataclasses.replace(own, gain=head.gain) != head:
                 raise Refused(
                     f"The saved policy {policy} has the heads {', '.join(self.heads)}, and none fits this "
                     f"algorithm's head {name}. Use the algorithm that trained it."
@@ -133,19 +151,27 @@ class Blueprint:
         return dataclasses.replace(self, heads=self.heads | dict(heads))
 
 
-def check_heads(heads: Mapping[str, Head], algorithm: str) -> None:
+def check_heads(heads: Mapping[str, Head], algorithm: str, actions: Actions) -> None:
     if not all(isinstance(head, Head) and name.isidentifier() for name, head in heads.items()):
         raise Refused(f"{algorithm}.make_heads must map names such as q to pronk.Head objects.")
     if [(head.size, head.tower) for head in heads.values() if head.acts] != [(None, "actor")]:
         raise Refused(f"{algorithm}.make_heads must give one head that acts, written pronk.Head(acts=True).")
     for name, head in heads.items():
-        if head.tower not in ("actor", "critic") or not (head.size is None or head.size > 0):
-            raise Refused(f"{algorithm}'s head {name} needs a size of 1 or more, and the tower actor or critic.")
+        if head.tower not in ("actor", "critic", "q") or not (head.size is None or head.size > 0):
+            raise Refused(f"{algorithm}'s head {name} needs a size of 1 or more, and the tower actor, critic or q.")
+        if head.kind == "values" and not actions.discrete:
+            other = "ppo" if actions.mixed else "sac"
+            raise Refused(f"{algorithm} needs discrete actions, and the env has a Box of them. Set algo={other}.")
+        if (head.kind == "squashed" or head.tower == "q") and actions.sizes:
+            other = "ppo" if actions.mixed else "dqn"
+            raise Refused(f"{algorithm} needs a Box of actions, and the env has discrete ones. Set algo={other}.")
+        if head.kind == "squashed" and not actions.bounded.all():
+            raise Refused(f"{algorithm} needs finite bounds on every action. Give the env's Box some, or set algo=ppo.")
 
 
-def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared: bool | None) -> Blueprint:
-    """Fill in what `model` leaves to be chosen from the spaces. `heads` and `shared` are the algorithm's wishes."""
-    spaces = with_images(spaces, model)
+def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: AlgoSettings) -> Blueprint:
+    """Fill in what `model` leaves to be chosen from the spaces and by the algorithm."""
+    spaces, shared, (widths, activation) = with_images(spaces, model), algo.shares_encoder(), algo.usual_mlp
     sides = [min(part.encoded_shape[1:]) for part in spaces.inputs if part.is_image]
     encoder = model.encoder
     if encoder == "auto":
@@ -155,7 +181,7 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared
         raise Refused(f"model.encoder={encoder} needs an image, and the observation has none. Set model=auto.")
     if encoder == "nature_cnn" and min(sides) < NATURE_SMALLEST:
         raise Refused(f"nature_cnn needs images of {NATURE_SMALLEST} pixels a side. Set model=grid_cnn.")
-    usual_hidden = HEAD_WIDTHS[encoder] if isinstance(encoder, str) else ()
+    usual_hidden = HEAD_WIDTHS.get(encoder, widths) if isinstance(encoder, str) else ()
     critic_only = _critic_only(model.critic_only, spaces)
     usually_shared = convolves and not critic_only if shared is None else shared
     if critic_only and (model.shared or usually_shared or all(head.tower == "actor" for head in heads.values())):
@@ -165,7 +191,7 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared
         spaces=spaces,
         encoder=encoder,
         hidden=usual_hidden if model.hidden is None else model.hidden,
-        activation=model.activation or ("relu" if convolves else "tanh"),
+        activation=model.activation or ("relu" if convolves else activation),
         shared=usually_shared if model.shared is None else model.shared,
         memory=model.memory,
         memory_size=model.memory_size,
@@ -173,6 +199,7 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], shared
         normalize=model.normalize_observations,
         heads=dict(heads),
         critic_only=critic_only,
+        standardize_pixels=model.standardize_pixels,
     )
 
 

@@ -10,7 +10,7 @@ from pronk.envs.actions import Actions
 from pronk.envs.spaces import Part
 from pronk.kernels.acting import act
 from pronk.kernels.activations import ACTIVATIONS
-from pronk.kernels.distributions import ActionSpace
+from pronk.kernels.distributions import IN_HEAD, ActionSpace
 from pronk.kernels.jit import compiled_form
 from pronk.kernels.network import CHUNK, LAYER, Network, aligned, make_network
 from pronk.kernels.normalizers import Features
@@ -101,14 +101,15 @@ class CompiledActor:
         actions, self._statistics = blueprint.spaces.actions, blueprint.normalized_size
         self._inputs = Inputs(blueprint, blueprint.actor_inputs)
         features = self._inputs.features(blueprint.actor_inputs)
-        widths = (len(features.columns), *blueprint.hidden, actions.logits + len(actions.low))
+        widths = (len(features.columns), *blueprint.hidden, blueprint.size_of(blueprint.acting_head))
         *places, end = itertools.accumulate(
             [2 * self._statistics, *((a + 1) * b for a, b in itertools.pairwise(widths))]
         )
         layers = list(tower_layers(blueprint, 0, widths[0], widths[-1:], places))
-        self._weights, self._shape, self._new = aligned(end + len(actions.low)), actions.head_shape, False
+        log_std, deviations = (IN_HEAD, 0) if blueprint.squashed else (end, len(actions.low))
+        self._weights, self._shape, self._new = aligned(end + deviations), actions.head_shape, False
         network = network_for(blueprint, layers, self._weights, CHUNK)
-        self._fixed = network, features, action_space(actions, end), aligned(*self._shape)
+        self._fixed = network, features, action_space(actions, log_std), aligned(*self._shape)
         self._no_noise = np.empty((0, 0, 0), np.float32)
         self._act = act
         self._run(np.empty((0, 0), np.float32), np.empty((0, 0), bool), self._no_noise)

@@ -37,7 +37,7 @@ class Greedy(nn.Module):
             obs[part.name] = torch.zeros(columns, *part.shape, dtype=getattr(torch, part.dtype))
         state = inputs[-1] if self.network.recurrent else torch.zeros(columns, 0)
         outputs, state = self.network.step(obs, torch.zeros(columns, dtype=torch.bool), state)
-        actions = []
+        outputs, actions = outputs.tanh() if blueprint.squashed else outputs, []
         for leaf, place, constants in self._leaves:
             if leaf.discrete:
                 action = outputs[:, place].argmax(-1) + constants[0]

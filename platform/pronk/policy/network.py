@@ -1,4 +1,4 @@
-"""The policy's network: one or two towers, and the heads that its algorithm asks for.
+"""The policy's network: its towers, and the heads that its algorithm asks for.
 
 It unrolls `[T, B]` sequences; acting is the case `T = 1`.
 """
@@ -38,9 +38,9 @@ class Output(NamedTuple):
 
 
 class Tower(nn.Module):
-    """An encoder, then hidden layers, then memory if the model has any."""
+    """An encoder, then hidden layers, then memory if the model has any. `actions` numbers may join the encoder's."""
 
-    def __init__(self, blueprint: Blueprint, parts: tuple[Part, ...]) -> None:
+    def __init__(self, blueprint: Blueprint, parts: tuple[Part, ...], actions: int = 0) -> None:
         super().__init__()
         shapes = {part.name: part.encoded_shape for part in parts}
         self._reads = list(shapes)
@@ -54,16 +54,19 @@ class Tower(nn.Module):
             sample = self.encoder({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
         if not isinstance(sample, Tensor) or sample.dim() != 2:
             raise Refused("model.encoder must return one tensor of shape [N, features].")
-        self.hidden = Mlp(sample.shape[1], blueprint.hidden, blueprint.activation)
-        self.width = (sample.shape[1], *blueprint.hidden)[-1]
+        self.hidden = Mlp(sample.shape[1] + actions, blueprint.hidden, blueprint.activation)
+        self.width = (sample.shape[1] + actions, *blueprint.hidden)[-1]
         self.memory: nn.LSTMCell | nn.GRUCell | None = None
         if blueprint.memory != "none":
             cell = nn.LSTMCell if blueprint.memory == "lstm" else nn.GRUCell
             self.memory, self.width = cell(self.width, blueprint.memory_size), blueprint.memory_size
 
-    def forward(self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool, actions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         with torch.autocast(starts.device.type, torch.bfloat16) if bf16 else nullcontext():
-            features = self.hidden(self.encoder({name: parts[name] for name in self._reads}))
+            features = self.encoder({name: parts[name] for name in self._reads})
+            features = self.hidden(features if actions is None else torch.cat([features, actions.flatten(0, 1)], 1))
         features = features.float().unflatten(0, starts.shape)
         if self.memory is None:
             return features, state
@@ -95,9 +98,14 @@ class Policy(nn.Module):
             self.actor = Tower(blueprint, blueprint.actor_inputs)
             self.critic = Tower(blueprint, blueprint.spaces.inputs) if blueprint.has_critic else None
             for name, head in blueprint.heads.items():
-                size = head.size or actions.logits + numbers
-                self.add_module(f"{name}_head", linear(self.tower_of(name).width, size, head.gain))
-        self.log_std = None if actions.discrete else nn.Parameter(torch.full((numbers,), blueprint.log_std))
+                if head.tower == "q":
+                    self.add_module(f"{name}_tower", Tower(blueprint, blueprint.spaces.inputs, numbers))
+                self.add_module(f"{name}_head", linear(self.tower_of(name).width, blueprint.size_of(name), head.gain))
+        self.log_std: nn.Parameter | None = None
+        if blueprint.squashed:
+            self.head(blueprint.acting_head).get_parameter("bias").data[numbers:] = blueprint.log_std
+        elif numbers:
+            self.log_std = nn.Parameter(torch.full((numbers,), blueprint.log_std))
         if actions.sizes:
             for name, array in zip(("slots", "padding"), actions.slots, strict=True):
                 self.register_buffer(name, torch.tensor(array), persistent=False)
@@ -147,7 +155,12 @@ class Policy(nn.Module):
         """
         parts = self.inputs(batch.obs)
         features = {tower: self._features(tower, parts, batch) for tower in (self.actor, self.critic) if tower}
-        return {name: self._output(name, features[self.tower_of(name)], batch.obs) for name in self.blueprint.heads}
+        towers = {name: tower for name in self.blueprint.heads if (tower := self.tower_of(name)) in features}
+        return {name: self._output(name, features[tower], batch.obs) for name, tower in towers.items()}
+
+    def features(self, head: str, batch: Sequences, actions: Tensor | None = None) -> Tensor:
+        """What a head reads, `[T, B, F]`. One on a `q` tower needs an action for each observation."""
+        return self._run(self.tower_of(head), self.inputs(batch.obs), batch.starts, batch.state[0], actions)[0]
 
     def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of `[B, ...]` observations: what a worker acts by `[B, K, M]`, and the next state `[B, H]`."""
@@ -182,16 +195,20 @@ class Policy(nn.Module):
         return [tensor for name, tensor in self.state_dict().items() if not name.startswith(spare)]
 
     def tower_of(self, head: str) -> Tower:
+        if head in self.blueprint.heads and self.blueprint.heads[head].tower == "q":
+            return getattr(self, f"{head}_tower")
         return self.critic if self.critic is not None and self.blueprint.heads[head].tower == "critic" else self.actor
 
     def _features(self, tower: Tower, parts: dict[str, Tensor], batch: Sequences) -> Tensor:
         return self._run(tower, parts, batch.starts, batch.state[0])[0]
 
-    def _run(self, tower: Tower, parts: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    def _run(
+        self, tower: Tower, parts: dict[str, Tensor], starts: Tensor, state: Tensor, actions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         size = self.blueprint.tower_state_size
         if size and self.critic is not None:
             state = state[:, :size] if tower is self.actor else state[:, size:]
-        return tower(parts, starts, state, self.bf16)
+        return tower(parts, starts, state, self.bf16, actions)
 
     def _dist(self, features: Tensor, batch: Sequences) -> Distribution:
         outputs, steps = self._acting_output(features, batch.obs), batch.valid.shape[0]
@@ -204,6 +221,9 @@ class Policy(nn.Module):
 
     def _acting_output(self, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
         actions, outputs = self.blueprint.spaces.actions, self._output(self.blueprint.acting_head, features, obs)
+        if self.blueprint.squashed:
+            means, log_stds = outputs.chunk(2, -1)
+            return torch.stack([means, log_stds.clamp(*LOG_STD_RANGE)], -1)
         if self.log_std is None:
             return outputs
         means = outputs[..., actions.logits :] if actions.mixed else outputs

@@ -59,12 +59,12 @@ class ObservationNormalizer(nn.Module):
             if part.kind == "choice":
                 x = x[:, getattr(self, f"elements_{index}")] == getattr(self, f"values_{index}")
             x = x.to(torch.float32, memory_format=torch.channels_last) if part.is_image else x.float()
-            if part.kind == "pixels":
-                x = x.mul_(1 / 255)
-            elif place := self._normalized.get(part.name):
+            if place := self._normalized.get(part.name):
                 shape = (-1, 1, 1) if part.is_image else (-1,)
-                x = (x - self.mean[place].view(shape)) * self.scale[place].view(shape)
+                x = (x - self.mean[place].view(shape)).mul_(self.scale[place].view(shape))
                 x = x.clamp_(-OBSERVATION_CLIP, OBSERVATION_CLIP)
+            elif part.kind == "pixels":
+                x = x.mul_(1 / 255)
             prepared[part.name] = x
         return prepared
 
@@ -74,9 +74,10 @@ class ObservationNormalizer(nn.Module):
         totals, squares = [weights[:0]], [weights[:0]]
         for part in self._parts:
             if part.name in self._normalized:
-                x = _arrange(part, obs[part.name][: len(valid)]).double()
+                x = _arrange(part, obs[part.name][: len(valid)])
+                x = x.float() if part.kind == "pixels" else x.double()  # bytes and their squares fit
                 for sums, power in ((totals, x), (squares, x * x)):
-                    sums.append(weights @ (power.mean((2, 3)) if part.is_image else power))
+                    sums.append(weights @ (power.mean((2, 3)) if part.is_image else power).double())
         return ObservationSums(weights.sum(), torch.cat(totals), torch.cat(squares))
 
     def add(self, sums: ObservationSums) -> None:

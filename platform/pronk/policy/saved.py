@@ -16,6 +16,7 @@ from pronk.policy import acting
 from pronk.policy.blueprint import MASKED_LOGIT, Blueprint
 from pronk.policy.network import Policy
 from pronk.policy.torch_actor import TorchActor
+from pronk.policy.values import state_values
 from pronk.process import as_found
 
 
@@ -54,18 +55,24 @@ class SavedPolicy:
             raise ValueError("a Box action has no probabilities. Sample it with act(obs, greedy=False).")
         outputs = self._outputs(parts, self._state, self._legal(parts, mask, single))[0]
         logits = torch.from_numpy(outputs[:, : len(actions.sizes), : max(actions.sizes)])
+        if self.blueprint.acting_kind == "values":
+            logits = torch.nn.functional.one_hot(logits.argmax(-1), logits.shape[-1]).log()
         chances = logits.double().softmax(-1).numpy()[:, ~actions.slots[1]]
         return chances[0] if single else chances
 
     @torch.no_grad()
-    def value(self, obs: Any) -> Any:
-        """The critic's estimate of the discounted return, in the env's own units."""
-        parts, single = self._split(obs)
-        arrays = self._arrays(parts, self.blueprint.spaces.inputs)
+    def value(self, obs: Any, mask: Any = None) -> Any:
+        """The critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
+        spaces, (parts, single) = self.blueprint.spaces, self._split(obs)
+        legal = self._legal(parts, mask, single) if self.blueprint.acting_kind == "values" else None
+        if legal is not None and spaces.mask:
+            parts[spaces.mask] = np.logical_and(parts[spaces.mask], legal.reshape(-1, *parts[spaces.mask].shape[1:]))
+        arrays = self._arrays(parts, [part for part in spaces.parts if part in spaces.inputs or part.name in parts])
         flags = torch.zeros(1, len(next(iter(arrays.values()))), dtype=torch.bool)
         state = torch.from_numpy(self._memory(self._state, flags.shape[1]))[None]
-        rows = SimpleNamespace(obs={k: torch.from_numpy(x)[None] for k, x in arrays.items()}, starts=flags, state=state)
-        values = self.network.values(rows)[0].numpy() * self._return_scale
+        obs = {name: torch.from_numpy(array)[None] for name, array in arrays.items()}
+        rows = SimpleNamespace(obs=obs, starts=flags, state=state, valid=flags)
+        values = state_values(self.network, rows)[0].numpy() * self._return_scale
         return float(values[0]) if single else values
 
     def act_batch(
@@ -127,8 +134,9 @@ class SavedPolicy:
         return np.array(state, np.float32)
 
     def _choose(self, outputs: np.ndarray, rng: np.random.Generator | None) -> Any:
-        actions = self.blueprint.spaces.actions
-        return actions.to_env(acting.sample(actions, outputs, acting.draw_noise(actions, 1, len(outputs), rng)[0]))
+        actions, rng = self.blueprint.spaces.actions, None if self.blueprint.acting_kind == "values" else rng
+        sampled = acting.sample(actions, outputs, acting.draw_noise(actions, 1, len(outputs), rng)[0])
+        return actions.to_env(np.tanh(sampled) if self.blueprint.squashed else sampled)
 
     @staticmethod
     def _arrays(parts: Mapping[str, Any], needed: Sequence[Part]) -> dict[str, np.ndarray]:

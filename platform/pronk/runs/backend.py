@@ -38,7 +38,6 @@ def choose_backend(config: Config, blueprints: Mapping[str, Blueprint], device: 
 
 
 def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str) -> Iterator[str]:
-    from pronk.algorithms.actor_critic import ActorCritic
     from pronk.algorithms.lookup import algorithm_class
 
     if config.engine.name != "native":
@@ -49,7 +48,7 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
         if blueprint.encoder != "mlp":
             yield f"the encoder is {blueprint.encoder if isinstance(blueprint.encoder, str) else 'your own'}"
     algorithm = algorithm_class(config.algo)
-    if not issubclass(algorithm, ActorCritic):
+    if not algorithm.kernel:
         yield f"{algorithm.__name__} has a loss of its own"
     built_in = next(kind for kind in algorithm.__mro__ if kind.__module__.startswith("pronk."))
     for name in dir(built_in):
@@ -58,7 +57,8 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
             yield f"{algorithm.__name__} overrides {name}"
     for blueprint in blueprints.values():
         heads = [(name, head.size, head.tower) for name, head in blueprint.heads.items()]
-        if heads not in (HEADS[:2], HEADS):
+        as_made = blueprint.heads == algorithm.make_heads(config.algo)
+        if not (heads in (HEADS[:2], HEADS) if algorithm.kernel == "actor_critic" else as_made):
             yield "a loaded policy has heads of another algorithm"
     if _jit_is_off():
         yield "NUMBA_DISABLE_JIT is set"

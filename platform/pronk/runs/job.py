@@ -21,6 +21,7 @@ from pronk.policy.images import doubts
 from pronk.redaction import redacted
 from pronk.runs.backend import Choice, acts_compiled, choose_backend
 from pronk.runs.memory import check_memory
+from pronk.runs.stacks import find_stacks
 from pronk.seeds import derive
 
 
@@ -32,6 +33,7 @@ class Job:
     evaluator: Evaluator
     device: str
     loaded: dict[str, Any]  # the policies that `policies.load` starts from another run's weights
+    stacked: dict[str, dict[str, int]]  # by policy, the axis of each part that a replay buffer may store by frame
 
     @property
     def backend(self) -> Choice:
@@ -47,7 +49,8 @@ class Job:
 
 def prepare(config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True) -> Job:
     env = probe_env(config)
-    check_memory(config, env.spaces, 1 if address_of(config.ray) else config.learners.count)
+    stacked = find_stacks(config, env)
+    check_memory(config, env.spaces, stacked, 1 if address_of(config.ray) else config.learners.count)
     loaded = {} if checkpoint else _load_policies(config)
     stored = checkpoint["policies"] if checkpoint else loaded
     blueprints = {name: _blueprint(config, name, own, stored.get(name)) for name, own in env.spaces.items()}
@@ -63,7 +66,9 @@ def prepare(config: Config, checkpoint: dict[str, Any] | None = None, here: bool
     runners = RunnerPlan(
         env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device, compiled
     )
-    return Job(config, env, runners, make_evaluator(config, env, runners), _device(config) if here else "cpu", loaded)
+    runners = dataclasses.replace(runners, job_envs=config.learners.count * collection.num_envs)
+    evaluator, device = make_evaluator(config, env, runners), _device(config) if here else "cpu"
+    return Job(config, env, runners, evaluator, device, loaded, stacked)
 
 
 def probe_env(config: Config, settings: EnvSettings | None = None) -> Probed:
@@ -102,9 +107,9 @@ def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, An
     algo = algo_for(config, policy)
     algorithm = algorithm_class(algo)
     heads = algorithm.make_heads(algo)
-    check_heads(heads, algorithm.__name__)
+    check_heads(heads, f"algo={algo.name}" if algo._target_ is None else algorithm.__name__, spaces.actions)
     if stored is None:
-        return plan(config.model, spaces, heads, algo.shares_encoder())
+        return plan(config.model, spaces, heads, algo)
     return fitted(stored, spaces, policy, config).with_heads(heads, policy)
 
 

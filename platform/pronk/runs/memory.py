@@ -23,14 +23,22 @@ def machine_bytes() -> int:
     return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
-def check_memory(config: Config, spaces: Mapping[str, Spaces], learners_here: int) -> None:
+def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
+    """Of a stacked part, a rollout of that length stores its first stack, and then a frame for each step."""
+    size = STEP_BYTES + 8 * spaces.actions.head_shape[0]
+    for part in spaces.parts:
+        whole = math.prod(part.shape) * np.dtype(part.dtype).itemsize
+        size += whole // part.shape[stacked[part.name]] + whole // length if part.name in stacked else whole
+    return size
+
+
+def check_memory(
+    config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, Mapping[str, int]], learners_here: int
+) -> None:
     """The sum is a lower bound: it counts one agent for each policy, and no activations."""
-    row = sum(
-        STEP_BYTES
-        + 8 * one.actions.head_shape[0]
-        + sum(math.prod(part.shape) * np.dtype(part.dtype).itemsize for part in one.parts)
-        for one in spaces.values()
-    )
+    length, draws = config.collection.rollout_length, config.algo.draws()
+    row = sum(_row_bytes(one, {}, length) for one in spaces.values())
+    stored_row = sum(_row_bytes(one, stacked[name], length) for name, one in spaces.items())
     collection, pipeline, batch = config.collection, config.pipeline, row * config.batch_size
     round_bytes = row * collection.num_envs * collection.rollout_length
     needs = {
@@ -39,7 +47,8 @@ def check_memory(config: Config, spaces: Mapping[str, Spaces], learners_here: in
         "pipeline.loader_queue_size": batch * pipeline.loader_queue_size,
         "pipeline.learner_queue_size": batch * pipeline.learner_queue_size,
         "pipeline.buffer_batches": batch * pipeline.buffer_batches,
-        "pipeline.capacity": row * pipeline.capacity,
+        "pipeline.capacity": stored_row * pipeline.capacity,
+        "algo.minibatch_size": row * (draws.n_step + 1) * draws.minibatch_size if draws else 0,
         **{key: row * rows for key, rows in config.algo.rows_stored(config.around_algo).items()},
         "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
         "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),

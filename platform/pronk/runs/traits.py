@@ -13,5 +13,6 @@ def find_traits(config: Config) -> set[str]:
     traits = {
         "continuous_actions": not all(one.actions.discrete for one in spaces),
         "images": bool(kinds & {"grid", "pixels"}),
+        "pixels": "pixels" in kinds,
     }
     return {trait for trait, holds in traits.items() if holds}

@@ -13,22 +13,13 @@ from gymnasium.spaces import Box
 from pronk.collection.runner import Runner
 from pronk.config.schema import Config
 from pronk.envs.episodes import LastInfo
+from pronk.policy.acting import Uniform
 from pronk.policy.network import Policy
-from pronk.rollout import Exploration, Rollout, Snapshot
+from pronk.rollout import Rollout, Snapshot
 from pronk.runs.job import Job, prepare
 
 SECONDS, EPISODES, LENGTH = 3.0, 200, 8  # it ends at either of the first two, and looks every LENGTH steps
 RANDOM_EPISODES = 50
-
-
-class Uniform(Exploration):
-    def act(
-        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        actions = rng.uniform(-1, 1, outputs.shape[:2])
-        if legal is not None:
-            actions[:, : legal.shape[1]] = (rng.random(legal.shape) + legal).argmax(-1)
-        return actions, np.zeros(len(outputs))
 
 
 @dataclass

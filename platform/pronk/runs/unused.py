@@ -24,6 +24,8 @@ USUAL: dict[str, Any] = {
     "model.log_std": 0.0,
     "model.channels": "auto",
     "model.critic_only": [],
+    "model.standardize_pixels": False,
+    "eval.greedy": True,
     "collection.max_restarts": 3,
     "pipeline.alpha": 0.6,
     "checkpoint.every_seconds": 60,
@@ -32,7 +34,7 @@ USUAL: dict[str, Any] = {
     "ray.wait_seconds": 60,
 }
 USUAL_BETA = [0.4, 1.0]
-MODEL_KEYS = ("encoder", "hidden", "activation", "shared", "memory", "memory_size", "log_std")
+MODEL_KEYS = ("encoder", "hidden", "activation", "shared", "memory", "memory_size", "log_std", "standardize_pixels")
 
 
 def check_unused(jobs: Sequence[Job], typed: Collection[str], in_sweep: bool = False) -> list[str]:
@@ -67,12 +69,16 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "model.log_std", "on discrete actions. Remove it."
     if not any(part.is_image and len(part.shape) > 2 for one in blueprints for part in one.spaces.parts):
         yield "model.channels", "with no image that has a channel axis. Remove it."
+    if not any(one.normalize and part.kind == "pixels" for one in blueprints for part in one.spaces.parts):
+        yield "model.standardize_pixels", "with no pixels, or with model.normalize_observations=false. Remove it."
     if config.env.preprocess is False and not is_atari(job.env.recipe.source):
         yield "env.preprocess", "on an env that is not an Atari game. Remove it."
     if all(not one.hidden and not str(one.encoder).endswith("_cnn") for one in blueprints):
         yield "model.activation", "with no hidden layer. Remove it, or set model.hidden=[64]."
-    if all(head.tower == "actor" for one in blueprints for head in one.heads.values()):
-        yield "model.shared", f"under algo={config.algo.name}, which has no critic. Remove it."
+    if all(head.tower != "critic" for one in blueprints for head in one.heads.values()):
+        yield "model.shared", f"under algo={config.algo.name}, which has no critic that could share. Remove it."
+    if all(one.acting_kind == "values" for one in blueprints):
+        yield "eval.greedy", f"under algo={config.algo.name}, whose policy is greedy. Remove it."
     if len(job.loaded) == len(blueprints):
         why = "on a loaded policy, which keeps the model that it was saved with. Remove it."
         if not any(one.critic_only for one in blueprints):
@@ -82,7 +88,7 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
                 yield f"model.{key}", why
     if not config.collection.on_ray:
         yield "collection.max_restarts", "on local workers, which cannot be replaced. Use collection=ray_sync."
-    if config.pipeline.name == "replay" and not config.pipeline.prioritized:
+    if config.pipeline.replays and not config.pipeline.prioritized:
         why = "on uniform replay. Remove it, or set pipeline.prioritized=true."
         yield "pipeline.alpha", why
         if [value for _, value in config.pipeline.beta.points] != USUAL_BETA:

@@ -20,7 +20,7 @@ log = logging.getLogger("pronk")
 POLICY_KEYS = ("env_steps", "policies")  # the part of a checkpoint that is enough to act
 STEP = "step-" + "[0-9]" * 15 + ".pt"  # exactly, so that a user's copy under a like name is left alone
 # What NumPy's arrays and scalars of numbers are unpickled with. None of it runs other code.
-NUMPY: list[Any] = [np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
+NUMPY: list[Any] = [bytes, np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
 NUMPY += {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}
 
 

@@ -74,11 +74,12 @@ def _lag(run: History) -> Iterator[str]:
 def _entropy(run: History) -> Iterator[str]:
     actions, entropy, algo = run.blueprint.spaces.actions, run.late("loss/entropy"), run.config.algo
     narrow = 0.5 * math.log(2 * math.pi * math.e) + run.blueprint.log_std + math.log(COLLAPSED)
-    if entropy < COLLAPSED * sum(map(math.log, actions.sizes)) + narrow * len(actions.low):
+    collapsed = entropy < COLLAPSED * sum(map(math.log, actions.sizes)) + narrow * len(actions.low)
+    if collapsed and run.blueprint.acting_kind == "plain":  # SAC holds its own where it is asked to
         rate = max(value for _, value in algo.lr.points)
         yield (
             f"Entropy has collapsed to {entropy:.2g}, so it no longer explores. "
-            f"Try algo.lr={min(rate / 3, 1e-3):.1g} {_more_entropy(run.config)}."
+            f"Try algo.lr={min(rate / 3, 1e-3):.1g} {algo.exploration_advice(run.config.total_steps)}."
         )
 
 
@@ -103,18 +104,16 @@ def _other_cause(run: History) -> list[str]:
     if not pstdev(run.last_returns):
         return [
             "Every episode has the same return, so there is nothing to learn from. "
-            f"Try {_more_entropy(run.config)} {longer}, or a denser reward."
+            f"Try {run.config.algo.exploration_advice(run.config.total_steps)} {longer}, or a denser reward."
         ]
+    if run.config.algo.draws():
+        return [f"Try {longer}, a lower algo.lr, or {run.config.algo.exploration_advice(run.config.total_steps)}."]
     return [f"Lag, entropy and the critic look sound. Try {longer}, or search for settings with +sweep=search."]
-
-
-def _more_entropy(config: Config) -> str:
-    return f"algo.entropy_coeff={max(0.01, 3 * config.algo.entropy_coeff(config.total_steps)):.1g}"
 
 
 def _greedy_gap(run: History, first: float) -> Iterator[str]:
     last, evaluated = fmean(run.last_returns), run.rows[-1].get("eval/return_mean", math.nan)
     far = max((last - first) / 2, pstdev(run.last_returns), 0.1 * abs(last))
-    if run.config.eval.greedy and last - evaluated > far:
+    if run.config.eval.greedy and run.blueprint.acting_kind != "values" and last - evaluated > far:
         yield f"The greedy evaluation, {number(evaluated)}, is far below the training return, {number(last)}."
         yield "The policy relies on its randomness. Try eval.greedy=false, and act with greedy=False."

@@ -34,10 +34,9 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
     by_policy = progress.means.take()
     for name in policies.learning:
         algorithm = policies.trainers[name].algorithm
-        settings = {
-            "lr": algorithm.learning_rate("main"),
-            "entropy_coeff": algorithm.settings.entropy_coeff(progress.env_steps),
-        }
+        settings = {"lr": algorithm.learning_rate("main")}
+        if not algorithm.settings.draws():
+            settings["entropy_coeff"] = algorithm.settings.entropy_coeff(progress.env_steps)
         by_policy |= {f"policy/{name}/algo/{key}": value for key, value in (settings | algorithm.counters()).items()}
     row |= _across_policies(by_policy, keep_each=len(policies.trainers) > 1)
     if config.env.factory:
@@ -49,6 +48,8 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
     row["pipeline/lag_max"] = progress.lag_max
     row |= {f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))}
     row |= {f"pipeline/{name}_queue": len(queue) for name, queue in learner.pipeline.queues.items()}
+    if replay := learner.pipeline.transitions:
+        row["pipeline/replay_rows"] = replay.rows
     row |= {f"pipeline/{name}_seconds": value for name, value in seconds.items()}
     for stage, share in diagnosis.busy_shares(config, seconds, elapsed).items():
         row |= {f"pipeline/{stage}_busy": share, f"pipeline/{stage}_waiting": 1 - share}

@@ -1,0 +1,67 @@
+"""DQN (Mnih et al. 2015), with double Q (van Hasselt et al. 2016), duelling heads and n-step targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from pronk.algorithms.base import Loss, Mean, by_column
+from pronk.algorithms.off_policy import OffPolicy, Transitions
+from pronk.config.algorithms import DqnSettings
+from pronk.policy.blueprint import Head
+from pronk.policy.values import option_values
+from pronk.rollout import Exploration
+
+
+@dataclass(frozen=True)
+class EpsilonGreedy(Exploration):
+    epsilon: float | np.ndarray
+    spread: float = 0.0  # Ape-X's (Horgan et al. 2018): later envs explore less
+
+    def for_envs(self, places: np.ndarray) -> "EpsilonGreedy":
+        return EpsilonGreedy(self.epsilon ** (1 + self.spread * places[:, None]))
+
+    def act(
+        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        assert legal is not None
+        greedy, random = outputs.argmax(-1), (rng.random(legal.shape) + legal).argmax(-1)
+        actions = np.where(rng.random(greedy.shape) < self.epsilon, random, greedy)
+        chances = self.epsilon / legal.sum(-1) + (1 - self.epsilon) * (actions == greedy)
+        return actions, np.log(chances).sum(-1)
+
+
+class Dqn(OffPolicy[DqnSettings]):
+    Settings = DqnSettings
+    kernel = "dqn"
+
+    @classmethod
+    def make_heads(cls, settings: DqnSettings) -> dict[str, Head]:
+        heads = {"q": Head(gain=0.01, acts=True, kind="values")}
+        return heads | ({"value": Head(1, gain=0.01)} if settings.dueling else {})
+
+    def make_exploration(self) -> Exploration:
+        return EpsilonGreedy(self.settings.epsilon(self.env_steps), self.settings.epsilon_spread)
+
+    def counters(self) -> dict[str, float]:
+        return {"epsilon": self.settings.epsilon(self.env_steps)}
+
+    @torch.no_grad()
+    def targets(self, steps: Transitions) -> Tensor:
+        judged = option_values(self.target, steps.later)
+        best = (option_values(self.policy, steps.later) if self.settings.double else judged).argmax(-1)
+        return steps.targets(_value_of(best, judged))
+
+    def update_losses(self, steps: Transitions) -> Iterator[Loss]:
+        rows, targets, mean = steps.rows, self.targets(steps), Mean(steps.rows)
+        values = _value_of(rows.data["actions"], option_values(self.policy, rows))
+        loss = mean(huber_loss(values, targets, reduction="none", delta=self.settings.huber_delta))
+        metrics = {"value": loss, "value_mean": (values * rows.valid).sum() / mean.steps.clamp(min=1)}
+        yield Loss(loss, mean.steps, metrics, by_column(values.detach() - targets, rows.valid))
+
+
+def _value_of(actions: Tensor, options: Tensor) -> Tensor:
+    return options.gather(-1, actions.unsqueeze(-1)).sum((-2, -1))

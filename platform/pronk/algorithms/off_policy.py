@@ -1,0 +1,88 @@
+"""The base of the algorithms that learn from replayed transitions, beside a target network."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pronk.algorithms.base import Algorithm, Loss
+from pronk.algorithms.minibatch import Rows
+from pronk.config.algorithms import OffPolicySettings
+from pronk.policy.network import Policy
+from pronk.returns import n_step
+from pronk.rollout import Columns
+
+S = TypeVar("S", bound=OffPolicySettings)
+
+
+@dataclass
+class Transitions:
+    """The steps to learn from: the first of each window, or for a policy with memory, all of each sequence."""
+
+    rows: Rows  # its `data` has `actions`, and the `sums`, `discounts` and `ahead` of `n_step`
+    later: Rows  # the observations that targets bootstrap from
+
+    def columns(self, start: int, stop: int) -> "Transitions":
+        return Transitions(*(rows.columns(start, stop, rows.valid.device) for rows in (self.rows, self.later)))
+
+    def targets(self, later_values: Tensor) -> Tensor:
+        data = self.rows.data
+        return data["sums"] + data["discounts"] * later_values.gather(0, data["ahead"])
+
+
+class OffPolicy(Algorithm[S]):
+    """A batch is the windows of several updates, side by side. A subclass writes `update_losses`."""
+
+    def __init__(self, settings: S, policy: Policy, *others: Any) -> None:
+        super().__init__(settings, policy, *others)
+        self.target = copy.deepcopy(policy, {id(policy.inputs): policy.inputs})  # both normalise alike
+        self.target.requires_grad_(False)
+        self.updates = 0
+
+    def update_losses(self, steps: Transitions) -> Iterator[Loss]:
+        """Yield the losses of one update. One of them has `errors`."""
+        raise NotImplementedError
+
+    def followed(self, policy: Policy) -> list[nn.Parameter]:
+        """The weights that the target network follows."""
+        return list(policy.parameters())
+
+    def transitions(self, batch: Columns[Tensor]) -> Transitions:
+        outcomes = {name: getattr(batch, name) for name in (*Rows.OUTCOMES, "valid")}
+        sums, discounts, ahead = n_step(**outcomes, gamma=self.settings.gamma, n=self.settings.n_step)
+        rows = Rows.of(batch, actions=batch.actions, sums=sums, discounts=discounts, ahead=ahead)
+        if self.policy.recurrent:
+            return Transitions(rows, Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, {}))
+        rows, width = rows.map(lambda x: x[:1]), ahead.shape[1]
+        index, rows.data["ahead"] = ahead[0] * width + torch.arange(width, device=ahead.device), ahead[:1] * 0
+        obs = {name: x.flatten(0, 1).index_select(0, index).unsqueeze(0) for name, x in batch.obs.items()}
+        return Transitions(rows, Rows(obs, rows.starts, rows.state, rows.valid, rows.weight, {}))
+
+    def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
+        steps = self.transitions(batch)
+        length, columns = steps.rows.valid.shape
+        width, errors = max(1, self.settings.minibatch_size // length), batch.weight.new_zeros(columns)
+        for start in range(0, columns, width):
+            for loss in self.update_losses(steps.columns(start, start + width)):
+                if loss.errors is not None:
+                    errors[start : start + width], loss.errors = loss.errors, errors
+                yield loss
+            self.end_update()
+
+    @torch.no_grad()
+    def end_update(self) -> None:
+        self.updates += 1
+        if self.updates % self.settings.target_period == 0:
+            for own, followed in zip(self.followed(self.target), self.followed(self.policy), strict=True):
+                own.lerp_(followed, self.settings.target_rate)
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"target": self.target.state_dict(), "updates": self.updates}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        self.target.load_state_dict(state["target"])
+        self.updates = state["updates"]

@@ -1,0 +1,85 @@
+"""The kernels of DQN and SAC against torch, on random networks and windows."""
+
+import copy
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from cases import CLOSE, OBSERVATIONS, Case, Side, observe, random_batch
+from pronk.policy import acting
+from pronk.policy.compiled import CompiledActor
+from pronk.policy.torch_actor import TorchActor
+
+COMMON = {
+    "minibatch_size": st.sampled_from([5, 70, 999]),
+    "n_step": st.integers(1, 4),
+    "target_period": st.integers(1, 3),
+    "target_rate": st.sampled_from([0.1, 1.0]),
+    "max_grad_norm": st.sampled_from([None, 0.05]),
+}
+DQN = {"double": st.booleans(), "dueling": st.booleans(), "huber_delta": st.sampled_from([0.3, 9.0])}
+SAC = {
+    "temperature": st.sampled_from([0.01, 1.0]),
+    "critic_lr_factor": st.sampled_from([1.0, 2.0]),
+    "target_entropy": st.sampled_from([-1.0, 0.5]),
+}
+
+
+def cases_of(algo, own, actions):
+    return st.builds(
+        Case,
+        st.just(algo),
+        st.fixed_dictionaries(COMMON | own),
+        st.sampled_from(list(OBSERVATIONS)),
+        st.sampled_from(actions),
+        st.booleans(),
+        st.lists(st.sampled_from([1, 7, 64, 83]), max_size=3).map(tuple),
+        st.sampled_from(["tanh", "relu", "elu", "silu"]),
+        critic_only=st.booleans() if algo == "sac" else st.just(False),
+        normalize=st.booleans(),
+        shape=st.sampled_from([(1, 1), (1, 9), (3, 11), (2, 75)]),
+        seed=st.integers(0, 999),
+    )
+
+
+CASES = cases_of("dqn", DQN, ["discrete", "many", "several", "binary"]) | cases_of("sac", SAC, ["box"])
+
+
+@settings(max_examples=80, phases=[Phase.generate])
+@given(case=CASES, alone=st.booleans())
+def test_losses_adam_steps_and_target_networks_equal_torchs(helpers, case, alone):
+    reference, compiled = Side(case), Side(case, helpers, alone)
+    for update in range(2):
+        batch = random_batch(reference.policy, case.shape, case.seed + update)
+        batch = dataclasses.replace(batch, actions=batch.actions.tanh()) if case.algo == "sac" else batch
+        (expected, expected_errors), (metrics, errors) = reference.learn(batch), compiled.learn(batch)
+        assert metrics == pytest.approx(expected, abs=1e-4, rel=1e-4)
+        torch.testing.assert_close(errors, expected_errors, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(compiled.flat.weights, reference.flat.weights, **CLOSE)
+        torch.testing.assert_close(compiled.flat.moments, reference.flat.moments, **CLOSE)
+        states = [copy.deepcopy(side.algorithm.state_dict()) for side in (compiled, reference)]
+        torch.testing.assert_close(*states, **CLOSE)
+        compiled.flat.weights.copy_(reference.flat.weights)
+        compiled.algorithm.load_state_dict(states[1])
+
+
+def test_a_squashed_policy_acts_alike_on_both_and_has_the_density_of_torchs_own_tanh():
+    side, rng = Side(Case("sac", action="box")), np.random.default_rng(0)
+    blueprint, obs = side.policy.blueprint, observe(side.policy, rng, 50)
+    noise, acted = acting.draw_noise(blueprint.spaces.actions, 1, 50, rng)[0], []
+    for actor in (TorchActor(blueprint, "cpu"), CompiledActor(blueprint)):
+        actor.load(side.policy.flat_weights())
+        rest = np.zeros(50, bool), np.zeros((50, 0), np.float32)
+        acted.append(acting.squash(*actor.sample(obs, *rest, noise)[:2]))
+    means, log_stds = torch.from_numpy(actor(obs, *rest)[0]).double().unbind(-1)
+    assert log_stds.std(0).min() > 0.01
+    normal, tanh = torch.distributions.Normal(means, log_stds.exp()), torch.distributions.TanhTransform(cache_size=1)
+    actions = tanh(means + log_stds.exp() * torch.from_numpy(noise))
+    expected = actions, torch.distributions.TransformedDistribution(normal, tanh).log_prob(actions).sum(-1)
+    for each in acted:
+        for own, other in zip(each, expected, strict=True):
+            np.testing.assert_allclose(own, other, atol=1e-4)
