@@ -5,6 +5,12 @@ defaults:
   - _self_
 
 total_steps: 199_000
+algo:
+  n_step: 8  # so that its first values, which are too hopeful and so make it explore, fall quickly where it has been
+  epsilon: 0.02
+  dueling: false
+model:
+  hidden: [64, 64]
 env:
   id: MountainCar-v0
 eval:
