@@ -15,7 +15,7 @@ from pronk.errors import Refused
 from pronk.plugins import use_launch_folder
 from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
-from pronk.runs.traits import find_traits
+from pronk.runs.traits import Traits
 from pronk.store.folder import Folder
 from pronk.store.result import BELOW_MIN_RETURN, Result
 from pronk.sweeps.plan import Plan, make_plan
@@ -32,7 +32,11 @@ class Resume:
 
 
 def interpret(
-    arguments: Sequence[str], multirun: bool, config_dirs: Sequence[str | Path], opens_env: bool = True
+    arguments: Sequence[str],
+    multirun: bool,
+    config_dirs: Sequence[str | Path],
+    opens_env: bool = True,
+    traits: Traits | None = None,
 ) -> Config | Plan | Resume:
     """Unless it `opens_env`, a job has the defaults for vectors and discrete actions."""
     use_launch_folder()
@@ -51,7 +55,7 @@ def interpret(
         if not folder.is_sweep and (multirun or any(one.is_sweep_override() for one in overrides)):
             raise Refused("resume carries on one run, so it takes single values and no -m.")
         return Resume(folder, overrides)
-    composer = Composer(config_dirs, find_traits if opens_env else None)
+    composer = Composer(config_dirs, (traits or Traits()) if opens_env else None)
     return make_plan(composer, overrides, multirun) or composer.config(overrides)
 
 
@@ -63,17 +67,18 @@ def run_one(
     request: Config | Plan | Resume,
     arguments: Sequence[str],
     config_dirs: Sequence[str | Path],
+    traits: Traits,
     signals: Signals,
     callback: Callback | None = None,
 ) -> Result:
-    """`arguments` and `config_dirs` are those that `request` was made from."""
+    """`arguments`, `config_dirs` and `traits` are those that `request` was made from."""
     from pronk import session
 
     if isinstance(request, Resume):
         return session.resume(request.folder, request.overrides, signals, callback)
     assert isinstance(request, Config)
     typed = [parse_override(one).key_or_group for one in arguments]
-    return session.start(request, typed, find_origin(arguments, config_dirs), signals, callback)
+    return session.start(request, typed, find_origin(arguments, config_dirs), signals, callback, traits.probed(request))
 
 
 def run_sweep(

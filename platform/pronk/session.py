@@ -11,6 +11,7 @@ from pronk.config import checks, compose
 from pronk.config.revise import revise
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins
+from pronk.envs.probe import Probed
 from pronk.errors import Refused
 from pronk.redaction import Path
 from pronk.runs.callback import Callback
@@ -40,10 +41,12 @@ def _engine(config: Config) -> "Engine":
     return NativeEngine()
 
 
-def check(config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True) -> Job:
+def check(
+    config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True, env: Probed | None = None
+) -> Job:
     """The job, or all the refusals that its env and its engine have for it. It may run elsewhere than `here`."""
     refuse_stand_ins(config)
-    job = prepare(config, checkpoint, here)
+    job = prepare(config, checkpoint, here, env)
     _engine(config).check(job)
     return job
 
@@ -54,9 +57,10 @@ def start(
     origin: Mapping[str, Any],
     signals: Signals,
     callback: Callback | None = None,
+    env: Probed | None = None,
 ) -> Result:
     """`typed` has the keys that the user gave as overrides, and `origin` is what the run records of its making."""
-    job = check(config)
+    job = check(config, env=env)
     warnings = [*check_unused([job], typed), *job.warnings]
     if config.needs_ray and config.tracking.enabled:  # MLflow takes as long to import as Ray does to start
         connect(config.ray, meanwhile=mlflow_store.import_mlflow)

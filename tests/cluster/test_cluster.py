@@ -94,14 +94,14 @@ def test_an_absent_cluster_is_refused_after_a_bounded_wait():
             _wait_for(f"127.0.0.1:{ours.getsockname()[1]}", 0.3)
 
 
-def test_a_long_tmpdir_and_uv_are_no_obstacle(launch_folder):
+def test_a_long_tmpdir_and_uv_are_no_obstacle_and_ray_leaves_nothing_at_home(launch_folder):
     """Ray knows that it is under `uv run` by an ancestor's command line."""
     (long := launch_folder / ("x" * 60)).mkdir()
     Path("run").write_text(
         f"import subprocess, sys\nsys.exit(subprocess.call([{sys.executable!r}, '{ROOT}/run.py', *sys.argv[2:]]))"
     )
     job = [*QUIET, *SMALL, "env.wrappers=[{_target_:toys.Logged,path:envs.log}]"]
-    variables = child_environment(TMPDIR=str(long))
+    variables = child_environment(TMPDIR=str(long), HOME=str(launch_folder))
     done = subprocess.run(
         ["uv", "run", "python", *job],
         executable=sys.executable,
@@ -112,3 +112,4 @@ def test_a_long_tmpdir_and_uv_are_no_obstacle(launch_folder):
     )
     assert done.returncode == 0 and not done.stderr, done.stderr
     assert len({line.split()[1] for line in Path("envs.log").read_text().splitlines()}) == 2
+    assert not Path(".ray").exists()

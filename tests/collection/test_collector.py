@@ -1,4 +1,5 @@
 import threading
+import time
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -23,6 +24,11 @@ def infos(monkeypatch):
     seen, account = [], Learner._account
     monkeypatch.setattr(Learner, "_account", lambda self, batch: seen.append(batch.infos) or account(self, batch))
     return seen
+
+
+class Slow(pronk.Callback):
+    def on_batch(self, batch, policy):
+        time.sleep(0.02)
 
 
 class ByHand:
@@ -86,7 +92,18 @@ def test_each_batch_has_the_version_that_lag_and_interval_give(lag, interval, pi
 
 def test_free_running_lag_follows_the_broadcast_interval():
     lags = [train(*SMALL, "total_steps=4000", f"pipeline.broadcast_interval={n}").lag_max for n in (1, 16)]
-    assert 1 <= lags[0] <= 7 and 15 <= lags[1] <= 15 + 7  # two requests, two queues and their threads hold 7
+    assert 1 <= lags[0] <= 2 and 15 <= lags[1] <= 15 + 2
+
+
+@pytest.mark.parametrize(("job", "lag"), [("collection.in_flight=2", 2), ("pipeline.learner_queue_size=3", 4)])
+def test_workers_wait_for_a_slow_learner(job, lag):
+    assert train(*SMALL, "collection=local_async", job, "total_steps=1000", callback=Slow()).lag_max == lag
+
+
+def test_workers_that_wait_for_the_learner_take_turns(infos):
+    job = ["collection=local_async", "collection.workers=2", "pipeline.batch_size=32", "total_steps=800"]
+    train(*SMALL, *job, callback=Slow())
+    assert 0.4 < np.mean([r.worker for batch in infos for r in batch]) < 0.6
 
 
 def test_a_sync_batch_is_one_fresh_rollout_from_each_worker(infos):

@@ -131,11 +131,12 @@ SHIPPED = [f"experiment={path.stem}" for path in sorted(ROOT.glob("experiments/*
     for path in sorted(ROOT.glob("conf/*/[!_]*.yaml"))
     if path.parent.name != "sweep" and "cnn" not in path.stem
 ]
+NEEDS = {"algo=sac": ["env=pendulum"], "pipeline=transitions": ["algo=dqn"]}
 
 
 @pytest.mark.parametrize("choice", SHIPPED)
 def test_everything_shipped_composes_validates_and_finds_its_env(choice):
-    config = configure(choice)
+    config = configure(choice, *NEEDS.get(choice, ()))
     assert checks.validate(dump(config)) == config
     assert prepare(config).plan.blueprints
 

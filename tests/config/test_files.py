@@ -57,6 +57,7 @@ def test_a_preset_needs_no_package_line():
         (REFERENCES, "limit of 20,000 values"),
         ("- 1\n- 2", "must hold keys and values"),
         ("# nothing", "is empty"),
+        ("algo: ppo", "override /algo: NAME"),
         ("algo:\n\tlr: 1", "line 2"),
         ("seed: 1\nseed: 2", "duplicate key seed"),
         ("defaults:\n  - override /algo: nope", "nope"),

@@ -52,7 +52,7 @@ def files():
     ],
 )
 def test_it_composes(typed, expected, caplog):
-    values = flatten(dump(configure(*typed.split())))
+    values = flatten(dump(launch.interpret(typed.split(), False, [], opens_env=False)))
     assert {key: values[key] for key in expected} == expected and not caplog.text
 
 
@@ -85,17 +85,17 @@ def test_a_group_whose_keys_nothing_reads_gets_a_warning(caplog):
 
 def test_a_sweep_keeps_a_fixed_experiment_beside_swept_ones_and_has_one_now():
     typed = ["+experiment=short", "+experiment=seven,team/eight", "+site=lab,home", "tracking.experiment=${now:%f}"]
-    configs = [config for _, config in launch.interpret(typed, True, []).grid()]
+    configs = [config for _, config in launch.interpret(typed, True, [], opens_env=False).grid()]
     assert [(one.seed, one.total_steps) for one in configs] == [(7, 99), (7, 11), (8, 99), (8, 11)]
     assert all(one.env.kwargs for one in configs) and len({one.tracking.experiment for one in configs}) == 1
 
 
 def test_no_job_of_a_sweep_keeps_a_value_of_the_one_before():
     typed = ["+experiment=short,seven", "total_steps=1000,2000", "env.kwargs.x=1,true,1.0"]
-    configs = [config for _, config in launch.interpret(typed, True, []).grid()]
+    configs = [config for _, config in launch.interpret(typed, True, [], opens_env=False).grid()]
     points = itertools.product(["short", "seven"], [1000, 2000], ["1", "true", "1.0"])
     alone = [[f"+experiment={name}", f"total_steps={steps}", f"env.kwargs.x={x}"] for name, steps, x in points]
-    assert [repr(one) for one in configs] == [repr(launch.interpret(one, False, [])) for one in alone]
+    assert [repr(one) for one in configs] == [repr(launch.interpret(one, False, [], opens_env=False)) for one in alone]
 
 
 def test_version_and_hydras_way_to_print_a_config(capsys):

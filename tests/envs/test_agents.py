@@ -72,6 +72,7 @@ def test_each_policy_has_its_own_settings_and_all_resume():
         "env.factory=games:Uneven",
         APART,
         "algo.lr=1e-3",
+        "algo.epochs=1",
         "policies.algo.b.lr=[[0,0.02],[1e9,0]]",
         "pipeline=replay",
         "pipeline.warmup=0",

@@ -84,7 +84,10 @@ def test_train_works_off_the_main_thread():
         ([trouble("nan_obs"), "env=pendulum", "collection=ray_sync"], r"Pendulum-v1 gave the observation \(obs\) nan"),
         ([trouble("inf_reward")], "CartPole-v1 gave the reward inf"),
         (["algo.lr=[[0,1e-3],[200,1e-3],[201,1e30]]"], r"loss/\w+ of policy default became (inf|nan)"),
-        (["algo.lr=[[0,1e-3],[200,1e-3],[201,1e300]]"], "weights of policy default are not finite"),
+        (
+            ["algo.lr=[[0,1e-3],[200,1e-3],[201,1e300]]", "algo.settings=basic"],
+            "weights of policy default are not finite",
+        ),
     ],
 )
 def test_a_non_finite_number_is_named_and_never_saved(overrides, message):

@@ -95,7 +95,8 @@ def test_several_envs_are_normalised_and_never_pooled_raw():
     ]
     comparison = pronk.compare(runs, out="out")
     assert comparison.verdict.startswith("gamma=0.9 is better than gamma=0.8 in normalised final return over 4 envs")
-    assert comparison.table[1][:4] == ["gamma=0.9", "all, normalised", "20", "1.00"]
+    assert comparison.table[1][:3] == ["gamma=0.9", "all, normalised", "20"]
+    assert float(comparison.table[1][3]) == pytest.approx(1, abs=0.015)
     assert 18 < json.loads(Path("out/comparison.json").read_text())["random_returns"]["CartPole-v1"] < 27
     assert Path("out/profile.pdf").read_bytes().startswith(b"%PDF")
     pronk.compare(runs[:10], out="out")

@@ -23,6 +23,25 @@ class Alternate(gym.Env):
         return np.zeros(1, np.float32), reward, self.t == 20, False, {}
 
 
+class Runaway(gym.Env):
+    """Costs more with each episode, whatever is done."""
+
+    observation_space, action_space, episodes = gym.spaces.Box(0, np.inf, (1,)), gym.spaces.Discrete(2), 0
+
+    def reset(self, *, seed=None, options=None):
+        self.episodes += 1
+        return np.float32([self.episodes]), {}
+
+    def step(self, action):
+        return np.float32([self.episodes]), -self.episodes * self.np_random.uniform(0.9, 1.1), True, False, {}
+
+
+def test_a_return_that_has_fallen_gets_a_lower_rate(monkeypatch):
+    monkeypatch.setattr(toys, "Runaway", Runaway, raising=False)
+    job = [*LOCAL, "algo=ppo", "env.id=toys:Runaway", "collection.rollout_length=8", "total_steps=1e4"]
+    assert "worse than at first, as when a policy outruns its critic. Try algo.lr=0.0003" in train(*job).diagnosis[-1]
+
+
 @pytest.mark.parametrize(
     ("job", "cause", "override"),
     [

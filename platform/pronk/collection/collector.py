@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import logging
+import math
 import queue
 from collections import deque
 from collections.abc import Callable
@@ -66,11 +67,27 @@ class Collector:
         self._delivered = [0] * settings.workers
         self._taken = self._restarts = 0
         self._last = -1
+        self._most_ahead = math.inf  # rollouts that have been asked for, and have not reached the learner
+        self._passed_on = 0  # rollouts that have; the learner's thread alone writes it
         self._interrupted = False
 
     def publish(self, snapshot: Snapshot) -> None:
         self._newest = snapshot
         self._inbox.put(snapshot)
+
+    def limit_lead(self, spare_batches: int) -> None:
+        """Hold free-running workers back while the learner is behind, since a rollout that waits only grows stale.
+
+        They may lead it by `in_flight` rounds of rollouts and `spare_batches`. Then the learner must call `make_room`.
+        """
+        workers, batch = self._settings.workers, self._rollouts_per_batch
+        if self._settings.free_running:
+            self._most_ahead = max(batch, workers) + (self._settings.in_flight - 1) * workers + spare_batches * batch
+
+    def make_room(self) -> None:
+        """The learner has taken a batch."""
+        self._passed_on += self._rollouts_per_batch
+        self._inbox.put(None)
 
     def interrupt(self) -> None:
         """End the iteration promptly. Safe in a signal handler."""
@@ -114,18 +131,21 @@ class Collector:
         return version_for(batch, self._settings.fixed_lag, self._interval)
 
     def _request(self) -> None:
-        settings = self._settings
-        for worker, pending in enumerate(self._pending):
-            done = self._delivered[worker]
-            limit = settings.in_flight + (done if settings.free_running else self._taken // settings.workers)
-            for turn in range(done + len(pending), limit):
-                version = self._version(turn)
-                snapshot = next((one for one in self._snapshots if one.version == version), None)
-                if snapshot is None:
-                    break
-                order = functools.partial(self._for_worker, snapshot, self._sent[worker])
-                pending.append(self._workers.request(worker, order, turn))
-                pending[-1].add_done_callback(lambda _, inbox=self._inbox: inbox.put(None))  # type: ignore[misc]
+        """The worker with the least to do, and then with the least done, is asked first."""
+        settings, pending, delivered = self._settings, self._pending, self._delivered
+        while self._taken + sum(map(len, pending)) - self._passed_on < self._most_ahead:
+            turns = [done + len(asked) for done, asked in zip(delivered, pending, strict=True)]
+            loads = list(map(len, pending))
+            if not settings.free_running:
+                loads = [turn - self._taken // settings.workers for turn in turns]
+            load, turn, worker = min(zip(loads, turns, range(settings.workers), strict=True))
+            version = self._version(turn)
+            snapshot = next((one for one in self._snapshots if one.version == version), None)
+            if load >= settings.in_flight or snapshot is None:
+                return
+            order = functools.partial(self._for_worker, snapshot, self._sent[worker])
+            pending[worker].append(self._workers.request(worker, order, turn))
+            pending[worker][-1].add_done_callback(lambda _, inbox=self._inbox: inbox.put(None))  # type: ignore[misc]
 
     def _for_worker(self, snapshot: Snapshot, sent: dict[str, np.ndarray]) -> Snapshot:
         """Free-running, the newest by now. It leaves out the weights that the worker has. Any thread may call it."""

@@ -13,6 +13,7 @@ from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
 from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.runs.signals import Signals
+from pronk.runs.traits import Traits
 from pronk.store.folder import config_text
 from pronk.sweeps.plan import Plan, job_names
 
@@ -29,7 +30,6 @@ usage: pronk [-m] [--cfg] [--config-dir DIR] [--version] [KEY=VALUE]...
   pronk algo=appo --cfg                         print every key, and run nothing
 
 {groups}
-
   With -h: pronk check tune eval export compare ls repeat ui upload node"""
 CFG_JOB = {("--cfg", "job"), ("-c", "job")}
 HYDRAS = {
@@ -70,11 +70,11 @@ def train(arguments: list[str]) -> int:
             _print_config(interpret(opens_env=False))
             log.warning("%s These are the defaults for vectors and discrete actions.", refusal.problems[0])
         return 0
-    request = interpret()
+    request = interpret(traits=(traits := Traits()))
     with Signals() as signals:
         if launch.is_sweep(request):
             return launch.run_sweep(request, options.overrides, options.config_dir, signals).exit_status
-        return launch.exit_status(launch.run_one(request, options.overrides, options.config_dir, signals))
+        return launch.exit_status(launch.run_one(request, options.overrides, options.config_dir, traits, signals))
 
 
 def _print_config(request: object) -> None:

@@ -47,7 +47,6 @@ class AlgoSettings:
     name: str
     _target_: str | None = None
     lr: Rate
-    critic_lr_factor: Positive = 1.0
     gamma: Annotated[float, Range(0, 1, above=True)]
     lam: Fraction
     entropy_coeff: Rate
@@ -57,6 +56,7 @@ class AlgoSettings:
     adam_beta1: Beta
     adam_beta2: Beta
     adam_eps: Positive
+    critic_lr_factor: Positive = 1.0
 
     def find_problems(self, job: JobSettings) -> Iterator[str]:
         """Reasons to refuse the job, each with the override that mends it."""

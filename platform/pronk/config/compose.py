@@ -169,7 +169,7 @@ class Composer:
                 values.append(parse_override(f"env.id={quote(str(value).strip())}"))
             else:
                 words = [] if override.is_delete() else value if isinstance(value, list) else [value]
-                if len(words) > 1 and group in GROUPS and group not in ADDED_GROUPS:
+                if len(words) != 1 and group in GROUPS and group not in ADDED_GROUPS:
                     problems.append(f"{group} takes one option. To run each, write -m {group}=A,B.")
                 problems += [self._missing(group, word) for word in words if self._option(group, word) is None]
                 key = group + (f"@{override.package}" if override.package else "")
@@ -245,6 +245,12 @@ class Composer:
                 raise Refused(refuse_hydras(plugin[0])) from error
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(composed)
+        for group in (group for group in GROUPS if group not in ADDED_GROUPS):
+            if not isinstance(tree.get(group), dict):
+                raise Refused(
+                    f"A config file sets {group} to {tree.get(group)}, where its keys belong. "
+                    f"To choose an option, put this in the file's defaults list: - override /{group}: NAME"
+                )
         theirs, tables = chosen.get("algo") or (), tree["algo"].get(TRAITS, {})
         tables.update({trait: {key: own[key] for key in own if key not in theirs} for trait, own in tables.items()})
         self._merged[choices] = tree, defaults.overrides.known_choices

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 from pronk.envs.episodes import LastInfo
@@ -50,7 +50,7 @@ class Progress:
         self.lag_max: int = state.get("lag_max", 0)
         self.lengths = deque(state.get("lengths", ()), WINDOW)
         self.returns = {name: deque(state.get("returns", {}).get(name, ()), WINDOW) for name in policies}
-        self.first_return: float | None = state.get("first_return")  # before it had learned; see `add`
+        self.first_return: float | None = state.get("first_return")  # before it had learned
         self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.means = Means()
         self.representative = False  # whether the window has come to be a fair sample; see `add`
@@ -70,13 +70,21 @@ class Progress:
             self.lengths.extend(episodes.lengths[-WINDOW:].tolist())
             for name, returns in episodes.returns.items():
                 self.returns[name].extend(returns[-WINDOW:].tolist())
-        if not (self.representative or self._began_at) and len(self.lengths) >= FEW:
-            # The lowest, since an early window may be of lucky episodes, and a later one of a policy that has learned.
-            now = fmean(fmean(returns) for returns in self.returns.values() if returns)
-            self.first_return = now if self.first_return is None else min(now, self.first_return)
         # All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
-        if self._new_episodes >= WINDOW and 2 * self._new_lengths >= self.env_steps - self._began_at:
+        representative = self._new_episodes >= WINDOW and 2 * self._new_lengths >= self.env_steps - self._began_at
+        if not (self.representative or self._began_at) and len(self.lengths) >= FEW:
+            self._revise_first_return(representative)
+        if representative:
             self.representative = True
+
+    def _revise_first_return(self, representative: bool) -> None:
+        """The lowest so far, since an early window may be of lucky episodes, and a later one of a policy that has
+        learned. Early ones may be unlucky too, so the first representative window stands if it is within their spread.
+        """
+        windows = [returns for returns in self.returns.values() if returns]
+        now, spread = fmean(map(fmean, windows)), fmean(map(pstdev, windows))
+        if self.first_return is None or now <= self.first_return + representative * spread:
+            self.first_return = now
 
     def counts(self) -> Counter[str]:
         """Over all learners, and all lives of the run."""

@@ -69,6 +69,9 @@ class Pipeline:
         self, settings: PipelineSettings, groups: Iterator[list[Rollout]], loader: Loader
     ) -> Iterator[Batch]:
         drops = settings.on_full == "drop_oldest"
+        if not drops:
+            places = (settings.loader_queue_size, settings.loader_threads, settings.learner_queue_size)
+            self._collector.limit_lead(spare_batches=sum(count - 1 for count in places))
         self.queues["loader"] = Threaded(
             groups,
             lambda group: group,
@@ -84,7 +87,11 @@ class Pipeline:
             threads=settings.loader_threads,
             drop=(lambda batch: self._ledger.settle(batch.infos, "dropped")) if drops else None,
         )
-        return self.queues["learner"]
+        return map(self._taken, self.queues["learner"])
+
+    def _taken(self, batch: Batch) -> Batch:
+        self._collector.make_room()
+        return batch
 
     def close(self) -> None:
         self._collector.interrupt()

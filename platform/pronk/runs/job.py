@@ -47,8 +47,11 @@ class Job:
         return [*self.env.warnings, *dict.fromkeys(doubt for spaces in fresh for doubt in doubts(spaces))]
 
 
-def prepare(config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True) -> Job:
-    env = probe_env(config)
+def prepare(
+    config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True, env: Probed | None = None
+) -> Job:
+    """`env` is the job's, if it has been probed already."""
+    env = env or probe_env(config)
     stacked = find_stacks(config, env)
     check_memory(config, env.spaces, stacked, 1 if address_of(config.ray) else config.learners.count)
     loaded = {} if checkpoint else _load_policies(config)

@@ -18,14 +18,14 @@ from pronk.config.schema import Config
 from pronk.config.secrets import has_secret
 from pronk.config.values import dump
 from pronk.errors import Refused
-from pronk.runs.traits import find_traits
+from pronk.runs.traits import Traits
 from pronk.store.folder import Folder
 from pronk.sweeps.plan import MAX_JOBS, SHARED, Plan, Point, describe, make_plan
 
 
 def stored_plan(sweep: Folder, overrides: Sequence[Override]) -> Plan:
     record = sweep.manifest["sweep"]
-    composer = Composer([path for path in record["config_dirs"] if Path(path).is_dir()], find_traits)
+    composer = Composer([path for path in record["config_dirs"] if Path(path).is_dir()], Traits())
     plan = make_plan(composer, [*map(parse_override, record["arguments"]), *overrides], True)
     assert plan
     return plan

@@ -32,7 +32,8 @@ class Plan:
     def overrides(self, point: Point) -> list[Override]:
         keys = {key: self.axes[key].get_key_element() if key in self.axes else key for key in point}
         chosen = [parse_override(f"{keys[key]}={value}") for key, value in point.items()]
-        return [*(one for one in self.fixed if one.key_or_group not in point), *chosen]
+        replaced = point.keys() - ADDED_GROUPS
+        return [*(one for one in self.fixed if one.key_or_group not in replaced), *chosen]
 
     def config(self, point: Point) -> Config:
         return self.composer.config(self.overrides(point), in_sweep=True)

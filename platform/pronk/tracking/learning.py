@@ -40,7 +40,13 @@ def diagnose(run: History) -> list[str]:
         return []
     stall = _stall(run, run.first_return)
     causes = [*_lag(run), *_entropy(run), *_critic(run)]
+    if stall and _has_fallen(run, run.first_return):
+        return [stall, *causes, _haste(run)]
     return [*([stall, *(causes or _other_cause(run))] if stall else ()), *_greedy_gap(run, run.first_return)]
+
+
+def _has_fallen(run: History, first: float) -> bool:
+    return first - fmean(run.last_returns) > CHANCE * pstdev(run.last_returns)
 
 
 def _stall(run: History, first: float) -> str | None:
@@ -97,6 +103,15 @@ def _critic(run: History) -> Iterator[str]:
         }
         mend = next(override for override, applies in mends.items() if applies)
         yield f"The critic explains nothing: its explained variance is {fit:.2f}. Try {mend}."
+
+
+def _haste(run: History) -> str:
+    algo = run.config.algo
+    rate = max(value for _, value in algo.lr.points)
+    return (
+        "It is worse than at first, as when a policy outruns its critic. "
+        f"Try algo.lr={rate / 6:.1g}, or algo.gamma={algo.gamma**10:.2g}."
+    )
 
 
 def _other_cause(run: History) -> list[str]:
