@@ -20,9 +20,13 @@ algo:
   adam_eps: 2e-4                 # large, so that vanishing gradients do not become full steps
   defaults_for:
     continuous_actions:
-      lr: [[0, 4e-4], ["${total_steps}", 0]]
-      critic_lr_factor: 2.0
-      entropy_coeff: 0.0
+      lr: [[0, 2.5e-4], ["${total_steps}", 0]]
+      critic_lr_factor: 20.0
+      gamma: 0.99
+      lam: 0.9
+      rho_clip: 4.0
+      pg_rho_clip: 4.0
+      entropy_coeff: [[0, 0.005], ["${total_steps}", 0]]
       standardize_advantages: true
       adam_eps: 1e-5
       epochs: 4
