@@ -36,6 +36,11 @@ class Runaway(gym.Env):
         return np.float32([self.episodes]), -self.episodes * self.np_random.uniform(0.9, 1.1), True, False, {}
 
 
+def test_lucky_early_episodes_are_not_taken_for_a_rise(examples):
+    result = train("algo=ppo", "env.id=parking:Parking", "algo.lr=1e-9", "total_steps=5e4")
+    assert result.diagnosis[0].startswith("The return began at")
+
+
 def test_a_return_that_has_fallen_gets_a_lower_rate(monkeypatch):
     monkeypatch.setattr(toys, "Runaway", Runaway, raising=False)
     job = [*LOCAL, "algo=ppo", "env.id=toys:Runaway", "collection.rollout_length=8", "total_steps=1e4"]

@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from pronk.sweeps import statistics
 from pronk.sweeps.analysis import Analysis
@@ -169,6 +169,8 @@ def _settings(trials: Analysis) -> Figure:
             xs = np.array(list(map(float, words)))
             if xs.min() > 0 and xs.max() > 20 * xs.min():
                 axes.semilogx()
+                axes.minorticks_off()  # their labels are written in TeX, which is off
+                axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if xs.max() < 300 * xs.min() else (1,), numticks=6))
                 axes.xaxis.set_major_formatter("{x:g}")
         except ValueError:
             choices = sorted(set(words))
@@ -179,6 +181,7 @@ def _settings(trials: Analysis) -> Figure:
         axes.plot(xs[:1], scores[:1], "k*", markersize=8)
         axes.plot(lost, [0] * len(lost), "x", color="0.3", transform=axes.get_xaxis_transform(), clip_on=False)
         axes.set_xlabel(key)
+        axes.margins(0.08)
     figure.supylabel(trials.measure.words)
     figure.suptitle("star: the best trial; cross: pruned, failed or unscored", fontsize=7)
     return figure

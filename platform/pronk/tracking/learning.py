@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from statistics import fmean, pstdev
 
 from pronk.config.schema import Config
@@ -57,13 +58,18 @@ def _stall(run: History, first: float) -> str | None:
         return None
     if run.solved_at is not None and last >= run.solved_at:
         return None
-    returns = [row.get("episode/return_mean", last) for row in run.rows]
+    returns = [row.get("episode/return_mean", last) for row in dropwhile(_is_early, run.rows)] or [last]
     best, level = max(returns[len(returns) // 10 :]), fmean(returns[-1 - len(returns) // 10 :])
     if best - last > max((best - first) / 2, spread) and best - first > spread:
         return f"The return rose from {number(first)} to {number(best)}, and fell back to {number(last)}."
     if level - first <= spread * (1 if any(_lag(run)) else CHANCE):
         return f"The return began at {number(first)}, and is now {number(last)}."
     return None
+
+
+def _is_early(row: Row) -> bool:
+    """Whether most steps are in episodes that have not ended. Those that have are the short ones, and may be lucky."""
+    return 2 * row.get("episode/count", 0) * row.get("episode/length_mean", 0) < row["env_steps"]
 
 
 def _lag(run: History) -> Iterator[str]:
@@ -108,10 +114,8 @@ def _critic(run: History) -> Iterator[str]:
 def _haste(run: History) -> str:
     algo = run.config.algo
     rate = max(value for _, value in algo.lr.points)
-    return (
-        "It is worse than at first, as when a policy outruns its critic. "
-        f"Try algo.lr={rate / 6:.1g}, or algo.gamma={algo.gamma**10:.2g}."
-    )
+    nearer = f", or algo.gamma={algo.gamma**10:.2g}" if algo.gamma > 0.9 else ""
+    return f"It is worse than at first, as when a policy outruns its critic. Try algo.lr={rate / 6:.1g}{nearer}."
 
 
 def _other_cause(run: History) -> list[str]:
