@@ -179,7 +179,8 @@ def _settings(trials: Analysis) -> Figure:
         lost = list(itertools.compress(xs, ~np.isfinite(scores)))
         axes.plot(xs, scores, **look(0) | {"linestyle": ""})
         axes.plot(xs[:1], scores[:1], "k*", markersize=8)
-        axes.plot(lost, [0] * len(lost), "x", color="0.3", transform=axes.get_xaxis_transform(), clip_on=False)
+        if lost:
+            axes.plot(lost, [0] * len(lost), "x", color="0.3", transform=axes.get_xaxis_transform(), clip_on=False)
         axes.set_xlabel(key)
         axes.margins(0.08)
     figure.supylabel(trials.measure.words)
