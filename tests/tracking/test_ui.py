@@ -19,7 +19,7 @@ def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(ca
 
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
     assert chromium, "install Chromium, or name it in CHROMIUM"
-    assert main(["algo=impala", "+sweep"]) == 0
+    assert main(["algo=impala", "+sweep", "seed=0,1,2"]) == 0
     port = free_port()
     link = re.search(r"MLflow +(http\S+)", capsys.readouterr().out)[1].replace(":5000/", f":{port}/")
     shots = ROOT / "outputs/screenshots"
@@ -31,15 +31,21 @@ def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(ca
         page = browser.new_page(viewport={"width": 1500, "height": 720})
         try:
             page.goto(link)
-            sweep = page.get_by_text("sweep pipeline.broadcast_interval x seed").first
-            expect(sweep).to_be_visible()
+            expect(page.get_by_text("pronk.verdict").first).to_be_visible()
             if (assistant := page.get_by_role("button", name="Close", exact=True)).count():
                 assistant.last.click()
-            for name in (f"broadcast_interval={i},seed={s}" for i in (1, 4) for s in range(3)):
+            page.screenshot(path=shots / "sweep.png")
+
+            runs = link.rpartition("/")[0]
+            page.goto(runs + "?workflowType=machine_learning")
+            sweep = page.get_by_text("sweep pipeline.broadcast_interval x seed").first
+            expect(sweep).to_be_visible()
+            page.locator("[col-id*=Name] button").first.click()  # unfolds its children
+            for name in (f"broadcast_interval={i},seed={s}" for i in (1, 16) for s in range(3)):
                 expect(page.get_by_text(name).first).to_be_visible()
             page.screenshot(path=shots / "runs.png")
 
-            page.goto(link + "&compareRunsMode=CHART")
+            page.goto(runs + "?workflowType=machine_learning&compareRunsMode=CHART")
             page.reload()
             page.get_by_placeholder("Search metric charts").fill("episode/")
             lines = page.locator(".js-plotly-plot").nth(2).locator(".scatterlayer .js-line")
@@ -51,7 +57,7 @@ def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(ca
             page.get_by_role("tab", name="Artifacts").click()
             page.get_by_text("report", exact=True).click()
             page.get_by_text("report.html").first.click()
-            expect(page.frame_locator("iframe").get_by_text("return (IQM)")).to_be_visible()
+            expect(page.frame_locator("iframe").get_by_text("(IQM)")).to_be_visible()
             page.screenshot(path=shots / "report.png")
         finally:
             page.screenshot(path=shots / "last.png")
