@@ -103,6 +103,15 @@ def test_several_envs_are_normalised_and_never_pooled_raw():
     assert not Path("out/profile.pdf").exists()
 
 
+@pytest.mark.parametrize("own", ["env.factory=own.make", "env.wrappers=[own.make]", "pipeline.stages=[own.make]"])
+def test_a_comparison_runs_none_of_the_users_code(own, monkeypatch):
+    Path("own.py").write_text("open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    pronk.compare([stored_run(1, "env=Acrobot-v1"), stored_run(2, own)], out="out")
+    assert list(json.loads(Path("out/comparison.json").read_text())["random_returns"]) == ["Acrobot-v1"]
+    assert not Path("imported").exists()
+
+
 def test_users_text_stays_text(capsys):
     text = "<script>alert(1)</script> [bold] $\\frac$"
     runs = [stored_run(1, f"env.kwargs.note='{text}'"), stored_run(2, "env.kwargs.note=b", error="=HYPERLINK(1)")]

@@ -1,6 +1,7 @@
 """Put the scores of different envs on one scale: 0 for a random policy, and 1 for the best run."""
 
 import contextlib
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,6 +13,8 @@ from pronk.store.reopen import stored_config
 from pronk.sweeps.groups import Group, split
 from pronk.sweeps.measure import Measure
 from pronk.sweeps.records import Record
+
+NAMES_CODE = re.compile(r"^(env\.(factory|wrappers)|pipeline\.stages|policies\.load)\b|_target_$")
 
 
 def store_random_levels(jobs: Sequence[Folder], configs: Sequence[Config]) -> None:
@@ -35,8 +38,7 @@ def random_level(runs: Sequence[Record]) -> float | None:
     """
     if stored := [run.manifest["random_return"] for run in runs if "random_return" in run.manifest]:
         return stored[0]
-    params = runs[0].params
-    if ":" in runs[0].env or params["env.wrappers"] or any(key.endswith("_target_") for key in params):
+    if ":" in runs[0].env or any(value and NAMES_CODE.search(key) for key, value in runs[0].params.items()):
         return None
     from pronk.runs.trial import random_return
 
