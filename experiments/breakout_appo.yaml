@@ -1,5 +1,5 @@
 # @package _global_
-# MinAtar's Breakout to 20 or better, with the defaults for images. Needs the minatar extra.
+# MinAtar's Breakout to about 20, with the defaults for images. Needs the minatar extra.
 defaults:
   - override /algo: appo
   - override /env: minatar
