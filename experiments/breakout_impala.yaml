@@ -1,5 +1,6 @@
 # @package _global_
-# MinAtar's Breakout to about 20, with the defaults for images. Needs the minatar extra.
+# MinAtar's Breakout, with the defaults for images. The target is 20 or better; docs/results.md has what it reaches.
+# Needs the minatar extra.
 defaults:
   - override /algo: impala
   - override /env: minatar
