@@ -71,7 +71,7 @@ ELSEWHERE = {
     "cluster/two_nodes.py": "ray.address ray.wait_seconds",
     "tracking/test_mlflow.py": "tracking.enabled tracking.uri report.progress",
     "tracking/test_rebuild.py": "tracking.artifacts",
-    "tracking/test_diagnosis.py": "report.prometheus_port",
+    "tracking/test_bottleneck.py": "report.prometheus_port",
     "support/helpers.py": "tracking.experiment",
     "sweeps/test_sweep.py": "sweep.parallel sweep.target_return",
     "sweeps/test_search.py": "sweep.trials sweep.prune_after sweep.metric sweep.direction sweep.finalists "

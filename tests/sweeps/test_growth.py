@@ -83,3 +83,16 @@ def test_what_could_never_end_in_a_verdict_is_refused_at_once(override, message)
     with pytest.raises(pronk.Refused, match=message):
         pronk.sweep([*JOB, override], grid={"algo.gamma": [0.8, 0.9]})
     assert not Path("sweep").exists()
+
+
+def test_jobs_that_a_limit_stopped_go_on_once_it_is_lifted():
+    assert main(["-m", "seed=0,1", *JOB, "total_steps=640", "stop.seconds=1e-6"]) == 0
+    assert pronk.compare("sweep").runs["env_steps"].max() < 640
+    assert pronk.sweep(["resume=sweep", "stop.seconds=null"]).runs["env_steps"].min() >= 640
+
+
+def test_finished_jobs_that_cannot_go_further_keep_their_results(caplog):
+    assert main(["-m", "seed=0,1", *JOB]) == 0
+    before = results()
+    assert main(["resume=sweep", "total_steps=256", "env.kwargs.no_such_argument=1"]) == 1
+    assert results() == before and "no_such_argument" in caplog.text

@@ -42,6 +42,7 @@ def test_a_search_survives_bad_trials_prunes_resumes_and_writes_its_best(capsys)
             config["algo"]["lr"][0][1] == 1e30 or "Constant" in config["env"]["id"]
         )
     assert {"failed", "pruned", "finished"} == {Folder(job).outcome() for job in jobs()}
+    assert Folder.open("sweep").sweep_outcome() == "finished"  # as `pronk ls` and `pronk upload` give it
     assert any("no episode" in (result["error"] or "") for _, result in trials)
 
     Path("experiments").mkdir()
@@ -85,6 +86,14 @@ def test_trials_have_several_seeds_any_objective_and_the_best_are_checked_on_fre
 
     assert (main(["resume=sweep"]), len(jobs())) == (0, 16)
     assert main(["resume=sweep", "sweep.metric=auc"]) == main(["resume=sweep", "seed=8,9"]) == 2
+
+
+def test_a_resume_that_would_spoil_the_trials_is_refused_and_leaves_them_to_be_drawn():
+    assert main(["-m", "env.kwargs.bonus=interval(0,9)", "algo.gamma=0.8,0.9", "sweep.trials=2", *LUCKY]) == 0
+    for override in ("algo.gamma=0.5", "seed=5", "model.hidden=[8]"):
+        assert main(["resume=sweep", "sweep.trials=3", override]) == 2
+    assert main(["resume=sweep", "sweep.trials=3"]) == 0
+    assert [Folder(job).outcome() for job in jobs()] == ["finished"] * 3
 
 
 @pytest.mark.parametrize("after", [0.25, 0.65])

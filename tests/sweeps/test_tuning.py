@@ -8,7 +8,7 @@ from helpers import SMALL, configure
 from pronk.cli import main
 from pronk.process import CORES_VARIABLE
 from pronk.sweeps import tuning
-from pronk.tracking.diagnosis import explain
+from pronk.tracking.bottleneck import explain
 from toys import trouble
 
 

@@ -10,7 +10,7 @@ from pronk.commands.arguments import Parser
 from pronk.errors import Refused
 from pronk.markup import as_text
 from pronk.store.folder import Folder
-from pronk.sweeps.groups import label, telling_keys
+from pronk.sweeps.groups import ENV_KEYS, label, telling_keys
 from pronk.sweeps.records import Record
 from pronk.tracking.display import number, say, short
 
@@ -76,7 +76,7 @@ def _read(paths: dict[Path, None]) -> Iterator[Entry]:
 
 def _table(entries: Sequence[Entry]) -> list[list[str]]:
     singles = [entry.runs[0] for entry in entries if not entry.folder.is_sweep]
-    keys = [key for key in ("env.id", "env.factory") if len({run.params[key] for run in singles}) > 1]
+    keys = [key for key in ENV_KEYS if len({run.params[key] for run in singles}) > 1]
     keys += [key for key in telling_keys(singles) if key != "name"] + ["seed"] * (len({r.seed for r in singles}) > 1)
     rows = [["folder", "name", "status", "return", "age", "differs", "tags"]]
     for entry in entries:
@@ -94,10 +94,8 @@ def _table(entries: Sequence[Entry]) -> list[list[str]]:
 
 
 def _status(entry: Entry) -> str:
-    outcomes = {run.outcome for run in entry.runs}
-    if "unfinished" in outcomes and entry.folder.is_in_use:
-        return "running"
-    return next(one for one in ("unfinished", "killed", "failed", "finished", "pruned") if one in outcomes)
+    outcome = entry.folder.sweep_outcome() if entry.folder.is_sweep else entry.runs[0].outcome
+    return "running" if outcome == "unfinished" and entry.folder.is_in_use else outcome
 
 
 def _age(entry: Entry) -> str:

@@ -45,6 +45,11 @@ class CollectionSettings:
         return self.name in ASYNC.options
 
     @property
+    def side_by_side(self) -> int:
+        """The workers that step at the same time."""
+        return 1 if self.name == "local_sync" else self.workers
+
+    @property
     def free_running(self) -> bool:
         return self.fixed_lag is None
 

@@ -56,6 +56,10 @@ class Schedule:
         (x0, y0), (x1, y1) = self.points[after - 1 : after + 1]
         return y0 + (y1 - y0) * (env_steps - x0) / (x1 - x0)
 
+    @property
+    def peak(self) -> float:
+        return max(value for _, value in self.points)
+
 
 Count = Annotated[int, Range(1)]
 Whole = Annotated[int, Range(0)]

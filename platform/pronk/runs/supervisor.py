@@ -17,7 +17,7 @@ from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
 from pronk.store import checkpoints
 from pronk.store.metrics import read_rows
-from pronk.tracking import diagnosis, learning, reports
+from pronk.tracking import bottleneck, learning, reports, trace
 from pronk.tracking.estimates import Estimator
 
 log = logging.getLogger("pronk")
@@ -165,12 +165,12 @@ class Supervisor:
         self._ended = self._ended or time.perf_counter()
         if self._progress.env_steps >= run.config.total_steps:
             run.result.stopped_by = "total_steps"
-        run.result.bottleneck, run.result.advice = diagnosis.explain(
+        run.result.bottleneck, run.result.advice = bottleneck.explain(
             run.config, learner.ledger.seconds(), self._elapsed, learner.ledger.counts()["sampled"]
         )
         self._fill_result()
         if run.config.trace:
-            diagnosis.write_trace(run.folder.path / "trace.json", list(learner.ledger.spans))
+            trace.write_trace(run.folder.path / "trace.json", list(learner.ledger.spans))
 
     def conclude(self, state: dict[str, Any]) -> None:
         """Save the final state and policy."""

@@ -199,6 +199,15 @@ class Folder:
         result = self.read_result()
         return "unfinished" if result is None else "pruned" if result.stopped_by == "pruned" else result.status
 
+    def sweep_outcome(self) -> str:
+        """That of its worst job, except that a search succeeds if any trial does."""
+        manifest, outcomes = self.manifest, {job.outcome() for job in self.jobs}
+        if not outcomes or (manifest.get("verdict", "") is None and "killed" not in outcomes):
+            return "unfinished"  # it is between two jobs, or was stopped there
+        if manifest["sweep"]["settings"].get("trials") and "finished" in outcomes:
+            outcomes.discard("failed")
+        return next((one for one in ("unfinished", "killed", "failed") if one in outcomes), "finished")
+
     def read_result(self) -> Result | None:
         """None while the run goes on, after SIGKILL, or if the file is damaged."""
         path = self.path / "result.json"

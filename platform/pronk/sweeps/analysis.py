@@ -52,7 +52,7 @@ def analyse(runs: Sequence[Record], measure: Measure, looks: Sequence[int] = ())
         random = {env: level for env, own in by_env.items() if (level := random_level(own)) is not None}
         ranked = normalize(groups, measure, random)
     else:
-        random, ranked = {}, {group.name: signed(group, measure) for group in groups}
+        random, ranked = {}, {group.name: group.signed(measure) for group in groups}
 
     def standing(group: Group) -> tuple[int, float, float]:
         """Among equal scores, the group that learned sooner comes first."""
@@ -60,11 +60,7 @@ def analyse(runs: Sequence[Record], measure: Measure, looks: Sequence[int] = ())
         if not sample:
             return 0, 0.0, 0.0
         areas = [area for run in group.runs if (area := Measure("auc", 1, None).score(run)) is not None]
-        return -len(sample), -float(statistics.iqm(statistics.pooled(sample))), -float(np.mean(areas or [0]))
+        return -len(sample), -statistics.pooled_iqm(sample), -float(np.mean(areas or [0]))
 
     groups.sort(key=standing)
     return Analysis(measure, groups, targets, random, ranked, decide({g.name: ranked[g.name] for g in groups}, looks))
-
-
-def signed(group: Group, measure: Measure) -> dict[str, np.ndarray]:
-    return {env: measure.sign * scores for env, scores in group.scores.items()}

@@ -119,7 +119,7 @@ def _scores(analysis: Analysis, groups: Sequence[Group]) -> Figure:
     figure, (axes,) = _panels(1, height=0.5 + LINE * tallest * len(groups))
     for index, group in enumerate(groups):
         sample = analysis.sample(group)
-        scores, middle = np.concatenate(sample), statistics.iqm(statistics.pooled(sample))
+        scores, middle = np.concatenate(sample), statistics.pooled_iqm(sample)
         axes.plot(scores, index + np.linspace(0.15, 0.3, len(scores)), ".", color="0.45", markersize=2)
         if min(map(len, sample)) >= statistics.FEWEST_SEEDS:
             axes.plot(statistics.iqm_interval(sample), [index] * 2, color=look(index)["color"], linewidth=2)
@@ -162,7 +162,7 @@ def _settings(trials: Analysis) -> Figure:
     keys = telling_keys(trials.runs) or ["algo.name"]
     figure, panels = _panels(len(keys), height=1.3)
     samples = [trials.sample(group) for group in trials.groups]
-    scores = np.array([statistics.iqm(statistics.pooled(sample)) if sample else np.nan for sample in samples])
+    scores = np.array([statistics.pooled_iqm(sample) if sample else np.nan for sample in samples])
     for axes, key in zip(panels, keys, strict=True):
         words = [text(group.runs[0], key).partition("->")[0] for group in trials.groups]
         try:

@@ -14,7 +14,6 @@ from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.sweeps import growth
-from pronk.sweeps.analysis import signed
 from pronk.sweeps.comparison import Comparison
 from pronk.sweeps.decisions import short_of_seeds
 from pronk.sweeps.groups import group_runs
@@ -30,6 +29,7 @@ class Grid:
         self._sweep, self._plan, self._settings = sweep, plan, settings
         self._waiting, self._tasks = deque[Task](), dict[Folder, Task]()
         self.skipped: list[Folder] = []
+        self._any_failed = False  # a finished job that cannot go further keeps its result, so its folder does not say
 
     @property
     def count(self) -> int:
@@ -70,7 +70,7 @@ class Grid:
         return self._waiting.popleft() if self._waiting else None
 
     def done(self, task: Task, result: Result) -> None:
-        pass
+        self._any_failed |= result.status == "failed"
 
     def plan_more(self) -> str | None:
         """The next round of seeds. A group with a run that has no score gets none, and is waited for by none."""
@@ -81,7 +81,7 @@ class Grid:
         groups = [one for one in group_runs(runs, measure) if all(measure.score(run) is not None for run in one.runs)]
         if len(groups) < 2 and len(looks) > 1:
             return None
-        names, count = short_of_seeds({group.name: signed(group, measure) for group in groups}, looks)
+        names, count = short_of_seeds({group.name: group.signed(measure) for group in groups}, looks)
         used, jobs = {run.seed for run in runs}, []
         for own in (group.on(env) for group in groups if group.name in names for env in group.scores):
             point, config = growth.point_of(own[0].folder, self._plan()), self._tasks[own[0].folder].config
@@ -92,7 +92,7 @@ class Grid:
         return f"{len(names)} undecided, on to {count} seeds" if jobs else None
 
     def conclude(self, comparison: Comparison | None) -> bool:
-        return all(job.outcome() == "finished" for job in self._tasks)
+        return not self._any_failed and all(job.outcome() == "finished" for job in self._tasks)
 
 
 def _is_done(result: Result | None, before: Config, config: Config) -> bool:
@@ -100,7 +100,7 @@ def _is_done(result: Result | None, before: Config, config: Config) -> bool:
         return False
     if result.stopped_by == "total_steps":
         return result.env_steps >= config.total_steps
-    return config.total_steps <= before.total_steps
+    return config.total_steps <= before.total_steps and config.stop == before.stop
 
 
 def _refuse_secrets_that_differ(sweep: Folder, tasks: Sequence[Task], overrides: Sequence[Override]) -> None:

@@ -26,6 +26,10 @@ class Group:
     def on(self, env: str) -> list[Record]:
         return [run for run in self.runs if run.env == env]
 
+    def signed(self, measure: Measure) -> dict[str, np.ndarray]:
+        """Its scores by env, such that higher is better."""
+        return {env: measure.sign * scores for env, scores in self.scores.items()}
+
 
 def split(runs: Sequence[Record], by: Callable[[Record], T]) -> dict[T, list[Record]]:
     parts: dict[T, list[Record]] = {}

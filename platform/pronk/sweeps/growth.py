@@ -20,7 +20,7 @@ from pronk.config.values import dump
 from pronk.errors import Refused
 from pronk.runs.traits import Traits
 from pronk.store.folder import Folder
-from pronk.sweeps.plan import MAX_JOBS, SHARED, Plan, Point, describe, make_plan
+from pronk.sweeps.plan import MAX_JOBS, Plan, Point, describe, make_plan, refuse_shared
 
 
 def stored_plan(sweep: Folder, overrides: Sequence[Override]) -> Plan:
@@ -78,8 +78,7 @@ def grow(plan: Plan, jobs: Sequence[tuple[Point, Config]], axes: Sequence[Overri
 
 def _values(plan: Plan, axes: Sequence[Override]) -> Iterator[tuple[str, list[str]]]:
     for key, axis in {axis.key_or_group: axis for axis in axes}.items():
-        if key.startswith(SHARED):
-            raise Refused(f"{key} is the same for all jobs of a sweep, so it takes one value.")
+        refuse_shared([key])
         if has_secret(axis):
             raise Refused(f"{key} has a secret, so a sweep cannot grow by it. Start a new sweep.")
         yield key, plan.values(key)

@@ -51,7 +51,7 @@ def normalize(groups: Sequence[Group], measure: Measure, random: dict[str, float
     """Each group's scores by env, where higher is better. With no random level, 0 is the worst run."""
     normalized: dict[str, dict[str, np.ndarray]] = {group.name: {} for group in groups}
     for env in dict.fromkeys(env for group in groups for env in group.scores):
-        signed = {group.name: measure.sign * group.scores[env] for group in groups if env in group.scores}
+        signed = {group.name: group.signed(measure)[env] for group in groups if env in group.scores}
         every = np.concatenate(list(signed.values()))
         finite = every[np.isfinite(every)] if np.isfinite(every).any() else np.zeros(1)
         zero = measure.sign * random[env] if measure.is_return and env in random else finite.min()

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -120,12 +120,16 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
     listed = [parse_override(f"{key.removeprefix(prefix)}={_as_typed(value)}") for key, value in hydra.items()]
     # A key on the command line replaces the file's axis, so `+sweep seed=7` runs each job once.
     axes = {one.key_or_group: one for one in listed if one.key_or_group not in last} | typed
-    if shared := [key for key in axes if key.startswith(SHARED)]:
-        raise Refused(*(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared))
+    refuse_shared(axes)
     settings = sweep_settings(resolve({"sweep": raw.get("sweep")})["sweep"])
     if problems := list(settings.find_problems()):
         raise Refused(*problems)
     return Plan(composer, fixed, axes, settings)
+
+
+def refuse_shared(axes: Iterable[str]) -> None:
+    if shared := [key for key in axes if key.startswith(SHARED)]:
+        raise Refused(*(f"{key} is the same for all jobs of a sweep, so it takes one value." for key in shared))
 
 
 def _as_typed(value: Any) -> str:

@@ -8,6 +8,7 @@ import numpy as np
 from hydra.core.override_parser.types import Override
 from optuna.trial import TrialState
 
+from pronk.config.revise import revise
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins, secrets_of
 from pronk.config.sections import SweepSettings
@@ -32,7 +33,7 @@ from pronk.tracking.upload import upload
 FRESH_SEEDS = 5  # the fewest on which three finalists can be told apart
 
 
-class Slot(NamedTuple):
+class Attempt(NamedTuple):
     """One job of a trial."""
 
     trial: int
@@ -47,17 +48,19 @@ class Search:
         self._space, self._measure = Space(plan, self._literal), Measure.of(settings)
         self.configs = self._space.corners()
         refuse_stand_ins(self.configs[0])
-        self._jobs = {_slot(job): job for job in folder.jobs}
+        self._jobs = {_attempt(job): job for job in folder.jobs}
+        for job in folder.jobs[:1]:  # or an override that every job refuses would use up the trials
+            revise(stored_config(job), reopen(job.read_config(), overrides))
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
         self._study = open_study(folder, derive(self.configs[0].seed, "search", len(self._jobs)) >> 32)
-        self._waiting, self._running, self._checked = deque[Slot](), Counter[int](), False
+        self._waiting, self._running, self._checked = deque[Attempt](), Counter[int](), False
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
             if trial.params.keys() == self._space.distributions.keys():
-                self._waiting.extend(slot for slot in self._slots(trial.number) if not self._has_ended(slot))
+                self._waiting.extend(attempt for attempt in self._attempts(trial.number) if not self._has_ended(attempt))
                 self._settle(trial.number)
             else:  # a kill came while its settings were drawn
                 self._study.tell(trial.number, state=TrialState.FAIL)
-        self.skipped = [job for slot, job in self._jobs.items() if slot not in self._waiting]
+        self.skipped = [job for attempt, job in self._jobs.items() if attempt not in self._waiting]
 
     @property
     def _undrawn(self) -> int:
@@ -67,11 +70,11 @@ class Search:
     def count(self) -> int:
         return len(self._waiting) + self._undrawn * len(self._space.seeds)
 
-    def _slots(self, trial: int) -> list[Slot]:
-        return [Slot(trial, one.get("seed")) for one in self._space.seeds]
+    def _attempts(self, trial: int) -> list[Attempt]:
+        return [Attempt(trial, one.get("seed")) for one in self._space.seeds]
 
-    def _has_ended(self, slot: Slot) -> bool:
-        return slot in self._jobs and self._jobs[slot].outcome() in ("finished", "pruned")
+    def _has_ended(self, attempt: Attempt) -> bool:
+        return attempt in self._jobs and self._jobs[attempt].outcome() in ("finished", "pruned")
 
     def _draw(self, trial: int) -> Point:
         params = self._study.get_trials(deepcopy=False)[trial].params
@@ -80,64 +83,64 @@ class Search:
     def next(self) -> Task | None:
         while self._waiting or self._undrawn:
             if not self._waiting:
-                self._waiting.extend(self._slots(self._study.ask(self._space.distributions).number))
-            slot = self._waiting.popleft()
+                self._waiting.extend(self._attempts(self._study.ask(self._space.distributions).number))
+            attempt = self._waiting.popleft()
             try:
-                task = self._task(slot)
+                task = self._task(attempt)
             except Refused as refusal:  # a combination that the corners did not cover
-                say(f"Trial {slot.trial} is refused: {refusal}")
-                self._drop(slot.trial)
-                self._study.tell(slot.trial, state=TrialState.FAIL, skip_if_finished=True)
+                say(f"Trial {attempt.trial} is refused: {refusal}")
+                self._drop(attempt.trial)
+                self._study.tell(attempt.trial, state=TrialState.FAIL, skip_if_finished=True)
                 continue
-            self._running[slot.trial] += 1
+            self._running[attempt.trial] += 1
             return task
         return None
 
-    def _task(self, slot: Slot) -> Task:
-        draw, seed = self._draw(slot.trial), {"seed": slot.seed} if slot.seed else {}
+    def _task(self, attempt: Attempt) -> Task:
+        draw, seed = self._draw(attempt.trial), {"seed": attempt.seed} if attempt.seed else {}
         point = self._space.point(draw) | seed
         planned = self._planned(point)
-        if slot not in self._jobs:
+        if attempt not in self._jobs:
             name = describe(seed | draw | seed)  # the seed first, since a folder's name is cut short
-            own = {"seed": slot.seed, "finalist": slot.finalist}
-            self._jobs[slot] = add_job(self._folder, slot.trial, name, seed | draw | seed, planned, **own)
-        config = reopen(self._jobs[slot].read_config(), self._overrides, secrets_of(planned))
-        pruner = Pruner(self._folder, self._measure, slot.trial, config.total_steps, self._settings.prune_after)
-        return Task(self._jobs[slot], config, self._overrides, pruner if slot == self._slots(slot.trial)[0] else None)
+            own = {"seed": attempt.seed, "finalist": attempt.finalist}
+            self._jobs[attempt] = add_job(self._folder, attempt.trial, name, seed | draw | seed, planned, **own)
+        config = reopen(self._jobs[attempt].read_config(), self._overrides, secrets_of(planned))
+        pruner = Pruner(self._folder, self._measure, attempt.trial, config.total_steps, self._settings.prune_after)
+        return Task(self._jobs[attempt], config, self._overrides, pruner if attempt == self._attempts(attempt.trial)[0] else None)
 
     def _planned(self, point: Point) -> Config:
         """Like the first job but for its point, whatever the defaults have since become."""
         if not self._jobs:
             return self._space.plan.config(point)
-        slot, first = next(iter(self._jobs.items()))
-        start = self._space.point(self._draw(slot.trial)) | ({"seed": slot.seed} if slot.seed else {})
+        attempt, first = next(iter(self._jobs.items()))
+        start = self._space.point(self._draw(attempt.trial)) | ({"seed": attempt.seed} if attempt.seed else {})
         config = reopen(first.read_config(), [], secrets_of(self._space.plan.config(start)))
         return growth.moved(self._space.plan, config, start, point)
 
     def _drop(self, trial: int) -> None:
-        self._waiting = deque(slot for slot in self._waiting if slot.trial != trial)
+        self._waiting = deque(attempt for attempt in self._waiting if attempt.trial != trial)
 
     def done(self, task: Task, result: Result) -> None:
-        slot, run = _slot(task.folder), Record.read(task.folder)
-        self._running[slot.trial] -= 1
+        attempt, run = _attempt(task.folder), Record.read(task.folder)
+        self._running[attempt.trial] -= 1
         if run.outcome == "finished" and (result.return_mean is None or self._measure.score(run) is None):
             why = "finished no episode" if result.return_mean is None else f"logged no {self._measure.name}"
             result.status, result.error = "failed", f"The trial {why}, so it has no score."
             task.fail(result.error)
             if task.config.tracking.enabled:
                 upload(task.folder, task.config.tracking.uri)
-        if not slot.finalist:
+        if not attempt.finalist:
             if result.status == "failed":
-                self._drop(slot.trial)
-            self._settle(slot.trial)
+                self._drop(attempt.trial)
+            self._settle(attempt.trial)
 
     def _settle(self, trial: int) -> None:
         """Tell the study of a trial that is over. One that was killed stays running, and a resume carries it on."""
-        runs = [Record.read(self._jobs[slot]) for slot in self._slots(trial) if slot in self._jobs]
+        runs = [Record.read(self._jobs[attempt]) for attempt in self._attempts(trial) if attempt in self._jobs]
         outcomes, scores = {run.outcome for run in runs}, [self._measure.score(run) for run in runs]
         if "pruned" in outcomes:
             self._drop(trial)
-        if self._running[trial] or any(slot.trial == trial for slot in self._waiting) or "killed" in outcomes:
+        if self._running[trial] or any(attempt.trial == trial for attempt in self._waiting) or "killed" in outcomes:
             return
         if "pruned" in outcomes or None in scores:
             state = TrialState.PRUNED if "pruned" in outcomes else TrialState.FAIL
@@ -157,13 +160,13 @@ class Search:
             return None
         self._checked, finalists = True, self._best_trials()[: self._settings.finalists]
         first = (
-            max(stored_config(job).seed for slot, job in self._jobs.items() if not slot.finalist) + 1
+            max(stored_config(job).seed for attempt, job in self._jobs.items() if not attempt.finalist) + 1
             if finalists
             else 0
         )
         seeds = range(first, first + (self._settings.fresh_seeds or FRESH_SEEDS))
-        slots = [Slot(trial, str(seed), finalist=True) for trial in finalists for seed in seeds]
-        self._waiting.extend(slot for slot in slots if not self._has_ended(slot))
+        attempts = [Attempt(trial, str(seed), finalist=True) for trial in finalists for seed in seeds]
+        self._waiting.extend(attempt for attempt in attempts if not self._has_ended(attempt))
         return f"the best {len(finalists)} on {len(seeds)} fresh seeds" if self._waiting else None
 
     def conclude(self, comparison: Comparison | None) -> bool:
@@ -171,8 +174,8 @@ class Search:
         if not (comparison and (trials := self._best_trials())):
             return False
         leaders = [run.folder for group in comparison.analysis.scored[:1] for run in group.runs]
-        checked = [job for job in leaders if _slot(job).finalist]
-        job = checked[0] if checked else self._jobs[self._slots(trials[0])[0]]
+        checked = [job for job in leaders if _attempt(job).finalist]
+        job = checked[0] if checked else self._jobs[self._attempts(trials[0])[0]]
         draw, path = self._draw(job.index), self._folder.path / "best.yaml"
         how = self._measure.words + ", on fresh seeds" * bool(checked)
         about = f"The best of {len(self._study.trials)} trials by {how}."
@@ -185,6 +188,6 @@ class Search:
         return True
 
 
-def _slot(job: Folder) -> Slot:
+def _attempt(job: Folder) -> Attempt:
     manifest = job.manifest
-    return Slot(job.index, manifest.get("seed"), manifest.get("finalist", False))
+    return Attempt(job.index, manifest.get("seed"), manifest.get("finalist", False))

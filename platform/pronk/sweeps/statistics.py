@@ -26,6 +26,10 @@ def pooled(sample: Sample) -> np.ndarray:
     return np.concatenate([one[..., np.arange(size) % one.shape[-1]] for one in sample], -1)
 
 
+def pooled_iqm(sample: Sample) -> float:
+    return float(iqm(pooled(sample)))
+
+
 def _resample(sample: Sample, rng: np.random.Generator, resamples: int) -> list[np.ndarray]:
     """Each `[..., N]` to `[..., resamples, N]`."""
     return [one[..., rng.integers(one.shape[-1], size=(resamples, one.shape[-1]))] for one in sample]

@@ -28,7 +28,7 @@ from pronk.sweeps.grid import Grid
 from pronk.sweeps.groups import group_runs
 from pronk.sweeps.growth import stored_plan
 from pronk.sweeps.measure import Measure
-from pronk.sweeps.plan import MAX_JOBS, Plan, Point
+from pronk.sweeps.plan import MAX_JOBS, Plan, Point, refuse_shared
 from pronk.sweeps.pool import may_use_ray
 from pronk.sweeps.records import Record
 from pronk.tracking import mlflow_store
@@ -82,7 +82,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         own = [one for one in typed if one.key_or_group.startswith("sweep.")]
         given = [*map(parse_override, record.get("pending", [])), *(one for one in typed if one not in own)]
         settings = _revised(record, own)
-        axes = [one for one in given if _grows(one, record, settings)]
+        axes = [one for one in given if _grows(one, record)]
         overrides = [one for one in given if one not in axes]
         jobs: Jobs
         new: list[tuple[Point, Config]] = []
@@ -97,7 +97,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
                 record["small_models"] = record.get("small_models") and _are_small(checked)
             _check_seeds(settings, [*(job.manifest.get("point", {}) for job in folder.jobs), *(one for one, _ in new)])
         elif axes:
-            raise Refused(f"A search cannot take more values of {axes[0].key_or_group}. Start a new one.")
+            raise Refused(f"A search cannot take other values of {axes[0].key_or_group}. Start a new one.")
         else:
             jobs = _search(folder, stored_plan(folder, overrides), settings, overrides)
         mlflow_store.check(jobs.configs[0].tracking, folder)
@@ -117,8 +117,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
 
 
 def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSettings:
-    if several := [one.key_or_group for one in overrides if one.is_sweep_override()]:
-        raise Refused(f"{several[0]} is the same for all jobs of a sweep, so it takes one value.")
+    refuse_shared(one.key_or_group for one in overrides if one.is_sweep_override())
     before = sweep_settings(record["settings"])
     settings = sweep_settings(apply({"sweep": record["settings"]}, overrides)["sweep"])
     if (settings.trials is None) != (before.trials is None):
@@ -135,12 +134,12 @@ def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSett
     return settings
 
 
-def _grows(override: Override, record: dict[str, Any], settings: SweepSettings) -> bool:
+def _grows(override: Override, record: dict[str, Any]) -> bool:
     """Whether it adds jobs, rather than changing those that there are."""
     key = override.key_or_group
     is_axis = key in (*record.get("axes", ()), "seed", *GROUPS) and key not in record.get("secret_axes", ())
     is_value = not (override.is_delete() or isinstance(override.value(), dict) or has_secret(override))
-    return override.is_sweep_override() or (settings.trials is None and is_axis and is_value)
+    return override.is_sweep_override() or (is_axis and is_value)
 
 
 def _check_seeds(settings: SweepSettings, points: Sequence[Point]) -> None:

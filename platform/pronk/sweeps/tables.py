@@ -46,7 +46,7 @@ def _estimate(sample: statistics.Sample, show: Callable[[float], str]) -> list[s
         return ["-", "-"]
     enough = min(map(len, sample)) >= statistics.FEWEST_SEEDS
     interval = " to ".join(map(show, statistics.iqm_interval(sample))) if enough else "too few seeds"
-    return [show(float(statistics.iqm(statistics.pooled(sample)))), interval]
+    return [show(statistics.pooled_iqm(sample)), interval]
 
 
 def _row(analysis: Analysis, group: Group, env: str, timed: bool) -> list[str]:

@@ -36,6 +36,8 @@ class Task:
         except Exception as error:
             if (result := self.folder.read_result()) and result != before:
                 return result
+            if before and before.status == "finished":  # it was never reopened, so what it had reached stands
+                return dataclasses.replace(before, status="failed", error=redact(str(error)))
             with suppress(NotWritten):
                 write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
             return self.fail(str(error))

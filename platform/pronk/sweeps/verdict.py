@@ -26,7 +26,9 @@ def verdict(analysis: Analysis) -> str:
     unsettled = [pair for pair in rivals if pair.better is None]
     if len(beaten) == len(rivals):
         second = next(group for group in analysis.scored if group.name in beaten)
-        levels = f": {_level(analysis, best)} against {_level(analysis, second)}" * bool(analysis.sample(second))
+        levels = ""
+        if analysis.sample(best) and analysis.sample(second):
+            levels = f": {_level(analysis, best)} against {_level(analysis, second)}"
         if len(beaten) == 1:
             return f"{best.name} is better than {second.name} in {what}{levels}."
         return f"{best.name} is the best of {len(beaten) + 1} in {what}{levels and levels + ' for the next'}."
@@ -53,7 +55,7 @@ def _show(analysis: Analysis, value: float) -> str:
 
 
 def _level(analysis: Analysis, group: Group) -> str:
-    return _show(analysis, float(statistics.iqm(statistics.pooled(analysis.sample(group)))))
+    return _show(analysis, statistics.pooled_iqm(analysis.sample(group)))
 
 
 def _other(pair: Pair, group: Group) -> str:

@@ -1,1 +1,1 @@
-"""What a run tells people: its metrics, the terminal, MLflow, and the diagnosis of its speed."""
+"""What a run tells people: its metrics, the terminal, MLflow, its bottleneck, and why it is not learning."""

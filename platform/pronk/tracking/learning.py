@@ -88,10 +88,9 @@ def _entropy(run: History) -> Iterator[str]:
     narrow = 0.5 * math.log(2 * math.pi * math.e) + run.blueprint.log_std + math.log(COLLAPSED)
     collapsed = entropy < COLLAPSED * sum(map(math.log, actions.sizes)) + narrow * len(actions.low)
     if collapsed and run.blueprint.acting_kind == "plain":  # SAC holds its own where it is asked to
-        rate = max(value for _, value in algo.lr.points)
         yield (
             f"Entropy has collapsed to {entropy:.2g}, so it no longer explores. "
-            f"Try algo.lr={min(rate / 3, 1e-3):.1g} {algo.exploration_advice(run.config.total_steps)}."
+            f"Try algo.lr={min(algo.lr.peak / 3, 1e-3):.1g} {algo.exploration_advice(run.config.total_steps)}."
         )
 
 
@@ -103,7 +102,7 @@ def _critic(run: History) -> Iterator[str]:
             "algo.value_clip=null": getattr(config.algo, "value_clip", None) is not None,
             "model.normalize_rewards=true": not (config.model.normalize_rewards or config.model.clip_rewards),
             "model.normalize_observations=true": not config.model.normalize_observations,
-            "algo.lr=3e-4": not 1e-4 <= max(value for _, value in config.algo.lr.points) <= 1e-2,
+            "algo.lr=3e-4": not 1e-4 <= config.algo.lr.peak <= 1e-2,
             "model.memory=lstm, if the observation hides part of the state": run.blueprint.memory == "none",
             f"algo.gamma={config.algo.gamma**5:.2g}": True,
         }
@@ -113,9 +112,8 @@ def _critic(run: History) -> Iterator[str]:
 
 def _haste(run: History) -> str:
     algo = run.config.algo
-    rate = max(value for _, value in algo.lr.points)
     nearer = f", or algo.gamma={algo.gamma**10:.2g}" if algo.gamma > 0.9 else ""
-    return f"It is worse than at first, as when a policy outruns its critic. Try algo.lr={rate / 6:.1g}{nearer}."
+    return f"It is worse than at first, as when a policy outruns its critic. Try algo.lr={algo.lr.peak / 6:.1g}{nearer}."
 
 
 def _other_cause(run: History) -> list[str]:

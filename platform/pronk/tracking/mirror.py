@@ -233,6 +233,8 @@ class Mirror:
         if result := self._folder.read_result():
             named = {name: getattr(result, name) for name in ("stopped_by", "bottleneck", "advice", "error")}
             tags |= {f"pronk.{name}": value for name, value in named.items() if value}
+            for name in (name for name, value in named.items() if not value and f"pronk.{name}" in run.data.tags):
+                client.delete_tag(self.run_id, f"pronk.{name}")  # from before a resume
         entities = self._mlflow.entities
         client.log_batch(
             self.run_id,

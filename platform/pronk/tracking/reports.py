@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from pronk.collection.evaluation import Evaluation
 from pronk.config.schema import Config
 from pronk.store.metrics import Row
-from pronk.tracking import diagnosis
+from pronk.tracking import bottleneck
 
 if TYPE_CHECKING:
     from pronk.learners.loop import Learner
@@ -51,7 +51,7 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
     if replay := learner.pipeline.transitions:
         row["pipeline/replay_rows"] = replay.rows
     row |= {f"pipeline/{name}_seconds": value for name, value in seconds.items()}
-    for stage, share in diagnosis.busy_shares(config, seconds, elapsed).items():
+    for stage, share in bottleneck.busy_shares(config, seconds, elapsed).items():
         row |= {f"pipeline/{stage}_busy": share, f"pipeline/{stage}_waiting": 1 - share}
     row |= {f"learners/{name}": value for name, value in learner.scheme.metrics().items()}
     return {name: value for name, value in row.items() if math.isfinite(value)}

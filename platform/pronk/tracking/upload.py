@@ -24,8 +24,8 @@ def upload(folder: Folder, uri: str | None, only_if_behind: bool = False) -> str
     fill(tracking, unset_variables(tracking))
     settings = TrackingSettings(**resolve(tracking)["tracking"] | {"enabled": True})
     mlflow_store.check(settings, folder)
-    statuses = {result.status if (result := run.read_result()) else "killed" for run in runs}
-    status = next(status for status in ("killed", "failed", "finished") if status in statuses)
+    outcome = folder.sweep_outcome() if folder.is_sweep else folder.outcome()
+    status = {"unfinished": "killed", "pruned": "finished"}.get(outcome, outcome)
     mirror = Mirror(folder, settings, lambda: common_params([flatten(redacted(one)) for one in stored]))
     if not (only_if_behind and mirror.is_complete(status)):
         mirror.start()

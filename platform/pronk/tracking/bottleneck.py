@@ -15,9 +15,8 @@ QUICK_STEP = 250e-6  # seconds for all of a worker's envs, below which most of i
 
 def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) -> dict[str, float]:
     """The share of the time in which each stage's average thread or worker had work."""
-    side_by_side = 1 if config.collection.name == "local_sync" else config.collection.workers
     busy = {
-        "collect": (seconds["env"] + seconds["act"]) / side_by_side,
+        "collect": (seconds["env"] + seconds["act"]) / config.collection.side_by_side,
         "load": seconds["load"] / max(1, config.pipeline.loader_threads),
         "learn": seconds["update"],
     }
@@ -45,7 +44,7 @@ def explain(
 
 def _for_collection(config: Config, seconds: Mapping[str, float], sampled: int) -> str:
     now, spent = config.collection, seconds["env"] + seconds["act"]
-    side_by_side, busy = 1 if now.name == "local_sync" else now.workers, seconds["collect_cpu"] / spent
+    side_by_side, busy = now.side_by_side, seconds["collect_cpu"] / spent
     if busy < WAITS and (room := room_for(side_by_side, busy, now.on_ray)) >= 2 * side_by_side:
         why = "since the env waits more than it computes"
         if (workers := even_share(now.num_envs, room)) > side_by_side:
@@ -71,22 +70,3 @@ def _for_learner(config: Config, collecting: float) -> str:
     return f"Try pipeline.batch_size={config.batch_size * 2}, a GPU, or learners=allreduce with more cores."
 
 
-def write_trace(path: Path, spans: Sequence[Span]) -> None:
-    """Chrome's trace format, which Perfetto opens: one lane for each worker and thread."""
-    lanes = {lane: index for index, lane in enumerate(sorted({span.lane for span in spans}), 1)}
-    origin = min((span.started for span in spans), default=0.0)
-    names = [
-        {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": lane}} for lane, tid in lanes.items()
-    ]
-    events = [
-        {
-            "ph": "X",
-            "name": name,
-            "pid": 1,
-            "tid": lanes[lane],
-            "ts": round((at - origin) * 1e6),
-            "dur": round(seconds * 1e6),
-        }
-        for name, lane, at, seconds in spans
-    ]
-    write_text(path, json.dumps({"traceEvents": names + events}))
