@@ -1,5 +1,5 @@
 # @package algo
-# The keys of every algorithm. A schedule is a number or [[env_steps, value], ...], linear in between.
+# The keys of every actor-critic. A schedule is a number or [[env_steps, value], ...], linear in between.
 # A file's `defaults_for` has other defaults for some envs, and those of `settings: basic`. Later entries win.
 settings: tuned               # tuned: the defaults that suit the env's spaces; basic: one simple set for every env
 lr: 1e-3                      # Adam's step size (schedule)

@@ -1,5 +1,5 @@
 # @package _global_
-# Each algorithm with its usual collection mode and pipeline.
+# Each actor-critic with its usual collection mode and pipeline.
 hydra:
   sweeper:
     params:

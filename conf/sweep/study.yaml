@@ -1,5 +1,5 @@
 # @package _global_
-# The four algorithms on three envs: which learns soonest?
+# The four actor-critics on three envs: which learns soonest?
 hydra:
   sweeper:
     params:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -60,6 +61,12 @@ def sweeps_take_the_room_that_there_is(job, log):
     assert main([*sweep, "collection=ray_sync", "run_dir=workers"]) == 0
 
 
+def a_second_cluster_is_not_mistaken_for_the_first(address):
+    connect(configure(f"ray.address={address.replace('127.0.0.1', 'localhost')}").ray)
+    with socket.create_server(("127.0.0.1", 0)) as other, pytest.raises(pronk.Refused, match="is on the Ray at"):
+        connect(configure(f"ray.address=127.0.0.1:{other.getsockname()[1]}").ray)
+
+
 def scenario(stack):
     address, log = f"127.0.0.1:{free_port()}", Path("workers.log").resolve()
     subprocess.run([Path(sys.executable).with_name("ray"), "get-auth-token", "--generate"], check=True)  # in a new home
@@ -95,6 +102,7 @@ def scenario(stack):
     assert [result_of(path)["status"] for path in Path("sweep").glob("0*")] == ["finished"] * 2
     assert all("/pronk-" in line for line in log.read_text().splitlines())  # the jobs ran in actors, on shipped code
     wait_for(lambda: ray.available_resources().get("CPU") == 8)
+    a_second_cluster_is_not_mistaken_for_the_first(address)
     sweeps_take_the_room_that_there_is(job, log)
     log.write_text("")
     wait_for(lambda: ray.available_resources().get("CPU") == 8)

@@ -46,6 +46,7 @@ def test_returns_are_raw_and_steps_are_counted_as_ours(env):
         ("model=lstm", "Set model.memory=none"),
         ("learners=allreduce", "Set learners=single"),
         ("engine.compile=true", "no effect under engine=rllib"),
+        ("env.wrappers=[quirks:Numbered]", "cannot give each env an env_index"),
         ("env.id=toys:Echo-v0", "needs Discrete actions"),
     ],
 )

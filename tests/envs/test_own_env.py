@@ -218,3 +218,7 @@ def test_nested_and_mixed_actions_are_legal_and_learned(job):
     result = quick("env.id=quirks:Controls", *LEARN, *job.split(), "total_steps=5000")
     assert result.eval_return_mean > 0.95 * 15
     assert len(checkpoint(result.run_dir)["policies"]["default"]["weights"]["log_std"]) == 1
+
+
+def test_none_in_a_tuple_of_masks_allows_every_option():
+    assert quick("env.id=quirks:Gears").status == "finished"  # the env checks each action

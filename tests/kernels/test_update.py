@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, observe, random_batch
 from helpers import ALGOS
+from pronk.learners.compiled_sums import CompiledSums
 from pronk.learners.helpers import Helpers
 from pronk.policy import acting
 from pronk.policy.compiled import CompiledActor
-from pronk.policy.compiled_sums import CompiledSums
 from pronk.policy.rewards import RewardScaler
 from pronk.policy.torch_actor import TorchActor
 

@@ -183,3 +183,14 @@ def test_a_resume_has_the_buffer_or_else_says_so_and_refills_it_first(saved, cap
         assert stored["valid"].sum() == more.env_steps
     else:
         assert pronk.train([f"resume={first.run_dir}", "total_steps=1500"]).updates > first.updates
+
+
+def test_a_resume_without_priorities_draws_uniformly():
+    first = train(*DQN, "pipeline.prioritized=true")
+
+    def priorities():
+        return checkpoint(first.run_dir)["learners"][0]["replay"]["rings"]["default"]["priorities"].unique().tolist()
+
+    assert len(priorities()) > 2
+    pronk.train([f"resume={first.run_dir}", "total_steps=800", "pipeline.prioritized=false"])
+    assert priorities() == [0, 1]

@@ -94,6 +94,12 @@ def test_a_loaded_policy_takes_the_statistics_of_its_new_task_alone(old, new):
     assert ours["rewards"]["count"] == ours["observations"]["count"] == loaded.env_steps
 
 
+def test_a_loaded_policy_that_learns_raw_rewards_gives_values_in_their_units():
+    first = quick()
+    assert scale_of(first) > 2
+    assert scale_of(quick("model.normalize_rewards=false", f"policies.load.default={first.run_dir}")) == 1
+
+
 def test_a_loaded_policy_keeps_its_skill_on_its_own_task_and_across_a_resume():
     first = train("algo=ppo", "total_steps=6e4")
     loaded = train("algo=ppo", f"policies.load.default={first.run_dir}", "algo.lr=1e-9", "total_steps=2048")

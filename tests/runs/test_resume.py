@@ -158,6 +158,21 @@ def test_keep_bounds_the_checkpoints_and_the_best_policy_is_kept_apart():
     assert checkpoints.read(run_dir / "checkpoints/best.pt")["env_steps"] == max(scores)[1]
 
 
+def test_a_best_policy_from_the_final_evaluation_is_not_replaced_by_a_worse_one():
+    first = quick("env.id=toys:Lucky", "env.kwargs.bonus=100", "eval.every_steps=10000")
+    resume(first.run_dir, "env.kwargs.bonus=0", "total_steps=900")
+    assert checkpoints.read(first.run_dir / "checkpoints/best.pt")["env_steps"] == first.env_steps
+
+
+def test_lists_that_are_no_schedules_stay_and_a_new_null_is_stored():
+    variant = "+eval.variants.far.kwargs.note=[[0,0,1],[600,0,0]]"
+    run_dir = quick("env.id=toys:Lucky", variant).run_dir
+    resume(run_dir, "env.kwargs.note=null")
+    assert Folder(run_dir).read_config()["env"]["kwargs"] == {"note": None}
+    resume(run_dir, "total_steps=900")
+    assert Folder(run_dir).read_config()["eval"]["variants"]["far"]["kwargs"]["note"] == [[0, 0, 1], [600, 0, 0]]
+
+
 class Runs:
     def __reduce__(self):
         return Path.touch, (Path("ran"),)

@@ -11,7 +11,7 @@ from helpers import ALGOS, configure
 from pronk.algorithms.lookup import algorithm_class
 from pronk.envs.spaces import describe
 from pronk.learners.backend import TorchBackend
-from pronk.learners.compiled_off_policy import BY_KERNEL
+from pronk.learners.lookup import BY_KERNEL
 from pronk.learners.progress import Means
 from pronk.learners.schemes.single import Single
 from pronk.policy import acting

@@ -2,9 +2,11 @@
 
 import os
 import time
-from collections import deque
+from collections import deque, namedtuple
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -144,6 +146,15 @@ class Running:
         self.total = np.zeros(2)
 
 
+@dataclass(slots=True)
+class Tally:
+    count: int = 0
+
+
+Last = namedtuple("Last", "update")
+Phase = IntEnum("Phase", "EARLY MIDDLE")
+
+
 class Keeps(Impala):
     """Keeps all sorts of things, and saves only a NumPy scalar itself."""
 
@@ -153,11 +164,16 @@ class Keeps(Impala):
         self.rng, self.gamma = np.random.default_rng(0), self.settings.gamma
         self.model = nn.Linear(1, 1).to(self.policy.device)
         self.own_optimizer = torch.optim.Adam(self.model.parameters(), 0.1)
-        self.mean = np.float64(0)
+        self.mean, self.constant = np.float64(0), np.random.rand()
+        self.tally, self.space, self.last, self.phase = Tally(), SimpleNamespace(count=0), Last(0), Phase.EARLY
 
     def losses(self, batch):
         self.updates += 1
         self.mean += 0.5
+        self.tally.count += 1
+        self.space.count += 1
+        if self.updates == 3:
+            self.last, self.phase = Last(3), Phase.MIDDLE
         self.running.total += self.rng.random(2)
         self.recent.append(self.updates)
         self.own_optimizer.zero_grad()
@@ -167,6 +183,8 @@ class Keeps(Impala):
 
     def counters(self):
         kept = {"updates": self.updates, "total": self.running.total.sum(), "recent": sum(self.recent)}
+        kept |= {"constant": self.constant, "counts": self.tally.count + self.space.count + self.last.update}
+        kept["in_middle"] = float(self.phase is Phase.MIDDLE)
         return kept | {"bias": self.model.bias.item(), "mean": self.mean, "gamma": self.gamma}
 
     def state_dict(self):

@@ -268,6 +268,24 @@ class Controls(Doors):
         return super().score(action["door"] - 5) + float(action["arm"][0][0] - 3) + float(action["arm"][1][0])
 
 
+class Gears(Doors):
+    """Only the first gear is legal, and None allows every door."""
+
+    action_space = spaces.Tuple([spaces.Discrete(3), spaces.Discrete(2)])
+
+    def action_masks(self):
+        return None, np.array([1, 0])
+
+    def score(self, action):
+        assert action[1] == 0
+        return super().score(action[0])
+
+
+class Numbered(gym.Wrapper):
+    def __init__(self, env, env_index=0):
+        super().__init__(env)
+
+
 class Lucky(Doors):
     """An env's first episode is short and rich, one time in two. All others are long, and pay for the prize's door."""
 

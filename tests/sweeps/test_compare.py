@@ -103,6 +103,13 @@ def test_several_envs_are_normalised_and_never_pooled_raw():
     assert not Path("out/profile.pdf").exists()
 
 
+def test_a_setting_that_lacks_an_env_is_judged_on_those_that_it_has():
+    runs = [stored_run(400 + seed, "algo.gamma=0.9", f"seed={seed}") for seed in range(5)]
+    runs += [stored_run(seed / 9, "algo.gamma=0.9", "env=FrozenLake-v1", f"seed={seed}") for seed in range(5)]
+    runs += [stored_run(30 + seed, "algo.gamma=0.8", f"seed={seed}") for seed in range(5)]
+    assert pronk.compare(runs).verdict.startswith("gamma=0.9 is better than gamma=0.8")
+
+
 @pytest.mark.parametrize("own", ["env.factory=own.make", "env.wrappers=[own.make]", "pipeline.stages=[own.make]"])
 def test_a_comparison_runs_none_of_the_users_code(own, monkeypatch):
     Path("own.py").write_text("open('imported', 'w').close()")

@@ -91,8 +91,8 @@ def test_jobs_that_a_limit_stopped_go_on_once_it_is_lifted():
     assert pronk.sweep(["resume=sweep", "stop.seconds=null"]).runs["env_steps"].min() >= 640
 
 
-def test_finished_jobs_that_cannot_go_further_keep_their_results(caplog):
+def test_finished_jobs_that_cannot_go_further_keep_their_results(capsys):
     assert main(["-m", "seed=0,1", *JOB]) == 0
     before = results()
     assert main(["resume=sweep", "total_steps=256", "env.kwargs.no_such_argument=1"]) == 1
-    assert results() == before and "no_such_argument" in caplog.text
+    assert results() == before and "no_such_argument" in capsys.readouterr().err

@@ -92,6 +92,14 @@ def test_a_resumed_sweep_closes_a_job_that_was_killed_between_its_end_and_its_up
     assert [run.info.run_id for run in store.runs()[1:] if run.info.end_time != ended[run.info.run_id]] == [run_id]
 
 
+def test_a_failed_run_that_is_resumed_to_its_end_loses_its_error(store):
+    with pytest.raises(ZeroDivisionError):
+        quick("algo._target_=extensions:Breaks", "run_dir=run", *store.overrides)
+    assert "the loss broke" in store.runs()[0].data.tags["pronk.error"]
+    pronk.train(["resume=run", "total_steps=100"])
+    assert "pronk.error" not in store.runs()[0].data.tags
+
+
 def test_a_sweeps_children_are_fetched_past_the_first_page(store, monkeypatch):
     assert main([*SWEEP, *store.overrides]) == 0
     shutil.rmtree("sweep")

@@ -81,7 +81,7 @@ class Algorithm(Generic[S]):
         return by_column(advantages, batch.valid)
 
     def counters(self) -> dict[str, float]:
-        """Running totals, logged as algo/NAME."""
+        """Current values, logged as algo/NAME."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:

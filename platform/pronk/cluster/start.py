@@ -1,8 +1,8 @@
 """Start or join Ray without contacting anything outside.
 
 Even with statistics off, Ray's API server process queries cloud metadata addresses, and a cluster that
-`ray.init` did not start posts one report. pronk needs neither, so it leaves that process out. This is the
-one place that reaches into Ray's private API; `pyproject.toml` bounds Ray's version for it.
+`ray.init` did not start posts one report. pronk needs neither, so it leaves that process out. For that
+it reaches into Ray's private API, as `engines/rllib/` does, so `pyproject.toml` bounds Ray's version.
 """
 
 import ipaddress
@@ -56,7 +56,10 @@ def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: Non
     address = address_of(settings)
     with _quiet(loopback=address is None or _is_loopback(address)) as ray, _our_sigterm():
         if ray.is_initialized():
-            if address is None or not is_embedded():
+            if address is None:
+                return
+            if not is_embedded():
+                _refuse_another(address, ray.get_runtime_context().gcs_address, settings.wait_seconds)
                 return
             ray.shutdown()
         common = {"logging_level": logging.ERROR, "log_to_driver": True}
@@ -152,6 +155,18 @@ def _is_loopback(address: str) -> bool:
         return host == "localhost" or ipaddress.ip_address(host).is_loopback
     except ValueError:
         return False
+
+
+def _refuse_another(address: str, joined: str, seconds: float) -> None:
+    """A loopback address is one more name for this machine, so there only the ports can be told apart."""
+    if address in ("auto", joined):
+        return
+    _wait_for(address, seconds)
+    parts = [urlsplit(f"//{one}") for one in (address, joined)]
+    hosts = [{info[4][0] for info in socket.getaddrinfo(one.hostname, None)} for one in parts]
+    same_host = hosts[0] & hosts[1] or any(ipaddress.ip_address(one).is_loopback for one in hosts[0] | hosts[1])
+    if parts[0].port != parts[1].port or not same_host:
+        raise Refused(f"This process is on the Ray at {joined}. Call ray.shutdown() before ray.address={address}.")
 
 
 def _wait_for(address: str, seconds: float) -> None:

@@ -25,7 +25,7 @@ def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = Non
         raise Refused(*problems)
     config = dataclasses.replace(Config(**vars(parsed)), references=dict(references or {}))
     problems = [*_sizes(config), *_lag(config), *_learners(config), *_algo(config.algo, config)]
-    problems += [*_transitions(config), *_evaluation(config), *_policies(config)]
+    problems += [*_transitions(config), *_evaluation(config), *_env(config), *_policies(config)]
     if problems:
         raise Refused(*problems)
     return config
@@ -149,19 +149,23 @@ def _transitions(config: Config) -> Iterator[str]:
 def _evaluation(config: Config) -> Iterator[str]:
     if config.eval.every_steps and not config.eval.episodes:
         yield "eval.every_steps has no effect with eval.episodes=0. Set eval.episodes=10."
-    for key in {"return", "length"} & set(config.env.info):
-        yield f"env.info: {key} would be logged as episode/{key}_mean, which is taken. Rename it in the env."
     for name in config.eval.variants:
         if not re.fullmatch(r"[\w-]+", name):
             yield f"eval.variants: the name {name!r} must be made of letters, digits, _ and -."
 
 
-def _policies(config: Config) -> Iterator[str]:
-    env, policies = config.env, config.policies
+def _env(config: Config) -> Iterator[str]:
+    env = config.env
+    for key in {"return", "length"} & set(env.info):
+        yield f"env.info: {key} would be logged as episode/{key}_mean, which is taken. Rename it in the env."
     if env.id is None and env.factory is None:
         yield "env.id is missing. Set env.id=CartPole-v1, or env.factory for a PettingZoo env."
     if env.factory and env.vectorization in ("native", "envpool"):
         yield f"A PettingZoo env has no {env.vectorization} vector form. Set env.vectorization=auto."
+
+
+def _policies(config: Config) -> Iterator[str]:
+    env, policies = config.env, config.policies
     if not env.factory and len(policies.names) > 1:
         yield "policies.mapping names several policies, which needs a multi-agent env. Set env.factory=MODULE:NAME."
     if env.factory and config.eval.off_policy_episodes:
@@ -199,7 +203,7 @@ def _unknown_policies(policies: PoliciesSettings) -> Iterator[str]:
                 )
     for name in policies.names:
         if not (name.isascii() and name.replace("-", "_").isidentifier()):
-            yield f"policies.mapping: the name {name!r} must be made of letters, digits, _ and -."
+            yield f"policies.mapping: the name {name!r} must be made of letters, digits, _ and -, with no digit first."
 
 
 def _events(policies: PoliciesSettings) -> Iterator[str]:

@@ -16,6 +16,8 @@ FIXED = (
 )  # fmt: skip
 # What a running job reads afresh at each update.
 LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")
+# Where a list of pairs is a schedule that follows the run's length, as a curriculum does not.
+STRETCHED = ("algo.*", "policies.algo.*", "pipeline.beta")
 
 
 def stretched(old: Config, new: Config) -> Config:
@@ -25,19 +27,23 @@ def stretched(old: Config, new: Config) -> Config:
     """
     before, tree = flatten(stored_form(old)), dump(new)
     for key, points in flatten(tree).items():
-        is_schedule = isinstance(points, list) and len(points) > 1 and isinstance(points[-1], list)
-        if is_schedule and not key.startswith("env.") and points == before.get(key):
+        if _matches(key, STRETCHED) and _is_schedule(points) and points == before.get(key):
             *early, (end, value) = points
             if end == old.total_steps and early[-1][0] < new.total_steps:
                 points[-1] = [new.total_steps, value]
     return validate(tree, new.references)
 
 
+def _is_schedule(value: Any) -> bool:
+    """Of several points."""
+    return isinstance(value, list) and len(value) > 1 and all(isinstance(one, list) and len(one) == 2 for one in value)
+
+
 def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dict[str, Any]]:
     """`new` as the run will have it, and its keys that differ from `old`, as they are stored."""
     before, new = flatten(stored_form(old)), stretched(old, new)
     after = flatten(stored_form(new))
-    changes = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+    changes = {key: after.get(key) for key in before | after if before.get(key, ...) != after.get(key, ...)}
     changes = {key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)}
     fixed = (*FIXED, *(f"algo.{key}" for key in old.algo.fixed_keys))
     problems = [

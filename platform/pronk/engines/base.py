@@ -6,12 +6,14 @@ import torch
 
 from pronk.algorithms.lookup import algorithm_class
 from pronk.config.checks import algo_for
+from pronk.config.schema import Config
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer, restore
 from pronk.policy.blueprint import Blueprint
 from pronk.policy.network import Policy
 from pronk.policy.rewards import Mode, RewardScaler
+from pronk.process import cores
 from pronk.runs.job import Job
 from pronk.runs.run import Run
 from pronk.seeds import derive
@@ -25,6 +27,12 @@ class Engine(Protocol):
 
     def train(self, run: Run, checkpoint: dict[str, Any] | None) -> None:
         """Train and evaluate: report to `run`, fill in its result, and write the final policy to its folder."""
+
+
+def spare_cores(config: Config) -> int:
+    """The learner's share of the cores, less those that collect at the same time."""
+    busy = config.collection.workers if config.collection.overlaps else 0
+    return max(1, cores() // config.learners.count - busy)
 
 
 def _in_bf16(precision: str, blueprint: Blueprint, device: torch.device) -> bool:
@@ -47,6 +55,8 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
         rewards = RewardScaler(mode, algo.gamma, device)
         if name in stored:
             restore(policy, rewards, stored[name], same_run=checkpoint is not None)
+            if mode != "scaled" and name in config.policies.scored:  # its critic will learn this run's units
+                rewards.scale.fill_(1)
         algorithm = algorithm_class(algo)(
             algo, policy, derive(config.seed, "algorithm", name, scheme.rank), scheme.total
         )

@@ -14,8 +14,7 @@ from pronk.cluster.start import connect
 from pronk.collection.collector import Collector, Workers
 from pronk.collection.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
-from pronk.config.schema import Config
-from pronk.engines.base import build_policies
+from pronk.engines.base import build_policies, spare_cores
 from pronk.errors import LearnerLost
 from pronk.heap import keeping_freed_memory
 from pronk.learners.backend import Backend, TorchBackend
@@ -27,7 +26,7 @@ from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.assemble import BatchShape, Pipeline
 from pronk.policy.blueprint import SMALL_MODEL
-from pronk.process import cores, random_states_kept
+from pronk.process import random_states_kept
 from pronk.runs.job import Job
 from pronk.runs.run import Run
 from pronk.runs.signals import Killed
@@ -172,9 +171,11 @@ def build_learner(
     stack.enter_context(threadpool_limits(1, user_api="blas"))
     torch.set_num_threads(1)  # the first weights then do not depend on the number of threads
     stack.enter_context(random_states_kept())
-    seed_globals(derive(config.seed, "global", rank, progress.env_steps))  # for a user's stage or algorithm
+    seed_globals(derive(config.seed, "global", rank, 0))  # what a user's `__init__` draws is the same on resume
     torch.manual_seed(derive(config.seed, "torch", rank))
     policies = build_policies(job, scheme, device, checkpoint)
+    if progress.env_steps:
+        seed_globals(derive(config.seed, "global", rank, progress.env_steps))
     take_charge(policies, scheme, checkpoint)
     policies.advance(progress.env_steps)
     backends = _backends(job, policies, scheme, stack)
@@ -238,18 +239,18 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
     config = job.config
     algorithms: dict[str, Any] = {name: policies.trainers[name].algorithm for name in config.policies.scored}
     if job.backend.name == "compiled":
-        from pronk.learners.compiled_off_policy import BY_KERNEL
         from pronk.learners.helpers import Helpers
+        from pronk.learners.lookup import BY_KERNEL
 
         for name in algorithms:
             policies.trainers[name].use_kernels()
         torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
-        helpers = stack.enter_context(closing(Helpers((config.engine.threads or _spare_cores(config)) - 1)))
+        helpers = stack.enter_context(closing(Helpers((config.engine.threads or spare_cores(config)) - 1)))
         return {name: BY_KERNEL[one.kernel](name, one, scheme, helpers) for name, one in algorithms.items()}
     large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
     if large:
         stack.enter_context(keeping_freed_memory())
-    torch.set_num_threads(config.engine.threads or (_spare_cores(config) if large else 1))
+    torch.set_num_threads(config.engine.threads or (spare_cores(config) if large else 1))
     return {name: TorchBackend(name, algorithm, scheme) for name, algorithm in algorithms.items()}
 
 
@@ -270,9 +271,3 @@ def _workers(
 
         return RayWorkers(plan, seed, settings, placement, ledger, preemption)
     return (ThreadWorkers if settings.overlaps else LocalWorkers)(plan, seed, settings.workers, preemption)
-
-
-def _spare_cores(config: Config) -> int:
-    """The learner's share of the cores, less those that collect at the same time."""
-    busy = config.collection.workers if config.collection.overlaps else 0
-    return max(1, cores() // config.learners.count - busy)

@@ -48,7 +48,8 @@ def _of_agent(masks: Any, agent: Any) -> Any:
 
 def flat(mask: Any, spaces: Spaces) -> Any:
     """A mask may also come as Gymnasium's `sample` takes it: an array for each choice, in a tuple or a dict."""
-    if isinstance(mask, Mapping):
+    has_gaps = isinstance(mask, tuple | list) and any(one is None for one in mask)  # None allows every option
+    if isinstance(mask, Mapping) or (has_gaps and spaces.actions.container == "tuple"):
         arrays = []
         for path, leaf in spaces.actions.leaves():
             if leaf.discrete:

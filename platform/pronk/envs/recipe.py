@@ -49,6 +49,10 @@ class Recipe:
         given = self.source.kwargs if isinstance(self.source, EnvSpec) else {}
         return _takes(creator_of(self.source), INDEX) and INDEX not in self.settings.kwargs | given
 
+    @property
+    def wrapper_takes_index(self) -> bool:
+        return any(_takes(wrapper, INDEX) and INDEX not in wrapper.keywords for wrapper in self.wrappers)
+
     @contextmanager
     def open(self, count: int, first_index: int = 0) -> Iterator[Envs]:
         with self.copies(count, first_index) as copies:

@@ -4,7 +4,7 @@ import numpy as np
 
 from pronk.kernels.distributions import ActionSpace
 from pronk.kernels.jit import F, Int, inlined, kernel, part
-from pronk.kernels.network import ACTOR, Network, backward, transpose
+from pronk.kernels.network import ACTOR, Network, backward, outputs_of, transpose
 from pronk.kernels.normalizers import Features
 from pronk.kernels.off_policy import (
     WHOLE,
@@ -13,7 +13,6 @@ from pronk.kernels.off_policy import (
     Replayed,
     count_valid,
     follow,
-    outputs_of,
     run_tower,
     step_group,
 )
@@ -34,7 +33,7 @@ def _legal(mask: np.ndarray, slot: int, size: int) -> tuple[bool, int]:
 @part
 def _choose(network: Network, depth: int, space: ActionSpace, masks: np.ndarray, actions: np.ndarray) -> None:
     """The best legal option of each choice."""
-    head, width = outputs_of(network, depth, len(actions)), len(space.sizes) * space.options
+    head, width = outputs_of(network, depth, 0, len(actions)), len(space.sizes) * space.options
     for j in range(len(actions)):
         slot = 0
         for k, size in enumerate(space.sizes):
@@ -49,10 +48,10 @@ def _choose(network: Network, depth: int, space: ActionSpace, masks: np.ndarray,
 def _value(
     network: Network, depth: int, space: ActionSpace, masks: np.ndarray, actions: np.ndarray, values: np.ndarray
 ) -> None:
-    head, width = outputs_of(network, depth, len(actions)), len(space.sizes) * space.options
+    head, width = outputs_of(network, depth, 0, len(actions)), len(space.sizes) * space.options
     dueling = len(network.layers) > depth + 1
     for j in range(len(actions)):
-        slot, value = 0, outputs_of(network, depth + 1, len(actions))[j] if dueling else F(0)
+        slot, value = 0, outputs_of(network, depth + 1, 0, len(actions))[j] if dueling else F(0)
         for k, size in enumerate(space.sizes):
             (unmasked, count), first = _legal(masks[j], slot, size), j * width + k * space.options
             value += head[first + int(actions[j, k])] if 0 <= actions[j, k] < size else F(np.nan)
@@ -68,12 +67,12 @@ def _differentiate(
     network: Network, depth: int, space: ActionSpace, masks: np.ndarray, actions: np.ndarray, slopes: np.ndarray
 ) -> None:
     """Write over the heads the gradient of `slopes` times `_value`."""
-    head, width = outputs_of(network, depth, len(actions)), len(space.sizes) * space.options
+    head, width = outputs_of(network, depth, 0, len(actions)), len(space.sizes) * space.options
     dueling = len(network.layers) > depth + 1
     for j in range(len(actions)):
         slot = 0
         if dueling:
-            outputs_of(network, depth + 1, len(actions))[j] = slopes[j]
+            outputs_of(network, depth + 1, 0, len(actions))[j] = slopes[j]
         for k, size in enumerate(space.sizes):
             (unmasked, count), first = _legal(masks[j], slot, size), j * width + k * space.options
             for m in range(space.options):

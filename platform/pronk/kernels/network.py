@@ -62,6 +62,12 @@ def units_of(units: np.ndarray, rows: int, block: int, width: int, start: int, s
     return units[block * rows + start * width : block * rows + stop * width]
 
 
+@pasted
+def outputs_of(network: Network, index: int, start: int, stop: int) -> np.ndarray:
+    layer = network.layers[index]
+    return units_of(network.units, network.rows, layer.target, layer.outputs, start, stop)
+
+
 @part
 def transpose(network: Network, tower: int) -> None:
     """Call it whenever the tower's weights have changed."""

@@ -52,12 +52,6 @@ class Group(NamedTuple):
     stop: int
 
 
-@pasted
-def outputs_of(network: Network, index: int, count: int) -> np.ndarray:
-    layer = network.layers[index]
-    return units_of(network.units, network.rows, layer.target, layer.outputs, 0, count)
-
-
 @part
 def run_tower(network: Network, first: int, features: Features, raw: np.ndarray, actions: np.ndarray) -> None:
     """The forward pass of the tower whose first layer is numbered `first`. If it reads actions, they come last."""

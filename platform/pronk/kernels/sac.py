@@ -12,7 +12,7 @@ from pronk.kernels import board as boards
 from pronk.kernels.board import Crew
 from pronk.kernels.distributions import LOG_SQRT_2PI, ActionSpace
 from pronk.kernels.jit import F, Int, kernel, part, pasted
-from pronk.kernels.network import backward, transpose, units_of
+from pronk.kernels.network import backward, outputs_of, transpose, units_of
 from pronk.kernels.normalizers import Features
 from pronk.kernels.off_policy import (
     WHOLE,
@@ -23,7 +23,6 @@ from pronk.kernels.off_policy import (
     begin_step,
     count_valid,
     follow,
-    outputs_of,
     run_tower,
     step_group,
     step_share,
@@ -59,7 +58,7 @@ class Model(NamedTuple):
 def _sample(model: Model, observed: Observed, start: int, stop: int) -> None:
     network, space, numbers = model.networks.online, model.space, model.space.numbers
     run_tower(network, Int(0), model.features[0], observed.raw[start:stop], model.actions)
-    head = outputs_of(network, model.networks.depth, stop - start)
+    head = outputs_of(network, model.networks.depth, 0, stop - start)
     for j in range(stop - start):
         log_prob = F(0)
         for k in range(numbers):
@@ -123,12 +122,15 @@ def _of_critics(model: Model, replayed: Replayed, metrics: np.ndarray, crew: Cre
     online, layers = networks.online, networks.depth + 1
     _sample(model, replayed.later, start, stop)
     _share(model, replayed, metrics, crew, VALUE_STORED)
-    one, other = outputs_of(networks.target, 2 * layers - 1, count), outputs_of(networks.target, 3 * layers - 1, count)
+    one, other = (
+        outputs_of(networks.target, 2 * layers - 1, 0, count),
+        outputs_of(networks.target, 3 * layers - 1, 0, count),
+    )
     for j, row in enumerate(range(start, stop)):
         later = min(one[j], other[j]) - terms[TEMPERATURE] * model.log_probs[j]
         model.targets[j], replayed.errors[row] = replayed.sums[row] + replayed.discounts[row] * later, 0
     for tower in range(1, 3):
-        values = outputs_of(online, (tower + 1) * layers - 1, count)
+        values = outputs_of(online, (tower + 1) * layers - 1, 0, count)
         for j, row in enumerate(range(start, stop)):
             error, weight = values[j] - model.targets[j], share * replayed.weight[row]
             terms[VALUE] += weight * error * error / 2
@@ -146,7 +148,7 @@ def _of_actor(model: Model, replayed: Replayed, metrics: np.ndarray, crew: Crew)
     online, layers, numbers, surplus = networks.online, networks.depth + 1, space.numbers, 0.0
     _sample(model, replayed.now, start, stop)
     _share(model, replayed, metrics, crew, VALUE_SAMPLED)
-    one, other = outputs_of(online, 2 * layers - 1, count), outputs_of(online, 3 * layers - 1, count)
+    one, other = outputs_of(online, 2 * layers - 1, 0, count), outputs_of(online, 3 * layers - 1, 0, count)
     for j in range(count):
         weight, log_prob = share * replayed.weight[start + j], model.log_probs[j]
         terms[POLICY] += weight * (terms[TEMPERATURE] * log_prob - min(one[j], other[j]))
@@ -155,7 +157,7 @@ def _of_actor(model: Model, replayed: Replayed, metrics: np.ndarray, crew: Crew)
         lesser = 1.0 if one[j] < other[j] else 0.0 if other[j] < one[j] else 0.5
         one[j], other[j] = -weight * lesser, -weight * (1 - lesser)
     _share(model, replayed, metrics, crew, LEARN_ACTIONS)
-    head, width = outputs_of(online, networks.depth, count), online.layers[layers].inputs
+    head, width = outputs_of(online, networks.depth, 0, count), online.layers[layers].inputs
     one = units_of(online.units, online.rows, online.layers[layers].source, width, 0, count)
     other = units_of(online.units, online.rows, online.layers[2 * layers].source, width, 0, count)
     for j in range(count):

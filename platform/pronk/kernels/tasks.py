@@ -12,12 +12,12 @@ from pronk.kernels.adam import Adam, adam_step, sum_of_squares
 from pronk.kernels.distributions import ActionSpace, lay_out, log_prob, log_softmax
 from pronk.kernels.jit import Int, inlined, part, pasted
 from pronk.kernels.loss import HEAD_VALUE, VALUE, Coefficients, policy_loss, value_loss
-from pronk.kernels.network import ACTOR, Network, backward, forward, transpose, units_of
+from pronk.kernels.network import ACTOR, Network, backward, forward, outputs_of, transpose, units_of
 from pronk.kernels.normalizers import Features, standardize_row
 from pronk.kernels.returns import VTRACE, Returns
 from pronk.kernels.steps import Steps
 
-# Kinds of task. The first three are for each tower and shard, and the rest for each tower.
+# Kinds of task. The first is for each shard, the next two for each tower and shard, and the rest for each tower.
 VALUES, FORWARD, BACKWARD, GATHER, STEP, TRANSPOSE = map(Int, range(6))
 SHARD_ROWS, MOST_SHARDS = 128, 8
 
@@ -73,12 +73,6 @@ def count_shards(rows: int, towers: int) -> int:
     return min(MOST_SHARDS, max(1, rows // (SHARD_ROWS * towers)))
 
 
-@pasted
-def _head(network: Network, index: int, start: int, stop: int) -> np.ndarray:
-    layer = network.layers[index]
-    return units_of(network.units, network.rows, layer.target, layer.outputs, start, stop)
-
-
 @part
 def _forward(problem: Problem, tower: int, start: int, stop: int, with_policy: bool, keeps_values: bool) -> None:
     model, work, steps, network = problem.model, problem.work, problem.steps, problem.model.network
@@ -94,12 +88,12 @@ def _forward(problem: Problem, tower: int, start: int, stop: int, with_policy: b
             break
     forward(network, tower, start, stop)
     if keeps_values:
-        for j, value in enumerate(_head(network, model.value, start, stop)):
+        for j, value in enumerate(outputs_of(network, model.value, start, stop)):
             steps.values[work.rows[start + j]] = value
     if with_policy and tower == ACTOR:
         for j in range(start, acted):
             row, dist = work.rows[j], work.dists[j]
-            lay_out(model.space, network.weights, _head(network, model.acting, j, j + 1), steps.masks[row], dist)
+            lay_out(model.space, network.weights, outputs_of(network, model.acting, j, j + 1), steps.masks[row], dist)
             log_softmax(model.space, dist, dist)
             work.log_probs[j] = log_prob(model.space, dist, steps.actions[row])
             if problem.returns.kind == VTRACE and not steps.anchor.shape[1]:
@@ -115,17 +109,20 @@ def _backward(problem: Problem, tower: int, start: int, stop: int, task: int, gr
     if tower == ACTOR:
         log_stds = gradient[space.log_std : space.log_std + space.numbers]
         log_stds[:] = 0
-        scales, head = (minibatch.share, minibatch.shift, minibatch.factor), _head(network, model.acting, start, stop)
+        scales, head = (
+            (minibatch.share, minibatch.shift, minibatch.factor),
+            outputs_of(network, model.acting, start, stop),
+        )
         dists, log_probs = work.dists[start:stop], work.log_probs[start:stop]
         policy_loss(coefficients, space, steps, rows, scales, dists, log_probs, head, log_stds, terms)
         for i in range(space.numbers):
             if not space.least_log_std <= network.weights[space.log_std + i] <= space.most_log_std:
                 log_stds[i] = 0
         if model.aux >= 0:
-            head, coeff = _head(network, model.aux, start, stop), np.float64(problem.trains_aux)
+            head, coeff = outputs_of(network, model.aux, start, stop), np.float64(problem.trains_aux)
             terms[HEAD_VALUE] = coeff * value_loss(steps, rows, minibatch.share, coeff, np.inf, head)
     if network.layers[model.value].tower == tower:
-        head = _head(network, model.value, start, stop)
+        head = outputs_of(network, model.value, start, stop)
         terms[VALUE] = value_loss(steps, rows, minibatch.share, coefficients.value_coeff, coefficients.value_clip, head)
     detached = model.value if problem.detach_value and model.towers == 1 else -1
     backward(network, tower, start, stop, detached, work.scratch[task], gradient)

@@ -17,13 +17,12 @@ from pronk.kernels.distributions import IN_HEAD
 from pronk.kernels.network import CHUNK, aligned, width_of
 from pronk.kernels.off_policy import WHOLE, Group, Networks, Observed, Replayed
 from pronk.learners.backend import Learned, totals
-from pronk.learners.compiled import WORTH_SHARING, CompiledBackend, adam_of, means_over_steps
+from pronk.learners.compiled import WORTH_SHARING, adam_of, means_over_steps
 from pronk.learners.helpers import Helpers
 from pronk.learners.optimizer import StepSettings
 from pronk.learners.schemes.base import Scheme
-from pronk.learners.workspace import blank_rows, layers_of
+from pronk.learners.workspace import LOST_SHAPE, as_array, blank_rows, layers_of
 from pronk.policy.compiled import Inputs, action_space, network_for
-from pronk.policy.compiled_sums import as_array
 from pronk.rollout import Columns
 
 
@@ -86,7 +85,7 @@ class CompiledOffPolicy:
         def observed(own: Rows) -> Observed:
             obs = {name: tensor.numpy(force=True) for name, tensor in own.obs.items()}
             if (raw := self._inputs.raw(obs, count)).shape[1] != len(self._features[1].columns):
-                raise PronkError("The batch's observations have lost their shape. A stage must keep it.")
+                raise PronkError(LOST_SHAPE)
             return Observed(raw, self._inputs.masks(obs, count), flat(own, "noise", choices * ("noise" in own.data)))
 
         return Replayed(
@@ -141,6 +140,3 @@ class CompiledSac(CompiledOffPolicy):
         model = sac.Model(networks, self._features, self._space, *groups, *entropy, *room, np.zeros(1, int))
         most = 2 if (last - first) * replayed.size * len(self._target) >= WORTH_SHARING else 1
         self._helpers.run(lambda crew: sac.learn(model, replayed, metrics, crew, first, last, only), most)
-
-
-BY_KERNEL: dict[str, Any] = {"actor_critic": CompiledBackend, "dqn": CompiledDqn, "sac": CompiledSac}

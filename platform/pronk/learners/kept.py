@@ -4,6 +4,8 @@ import logging
 import random
 from collections import deque
 from contextlib import suppress
+from enum import Enum
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -68,6 +70,8 @@ def _capture(value: Any, seen: frozenset[int]) -> tuple[str, Any]:
     if id(value) in seen or isinstance(value, AlgoSettings | type):
         return "none", None
     seen |= {id(value)}
+    if isinstance(value, Enum):
+        return "enum", value.value
     if isinstance(value, Tensor):
         return "cpu tensor" if value.is_cpu else "tensor", value
     if value is None or isinstance(value, bool | int | float | str | np.ndarray | np.generic):
@@ -85,9 +89,17 @@ def _capture(value: Any, seen: frozenset[int]) -> tuple[str, Any]:
         return "dict", {key: _capture(one, seen) for key, one in value.items()}
     if kind := next((name for name, kind in SEQUENCES.items() if isinstance(value, kind)), None):
         return kind, [_capture(one, seen) for one in value]
-    if is_users(type(value).__module__) or type(value).__module__.startswith("pronk"):
-        return "object", {name: _capture(one, seen) for name, one in getattr(value, "__dict__", {}).items()}
+    module = type(value).__module__
+    if is_users(module) or module.startswith("pronk") or isinstance(value, SimpleNamespace):
+        return "object", {name: _capture(one, seen) for name, one in _attributes(value).items()}
     return "none", None
+
+
+def _attributes(value: Any) -> dict[str, Any]:
+    """Those in slots too."""
+    state: Any = object.__getstate__(value)
+    plain, in_slots = state if isinstance(state, tuple) else (state, None)
+    return (plain or {}) | (in_slots or {})
 
 
 def _restore(value: Any, stored: tuple[str, Any], device: torch.device, where: str) -> Any:
@@ -109,14 +121,17 @@ def _restore(value: Any, stored: tuple[str, Any], device: torch.device, where: s
     if kind in SEQUENCES:
         before = [*value, *[None] * len(contents)] if isinstance(value, SEQUENCES[kind]) else [None] * len(contents)
         items = [_restore(old, one, device, where) for old, one in zip(before, contents, strict=False)]
+        if hasattr(value, "_make"):  # a NamedTuple
+            return value._make(items)
         return deque(items, getattr(value, "maxlen", None)) if kind == "deque" else SEQUENCES[kind](items)
     if value is None:
         log.warning("%s holds an object that __init__ does not make, so it starts afresh. Put it in state_dict.", where)
         raise _NotMade
+    if kind == "enum":
+        return type(value)(contents)
     if kind == "object":
-        vars(value).update(
-            {name: _restore(vars(value).get(name), one, device, where) for name, one in contents.items()}
-        )
+        for name, one in contents.items():  # past any `__setattr__`, since it may be frozen
+            object.__setattr__(value, name, _restore(getattr(value, name, None), one, device, where))
     elif kind == "numpy generator":
         value.bit_generator.state = contents
     else:

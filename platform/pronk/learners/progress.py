@@ -12,6 +12,11 @@ WINDOW = 100  # episodes
 FEW = 50  # episodes, below which a mean is too rough to judge a run by
 
 
+def is_representative(episodes: int, their_steps: float, all_steps: int) -> bool:
+    """All envs start together, so the first episodes to end are the short ones, which may be the lucky ones."""
+    return episodes >= WINDOW and 2 * their_steps >= all_steps
+
+
 @dataclass
 class ProgressReport:
     """What a learner tells the others after an update."""
@@ -53,7 +58,7 @@ class Progress:
         self.first_return: float | None = state.get("first_return")  # before it had learned
         self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.means = Means()
-        self.representative = False  # whether the window has come to be a fair sample; see `add`
+        self.representative = False  # whether the window has come to be a fair sample
         self._began_at, self._new_episodes, self._new_lengths = self.env_steps, 0, 0.0  # in this life of the run
 
     def add(self, report: ProgressReport) -> None:
@@ -70,8 +75,7 @@ class Progress:
             self.lengths.extend(episodes.lengths[-WINDOW:].tolist())
             for name, returns in episodes.returns.items():
                 self.returns[name].extend(returns[-WINDOW:].tolist())
-        # All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
-        representative = self._new_episodes >= WINDOW and 2 * self._new_lengths >= self.env_steps - self._began_at
+        representative = is_representative(self._new_episodes, self._new_lengths, self.env_steps - self._began_at)
         if not (self.representative or self._began_at) and len(self.lengths) >= FEW:
             self._revise_first_return(representative)
         if representative:

@@ -18,7 +18,7 @@ from pronk.policy.rewards import RewardScaler, RewardSums
 from pronk.rollout import Columns
 
 if TYPE_CHECKING:
-    from pronk.policy.compiled_sums import CompiledSums
+    from pronk.learners.compiled_sums import CompiledSums
 
 
 class PolicyTrainer:
@@ -31,7 +31,7 @@ class PolicyTrainer:
 
     def use_kernels(self) -> None:
         """Once a scheme has the weights. The compiled back end only ever changes them in place."""
-        from pronk.policy.compiled_sums import CompiledSums
+        from pronk.learners.compiled_sums import CompiledSums
 
         self._sums = CompiledSums(self.policy.blueprint)
         self._views = [tensor.detach().numpy().reshape(-1) for tensor in self.policy.acting_tensors()]

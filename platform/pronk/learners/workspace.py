@@ -12,10 +12,15 @@ from pronk.kernels.steps import Steps
 from pronk.kernels.tasks import MINIBATCH, Model, Work, count_shards
 from pronk.policy.blueprint import Blueprint
 from pronk.policy.compiled import CompiledActor, Inputs, action_space, network_for, tower_layers
-from pronk.policy.compiled_sums import as_array
 from pronk.policy.network import Policy
 
 LEAST_ROWS = 512  # that there is room for, so that valuing a batch takes few rounds
+LOST_SHAPE = "The batch's observations have lost their shape. A stage must keep it."
+
+
+def as_array(tensor: Tensor, dtype: type, *shape: int) -> np.ndarray:
+    """A user's stage may leave a tensor of any type, but not of any size: kernels check no bounds."""
+    return np.ascontiguousarray(tensor.numpy(force=True), dtype).reshape(shape)
 
 
 class Workspace:
@@ -67,7 +72,7 @@ class Workspace:
         raw = self._inputs.raw(obs, observed)
         last_row = rows.valid.shape[1] if "rewards" in data else 0  # of observations, which returns bootstrap from
         if raw.shape != (count + last_row, len(self._features[CRITIC].columns)):
-            raise PronkError("The batch's observations have lost their shape. A stage must keep it.")
+            raise PronkError(LOST_SHAPE)
         return Steps(
             rows.valid.shape[1],
             raw,

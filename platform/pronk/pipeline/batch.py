@@ -11,7 +11,7 @@ from pronk.rollout import Columns, RolloutInfo
 
 @dataclass
 class Batch:
-    """What one update learns from: whole rollouts side by side, as tensors on the learner's device."""
+    """Whole rollouts or replayed windows side by side, as tensors on the learner's device."""
 
     columns: dict[str, Columns[Tensor]]  # by policy
     infos: Sequence[RolloutInfo]  # of its rollouts, in column order; empty when the batch is a reuse

@@ -64,7 +64,10 @@ class TransitionReplay:
             if name not in self._rings:
                 self._rings[name] = Ring(columns, self._settings.capacity, self._stacked[name])
                 if name in self._loaded:
-                    self._rings[name].load_state_dict(self._loaded.pop(name), columns.valid.shape[1])
+                    state = self._loaded.pop(name)
+                    if not self._settings.prioritized:  # it may have been before the resume
+                        state |= {"priorities": state["priorities"].sign(), "greatest": 1.0}
+                    self._rings[name].load_state_dict(state, columns.valid.shape[1])
             self._rings[name].add(columns)
         self._stored_rows += self._batch_size
         return self._env_steps() - before

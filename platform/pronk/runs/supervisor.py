@@ -10,7 +10,7 @@ from pronk.config.checks import algo_for, validate
 from pronk.config.overrides import assign
 from pronk.config.revise import revise
 from pronk.config.values import dump
-from pronk.errors import NotWritten
+from pronk.errors import NotWritten, Refused
 from pronk.learners.loop import Learner, LiveSettings
 from pronk.pipeline.batch import Batch
 from pronk.runs.run import Run
@@ -30,7 +30,7 @@ class Supervisor:
         self._checkpoints = checkpoints.Checkpoints(run.folder.path)
         self._seconds_before: float = saved.get("train_seconds", 0.0)
         self._started, self._ended = time.perf_counter(), 0.0
-        self._best_score: float | None = saved.get("best_score")
+        self._best_score: float | None = self._stored_best_score(saved)
         self._awaited_info = list(config.env.info)
         self._unsaved_best: dict[str, Any] | None = None
         self._reports = report_timer(config.report, config.total_steps, steps)
@@ -38,6 +38,13 @@ class Supervisor:
         self._evaluations = Every(config.eval.every_steps, None, steps, 0)
         kept = config.eval.off_policy_episodes
         self._estimator = Estimator(kept, config.eval.max_steps) if kept else None
+
+    def _stored_best_score(self, checkpoint: dict[str, Any]) -> float | None:
+        """`best.pt` is the later of the two, since the final evaluation follows the last checkpoint."""
+        if checkpoint:
+            with suppress(Refused):  # it is missing or damaged
+                return checkpoints.read(self._checkpoints.best).get("score", checkpoint.get("best_score"))
+        return checkpoint.get("best_score")
 
     @property
     def _elapsed(self) -> float:
@@ -130,7 +137,7 @@ class Supervisor:
         if self._best_score is None or (score is not None and score >= self._best_score):
             self._best_score = score
             state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
-            self._unsaved_best = checkpoints.copied(state)  # on its device, so that nothing waits
+            self._unsaved_best = checkpoints.copied(state | {"score": score})  # on its device, so that nothing waits
 
     def _save_or_warn(self, state: dict[str, Any]) -> None:
         try:

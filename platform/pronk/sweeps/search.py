@@ -56,7 +56,9 @@ class Search:
         self._waiting, self._running, self._checked = deque[Attempt](), Counter[int](), False
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
             if trial.params.keys() == self._space.distributions.keys():
-                self._waiting.extend(attempt for attempt in self._attempts(trial.number) if not self._has_ended(attempt))
+                self._waiting.extend(
+                    attempt for attempt in self._attempts(trial.number) if not self._has_ended(attempt)
+                )
                 self._settle(trial.number)
             else:  # a kill came while its settings were drawn
                 self._study.tell(trial.number, state=TrialState.FAIL)
@@ -106,7 +108,12 @@ class Search:
             self._jobs[attempt] = add_job(self._folder, attempt.trial, name, seed | draw | seed, planned, **own)
         config = reopen(self._jobs[attempt].read_config(), self._overrides, secrets_of(planned))
         pruner = Pruner(self._folder, self._measure, attempt.trial, config.total_steps, self._settings.prune_after)
-        return Task(self._jobs[attempt], config, self._overrides, pruner if attempt == self._attempts(attempt.trial)[0] else None)
+        return Task(
+            self._jobs[attempt],
+            config,
+            self._overrides,
+            pruner if attempt == self._attempts(attempt.trial)[0] else None,
+        )
 
     def _planned(self, point: Point) -> Config:
         """Like the first job but for its point, whatever the defaults have since become."""

@@ -1,13 +1,9 @@
 """What holds a run back, from the time that each stage was busy."""
 
-import json
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 
 from pronk.config.schema import Config
-from pronk.ledger import Span
 from pronk.process import cores
-from pronk.store.files import write_text
 from pronk.tracking.workers import WAITS, even_share, placed, room_for
 
 QUICK_STEP = 250e-6  # seconds for all of a worker's envs, below which most of it is the cost of the calls
@@ -68,5 +64,3 @@ def _for_learner(config: Config, collecting: float) -> str:
     if config.pipeline.replay_ratio:
         return f"Try pipeline.replay_ratio={config.pipeline.replay_ratio / 2:g}."
     return f"Try pipeline.batch_size={config.batch_size * 2}, a GPU, or learners=allreduce with more cores."
-
-

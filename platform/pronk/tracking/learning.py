@@ -113,7 +113,9 @@ def _critic(run: History) -> Iterator[str]:
 def _haste(run: History) -> str:
     algo = run.config.algo
     nearer = f", or algo.gamma={algo.gamma**10:.2g}" if algo.gamma > 0.9 else ""
-    return f"It is worse than at first, as when a policy outruns its critic. Try algo.lr={algo.lr.peak / 6:.1g}{nearer}."
+    return (
+        f"It is worse than at first, as when a policy outruns its critic. Try algo.lr={algo.lr.peak / 6:.1g}{nearer}."
+    )
 
 
 def _other_cause(run: History) -> list[str]:

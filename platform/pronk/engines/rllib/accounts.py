@@ -45,6 +45,7 @@ class Accounts:
                 self.returns.append(total)
                 self.lengths.append(length)
                 self.counts["episodes"] += 1
+                self.counts["episode_steps"] += length
             else:
                 self._open[episode.id_] = total, length, discounted
         steps = sum(map(len, episodes))

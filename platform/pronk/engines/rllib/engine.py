@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from pronk.cluster.start import connect
-from pronk.engines.base import build_policies
+from pronk.engines.base import build_policies, spare_cores
 from pronk.engines.rllib.accounts import Accounts
 from pronk.engines.rllib.support import check_supported
 from pronk.errors import NotFinite, Refused
-from pronk.learners.progress import WINDOW
+from pronk.learners.progress import is_representative
 from pronk.learners.schemes.single import Single
-from pronk.process import cores
+from pronk.runs.callback import Callback
 from pronk.runs.job import Job
 from pronk.runs.run import Run
 from pronk.runs.timers import report_timer
@@ -28,6 +28,8 @@ from pronk.tracking import reports
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import Algorithm
+
+log = logging.getLogger("pronk")
 
 # pronk's name for each of RLlib's learner metrics; the three algorithms spell some differently.
 NAMES = (
@@ -62,6 +64,8 @@ class RllibEngine:
         check_supported(job)
 
     def train(self, run: Run, checkpoint: dict[str, Any] | None) -> None:
+        if run.callback and type(run.callback).on_batch is not Callback.on_batch:
+            log.warning("engine=rllib never calls a callback's on_batch. Set engine=native for that.")
         _train(run)
 
 
@@ -74,9 +78,7 @@ def _train(run: Run) -> None:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings(action="ignore"))  # RLlib's, about its own deprecations
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(
-            config.engine.threads or max(1, cores() - config.collection.workers * config.collection.overlaps)
-        )
+        torch.set_num_threads(config.engine.threads or spare_cores(config))
         with run.signals.raising():
             algorithm = _build(run)
         stack.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # an empty folder in ~/ray_results
@@ -90,13 +92,14 @@ def _train(run: Run) -> None:
         trainer.policy, learner.accounts = network, Accounts(network.inputs, trainer.rewards, network.blueprint)
         algorithm.env_runner_group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
         _iterate(run, algorithm, learner.accounts)
+    weights = policies.snapshot().weights  # raises unless they are finite
     checkpoints.write(run.folder.path / "policy.pt", {"env_steps": result.env_steps, "policies": policies.state_dict()})
     run.saved_steps = result.env_steps
     result.weights_sha256 = policies.sha256(name)
     result.policies = {name: {"weights_sha256": result.weights_sha256, "eval_return_mean": None}}
     if config.eval.episodes and result.stopped_by:
         with run.signals.raising():
-            evaluation = job.evaluator(policies.snapshot().weights)
+            evaluation = job.evaluator(weights)
         run.record(evaluation)
         run.report({"env_steps": result.env_steps} | reports.evaluation(evaluation))
 
@@ -130,7 +133,7 @@ def _iterate(run: Run, algorithm: "Algorithm", accounts: Accounts) -> None:
             control.stop("stop.seconds")
         elif (
             stop.return_mean is not None
-            and len(accounts.returns) == WINDOW
+            and is_representative(counts["episodes"], counts["episode_steps"], result.env_steps)
             and fmean(accounts.returns) >= stop.return_mean
         ):
             control.stop("stop.return_mean")

@@ -75,13 +75,13 @@ def check_supported(job: Job) -> None:
     ]
     if job.plan.recipe.vector_only:
         problems.append("engine=rllib needs single envs, and this one comes only as a vector. Set engine=native.")
-    if job.plan.recipe.takes_index:
+    if job.plan.recipe.takes_index or job.plan.recipe.wrapper_takes_index:
         problems.append("engine=rllib cannot give each env an env_index. Set engine=native.")
     if (mask := job.plan.recipe.reading.mask).apart and any(one.mask for one in job.env.spaces.values()):
         problems.append(f"engine=rllib cannot read the mask in {mask}. Set engine=native, or env.find_masks=false.")
     for blueprint in job.plan.blueprints.values():
         actions = blueprint.spaces.actions
-        bounded = len(actions.shape) == 1 and all(abs(bound) < 1e30 for bound in actions.low + actions.high)
+        bounded = len(actions.shape) == 1 and actions.bounded.all()
         if actions.container or not (actions.shape == () and actions.starts == (0,) if actions.discrete else bounded):
             problems.append("engine=rllib needs Discrete actions from 0, or a flat, bounded Box. Set engine=native.")
     if problems:

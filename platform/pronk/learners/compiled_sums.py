@@ -1,4 +1,4 @@
-"""What the normalisers measure in each batch, by kernels. `observations.py` and `rewards.py` have the reference."""
+"""What the normalisers measure in each batch, by kernels. `policy/` has the reference."""
 
 from collections.abc import Hashable, Sequence
 
@@ -7,16 +7,12 @@ import torch
 from torch import Tensor
 
 from pronk.kernels.normalizers import sum_rows, sum_squared_returns
+from pronk.learners.workspace import as_array
 from pronk.policy.blueprint import Blueprint
 from pronk.policy.compiled import Inputs
 from pronk.policy.observations import ObservationSums
 from pronk.policy.rewards import RewardSums
 from pronk.rollout import Columns
-
-
-def as_array(tensor: Tensor, dtype: type, *shape: int) -> np.ndarray:
-    """A user's stage may leave a tensor of any type, but not of any size: kernels check no bounds."""
-    return np.ascontiguousarray(tensor.numpy(force=True), dtype).reshape(shape)
 
 
 class CompiledSums:
