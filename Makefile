@@ -4,6 +4,7 @@ RUNS := .venv/.runs
 READY := .venv/.ready
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := $(BIN)/python -m pytest -q
+SHARED := --numprocesses 2 --dist worksteal
 APART := not browser and not install
 
 .PHONY: setup run ui docs lint smoke test test-all test-ui test-install bench
@@ -41,10 +42,10 @@ smoke: $(READY)
 	$(PYTEST) -m "smoke and not full"
 
 test: lint
-	$(PYTEST) -m "not full and $(APART)"
+	$(PYTEST) $(SHARED) -m "not full and $(APART)"
 
 test-all: lint
-	$(PYTEST) -m "$(APART)"
+	$(PYTEST) $(SHARED) -m "$(APART)"
 
 # Needs Chromium on PATH, or named by CHROMIUM.
 test-ui: $(READY)

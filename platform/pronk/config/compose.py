@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
 from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.override_parser.types import Override
@@ -227,7 +228,7 @@ class Composer:
     def _merge(self, choices: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
         if choices in self._merged:
             return self._merged[choices]
-        repository = self._loader.repository
+        repository = CachingConfigRepository(self._loader.repository)
         try:
             defaults = create_defaults_list(
                 repo=repository,

@@ -1,5 +1,7 @@
 """Read YAML as people save it, within stated limits, and serve it to Hydra."""
 
+import copy
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +34,7 @@ def read_yaml(path: Path) -> tuple[DictConfig, str]:
         if len(data) > MAX_BYTES:
             raise Refused(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a config file.")
         text = Reader(data).prefix(len(data)).strip("\ufeff\0")  # as YAML decodes it: UTF-8, or UTF-16 with a BOM
-        _check_shape(text, path)
-        keys = OmegaConf.create(text)
+        keys = copy.deepcopy(_parsed(text, path))
     except ReaderError as error:
         raise Refused(
             f"{path} is not UTF-8 text: {error.reason}, at position {error.position}. Save it with the encoding UTF-8."
@@ -42,6 +43,13 @@ def read_yaml(path: Path) -> tuple[DictConfig, str]:
         raise Refused(f"{path} cannot be read: {' '.join(str(error).split())}") from error
     assert isinstance(keys, DictConfig)
     return keys, text
+
+
+@functools.lru_cache(maxsize=256)
+def _parsed(text: str, path: Path) -> Any:
+    """Parsing is most of the time that a short job takes to start, and each job reads the same files."""
+    _check_shape(text, path)
+    return OmegaConf.create(text)
 
 
 def _check_shape(text: str, path: Path) -> None:
