@@ -1,5 +1,6 @@
 import csv
 import json
+import math
 import shutil
 import subprocess
 from pathlib import Path
@@ -7,11 +8,12 @@ from pathlib import Path
 import pytest
 
 import pronk
-from helpers import LOCAL, QUIET, SMALL
+from helpers import LOCAL, QUIET, SMALL, quick
 from pronk import launch
 from pronk.cli import main
 from pronk.store.folder import Folder
 from pronk.store.result import Result
+from pronk.sweeps.records import Record
 
 
 def stored_run(score, *overrides, error=None):
@@ -51,7 +53,7 @@ def test_runs_are_grouped_over_seeds_and_failures_are_shown():
     [
         ("auc", "algo=ppo", 50.5),
         ("steps_to_target", "algo=ppo", 500),
-        ("seconds_to_target", "algo=ppo", 5),
+        pytest.param("seconds_to_target", "algo=ppo", 5, marks=pytest.mark.full),
         ("pipeline/lag_mean", None, 2),
     ],
 )
@@ -110,7 +112,14 @@ def test_a_setting_that_lacks_an_env_is_judged_on_those_that_it_has():
     assert pronk.compare(runs).verdict.startswith("gamma=0.9 is better than gamma=0.8")
 
 
-@pytest.mark.parametrize("own", ["env.factory=own.make", "env.wrappers=[own.make]", "pipeline.stages=[own.make]"])
+@pytest.mark.parametrize(
+    "own",
+    [
+        "env.factory=own.make",
+        pytest.param("env.wrappers=[own.make]", marks=pytest.mark.full),
+        pytest.param("pipeline.stages=[own.make]", marks=pytest.mark.full),
+    ],
+)
 def test_a_comparison_runs_none_of_the_users_code(own, monkeypatch):
     Path("own.py").write_text("open('imported', 'w').close()")
     monkeypatch.syspath_prepend(Path.cwd())
@@ -153,3 +162,10 @@ def test_a_sweep_is_compared_from_mlflow_once_its_folder_is_gone(store, capsys):
     assert sorted(before.split("<tr>")) == sorted(
         Path("out/report.html").read_text().partition("<table>")[2].partition("</table>")[0].split("<tr>")
     )
+
+
+def test_lucky_first_episodes_do_not_reach_a_target_or_raise_a_curve():
+    job = ["env.id=quirks:Lucky", "algo=ppo", "collection.num_envs=256", "total_steps=30000", "report.every_steps=1"]
+    run = Record.read(Folder(quick(*job).run_dir))
+    assert run.rows[0]["episode/return_mean"] == 1000
+    assert run.reaches(500, "env_steps") == math.inf and run.curve("env_steps")[1].max() < 500

@@ -67,6 +67,8 @@ def test_a_greedy_evaluation_far_below_training_is_named_beside_the_stall(monkey
     job = [*LOCAL, "env.id=toys:Alternate", "total_steps=5e4"]
     assert "eval.greedy=false" in train(*job).diagnosis[-1]
     assert "greedy" not in " ".join(train(*job, "eval.greedy=false").diagnosis)
+    lagging = " ".join(train(*job, "total_steps=1e5", "pipeline.broadcast_interval=24").diagnosis)
+    assert "The last updates may have undone" in lagging and lagging.count("Lag is high") == 1
 
 
 @pytest.mark.parametrize("job", ["algo=ppo", "algo=impala", "env=toys:Bandit", "env=toys:Lucky", "total_steps=2e4"])

@@ -47,10 +47,13 @@ def serve_ui(arguments: list[str]) -> int:
         raise Refused(f"Port {options.port} cannot be opened: {error}. Give --port.") from error
     print(
         f"{redact(uri)} at http://127.0.0.1:{options.port}/#/experiments?workflowType=machine_learning",
+        "It opens in a few seconds. Ctrl-C ends it.",
+        sep="\n",
         flush=True,
     )
     # One worker and no job runner take 0.4 GB, where MLflow's defaults take 2.5.
     variables = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_DISABLE_TELEMETRY": "true"}
+    variables |= {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_REGISTRY_STORE_URI": uri, "PYTHONWARNINGS": "ignore"}
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
-    os.execve(sys.executable, [sys.executable, *command], os.environ | variables | {"MLFLOW_BACKEND_STORE_URI": uri})
+    os.execve(sys.executable, [sys.executable, *command], os.environ | variables)

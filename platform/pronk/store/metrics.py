@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,6 +30,21 @@ def read_rows(run_dir: Path, offset: int = 0) -> list[tuple[int, Row]]:
                         rows.append((offset, row))
                 offset += len(line)
     return rows
+
+
+def settled(rows: Sequence[Row]) -> Sequence[Row]:
+    """From the first report at which half of all steps are in episodes that have ended, or else the last alone.
+
+    All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
+    """
+    episodes = their_steps = 0.0
+    for index, row in enumerate(rows):
+        if "episode/count" in row and "episode/length_mean" in row:
+            their_steps += (row["episode/count"] - episodes) * row["episode/length_mean"]
+            episodes = row["episode/count"]
+        if 2 * their_steps >= row["env_steps"]:
+            return rows[index:]
+    return rows[-1:] if episodes else rows
 
 
 class MetricsFile:

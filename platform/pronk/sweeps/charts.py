@@ -152,7 +152,9 @@ def _speeds(groups: Sequence[Group]) -> Figure:
     for index, group in enumerate(groups):
         points = [(r.lag, r.result.steps_per_second) for r in group.runs if r.result and r.outcome == "finished"]
         axes.plot(*zip(*points, strict=True), **look(index) | {"linestyle": ""})
-    axes.set(xlabel="mean lag (versions)", ylabel="steps per second", ylim=(0, axes.get_ylim()[1] * 1.1))
+    most = max(1, axes.get_xlim()[1])
+    axes.set_xlim(-0.04 * most, most)
+    axes.set(xlabel="mean lag (updates)", ylabel="steps per second", ylim=(0, axes.get_ylim()[1] * 1.1))
     axes.yaxis.set_major_formatter(EngFormatter(sep=""))
     return figure
 

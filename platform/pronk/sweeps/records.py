@@ -11,7 +11,7 @@ from pronk.config.schema import with_defaults
 from pronk.config.values import flatten
 from pronk.redaction import redacted
 from pronk.store.folder import Folder
-from pronk.store.metrics import Row, read_rows
+from pronk.store.metrics import Row, read_rows, settled
 from pronk.store.result import Result
 
 RETURN = "episode/return_mean"
@@ -54,8 +54,9 @@ class Record:
         return self.result.final_return if self.result and self.outcome == "finished" else None
 
     def curve(self, x: str, y: str = RETURN) -> np.ndarray:
-        """`[2, N]`."""
-        return np.array([(row[x], row[y]) for row in self.rows if x in row and y in row]).reshape(-1, 2).T
+        """`[2, N]`. What the episodes show counts once they are a fair sample."""
+        rows = settled(self.rows) if y.startswith("episode/") else self.rows
+        return np.array([(row[x], row[y]) for row in rows if x in row and y in row]).reshape(-1, 2).T
 
     def reaches(self, target: float, x: str) -> float:
         """`x` at the first report whose training return is at the target; infinite if none is."""

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import dropwhile
 from statistics import fmean, pstdev
 
 from pronk.config.schema import Config
 from pronk.policy.blueprint import Blueprint
-from pronk.store.metrics import Row
+from pronk.store.metrics import Row, settled
 from pronk.tracking.display import number
 
 FEWEST_UPDATES = 20  # a shorter run is not meant to learn
@@ -43,7 +42,8 @@ def diagnose(run: History) -> list[str]:
     causes = [*_lag(run), *_entropy(run), *_critic(run)]
     if stall and _has_fallen(run, run.first_return):
         return [stall, *causes, _haste(run)]
-    return [*([stall, *(causes or _other_cause(run))] if stall else ()), *_greedy_gap(run, run.first_return)]
+    lines = [*([stall, *(causes or _other_cause(run))] if stall else ()), *_greedy_gap(run, run.first_return)]
+    return list(dict.fromkeys(lines))
 
 
 def _has_fallen(run: History, first: float) -> bool:
@@ -58,18 +58,13 @@ def _stall(run: History, first: float) -> str | None:
         return None
     if run.solved_at is not None and last >= run.solved_at:
         return None
-    returns = [row.get("episode/return_mean", last) for row in dropwhile(_is_early, run.rows)] or [last]
+    returns = [row.get("episode/return_mean", last) for row in settled(run.rows)]
     best, level = max(returns[len(returns) // 10 :]), fmean(returns[-1 - len(returns) // 10 :])
     if best - last > max((best - first) / 2, spread) and best - first > spread:
         return f"The return rose from {number(first)} to {number(best)}, and fell back to {number(last)}."
     if level - first <= spread * (1 if any(_lag(run)) else CHANCE):
         return f"The return began at {number(first)}, and is now {number(last)}."
     return None
-
-
-def _is_early(row: Row) -> bool:
-    """Whether most steps are in episodes that have not ended. Those that have are the short ones, and may be lucky."""
-    return 2 * row.get("episode/count", 0) * row.get("episode/length_mean", 0) < row["env_steps"]
 
 
 def _lag(run: History) -> Iterator[str]:
@@ -135,4 +130,7 @@ def _greedy_gap(run: History, first: float) -> Iterator[str]:
     far = max((last - first) / 2, pstdev(run.last_returns), 0.1 * abs(last))
     if run.config.eval.greedy and run.blueprint.acting_kind != "values" and last - evaluated > far:
         yield f"The greedy evaluation, {number(evaluated)}, is far below the training return, {number(last)}."
-        yield "The policy relies on its randomness. Try eval.greedy=false, and act with greedy=False."
+        if lag := [*_lag(run)]:  # the training return is then that of older weights
+            yield from ["The last updates may have undone what it learned.", *lag]
+        else:
+            yield "The policy relies on its randomness. Try eval.greedy=false, and act with greedy=False."
