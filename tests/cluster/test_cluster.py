@@ -76,6 +76,7 @@ def test_an_embedded_ray_has_no_api_server_and_listens_on_loopback_alone():
     assert listening and listening <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
 
+@pytest.mark.full
 def test_a_two_node_cluster_trains_sweeps_refuses_what_it_lacks_and_survives_losing_a_node():
     assert "all done" in run_watched(sys.executable, Path(__file__).with_name("two_nodes.py"), *QUIET)
 

@@ -22,6 +22,7 @@ def pretending(gpus, *command):
     return done.stdout
 
 
+@pytest.mark.full
 def test_training_resuming_and_sharing_out_two_gpus():
     assert "all done" in pretending(2, Path(__file__).with_name("on_pretend_gpus.py"))
 

@@ -62,7 +62,7 @@ def test_the_critics_factor_scales_the_step_of_its_own_weights_alone(backend, sh
     assert (once["value_head.bias"] - start["value_head.bias"]).abs() > 1e-3
 
 
-@pytest.mark.parametrize("algo", ["impala", "appo"])
+@pytest.mark.parametrize("algo", ["impala", pytest.param("appo", marks=pytest.mark.full)])
 def test_the_defaults_swing_the_pendulum_up_under_lag(algo):
     job = ["env=pendulum", "env.vectorization=envpool", "collection=local_async", "collection.fixed_lag=1"]
     assert train(f"algo={algo}", *job, "total_steps=1e6").eval_return_mean > -250

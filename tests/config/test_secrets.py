@@ -55,7 +55,7 @@ def test_a_secret_from_the_environment_is_found_again(url, store, monkeypatch):
         pronk.evaluate(run_dir)
 
 
-@pytest.mark.parametrize("parallel", [1, 2])
+@pytest.mark.parametrize("parallel", [1, pytest.param(2, marks=pytest.mark.full)])
 def test_each_job_of_a_sweep_gets_its_own_secret(parallel, store, capsys):
     axis = "env.kwargs.url='tcp://me:hunter2@sim/a','tcp://me:hunter2@sim/b'"
     assert (
@@ -79,6 +79,7 @@ def test_each_job_of_a_sweep_gets_its_own_secret(parallel, store, capsys):
     assert "Carry each on by itself" in capsys.readouterr().err
 
 
+@pytest.mark.full
 def test_a_search_asks_for_its_secret_on_resume(store):
     search = ["-m", *JOB, KEY, "algo.gamma=interval(0.5,0.9)", "sweep.trials=1", "sweep.parallel=1", "run_dir=s"]
     assert main([*search, *store.overrides]) == 0

@@ -11,7 +11,9 @@ SHARED = "episode/return_mean episode/length_mean eval/return_mean speed/steps_p
 SHARED += " loss/total loss/policy loss/value loss/entropy pipeline/sampled"
 
 
-@pytest.mark.parametrize("algo", ["impala", "ppo", pytest.param("appo", marks=pytest.mark.full)])
+@pytest.mark.parametrize(
+    "algo", [pytest.param("impala", marks=pytest.mark.full), "ppo", pytest.param("appo", marks=pytest.mark.full)]
+)
 def test_rllib_learns_the_same_job_under_the_same_names(algo, store):
     result = train("engine=rllib", f"algo={algo}", "env.id=toys:Bandit-v0", *JOB, "total_steps=6000", *store.overrides)
     assert_adds_up(result)
@@ -22,7 +24,7 @@ def test_rllib_learns_the_same_job_under_the_same_names(algo, store):
     assert pronk.load_policy(result.run_dir).act([1.0]) == 2
 
 
-@pytest.mark.parametrize("env", ["cartpole", "pendulum"])
+@pytest.mark.parametrize("env", [pytest.param("cartpole", marks=pytest.mark.full), "pendulum"])
 def test_returns_are_raw_and_steps_are_counted_as_ours(env):
     searched = len(sys.path)
     result = train("engine=rllib", "algo=ppo", f"env={env}", *JOB, "total_steps=4000")

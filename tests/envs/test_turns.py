@@ -56,7 +56,11 @@ def test_a_move_that_waits_across_rollouts_keeps_its_action_its_probability_and_
 
 
 @pytest.mark.parametrize(
-    "mode", ["collection=ray_async pipeline=replay pipeline.warmup=0", "algo=ppg algo.policy_iterations=2"]
+    "mode",
+    [
+        pytest.param("collection=ray_async pipeline=replay pipeline.warmup=0", marks=pytest.mark.full),
+        "algo=ppg algo.policy_iterations=2",
+    ],
 )
 def test_a_turn_based_game_runs_in_other_modes_even_for_a_player_who_never_moves(mode):
     result = quick(*APART, *mode.split())

@@ -131,7 +131,7 @@ def has_reported():
     ("number", "whole_group", "overrides"),
     [
         (signal.SIGINT, True, "collection=ray_async"),
-        (signal.SIGTERM, True, "collection=ray_async"),
+        pytest.param(signal.SIGTERM, True, "collection=ray_async", marks=pytest.mark.full),
         (signal.SIGHUP, True, "algo=ppo"),
         pytest.param(signal.SIGTERM, False, "collection=ray_sync learners=allreduce", marks=pytest.mark.full),
     ],

@@ -70,7 +70,7 @@ def test_a_resumed_run_ends_with_the_weights_of_one_never_stopped(algo, monkeypa
     [
         "collection=ray_async pipeline=circular",
         "collection=local_async pipeline=replay",
-        "collection=ray_sync pipeline=threaded",
+        pytest.param("collection=ray_sync pipeline=threaded", marks=pytest.mark.full),
     ],
 )
 def test_resume_carries_on_the_same_mlflow_run_and_metrics(mode, store):

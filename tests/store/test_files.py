@@ -97,6 +97,7 @@ def test_a_damaged_row_of_metrics_costs_no_other():
     assert lines[-2] in (first.run_dir / "metrics.jsonl").read_bytes()
 
 
+@pytest.mark.full
 def test_a_read_only_folder_gets_one_line_from_each_command():
     """Root may write anywhere, so it gives that up first."""
     as_user = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if os.geteuid() == 0 else []

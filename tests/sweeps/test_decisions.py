@@ -55,7 +55,7 @@ def simulate(scores, first_seeds):
         seeds |= dict.fromkeys(names, count)
 
 
-@pytest.mark.parametrize("kind", ["bell", "solved or not"])
+@pytest.mark.parametrize("kind", [pytest.param("bell", marks=pytest.mark.full), "solved or not"])
 def test_with_no_difference_a_false_verdict_is_rare(kind):
     rng, sweeps = np.random.default_rng(0), 150
     draws = rng.normal(size=(sweeps, 4, 16))

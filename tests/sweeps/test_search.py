@@ -59,6 +59,7 @@ def test_a_search_survives_bad_trials_prunes_resumes_and_writes_its_best(capsys)
     assert (best.algo.lr(0), best.collection.name, best.total_steps) == (0.01, "local_sync", 2000)
 
 
+@pytest.mark.full
 def test_the_ready_search_runs_in_parallel(store):
     assert main(["+sweep=search", "sweep.trials=3", "sweep.finalists=null", *JOB, *store.overrides]) == 0
     parent, *children = store.runs()
@@ -66,6 +67,7 @@ def test_the_ready_search_runs_in_parallel(store):
     assert "best.yaml" in {one.path for one in store.client.list_artifacts(parent.info.run_id)}
 
 
+@pytest.mark.full
 def test_trials_have_several_seeds_any_objective_and_the_best_are_checked_on_fresh_ones(capsys):
     axes = ["env.kwargs.bonus=interval(0,100)", "algo.lr=tag(log,interval(1e-4,1e-2))", "seed=3,4"]
     goal = ["sweep.metric=episode/return_mean", "sweep.direction=minimize"]
@@ -96,7 +98,7 @@ def test_a_resume_that_would_spoil_the_trials_is_refused_and_leaves_them_to_be_d
     assert [Folder(job).outcome() for job in jobs()] == ["finished"] * 3
 
 
-@pytest.mark.parametrize("after", [0.25, 0.65])
+@pytest.mark.parametrize("after", [pytest.param(0.25, marks=pytest.mark.full), 0.65])
 def test_no_trial_is_pruned_before_the_warm_up(after):
     search = ["env.kwargs.bonus=interval(0,100)", "sweep.trials=10", f"sweep.prune_after={after}", "seed=0,1"]
     runs = pronk.sweep([*search, *LUCKY]).runs

@@ -62,7 +62,7 @@ def test_a_bad_sweep_is_refused_whole(arguments, message):
         names(*arguments.split())
 
 
-@pytest.mark.parametrize("parallel", [1, 2])
+@pytest.mark.parametrize("parallel", [pytest.param(1, marks=pytest.mark.full), 2])
 def test_failures_show_at_once_and_stop_no_other_job(parallel, store, capsys):
     axis = "env.wrappers=" + ",".join(
         trouble(what).partition("=")[2] for what in ("raise", "nothing", "die" if parallel > 1 else "nan_obs")

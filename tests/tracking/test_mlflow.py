@@ -37,6 +37,7 @@ def test_a_run_has_its_params_metrics_provenance_and_files(store, monkeypatch):
     assert_mirrored(store, run.info.run_id, result.run_dir)
 
 
+@pytest.mark.full
 def test_four_processes_open_a_new_store_together():
     code = """
 import sys, pronk, pronk.engines.native, pronk.tracking.mlflow_store as store
