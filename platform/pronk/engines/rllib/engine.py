@@ -79,6 +79,10 @@ def _train(run: Run) -> None:
         stack.enter_context(warnings.catch_warnings(action="ignore"))  # RLlib's, about its own deprecations
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(config.engine.threads or spare_cores(config))
+        # RLlib's seeding changes these, which would slow the jobs that follow in this process.
+        stack.callback(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled())
+        for flag in ("deterministic", "benchmark"):
+            stack.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
         with run.signals.raising():
             algorithm = _build(run)
         stack.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # an empty folder in ~/ray_results
@@ -107,7 +111,7 @@ def _train(run: Run) -> None:
 def _build(run: Run) -> "Algorithm":
     from pronk.engines.rllib.settings import translate
 
-    for logger in ("ray.rllib", "ray.tune", "ray._common.deprecation", "ray.train"):
+    for logger in ("ray.rllib", "ray.tune", "ray.train"):
         logging.getLogger(logger).setLevel(logging.ERROR)
     return translate(run.job).build_algo()
 

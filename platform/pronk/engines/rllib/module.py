@@ -1,6 +1,7 @@
 """pronk's network as an RLlib module, so that both engines train the very same model."""
 
 import copy
+import logging
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,6 +13,9 @@ from torch import Tensor
 
 from pronk.policy.distributions import Distribution
 from pronk.policy.network import Policy
+
+# RLlib warns of its own use of `RLModuleConfig`, in each process that imports this file to build a module.
+logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
 
 
 class Module(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
