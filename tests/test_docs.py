@@ -53,6 +53,7 @@ def test_the_jobs_on_a_page_compose(page, examples):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(900)  # a page may run a hundred jobs
 @pytest.mark.parametrize(
     "page",
     [page for page in PAGES if (commands(page) or blocks(page, "python")) and page.stem != "tutorial"],
