@@ -135,7 +135,8 @@ def test_the_tutorial_works_as_written_and_prints_what_it_shows(store, monkeypat
     exec(use, {})
     assert capsys.readouterr().out.startswith("parked after")
     for line in "".join(blocks(page, "text")).splitlines():
-        assert re.match(r"\s*[A-Za-z_ ]*", line)[0].strip() in " ".join([printed, "parked after"])
+        label = re.match(r"[A-Za-z_ ]*", line.strip())[0].partition("  ")[0]  # what follows it may depend on timing
+        assert label.strip() in " ".join([printed, "parked after"])
     assert "gamma=0.99 is better than gamma=0.3" in printed
 
 

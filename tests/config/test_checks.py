@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from helpers import ROOT, configure
+from helpers import ROOT, configure, needs_box2d
 from pronk import Refused
 from pronk.config import checks
 from pronk.config.compose import Composer
@@ -134,7 +134,9 @@ SHIPPED = [f"experiment={path.stem}" for path in sorted(ROOT.glob("experiments/*
 NEEDS = {"algo=sac": ["env=pendulum"], "pipeline=transitions": ["algo=dqn"]}
 
 
-@pytest.mark.parametrize("choice", SHIPPED)
+@pytest.mark.parametrize(
+    "choice", [pytest.param(one, marks=[needs_box2d] * ("box2d" in one or "lunarlander" in one)) for one in SHIPPED]
+)
 def test_everything_shipped_composes_validates_and_finds_its_env(choice):
     config = configure(choice, *NEEDS.get(choice, ()))
     assert checks.validate(dump(config)) == config

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import pronk
-from helpers import Bench, assert_adds_up, quick, rows
+from helpers import Bench, assert_adds_up, needs_box2d, quick, rows
 
 SHAPES = "env.id=toys:Shapes-v0"
 OBSERVATIONS = "scalar matrix discrete binary nested channels_first channels_last grey frames grid mixed"
@@ -29,7 +29,9 @@ def test_a_masked_action_is_never_taken(act, model):
     assert rows(result.run_dir)[0]["loss/entropy"] < np.log(5)
 
 
-@pytest.mark.parametrize("env", ["Blackjack-v1", "FrozenLake-v1", "minigrid", "box2d", "mujoco"])
+@pytest.mark.parametrize(
+    "env", ["Blackjack-v1", "FrozenLake-v1", "minigrid", pytest.param("box2d", marks=needs_box2d), "mujoco"]
+)
 def test_public_envs_train(env):
     assert_adds_up(quick(f"env={env}", "total_steps=200"))
 

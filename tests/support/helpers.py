@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+import pytest
 import torch
 
 import pronk
@@ -37,6 +38,7 @@ SMALL = [
 ]
 RAW = ["model.normalize_rewards=false", "model.normalize_observations=false"]
 ALGOS = ["impala", "appo", "ppo", "ppg"]
+needs_box2d = pytest.mark.skipif(sys.version_info >= (3, 14), reason="Box2D has no build for this Python")
 
 
 def train(*overrides, callback=None):
