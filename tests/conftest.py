@@ -3,6 +3,7 @@
 import logging
 import os
 import shutil
+import signal
 import sys
 from contextlib import closing
 
@@ -17,6 +18,9 @@ settings.register_profile(
 settings.load_profile("quick")
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
+
+if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup: jobs would inherit that, but not a handler
+    signal.signal(signal.SIGHUP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)
