@@ -81,14 +81,17 @@ def race(sides: Sides, seconds: float) -> tuple[dict[str, str], list[dict[str, f
 
 
 def matrix_rate() -> float:
-    """FLOPs a second of all the cores in a large float32 product: the best of ten."""
+    """FLOPs a second of all the cores, each at one core's best in a large float32 product.
+
+    BLAS on several threads falls short of that, by an amount that varies from one product to the next.
+    """
     square, best = np.ones((1024, 1024), np.float32), 0.0
-    with threadpool_limits(cores(), user_api="blas"):
-        for _ in range(10):
+    with threadpool_limits(1, user_api="blas"):
+        for _ in range(50):
             started = time.perf_counter()
             square @ square
             best = max(best, 2 * len(square) ** 3 / (time.perf_counter() - started))
-    return best
+    return cores() * best
 
 
 def flops_per_step(job: str, epochs: int) -> int:
