@@ -87,6 +87,7 @@ def compare(
     metric: str | None = None,
     target: float | None = None,
     out: str | Path | None = None,
+    direction: str | None = None,
 ) -> "Comparison":
     """Compare runs and sweeps, grouped over seeds by what differs. With `out`, also write the report there."""
     from pronk.sweeps import comparison
@@ -94,7 +95,7 @@ def compare(
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     with as_found:
         opened = [Folder.open(one.run_dir if isinstance(one, Result) else one) for one in given]
-        compared = comparison.compare(opened, "Comparison", metric=metric, target_return=target)
+        compared = comparison.compare(opened, "Comparison", metric=metric, target_return=target, direction=direction)
         if out is not None:
             from pronk.sweeps.report import write_report
 

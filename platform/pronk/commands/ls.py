@@ -68,7 +68,7 @@ def _search(top: Path, given: bool = True) -> Iterator[Path]:
 def _read(paths: dict[Path, None]) -> Iterator[Entry]:
     for folder in (folder for folder in map(Folder, paths) if folder.is_pronks and folder.has_begun):
         try:
-            if runs := [*map(Record.read, folder.jobs if folder.is_sweep else [folder])]:
+            if runs := Record.read_all(folder.jobs if folder.is_sweep else [folder]):
                 yield Entry(folder, runs)
         except Refused as refusal:
             log.warning(str(refusal))

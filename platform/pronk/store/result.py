@@ -5,10 +5,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pronk.errors import LearnerLost, NotFinite, NotWritten, Refused, WorkerLost
 from pronk.markup import as_html
 
 BELOW_MIN_RETURN = 3  # the exit status
 SHOWN = ("status", "env_steps", "train_seconds", "return_mean", "eval_return_mean", "error", "run_dir")  # in a notebook
+OWN_FAULTS = ("diverged", "crashed")  # the failures that count against a run's settings
+
+
+def kind_of_failure(error: BaseException) -> str:
+    if isinstance(error, NotFinite):
+        return "diverged"
+    if isinstance(error, Refused | NotWritten):
+        return "refused" if isinstance(error, Refused) else "unsaved"
+    of_machine = type(error).__module__ == "ray.exceptions" or type(error).__name__ == "OutOfMemoryError"
+    return "lost" if of_machine or isinstance(error, WorkerLost | LearnerLost | MemoryError) else "crashed"
 
 
 @dataclass
@@ -41,6 +52,7 @@ class Result:
     backend_reason: str | None = None  # under engine.backend=auto
     diagnosis: list[str] = dataclasses.field(default_factory=list)  # if it is not learning: the sign, then the causes
     below_min_return: bool = False  # whether it finished below `eval.min_return`
+    failure: str | None = None  # of a run that has failed, as `kind_of_failure` names it
 
     @property
     def final_return(self) -> float | None:

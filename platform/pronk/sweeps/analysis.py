@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from pronk.errors import Refused
 from pronk.sweeps import statistics
 from pronk.sweeps.decisions import Pair, decide
-from pronk.sweeps.groups import Group, group_runs, split
+from pronk.sweeps.groups import Group, fewest_seeds, group_runs
+from pronk.sweeps.looks import Looks, unplanned
 from pronk.sweeps.measure import Measure
 from pronk.sweeps.normalizing import normalize, random_level
-from pronk.sweeps.records import Record
+from pronk.sweeps.records import Record, split
 
 
 @dataclass
@@ -35,14 +37,42 @@ class Analysis:
     def scored(self) -> list[Group]:
         return [group for group in self.groups if any(map(len, group.scores.values()))]
 
+    @property
+    def any_finished(self) -> bool:
+        return any(not statistics.has_failed(own).all() for group in self.groups for own in group.scores.values())
+
     def sample(self, group: Group) -> list[np.ndarray]:
-        """The scores that sum a group up: raw on one env, and normalised on several. Empty if an env has none."""
-        scores = group.scores if len(self.envs) == 1 else self.ranked[group.name]
-        return [scores[env] for env in self.envs] if all(len(scores.get(env, ())) for env in self.envs) else []
+        """The scores that sum a group up, where higher is better. Empty if an env has none.
+
+        Over several envs, a stand-in counts as 0 or as the worst run there, or one hard env would hide all the others.
+        """
+        scores = self.ranked[group.name]
+        if not all(len(scores.get(env, ())) for env in self.envs):
+            return []
+        return [np.maximum(scores[env], self._floors[env]) for env in self.envs]
+
+    @cached_property
+    def _floors(self) -> dict[str, float]:
+        if len(self.envs) == 1:
+            return dict.fromkeys(self.envs, -np.inf)
+        every = {env: np.concatenate([own.get(env, []) for own in self.ranked.values()]) for env in self.envs}
+        return {env: float(own.min(initial=0, where=statistics.is_score(own))) for env, own in every.items()}
+
+    @property
+    def sign(self) -> int:
+        """What turns a sample's scores back into those that are shown."""
+        return self.measure.sign if len(self.envs) == 1 else 1
+
+    def show(self, standing: float) -> str:
+        """A value on the scale of `sample`."""
+        return self.measure.show_standing(standing) if len(self.envs) == 1 else f"{standing:.2f}"
 
 
-def analyse(runs: Sequence[Record], measure: Measure, looks: Sequence[int] = ()) -> Analysis:
-    """`looks` are the numbers of seeds at which a sweep that adds seeds may have stopped."""
+def analyse(runs: Sequence[Record], measure: Measure, planned: Sequence[int] | None = (), retakes: int = 0) -> Analysis:
+    """`planned` and `retakes` are those of `Looks`. With none planned, the runs may have been added in any way.
+
+    None says that this is their first look.
+    """
     by_env, groups = split(runs, lambda run: run.env), group_runs(runs, measure)
     targets = {env: measure.target_on(env, own[0].threshold) for env, own in by_env.items()}
     finished = [run for run in runs if run.outcome == "finished"]
@@ -50,17 +80,21 @@ def analyse(runs: Sequence[Record], measure: Measure, looks: Sequence[int] = ())
         raise Refused(measure.not_logged(finished))
     if len(by_env) > 1:
         random = {env: level for env, own in by_env.items() if (level := random_level(own)) is not None}
-        ranked = normalize(groups, measure, random)
+        ranked = normalize(groups, measure, random, {env: own[0].threshold for env, own in by_env.items()})
     else:
-        random, ranked = {}, {group.name: group.signed(measure) for group in groups}
+        random, ranked = {}, {group.name: group.scores for group in groups}
+    analysis = Analysis(measure, groups, targets, random, ranked, [])
 
-    def standing(group: Group) -> tuple[int, float, float]:
-        """Among equal scores, the group that learned sooner comes first."""
-        sample = [scores for scores in ranked[group.name].values() if len(scores)]
+    def standing(group: Group) -> tuple[int, float, int, float]:
+        """Among equal scores, the group that failed less comes first, and then the one that learned sooner."""
+        sample = analysis.sample(group) or [scores for scores in ranked[group.name].values() if len(scores)]
         if not sample:
-            return 0, 0.0, 0.0
+            return 0, 0.0, 0, 0.0
         areas = [area for run in group.runs if (area := Measure("auc", 1, None).score(run)) is not None]
-        return -len(sample), -statistics.pooled_iqm(sample), -float(np.mean(areas or [0]))
+        return -len(sample), -statistics.pooled_iqm(sample), group.failed, -float(np.mean(areas or [0]))
 
-    groups.sort(key=standing)
-    return Analysis(measure, groups, targets, random, ranked, decide({g.name: ranked[g.name] for g in groups}, looks))
+    analysis.groups = sorted(groups, key=standing)
+    planned = [fewest_seeds(groups)] if planned is None else planned
+    looks = Looks(planned, retakes) if planned else unplanned(len(groups), len(by_env), retakes)
+    analysis.pairs = decide({group.name: ranked[group.name] for group in analysis.groups}, looks)
+    return analysis

@@ -19,6 +19,7 @@ from pronk.sweeps.records import RETURN
 
 WIDTH, PANEL, LINE = 3.4, 1.6, 0.135  # inches: a column, a panel's height, and a line of text
 MOST_DRAWN = 10  # groups
+MOST_NORMALISED = 3  # the right edge of a profile, which one lucky run must not push away
 STYLE: dict[str, Any] = {
     "font.size": 8, "axes.titlesize": 8, "xtick.labelsize": 7, "ytick.labelsize": 7, "legend.fontsize": 7,
     "figure.labelsize": 8, "axes.spines.top": False, "axes.spines.right": False, "axes.grid": True, "grid.alpha": 0.25,
@@ -55,7 +56,7 @@ def _wrapped(name: str, width: int) -> str:
 
 def _panels(count: int, groups: Sequence[Group] = (), height: float = PANEL) -> tuple[Figure, list[Axes]]:
     """With a legend of `groups` below them."""
-    names = [_wrapped(group.name, 52) for group in groups]
+    names = [_wrapped(group.name + f" ({group.failed} failed)" * bool(group.failed), 52) for group in groups]
     across, keyed = 1 + (count > 3), 2 if all(len(name) < 22 for name in names) else 1
     down, lines = math.ceil(count / across), math.ceil(sum(name.count("\n") + 1.3 for name in names) / keyed)
     figure = Figure(figsize=(WIDTH, 0.45 + down * height / across**0.5 + LINE * lines), layout="constrained")
@@ -68,13 +69,24 @@ def _panels(count: int, groups: Sequence[Group] = (), height: float = PANEL) -> 
     return figure, panels
 
 
-def draw_band(axes: Axes, curves: Sequence[np.ndarray], index: int) -> None:
-    """The IQM of `[2, N]` curves over the span that all of them cover, with its interval if there are enough."""
-    if curves := [curve for curve in curves if curve.size]:
-        xs = np.linspace(max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves), 100)
-        values = np.stack([np.interp(xs, *curve) for curve in curves], -1)
-        enough = len(curves) >= statistics.FEWEST_SEEDS
-        _line(axes, xs, statistics.iqm(values), statistics.iqm_interval([values], 500) if enough else None, index)
+def draw_band(axes: Axes, curves: Sequence[np.ndarray], index: int, failed: Sequence[np.ndarray] = ()) -> None:
+    """The IQM of `[2, N]` curves over the span that all of them cover, with its interval or else each of them.
+
+    A cross ends the curve of each run that `failed`. The IQM is then of the others alone, and so has no interval.
+    """
+    thin = {"color": look(index)["color"], "linewidth": 0.4, "alpha": 0.45}
+    for curve in (curve for curve in failed if curve.size):
+        axes.plot(*curve, marker="x", markevery=[-1], **thin | {"alpha": 0.8})
+    if not (curves := [curve for curve in curves if curve.size]):
+        return
+    xs = np.linspace(max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves), 100)
+    values = np.stack([np.interp(xs, *curve) for curve in curves], -1)
+    ends = None
+    if statistics.has_interval([values[0]]) and not failed:
+        ends = np.array([statistics.iqm_interval([row], 1000) for row in values]).T
+    elif len(curves) > 1:
+        axes.plot(xs, values, **thin)
+    _line(axes, xs, statistics.iqm(values), ends, index)
 
 
 def _line(axes: Axes, xs: np.ndarray, ys: np.ndarray, ends: np.ndarray | None, index: int) -> None:
@@ -98,7 +110,8 @@ def _curves(analysis: Analysis, groups: Sequence[Group], x: str, label: str) -> 
     figure, panels = _panels(len(analysis.envs), groups)
     for axes, env in zip(panels, analysis.envs, strict=True):
         for index, group in enumerate(groups):
-            draw_band(axes, [run.curve(x, y) for run in group.on(env) if run.outcome == "finished"], index)
+            finished = [run.curve(x, y) for run in group.on(env) if run.outcome == "finished"]
+            draw_band(axes, finished, index, [run.curve(x, y) for run in group.on(env) if run.own_fault])
         if y.endswith("/return_mean"):
             mark_level(axes, analysis.targets[env], "target")
             mark_level(axes, analysis.random.get(env), "random")
@@ -111,38 +124,53 @@ def _curves(analysis: Analysis, groups: Sequence[Group], x: str, label: str) -> 
     return figure
 
 
+def _drawn(analysis: Analysis, standings: Any) -> np.ndarray:
+    """In the measure's own units. A stand-in is not drawn."""
+    return np.where(statistics.is_score(np.asarray(standings)), analysis.sign * np.asarray(standings), np.nan)
+
+
 def _scores(analysis: Analysis, groups: Sequence[Group]) -> Figure:
     """What the verdict rests on: each run's score, and each group's IQM with its interval."""
     groups, several = [group for group in groups if analysis.sample(group)], len(analysis.envs) > 1
     names = [_wrapped(group.name, 24) for group in groups]
     tallest = max((name.count("\n") + 2 for name in names), default=2)
     figure, (axes,) = _panels(1, height=0.5 + LINE * tallest * len(groups))
+    any_interval = False
     for index, group in enumerate(groups):
         sample = analysis.sample(group)
-        scores, middle = np.concatenate(sample), statistics.pooled_iqm(sample)
-        axes.plot(scores, index + np.linspace(0.15, 0.3, len(scores)), ".", color="0.45", markersize=2)
-        if min(map(len, sample)) >= statistics.FEWEST_SEEDS:
-            axes.plot(statistics.iqm_interval(sample), [index] * 2, color=look(index)["color"], linewidth=2)
-        axes.plot(middle, index, **look(index), markersize=5.5)
-        if never := int(np.isinf(scores).sum()):
-            names[index] += f"\n({never} never)"
+        scores = np.concatenate(sample)
+        axes.plot(
+            _drawn(analysis, scores), index + np.linspace(0.15, 0.3, len(scores)), ".", color="0.45", markersize=2
+        )
+        if (ends := statistics.iqm_interval(sample)) is not None and statistics.is_score(ends).all():
+            axes.plot(_drawn(analysis, ends), [index] * 2, color=look(index)["color"], linewidth=2)
+            any_interval = True
+        axes.plot(_drawn(analysis, statistics.pooled_iqm(sample)), index, **look(index), markersize=5.5)
+        counts = {
+            "failed": group.failed,
+            "never": sum((own == statistics.NEVER).sum() for own in group.scores.values()),
+        }
+        if missing := ", ".join(f"{count} {what}" for what, count in counts.items() if count):
+            names[index] += f"\n({missing})"
     axes.set_yticks(range(len(groups)), names)
     axes.set_ylim(max(1, len(groups)) - 0.4, -0.5)
     axes.xaxis.set_major_locator(MaxNLocator(4))
     if axes.get_xlim()[1] >= 1e4:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    figure.supxlabel(f"{'normalised ' * several}{analysis.measure.words}: runs, IQM, 95% interval", fontsize=7)
+    figure.supxlabel(
+        f"{'normalised ' * several}{analysis.measure.words}: runs, IQM{', 95% interval' * any_interval}", fontsize=7
+    )
     return figure
 
 
 def _profile(analysis: Analysis, groups: Sequence[Group]) -> Figure:
     figure, (axes,) = _panels(1, groups)
     samples = [analysis.sample(group) for group in groups]
-    thresholds = np.linspace(min([0, *(scores.min() for sample in samples for scores in sample)]), 1, 100)
+    every = [score for sample in samples for scores in sample for score in scores]
+    thresholds = np.linspace(min([0, *every]), min(max([1, *every]), MOST_NORMALISED), 100)
     for index, sample in enumerate(samples):
         if sample:
-            shares, ends = statistics.profile(sample, thresholds)
-            _line(axes, thresholds, shares, ends if min(map(len, sample)) >= statistics.FEWEST_SEEDS else None, index)
+            _line(axes, thresholds, *statistics.profile(sample, thresholds), index)
     axes.set(xlabel=f"normalised {analysis.measure.words}", ylabel="share of runs above it", ylim=(-0.03, 1.03))
     return figure
 
@@ -164,7 +192,7 @@ def _settings(trials: Analysis) -> Figure:
     keys = telling_keys(trials.runs) or ["algo.name"]
     figure, panels = _panels(len(keys), height=1.3)
     samples = [trials.sample(group) for group in trials.groups]
-    scores = np.array([statistics.pooled_iqm(sample) if sample else np.nan for sample in samples])
+    scores = _drawn(trials, [statistics.pooled_iqm(sample) if sample else statistics.FAILED for sample in samples])
     for axes, key in zip(panels, keys, strict=True):
         words = [text(group.runs[0], key).partition("->")[0] for group in trials.groups]
         try:

@@ -42,7 +42,7 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> str:
-        if self.trials is self.analysis and self.analysis.scored:  # the winner of many is lucky as well as good
+        if self.trials is self.analysis and self.analysis.any_finished:  # the winner of many is lucky as well as good
             return f"{self.analysis.scored[0].name} did best, but only fresh seeds can tell: set sweep.finalists=3."
         return "On fresh seeds: " * (len(self.analyses) > 1) + verdict(self.analysis)
 
@@ -89,18 +89,19 @@ class Comparison:
 def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
     """Of runs and sweeps. One sweep is judged by its own settings, except for those `chosen` here."""
     jobs = dict.fromkeys(job for one in folders for job in (one.jobs if one.is_sweep else [one]))
-    if not (runs := [*map(Record.read, jobs)]):
+    if not (runs := Record.read_all(jobs)):
         raise Refused("There is no run to compare.")
     sweep = folders[0] if len(folders) == 1 and folders[0].is_sweep else None
     record = sweep.manifest["sweep"] if sweep else {}
     settings = sweep_settings(record["settings"]) if record else SweepSettings()
-    if chosen.get("metric"):
+    if chosen.get("metric") not in (None, settings.metric):
         settings = dataclasses.replace(settings, direction=None)
     given = {key: value for key, value in chosen.items() if value is not None}
     measure, path = Measure.of(sweep_settings(vars(settings) | given)), sweep.path if sweep else None
+    looks = (record["first_looks"], record["retakes"]) if record else ((), 0)
     if settings.trials is None:
-        return Comparison(title, analyse(runs, measure, record.get("looks", ())), folder=path)
+        return Comparison(title, analyse(runs, measure, *looks), folder=path)
     checks = [run for run in runs if run.manifest.get("finalist")]
-    trials = analyse([run for run in runs if run not in checks], measure)
+    trials = analyse([run for run in runs if run not in checks], measure, None)
     trials.groups.sort(key=lambda group: any(run.outcome != "finished" for run in group.runs))
-    return Comparison(title, analyse(checks, measure) if checks else trials, trials, path)
+    return Comparison(title, analyse(checks, measure, *looks) if checks else trials, trials, path)

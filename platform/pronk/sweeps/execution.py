@@ -2,8 +2,9 @@
 
 import logging
 import time
+from collections import Counter
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from pronk import heap
@@ -29,6 +30,8 @@ from pronk.tracking.upload import common_params, upload
 
 log = logging.getLogger("pronk")
 
+TRIES = 3  # of a job that is lost. One that dies every time has crashed
+
 
 class Jobs(Protocol):
     """A grid or a search."""
@@ -46,6 +49,9 @@ class Jobs(Protocol):
     def next(self) -> Task | None: ...
 
     def done(self, task: Task, result: Result) -> None: ...
+
+    def again(self, task: Task) -> None:
+        """In place of `done`: run it once more, in the next round."""
 
     def plan_more(self) -> str | None:
         """Once a round has ended: what the next is for, if there is one."""
@@ -67,6 +73,7 @@ class Execution:
     jobs: Jobs
     settings: SweepSettings
     signals: Signals
+    _losses: Counter[Folder] = field(default_factory=Counter)  # of each job's process or workers
     _unsaved: bool = False  # whether a job failed after a signal
 
     def _say(self, *lines: str) -> None:
@@ -88,7 +95,9 @@ class Execution:
                 if not self.signals.received:  # a kill may have come between its end and its upload
                     upload(job, mlflow_store.locate(tracking.uri, folder), only_if_behind=True)
             self._run_round(folder.manifest["name"])
-            while not self.signals.received and (purpose := self.jobs.plan_more()):
+            while not self.signals.received and (
+                purpose := "again, what was lost" if self.jobs.count else self.jobs.plan_more()
+            ):
                 self._run_round(f"Next, {purpose}")
             if self.signals.received:
                 outcome = Outcome("killed", 1 if self._unsaved else 128 + self.signals.received)
@@ -132,13 +141,25 @@ class Execution:
         jobs, count, started = self.jobs, self.jobs.count, time.monotonic()
         if not count:
             return
-        most, small = min(count, self.settings.parallel or count), self.folder.manifest["sweep"].get("small_models")
-        with closing(open_pool(self.folder, jobs.configs, most, bool(small), self.signals)) as pool:
+        lost = []
+        with closing(
+            open_pool(self.folder, jobs.configs, min(count, self.settings.parallel or count), self.signals)
+        ) as pool:
             self._say(f"{title}: {count} job{'s' * (count > 1)}, {pool.width}")
             heap.end_start_up()
             for ended, (task, result) in enumerate(pool.run(jobs.next, count), 1):
+                progress = f"[{ended}/{count}, {time.monotonic() - started:.0f} s]"
+                if result.failure == "lost" and not self.signals.received:
+                    self._losses[task.folder] += 1
+                    if self._losses[task.folder] < TRIES:
+                        lost.append(task)
+                        log.warning("%s %s will be run again: %s", progress, task.folder.manifest["name"], result.error)
+                        continue
+                    result = task.fail(f"{result.error} It was tried {TRIES} times.", "crashed")
                 jobs.done(task, result)
-                self._tell(f"[{ended}/{count}, {time.monotonic() - started:.0f} s]", Record.read(task.folder), result)
+                self._tell(progress, Record.read(task.folder), result)
+        for task in lost:
+            jobs.again(task)
 
     def _tell(self, progress: str, run: Record, result: Result) -> None:
         head, measure = f"{progress} {run.manifest['name']}", Measure.of(self.settings)

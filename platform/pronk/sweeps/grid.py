@@ -1,11 +1,12 @@
 """A sweep over every combination: which of its jobs are still to run, and which to add."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from hydra.core.override_parser.types import Override
 
-from pronk.config.revise import revise
+from pronk.config.revise import is_rate, revise
 from pronk.config.schema import Config
 from pronk.config.secrets import has_secret, refuse_stand_ins
 from pronk.config.sections import SweepSettings
@@ -17,10 +18,13 @@ from pronk.sweeps import growth
 from pronk.sweeps.comparison import Comparison
 from pronk.sweeps.decisions import short_of_seeds
 from pronk.sweeps.groups import group_runs
+from pronk.sweeps.looks import Looks, unplanned
 from pronk.sweeps.measure import Measure
 from pronk.sweeps.plan import Plan, Point, job_names
 from pronk.sweeps.records import Record
 from pronk.sweeps.task import Task, add_job
+
+LEARNED_FROM = ("algo.", "env.", "policies.", "pipeline.", "collection.", "engine.")
 
 
 class Grid:
@@ -29,6 +33,7 @@ class Grid:
         self._sweep, self._plan, self._settings = sweep, plan, settings
         self._waiting, self._tasks = deque[Task](), dict[Folder, Task]()
         self.skipped: list[Folder] = []
+        self._judged_at: dict[Folder, int] = {}  # the steps of jobs whose scores have been seen, and that go further
         self._any_failed = False  # a finished job that cannot go further keeps its result, so its folder does not say
 
     @property
@@ -41,14 +46,19 @@ class Grid:
 
     def reopen(self, overrides: Sequence[Override]) -> None:
         """Jobs that have finished are skipped, unless they are now to take more steps."""
+        was_judged = (
+            bool(self._sweep.manifest.get("verdict")) and self._sweep.manifest["sweep"]["first_looks"] is not None
+        )
         for job in self._sweep.jobs:
             before, result = stored_config(job), job.read_result()
-            config, _ = revise(before, reopen(job.read_config(), overrides))
+            config, changes = revise(before, reopen(job.read_config(), overrides))
             self._tasks[job] = Task(job, config, list(overrides))
-            if _is_done(result, before, config):
+            if _is_done(result, before, config) or _stays_diverged(result, changes):
                 self.skipped.append(job)
             else:
                 self._waiting.append(self._tasks[job])
+                if was_judged and result and result.status == "finished":
+                    self._judged_at[job] = result.env_steps
         if not self._tasks:
             raise Refused(f"{self._sweep.path} holds no job.")
         if self._waiting:
@@ -71,19 +81,32 @@ class Grid:
 
     def done(self, task: Task, result: Result) -> None:
         self._any_failed |= result.status == "failed"
+        if result.env_steps > self._judged_at.get(task.folder, math.inf):
+            self._judged_at.clear()
+            record = self._sweep.manifest["sweep"]
+            self._sweep.update_manifest(sweep=record | {"retakes": record["retakes"] + 1})
+
+    def again(self, task: Task) -> None:
+        self._waiting.append(task)
 
     def plan_more(self) -> str | None:
-        """The next round of seeds. A group with a run that has no score gets none, and is waited for by none."""
+        """The next round of seeds. A group with a run that cannot be ranked gets none, and is waited for by none."""
         if self._settings.max_seeds is None:
             return None
-        runs, measure = [*map(Record.read, self._tasks)], Measure.of(self._settings)
-        looks = self._sweep.manifest["sweep"]["looks"]
-        groups = [one for one in group_runs(runs, measure) if all(measure.score(run) is not None for run in one.runs)]
-        if len(groups) < 2 and len(looks) > 1:
+        runs = Record.read_all(self._tasks)
+        measure = Measure.of(self._settings)
+        record = self._sweep.manifest["sweep"]
+        every = group_runs(runs, measure)
+        groups = {one.name: one for one in every if all(measure.standing(run) is not None for run in one.runs)}
+        if (len(groups) < 2 and len(record["looks"]) > 1) or not any(run.outcome == "finished" for run in runs):
             return None
-        names, count = short_of_seeds({group.name: group.signed(measure) for group in groups}, looks)
+        looks = Looks(record["first_looks"] or record["looks"], record["retakes"])
+        if record["first_looks"] == []:
+            looks = unplanned(len(every), len({run.env for run in runs}), record["retakes"])
+        scores = {group.name: group.scores for group in groups.values()}
+        names, count = short_of_seeds(scores, record["looks"], looks)
         used, jobs = {run.seed for run in runs}, []
-        for own in (group.on(env) for group in groups if group.name in names for env in group.scores):
+        for own in (groups[name].on(env) for name in names for env in groups[name].scores):
             point, config = growth.point_of(own[0].folder, self._plan()), self._tasks[own[0].folder].config
             for seed in growth.next_seeds(used, {run.seed for run in own}, count):
                 end = point | {"seed": str(seed)}
@@ -103,9 +126,15 @@ def _is_done(result: Result | None, before: Config, config: Config) -> bool:
     return config.total_steps <= before.total_steps and config.stop == before.stop
 
 
+def _stays_diverged(result: Result | None, changes: Collection[str]) -> bool:
+    """That is its result. To try it again under the same settings, until it is lucky, would hide that."""
+    mended = any(key.startswith(LEARNED_FROM) for key in changes if "total_steps" not in changes or not is_rate(key))
+    return result is not None and result.failure == "diverged" and not mended
+
+
 def _refuse_secrets_that_differ(sweep: Folder, tasks: Sequence[Task], overrides: Sequence[Override]) -> None:
     """One override would give every job the same value."""
-    axes = sweep.manifest["sweep"].get("secret_axes", [])
+    axes = sweep.manifest["sweep"]["secret_axes"]
     given = [one.key_or_group for one in overrides if has_secret(one) and one.key_or_group in axes]
     try:
         for task in tasks:

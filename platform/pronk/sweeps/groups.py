@@ -1,19 +1,29 @@
 """Runs, grouped over seeds and envs by the settings in which they differ."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from pronk.sweeps.measure import Measure
 from pronk.sweeps.plan import describe
-from pronk.sweeps.records import Record
-
-T = TypeVar("T", bound=Hashable)
+from pronk.sweeps.records import Record, split
+from pronk.sweeps.statistics import is_score
 
 # Keys that do not change what is learned.
-IGNORED = ("seed", "run_dir", "trace", "name", "eval.min_return", "tracking.", "report.", "checkpoint.", "ray.")
+IGNORED = (
+    "seed",
+    "run_dir",
+    "trace",
+    "name",
+    "eval.min_return",
+    "tracking.",
+    "report.",
+    "checkpoint.",
+    "ray.",
+    "pipeline.saved_mb",
+)
 ENV_KEYS = ("env.id", "env.factory")
 
 
@@ -21,21 +31,15 @@ ENV_KEYS = ("env.id", "env.factory")
 class Group:
     name: str
     runs: list[Record]
-    scores: dict[str, np.ndarray]  # by env, in the order of the seeds
+    scores: dict[str, np.ndarray]  # by env and in the order of the seeds, as `Measure.standing` has them
 
     def on(self, env: str) -> list[Record]:
         return [run for run in self.runs if run.env == env]
 
-    def signed(self, measure: Measure) -> dict[str, np.ndarray]:
-        """Its scores by env, such that higher is better."""
-        return {env: measure.sign * scores for env, scores in self.scores.items()}
-
-
-def split(runs: Sequence[Record], by: Callable[[Record], T]) -> dict[T, list[Record]]:
-    parts: dict[T, list[Record]] = {}
-    for run in runs:
-        parts.setdefault(by(run), []).append(run)
-    return parts
+    @property
+    def failed(self) -> int:
+        """Its runs that diverged or crashed."""
+        return sum(bool(run.own_fault) for run in self.runs)
 
 
 def group_runs(runs: Sequence[Record], measure: Measure) -> list[Group]:
@@ -50,8 +54,13 @@ def group_runs(runs: Sequence[Record], measure: Measure) -> list[Group]:
 def _scores(runs: Sequence[Record], measure: Measure) -> np.ndarray:
     """Runs with one seed are one sample, however often it was run."""
     by_seed = split(sorted(runs, key=lambda run: run.seed), lambda run: run.seed).values()
-    found = [[score for run in each if (score := measure.score(run)) is not None] for each in by_seed]
-    return np.array([np.mean(scores) for scores in found if scores])
+    found = [[score for run in each if (score := measure.standing(run)) is not None] for each in by_seed]
+    return np.array([np.mean(scores) if is_score(min(scores)) else min(scores) for scores in found if scores])
+
+
+def fewest_seeds(groups: Sequence[Group]) -> int:
+    """That any group has on any of its envs, whatever has become of their runs."""
+    return min(len({run.seed for run in group.on(env)}) for group in groups for env in group.scores)
 
 
 def label(run: Record, keys: Sequence[str]) -> str:

@@ -4,7 +4,6 @@ Composing it afresh would let in whatever has changed in the config files or the
 """
 
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,8 +18,9 @@ from pronk.config.secrets import has_secret
 from pronk.config.values import dump
 from pronk.errors import Refused
 from pronk.runs.traits import Traits
+from pronk.store import migrations
 from pronk.store.folder import Folder
-from pronk.sweeps.plan import MAX_JOBS, Plan, Point, describe, make_plan, refuse_shared
+from pronk.sweeps.plan import MAX_JOBS, Plan, Point, make_plan, refuse_shared
 
 
 def stored_plan(sweep: Folder, overrides: Sequence[Override]) -> Plan:
@@ -32,14 +32,10 @@ def stored_plan(sweep: Folder, overrides: Sequence[Override]) -> Plan:
 
 
 def point_of(job: Folder, plan: Plan) -> Point:
-    """A job of format 1 may have it in its name alone, less the axes that had one value."""
     manifest = job.manifest
     if "point" in manifest:
         return manifest["point"]
-    keys = {name: key for key in plan.axes for name in (key, describe({key: ""}).rstrip("="))}
-    parts = re.split(f"(?:^|,)({'|'.join(map(re.escape, keys))})=", manifest["name"])[1:] if keys else []
-    named = {keys[name]: value for name, value in zip(parts[::2], parts[1::2], strict=True)}
-    return {key: named[key] if key in named else plan.values(key)[0] for key in plan.axes}
+    return migrations.point_in_name(manifest["name"], {key: plan.values(key) for key in plan.axes})
 
 
 def moved(plan: Plan, config: Config, start: Point, end: Point) -> Config:

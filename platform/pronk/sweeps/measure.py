@@ -1,6 +1,8 @@
 """`sweep.metric`: the one number by which a comparison or a search ranks each run."""
 
+import difflib
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -9,6 +11,7 @@ import numpy as np
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused, suggest
 from pronk.sweeps.records import RETURN, Record
+from pronk.sweeps.statistics import FAILED, NEVER, has_failed, is_score
 from pronk.tracking.display import number
 
 WORDS = {
@@ -22,7 +25,16 @@ LOGGED = (
     "episode/", "eval/", "loss/", "algo/", "speed/", "pipeline/", "learners/", "policy/", "env/", "estimate/",
     "custom/", "env_steps", "train_seconds",
 )  # fmt: skip
-COSTS = ("_to_target", "_seconds", "env_steps", "lag_mean", "lag_max", "loss/total", "loss/value")  # by their ends
+# The metrics whose direction pronk knows, with `policy/NAME/` or a variant's name in them too.
+HIGHER = re.compile(
+    r"final|auc|speed/steps_per_second|(policy/[^/]+/)?(loss/explained_variance|(episode|eval(/[^/]+)?)/"
+    r"(return_mean|success_rate))"
+)
+LOWER = re.compile(
+    r"(steps|seconds)_to_target|env_steps|train_seconds|pipeline/\w+_seconds|(pipeline/|learners/gradient_)lag_(mean|max)"
+    r"|(policy/[^/]+/)?loss/(total|value)"
+)
+COMMON = (RETURN, "eval/return_mean", "episode/success_rate", "eval/success_rate")
 
 
 @dataclass(frozen=True)
@@ -39,7 +51,13 @@ class Measure:
                 f"sweep.metric={name} is not {', '.join(WORDS)} or a logged metric such as episode/length_mean."
                 + suggest(name, WORDS)
             )
-        lower = settings.direction == "minimize" if settings.direction else name.endswith(COSTS)
+        if not (settings.direction or HIGHER.fullmatch(name) or LOWER.fullmatch(name)):
+            misspelt = difflib.get_close_matches(name, COMMON, 1, 0.9)
+            raise Refused(
+                f"pronk cannot tell whether a higher {name} is better. Set sweep.direction=maximize or minimize, or "
+                f"give pronk compare its --direction.{suggest(name, misspelt)}"
+            )
+        lower = settings.direction == "minimize" if settings.direction else LOWER.fullmatch(name)
         return Measure(name, -1 if lower else 1, settings.target_return)
 
     @property
@@ -73,6 +91,23 @@ class Measure:
         if self.is_logged or steps.size == 1:
             return float(values[-1])
         return float((values[0] * steps[0] + np.trapezoid(values, steps)) / steps[-1])
+
+    def standing(self, run: Record) -> float | None:
+        """Its score such that higher is better, or else a stand-in. None if the run says nothing of its settings."""
+        if run.own_fault:
+            return FAILED
+        if (score := self.score(run)) is None:
+            return None
+        return NEVER if math.isinf(score) else self.sign * score
+
+    def show_standing(self, standing: float) -> str:
+        return (
+            self.show(self.sign * standing + 0.0)
+            if is_score(standing)
+            else "failed"
+            if has_failed(standing)
+            else "never"
+        )
 
     def show(self, score: float) -> str:
         return "never" if math.isinf(score) else f"{score:,.0f}" if abs(score) >= 10_000 else number(score)

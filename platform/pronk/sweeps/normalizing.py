@@ -1,8 +1,11 @@
-"""Put the scores of different envs on one scale: 0 for a random policy, and 1 for the best run."""
+"""Put the scores of different envs on one scale, which no one run can stretch.
+
+0 is a random policy's return, and 1 the env's reward threshold. The runs' quartiles stand in for what is not known.
+"""
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -10,9 +13,10 @@ from pronk.config.schema import Config
 from pronk.errors import PronkError
 from pronk.store.folder import Folder
 from pronk.store.reopen import stored_config
-from pronk.sweeps.groups import Group, split
+from pronk.sweeps.groups import Group
 from pronk.sweeps.measure import Measure
-from pronk.sweeps.records import Record
+from pronk.sweeps.records import Record, split
+from pronk.sweeps.statistics import is_score
 
 NAMES_CODE = re.compile(r"^(env\.(factory|wrappers)|pipeline\.stages|policies\.load)\b|_target_$")
 
@@ -47,17 +51,28 @@ def random_level(runs: Sequence[Record]) -> float | None:
     return None
 
 
-def normalize(groups: Sequence[Group], measure: Measure, random: dict[str, float]) -> dict[str, dict[str, np.ndarray]]:
-    """Each group's scores by env, where higher is better. With no random level, 0 is the worst run."""
+def normalize(
+    groups: Sequence[Group], measure: Measure, random: Mapping[str, float], solved: Mapping[str, float | None]
+) -> dict[str, dict[str, np.ndarray]]:
+    """Each group's scores by env, where higher is better. The stand-ins stay as they are."""
     normalized: dict[str, dict[str, np.ndarray]] = {group.name: {} for group in groups}
     for env in dict.fromkeys(env for group in groups for env in group.scores):
-        signed = {group.name: group.signed(measure)[env] for group in groups if env in group.scores}
-        every = np.concatenate(list(signed.values()))
-        finite = every[np.isfinite(every)] if np.isfinite(every).any() else np.zeros(1)
-        zero = measure.sign * random[env] if measure.is_return and env in random else finite.min()
-        if np.isinf(every).any():  # never reaching the target must stay below the slowest run that did
-            zero -= abs(zero)
-        span = finite.max() - zero if finite.max() > zero else zero - finite.min() or 1.0
-        for name, scores in signed.items():
-            normalized[name][env] = np.nan_to_num((scores - zero) / span, posinf=1, neginf=0)
+        own = {group.name: group.scores[env] for group in groups if env in group.scores}
+        every = np.concatenate(list(own.values()))
+        levels = (random.get(env), solved[env]) if measure.is_return and measure.sign > 0 else (None, None)
+        zero, span = _scale(every[is_score(every)], *levels)
+        for name, scores in own.items():
+            normalized[name][env] = np.where(is_score(scores), (scores - zero) / span, scores)
     return normalized
+
+
+def _scale(scores: np.ndarray, random: float | None, solved: float | None) -> tuple[float, float]:
+    """What counts as 0, and how far above it 1 is. A quartile is rounded inwards, so it is never the luckiest run's."""
+    if random is not None and solved is not None and solved > random:
+        return random, solved - random
+    if not len(scores):
+        return 0.0, 1.0
+    low = float(np.quantile(scores, 0.25, method="higher"))
+    high = float(np.quantile(scores, 0.75, method="lower"))
+    zero = min(low, high) if random is None else random
+    return zero, abs(high - zero) or abs(zero) or 1.0

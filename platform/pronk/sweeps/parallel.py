@@ -16,7 +16,6 @@ from pronk.runs.signals import Signals
 from pronk.store.result import Result
 from pronk.sweeps.slots import Slot, Slots
 from pronk.sweeps.task import Task
-from pronk.tracking.upload import upload
 
 log = logging.getLogger("pronk")
 
@@ -76,7 +75,7 @@ class SideBySide:
                 yield task, future.result()
             else:
                 self._slots.give_back(slot)
-                yield task, _died(task)
+                yield task, task.fail("The job's process died.", "lost")
 
     def _watch_the_wait(self) -> None:
         """While any job runs, its slot will come free. With none, the wait for room is bounded."""
@@ -99,10 +98,3 @@ class SideBySide:
 
     def close(self) -> None:
         self._slots.close()
-
-
-def _died(task: Task) -> Result:
-    result = task.fail("The job's process died.")
-    if task.config.tracking.enabled:
-        upload(task.folder, task.config.tracking.uri)  # or its MLflow run would stay RUNNING
-    return result

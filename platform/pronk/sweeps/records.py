@@ -1,20 +1,32 @@
 """What a comparison knows of one run."""
 
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium as gym
 import numpy as np
 
-from pronk.config.schema import with_defaults
+from pronk.config.secrets import fingerprints
 from pronk.config.values import flatten
 from pronk.redaction import redacted
+from pronk.store import migrations
 from pronk.store.folder import Folder
 from pronk.store.metrics import Row, read_rows, settled
-from pronk.store.result import Result
+from pronk.store.result import OWN_FAULTS, Result
 
 RETURN = "episode/return_mean"
+
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def split(items: Iterable[T], by: Callable[[T], K]) -> dict[K, list[T]]:
+    parts: dict[K, list[T]] = {}
+    for item in items:
+        parts.setdefault(by(item), []).append(item)
+    return parts
 
 
 @dataclass(eq=False)
@@ -27,8 +39,34 @@ class Record:
 
     @staticmethod
     def read(folder: Folder) -> "Record":
-        params = flatten(redacted(with_defaults(folder.read_config())))
+        params = flatten(redacted(migrations.with_defaults(folder.read_config())))
         return Record(folder, folder.manifest, params, folder.read_result(), folder.outcome())
+
+    @staticmethod
+    def read_all(folders: Iterable[Folder]) -> list["Record"]:
+        """Where their hidden values differ, each is numbered, so that hiding never makes two settings look alike."""
+        runs = [*map(Record.read, folders)]
+        for jobs in split(runs, lambda run: run.folder.path.parent).values():
+            migrations.mark_hidden_values([run.manifest for run in jobs])
+        prints = [
+            run.manifest["hidden"] if "hidden" in run.manifest else fingerprints(run.folder.read_config())
+            for run in runs
+        ]
+        for key in {key for own in prints for key in own}:
+            having = [
+                (run, own[key]) for run, own in zip(runs, prints, strict=True) if key in own and key in run.params
+            ]
+            for alike in split(having, lambda pair: repr(pair[0].params[key])).values():
+                values = list(dict.fromkeys(fingerprint for _, fingerprint in alike))
+                for run, fingerprint in alike if len(values) > 1 else ():
+                    run.params[key] = f"{run.params[key]}({values.index(fingerprint) + 1})"
+        return runs
+
+    @property
+    def own_fault(self) -> str | None:
+        """`diverged` or `crashed`, if it failed in a way that counts against its settings."""
+        failure = self.result and self.result.failure
+        return failure if self.outcome == "failed" and failure in OWN_FAULTS else None
 
     @cached_property
     def rows(self) -> list[Row]:

@@ -9,11 +9,12 @@ import warnings
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 
 from pronk import markup
 from pronk.errors import Refused
 from pronk.store.files import write_bytes, writing
-from pronk.sweeps import charts, tables
+from pronk.sweeps import charts, statistics, tables
 from pronk.sweeps.comparison import Comparison
 
 CHARTS = ("scores", "return_by_steps", "return_by_time", "speed_by_lag", "profile", "settings")
@@ -24,9 +25,10 @@ table{border-collapse:collapse}td,th{padding:.3em .8em;text-align:right;border-b
 td:first-child,th:first-child{text-align:left}
 img{max-width:100%;width:500px;margin:1.5em 1.5em 0 0;vertical-align:top}"""
 METHOD = (
-    "Scores are interquartile means over seeds, with percentile-bootstrap intervals. A verdict comes from rank tests, "
-    "and the chance of any false one is at most 5%. Curves and times to the target use the mean return of the last 100 "
-    "training episodes. Over several envs, 1 is the best run on each, and 0 a random policy or else the worst run."
+    "Scores are interquartile means over seeds. From 10 runs up they have intervals, and below that each run is shown. "
+    "A verdict comes from rank tests, in which a run that diverged or crashed is last, and the chance of any false one "
+    "is at most 5%. Curves and times to the target use the mean return of the last 100 training episodes. Over several "
+    "envs, 0 is a random policy and 1 the env's reward threshold; where one is not known, the runs' quartile stands in."
 )
 
 
@@ -93,10 +95,19 @@ def _json(comparison: Comparison) -> str:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     analysis = comparison.analysis
-    groups = [
-        {"name": group.name, "scores": {env: [*map(finite, own.tolist())] for env, own in group.scores.items()}}
-        for group in analysis.groups
-    ]
+
+    def plain(standings: np.ndarray, sign: int) -> list[float | None]:
+        return [sign * one if statistics.is_score(one) else None for one in standings.tolist()]
+
+    groups = {}
+    for group in analysis.groups:
+        ends = statistics.iqm_interval(analysis.sample(group))
+        finished = {env: own[~statistics.has_failed(own)] for env, own in group.scores.items()}
+        groups[group.name] = {
+            "scores": {env: plain(own, analysis.measure.sign) for env, own in finished.items()},
+            "failed": group.failed,
+            "interval": None if ends is None else plain(ends[:: analysis.sign], analysis.sign),
+        }
     content = {
         "verdict": comparison.verdict,
         "metric": analysis.measure.name,

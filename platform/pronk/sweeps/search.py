@@ -8,6 +8,8 @@ import numpy as np
 from hydra.core.override_parser.types import Override
 from optuna.trial import TrialState
 
+from pronk import session
+from pronk.cluster.start import address_of
 from pronk.config.revise import revise
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins, secrets_of
@@ -20,6 +22,7 @@ from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.sweeps import growth, statistics
 from pronk.sweeps.comparison import Comparison
+from pronk.sweeps.looks import FRESH_SEEDS
 from pronk.sweeps.measure import Measure
 from pronk.sweeps.plan import Plan, Point, describe
 from pronk.sweeps.preset import preset_text
@@ -28,9 +31,6 @@ from pronk.sweeps.space import Space
 from pronk.sweeps.study import Pruner, open_study
 from pronk.sweeps.task import Task, add_job
 from pronk.tracking.display import say, short
-from pronk.tracking.upload import upload
-
-FRESH_SEEDS = 5  # the fewest on which three finalists can be told apart
 
 
 class Attempt(NamedTuple):
@@ -44,13 +44,14 @@ class Attempt(NamedTuple):
 class Search:
     def __init__(self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> None:
         self._folder, self._settings, self._overrides = folder, settings, list(overrides)
-        self._literal = "axes" not in folder.manifest["sweep"]
-        self._space, self._measure = Space(plan, self._literal), Measure.of(settings)
+        self._space = Space(plan, folder.manifest["sweep"]["literal"])
+        self._measure = Measure.of(settings)
         self.configs = self._space.corners()
         refuse_stand_ins(self.configs[0])
         self._jobs = {_attempt(job): job for job in folder.jobs}
-        for job in folder.jobs[:1]:  # or an override that every job refuses would use up the trials
-            revise(stored_config(job), reopen(job.read_config(), overrides))
+        for job in folder.jobs[:1] if overrides else ():  # or one that every job refuses would use up the trials
+            config = reopen(job.read_config(), overrides, secrets_of(self.configs[0]))
+            session.check(revise(stored_config(job), config)[0], here=address_of(config.ray) is None)
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
         self._study = open_study(folder, derive(self.configs[0].seed, "search", len(self._jobs)) >> 32)
         self._waiting, self._running, self._checked = deque[Attempt](), Counter[int](), False
@@ -133,13 +134,16 @@ class Search:
         if run.outcome == "finished" and (result.return_mean is None or self._measure.score(run) is None):
             why = "finished no episode" if result.return_mean is None else f"logged no {self._measure.name}"
             result.status, result.error = "failed", f"The trial {why}, so it has no score."
-            task.fail(result.error)
-            if task.config.tracking.enabled:
-                upload(task.folder, task.config.tracking.uri)
+            task.fail(result.error, "unscored")
         if not attempt.finalist:
             if result.status == "failed":
                 self._drop(attempt.trial)
             self._settle(attempt.trial)
+
+    def again(self, task: Task) -> None:
+        attempt = _attempt(task.folder)
+        self._running[attempt.trial] -= 1
+        self._waiting.append(attempt)
 
     def _settle(self, trial: int) -> None:
         """Tell the study of a trial that is over. One that was killed stays running, and a resume carries it on."""

@@ -16,7 +16,7 @@ from pronk.sweeps.plan import Plan, Point
 
 class Space:
     def __init__(self, plan: Plan, literal: bool = False) -> None:
-        """A `literal` search, as stored ones may be, draws the seed like any axis, and a constant for a schedule."""
+        """A `literal` search draws the seed like any axis, and a constant for a schedule."""
         self.plan, self._literal = plan, literal
         repeats = "seed" in plan.axes and not literal
         self.seeds: list[Point] = [{"seed": seed} for seed in plan.values("seed")] if repeats else [{}]

@@ -1,16 +1,32 @@
-"""Estimates that hold up with few seeds (Agarwal et al. 2021).
+"""The interquartile mean (Agarwal et al. 2021), with intervals that hold however the scores are spread.
 
-A sample is a sequence of arrays: the seeds' scores on each env. A bootstrap draws within each env.
+A sample is a sequence of arrays: the seeds' scores on each env. All envs weigh the same.
 """
 
+import functools
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-FEWEST_SEEDS = 3  # below this a bootstrap interval says nothing
-RESAMPLES = 5000
+# With fewer, all the runs may by chance miss an outcome that a quarter of runs have, and so no interval can be trusted.
+FEWEST_FOR_INTERVAL = 10
+DRAWS = 4000
+TAIL = 0.025
+# Stand-ins below every score: for a run that never reached its target, and lower still for one that failed. They are
+# finite, so that a mean in which they have no weight is not NaN.
+NEVER, FAILED = -1e100, -1e200
 
 Sample = Sequence[np.ndarray]
+
+
+def is_score(value: Any) -> Any:
+    """False for the stand-ins, and for whatever they have had a part in."""
+    return value > -1e50
+
+
+def has_failed(value: Any) -> Any:
+    return value < -1e150
 
 
 def iqm(scores: np.ndarray) -> np.ndarray:
@@ -30,18 +46,34 @@ def pooled_iqm(sample: Sample) -> float:
     return float(iqm(pooled(sample)))
 
 
-def _resample(sample: Sample, rng: np.random.Generator, resamples: int) -> list[np.ndarray]:
-    """Each `[..., N]` to `[..., resamples, N]`."""
-    return [one[..., rng.integers(one.shape[-1], size=(resamples, one.shape[-1]))] for one in sample]
+def has_interval(sample: Sample) -> bool:
+    return bool(sample) and min(map(len, sample)) >= FEWEST_FOR_INTERVAL
 
 
-def _ends(estimates: np.ndarray) -> np.ndarray:
-    return np.percentile(estimates, [2.5, 97.5], axis=-1, method="nearest")  # an estimate may be infinite
+@functools.lru_cache(maxsize=16)
+def _gaps(counts: tuple[int, ...], draws: int) -> list[np.ndarray]:
+    """For each env, `[draws, count + 1]`: the shares of all possible runs that lie below, between and above its own.
+
+    Whatever the scores' distribution, those are the gaps between as many uniform numbers.
+    """
+    rng = np.random.default_rng(0)
+    return [rng.dirichlet(np.ones(count + 1), draws) / len(counts) for count in counts]
 
 
-def iqm_interval(sample: Sample, resamples: int = RESAMPLES) -> np.ndarray:
-    """The ends of the IQM's 95% percentile-bootstrap interval, on a new first axis."""
-    return _ends(iqm(pooled(_resample(sample, np.random.default_rng(0), resamples))))
+def _lowest_iqm(sample: Sample, draws: int) -> float:
+    """Each gap is given the score at its lower end, and the one below all runs the lowest."""
+    scores = np.concatenate([np.append(own.min(), np.sort(own)) for own in sample])
+    order = scores.argsort()
+    reached = np.concatenate(_gaps(tuple(map(len, sample)), draws), 1)[:, order].cumsum(1)
+    weights = 2 * np.diff(reached.clip(0.25, 0.75), prepend=0.25)
+    return float(np.quantile(weights @ scores[order], TAIL, method="lower").clip(scores.min(), scores.max()))
+
+
+def iqm_interval(sample: Sample, draws: int = DRAWS) -> np.ndarray | None:
+    """The ends of the IQM's 95% interval, or None if the runs are too few."""
+    if not has_interval(sample):
+        return None
+    return np.array([_lowest_iqm(sample, draws), -_lowest_iqm([-own for own in sample], draws)])
 
 
 def chance_of_beating(first: Sample, second: Sample) -> float:
@@ -50,10 +82,13 @@ def chance_of_beating(first: Sample, second: Sample) -> float:
     return float(np.mean(chances))
 
 
-def profile(sample: Sample, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The share of runs that score above each threshold, and the ends of its 95% interval."""
-
-    def shares(scores: Sample) -> np.ndarray:
-        return np.mean([(one[..., None] > thresholds).mean(-2) for one in scores], 0)
-
-    return shares(sample), _ends(shares(_resample(sample, np.random.default_rng(0), 500)).T)
+def profile(sample: Sample, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The share of runs that score above each threshold, and the ends of its 95% interval (Clopper and Pearson's)."""
+    above = [own[:, None] > thresholds for own in sample]
+    shares = np.mean([own.mean(0) for own in above], 0)
+    if not has_interval(sample):
+        return shares, None
+    gaps = _gaps(tuple(map(len, sample)), DRAWS)
+    least = np.sum([own[:, 1:] @ flags for own, flags in zip(gaps, above, strict=True)], 0)
+    most = least + np.sum([own[:, :1] for own in gaps], 0)
+    return shares, np.array([np.quantile(least, TAIL, 0), np.quantile(most, 1 - TAIL, 0)])

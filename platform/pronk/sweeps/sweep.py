@@ -18,15 +18,14 @@ from pronk.config.secrets import has_secret, storable
 from pronk.config.sections import SweepSettings
 from pronk.config.values import dump
 from pronk.errors import Refused
-from pronk.runs.job import Job
 from pronk.runs.signals import Signals
 from pronk.runs.unused import check_unused
 from pronk.store.folder import Folder
-from pronk.sweeps.decisions import plan_looks
 from pronk.sweeps.execution import Execution, Jobs, Outcome
 from pronk.sweeps.grid import Grid
-from pronk.sweeps.groups import group_runs
+from pronk.sweeps.groups import fewest_seeds, group_runs
 from pronk.sweeps.growth import stored_plan
+from pronk.sweeps.looks import FRESH_SEEDS, can_decide, plan_rounds
 from pronk.sweeps.measure import Measure
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, refuse_shared
 from pronk.sweeps.pool import may_use_ray
@@ -49,7 +48,7 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         configs = Space(plan).corners()
         if len({config.env.label for config in configs}) > 1:
             log.warning("This search draws the env too, so it will favour whichever has the highest scores.")
-    checked = _preflight(configs, [*plan.axes, *(one.key_or_group for one in plan.fixed)], measure)
+    _preflight(configs, [*plan.axes, *(one.key_or_group for one in plan.fixed)], measure)
     first, count = configs[0], settings.trials or len(configs)
     if first.tracking.enabled and (first.needs_ray or may_use_ray(configs, min(count, settings.parallel or count))):
         connect(first.ray, meanwhile=mlflow_store.import_mlflow)
@@ -61,7 +60,10 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         "settings": dump(settings),
         "axes": list(plan.axes),
         "secret_axes": [key for key, axis in plan.axes.items() if has_secret(axis)],
-        "small_models": _are_small(checked),
+        "pending": [],
+        "literal": False,
+        "first_looks": None if settings.trials is None else [settings.fresh_seeds or FRESH_SEEDS],
+        "retakes": 0,
     }
     name = first.name or "sweep " + (" x ".join(plan.axes) or first.algo.name)
     folder = Folder.create(first.run_dir, name, sweep=record, origin=find_origin(arguments, config_dirs, "-m"))
@@ -78,9 +80,10 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
 def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outcome:
     """Its overrides are remembered until every job has had them, in case it is stopped again."""
     with folder.locked():
+        _fix_first_looks(folder)
         record = folder.manifest["sweep"]
         own = [one for one in typed if one.key_or_group.startswith("sweep.")]
-        given = [*map(parse_override, record.get("pending", [])), *(one for one in typed if one not in own)]
+        given = [*map(parse_override, record["pending"]), *(one for one in typed if one not in own)]
         settings = _revised(record, own)
         axes = [one for one in given if _grows(one, record)]
         overrides = [one for one in given if one not in axes]
@@ -93,8 +96,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
                 run = Record.read(job)
                 Measure.of(settings).target_on(run.env, run.threshold)
             if axes and (new := grid.grown(axes)):
-                checked = _preflight([one for _, one in new], [one.key_or_group for one in axes], Measure.of(settings))
-                record["small_models"] = record.get("small_models") and _are_small(checked)
+                _preflight([one for _, one in new], [one.key_or_group for one in axes], Measure.of(settings))
             _check_seeds(settings, [*(job.manifest.get("point", {}) for job in folder.jobs), *(one for one, _ in new)])
         elif axes:
             raise Refused(f"A search cannot take other values of {axes[0].key_or_group}. Start a new one.")
@@ -103,15 +105,14 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         mlflow_store.check(jobs.configs[0].tracking, folder)
         deleted = {one.key_or_group for one in given if one.is_delete()}  # a key cannot be deleted twice
         pending = [str(one.input_line) for one in given if not (has_secret(one) or one.key_or_group in deleted)]
-        if "axes" in record:
-            record["axes"] = list(dict.fromkeys([*record["axes"], *(one.key_or_group for one in axes)]))
+        record["axes"] = list(dict.fromkeys([*record["axes"], *(one.key_or_group for one in axes)]))
         folder.update_manifest(sweep=record | {"settings": dump(settings), "pending": pending})
         if settings.trials is None:
             if new:
                 grid.add(new)
             _plan_looks(folder, settings)
         outcome = Execution(folder, jobs, settings, signals).run()
-        if outcome.status == "finished" and settings.trials is None:  # a search's later trials need them too
+        if outcome.status != "killed" and settings.trials is None:  # a search's later trials need them too
             folder.update_manifest(sweep=folder.manifest["sweep"] | {"pending": []})
         return outcome
 
@@ -120,6 +121,8 @@ def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSett
     refuse_shared(one.key_or_group for one in overrides if one.is_sweep_override())
     before = sweep_settings(record["settings"])
     settings = sweep_settings(apply({"sweep": record["settings"]}, overrides)["sweep"])
+    if settings.metric != before.metric and all(one.key_or_group != "sweep.direction" for one in overrides):
+        settings = dataclasses.replace(settings, direction=None)  # it was the other metric's
     if (settings.trials is None) != (before.trials is None):
         raise Refused("sweep.trials cannot turn a grid into a search, or back. Start a new sweep.")
     measure, earlier = Measure.of(settings), Measure.of(before)
@@ -137,7 +140,7 @@ def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSett
 def _grows(override: Override, record: dict[str, Any]) -> bool:
     """Whether it adds jobs, rather than changing those that there are."""
     key = override.key_or_group
-    is_axis = key in (*record.get("axes", ()), "seed", *GROUPS) and key not in record.get("secret_axes", ())
+    is_axis = key in (*record["axes"], "seed", *GROUPS) and key not in record["secret_axes"]
     is_value = not (override.is_delete() or isinstance(override.value(), dict) or has_secret(override))
     return override.is_sweep_override() or (is_axis and is_value)
 
@@ -149,16 +152,31 @@ def _check_seeds(settings: SweepSettings, points: Sequence[Point]) -> None:
 
 
 def _plan_looks(folder: Folder, settings: SweepSettings) -> None:
-    """Store the numbers of seeds at which it may stop. Those that it has passed still count when the plan changes."""
+    """Store the numbers of seeds at which it may stop."""
     record = folder.manifest["sweep"]
-    if settings.max_seeds is None:
-        return
-    groups = group_runs([*map(Record.read, folder.jobs)], Measure.of(settings))
-    counts = [len({run.seed for run in group.on(env)}) for group in groups for env in group.scores]
-    if record.get("looks_for") != (shape := [settings.max_seeds, len(groups), len(counts) // len(groups)]):
-        looks = plan_looks(min(counts), *shape) if len(groups) > 1 else [settings.max_seeds]
-        passed = [look for look in record.get("looks", ()) if look <= min(max(counts), settings.max_seeds)]
-        folder.update_manifest(sweep=record | {"looks": sorted({*passed, *looks}), "looks_for": shape})
+    if settings.max_seeds is not None:
+        seeds, groups, envs = _shape(folder)
+        if record.get("looks_for") != (shape := [settings.max_seeds, groups, envs]):
+            looks = plan_rounds(seeds, *shape) if groups > 1 else [settings.max_seeds]
+            folder.update_manifest(sweep=record | {"looks": looks, "looks_for": shape})
+    _fix_first_looks(folder)
+
+
+def _fix_first_looks(folder: Folder) -> None:
+    """They are those of the first plan that could end in a verdict. Any that are planned later count as unplanned."""
+    record = folder.manifest["sweep"]
+    if record["first_looks"] is None and folder.jobs:
+        seeds, groups, envs = _shape(folder)
+        looks = record["looks"] if record["settings"].get("max_seeds") else [seeds]
+        if can_decide(looks[-1], groups, envs, len(looks)):
+            folder.update_manifest(sweep=record | {"first_looks": looks})
+
+
+def _shape(folder: Folder) -> tuple[int, int, int]:
+    """Its numbers of seeds, of settings and of envs."""
+    runs = Record.read_all(folder.jobs)
+    groups = group_runs(runs, Measure("final", 1, None))
+    return fewest_seeds(groups), len(groups), len({run.env for run in runs})
 
 
 def _search(folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> Jobs:
@@ -167,11 +185,7 @@ def _search(folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequ
     return Search(folder, plan, settings, overrides)
 
 
-def _are_small(jobs: Sequence[Job]) -> bool:
-    return all(one.is_small for job in jobs for one in job.plan.blueprints.values())
-
-
-def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure) -> list[Job]:
+def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure) -> None:
     """Refuse now what any job would refuse later. Jobs that differ only in their seed are checked once."""
     problems: dict[str, None] = {}
     jobs = []
@@ -186,4 +200,3 @@ def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure
     warnings = [*check_unused(jobs, typed, in_sweep=True), *(one for job in jobs for one in job.warnings)]
     for warning in dict.fromkeys(warnings):
         log.warning(warning)
-    return jobs

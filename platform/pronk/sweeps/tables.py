@@ -13,6 +13,7 @@ from pronk.sweeps.records import RETURN, Record
 from pronk.tracking.display import number
 
 ALL_ENVS = "all, normalised"
+INTERVAL, EACH_RUN = "95% interval", "each run"
 TIMES = ("env_steps", "train_seconds")
 
 
@@ -23,44 +24,75 @@ def summary(analysis: Analysis) -> list[list[str]]:
     to_target = f"steps to {next(iter(targets)):g}" if len(targets) == 1 and None not in targets else "steps to target"
     timed = [] if targets == {None} else [to_target, "seconds"]
     score = "return" if measure.name == "final" else measure.words
-    header = ["runs", f"{score} (IQM)", "95% interval", *timed, "steps/s", "lag"]
+    samples = [[scores] for group in analysis.groups for scores in group.scores.values()]
+    spread = INTERVAL if any(map(statistics.has_interval, samples)) else EACH_RUN
+    header = ["runs", f"{score} (IQM)", spread, *timed, "steps/s", "lag"]
     if len(envs) == 1:
-        return [["setting", *header], *([g.name, *_row(analysis, g, envs[0], bool(timed))] for g in analysis.groups)]
+        return [
+            ["setting", *header],
+            *([g.name, *_row(analysis, g, envs[0], bool(timed), spread)] for g in analysis.groups),
+        ]
     rows = [
-        [group.name, ALL_ENVS, _counts(analysis, group.runs), *_estimate(analysis.sample(group), "{:.2f}".format)]
+        [
+            group.name,
+            ALL_ENVS,
+            _counts(analysis, group.runs),
+            *_estimate(analysis.sample(group), analysis.show, 1, spread),
+        ]
         for group in analysis.groups
     ]
     for env in envs:
-        rows += [[g.name, env, *_row(analysis, g, env, bool(timed))] for g in analysis.groups if env in g.scores]
+        rows += [
+            [g.name, env, *_row(analysis, g, env, bool(timed), spread)] for g in analysis.groups if env in g.scores
+        ]
     return [["setting", "env", *header], *(row + [""] * (len(header) + 2 - len(row)) for row in rows)]
 
 
+def _fate(run: Record) -> str:
+    """Of a run with no score."""
+    if run.outcome == "failed" and run.result and not run.own_fault:
+        return str(run.result.failure)
+    return run.outcome.replace("finished", "unscored")
+
+
 def _counts(analysis: Analysis, runs: Sequence[Record]) -> str:
-    others = Counter(run.outcome.replace("finished", "unscored") for run in runs if analysis.measure.score(run) is None)
+    others = Counter(_fate(run) for run in runs if analysis.measure.score(run) is None)
     scored = len(runs) - others.total()
     return " + ".join([str(scored)] * bool(scored) + [f"{count} {outcome}" for outcome, count in others.items()])
 
 
-def _estimate(sample: statistics.Sample, show: Callable[[float], str]) -> list[str]:
+def _estimate(sample: statistics.Sample, show: Callable[[float], str], sign: int, spread: str) -> list[str]:
+    """The IQM, and its interval or else the scores themselves, in rising order."""
     if not (sample and all(map(len, sample))):
         return ["-", "-"]
-    enough = min(map(len, sample)) >= statistics.FEWEST_SEEDS
-    interval = " to ".join(map(show, statistics.iqm_interval(sample))) if enough else "too few seeds"
-    return [show(statistics.pooled_iqm(sample)), interval]
+    middle = show(statistics.pooled_iqm(sample))
+    if (ends := statistics.iqm_interval(sample)) is not None:
+        return [middle, " to ".join(map(show, ends[::sign]))]
+    if len(sample) > 1:
+        return [middle, "-"]
+    return [middle, "too few runs: " * (spread == INTERVAL) + " ".join(map(show, np.sort(sample[0])[::sign]))]
 
 
-def _row(analysis: Analysis, group: Group, env: str, timed: bool) -> list[str]:
+def _row(analysis: Analysis, group: Group, env: str, timed: bool, spread: str) -> list[str]:
+    measure = analysis.measure
     runs, target = [run for run in group.on(env) if run.outcome == "finished"], analysis.targets[env]
-    row = [_counts(analysis, group.on(env)), *_estimate([group.scores[env]], analysis.measure.show)]
-    if not len(group.scores[env]):
+    row = [
+        _counts(analysis, group.on(env)),
+        *_estimate([group.scores[env]], measure.show_standing, measure.sign, spread),
+    ]
+    if statistics.has_failed(group.scores[env]).all():
         return row + ["-"] * (2 + 2 * timed)
-    row += ["-", "-"] * timed if target is None else _reaching(runs, target)
+    row += (
+        ["-", "-"] * timed
+        if target is None
+        else _reaching([run for run in group.on(env) if run in runs or run.own_fault], target)
+    )
     lag, speed = np.median([run.lag for run in runs]), np.median([r.result.steps_per_second for r in runs if r.result])
     return [*row, f"{speed:,.0f}", "-" if np.isnan(lag) else f"{lag:.1f}"]
 
 
 def _reaching(runs: Sequence[Record], target: float) -> list[str]:
-    steps, seconds = (np.array([run.reaches(target, x) for run in runs]) for x in TIMES)
+    steps, seconds = (np.array([np.inf if run.own_fault else run.reaches(target, x) for run in runs]) for x in TIMES)
     reached = int(np.isfinite(steps).sum())
     share = f" ({reached}/{len(steps)})" * (reached < len(steps))
     if np.isinf(np.median(steps)):

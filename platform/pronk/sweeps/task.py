@@ -11,14 +11,15 @@ from hydra.core.override_parser.types import Override
 from pronk import session
 from pronk.config.schema import Config
 from pronk.config.secrets import secrets_of
-from pronk.errors import NotWritten
+from pronk.errors import NotWritten, Refused
 from pronk.redaction import redact
 from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
 from pronk.store.files import write_text
 from pronk.store.folder import Folder, slug
-from pronk.store.result import Result
+from pronk.store.result import Result, kind_of_failure
 from pronk.sweeps.plan import Point
+from pronk.tracking.upload import upload
 
 
 @dataclass
@@ -37,17 +38,20 @@ class Task:
             if (result := self.folder.read_result()) and result != before:
                 return result
             if before and before.status == "finished":  # it was never reopened, so what it had reached stands
-                return dataclasses.replace(before, status="failed", error=redact(str(error)))
+                return dataclasses.replace(before, status="failed", error=redact(str(error)), failure="refused")
             with suppress(NotWritten):
                 write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
-            return self.fail(str(error))
+            return self.fail(str(error), kind_of_failure(error))
 
-    def fail(self, reason: str) -> Result:
-        """For a job that could not record its own failure."""
+    def fail(self, reason: str, failure: str) -> Result:
+        """For a job that could not record its own failure. MLflow is told too."""
         result = self.folder.read_result() or Result(self.folder.path)
-        result = dataclasses.replace(result, status="failed", error=redact(reason))
+        result = dataclasses.replace(result, status="failed", error=redact(reason), failure=failure)
         with suppress(NotWritten):  # it then counts as unfinished
             self.folder.write_result(result)
+        if self.config.tracking.enabled:
+            with suppress(Refused, NotWritten):  # the store may be what the job failed on
+                upload(self.folder, self.config.tracking.uri)
         return result
 
 

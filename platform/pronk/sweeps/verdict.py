@@ -10,11 +10,28 @@ from pronk.sweeps.groups import Group
 from pronk.sweeps.records import Record
 
 MOST_PAIRS = 10  # that get a note
+MOST_FAILING = 3  # settings whose failures the verdict gives one by one
 MOST_NAMED = 60  # characters of names in a list, past which they are only counted
 
 
 def verdict(analysis: Analysis) -> str:
-    if not analysis.scored:
+    return " ".join([_ranking(analysis), *_missing(analysis)])
+
+
+def _missing(analysis: Analysis) -> Iterator[str]:
+    """The runs that have no score, since the others alone would flatter their settings."""
+    if failing := [group for group in analysis.groups if group.failed]:
+        how = " or ".join(sorted({str(run.own_fault) for run in analysis.runs if run.own_fault}, reverse=True))
+        counts = [f"{group.failed} of {len(group.runs)} runs of {group.name}" for group in failing]
+        if len(failing) > MOST_FAILING:
+            counts = [f"{sum(group.failed for group in failing)} runs of {len(failing)} settings"]
+        yield f"Ranked last, since they {how}: {_listed(counts)}."
+    if count := sum(analysis.measure.standing(run) is None for run in analysis.runs):
+        yield f"Not ranked, for lack of a score: {count} of {len(analysis.runs)} runs."
+
+
+def _ranking(analysis: Analysis) -> str:
+    if not analysis.any_finished:
         return "No run has a score, so there is no verdict."
     best, what = analysis.scored[0], _what(analysis)
     rivals = [pair for pair in analysis.pairs if best.name in (pair.a, pair.b) and pair.chance is not None]
@@ -50,12 +67,8 @@ def _what(analysis: Analysis) -> str:
     return words if envs == 1 else f"normalised {words} over {envs} envs"
 
 
-def _show(analysis: Analysis, value: float) -> str:
-    return analysis.measure.show(value) if len(analysis.envs) == 1 else f"{value:.2f}"
-
-
 def _level(analysis: Analysis, group: Group) -> str:
-    return _show(analysis, statistics.pooled_iqm(analysis.sample(group)))
+    return analysis.show(statistics.pooled_iqm(analysis.sample(group)))
 
 
 def _other(pair: Pair, group: Group) -> str:
@@ -65,6 +78,10 @@ def _other(pair: Pair, group: Group) -> str:
 def _names(names: Sequence[str]) -> str:
     if len(names) > 1 and len("".join(names)) > MOST_NAMED:
         return f"{len(names)} settings"
+    return _listed(names)
+
+
+def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
@@ -75,7 +92,7 @@ def _open(analysis: Analysis, pairs: Sequence[Pair]) -> str:
         return "there are too few seeds to tell"
     if not max(sizes):
         return "no difference was found, since the runs score the same: try sweep.metric=auc"
-    size = "any size" if math.isinf(max(sizes)) else f"up to {_show(analysis, max(sizes))}"
+    size = "any size" if math.isinf(max(sizes)) else f"up to {analysis.show(analysis.sign * max(sizes))}"
     return f"no difference was found, though one of {size} could still be hiding"
 
 
@@ -89,7 +106,7 @@ def notes(analysis: Analysis) -> Iterator[str]:
             yield f"P({pair.a} beats {pair.b}) = {pair.chance:.2f} ({outcome})"
     for env in analysis.envs if len(analysis.envs) > 1 and analysis.measure.is_return else ():
         if env not in analysis.random:
-            yield f"A random policy's return on {env} is not known, so 0 stands for its worst run."
+            yield f"A random policy's return on {env} is not known, so 0 and 1 stand for its runs' quartiles."
 
 
 def troubles(analysis: Analysis) -> Iterator[str]:
