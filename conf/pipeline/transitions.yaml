@@ -7,4 +7,4 @@ warmup: 1000        # rows stored before learning begins
 prioritized: false  # draw transitions by their error rather than uniformly
 alpha: 0.6          # when prioritized: the power of the error in a priority
 beta: [[0, 0.4], ["${total_steps}", 1.0]]  # when prioritized: the power of importance weights (schedule)
-saved_mb: 200       # MB; a checkpoint holds the buffer while it is no larger than this
+saved_mb: null      # MB past which the buffer is not saved for a resume; null always saves it

@@ -20,7 +20,7 @@ from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
 from pronk.pipeline.threaded import Threaded
 from pronk.runs.job import prepare
-from pronk.store import checkpoints
+from pronk.store import archive
 
 NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 # Each also runs on the CPU, so that the tests themselves stay in working order.
@@ -68,7 +68,7 @@ def test_an_update_changes_the_weights(device, algo, precision):
 
 def test_a_checkpoint_loads_where_there_is_no_cuda(device, tmp_path):
     policies, _, _ = build(device)
-    checkpoints.write(tmp_path / "policy.pt", {"policies": policies.state_dict()})
+    archive.write(tmp_path / "policy.pt", {"policies": policies.state_dict()})
     code = f"import pronk; print(pronk.load_policy({str(tmp_path / 'policy.pt')!r}).network.flat_weights().sum())"
     hidden = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
     printed = subprocess.run(

@@ -5,7 +5,7 @@ import pytest
 import pronk
 from helpers import Bench, checkpoint, quick, rows, train
 from pronk.cli import main
-from pronk.store import checkpoints
+from pronk.store import archive
 
 PAID = ["env.id=quirks:Paid", "collection.rollout_length=6"]  # an episode and its reset, so 40 steps an update
 
@@ -113,7 +113,7 @@ def test_lucky_first_episodes_neither_pin_the_best_policy_nor_stop_the_run():
     job = ["env.id=quirks:Lucky", "algo=ppo", "collection.num_envs=256", "total_steps=30000", "stop.return_mean=500"]
     result = quick(*job, "report.every_steps=1")
     assert rows(result.run_dir)[0]["episode/return_mean"] == 1000 and result.stopped_by == "total_steps"
-    assert checkpoints.read(result.run_dir / "checkpoints/best.pt")["env_steps"] > 20000
+    assert archive.read(result.run_dir / "checkpoints/best.pt")["env_steps"] > 20000
 
 
 def test_the_example_study_runs_end_to_end(examples, capsys):

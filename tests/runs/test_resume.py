@@ -11,7 +11,7 @@ import yaml
 
 import pronk
 from helpers import ALGOS, assert_adds_up, checkpoint, quick, result_of, rows
-from pronk.store import checkpoints
+from pronk.store import archive
 from pronk.store.folder import Folder
 
 
@@ -155,13 +155,13 @@ def test_keep_bounds_the_checkpoints_and_the_best_policy_is_kept_apart():
     run_dir = quick("checkpoint.every_steps=1", "checkpoint.keep=2", "eval.every_steps=100").run_dir
     assert len(saved(run_dir)) == 2
     scores = [(row["eval/return_mean"], row["env_steps"]) for row in rows(run_dir) if "eval/return_mean" in row]
-    assert checkpoints.read(run_dir / "checkpoints/best.pt")["env_steps"] == max(scores)[1]
+    assert archive.read(run_dir / "checkpoints/best.pt")["env_steps"] == max(scores)[1]
 
 
 def test_a_best_policy_from_the_final_evaluation_is_not_replaced_by_a_worse_one():
     first = quick("env.id=toys:Lucky", "env.kwargs.bonus=100", "eval.every_steps=10000")
     resume(first.run_dir, "env.kwargs.bonus=0", "total_steps=900")
-    assert checkpoints.read(first.run_dir / "checkpoints/best.pt")["env_steps"] == first.env_steps
+    assert archive.read(first.run_dir / "checkpoints/best.pt")["env_steps"] == first.env_steps
 
 
 def test_lists_that_are_no_schedules_stay_and_a_new_null_is_stored():
@@ -183,7 +183,7 @@ def test_a_checkpoint_never_runs_code_and_a_newer_format_is_refused():
     with pytest.raises(pronk.Refused, match=r"is intact, but .* runs no pickled code"):
         pronk.load_policy("bad.pt")
     assert not Path("ran").exists()
-    torch.save({"format": checkpoints.FORMAT + 1}, "new.pt")
+    torch.save({"format": archive.FORMAT + 1}, "new.pt")
     with pytest.raises(pronk.Refused, match="Upgrade pronk"):
         pronk.load_policy("new.pt")
 

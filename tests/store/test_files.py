@@ -15,7 +15,7 @@ import pronk
 from helpers import LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, result_of, rows
 from pronk.cli import main
 from pronk.errors import NotWritten
-from pronk.store import checkpoints
+from pronk.store import archive
 from pronk.store.folder import Folder
 
 SWEEP = ["-m", "seed=0,1", "sweep.parallel=1", *QUIET, *LOCAL, *SMALL]
@@ -148,5 +148,5 @@ def test_a_signal_does_not_hide_a_failed_save():
 
 
 def test_a_checkpoint_with_an_empty_array_opens():
-    checkpoints.write(Path("one.pt"), {"policies": {}, "kept": np.zeros((3, 0))})
-    assert checkpoints.read(Path("one.pt"))["kept"].shape == (3, 0)
+    archive.write(Path("one.pt"), {"policies": {}, "kept": np.zeros((3, 0))})
+    assert archive.read(Path("one.pt"))["kept"].shape == (3, 0)

@@ -52,7 +52,7 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
         algo = algo_for(config, name)
         policy = Policy(blueprint, derive(config.seed, "policy", name)).to(device)
         policy.bf16 = _in_bf16(config.engine.precision, blueprint, device)
-        rewards = RewardScaler(mode, algo.gamma, device)
+        rewards = RewardScaler(mode, algo.gamma, device, model.reward_limit)
         if name in stored:
             restore(policy, rewards, stored[name], same_run=checkpoint is not None)
             if mode != "scaled" and name in config.policies.scored:  # its critic will learn this run's units

@@ -85,6 +85,8 @@ def _on_devices_that_exist(job: Job) -> Job:
 
 def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -> None:
     job = dataclasses.replace(run.job, config=run.config)  # a callback may have changed it
+    if checkpoint:
+        Checkpoints(run.folder.path).replay.fill(checkpoint)
     build = functools.partial(build_learner, job, checkpoint)
     placement = preemption = group = None
     with run.signals.raising():
@@ -188,9 +190,10 @@ def build_learner(
     # Not by rank, and not as ready: synchronous learners must reuse batches at the same moments.
     seed = derive(config.seed, "pipeline", progress.env_steps)
     as_ready = collection.free_running and not config.learners.synchronous
-    replay = _replay(job, policies, progress, checkpoint, rank) if config.algo.draws() else None
+    stored = _stored_replay(job, checkpoint, rank) if checkpoint and config.pipeline.replays else None
+    replay = _replay(job, policies, progress, stored, rank) if config.algo.draws() else None
     pipeline = Pipeline(
-        config.pipeline, shape, collector, ledger, device, seed, lambda: progress.env_steps, as_ready, replay
+        config.pipeline, shape, collector, ledger, device, seed, lambda: progress.env_steps, as_ready, replay, stored
     )
     stack.callback(pipeline.close)
     learner = Learner(
@@ -209,28 +212,33 @@ def build_learner(
     return learner
 
 
-def _replay(
-    job: Job, policies: PolicySet, progress: Progress, checkpoint: dict[str, Any] | None, rank: int
-) -> "TransitionReplay":
+def _stored_replay(job: Job, checkpoint: dict[str, Any], rank: int) -> dict[str, Any] | None:
     """Learners must end their warm-up together, so either all take up their buffers or none does."""
+    saved = [own.pop("replay", None) for own in checkpoint["learners"]]  # popped, to free them
+    if all(one and all(ring["pieces"] for ring in one["rings"].values()) for one in saved):
+        return saved[rank]
+    if rank == 0 and 0 < checkpoint["env_steps"] < job.config.total_steps:
+        log.warning(
+            "The checkpoint does not hold the replay buffer. Replay waits until it has pipeline.warmup=%d rows again.",
+            job.config.pipeline.warmup,
+        )
+    return None
+
+
+def _replay(
+    job: Job, policies: PolicySet, progress: Progress, stored: dict[str, Any] | None, rank: int
+) -> "TransitionReplay":
     from pronk.pipeline.transitions import TransitionReplay
 
     config = job.config
-    saved = [own.pop("replay", None) for own in checkpoint["learners"]] if checkpoint else []  # popped, to free them
-    if not all(saved) and rank == 0 and progress.env_steps < config.total_steps:
-        log.warning(
-            "The checkpoint does not hold the replay buffer, which was larger than pipeline.saved_mb. "
-            "Learning waits until it is refilled with pipeline.warmup=%d rows.",
-            config.pipeline.warmup,
-        )
     return TransitionReplay(
         config.pipeline,
         config.batch_size,
         job.stacked,
-        lambda name: policies.trainers[name].algorithm.settings.draws(),
+        lambda name: policies.trainers[policies.players[name]].algorithm.settings.draws(),
         lambda: progress.env_steps,
         derive(config.seed, "replay", rank, progress.env_steps),
-        saved[rank] if saved and all(saved) else None,
+        stored,
     )
 
 

@@ -14,7 +14,7 @@ from pronk.ledger import Ledger
 from pronk.pipeline.batch import Batch
 from pronk.pipeline.circular import circular
 from pronk.pipeline.loader import Loader, grouped
-from pronk.pipeline.replay import replay
+from pronk.pipeline.replay import SequenceReplay
 from pronk.pipeline.stale import DropStale
 from pronk.pipeline.threaded import Threaded
 from pronk.plugins import Target, bind, target_name
@@ -44,9 +44,11 @@ class Pipeline:
         env_steps: Callable[[], int],
         mix_as_ready: bool,
         transitions: "TransitionReplay | None" = None,
+        stored_replay: dict[str, Any] | None = None,
     ) -> None:
         """Without `mix_as_ready`, fresh and replayed batches take turns in an order that no timing can change."""
         self._collector, self._ledger, self.transitions = collector, ledger, transitions
+        self.replay: SequenceReplay | TransitionReplay | None = transitions
         self.queues: dict[str, Threaded[Any]] = {}
         loader, groups = Loader(device, ledger), grouped(collector, shape.rollouts)
         loaded = map(loader, groups) if settings.name == "direct" else self._start_threads(settings, groups, loader)
@@ -58,7 +60,8 @@ class Pipeline:
             batches = circular(batches, settings.buffer_batches, settings.uses, rng)
         elif settings.name == "replay":
             ready = self.queues["learner"].ready if mix_as_ready else None
-            batches = replay(batches, ready, settings, (shape.steps, shape.envs), env_steps, rng)
+            self.replay = SequenceReplay(settings, (shape.steps, shape.envs), env_steps, rng, device, stored_replay)
+            batches = self.replay(batches, ready)
         elif transitions:
             batches = transitions(batches)
         for stage in settings.stages:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from torch import Tensor
 from torch.cuda import Event
 
-from pronk.rollout import Columns, RolloutInfo
+from pronk.rollout import Columns, Rollout, RolloutInfo
 
 
 @dataclass
@@ -19,16 +19,12 @@ class Batch:
     errors: dict[str, Tensor] = field(default_factory=dict)  # [B] by policy, left by the learner for replay
     learned: list[str] = field(default_factory=list)  # the policies that have learned from it
     copied: Event | None = None  # on CUDA, the event that follows the copy to the device
+    sources: Sequence[Rollout] = ()  # on CUDA, the rollouts that it is a copy of
     updates: int = 1  # that it is for: none if it is only to be stored, and several if it is of replayed windows
 
     @property
     def fresh(self) -> bool:
         return bool(self.infos)
-
-    @property
-    def receipts(self) -> Sequence[RolloutInfo]:
-        """Another name for `infos`, which users' stages may read."""
-        return self.infos
 
     @property
     def kept(self) -> list[RolloutInfo]:

@@ -14,9 +14,10 @@ class Frames:
     It compares the stacks that it is given, and so gives back the same whatever the env does at a reset.
     """
 
-    def __init__(self, frames: np.ndarray, axis: int, depth: int, added: int = 0) -> None:
+    def __init__(self, frames: np.ndarray, axis: int, depth: int) -> None:
         """`axis` is the stack's in an observation: 0 or -1."""
-        self.frames, self.added = frames, added
+        self.frames = frames
+        self.added = 0
         self._axis, self.depth = 2 if axis == 0 else -1, depth
 
     @property

@@ -79,5 +79,6 @@ class _Copier:
 
         with torch.cuda.stream(self._stream):
             batch = _assemble(rollouts, copy)
+        batch.sources = rollouts
         batch.copied = self._stream.record_event()
         return batch

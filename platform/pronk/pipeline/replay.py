@@ -1,7 +1,7 @@
 """A replay buffer of whole sequences (Schaul et al. 2016), mixed with fresh batches."""
 
-from collections.abc import Callable, Iterator
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pronk.config.sections import PipelineSettings
 from pronk.pipeline.batch import Batch
+from pronk.pipeline.pieces import Pieces
 from pronk.rollout import Columns
 
 T = TypeVar("T")
@@ -45,21 +46,62 @@ class Buffer:
         self.priorities = np.zeros(slots)
         self.stored = 0
         self._next = 0
+        self.pieces = Pieces()
 
     def add(self, batch: Batch) -> None:
         """Store a fresh batch once it has been learned, so that its errors are known."""
         steps = np.concatenate([info.env_steps * (not info.dropped) for info in batch.infos])
         envs = np.flatnonzero([not r.dropped for r in batch.infos for _ in r.env_steps])
+        self._put(batch.columns, steps, envs, self._priorities(batch, len(steps))[envs])
+
+    def _put(
+        self, by_policy: Mapping[str, Columns[Tensor]], steps: np.ndarray, envs: np.ndarray, priorities: np.ndarray
+    ) -> None:
+        """Of columns that have so many `steps` in each env, store those of `envs`."""
         capacity = len(self._steps)
         slots = (self._next + np.arange(len(envs))) % capacity
-        for name, columns in batch.columns.items():
+        for name, columns in by_policy.items():
             agents = columns.valid.shape[1] // len(steps)
             if name not in self._columns:
                 self._columns[name] = _blank(columns, capacity * agents)
             _copy(self._columns[name], _spread(slots, agents, columns), columns, _spread(envs, agents, columns))
         self._steps[slots] = steps[envs]
-        self.priorities[slots] = self._priorities(batch, len(steps))[envs]
-        self._next, self.stored = int(slots[-1] + 1) % capacity, min(capacity, self.stored + len(envs))
+        self.priorities[slots] = priorities
+        self._next = int(slots[-1] + 1) % capacity
+        self.stored = min(capacity, self.stored + len(envs))
+        self.pieces.unsaved += len(envs)
+
+    @property
+    def nbytes(self) -> int:
+        """Of what it holds by now."""
+        sizes: list[int] = []
+        for columns in self._columns.values():
+            columns.map(lambda tensor: sizes.append(tensor.nbytes))
+        return sum(sizes) * self.stored // len(self._steps)
+
+    def _slots(self, slots: np.ndarray) -> dict[str, Columns[Tensor]]:
+        return {
+            name: _select(stored, _spread(slots, stored.valid.shape[1] // len(self._steps), stored))
+            for name, stored in self._columns.items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        def copy(slots: np.ndarray) -> dict[str, Any]:
+            columns = {name: vars(one.map(Tensor.cpu)) for name, one in self._slots(slots).items()}
+            return {"columns": columns, "steps": self._steps[slots]}
+
+        held = (self._next - self.stored + np.arange(self.stored)) % len(self._steps)
+        return {
+            "pieces": self.pieces.covering(held, self.nbytes, copy),
+            "priorities": torch.from_numpy(self.priorities[held]),
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any], device: torch.device) -> None:
+        """It may be of a buffer of another size, or of one that had priorities."""
+        for data, first, priorities in self.pieces.restored(state):
+            columns = {name: Columns(**one).map(lambda x: x.to(device)) for name, one in data["columns"].items()}
+            envs = np.arange(first, len(data["steps"]))[-len(self._steps) :]
+            self._put(columns, data["steps"], envs, priorities[-len(envs) :] if self._alpha else np.ones(len(envs)))
 
     def draw(self, count: int, beta: float) -> tuple[Batch, np.ndarray]:
         """A batch of `count` slots, drawn with replacement, and which they were."""
@@ -67,10 +109,9 @@ class Buffer:
         slots = self._rng.choice(self.stored, count, p=priorities / priorities.sum())
         # (N P)^-beta, over the largest such weight in the buffer
         weights = (priorities[slots] / priorities.min()) ** -beta
-        drawn = {}
-        for name, stored in self._columns.items():
-            agents = stored.valid.shape[1] // len(self._steps)
-            drawn[name] = columns = _select(stored, _spread(slots, agents, stored))
+        drawn = self._slots(slots)
+        for columns in drawn.values():
+            agents = columns.valid.shape[1] // count
             columns.weight *= torch.from_numpy(weights.repeat(agents)).to(columns.weight)
         return Batch(drawn, (), int(self._steps[slots].sum())), slots
 
@@ -101,33 +142,65 @@ def _copy(target: Columns[Tensor], to: Tensor, source: Columns[Tensor], chosen: 
     target.map(lambda stored, new: stored.index_copy_(1, to, new), _select(source, chosen))
 
 
-def replay(
-    fresh: Iterator[Batch],
-    fresh_ready: Callable[[], bool] | None,
-    settings: PipelineSettings,
-    shape: tuple[int, int],
-    env_steps: Callable[[], int],
-    rng: np.random.Generator,
-) -> Iterator[Batch]:
-    """`shape` is a batch's steps and envs. Without `fresh_ready`, the mixing is round-robin."""
-    length, width = shape
-    buffer = Buffer(settings.capacity // length, settings.alpha if settings.prioritized else 0, rng)
+class SequenceReplay:
+    """The stage that hands on each fresh batch, stores it, and draws others from the buffer in between."""
 
-    def learned() -> Iterator[tuple[Batch, np.ndarray | None]]:
-        return ((batch, None) for batch in fresh)
+    def __init__(
+        self,
+        settings: PipelineSettings,
+        shape: tuple[int, int],
+        env_steps: Callable[[], int],
+        rng: np.random.Generator,
+        device: torch.device,
+        state: Mapping[str, Any] | None,
+    ) -> None:
+        """`shape` is a batch's steps and envs. `state` is a checkpoint's."""
+        self._settings = settings
+        self._length, self._width = shape
+        self._env_steps = env_steps
+        self._buffer = Buffer(settings.capacity // self._length, settings.alpha if settings.prioritized else 0, rng)
+        self._waiting: Batch | None = None  # a fresh batch that the learner has
+        # It counts whole batches, so that the warm-up ends for all learners at once whatever each has dropped.
+        self._stored_rows: int = state["stored_rows"] if state else 0
+        if state:
+            self._buffer.load_state_dict(state["rings"]["all"], device)
 
-    def drawn() -> Iterator[tuple[Batch, np.ndarray | None]]:
-        while True:
-            yield buffer.draw(width, settings.beta(env_steps()))
+    def __call__(self, fresh: Iterator[Batch], fresh_ready: Callable[[], bool] | None) -> Iterator[Batch]:
+        """Without `fresh_ready`, the mixing is round-robin."""
+        settings = self._settings
 
-    # The warm-up counts batches, so that it ends for all learners at once whatever each has dropped.
-    for _, batch in zip(range(max(1, -(-settings.warmup // (length * width)))), fresh, strict=False):
-        yield batch
-        buffer.add(batch)
-    slack = SLACK if fresh_ready else 0.0
-    for batch, slots in interleave(learned(), fresh_ready or bool, drawn(), settings.replay_ratio, slack):
-        yield batch
-        if slots is None:
-            buffer.add(batch)
-        else:
-            buffer.update(slots, batch)
+        def learned() -> Iterator[tuple[Batch, np.ndarray | None]]:
+            return ((batch, None) for batch in fresh)
+
+        def drawn() -> Iterator[tuple[Batch, np.ndarray | None]]:
+            while True:
+                yield self._buffer.draw(self._width, settings.beta(self._env_steps()))
+
+        while self._stored_rows < max(1, settings.warmup):
+            if (first := next(fresh, None)) is None:
+                return
+            self._waiting = first
+            yield first
+            self._store()
+        slack = SLACK if fresh_ready else 0.0
+        for batch, slots in interleave(learned(), fresh_ready or bool, drawn(), settings.replay_ratio, slack):
+            self._waiting = batch if slots is None else None
+            yield batch
+            self._store()
+            if slots is not None:
+                self._buffer.update(slots, batch)
+
+    def _store(self) -> None:
+        if self._waiting:
+            self._buffer.add(self._waiting)
+            self._stored_rows += self._length * self._width
+            self._waiting = None
+
+    def state_dict(self) -> dict[str, Any] | None:
+        """None if it is too large to save."""
+        if self._waiting and self._waiting.learned:
+            self._store()
+        if not self._settings.saves(self._buffer.nbytes):
+            self._buffer.pieces = Pieces()
+            return None
+        return {"rings": {"all": self._buffer.state_dict()}, "stored_rows": self._stored_rows}

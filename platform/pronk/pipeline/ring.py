@@ -9,6 +9,7 @@ import torch
 
 from pronk.kernels.sum_tree import SumTree
 from pronk.pipeline.frames import Frames
+from pronk.pipeline.pieces import Pieces
 from pronk.pipeline.replay import SMALLEST_ERROR
 from pronk.rollout import Columns
 
@@ -31,6 +32,7 @@ class Ring:
         self._tree = SumTree(self.slots * self._stride)
         self._next = self.held = 0  # slots
         self._greatest = 1.0
+        self.pieces = Pieces()
 
     def _room_for(self, obs: np.ndarray, axis: int) -> Frames:
         stack = np.moveaxis(obs[0, 0], axis, 0)
@@ -57,6 +59,7 @@ class Ring:
         starts = columns.valid.any(0) * (np.arange(self.length)[:, None] == 0) if self.sequences else columns.valid
         self._tree.set(rows[:-1], starts * self._greatest if priorities is None else priorities)
         self._next, self.held = (self._next + width) % self.slots, min(self.slots, self.held + width)
+        self.pieces.unsaved += width
         for name, frames in self._frames.items():  # each new episode takes more frames, so these may run out first
             held = self._oldest_first()
             lost = self._rows_of(held[self._rows.obs[name][held * self._stride] < frames.oldest])
@@ -88,30 +91,34 @@ class Ring:
         return (self._next - self.held + np.arange(self.held)) % self.slots
 
     def state_dict(self) -> dict[str, Any]:
-        """Only the slots and the frames that are in use, as tensors, which are saved far faster than arrays."""
         held = self._oldest_first()
-        used = int(held.max()) + 1
-        rows = self._rows.map(lambda x: torch.from_numpy(x[: len(x) // self.slots * used]))
-        frames = {
-            name: (torch.from_numpy(one.frames[: one.added]), self._stacked[name], one.depth, one.added)
-            for name, one in self._frames.items()
-        }
-        priorities = torch.from_numpy(self._tree.leaves[self._rows_of(held)[:-1]])
         return {
-            "rows": vars(rows),
-            "frames": frames,
-            "held": held,
-            "priorities": priorities,
+            "pieces": self.pieces.covering(held, self.nbytes, self._copy),
+            "priorities": torch.from_numpy(self._tree.leaves[self._rows_of(held)[:-1]]),
             "greatest": self._greatest,
         }
 
+    def _copy(self, slots: np.ndarray) -> dict[str, Any]:
+        """Slots that were added one after another, with their frames. Tensors are saved far faster than arrays."""
+        chosen = self._rows_of(slots).T.ravel()
+        rows = self._rows.map(lambda x: torch.from_numpy(x[slots if x is self._rows.state else chosen]))
+        frames = {}
+        for name, one in self._frames.items():
+            places = rows.obs[name]
+            used = np.arange(int(places.min()), int(places.max()) + one.depth)
+            frames[name] = (torch.from_numpy(one.frames[used % len(one.frames)]), self._stacked[name], one.depth)
+            places -= int(used[0])
+        return {"rows": vars(rows), "frames": frames, "order": np.arange(len(slots))}
+
     def load_state_dict(self, state: Mapping[str, Any], width: int) -> None:
         """It may be of a ring of another size. It is added `width` columns at a time, as batches are."""
-        rows, priorities = Columns(**state["rows"]).map(torch.Tensor.numpy), state["priorities"].numpy()
-        frames = {name: Frames(stored.numpy(), *rest) for name, (stored, *rest) in state["frames"].items()}
-        for start in range(0, len(state["held"]), width):
-            first = state["held"][start : start + width] * self._stride
-            self.add(_windows(rows, frames, first, self.length), priorities[:, start : start + width])
+        for data, first, priorities in self.pieces.restored(state):
+            rows = Columns(**data["rows"]).map(torch.Tensor.numpy)
+            frames = {name: Frames(stored.numpy(), *rest) for name, (stored, *rest) in data["frames"].items()}
+            slots = data["order"][first:]
+            for start in range(0, len(slots), width):
+                windows = _windows(rows, frames, slots[start : start + width] * self._stride, self.length)
+                self.add(windows, priorities[:, start : start + width])
         self._greatest = state["greatest"]
 
 

@@ -9,7 +9,9 @@ import torch
 from pronk.config.algorithms import Draws
 from pronk.config.sections import PipelineSettings
 from pronk.pipeline.batch import Batch
+from pronk.pipeline.pieces import Pieces
 from pronk.pipeline.ring import Ring
+from pronk.policy.devices import to_device
 from pronk.rollout import Columns
 
 # A drawn batch has the windows of several updates, since a trip through the learner's loop costs as much as several
@@ -60,7 +62,11 @@ class TransitionReplay:
             return 0
         (batch, before), self._waiting = self._waiting, None
         for name, tensors in batch.columns.items():
-            columns = tensors.map(lambda tensor: tensor.numpy(force=True))
+            if batch.sources and not self._settings.stages:  # nothing has changed it since it left the host
+                first, *rest = (rollout.columns[name] for rollout in batch.sources)
+                columns = first.map(lambda *arrays: np.concatenate(arrays, 1), *rest)
+            else:
+                columns = tensors.map(lambda tensor: tensor.numpy(force=True))
             if name not in self._rings:
                 self._rings[name] = Ring(columns, self._settings.capacity, self._stacked[name])
                 if name in self._loaded:
@@ -79,7 +85,7 @@ class TransitionReplay:
             length = ring.length if ring.sequences else 1
             count = updates * max(1, draws[name].minibatch_size // length)
             windows, firsts[name] = ring.draw(count, draws[name].n_step, beta, self._rng)
-            batch.columns[name] = windows.map(lambda array: torch.from_numpy(array).to(device))
+            batch.columns[name] = windows.map(lambda array: to_device(torch.from_numpy(array), device))
             batch.steps = max(batch.steps, int(windows.valid[:length].sum()))
         yield batch
         for name, errors in batch.errors.items():
@@ -93,7 +99,9 @@ class TransitionReplay:
     def state_dict(self) -> dict[str, Any] | None:
         """None if it is too large to save."""
         self._store()
-        if sum(ring.nbytes for ring in self._rings.values()) > self._settings.saved_mb * 1e6:
+        if not self._settings.saves(sum(ring.nbytes for ring in self._rings.values())):
+            for ring in self._rings.values():
+                ring.pieces = Pieces()
             return None
         rings = self._loaded | {name: ring.state_dict() for name, ring in self._rings.items()}
         return {"rings": rings, "stored_rows": self._stored_rows}

@@ -7,7 +7,7 @@ from typing import Any
 
 from pronk.errors import Refused, suggest
 from pronk.policy.saved import SavedPolicy
-from pronk.store import checkpoints
+from pronk.store import archive, checkpoints
 from pronk.store.folder import Folder
 
 log = logging.getLogger("pronk")
@@ -19,13 +19,13 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
         raise Refused(f"The checkpoint is last or best, not {checkpoint}.")
     path = Path(run).expanduser()
     if path.is_file():
-        return checkpoints.read(path)["policies"]
+        return archive.read(path)["policies"]
     folder = Folder.open(path)
     if folder.is_sweep:
         raise Refused(f"{run} is a sweep. Name one of its runs, such as {folder.jobs[0].path}.")
     saved, final = checkpoints.Checkpoints(folder.path), folder.path / "policy.pt"
     if checkpoint == "best":
-        state = checkpoints.read(saved.best) if saved.best.exists() else None
+        state = archive.read(saved.best) if saved.best.exists() else None
     else:
         try:
             state = saved.latest()
@@ -34,7 +34,7 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
                 raise
             log.warning("%s Using %s.", refusal, final)
             state = None
-        state = state or (checkpoints.read(final) if final.exists() else None)
+        state = state or (archive.read(final) if final.exists() else None)
     if state is None:
         raise Refused(f"{run} has no {checkpoint} checkpoint.")
     return state["policies"]

@@ -24,20 +24,27 @@ def writing(path: Path) -> Iterator[None]:
         raise NotWritten(explain_file_error(error, path)) from error
 
 
-def write_bytes(path: Path, data: bytes | memoryview) -> None:
-    """The file takes `path`'s place only once it is whole and on disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    with writing(path):
-        try:
-            with partial.open("wb") as file:
-                file.write(data)
-                file.flush()
+@contextmanager
+def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
+    """A file to write, which takes `path`'s place only once it is whole and on disk."""
+    partial = path.with_name(f".{path.name}.partial{suffix}")
+    try:
+        with writing(path):
+            partial.write_bytes(b"")
+        yield partial
+        with writing(path):
+            with partial.open("r+b") as file:
                 os.fsync(file.fileno())
             partial.replace(path)
-        except BaseException:
-            with suppress(OSError):
-                partial.unlink()
-            raise
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise
+
+
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    with replacing(path) as partial, writing(path):
+        partial.write_bytes(data)
 
 
 def write_text(path: Path, text: str) -> None:

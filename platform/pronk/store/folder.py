@@ -19,10 +19,10 @@ from omegaconf import OmegaConf
 
 from pronk.config.files import read_yaml
 from pronk.config.schema import Config
-from pronk.config.secrets import stored_form
-from pronk.config.values import merged
+from pronk.config.secrets import stored_form, typed_fingerprints
 from pronk.errors import NotWritten, Refused, explain_file_error
 from pronk.redaction import redact, redacted
+from pronk.store import migrations
 from pronk.store.files import check_format, write_text, writing
 from pronk.store.result import Result
 
@@ -34,11 +34,8 @@ JOB = "[0-9][0-9][0-9][0-9]_*"
 # All that a run or a sweep may write in its folder. Anything else there is the user's, and is left alone.
 WRITTEN = (
     "run.json", "config.yaml", "metrics.jsonl", "result.json", "error.txt", "changes.jsonl", "trace.json", "policy.pt",
-    "checkpoints/best.pt", "checkpoints/step-*.pt", "report/*", "best.yaml", "search.log*", JOB,
+    "checkpoints/best.pt", "checkpoints/step-*.pt", "checkpoints/replay", "report/*", "best.yaml", "search.log*", JOB,
 )  # fmt: skip
-RELEASED_SECTIONS = ("algo", "collection", "pipeline", "env", "model", "policies", "eval", "tracking", "ray")
-# For a stored config that lacks the key, where its default would change what the run did.
-EARLIER_VALUES = {"env": {"find_masks": False, "strict": False, "preprocess": None}, "engine": {"backend": "torch"}}
 
 
 def slug(text: str) -> str:
@@ -126,7 +123,7 @@ class Folder:
                 f"{path} is damaged, or is not pronk's. Restore it; for one run, "
                 f'{{"format": 1, "id": "{uuid.uuid4().hex}", "name": "NAME"}} will do.'
             )
-        return manifest
+        return migrations.migrate_manifest(manifest)
 
     @property
     def is_pronks(self) -> bool:
@@ -172,18 +169,23 @@ class Folder:
             return "in use" in str(refusal)
 
     def write_config(self, config: Config) -> None:
+        manifest = self.manifest
+        notes = {"hidden": typed_fingerprints(config) | manifest.get("hidden", {})}  # a renewed key is no new setting
+        notes |= {name: value for name in ("tied", "detours") if (value := getattr(config, name))}
+        if any(manifest.get(name, {}) != value for name, value in notes.items()):
+            self.update_manifest(**notes)
         write_text(self.path / "config.yaml", config_text(config))
 
     def read_config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
         try:
             stored: Any = OmegaConf.to_container(read_yaml(path)[0])
-            if lacking := [key for key in RELEASED_SECTIONS if not isinstance(stored.get(key), dict)]:
+            if lacking := [key for key in migrations.SECTIONS if not isinstance(stored.get(key), dict)]:
                 raise Refused(f"It has no {lacking[0]} section.")
         except Refused as error:
             reason = str(error).replace(str(path), "It", 1).rstrip(".")
             raise Refused(f"{path} is damaged. {reason}. Restore it, from MLflow's copy if need be.") from error
-        return merged(stored, merged(EARLIER_VALUES, stored))
+        return migrations.migrate_config(stored)
 
     def record_changes(self, env_steps: int, changes: dict[str, Any], by: str) -> None:
         with writing(path := self.path / "changes.jsonl"), path.open("a") as file:
@@ -216,7 +218,7 @@ class Folder:
         try:
             fields = json.loads(path.read_bytes())
             check_format(fields.pop("format"), path, FORMAT)
-            return Result(self.path, **fields)
+            return Result(self.path, **migrations.migrate_result(fields))
         except (ValueError, KeyError, TypeError, AttributeError):
             _warn_of_damage(path, path.stat().st_mtime_ns)
             return None

@@ -1,29 +1,152 @@
-"""Bring a checkpoint of any earlier format up to the current one, in memory. The file itself is left alone."""
+"""All that pronk knows of what earlier releases stored. It is brought up to date in memory, as it is read.
 
+Format 1 is the first release's, and format 2 the second's. Only `.pt` files carry those numbers. The other files are
+told apart by the keys that they lack.
+"""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, is_dataclass
+from pathlib import Path
 from typing import Any
 
-import torch
+import yaml
 
-FORMAT = 2  # of checkpoints and policy files
+from pronk.config.algorithms import BUILT_IN
+from pronk.config.schema import Config
+from pronk.config.values import defaults_of, merged
+
+FORMAT = 3  # of `.pt` files
+
+# Every release's config has these.
+SECTIONS = ("algo", "collection", "pipeline", "env", "model", "policies", "eval", "tracking", "ray")
+# For a stored config that lacks the key, where its default would change what the run did.
+EARLIER_VALUES = {
+    "env": {"find_masks": False, "strict": False},
+    "engine": {"backend": "torch"},
+    "model": {"reward_limit": 10.0},
+}
+LOWER_WAS_BETTER = ("_to_target", "_seconds", "env_steps", "lag_mean", "lag_max", "loss/total", "loss/value")
+# How a run had failed, by its error's words. Any other had crashed.
+FAILURES = {
+    "diverged": r"became (nan|-?inf)|not (a )?finite",
+    "lost": r"process died|(Worker|Learner) .*(died|no step)|MemoryError",
+    "unsaved": r"cannot be written",
+    "unscored": r"so it has no score",
+}
 
 
-def migrate(state: dict[str, Any]) -> dict[str, Any]:
+def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
+    config = merged(stored, merged(EARLIER_VALUES, stored))
+    if config["env"].get("preprocess") is None:
+        config["env"]["preprocess"] = not _had_raw_frames(config["env"])
+    if "reward_limit" not in stored["model"] and config["pipeline"].get("saved_mb") == 200:
+        config["pipeline"]["saved_mb"] = None  # format 2's default, which lost a larger buffer
+    return config
+
+
+def _had_raw_frames(env: Mapping[str, Any]) -> bool:
+    """In format 1, an Atari game was preprocessed only if it ran as ale-py's vector env."""
+    env_id = str(env["id"]).rpartition(":")[2]
+    if env["factory"] or env["vectorization"] == "envpool":
+        return False
+    if not env_id.startswith("ALE/"):
+        return str(env["id"]).startswith("ale_py:") or "NoFrameskip-v" in env_id
+    single_only = {"mode", "difficulty", "obs_type", "render_mode", "max_episode_steps", "sound_obs"}
+    return bool(env["wrappers"] or env["vectorization"] == "python" or single_only & env["kwargs"].keys())
+
+
+def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored config, with the keys that have been added since. Unlike checking it, this imports no user's code."""
+    filled = dict(stored)
+    for name, kind in ((one.name, one.type) for one in fields(Config) if is_dataclass(one.type)):
+        option = stored.get(name, {}).get("name")
+        kind = BUILT_IN.get(option, kind) if name == "algo" else kind
+        lacking = {key: value for key, value in defaults_of(kind, option).items() if key not in stored.get(name, {})}
+        filled[name] = stored.get(name, {}) | lacking
+    return filled
+
+
+def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
+    if not (sweep := manifest.get("sweep")) or "first_looks" in sweep:
+        return manifest
+    settings = dict(sweep["settings"])
+    if settings.get("metric") and not settings["direction"]:  # it was guessed from the name
+        settings["direction"] = "minimize" if settings["metric"].endswith(LOWER_WAS_BETTER) else "maximize"
+    added = {
+        "axes": [],
+        "secret_axes": [],
+        "pending": [],
+        "literal": "axes" not in sweep,
+        # Only a resume wrote `pending`, and nothing says what it added.
+        "first_looks": [] if "pending" in sweep else sweep.get("looks"),
+        "retakes": 0,
+    }
+    return manifest | {"sweep": added | sweep | {"settings": settings}}
+
+
+def point_in_name(name: str, axes: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """A job of format 1 has its point in its name alone, less the axes that had one value."""
+    keys = {short: key for key in axes for short in (key, key.removesuffix(".name").rpartition(".")[2])}
+    parts = re.split(f"(?:^|,)({'|'.join(map(re.escape, keys))})=", name)[1:] if keys else []
+    named = {keys[short]: value for short, value in zip(parts[::2], parts[1::2], strict=True)}
+    return {key: named.get(key, values[0]) for key, values in axes.items()}
+
+
+def mark_hidden_values(jobs: Sequence[dict[str, Any]]) -> None:
+    """Of one sweep's manifests, in order. Those of format 2 have nothing to tell their hidden values apart by.
+
+    Jobs whose points look the same took the hidden axes' values in turn.
+    """
+    points = [job.get("point", {}) for job in jobs]
+    for index, (job, point) in enumerate(zip(jobs, points, strict=True)):
+        if "hidden" not in job and points.count(point) > 1:
+            turn = str(points[:index].count(point))
+            job["hidden"] = {key: turn for key, value in point.items() if "***" in value}
+
+
+def migrate_result(result: dict[str, Any]) -> dict[str, Any]:
+    if result.get("status") != "failed" or result.get("failure"):
+        return result
+    kinds = (kind for kind, words in FAILURES.items() if re.search(words, result.get("error") or ""))
+    return result | {"failure": next(kinds, "crashed")}
+
+
+def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
+    """Of any `.pt` file."""
+    learners = state.get("learners", ())
     if state["format"] == 1:
         for name, policy in state["policies"].items():
-            _name_statistics(policy)
+            _name_statistics(policy, _stored_gamma(path, name) if learners else None)
             _place_channels(policy)
-            _list_heads(policy, [learner["algorithms"][name] for learner in state.get("learners", ())])
+            _list_heads(state, name)
+    if state["format"] <= 2:
+        state.setdefault("score", None)
+        for learner in learners:
+            _add_attributes(learner)
+            for ring in learner["replay"]["rings"].values() if learner.get("replay") else ():
+                _make_one_piece(ring)
     return state | {"format": FORMAT}
 
 
-def _name_statistics(policy: dict[str, Any]) -> None:
+def _stored_gamma(checkpoint: Path, policy: str) -> float | None:
+    """Format 1 left the discount of its reward statistics to the run's config."""
+    if not (file := checkpoint.parent.with_name("config.yaml")).exists():
+        return None
+    config = yaml.safe_load(file.read_bytes())
+    return float((config["algo"] | config["policies"]["algo"].get(policy, {}))["gamma"])
+
+
+def _name_statistics(policy: dict[str, Any], gamma: float | None) -> None:
     """Format 1 has one array: the steps, their squared returns, the observations' sums and then their squares."""
+    import torch
+
     sums = policy.pop("sums")
     count, returns, (total, squares) = sums[0], sums[1], sums[2:].tensor_split(2)
     inherited = torch.zeros(len(total), dtype=torch.bool)
     policy["observations"] = {"count": count, "total": total, "squares": squares, "inherited": inherited}
     scale = (returns / count).sqrt() if returns > 0 else torch.ones_like(count)
-    policy["rewards"] = {"gamma": None, "count": count, "squares": returns, "scale": scale}
+    policy["rewards"] = {"gamma": gamma, "count": count, "squares": returns, "scale": scale}
 
 
 def _place_channels(policy: dict[str, Any]) -> None:
@@ -34,10 +157,27 @@ def _place_channels(policy: dict[str, Any]) -> None:
             part["channels_first"] = first != middle and (middle == last or first < last)
 
 
-def _list_heads(policy: dict[str, Any], algorithms: list[dict[str, Any]]) -> None:
+def _list_heads(state: dict[str, Any], name: str) -> None:
     """Format 1 always has two heads, and keeps PPG's third with the algorithm: its weights, and then its bias."""
+    policy = state["policies"][name]
     heads: dict[str, Any] = {"action": {"gain": 0.01, "acts": True}, "value": {"size": 1, "tower": "critic"}}
     policy["blueprint"]["heads"] = heads
-    if algorithms and "aux_phases" in algorithms[0] and len(head := algorithms[0].get("aux_head", ())):
+    algorithm = state["learners"][0]["algorithms"][name] if "learners" in state else {}
+    if "aux_phases" in algorithm and len(head := algorithm.get("aux_head", ())):
         policy["weights"] |= {"aux_head.weight": head[None, :-1], "aux_head.bias": head[-1:]}
         heads["aux"] = {"size": 1, "gain": 0.0}
+        if moments := state["optimizers"][name].get("main"):  # they ended with the head's, which it never stepped
+            moments |= {key: moments[key][: -len(head)] for key in ("first", "second")}
+
+
+def _add_attributes(learner: dict[str, Any]) -> None:
+    """Format 1 saved only an algorithm's `state_dict`, and format 2 also those of its attributes that had changed."""
+    for part, empty in (("attributes", dict), ("constants", dict), ("parameters", list)):
+        learner.setdefault(part, {name: empty() for name in learner["algorithms"]})
+
+
+def _make_one_piece(ring: dict[str, Any]) -> None:
+    """Format 2 has the whole replay buffer in each checkpoint."""
+    frames = {name: stored[:3] for name, stored in ring.pop("frames").items()}
+    data = {"rows": ring.pop("rows"), "frames": frames, "order": ring.pop("held")}
+    ring["pieces"] = [{"name": None, "slots": len(data["order"]), "data": data}]

@@ -1,5 +1,6 @@
 """A stored run's config, with overrides on top and its secrets found again."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,12 +19,17 @@ def stored_config(folder: Folder) -> Config:
     """As the file has it, with no secret filled in."""
     stored = folder.read_config()
     try:
-        return validate(stored, _references(stored))
+        return dataclasses.replace(validate(stored, _references(stored)), detours=folder.manifest.get("detours", {}))
     except Refused as refusal:
         raise Refused(*(f"{folder.path / 'config.yaml'}: {problem}" for problem in refusal.problems)) from refusal
 
 
-def reopen(stored: dict[str, Any], overrides: Sequence[Override], secrets: Mapping[Path, Any] | None = None) -> Config:
+def reopen(
+    stored: dict[str, Any],
+    overrides: Sequence[Override],
+    secrets: Mapping[Path, Any] | None = None,
+    learns: bool = True,
+) -> Config:
     """A secret that cannot be found stays a stand-in, which `refuse_stand_ins` asks for."""
     written = apply(stored, overrides)
     filled, unset = apply(written, []), unset_variables(written)
@@ -31,7 +37,7 @@ def reopen(stored: dict[str, Any], overrides: Sequence[Override], secrets: Mappi
     resolved = resolve(filled)
     fill(resolved, secrets or {})
     kept = {path: text for path, text in _references(written).items() if path in unset or path in (secrets or {})}
-    return validate(resolved, kept | find_references(written, resolved))
+    return validate(resolved, kept | find_references(written, resolved), learns)
 
 
 def _references(tree: Mapping[str, Any]) -> dict[Path, str]:

@@ -22,7 +22,7 @@ from pronk.runs.callback import Callback
 from pronk.runs.job import Job
 from pronk.runs.run import Run
 from pronk.runs.timers import report_timer
-from pronk.store import checkpoints
+from pronk.store import archive
 from pronk.store.metrics import Row
 from pronk.tracking import reports
 
@@ -97,7 +97,7 @@ def _train(run: Run) -> None:
         algorithm.env_runner_group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
         _iterate(run, algorithm, learner.accounts)
     weights = policies.snapshot().weights  # raises unless they are finite
-    checkpoints.write(run.folder.path / "policy.pt", {"env_steps": result.env_steps, "policies": policies.state_dict()})
+    archive.write(run.folder.path / "policy.pt", {"env_steps": result.env_steps, "policies": policies.state_dict()})
     run.saved_steps = result.env_steps
     result.weights_sha256 = policies.sha256(name)
     result.policies = {name: {"weights_sha256": result.weights_sha256, "eval_return_mean": None}}
