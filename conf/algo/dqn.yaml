@@ -15,7 +15,7 @@ algo:
   epsilon_spread: 0  # env i of N explores at epsilon ** (1 + epsilon_spread * i / (N - 1))
   double: true       # the learner's network picks the next action, and the target network values it
   dueling: true      # a head for the state's value, and one for each action's advantage
-  huber_delta: 1.0   # errors past this count linearly
+  huber_delta: null  # errors past this count linearly, which undervalues rare outcomes; null squares them all
   defaults_for:
     images:
       lr: [[0, 3e-4], ["${total_steps}", 0]]

@@ -7,6 +7,6 @@ vectorization: auto  # native (the id's own vector env), python (copies in a loo
 mask_key: null       # the observation key, info key or method that gives the action mask; null is action_mask
 find_masks: true     # look for a mask in info and in action_masks() too, not only in the observation
 strict: true         # stop at a Box far past its bounds, and refuse wrappers that keep running statistics
-preprocess: true     # Atari: four stacked 84x84 grey frames; false is raw; null is whichever the vectorization has
+preprocess: true     # Atari: four stacked 84x84 grey frames; false is the emulator's raw frames
 info: []             # keys of an episode's last info, logged as episode/KEY_mean and eval/KEY_mean
 schedule: {}         # a curriculum: attribute of the training envs to its value (schedule)

@@ -9,6 +9,7 @@ log_std: 0.0                  # first log deviation of Box actions, whose bounds
 normalize_observations: true  # standardise observations with running statistics
 standardize_pixels: false     # pixels too, by channel, rather than divide them by 255
 normalize_rewards: true       # divide rewards by the running root mean square of discounted returns
+reward_limit: null            # cap on the size of a normalised reward, which undervalues rare ones; null has none
 clip_rewards: false           # learn from each reward's sign, as is usual on Atari
 channels: auto                # an image's channel axis: first, last, or auto to tell from its shape
 critic_only: []               # parts of the observation that the critic sees and the policy does not

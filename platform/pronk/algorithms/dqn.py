@@ -58,7 +58,10 @@ class Dqn(OffPolicy[DqnSettings]):
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
         rows, targets, mean = steps.rows, self.targets(steps), Mean(steps.rows)
         values = _value_of(rows.data["actions"], option_values(self.policy, rows))
-        loss = mean(huber_loss(values, targets, reduction="none", delta=self.settings.huber_delta))
+        if (delta := self.settings.huber_delta) is None:
+            loss = mean(0.5 * (values - targets).square())
+        else:
+            loss = mean(huber_loss(values, targets, reduction="none", delta=delta))
         metrics = {"value": loss, "value_mean": (values * rows.valid).sum() / mean.steps.clamp(min=1)}
         yield Loss(loss, mean.steps, metrics, by_column(values.detach() - targets, rows.valid))
 

@@ -13,6 +13,7 @@ from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import SacSettings
 from pronk.policy.acting import Uniform
 from pronk.policy.blueprint import Head
+from pronk.policy.devices import to_device
 from pronk.policy.distributions import LOG_SQRT_2PI
 from pronk.policy.network import Policy
 from pronk.policy.values import action_values
@@ -59,7 +60,7 @@ class Sac(OffPolicy[SacSettings]):
         steps = super().transitions(batch)
         for rows in (steps.rows, steps.later):
             noise = torch.randn(steps.rows.data["actions"].shape, generator=self.generator)
-            rows.data["noise"] = noise.to(self.policy.device)
+            rows.data["noise"] = to_device(noise, self.policy.device)
         return steps
 
     def sample(self, rows: Rows) -> tuple[Tensor, Tensor]:

@@ -3,6 +3,7 @@
 Like `compiled.py`, it works in place on torch's weights, Adam's moments and the target network.
 """
 
+import math
 from typing import Any, ClassVar
 
 import numpy as np
@@ -125,7 +126,8 @@ class CompiledDqn(CompiledOffPolicy):
 
     def _run(self, replayed: Replayed, metrics: np.ndarray, first: int, last: int, only: int) -> None:
         settings, (networks, room) = self._algorithm.settings, self._networks(replayed.size)
-        model = networks, self._features[0], self._space, self._group("main"), settings.double, settings.huber_delta
+        delta = settings.huber_delta or math.inf
+        model = networks, self._features[0], self._space, self._group("main"), settings.double, delta
         dqn.learn(*model, replayed, room, metrics, first, last, only)
 
 

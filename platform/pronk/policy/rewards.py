@@ -9,8 +9,6 @@ from torch import Tensor
 from pronk.returns import sum_backwards
 from pronk.rollout import Columns
 
-REWARD_CLIP = 10.0  # times the scale. One rare reward among zeros would otherwise be hundreds of times it
-
 Mode = Literal["raw", "sign", "scaled"]
 
 
@@ -28,15 +26,17 @@ class RewardScaler:
     It works in the learner, after the pipeline's stages, so it measures the very rewards that it scales.
     """
 
-    def __init__(self, mode: Mode, gamma: float, device: torch.device) -> None:
+    def __init__(self, mode: Mode, gamma: float, device: torch.device, limit: float | None = None) -> None:
         self.mode, self.gamma = mode, gamma
+        self._limit = limit  # of a scaled reward's size
         self.count, self.squares = (torch.zeros((), dtype=torch.float64, device=device) for _ in range(2))
         self.scale = torch.ones_like(self.count)  # what scaled rewards, and so values, are in units of
         self._returns: dict[Hashable, Tensor] = {}  # where each source's last rollout left off
 
     def __call__(self, rewards: Tensor) -> Tensor:
         if self.mode == "scaled":
-            return (rewards / self.scale).clamp_(-REWARD_CLIP, REWARD_CLIP)
+            scaled = rewards / self.scale
+            return scaled if self._limit is None else scaled.clamp_(-self._limit, self._limit)
         return rewards.sign() if self.mode == "sign" else rewards
 
     def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> RewardSums:
@@ -75,5 +75,5 @@ class RewardScaler:
     def load_statistics(self, stored: Mapping[str, Any]) -> None:
         for name in ("count", "squares", "scale"):
             getattr(self, name).copy_(stored[name])
-        if stored["gamma"] not in (None, self.gamma):
+        if stored["gamma"] != self.gamma:
             self.restart()
