@@ -8,7 +8,7 @@ from hydra.core.override_parser.types import Override
 
 from pronk.cluster.start import connect
 from pronk.config import checks, compose
-from pronk.config.revise import revise
+from pronk.config.revise import revise, without_jumps
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins
 from pronk.envs.probe import Probed
@@ -92,9 +92,8 @@ def resume(
         if not _engine(config).saves_checkpoints and folder.outcome() in ("finished", "pruned"):
             raise Refused(f"engine={config.engine.name} saves no checkpoints, so its finished run cannot be resumed.")
         checkpoint = Checkpoints(folder.path).latest()
-        for name, policy in checkpoint["policies"].items() if checkpoint else ():
-            if policy["rewards"]["gamma"] is None:  # format 1 left it to the config
-                policy["rewards"]["gamma"] = checks.algo_for(before, name).gamma
+        typed = [one.key_or_group for one in overrides]
+        config = without_jumps(before, config, typed, checkpoint["env_steps"] if checkpoint else 0)
         job = check(config, checkpoint)
         if not in_sweep:
             check_unused([job], changes)

@@ -1,5 +1,6 @@
 """`pronk repeat`."""
 
+import dataclasses
 import logging
 from collections.abc import Sequence
 
@@ -47,4 +48,6 @@ def _config(folder: Folder, overrides: Sequence[Override]) -> Config:
         raise Refused(f"This is a sweep. Repeat one of its jobs, or start it again with: {command}")
     if wrong := [one.key_or_group for one in overrides if one.key_or_group in GROUPS or one.is_sweep_override()]:
         raise Refused(f"{wrong[0]} cannot be set in a repeat, which takes one value for a key of the stored config.")
-    return stretched(stored_config(folder), reopen(folder.read_config(), overrides))
+    tied = folder.manifest.get("tied", [])
+    config = stretched(stored_config(folder), reopen(folder.read_config(), overrides), tied)
+    return dataclasses.replace(config, tied=tied, detours={})

@@ -219,7 +219,7 @@ class DqnSettings(OffPolicySettings):
     epsilon_spread: NonNegative
     double: bool
     dueling: bool
-    huber_delta: Positive
+    huber_delta: Positive | None
 
     def exploration_advice(self, env_steps: int) -> str:
         return f"algo.epsilon={min(1, max(0.2, 2 * self.epsilon(env_steps))):.1g}"

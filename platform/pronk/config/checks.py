@@ -15,17 +15,22 @@ from pronk.plugins import locate
 from pronk.redaction import Path, remember
 
 
-def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = None) -> Config:
-    """The typed config, or a refusal that lists everything wrong with it."""
+def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = None, learns: bool = True) -> Config:
+    """The typed config, or a refusal that lists everything wrong with it.
+
+    Unless the job `learns`, its `algo` stays a plain mapping, so that no algorithm of the user's is imported.
+    """
     remember(raw)
     problems: list[str] = []
-    algo: Any = _algo_type(raw.get("algo"))
+    algo: Any = _algo_type(raw.get("algo")) if learns else Any
     parsed: Config = parse(_config_type(algo), raw, "", problems)
     if problems:
         raise Refused(*problems)
     config = dataclasses.replace(Config(**vars(parsed)), references=dict(references or {}))
-    problems = [*_sizes(config), *_lag(config), *_learners(config), *_algo(config.algo, config)]
-    problems += [*_transitions(config), *_evaluation(config), *_env(config), *_policies(config)]
+    problems = [*_sizes(config), *_evaluation(config), *_env(config)]
+    if learns:
+        problems += [*_lag(config), *_learners(config), *_algo(config.algo, config)]
+        problems += [*_transitions(config), *_policies(config)]
     if problems:
         raise Refused(*problems)
     return config
@@ -34,7 +39,9 @@ def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = Non
 def algo_for(config: Config, policy: str) -> AlgoSettings:
     """The job's algorithm settings, with that policy's own overrides on top."""
     problems: list[str] = []
-    raw = {**dump(config.algo), **config.policies.algo.get(policy, {})}
+    raw = {key: config.followed(f"algo.{key}", value) for key, value in dump(config.algo).items()}
+    for key, value in config.policies.algo.get(policy, {}).items():
+        raw[key] = config.followed(f"policies.algo.{policy}.{key}", value)
     settings = parse(type(config.algo), raw, f"policies.algo.{policy}", problems)
     if problems:
         raise Refused(*problems)

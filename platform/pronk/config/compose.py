@@ -8,6 +8,7 @@ only values from pronk's own groups, never those of a preset, of a user's file o
 """
 
 import copy
+import dataclasses
 import logging
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -30,7 +31,7 @@ from pronk.config.overrides import Resolver, apply, as_typed, parse_override, qu
 from pronk.config.schema import Config
 from pronk.config.secrets import find_references
 from pronk.config.sections import SweepSettings
-from pronk.config.values import parse
+from pronk.config.values import flatten, parse
 from pronk.errors import Refused, suggest
 from pronk.redaction import leaves
 
@@ -122,7 +123,20 @@ class Composer:
                 )
         if isinstance(tracking := raw.get("tracking"), dict) and tracking.get("experiment") == "":
             tracking["experiment"] = "pronk"  # MLFLOW_EXPERIMENT_NAME is set, but empty
-        return validate(raw, references)
+        tied = [key for key, value in flatten(unresolved).items() if "${total_steps}" in str(value)]
+        config = validate(raw, references)
+        return dataclasses.replace(config, tied=tied, idle=self._idle(overrides, config.algo.name, traits))
+
+    def _idle(self, overrides: Sequence[Override], algo: str, traits: Collection[str]) -> dict[str, str]:
+        """`algo.settings` is no key of a job's config, so only here can it be seen to choose between nothing."""
+        choices, values = self._split(overrides)
+        files = self._fitted(choices)["algo"]
+        tables = files.get(TRAITS, {})
+        has_choice = tables if "settings" in files else tables.keys() & traits
+        typed = flatten({one.key_or_group: one.value() for one in values if not one.is_delete()})
+        if has_choice or "algo.settings" not in typed:
+            return {}
+        return {"algo.settings": f"under algo={algo}, which has one set of defaults here. Remove it."}
 
     def _own_sections(self, overrides: Sequence[Override]) -> set[str]:
         """The top-level keys that the user's own groups bring."""

@@ -1,12 +1,16 @@
 """Change the config of a run that has already begun: on resume, or from a callback."""
 
+import dataclasses
+import math
+import re
+from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pronk.config.checks import validate
 from pronk.config.schema import Config
 from pronk.config.secrets import stored_form
-from pronk.config.values import dump, flatten
+from pronk.config.values import Schedule, dump, flatten
 from pronk.errors import Refused
 
 # What the checkpoint's contents depend on, besides the algorithm's `fixed_keys`.
@@ -16,22 +20,46 @@ FIXED = (
 )  # fmt: skip
 # What a running job reads afresh at each update.
 LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")
-# Where a list of pairs is a schedule that follows the run's length, as a curriculum does not.
-STRETCHED = ("algo.*", "policies.algo.*", "pipeline.beta")
+CLIMB = 0.25  # the share of a resume's steps over which a learning rate that has run down climbs back
 
 
-def stretched(old: Config, new: Config) -> Config:
-    """`new`, with each schedule that still ends at the old `total_steps` stretched to the new one.
+def is_rate(key: str) -> bool:
+    return _matches(key, ("algo.*", "policies.algo.*")) and bool(re.search(r"[._](lr|learning_rate)$", key))
+
+
+def stretched(old: Config, new: Config, tied: Collection[str] = ()) -> Config:
+    """`new`, with each learning rate and `tied` key that still ends at the old `total_steps` stretched to the new one.
 
     Otherwise a run that is given more steps would spend them at a learning rate of 0.
     """
     before, tree = flatten(stored_form(old)), dump(new)
     for key, points in flatten(tree).items():
-        if _matches(key, STRETCHED) and _is_schedule(points) and points == before.get(key):
+        if (is_rate(key) or key in tied) and _is_schedule(points) and points == before.get(key):
             *early, (end, value) = points
             if end == old.total_steps and early[-1][0] < new.total_steps:
                 points[-1] = [new.total_steps, value]
-    return validate(tree, new.references)
+    return dataclasses.replace(validate(tree, new.references), detours=old.detours)
+
+
+def without_jumps(old: Config, new: Config, typed: Collection[str], env_steps: int) -> Config:
+    """`new`, whose stretched learning rates go on from the values that they have after so many steps."""
+    before, detours = flatten(dump(old)), dict(old.detours)
+    for key, points in flatten(dump(new)).items():
+        if not (is_rate(key) and _is_schedule(points) and _is_schedule(before.get(key))) or points == before[key]:
+            continue
+        now = _schedule(old.followed(key, before[key]))(env_steps)
+        follows, left = points, new.total_steps - env_steps
+        if env_steps and left > 0 and not any(f"{key}.".startswith(f"{one}.") for one in typed):
+            follows = [[env_steps, now], *(point for point in points if point[0] > env_steps)]
+            joined = env_steps + math.ceil(CLIMB * left)
+            if now < _schedule(points)(env_steps) / 2:
+                follows[1:] = [[joined, _schedule(points)(joined)], *(point for point in points if point[0] > joined)]
+        detours[key] = {"of": points, "follows": follows}
+    return dataclasses.replace(new, detours=detours)
+
+
+def _schedule(points: list[list[Any]]) -> Schedule:
+    return Schedule(tuple((int(steps), float(value)) for steps, value in points))
 
 
 def _is_schedule(value: Any) -> bool:

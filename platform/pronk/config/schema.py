@@ -1,9 +1,9 @@
 """A job's whole config. The parts of a job take their own sections of it."""
 
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pronk.config.algorithms import BUILT_IN, AlgoSettings, JobSettings
+from pronk.config.algorithms import AlgoSettings, JobSettings
 from pronk.config.sections import (
     CheckpointSettings,
     CollectionSettings,
@@ -19,7 +19,7 @@ from pronk.config.sections import (
     StopSettings,
     TrackingSettings,
 )
-from pronk.config.values import Count, Range, defaults_of
+from pronk.config.values import Count, Range
 from pronk.redaction import Path
 
 
@@ -47,6 +47,16 @@ class Config:
     ray: RaySettings
     # Not a key: what its files hold in place of each secret that came from `${...}`.
     references: dict[Path, str] = field(default_factory=dict, compare=False, metadata={"key": False})
+    # Nor are these. The keys that were written in terms of `${total_steps}`, and those that were typed in vain:
+    tied: list[str] = field(default_factory=list, compare=False, metadata={"key": False})
+    idle: dict[str, str] = field(default_factory=dict, compare=False, metadata={"key": False})
+    # By key, for a learning rate that a resume has stretched: the points that it is `of`, and those that it `follows`.
+    detours: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False, metadata={"key": False})
+
+    def followed(self, key: str, points: Any) -> Any:
+        """The schedule that the run really follows, where the key has these points."""
+        detour = self.detours.get(key)
+        return detour["follows"] if detour and detour["of"] == points else points
 
     @property
     def batch_size(self) -> int:
@@ -63,14 +73,3 @@ class Config:
     @property
     def around_algo(self) -> JobSettings:
         return JobSettings(self.collection, self.pipeline, self.learners, self.model, self.batch_size)
-
-
-def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
-    """A stored config, with the keys that have been added since. Unlike checking it, this imports no user's code."""
-    filled = dict(stored)
-    for name, kind in ((one.name, one.type) for one in fields(Config) if is_dataclass(one.type)):
-        option = stored.get(name, {}).get("name")
-        kind = BUILT_IN.get(option, kind) if name == "algo" else kind
-        lacking = {key: value for key, value in defaults_of(kind, option).items() if key not in stored.get(name, {})}
-        filled[name] = stored.get(name, {}) | lacking
-    return filled

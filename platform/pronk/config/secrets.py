@@ -1,5 +1,7 @@
 """A config's secrets reach the job, and never its files. Those hold a `${oc.env:...}` reference, or else a stand-in."""
 
+import functools
+import hashlib
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -9,7 +11,7 @@ from hydra.core.override_parser.types import Override
 
 from pronk.config.overrides import as_typed
 from pronk.config.schema import Config
-from pronk.config.values import dump
+from pronk.config.values import dump, flatten
 from pronk.errors import Refused
 from pronk.redaction import HIDDEN, Path, leaves, redacted, secrets_in
 
@@ -48,6 +50,31 @@ def secrets_of(config: Config) -> dict[Path, Any]:
     """The values that its stored form lacks."""
     stored = dict(leaves(stored_form(config)))
     return {path: value for path, value in leaves(dump(config)) if stored[path] != value and value != HIDDEN}
+
+
+def fingerprints(tree: Mapping[str, Any]) -> dict[str, str]:
+    """For each key that has a typed secret, a few characters that tell one value from another.
+
+    They are slow to work out, and too short to single out a guess.
+    """
+    prints = {}
+    for key, value in flatten({name: one for name, one in tree.items() if name not in ("tracking", "ray")}).items():
+        secrets = [one for leaf in leaves(value, tuple(key.split("."))) for one in secrets_in(*leaf)]
+        if secrets and HIDDEN not in secrets:
+            prints[key] = _fingerprint(repr(secrets), key)
+    return prints
+
+
+def typed_fingerprints(config: Config) -> dict[str, str]:
+    """A secret that came from an environment variable is known by that variable's name, and needs none."""
+    tree = stored_form(config)
+    fill(tree, {path: one for path, one in secrets_of(config).items() if path not in config.references})
+    return fingerprints(tree)
+
+
+@functools.lru_cache
+def _fingerprint(text: str, salt: str) -> str:
+    return hashlib.scrypt(text.encode(), salt=salt.encode(), n=2**14, r=8, p=1, dklen=3).hex()
 
 
 def fill(tree: dict[str, Any], values: Mapping[Path, Any]) -> None:

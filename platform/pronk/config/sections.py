@@ -2,14 +2,14 @@
 
 A default here is the value that a key has under the options where it takes no effect. A key added
 after a release needs one too, so that older files still parse. If that default changes what a stored run did,
-`store/folder.py` has the value that does not.
+`store/migrations.py` has the value that does not.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
 
-from pronk.config.values import Count, Fraction, NonNegative, Only, Range, Schedule, Seconds, Whole, merged
+from pronk.config.values import Count, Fraction, NonNegative, Only, Positive, Range, Schedule, Seconds, Whole, merged
 
 Target = str | dict[str, Any]
 Few = Annotated[int, Range(1, 10_000)]
@@ -77,11 +77,15 @@ class PipelineSettings:
     prioritized: Annotated[bool, REPLAY] = False
     alpha: Annotated[Fraction, REPLAY] = 0.0
     beta: Annotated[Schedule, Range(0, 1), REPLAY] = field(default=Schedule(((0, 1.0),)))
-    saved_mb: Annotated[NonNegative, Only("transitions")] = 0.0
+    saved_mb: Annotated[NonNegative | None, REPLAY] = None
 
     @property
     def replays(self) -> bool:
         return self.name in REPLAY.options
+
+    def saves(self, nbytes: int) -> bool:
+        """Whether a replay buffer of that size is saved with the checkpoints."""
+        return self.saved_mb is None or nbytes <= self.saved_mb * 1e6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +112,7 @@ class EnvSettings:
     mask_key: str | None = None
     find_masks: bool = True
     strict: bool = True
-    preprocess: bool | None = True
+    preprocess: bool = True
     info: tuple[str, ...] = ()
     schedule: dict[str, Schedule] = field(default_factory=dict)
 
@@ -138,6 +142,7 @@ class ModelSettings:
     channels: Literal["auto", "first", "last"] = "auto"
     critic_only: tuple[str, ...] = ()
     standardize_pixels: bool = False
+    reward_limit: Positive | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

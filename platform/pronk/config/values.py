@@ -189,29 +189,63 @@ def _convert(hint: Any, value: Any, key: str, problems: list[str]) -> Any:
     if origin is Annotated:
         return _within(arguments[1:], _convert(arguments[0], value, key, problems))
     if origin in (typing.Union, types.UnionType):
-        if value is None and type(None) in arguments:
-            return None
-        mappings = [option for option in arguments if typing.get_origin(option) is dict]
-        chosen = mappings[0] if mappings and isinstance(value, Mapping) else arguments[0]
-        return _convert(chosen, value, key, problems)
+        return _first_that_fits(arguments, value, key, problems)
     if origin is Literal:
-        word = "none" if value is None else str(value).strip().lower()
-        if word not in arguments:
-            raise _Wrong(f"one of {', '.join(arguments)}", suggest(word, arguments))
-        return word
-    if origin is tuple:
+        return _choice(arguments, value)
+    if (kind := origin or hint) in (tuple, list):
         if not isinstance(value, list | tuple):
             raise _Wrong("a list, written [a,b]")
-        return tuple(_parse_value(arguments[0], item, f"{key}[{i}]", problems) for i, item in enumerate(value))
-    if origin is dict:
+        is_fixed = len(arguments) > 1 and arguments[-1] is not Ellipsis
+        if is_fixed and len(value) != len(arguments):
+            raise _Wrong(f"a list of {len(arguments)}")
+        hints = arguments if is_fixed else [arguments[0] if arguments else Any] * len(value)
+        return kind(_parse_value(hints[i], item, f"{key}[{i}]", problems) for i, item in enumerate(value))
+    if kind is dict:
         if not isinstance(value, Mapping):
             raise _Wrong("a mapping, written {key:value}")
-        return {str(k): _parse_value(arguments[1], v, f"{key}.{k}", problems) for k, v in value.items()}
+        item_hint = arguments[1] if arguments else Any
+        return {str(k): _parse_value(item_hint, v, f"{key}.{k}", problems) for k, v in value.items()}
     if hint is Schedule:
         return _schedule(value)
     if dataclasses.is_dataclass(hint):
         return parse(typing.cast(type, hint), value, key, problems)
     return _scalar(hint, value)
+
+
+def _first_that_fits(options: tuple[Any, ...], value: Any, key: str, problems: list[str]) -> Any:
+    """Of a union's types. Those that the value has already come first, so that `str | int` leaves 3 a number."""
+    if value is None and type(None) in options:
+        return None
+    failures: list[_Wrong] = []
+    inner: list[str] = []
+    candidates = [one for one in options if one is not type(None)]
+    for option in sorted(candidates, key=lambda one: (typing.get_origin(one) or one) is not type(value)):
+        found: list[str] = []
+        try:
+            converted = _convert(option, value, key, found)
+        except _Wrong as wrong:
+            failures.append(wrong)
+            continue
+        if not found:
+            return converted
+        inner = inner or found
+    if inner:  # it has the form of one of them, so say what is wrong inside
+        problems.extend(inner)
+        return None
+    advice = [one for wrong in failures for one in wrong.args[1:]]
+    raise _Wrong(", or ".join(wrong.args[0] for wrong in failures), *advice)
+
+
+def _choice(options: tuple[Any, ...], value: Any) -> Any:
+    """One of a `Literal`'s values, as it is declared. Case matters only where it tells two of them apart."""
+    word = str(value).strip()
+    is_number = type(value) in (int, float)
+    exact = [one for one in options if str(one) == word or (is_number and type(one) is int and one == value)]
+    near = [one for one in options if str(one).lower() == word.lower()]
+    if exact or len(near) == 1:
+        return min(exact or near, key=lambda one: type(one) is not type(value))
+    words = ["null" if one is None else str(one) for one in options]
+    raise _Wrong(f"one of {', '.join(words)}", suggest(word, words))
 
 
 def _within(marks: tuple[Any, ...], value: Any) -> Any:

@@ -24,7 +24,7 @@ from pronk.pipeline.assemble import Pipeline
 from pronk.pipeline.batch import Batch
 from pronk.rollout import Columns, Episodes
 
-ALGORITHM_PARTS = ("algorithms", "attributes", "parameters")  # of a learner's own state, each by policy
+ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters")  # of a learner's own state, each by policy
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ class Learner:
         records, errors = self.backends[name].learn(columns, trainer.rewards.scale)
         if self.pipeline_settings.prioritized:
             errors = trainer.algorithm.priority_errors(columns) if errors is None else errors
-            batch.errors[name] = errors.detach()[: batch.columns[name].valid.shape[1]]
+            widths = {one: batch.columns[one].valid.shape[1] for one in self.policies.played_by(name)}
+            batch.errors |= zip(widths, errors.detach().split([*widths.values()]), strict=True)
         for record in records:
             self._record(name, record.pop("steps"), record)
         batch.learned.append(name)
@@ -173,8 +174,8 @@ class Learner:
         states = {name: trainer.algorithm_state() for name, trainer in trainers.items()}
         own: dict[str, Any] = {part: {name: state[part] for name, state in states.items()} for part in ALGORITHM_PARTS}
         own["torch_rng"] = torch.get_rng_state()
-        if self.pipeline.transitions:
-            own["replay"] = self.pipeline.transitions.state_dict()
+        if self.pipeline.replay:
+            own["replay"] = self.pipeline.replay.state_dict()
         if (device := self.policies.device).type == "cuda":
             own["cuda_rng"] = torch.cuda.get_rng_state(device)
         return {
@@ -191,7 +192,7 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
     own = checkpoint["learners"][scheme.rank % len(checkpoint["learners"])] if checkpoint else None
     for name, trainer in policies.trainers.items():
         if own:
-            trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS if part in own})
+            trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS})
         scheme.adopt(name, *trainer.parameters(), checkpoint["optimizers"][name] if checkpoint else {})
     if own:
         torch.set_rng_state(own["torch_rng"])

@@ -87,12 +87,8 @@ class Optimizer:
         return norm
 
     def load(self, moments: Mapping[str, Any]) -> None:
-        """Moments that were stored for all the weights are cut down to their group's."""
         for name, state in moments.items():
-            own = {key: tensor.to(self.weights.device, copy=True) for key, tensor in state.items()}
-            if len(own["first"]) == len(self.weights):
-                own |= {key: own[key][self.place(name)].clone() for key in ("first", "second")}
-            self.moments[name] = own
+            self.moments[name] = {key: tensor.to(self.weights.device, copy=True) for key, tensor in state.items()}
 
 
 class FlatParameters(Optimizer):

@@ -48,7 +48,7 @@ class PolicySet:
         for trainer in self.trainers.values():
             trainer.algorithm.env_steps = env_steps
 
-    def _played_by(self, player: str) -> list[str]:
+    def played_by(self, player: str) -> list[str]:
         """Its own columns first, and then those that it has taken over."""
         return [player, *(name for name, who in self.players.items() if who == player != name)]
 
@@ -57,7 +57,7 @@ class PolicySet:
         return [
             (player, sums)
             for player in self.learning
-            for name in self._played_by(player)
+            for name in self.played_by(player)
             for sums in self.trainers[player].measure(batch.columns[name], [(name, one.worker) for one in batch.infos])
         ]
 
@@ -71,7 +71,7 @@ class PolicySet:
     def training_data(self, batch: Batch) -> Iterator[tuple[PolicyTrainer, Columns[Tensor]]]:
         """Each learning policy with its columns, their rewards as it should see them."""
         for player in self.learning:
-            columns, *inherited = (batch.columns[name] for name in self._played_by(player))
+            columns, *inherited = (batch.columns[name] for name in self.played_by(player))
             if inherited:
                 columns = columns.map(lambda *tensors: torch.cat(tensors, 1), *inherited)
             yield self.trainers[player], self.trainers[player].scaled(columns)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pronk.algorithms.base import Algorithm
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import NotFinite, Refused
-from pronk.learners.kept import Kept
+from pronk.learners.attributes import SavedAttributes
 from pronk.learners.optimizer import Groups
 from pronk.policy.network import Policy
 from pronk.policy.observations import ObservationSums
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class PolicyTrainer:
     def __init__(self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any]) -> None:
         self.name, self.policy, self.rewards, self.algorithm = name, policy, rewards, algorithm
-        self._kept = Kept(algorithm)
+        self._attributes = SavedAttributes(algorithm)
         self._weights: np.ndarray | None = None
         self._sums: CompiledSums | None = None
         self._views: list[np.ndarray] = []
@@ -50,14 +50,16 @@ class PolicyTrainer:
 
     def algorithm_state(self) -> dict[str, Any]:
         """On the CPU."""
-        stated = self._kept.stated()
+        stated = self._attributes.stated()
+        changed, constants = self._attributes.capture(stated)
         parameters = [parameter.detach().cpu() for parameter in self._own_parameters()]
-        return {"algorithms": stated, "attributes": self._kept.changed(stated), "parameters": parameters}
+        return {"algorithms": stated, "attributes": changed, "constants": constants, "parameters": parameters}
 
     def load_algorithm_state(self, state: Mapping[str, Any]) -> None:
-        self._kept.restore(state.get("attributes", {}))
+        self._attributes.restore_constants(state["constants"])
+        self._attributes.restore(state["attributes"])
         self.algorithm.load_state_dict(state["algorithms"])
-        for parameter, stored in zip(self._own_parameters(), state.get("parameters", ()), strict=False):
+        for parameter, stored in zip(self._own_parameters(), state["parameters"], strict=False):
             parameter.data.copy_(stored)
 
     def _own_parameters(self) -> list[nn.Parameter]:

@@ -13,13 +13,17 @@ import torch
 from torch import Tensor
 
 from pronk.algorithms.base import Algorithm
+from pronk.collection.global_random import seed_globals
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import is_users
-from pronk.store.checkpoints import NotStorable, copied
+from pronk.policy.network import Policy
+from pronk.process import random_states_kept
+from pronk.store.archive import NotStorable, copied
 
 log = logging.getLogger("pronk")
 
 GIVEN = ("settings", "policy", "generator", "total", "env_steps")
+REBUILDS = 12  # so that even the toss of a coin is seen to be random
 SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
 
 
@@ -27,7 +31,7 @@ class _NotMade(Exception):
     """There is no object to restore a state into."""
 
 
-class Kept:
+class SavedAttributes:
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         """Refuses a `state_dict` that a checkpoint could not hold."""
         self._algorithm, self._name = algorithm, type(algorithm).__name__
@@ -35,14 +39,29 @@ class Kept:
         stated: dict[str, Any] = {}
         with suppress(AttributeError):  # it may read what only the first update makes
             stated = self.stated()
-        self._first = self._capture(stated)
+        self._first = self._capture(stated)  # as `__init__` left them
 
     def stated(self) -> dict[str, Any]:
         return copied(self._algorithm.state_dict(), "cpu", f"{self._name}.state_dict()")
 
-    def changed(self, stated: dict[str, Any]) -> dict[str, Any]:
-        """Only what has changed, so that a value worked out from the settings follows them on resume."""
-        return {name: one for name, one in self._capture(stated).items() if not _same(one, self._first.get(name))}
+    def capture(self, stated: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Those that are no longer as `__init__` left them, and the constants, which are."""
+        now = self._capture(stated)
+        constants = {name: one for name, one in now.items() if _same(one, self._first.get(name))}
+        return {name: one for name, one in now.items() if name not in constants}, constants
+
+    def restore_constants(self, stored: dict[str, Any]) -> None:
+        """One that comes from the settings alone follows them. One that was drawn, or copied from the policy, stays.
+
+        The second kind shows by coming out otherwise when the algorithm is built again, on other seeds and weights.
+        """
+        differing = {name for name, one in stored.items() if name in self._first and not _same(one, self._first[name])}
+        for seed in range(1, 1 + REBUILDS):
+            if differing:
+                again = SavedAttributes(_rebuilt(self._algorithm, seed))._first
+                drawn = {name for name in differing if not _same(again.get(name), self._first[name])}
+                self.restore({name: stored[name] for name in drawn})
+                differing -= drawn
 
     def restore(self, stored: dict[str, Any]) -> None:
         for name, one in stored.items():
@@ -63,6 +82,14 @@ class Kept:
                     "%s.%s cannot be saved, and will start afresh on resume. Put it in state_dict.", self._name, name
                 )
         return captured
+
+
+def _rebuilt(algorithm: Algorithm[Any], seed: int) -> Algorithm[Any]:
+    with random_states_kept():
+        seed_globals(seed)
+        torch.manual_seed(seed)
+        policy = Policy(algorithm.policy.blueprint, seed).to(algorithm.policy.device)
+        return type(algorithm)(algorithm.settings, policy, seed, lambda tensor: tensor)
 
 
 def _capture(value: Any, seen: frozenset[int]) -> tuple[str, Any]:
