@@ -44,7 +44,8 @@ def keeping_freed_memory() -> Iterator[None]:
     if _LIBC is None or not _claimed.is_set():
         yield
         return
-    _LIBC.mallopt(M_MMAP_THRESHOLD, 512 * MB)
+    if not _LIBC.mallopt(M_MMAP_THRESHOLD, 512 * MB):
+        _LIBC.mallopt(M_MMAP_THRESHOLD, 32 * MB)  # the most that glibc before 2.35 takes
     _LIBC.mallopt(M_TRIM_THRESHOLD, 2047 * MB)
     try:
         yield

@@ -30,16 +30,18 @@ def evaluate(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     seed = [] if options.seed is None else [f"seed={options.seed}"]
     overrides = [parse_override(one) for one in (*options.overrides, *seed)]
-    from pronk.runs.playback import Playback
+    from pronk.runs.playback import Playback, check_video
 
+    if options.video:
+        check_video(options.video)
     with found(options.run, options.uri) as folder:
         playback = Playback(folder, options.checkpoint, overrides)
-    if options.video:
-        print(f"Wrote {playback.record(options.video)} frames to {options.video}")
     played = playback.evaluate(options.episodes)
     print(*_describe(played), sep="\n")
     for name, variant in played.variants.items():
         print(f"{name}:", *_describe(variant), sep="\n  ")
+    if options.video:  # last, so that a command that fails leaves an older file of that name alone
+        print(f"Wrote {playback.record(options.video)} frames to {options.video}")
     return 0
 
 

@@ -69,13 +69,8 @@ class Game(gym.Env):
 
 def choose_spec(spec: EnvSpec, settings: EnvSettings) -> EnvSpec:
     """The game with its preprocessing, unless the settings ask for the raw emulator or bring their own."""
-    if settings.preprocess is None:
-        looped = settings.wrappers or settings.vectorization == "python" or settings.kwargs.keys() - VECTOR_KWARGS
-        raw = bool(looped) or spec.vector_entry_point is None
-    else:
-        own = any("atari" in target_name(wrapper).lower() for wrapper in settings.wrappers)
-        raw = not settings.preprocess or own or "obs_type" in settings.kwargs
-    if raw:
+    own = any("atari" in target_name(wrapper).lower() for wrapper in settings.wrappers)
+    if not settings.preprocess or own or "obs_type" in settings.kwargs:
         return dataclasses.replace(spec, vector_entry_point=None)
     if others := sorted(settings.kwargs.keys() - VECTOR_KWARGS - SINGLE_KWARGS):
         raise Refused(

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 from numba.core import event
-from numba.core.caching import FunctionCache
 
+from pronk.kernels.cache import KernelCache
 from pronk.process import QUIET_VARIABLE, Forgiving
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -31,20 +31,12 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_n
 SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py"))))).hexdigest()[:12]
 
 
-class _LightCache(FunctionCache):
-    """Numba's own first loads all that it could compile, SciPy too: 60 MB and 0.4 s in each process, to no use here."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
-
-
 def kernel(function: T) -> T:
     """Called from Python. It releases the GIL, and is cached beside its source or else in the user's cache folder."""
     function.__qualname__ += f"_{SOURCES}"
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # neither folder can be written
-        compiled._cache = _LightCache(function)
+        compiled._cache = KernelCache(function)
     return compiled
 
 

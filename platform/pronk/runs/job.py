@@ -18,6 +18,7 @@ from pronk.errors import Refused, missing_extra, with_frames
 from pronk.plugins import bind
 from pronk.policy.blueprint import Blueprint, check_heads, plan
 from pronk.policy.images import doubts
+from pronk.process import random_states_kept
 from pronk.redaction import redacted
 from pronk.runs.backend import Choice, acts_compiled, choose_backend
 from pronk.runs.memory import check_memory
@@ -60,7 +61,7 @@ def prepare(
     for event in config.policies.events:
         if event.successor and blueprints[event.successor] != blueprints[event.policy]:
             raise Refused(f"policies.events: {event.successor} has other spaces or another model than {event.policy}.")
-    _check_users_code(config, blueprints)
+    _check_users_code(config, blueprints, fresh=not checkpoint)
     by_life = env.recipe.is_atari and any(map(config.env.kwargs.get, ("episodic_life", "life_loss_info")))
     if by_life and config.eval.off_policy_episodes:
         raise Refused("eval.off_policy_episodes cannot join the lives of a game. Set eval.off_policy_episodes=0.")
@@ -129,20 +130,43 @@ def _load_policies(config: Config) -> dict[str, Any]:
     return stored
 
 
-def _check_users_code(config: Config, blueprints: dict[str, Blueprint]) -> None:
+def _check_users_code(config: Config, blueprints: dict[str, Blueprint], fresh: bool) -> None:
     for stage in config.pipeline.stages:
         bind(stage, "pipeline.stages")
     for blueprint in blueprints.values():
-        if not isinstance(blueprint.encoder, str):
-            from pronk.policy.network import Policy
-
-            try:
-                Policy(blueprint)
-            except TypeError as error:
-                problem = f"model.encoder cannot be built from the parts' shapes and its keys: {error}"
-                raise Refused(with_frames(problem, error)) from error
+        if fresh and not isinstance(blueprint.encoder, str):
+            _check_encoder(blueprint)
     if config.report.prometheus_port and importlib.util.find_spec("prometheus_client") is None:
         raise missing_extra("report.prometheus_port", "prometheus")
+
+
+def _check_encoder(blueprint: Blueprint) -> None:
+    """Workers and saved policies build their own, and are given only its parameters and buffers."""
+    import torch
+
+    from pronk.policy.network import Policy
+
+    try:
+        with random_states_kept():
+            first, second = (Policy(blueprint, seed).actor.encoder.eval() for seed in (0, 1))
+    except TypeError as error:
+        problem = f"model.encoder cannot be built from the parts' shapes and its keys: {error}"
+        raise Refused(with_frames(problem, error)) from error
+    second.load_state_dict(first.state_dict())
+    parts = {part.name: torch.full((2, *part.encoded_shape), 0.5) for part in blueprint.actor_inputs}
+
+    def features(encoder: torch.nn.Module) -> torch.Tensor:
+        with torch.no_grad(), random_states_kept():
+            return encoder({name: part.clone() for name, part in parts.items()})
+
+    def agree(one: torch.nn.Module, other: torch.nn.Module) -> bool:
+        return torch.allclose(features(one), features(other), atol=1e-6, equal_nan=True)
+
+    if not agree(first, second) and agree(first, first):
+        raise Refused(
+            "model.encoder draws something in __init__ that is not in its state_dict, so the workers and the saved "
+            "policy would each have their own. Keep it with self.register_buffer(NAME, TENSOR)."
+        )
 
 
 def _device(config: Config) -> str:

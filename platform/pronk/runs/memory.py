@@ -3,24 +3,16 @@
 import itertools
 import math
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
-import psutil
 
 from pronk.config.schema import Config
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused
+from pronk.machine import memory_bytes
 
 STEP_BYTES = 16  # rewards, log-probabilities, weights and flags
 WEIGHT_COPIES = 6  # weights, gradient, two Adam moments, a snapshot and an actor
-CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))  # v2, v1
-
-
-def machine_bytes() -> int:
-    """Within any container's limit, which psutil does not know of."""
-    limits = [path.read_text().strip() for path in CGROUP_LIMITS if path.exists()]
-    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdecimal())])
 
 
 def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
@@ -53,12 +45,12 @@ def check_memory(
         "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
         "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),
     }
-    total, limit = learners_here * sum(needs.values()), machine_bytes()
+    total, limit = learners_here * sum(needs.values()), memory_bytes()
     if total > limit:
         largest = sorted(needs, key=needs.__getitem__, reverse=True)
         parts = [f"{_gib(needs[key])} for {key}" for key in largest if learners_here * needs[key] > total / 20]
         raise Refused(
-            f"The job needs at least {_gib(total)} of memory and this machine has {_gib(limit)}. "
+            f"The job needs at least {_gib(total)} of memory and may use {_gib(limit)} here. "
             f"At {row:,} bytes a row, each learner needs {', '.join(parts)}. Lower {largest[0]}."
         )
 

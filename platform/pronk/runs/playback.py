@@ -13,13 +13,13 @@ from pronk.collection.evaluation import Evaluation
 from pronk.collection.global_random import GlobalRandom
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
-from pronk.errors import Refused, missing_extra
+from pronk.errors import NotWritten, Refused, missing_extra
 from pronk.policy.loading import read_policies
 from pronk.policy.saved import SavedPolicy
 from pronk.runs.backend import acts_compiled
 from pronk.runs.job import fitted, make_evaluator, probe_env
 from pronk.seeds import derive
-from pronk.store.files import writing
+from pronk.store.files import replacing
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen
 
@@ -36,6 +36,13 @@ PLAYING_KEYS = (
 )
 
 
+def check_video(path: Path) -> None:
+    if not all(map(importlib.util.find_spec, ("imageio", "imageio_ffmpeg"))):
+        raise missing_extra("--video", "video")
+    if path.suffix.lower() not in (".mp4", ".gif") or not path.parent.is_dir():
+        raise Refused(f"--video {path} must end in .mp4 or .gif, in a folder that exists.")
+
+
 class Playback:
     def __init__(self, folder: Folder, checkpoint: str, overrides: Sequence[Override] = ()) -> None:
         for override in overrides:
@@ -47,7 +54,7 @@ class Playback:
                 )
         stored, raw = read_policies(folder.path, checkpoint), folder.read_config()
         raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # they belong to training
-        self._config = config = reopen(raw, overrides)
+        self._config = config = reopen(raw, overrides, learns=False)
         refuse_stand_ins(config, ("env", "eval", "model"))
         self._env = probe_env(config)
         if self._env.spaces.keys() != stored.keys():
@@ -72,11 +79,7 @@ class Playback:
         return make_evaluator(config, self._env, plan)(weights)
 
     def record(self, path: Path) -> int:
-        """Write one episode, and return how many frames it has."""
-        if not all(map(importlib.util.find_spec, ("imageio", "imageio_ffmpeg"))):
-            raise missing_extra("--video", "video")
-        if path.suffix.lower() not in (".mp4", ".gif") or not path.parent.is_dir():
-            raise Refused(f"--video {path} must end in .mp4 or .gif, in a folder that exists.")
+        """Write one episode to a file that `check_video` has passed, and return how many frames it has."""
         import imageio.v2 as imageio
 
         frames = self._frames()
@@ -86,13 +89,14 @@ class Playback:
         options: Any = (
             {"fps": 30, "macro_block_size": 2} if path.suffix.lower() == ".mp4" else {"duration": 33, "loop": 0}
         )
-        with writing(path):
-            path.touch()  # ffmpeg's own error would not say why
-        with imageio.get_writer(path, **options) as writer:
-            writer.append_data(first)
-            for frame in frames:
-                writer.append_data(frame)
-                count += 1
+        with replacing(path, path.suffix) as partial:
+            with imageio.get_writer(partial, **options) as writer:
+                writer.append_data(first)
+                for frame in frames:
+                    writer.append_data(frame)
+                    count += 1
+            if not partial.stat().st_size:  # ffmpeg has failed, which its writer does not say
+                raise NotWritten(f"{path} cannot be written: the frames could not be encoded.")
         return count
 
     def _frames(self) -> Iterator[Any]:

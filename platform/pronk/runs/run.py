@@ -18,7 +18,7 @@ from pronk.runs.signals import Killed, Signals
 from pronk.store.files import write_text, writing
 from pronk.store.folder import Folder
 from pronk.store.metrics import MetricsFile
-from pronk.store.result import Result
+from pronk.store.result import Result, kind_of_failure
 from pronk.tracking.display import Display
 from pronk.tracking.mirror import Mirror
 from pronk.tracking.provenance import find_origin
@@ -85,6 +85,7 @@ class Run:
                 result.status = "killed"
             else:
                 result.error = str(error) if isinstance(error, PronkError) else f"{type(error).__name__}: {error}"
+                result.failure = kind_of_failure(error)
                 with suppress(NotWritten):  # the error itself matters more
                     write_text(folder.path / "error.txt", redact(traceback.format_exc()))
                 raise
@@ -114,6 +115,7 @@ class Run:
         except NotWritten:
             if result.error is None:
                 result.status = "failed"
+                result.failure = "unsaved"
                 raise
         finally:
             if self.mirror:

@@ -15,7 +15,7 @@ from pronk.learners.loop import Learner, LiveSettings
 from pronk.pipeline.batch import Batch
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
-from pronk.store import checkpoints
+from pronk.store import archive, checkpoints
 from pronk.store.metrics import read_rows
 from pronk.tracking import bottleneck, learning, reports, trace
 from pronk.tracking.estimates import Estimator
@@ -43,7 +43,7 @@ class Supervisor:
         """`best.pt` is the later of the two, since the final evaluation follows the last checkpoint."""
         if checkpoint:
             with suppress(Refused):  # it is missing or damaged
-                return checkpoints.read(self._checkpoints.best).get("score", checkpoint.get("best_score"))
+                return archive.read(self._checkpoints.best)["score"]
         return checkpoint.get("best_score")
 
     @property
@@ -137,7 +137,7 @@ class Supervisor:
         if self._best_score is None or (score is not None and score >= self._best_score):
             self._best_score = score
             state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
-            self._unsaved_best = checkpoints.copied(state | {"score": score})  # on its device, so that nothing waits
+            self._unsaved_best = archive.copied(state | {"score": score})  # on its device, so that nothing waits
 
     def _save_or_warn(self, state: dict[str, Any]) -> None:
         try:
@@ -151,6 +151,7 @@ class Supervisor:
         """A checkpoint always has its report, so that a resumed `metrics.jsonl` has no gap."""
         run = self._run
         self._learner.policies.snapshot()  # raises unless the weights are finite
+        self._checkpoints.replay.take_from(state)
         if self._ended or run.metrics.last.get("env_steps") != state["env_steps"]:
             self._report(None)
         run.metrics.sync()
@@ -163,7 +164,7 @@ class Supervisor:
 
     def _save_best(self) -> None:
         if self._unsaved_best:
-            checkpoints.write(self._checkpoints.best, self._unsaved_best)
+            archive.write(self._checkpoints.best, self._unsaved_best)
             self._unsaved_best = None
 
     def stop_clock(self) -> None:
@@ -188,10 +189,10 @@ class Supervisor:
             self.save(state)
         except NotWritten as error:
             with suppress(NotWritten):  # it is smaller, and may fit where the checkpoint did not
-                checkpoints.write(*final)
+                archive.write(*final)
             kept = f"its last checkpoint is of step {run.saved_steps:,}" if run.saved_steps else "it has no checkpoint"
             raise NotWritten(f"The run was not saved at step {state['env_steps']:,}, and {kept}. {error}") from error
-        checkpoints.write(*final)
+        archive.write(*final)
         remaining = [name for name, player in policies.players.items() if player == name]
         run.result.weights_sha256 = policies.sha256(*remaining)
         run.result.policies = {

@@ -25,6 +25,7 @@ USUAL: dict[str, Any] = {
     "model.channels": "auto",
     "model.critic_only": [],
     "model.standardize_pixels": False,
+    "model.reward_limit": None,
     "eval.greedy": True,
     "collection.max_restarts": 3,
     "pipeline.alpha": 0.6,
@@ -44,7 +45,9 @@ def check_unused(jobs: Sequence[Job], typed: Collection[str], in_sweep: bool = F
     """
     first, *rest = (dict(_unused(job, in_sweep)) for job in jobs)
     messages = {key: f"{key} has no effect {why}" for key, why in first.items() if all(key in one for one in rest)}
-    was_typed = [key for key in messages if any(f"{one}.".startswith(f"{key}.") for one in typed)]
+    was_typed = [
+        key for key in messages if key in jobs[0].config.idle or any(f"{one}.".startswith(f"{key}.") for one in typed)
+    ]
     if was_typed:
         raise Refused(*(messages[key] for key in was_typed))
     return list(messages.values())
@@ -61,6 +64,9 @@ def _unused(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
 def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
     """Each key that could have no effect whatever its value, and why."""
     config, blueprints = job.config, job.plan.blueprints.values()
+    yield from config.idle.items()
+    if not config.model.normalize_rewards or config.model.clip_rewards:
+        yield "model.reward_limit", "on rewards that are not normalised. Remove it."
     if config.env.factory and config.env.id:
         yield "env.id", "beside env.factory, which replaces it. Remove one of them."
     if all(one.memory == "none" for one in blueprints):
@@ -71,7 +77,7 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "model.channels", "with no image that has a channel axis. Remove it."
     if not any(one.normalize and part.kind == "pixels" for one in blueprints for part in one.spaces.parts):
         yield "model.standardize_pixels", "with no pixels, or with model.normalize_observations=false. Remove it."
-    if config.env.preprocess is False and not is_atari(job.env.recipe.source):
+    if not config.env.preprocess and not is_atari(job.env.recipe.source):
         yield "env.preprocess", "on an env that is not an Atari game. Remove it."
     if all(not one.hidden and not str(one.encoder).endswith("_cnn") for one in blueprints):
         yield "model.activation", "with no hidden layer. Remove it, or set model.hidden=[64]."

@@ -265,9 +265,7 @@ class Mirror:
         path = self._folder.path
         for file in (path / name for name in ARTIFACTS if (path / name).exists()):
             if file.name == "config.yaml" and (config := self._folder.read_config()) != redacted(config):
-                self._client.log_text(
-                    self.run_id, yaml_text(config), file.name
-                )  # the first release stored some secrets
+                self._client.log_text(self.run_id, yaml_text(config), file.name)  # whoever wrote a secret in it
             else:
                 self._client.log_artifact(self.run_id, str(file), None if file.parent == path else file.parent.name)
             self._progress_at = time.monotonic()

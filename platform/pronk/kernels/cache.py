@@ -1,0 +1,62 @@
+"""Compiled kernels on disk, safe in a home folder that nodes with different CPUs share.
+
+Numba's own cache has one index for all CPUs, which two of them can write at once, and it raises if a file is damaged.
+"""
+
+import hashlib
+import pickle
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
+
+DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+class _Entries:
+    """A file for each signature and kind of CPU. It begins with its checksum, since damaged machine code would run."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._folder = Path(folder)
+        self._name = name
+
+    def _path(self, key: Any) -> Path:
+        digest = hashlib.sha256(repr((numba.__version__, key)).encode()).hexdigest()
+        return self._folder / f"{self._name}.{digest[:16]}.nbc"
+
+    def load(self, key: Any) -> Any:
+        stored = self._path(key).read_bytes()
+        data = stored[DIGEST_BYTES:]
+        return pickle.loads(data) if hashlib.sha256(data).digest() == stored[:DIGEST_BYTES] else None
+
+    def save(self, key: Any, compiled: Any) -> None:
+        data = dumps(compiled)
+        partial = self._folder / f".{uuid.uuid4().hex}.partial"
+        try:
+            partial.write_bytes(hashlib.sha256(data).digest() + data)
+            partial.replace(self._path(key))
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+class KernelCache(FunctionCache):
+    """An entry that cannot be read or written costs a compile, and no more."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file = _Entries(self.cache_path, self._impl.filename_base)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba's own first loads all that it could compile, SciPy too: 60 MB and 0.4 s in each process."""
+        with suppress(OSError):
+            return self._load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            self._save_overload(sig, data)
