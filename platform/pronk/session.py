@@ -103,7 +103,7 @@ def resume(
             folder.record_changes(checkpoint["env_steps"] if checkpoint else 0, changes, "resume")
         run = Run(job, folder, signals, callback, shown)
         if not in_sweep:
-            return _execute_alone(run, checkpoint, [])
+            return _execute_alone(run, checkpoint, job.machine_warnings)
         run.execute(_engine(config).train, checkpoint)
         return run.result
 

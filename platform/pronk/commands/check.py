@@ -54,7 +54,10 @@ def _show(lines: Iterator[tuple[str, str]]) -> None:
 
 def _chosen(job: Job) -> Iterator[tuple[str, str]]:
     recipe = job.env.recipe
-    yield "Runs as", "its own vector env" if recipe.native else "copies in a loop"
+    yield (
+        "Runs as",
+        "its own vector env" if recipe.native else "copies in a loop" + ", each a vector of one" * recipe.singled,
+    )
     for name, blueprint in job.plan.blueprints.items():
         if len(job.plan.blueprints) > 1:
             yield "Policy", name

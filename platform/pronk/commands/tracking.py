@@ -23,7 +23,7 @@ def upload_runs(arguments: list[str]) -> int:
     for given in map(Folder.open, options.runs):
         for folder in [given, *(given.jobs if given.is_sweep else [])]:
             with given.locked(), folder.locked() if folder != given else nullcontext():
-                link = upload(folder, options.uri)
+                link = upload(folder, options.uri, patient=True)
                 print(f"{folder.manifest['name']}: {link or 'not sent'}")
                 complete &= bool(link)
     return int(not complete)
@@ -39,8 +39,8 @@ def serve_ui(arguments: list[str]) -> int:
         raise Refused(f"{uri} is a tracking server, which has a UI of its own. Open it in a browser.")
     if (path := sqlite_store.path_of(uri)) and not path.exists():
         raise Refused(f"There is no {path} yet. Run a job from this folder first, or give --uri.")
-    if path:
-        sqlite_store.follow_move(path)
+    with mlflow_store.refusing_faults(uri):
+        mlflow_store.open_client(uri)  # the server would migrate it unasked
     try:
         socket.create_server(("127.0.0.1", options.port)).close()
     except (OSError, OverflowError) as error:

@@ -25,7 +25,6 @@ from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.assemble import BatchShape, Pipeline
-from pronk.policy.blueprint import SMALL_MODEL
 from pronk.process import random_states_kept
 from pronk.runs.job import Job
 from pronk.runs.run import Run
@@ -41,6 +40,8 @@ if TYPE_CHECKING:
     from pronk.pipeline.transitions import TransitionReplay
 
 log = logging.getLogger("pronk")
+
+SMALL_MODEL = 100_000  # weights; below this a second thread costs more than it gives
 
 
 class NativeEngine:

@@ -24,7 +24,12 @@ class Pool(gym.vector.VectorEnv):
     def __init__(self, num_envs: int, task_id: str, **kwargs: Any) -> None:
         self.num_envs, self._task, self._kwargs = num_envs, task_id, {"num_threads": 1} | kwargs  # a worker's one core
         self._pool = self._make(0)
-        self.metadata = dict(self._pool.metadata)
+        if (players := self._pool.config["max_num_players"]) > 1:
+            raise Refused(
+                f"EnvPool's {task_id} is for {players} players, and only its tasks for one can be used. "
+                "For a game of several, set env.factory to a PettingZoo env."
+            )
+        self.metadata = dict(self._pool.metadata) | {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
         self.single_observation_space = self._pool.single_observation_space
         self.single_action_space = self._pool.single_action_space
 

@@ -11,9 +11,11 @@ from gymnasium.envs.registration import EnvSpec
 
 from pronk.config.sections import EnvSettings
 from pronk.envs import checks, lookup, masks
+from pronk.envs.autoreset import resets_on_next_step
 from pronk.envs.base import Reading
 from pronk.envs.recipe import Recipe, creator_of
 from pronk.envs.spaces import Spaces
+from pronk.envs.vector import NativeEnvs
 from pronk.errors import EnvFault, Refused, suggest, with_frames
 from pronk.plugins import bind
 
@@ -43,18 +45,18 @@ def probe(settings: EnvSettings, mapping: dict[str, str]) -> Probed:
     try:
         obstacle = _against_vector_form(looped)
         if looped.vector_only:
-            if obstacle or settings.vectorization == "python":
-                why = obstacle or "env.vectorization=python asks for single envs"
-                raise Refused(f"{settings.label} comes as a vector env alone here, and {why}.")
-            return _probe(dataclasses.replace(looped, native=True))
+            return _probe_vector_only(looped, obstacle)
         if settings.vectorization == "native" and obstacle and not looped.is_atari:
             raise Refused(f"env.vectorization=native cannot be used: {obstacle}. Set env.vectorization=python.")
         if settings.vectorization != "python" and not obstacle:
             try:
-                return _probe(dataclasses.replace(looped, native=True))
+                if (probed := _probe(dataclasses.replace(looped, native=True))).recipe.next_step:
+                    return probed
             except Exception:  # the single env may do what its vector form cannot, or else says better what is wrong
                 if settings.vectorization == "native":
                     raise
+            if settings.vectorization == "native":
+                return _probe_singled(looped, probed)
         return _probe(looped)
     except EnvFault as fault:
         raise Refused(str(fault)) from fault
@@ -65,6 +67,35 @@ def probe(settings: EnvSettings, mapping: dict[str, str]) -> Probed:
             f"{settings.label} cannot be made: {type(error).__name__}: {error}. Check env.kwargs and env.wrappers."
         )
         raise Refused(with_frames(problem, error)) from error
+
+
+def _probe_vector_only(looped: Recipe, obstacle: str | None) -> Probed:
+    settings = looped.settings
+    if obstacle and settings.vectorization in ("envpool", "native"):
+        raise Refused(
+            f"env.vectorization={settings.vectorization} cannot be used: {obstacle}. Set env.vectorization=auto."
+        )
+    own = {key: value for key, value in settings.kwargs.items() if not (obstacle and key == "max_episode_steps")}
+    bare = Reading(
+        dataclasses.replace(settings, kwargs=own, schedule={}, mask_key=None) if obstacle else settings,
+        looped.reading.mapping,
+    )
+    probed = _probe(dataclasses.replace(looped, reading=bare, native=True))
+    if probed.recipe.next_step and not obstacle and settings.vectorization != "python":
+        return probed
+    return _probe_singled(looped, probed)
+
+
+def _probe_singled(looped: Recipe, vector: Probed) -> Probed:
+    probed = _probe(dataclasses.replace(looped, singled=True, next_step=vector.recipe.next_step))
+    if vector.recipe.next_step:
+        return probed
+    warning = (
+        f"{looped.settings.label} was not seen to reset on the step after an episode's end, so each of its envs is "
+        "stepped by itself, which is slower. To step them together, reset on that step with a reward of 0, and set "
+        "metadata['autoreset_mode'] to gymnasium.vector.AutoresetMode.NEXT_STEP."
+    )
+    return dataclasses.replace(probed, warnings=(*probed.warnings, warning))
 
 
 def _against_vector_form(recipe: Recipe) -> str | None:
@@ -93,7 +124,10 @@ def _probe(recipe: Recipe) -> Probed:
         observed, infos = _first_look(env, recipe)
         mask = masks.find_mask(settings, env, observed, infos)
         recipe = dataclasses.replace(recipe, reading=dataclasses.replace(recipe.reading, mask=mask))
-        spaces = recipe.as_columns([env]).spaces
+        columns = recipe.as_columns([env])
+        spaces = columns.spaces
+        if isinstance(columns, NativeEnvs):
+            recipe = dataclasses.replace(recipe, next_step=resets_on_next_step(columns))
         warnings: list[str] = []
         if not any(one.mask for one in spaces.values()):
             if settings.mask_key:

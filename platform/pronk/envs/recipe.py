@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from pronk.config.sections import EnvSettings
 from pronk.envs.agents import ParallelEnvs, TurnEnvs
+from pronk.envs.autoreset import SingleCopy
 from pronk.envs.base import Envs, Reading
 from pronk.envs.vector import NativeEnvs, PythonEnvs
 from pronk.errors import PronkError, Refused, with_frames
@@ -29,6 +31,8 @@ class Recipe:
     source: EnvSpec | Callable[..., Any]
     wrappers: tuple[functools.partial[Any], ...]
     native: bool  # whether envs come from the id's own vector form
+    singled: bool = False  # whether each copy is that form, with one env in it
+    next_step: bool = False  # whether that form is known to reset on the step after an end
 
     @property
     def settings(self) -> EnvSettings:
@@ -77,14 +81,19 @@ class Recipe:
         if self.native:
             return NativeEnvs(copies[0], self.reading)
         if not self.settings.factory:
-            return PythonEnvs(copies, self.reading)
+            return PythonEnvs(copies, self.reading, always_masks=not self.singled)
         return (TurnEnvs if hasattr(copies[0], "agent_iter") else ParallelEnvs)(copies, self.reading)
 
     def make_one(self, index: int = 0) -> Any:
         kwargs = copy.deepcopy(self.settings.kwargs)  # an env may change or use up what it is given
         if self.takes_index:
             kwargs[INDEX] = index
-        if isinstance(self.source, EnvSpec):
+        if self.singled:
+            limited = not _takes(creator_of(self.source, vector=True), "max_episode_steps")
+            limit = kwargs.pop("max_episode_steps", None) if limited else None
+            env: Any = SingleCopy(self._make_vector(1, kwargs), self.settings.label, self.next_step)
+            env = gym.wrappers.TimeLimit(env, limit) if limit else env
+        elif isinstance(self.source, EnvSpec):
             # Both checks cost time on every step, and `envs/checks.py` has its own.
             env = gym.make(dataclasses.replace(self.source, order_enforce=False), disable_env_checker=True, **kwargs)
         else:
@@ -97,8 +106,11 @@ class Recipe:
             env = wrapper.func(env, **own | copy.deepcopy(wrapper.keywords))
         return env
 
-    def _make_vector(self, count: int) -> gym.vector.VectorEnv:
-        return gym.make_vec(self.source, count, "vector_entry_point", **copy.deepcopy(self.settings.kwargs))  # type: ignore[arg-type]
+    def _make_vector(self, count: int, kwargs: dict[str, Any] | None = None) -> gym.vector.VectorEnv:
+        kwargs = copy.deepcopy(self.settings.kwargs) if kwargs is None else kwargs
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*AutoresetMode")  # `envs/autoreset.py` finds it out
+            return gym.make_vec(self.source, count, "vector_entry_point", **kwargs)  # type: ignore[arg-type]
 
     def _checked(self, env: Any) -> Any:
         label, several = self.settings.label, hasattr(env, "possible_agents")

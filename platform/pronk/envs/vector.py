@@ -8,13 +8,16 @@ import numpy as np
 
 from pronk.envs import checks
 from pronk.envs.base import LIFE_LOST, Envs, Observations, Reading, Step, env_seed
-from pronk.envs.spaces import MASK_KEY
-from pronk.errors import EnvFault, Refused
+from pronk.envs.masks import flat
+from pronk.envs.spaces import MASK_KEY, Part
+from pronk.errors import EnvFault
 
 
 class PythonEnvs(Envs):
-    def __init__(self, copies: Sequence[gym.Env], reading: Reading) -> None:
+    def __init__(self, copies: Sequence[gym.Env], reading: Reading, always_masks: bool = True) -> None:
+        """Unless it `always_masks`, an env that has a mask may leave it out, as a vector env may."""
         super().__init__(copies, reading)
+        self._always_masks = always_masks
         self._policy = reading.only_policy
         self._add_policy(self._policy, copies[0].observation_space, copies[0].action_space, self.label)
         spaces = self.spaces[self._policy]
@@ -75,19 +78,20 @@ class PythonEnvs(Envs):
 
     def _write_mask(self, index: int, info: Mapping[str, Any] | None) -> None:
         mask = None if self._ended[index] else self._read_mask[index](info or {}, None)
-        if mask is None and not self._ended[index]:
+        if mask is None and self._always_masks and not self._ended[index]:
             raise EnvFault(f"{self.label} gave no action mask in {self._mask}, as it had after its first reset.")
         self._obs.write_mask(index, mask)
 
 
 class NativeEnvs(Envs):
+    """A vector env that resets on the next step."""
+
     def __init__(self, envs: gym.vector.VectorEnv, reading: Reading) -> None:
         super().__init__([envs], reading)
         self.count, self._policy, self._envs = envs.num_envs, reading.only_policy, envs
-        mode = envs.metadata.get("autoreset_mode", gym.vector.AutoresetMode.NEXT_STEP)
-        if gym.vector.AutoresetMode(mode) != gym.vector.AutoresetMode.NEXT_STEP:
-            raise Refused(f"{self.label}'s vector env does not reset on the next step. Set env.vectorization=python.")
         self._add_policy(self._policy, envs.single_observation_space, envs.single_action_space, self.label)
+        spaces = self.spaces[self._policy]
+        self._may_miss_mask = reading.settings.find_masks and bool(spaces.actions.sizes) and not spaces.mask
 
     def reset(self, seed: int) -> dict[str, Step]:
         observations, info = checks.reset(self._envs, self.label, seed=env_seed(seed, 0))
@@ -100,10 +104,21 @@ class NativeEnvs(Envs):
     def render(self) -> Any:
         return (self._envs.render() or [None])[0]
 
+    def _masks(self, part: Part, info: Mapping[str, Any]) -> Any:
+        """An env that has given none may take any action. Gymnasium says under `_KEY` which have."""
+        masks = self._read_mask[0](info, None)
+        gave = info.get(f"_{self._mask.key}") if self._mask.where == "info" else None
+        if masks is not None and gave is None:
+            return masks
+        filled = np.ones((self.count, *part.shape), part.dtype)
+        for index in np.flatnonzero(gave).tolist() if masks is not None and gave is not None else ():
+            filled[index] = checks.conformed(part, flat(masks[index], self.spaces[self._policy]), self.label)
+        return filled
+
     def _step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> dict[str, Step]:
         obs, batch = {}, (self.count,)
         for part in self.spaces[self._policy].parts:
-            given = self._read_mask[0](info, None) if part.apart else part.pick(observations)
+            given = self._masks(part, info or {}) if part.apart else part.pick(observations)
             obs[part.name] = checks.conformed(part, given, self.label, batch)
         if np.shape(rewards) != batch:
             if np.size(rewards) != self.count:
@@ -111,6 +126,8 @@ class NativeEnvs(Envs):
             rewards = np.ravel(rewards)
         ended = np.logical_or(terminated, truncated)
         if info:
+            if self._may_miss_mask and MASK_KEY in info:
+                raise EnvFault(f"{self.label} has {MASK_KEY} in some infos, but not in its first. Give it there too.")
             for index in np.flatnonzero(ended).tolist() if not self._info_keys.isdisjoint(info) else ():
                 given = [key for key in self._info_keys if key in info and info.get(f"_{key}", ended)[index]]
                 self._keep_info(index, {key: info[key][index] for key in given})

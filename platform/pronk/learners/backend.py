@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple, Protocol
 
-import torch
 from torch import Tensor
 
 from pronk.algorithms.base import Algorithm
@@ -12,7 +11,7 @@ from pronk.rollout import Columns
 
 
 class Learned(NamedTuple):
-    records: list[dict[str, float]]  # metrics, each with the valid `steps` that they are means over
+    records: list[dict[str, Any]]  # metrics as floats or tensors, each with the valid `steps` that they are means over
     errors: Tensor | None  # [B], for prioritised replay
 
 
@@ -31,7 +30,7 @@ class TorchBackend:
         self._policy, self._algorithm, self._scheme = policy, algorithm, scheme
 
     def learn(self, columns: Columns[Tensor], value_unit: Tensor) -> Learned:
-        records: list[dict[str, Tensor]] = []
+        records: list[dict[str, Any]] = []
         errors = None
         for loss in self._algorithm.losses(columns):
             norm = self._scheme.apply(self._policy, loss, StepSettings.of(self._algorithm, loss.optimizer))
@@ -40,8 +39,4 @@ class TorchBackend:
                 records[-1]["value_mean"] = loss.metrics["value_mean"] * value_unit.float()
             if loss.errors is not None:
                 errors = loss.errors
-        # To the host in one go. This and publishing are IMPALA's two waits for a GPU.
-        tensors = [tensor for record in records for tensor in record.values()]
-        with torch.no_grad():
-            values = iter(torch.stack(tensors).tolist() if tensors else ())
-        return Learned([{key: next(values) for key in record} for record in records], errors)
+        return Learned(records, errors)

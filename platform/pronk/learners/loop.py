@@ -1,6 +1,5 @@
 """The learner: take a batch, apply each loss, publish when due. Several learners are copies of this."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,6 +14,7 @@ from pronk.config.values import Schedule
 from pronk.errors import NotFinite
 from pronk.heap import Trimmer
 from pronk.learners.backend import Backend
+from pronk.learners.loss_log import LossLog
 from pronk.learners.policies import Measured, PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
@@ -63,6 +63,9 @@ class Learner:
     new_settings: LiveSettings | None = None  # they take effect on every learner at the next update
     save: Callable[[dict[str, Any]], None] | None = None  # is given the state before the next update
     trim: Trimmer = field(default_factory=lambda: Trimmer(seconds=60))  # seldom: its pages are faulted in again
+
+    def __post_init__(self) -> None:
+        self.losses = LossLog(self.progress.means)
 
     def stop(self) -> None:
         """End the job after the current update. Safe in a signal handler."""
@@ -114,18 +117,8 @@ class Learner:
             errors = trainer.algorithm.priority_errors(columns) if errors is None else errors
             widths = {one: batch.columns[one].valid.shape[1] for one in self.policies.played_by(name)}
             batch.errors |= zip(widths, errors.detach().split([*widths.values()]), strict=True)
-        for record in records:
-            self._record(name, record.pop("steps"), record)
+        self.losses.add(name, self.progress.updates + 1, records)
         batch.learned.append(name)
-
-    def _record(self, policy: str, steps: float, metrics: dict[str, float]) -> None:
-        for key, value in metrics.items():
-            if not math.isfinite(value):
-                raise NotFinite(
-                    f"loss/{key} of policy {policy} became {value} in update {self.progress.updates + 1}. "
-                    "Lower algo.lr, or look for huge rewards or observations."
-                )
-            self.progress.means.add(f"policy/{policy}/loss/{key}", value, steps)
 
     def _account(self, batch: Batch) -> None:
         kept = batch.kept
@@ -155,7 +148,12 @@ class Learner:
 
     def publish(self) -> None:
         attributes = {name: schedule(self.progress.env_steps) for name, schedule in self.curriculum.items()}
-        self.collector.publish(replace(self.policies.snapshot(self.version), attributes=attributes))
+        try:
+            snapshot = self.policies.snapshot(self.version)
+        except NotFinite:
+            self.losses.read()  # a loss may say where it began
+            raise
+        self.collector.publish(replace(snapshot, attributes=attributes))
         if self.scheme.rank == 0:
             self.ledger.add("broadcasts")
 
@@ -170,6 +168,7 @@ class Learner:
 
     def state_dict(self) -> dict[str, Any]:
         """Synchronous learners must all call this together."""
+        self.losses.read()
         trainers = self.policies.trainers
         states = {name: trainer.algorithm_state() for name, trainer in trainers.items()}
         own: dict[str, Any] = {part: {name: state[part] for name, state in states.items()} for part in ALGORITHM_PARTS}

@@ -17,7 +17,6 @@ from pronk.policy.images import with_images
 from pronk.redaction import redacted
 
 OBSERVATION_CLIP = 10.0  # standard deviations
-SMALL_MODEL = 100_000  # weights; below this a second thread costs more than it gives, and a GPU can be shared
 LOG_STD_RANGE = (-10.0, 2.0)
 MASKED_LOGIT = -1e9
 PADDED_LOGIT = -2e9  # lower still, so padding loses even when every action is masked
@@ -89,10 +88,11 @@ class Blueprint:
         return self.encoder == "mlp" and self.memory == "none"
 
     @property
-    def is_small(self) -> bool:
-        """Judged without building the network."""
+    def dense_weights(self) -> int:
+        """Roughly, for an actor and a critic that are MLPs, without building them."""
         widths = (sum(math.prod(part.encoded_shape) for part in self.spaces.inputs), *self.hidden)
-        return self.encoder == "mlp" and 2 * sum(a * b for a, b in itertools.pairwise(widths)) < SMALL_MODEL
+        remembering = 4 * self.memory_size * (widths[-1] + self.memory_size) * (self.memory != "none")
+        return 2 * (sum(a * b for a, b in itertools.pairwise(widths)) + remembering)
 
     @property
     def tower_state_size(self) -> int:

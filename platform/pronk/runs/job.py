@@ -21,6 +21,7 @@ from pronk.policy.images import doubts
 from pronk.process import random_states_kept
 from pronk.redaction import redacted
 from pronk.runs.backend import Choice, acts_compiled, choose_backend
+from pronk.runs.device import Device, choose_device
 from pronk.runs.memory import check_memory
 from pronk.runs.stacks import find_stacks
 from pronk.seeds import derive
@@ -35,6 +36,7 @@ class Job:
     device: str
     loaded: dict[str, Any]  # the policies that `policies.load` starts from another run's weights
     stacked: dict[str, dict[str, int]]  # by policy, the axis of each part that a replay buffer may store by frame
+    machine_warnings: list[str]  # that a resume gives too
 
     @property
     def backend(self) -> Choice:
@@ -45,7 +47,8 @@ class Job:
         """What was guessed about the env, or looks wrong in it."""
         guessed = self.config.model.channels == "auto" and self.config.model.encoder != "mlp"
         fresh = [one.spaces for name, one in self.plan.blueprints.items() if guessed and name not in self.loaded]
-        return [*self.env.warnings, *dict.fromkeys(doubt for spaces in fresh for doubt in doubts(spaces))]
+        of_images = dict.fromkeys(doubt for spaces in fresh for doubt in doubts(spaces))
+        return [*self.machine_warnings, *self.env.warnings, *of_images]
 
 
 def prepare(
@@ -71,8 +74,9 @@ def prepare(
         env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device, compiled
     )
     runners = dataclasses.replace(runners, job_envs=config.learners.count * collection.num_envs)
-    evaluator, device = make_evaluator(config, env, runners), _device(config) if here else "cpu"
-    return Job(config, env, runners, evaluator, device, loaded, stacked)
+    evaluator = make_evaluator(config, env, runners)
+    device = choose_device(config, blueprints.values()) if here else Device("cpu")
+    return Job(config, env, runners, evaluator, device.name, loaded, stacked, [*filter(None, [device.warning])])
 
 
 def probe_env(config: Config, settings: EnvSettings | None = None) -> Probed:
@@ -167,15 +171,3 @@ def _check_encoder(blueprint: Blueprint) -> None:
             "model.encoder draws something in __init__ that is not in its state_dict, so the workers and the saved "
             "policy would each have their own. Keep it with self.register_buffer(NAME, TENSOR)."
         )
-
-
-def _device(config: Config) -> str:
-    import torch
-
-    asked = {"device": config.device, "collection.device": config.collection.device}
-    if torch.cuda.is_available():
-        return "cpu" if config.device == "cpu" or config.engine.backend == "compiled" else "cuda"
-    if keys := [key for key, device in asked.items() if device == "cuda"]:
-        elsewhere = ", or launch the job on a node that has one" if address_of(config.ray) else ""
-        raise Refused(*(f"{key}=cuda, but torch finds no CUDA device. Set {key}=cpu{elsewhere}." for key in keys))
-    return "cpu"

@@ -1,4 +1,4 @@
-"""Refuse a job whose buffers could not fit in this machine's memory, before it fills them."""
+"""The memory that a job needs: of this machine, so that it is refused before it fills that, and of a GPU."""
 
 import itertools
 import math
@@ -10,9 +10,14 @@ from pronk.config.schema import Config
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused
 from pronk.machine import memory_bytes
+from pronk.policy.blueprint import Blueprint
+from pronk.process import random_states_kept
+from pronk.runs.device import step_rows
 
 STEP_BYTES = 16  # rewards, log-probabilities, weights and flags
 WEIGHT_COPIES = 6  # weights, gradient, two Adam moments, a snapshot and an actor
+CONTEXT_BYTES = 700 * 2**20  # that CUDA and its libraries take in each process
+SLACK = 1.5  # for workspaces, and blocks that torch has freed and keeps
 
 
 def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
@@ -24,16 +29,14 @@ def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
     return size
 
 
-def check_memory(
-    config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, Mapping[str, int]], learners_here: int
-) -> None:
-    """The sum is a lower bound: it counts one agent for each policy, and no activations."""
+def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
+    """Bytes by the key that sets them. Their sum is a lower bound: it has one agent a policy, and no activations."""
     length, draws = config.collection.rollout_length, config.algo.draws()
     row = sum(_row_bytes(one, {}, length) for one in spaces.values())
     stored_row = sum(_row_bytes(one, stacked[name], length) for name, one in spaces.items())
     collection, pipeline, batch = config.collection, config.pipeline, row * config.batch_size
     round_bytes = row * collection.num_envs * collection.rollout_length
-    needs = {
+    return {
         "collection.num_envs x rollout_length x in_flight": round_bytes * collection.in_flight,
         "pipeline.batch_size": batch * (1 + pipeline.loader_threads),
         "pipeline.loader_queue_size": batch * pipeline.loader_queue_size,
@@ -45,6 +48,13 @@ def check_memory(
         "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
         "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),
     }
+
+
+def check_memory(
+    config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, Mapping[str, int]], learners_here: int
+) -> None:
+    needs = _needs(config, spaces, stacked)
+    row = sum(_row_bytes(one, {}, 1) for one in spaces.values())
     total, limit = learners_here * sum(needs.values()), memory_bytes()
     if total > limit:
         largest = sorted(needs, key=needs.__getitem__, reverse=True)
@@ -53,6 +63,41 @@ def check_memory(
             f"The job needs at least {_gib(total)} of memory and may use {_gib(limit)} here. "
             f"At {row:,} bytes a row, each learner needs {', '.join(parts)}. Lower {largest[0]}."
         )
+
+
+def gpu_bytes(config: Config, blueprints: Mapping[str, Blueprint]) -> int:
+    """An estimate for one learner, which errs on the high side."""
+    needs = _needs(config, {name: one.spaces for name, one in blueprints.items()}, {name: {} for name in blueprints})
+    on_host = (
+        "collection.",
+        "pipeline.loader_queue_size",
+        "model.",
+        *["pipeline.capacity"] * bool(config.algo.draws()),
+    )
+    buffers = sum(size for key, size in needs.items() if not key.startswith(on_host))
+    rows = max(step_rows(config), 0 if config.algo.draws() else config.batch_size)
+    networks = sum(_network_bytes(one, rows) for one in blueprints.values())
+    return CONTEXT_BYTES + int(SLACK * (buffers + networks))
+
+
+def _network_bytes(blueprint: Blueprint, rows: int) -> int:
+    import torch
+
+    from pronk.policy.network import Policy
+
+    parts = {part.name: torch.zeros((2, *part.encoded_shape)) for part in blueprint.actor_inputs}
+    numbers = [part.numel() for part in parts.values()]
+    with random_states_kept(), torch.no_grad():
+        policy = Policy(blueprint)
+        for layer in (one for one in policy.actor.encoder.modules() if not any(one.children())):
+            layer.register_forward_hook(
+                lambda _, given, out: numbers.append(out.numel() if torch.is_tensor(out) else 0)
+            )
+        policy.actor.encoder(parts)
+    per_row = sum(numbers) // 2 + 2 * sum(blueprint.hidden) + 8 * blueprint.tower_state_size
+    towers = 1 + blueprint.has_critic + sum(head.tower == "q" for head in blueprint.heads.values())
+    weights = sum(parameter.numel() for parameter in policy.parameters())
+    return 4 * (WEIGHT_COPIES * weights + 2 * towers * rows * per_row)  # each activation has a gradient
 
 
 def _gib(size: float) -> str:

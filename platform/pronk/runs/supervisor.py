@@ -106,6 +106,7 @@ class Supervisor:
 
     def _report(self, evaluation: Evaluation | None) -> None:
         run, learner = self._run, self._learner
+        learner.losses.read()
         row = reports.training(run.config, learner, self._seconds_before + self._elapsed, self._elapsed)
         if self._estimator:
             (trainer,) = learner.policies.trainers.values()

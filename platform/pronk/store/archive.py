@@ -1,4 +1,4 @@
-"""A `.pt` file: written atomically, with CPU tensors, arrays and plain values, and read without running pickled code."""
+"""A `.pt` file of CPU tensors, arrays and plain values: written atomically, and read without running pickled code."""
 
 import io
 import pickle

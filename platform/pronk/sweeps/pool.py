@@ -42,8 +42,8 @@ def may_use_ray(configs: Sequence[Config], most: int) -> bool:
     return address_of(configs[0].ray) is not None or min(most, cores() // max(map(job_cores, configs))) > 1
 
 
-def open_pool(sweep: Folder, configs: Sequence[Config], most: int, small: bool, signals: Signals) -> Pool:
-    """At most `most` jobs at once. `small` says that their models are small enough to share a GPU."""
+def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals) -> Pool:
+    """At most `most` jobs at once."""
     if not may_use_ray(configs, most):
         return InTurn(signals)
     connect(configs[0].ray)
@@ -51,20 +51,24 @@ def open_pool(sweep: Folder, configs: Sequence[Config], most: int, small: bool, 
     import torch
 
     from pronk.cluster.placement import gpus_within_reach
+    from pronk.sweeps import gpus as sharing
     from pronk.sweeps.parallel import SideBySide
     from pronk.sweeps.slots import Slots
 
-    gpus, learners = gpus_within_reach(), max(config.learners.count for config in configs)
-    devices = {device for config in configs for device in (config.device, config.collection.device)}
-    gpu = float("cuda" in devices or ("auto" in devices and gpus >= learners))  # for a job's own process
+    learners = max(config.learners.count for config in configs)
+    gpus = gpus_within_reach() if torch.cuda.is_available() or not is_embedded() else 0  # Ray counts Apple's too
+    needed = sharing.largest_need(configs, auto=gpus >= learners)
+    gpu = float(needed > 0)  # for a job's own process
     if not is_embedded():  # only Ray can say what room there is, and more may come
         if most == 1 and (not gpu or torch.cuda.is_available()):
             return InTurn(signals)
         width = f"up to {most} at a time, as the cluster has room"
     else:
         most = min(most, cores() // max(map(job_cores, configs)))
-        if gpu and gpus and small and learners == 1:
-            gpu = math.floor(100 / math.ceil(most / gpus)) / 100
+        if gpu and gpus and learners == 1:
+            on_each = min(math.ceil(most / gpus), sharing.jobs_that_fit(needed))
+            gpu = math.floor(100 / on_each) / 100
+            most = min(most, on_each * gpus)
         elif gpu:
             most = min(most, gpus // learners)
         if most < 2:

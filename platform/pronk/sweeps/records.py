@@ -10,7 +10,7 @@ import numpy as np
 
 from pronk.config.secrets import fingerprints
 from pronk.config.values import flatten
-from pronk.redaction import redacted
+from pronk.redaction import HIDDEN, redacted
 from pronk.store import migrations
 from pronk.store.folder import Folder
 from pronk.store.metrics import Row, read_rows, settled
@@ -48,19 +48,19 @@ class Record:
         runs = [*map(Record.read, folders)]
         for jobs in split(runs, lambda run: run.folder.path.parent).values():
             migrations.mark_hidden_values([run.manifest for run in jobs])
-        prints = [
-            run.manifest["hidden"] if "hidden" in run.manifest else fingerprints(run.folder.read_config())
-            for run in runs
-        ]
-        for key in {key for own in prints for key in own}:
-            having = [
-                (run, own[key]) for run, own in zip(runs, prints, strict=True) if key in own and key in run.params
-            ]
-            for alike in split(having, lambda pair: repr(pair[0].params[key])).values():
-                values = list(dict.fromkeys(fingerprint for _, fingerprint in alike))
-                for run, fingerprint in alike if len(values) > 1 else ():
-                    run.params[key] = f"{run.params[key]}({values.index(fingerprint) + 1})"
+        prints = {run.folder: run._fingerprints() for run in runs}
+        hidden = [(run, key, fingerprint) for run in runs for key, fingerprint in prints[run.folder].items()]
+        for alike in split(hidden, lambda one: repr((one[1], one[0].params[one[1]]))).values():
+            values = list(dict.fromkeys(fingerprint for _, _, fingerprint in alike))
+            for run, key, fingerprint in alike if len(values) > 1 else ():
+                run.params[key] = f"{run.params[key]}({values.index(fingerprint) + 1})"
         return runs
+
+    def _fingerprints(self) -> dict[str, str]:
+        """By param. One that is stored for a mapping stands for all that is hidden in it."""
+        stored = self.manifest["hidden"] if "hidden" in self.manifest else fingerprints(self.folder.read_config())
+        hidden = [key for key, value in self.params.items() if HIDDEN in repr(value)]
+        return {key: one for outer, one in stored.items() for key in hidden if f"{key}.".startswith(f"{outer}.")}
 
     @property
     def own_fault(self) -> str | None:

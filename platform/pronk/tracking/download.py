@@ -22,9 +22,10 @@ def fetch(run_id: str, uri: str, scratch: Path) -> Folder:
     if (path := sqlite_store.path_of(uri)) and not path.exists():
         raise Refused(f"{run_id} is not a folder, and there is no MLflow store at {path}. Give --uri.")
     mlflow = mlflow_store.import_mlflow()
-    try:
-        mlflow.set_tracking_uri(uri)  # a server's artifacts are found through it
+    mlflow.set_tracking_uri(uri)  # a server's artifacts are found through it
+    with mlflow_store.refusing_faults(uri):
         client = mlflow_store.open_client(uri)
+    try:
         run = client.get_run(run_id)
         own = Folder(Path(run.data.tags.get("pronk.run_dir", scratch)))
         if own.is_pronks and own.manifest["id"] == run.data.tags["pronk.id"]:

@@ -13,7 +13,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,7 +71,7 @@ class Mirror:
         self._status: str | None = None
         self._tried, self._finishing = threading.Event(), threading.Event()
         self._progress_at = 0.0
-        self._failing = self._complete = False
+        self._failing = self._complete = self._patient = False
         self._thread = threading.Thread(target=self._run, name="pronk-mlflow", daemon=True)
 
     def _moved(self, known: dict[str, Any]) -> bool:
@@ -107,11 +107,13 @@ class Mirror:
         """`metrics.jsonl` was cut back. MLflow cannot delete points, so the run is tagged instead."""
         self._rewinds.append(env_steps)
 
-    def finish(self, status: str) -> bool:
-        """Upload the rest and close the run. Returns whether that worked."""
-        self._status, self._progress_at = status, time.monotonic()
+    def finish(self, status: str, patient: bool = False) -> bool:
+        """Close the run and upload the rest. Returns whether that worked. Unless `patient`, a slow store is left."""
+        self._status = status
+        self._patient = patient
+        self._progress_at = time.monotonic()
         self._finishing.set()
-        while self._thread.is_alive() and time.monotonic() - self._progress_at < PATIENCE_SECONDS:
+        while self._thread.is_alive() and (patient or time.monotonic() - self._progress_at < PATIENCE_SECONDS):
             self._thread.join(1)
         if not self._complete:
             log.warning(
@@ -160,8 +162,9 @@ class Mirror:
             if (result := self._folder.read_result()) and result.mlflow_run_id != self.run_id:
                 self._folder.write_result(dataclasses.replace(result, mlflow_run_id=self.run_id))
             self._describe(self._client)
-            self._upload_files()
-            self._client.set_terminated(self.run_id, str(self._status).upper())
+            self._client.set_terminated(self.run_id, str(self._status).upper())  # first, since files may be slow
+            with mlflow_store.waiting_for_files() if self._patient else nullcontext():
+                self._upload_files()
             self._remember(complete=True)
             self._complete = True
 
@@ -183,7 +186,7 @@ class Mirror:
             run = client.create_run(
                 self._experiment_id, tags=tags, run_name=manifest.get("title", manifest["name"])[:250]
             )
-        else:
+        elif self._status is None:
             client.update_run(run.info.run_id, status="RUNNING")
         self.run_id = run.info.run_id
         mlflow_store.forget_artifact_place(run.info.run_id)
@@ -271,6 +274,7 @@ class Mirror:
             self._progress_at = time.monotonic()
         if (path / "report").is_dir():
             self._client.log_artifacts(self.run_id, str(path / "report"), "report")
+            self._progress_at = time.monotonic()
         if (path / "policy.pt").exists():
             from pronk.tracking.model import save_model
 

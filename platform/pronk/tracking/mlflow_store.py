@@ -3,7 +3,8 @@
 import logging
 import os
 import shlex
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from pronk.config.sections import TrackingSettings
 from pronk.errors import Refused
 from pronk.redaction import HIDDEN, hide_passwords, redact
 from pronk.store.folder import Folder
-from pronk.tracking import sqlite_store
+from pronk.tracking import databricks, schema, sqlite_store
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -22,10 +23,12 @@ if TYPE_CHECKING:
 log = logging.getLogger("pronk")
 
 UI_PORT = 5000
+TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
+FILE_SECONDS = 600  # that `pronk upload` waits for a server to take a file
 MLFLOW_DEFAULTS = {
     # Left alone, one call to a server that is down blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    TIMEOUT: "10",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
@@ -43,7 +46,7 @@ def locate(uri: str | None, folder: Folder | None = None) -> str:
         if not from_env or hide_passwords(from_env) != uri:
             raise Refused(f"The password of {uri} is never stored. Give the whole URI again, as tracking.uri or --uri.")
         uri = from_env
-    uri = uri or from_env or "mlflow.db"
+    uri = uri or from_env or str(sqlite_store.DEFAULT)
     is_file = "://" not in uri and uri.endswith((".db", ".sqlite"))
     if path := Path(uri) if is_file else sqlite_store.path_of(uri):
         return sqlite_store.uri_of(path.expanduser().resolve())
@@ -51,7 +54,7 @@ def locate(uri: str | None, folder: Folder | None = None) -> str:
         scheme = urlsplit(uri).scheme
     except ValueError:
         scheme = ""
-    if not (scheme and ("://" in uri or scheme in ("file", "arn"))) and not uri.startswith("databricks"):
+    if not (scheme and ("://" in uri or scheme in ("file", "arn"))) and not databricks.is_workspace(uri):
         raise Refused(f"tracking.uri={redact(uri)} is neither a .db file nor a URI. Set tracking.uri=sqlite:///PATH.")
     return uri
 
@@ -67,7 +70,7 @@ def _find_again(old: Path, folder: Folder, run_id: str | None) -> str | None:
 
 
 def is_server(uri: str) -> bool:
-    return urlsplit(uri).scheme in ("http", "https")
+    return urlsplit(uri).scheme in ("http", "https") or databricks.is_workspace(uri)
 
 
 def import_mlflow() -> ModuleType:
@@ -82,9 +85,24 @@ def import_mlflow() -> ModuleType:
 
 def open_client(uri: str) -> "MlflowClient":
     """For a store that is there already."""
+    mlflow = import_mlflow()
     if path := sqlite_store.path_of(uri):
+        sqlite_store.require_current(path, mlflow.MlflowClient)
         sqlite_store.follow_move(path)
-    return import_mlflow().MlflowClient(uri)
+    elif _is_sql(uri):
+        schema.require_current(uri)
+    return mlflow.MlflowClient(uri)
+
+
+@contextmanager
+def waiting_for_files() -> Iterator[None]:
+    """A file may take a slow store far longer than any other request should."""
+    usual = os.environ[TIMEOUT]
+    os.environ[TIMEOUT] = str(max(int(usual), FILE_SECONDS))
+    try:
+        yield
+    finally:
+        os.environ[TIMEOUT] = usual
 
 
 def forget_artifact_place(run_id: str) -> None:
@@ -97,8 +115,10 @@ def forget_artifact_place(run_id: str) -> None:
 def open_experiment(uri: str, settings: TrackingSettings) -> tuple["MlflowClient", "Experiment"]:
     """The experiment is made if need be."""
     mlflow, path, name = import_mlflow(), sqlite_store.path_of(uri), settings.experiment
+    if databricks.is_workspace(uri):
+        name = databricks.experiment_path(uri, name)
     with sqlite_store.prepared(path, mlflow.MlflowClient) if path else nullcontext():
-        client = mlflow.MlflowClient(uri)
+        client = mlflow.MlflowClient(uri) if path else open_client(uri)
         if (experiment := client.get_experiment_by_name(name)) is None:
             tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its GenAI view
             experiment = client.get_experiment(client.create_experiment(name, _artifacts(client, uri, settings), tags))
@@ -119,8 +139,23 @@ def _artifacts(client: "MlflowClient", uri: str, settings: TrackingSettings) -> 
     return None
 
 
+def _is_sql(uri: str) -> bool:
+    return is_database(uri) or uri.startswith("sqlite")
+
+
 def is_database(uri: str) -> bool:
     return urlsplit(uri).scheme.partition("+")[0] in ("postgresql", "mysql", "mssql")
+
+
+@contextmanager
+def refusing_faults(uri: str) -> Iterator[None]:
+    try:
+        yield
+    except Refused:
+        raise
+    except Exception as error:  # MLflow, SQLAlchemy and each driver have their own
+        reason = str(error).strip().splitlines()[0]
+        raise Refused(redact(f"The MLflow store {uri} cannot be opened: {reason}. Name another.")) from None
 
 
 def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
@@ -130,13 +165,8 @@ def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
     uri = locate(settings.uri, folder)
     if is_server(uri):
         return
-    try:
+    with refusing_faults(uri):
         location = open_experiment(uri, settings)[1].artifact_location
-    except Refused:
-        raise
-    except Exception as error:  # MLflow, SQLAlchemy and each driver have their own
-        reason = str(error).strip().splitlines()[0]
-        raise Refused(redact(f"The MLflow store {uri} cannot be opened: {reason}. Set tracking.uri=URI.")) from None
     if is_database(uri) and not settings.artifacts and urlsplit(location).scheme in ("", "file"):
         log.warning(
             "The experiment's files go to %s, which the store's other users may not reach. For a place that they "
@@ -147,6 +177,8 @@ def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
 
 def link(uri: str, experiment_id: str, run_id: str) -> str:
     """Where the UI shows a run, and on a second line how to start the UI, if that is up to the user."""
+    if databricks.is_workspace(uri):
+        return databricks.link(uri, experiment_id, run_id)
     served, base = is_server(uri), f"http://127.0.0.1:{UI_PORT}"
     if served:
         parts = urlsplit(uri)
@@ -154,5 +186,5 @@ def link(uri: str, experiment_id: str, run_id: str) -> str:
     url = f"{base}/#/experiments/{experiment_id}/runs/{run_id}"
     if served:
         return url
-    elsewhere = sqlite_store.path_of(uri) != Path("mlflow.db").resolve()
+    elsewhere = sqlite_store.path_of(uri) != sqlite_store.DEFAULT.resolve()
     return f"{url}\n(start it with: pronk ui{f' --uri {shlex.quote(redact(uri))}' if elsewhere else ''})"

@@ -1,6 +1,7 @@
 """The MLflow store that is one SQLite file: made whole or not at all, and at home wherever it is moved."""
 
 import logging
+import shutil
 import sqlite3
 import uuid
 from collections.abc import Callable, Iterator
@@ -11,9 +12,13 @@ from urllib.request import url2pathname
 
 import filelock
 
+from pronk.store.files import replacing
+from pronk.tracking import schema
+
 log = logging.getLogger("pronk")
 
 PREFIX = "sqlite:///"
+DEFAULT = Path("mlflow.db")  # in the launch folder
 ARTIFACTS = "mlartifacts"  # beside the file
 BARE_TABLES = ("alembic_version", "experiments", "workspaces", "_alembic_tmp_experiments")  # a new store has rows there
 
@@ -33,21 +38,62 @@ def prepared(path: Path, open_store: Callable[[str], object]) -> Iterator[None]:
     with filelock.FileLock(f"{path}.lock", mode=0o666):
         if not path.exists() or not path.stat().st_size:
             _create(path, open_store)
-        try:
-            open_store(uri_of(path))
-        except Exception:  # MLflow and SQLAlchemy each have their own
-            if not _is_half_made(path):
-                raise
-            aside = path.rename(path.with_name(f"{path.name}.half-made-{uuid.uuid4().hex[:6]}"))
-            log.warning(
-                "%s was never finished, and holds no run. It is now %s, and a new one is made.", path, aside.name
-            )
-            _create(path, open_store)
+        _make_current(path, open_store)
+        open_store(uri_of(path))
         if not (artifacts := path.parent / ARTIFACTS).exists():
             artifacts.mkdir()
             artifacts.chmod(path.parent.stat().st_mode & 0o7777)  # so that all who share the store can add to it
         follow_move(path)
         yield
+
+
+def require_current(path: Path, open_store: Callable[[str], object]) -> None:
+    """For a reader, who may have no right to make a lock."""
+    try:
+        schema.require_current(uri_of(path))
+    except schema.Outdated:
+        if not _is_own(path):
+            raise
+        with prepared(path, open_store):
+            pass
+
+
+def _make_current(path: Path, open_store: Callable[[str], object]) -> None:
+    try:
+        schema.require_current(uri_of(path))
+    except schema.Outdated:
+        if path == DEFAULT.resolve() and _is_half_made(path):
+            aside = path.rename(path.with_name(f"{path.name}.half-made-{uuid.uuid4().hex[:6]}"))
+            log.warning(
+                "%s was never finished, and holds no run. It is now %s, and a new one is made.", path, aside.name
+            )
+            _create(path, open_store)
+        elif _is_own(path):
+            _upgrade(path)
+        else:
+            raise
+
+
+def _is_own(path: Path) -> bool:
+    """Whether it is the launch folder's store, and pronk has made every run in it."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as store:
+        (runs,) = store.execute("SELECT count(*) FROM runs").fetchone()
+        (own,) = store.execute("SELECT count(*) FROM tags WHERE key = 'pronk.id'").fetchone()
+        return path == DEFAULT.resolve() and 0 < runs == own
+    return False
+
+
+def _upgrade(path: Path) -> None:
+    """A copy is upgraded, so that a kill part way leaves the store as it was."""
+    kept = path.with_name(f"{path.name}.before-upgrade-{uuid.uuid4().hex[:6]}")
+    with closing(sqlite3.connect(path)) as store, closing(sqlite3.connect(kept)) as copy:
+        store.backup(copy)
+    with replacing(path) as partial:
+        shutil.copy(kept, partial)
+        shutil.copymode(path, partial)
+        schema.upgrade(uri_of(partial))
+    _disconnect(path)
+    log.warning("%s was of an older MLflow, and has been upgraded. %s is as it was.", path, kept.name)
 
 
 def _create(path: Path, open_store: Callable[[str], object]) -> None:

@@ -14,7 +14,7 @@ from pronk.tracking import mlflow_store
 from pronk.tracking.mirror import Mirror
 
 
-def upload(folder: Folder, uri: str | None, only_if_behind: bool = False) -> str | None:
+def upload(folder: Folder, uri: str | None, only_if_behind: bool = False, patient: bool = False) -> str | None:
     """Returns the run's or the sweep's link, or None if it was not sent."""
     runs = folder.jobs if folder.is_sweep else [folder]
     stored = [run.read_config() for run in runs]
@@ -29,7 +29,7 @@ def upload(folder: Folder, uri: str | None, only_if_behind: bool = False) -> str
     mirror = Mirror(folder, settings, lambda: common_params([flatten(redacted(one)) for one in stored]))
     if not (only_if_behind and mirror.is_complete(status)):
         mirror.start()
-        mirror.finish(status)
+        mirror.finish(status, patient)
     return mirror.link
 
 

@@ -9,6 +9,7 @@ in a process that does not have its device. Streams, events and pinned memory do
 
 Each wait of the host for the device (`item`, `tolist`, `bool`, `cpu`, a blocking copy either way...) is counted
 by calling line in `sitecustomize.syncs`. With PRETEND_CUDA_SYNCS=1, a process prints the counts as it exits.
+Each GPU has PRETEND_CUDA_GIB free, or 16. With PRETEND_CUDA_OLD=1, torch has no kernels for it.
 
 It cannot show speed, memory use, races between streams, real NCCL (its timeouts, sockets or hangs), missing
 or non-deterministic kernels, CUDA's random numbers, autocast or torch.compile.
@@ -101,7 +102,7 @@ def patch_torch(torch):
                     return facts[func.__self__.__name__]
                 if name in ("numpy", "__array__") and not kwargs.get("force"):
                     raise TypeError(f"can't convert cuda:{first} device type tensor to numpy. Use Tensor.cpu() first.")
-                if name in READS:
+                if name in READS or name in ("numpy", "__array__"):
                     count_sync(name)
                 if name in ("__getitem__", "__setitem__"):  # an index may be on the host
                     inputs = [one for one in inputs if where(one) is not None]
@@ -109,7 +110,11 @@ def patch_torch(torch):
             if len(places) > 1:
                 found = " and ".join(sorted("cpu" if gpu is None else f"cuda:{gpu}" for gpu in places))
                 raise RuntimeError(f"Expected all tensors to be on the same device, but found {found} in {name}")
+            if name in ("stack", "cat") and len({where(one) for one in inputs}) > 1:  # these take no host scalars
+                raise RuntimeError(f"Expected all tensors to be on the same device in {name}")
             gpu = next(iter(places), None)
+            if gpu is not None and os.environ.get("PRETEND_CUDA_OLD"):
+                raise RuntimeError("CUDA error: no kernel image is available for execution on the device\nMore lines")
             kwargs.pop("pin_memory", None)
             if kwargs.get("device") is not None and str(kwargs["device"]) != "meta":
                 gpu, kwargs["device"] = index_of(kwargs["device"]), "cpu"
@@ -175,6 +180,7 @@ def patch_torch(torch):
         synchronize=lambda device=None: count_sync("synchronize"), is_current_stream_capturing=lambda: False,
         get_rng_state=lambda device=None: torch.zeros(16, dtype=torch.uint8), set_rng_state=nothing,
         is_bf16_supported=lambda *args, **kwargs: True, get_device_name=lambda device=None: "Pretend GPU",
+        mem_get_info=lambda device=None: (int(float(os.environ.get("PRETEND_CUDA_GIB", "16")) * 2**30),) * 2,
     )  # fmt: skip
     threading.Thread._bootstrap_inner = bootstrap
     enter()

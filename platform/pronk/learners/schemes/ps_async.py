@@ -18,7 +18,7 @@ from pronk.learners.progress import Means
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.compression import Compressor, decode, padded
 from pronk.learners.schemes.messages import pickled
-from pronk.store.checkpoints import copied
+from pronk.store.archive import copied
 
 T = TypeVar("T")
 

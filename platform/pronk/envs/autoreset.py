@@ -1,0 +1,172 @@
+"""Vector envs that do not reset on the step after an end: how to tell one, and how to use it all the same.
+
+A rollout needs that step, to hold the episode's last observation. So each copy of such an env is a vector of one,
+which is stepped and reset as a single env is.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+
+from pronk.envs import checks
+from pronk.envs.base import Step
+from pronk.envs.vector import NativeEnvs
+from pronk.errors import Refused
+
+FINAL_OBSERVATIONS = ("final_obs", "final_observation")  # keys of the info, where an env resets in the same step
+LIBRARIES = ("gymnasium.", "ale_py.", "pronk.")  # whose word is taken
+MOST_STEPS = 1000  # that are played to see an episode end
+TRIES = 4  # actions that are tried in one state
+
+
+def stated_mode(envs: VectorEnv) -> AutoresetMode | None:
+    mode = envs.metadata.get("autoreset_mode")
+    if isinstance(mode, str):
+        by_name = {one.value.lower(): one for one in AutoresetMode}
+        mode = by_name.get(mode.lower().replace("_", ""), mode)
+    if not isinstance(mode, AutoresetMode | None):
+        raise Refused(f"metadata['autoreset_mode'] is {mode!r}, which is not a gymnasium.vector.AutoresetMode.")
+    return mode
+
+
+def resets_on_next_step(columns: NativeEnvs) -> bool:
+    """Of a vector of one. What it says of itself is checked, and where it says nothing it must be seen to."""
+    envs = columns.copies[0]
+    mode = stated_mode(envs)
+    if mode not in (None, AutoresetMode.NEXT_STEP):
+        return False
+    if mode and type(envs).__module__.startswith(LIBRARIES):
+        return True
+    draws = _episode(columns)
+    if draws is None:
+        return mode is not None
+    if mode:
+        return _is_quiet(_after(columns, [*draws, len(draws)]))
+    return _ignores_action(columns, draws) and not _ignores_action(columns, [])
+
+
+def _act(columns: NativeEnvs, step: Step, draw: int) -> Step:
+    """A legal action, which is the same for the same draw."""
+    ((policy, spaces),) = columns.spaces.items()
+    actions = spaces.actions
+    rng = np.random.default_rng(draw)
+    sampled = rng.uniform(-1, 1, len(actions.low))
+    if actions.sizes:
+        slots, padding = actions.slots
+        legal = step.obs[spaces.mask].reshape(-1)[slots] != 0 if spaces.mask else ~padding
+        sampled = np.concatenate([(rng.random(slots.shape) + legal - 2 * padding).argmax(1), sampled])
+    return columns.step({policy: actions.to_env(sampled[None])})[policy]
+
+
+def _after(columns: NativeEnvs, draws: list[int]) -> Step:
+    (step,) = columns.reset(0).values()
+    for draw in draws:
+        step = _act(columns, step, draw)
+    return step
+
+
+def _episode(columns: NativeEnvs) -> list[int] | None:
+    """The draws that lead to an episode's end, if one comes soon."""
+    step = _after(columns, [])
+    for draw in range(MOST_STEPS):
+        step = _act(columns, step, draw)
+        if not step.active.all():
+            return list(range(draw + 1))
+    return None
+
+
+def _is_quiet(step: Step) -> bool:
+    return bool(step.active.all()) and not np.any(step.rewards)
+
+
+def _ignores_action(columns: NativeEnvs, draws: list[int]) -> bool:
+    """Whether the step after those pays nothing and leads to one place, as a reset does."""
+    seen = []
+    for last in range(MOST_STEPS, MOST_STEPS + TRIES):
+        step = _after(columns, [*draws, last])
+        if not _is_quiet(step):
+            return False
+        seen.append([part.tobytes() for part in step.obs.values()])
+    return all(one == seen[0] for one in seen)
+
+
+class SingleCopy(gym.Env):
+    """A vector of one env, as that env."""
+
+    def __init__(self, envs: VectorEnv, label: str, keeps_last: bool) -> None:
+        """`keeps_last` says that it is known to reset on the next step."""
+        if envs.num_envs != 1:
+            raise Refused(f"{label} was made with num_envs=1, and has {envs.num_envs} envs. Use that argument.")
+        self.env = envs
+        self.observation_space = envs.single_observation_space
+        self.action_space = envs.single_action_space
+        self.render_mode = envs.render_mode
+        self._label = label
+        self._mode = stated_mode(envs)
+        self._keeps_last = keeps_last or self._mode == AutoresetMode.DISABLED
+        self._batched = batch_space(self.observation_space, 1)
+        self._last: Any = None
+        self._begun: tuple[Any, dict[str, Any]] | None = None  # the episode that the env has already moved on to
+
+    @property
+    def unwrapped(self) -> Any:
+        return self.env.unwrapped
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        begun = self._begun
+        self._begun = None
+        if begun is None or seed is not None:
+            # It may have been written to be reset once, and so make its generator anew from whatever seed it gets.
+            own_seed = int(self.np_random.integers(2**31)) if seed is None else seed
+            observations, info = checks.reset(self.env, self._label, seed=own_seed)
+            begun = self._first(observations), _first_info(info)
+        self._last = begun[0]
+        return begun
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        actions = concatenate(self.action_space, [action], create_empty_array(self.action_space, 1))
+        observations, rewards, terminated, truncated, infos = self.env.step(actions)
+        observation = self._first(observations)
+        info = _first_info(infos or {})
+        if np.any(terminated) or np.any(truncated):
+            observation, info = self._ending(observation, info)
+        self._last = observation
+        return observation, np.ravel(rewards)[0], bool(np.any(terminated)), bool(np.any(truncated)), info
+
+    def _ending(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Where the last observation is lost, the one before it is nearer to it than the next episode's first."""
+        finals = [info[key] for key in FINAL_OBSERVATIONS if info.get(key) is not None]
+        if finals or self._mode == AutoresetMode.SAME_STEP:
+            self._begun = observation, info
+            return copy.deepcopy(finals[0]) if finals else self._last, info.get("final_info") or info
+        return observation if self._keeps_last else self._last, info
+
+    def _first(self, observations: Any) -> Any:
+        return copy.deepcopy(next(iter(iterate(self._batched, observations))))
+
+    def render(self) -> Any:
+        return (self.env.render() or [None])[0]
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def _first_info(infos: Mapping[str, Any]) -> dict[str, Any]:
+    """A vector env's info has an array for each key, and under `_KEY` which envs have given it."""
+    info = {}
+    for key, values in infos.items():
+        is_flag = str(key).startswith("_") and key[1:] in infos
+        if is_flag or not np.all(infos.get(f"_{key}", True)):
+            continue
+        if isinstance(values, Mapping):
+            info[key] = _first_info(values)
+        else:
+            is_listed = isinstance(values, list | tuple) or getattr(values, "ndim", 0) > 0
+            info[key] = values[0] if is_listed and len(values) == 1 else values
+    return info

@@ -1,0 +1,30 @@
+"""A Databricks workspace as the store. Its experiments are files in its folders, and its UI has links of its own."""
+
+import logging
+
+log = logging.getLogger("pronk")
+
+
+def is_workspace(uri: str) -> bool:
+    return uri.partition("://")[0] == "databricks"
+
+
+def experiment_path(uri: str, name: str) -> str:
+    """A plain name is in the user's own folder."""
+    from mlflow.utils.databricks_utils import get_databricks_host_creds
+    from mlflow.utils.rest_utils import http_request
+
+    if name.startswith("/"):
+        return name
+    answer = http_request(get_databricks_host_creds(uri), "/api/2.0/preview/scim/v2/Me", "GET")
+    if answer.status_code in (403, 404):
+        log.warning("The workspace does not say who you are, so the experiment is /Shared/%s.", name)
+        return f"/Shared/{name}"
+    answer.raise_for_status()
+    return f"/Users/{answer.json()['userName']}/{name}"
+
+
+def link(uri: str, experiment_id: str, run_id: str) -> str:
+    from mlflow.utils.databricks_utils import get_databricks_host_creds
+
+    return f"{get_databricks_host_creds(uri).host.rstrip('/')}/ml/experiments/{experiment_id}/runs/{run_id}"
