@@ -11,7 +11,7 @@ defaults:
 
 seed: 0                  # every random stream derives from it
 total_steps: 500_000     # fresh env steps to train on, over all learners
-device: auto             # where learners run: auto, cpu or cuda
+device: auto             # where learners run: cpu, cuda, or auto for a GPU unless the model is a small MLP
 run_dir: null            # the run's folder; null is a fresh one under outputs/
 name: null               # of the run or sweep, in its folder's name and in MLflow
 trace: false             # write trace.json, a timeline of all stages for Perfetto
@@ -61,7 +61,7 @@ policies:
 sweep:
   parallel: null         # most jobs at once; null is as many as the cores allow
   metric: null           # what ranks the runs: final (null), auc, steps_to_target, seconds_to_target, or a logged metric
-  direction: null        # maximize or minimize; null minimises times, lags and losses, and maximises the rest
+  direction: null        # maximize or minimize; it may be null for returns, success rates, times, lags and losses
   max_seeds: null        # add seeds in rounds, until every pair is decided or there are this many
   target_return: null    # the return that the comparison times; null is the env's reward threshold
   trials: null           # draws in a search; null runs the whole grid

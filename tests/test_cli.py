@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import imageio.v2 as imageio
@@ -77,3 +78,21 @@ def test_eval_records_a_video(env, file):
     assert main(["eval", str(run_dir), "--video", file]) == 0
     frames = imageio.mimread(file, memtest=False)
     assert len(frames) > 3 and frames[0].std() > 0
+
+
+@pytest.mark.parametrize(
+    ("command", "file", "fails"),
+    [
+        ("eval --video", "play.mp4", "pronk.runs.playback.Playback.evaluate"),
+        ("eval --video", "play.gif", "pronk.policy.saved.SavedPolicy.act_batch"),
+        ("export --onnx", "policy.onnx", "onnxruntime.InferenceSession"),
+    ],
+)
+def test_a_command_that_fails_leaves_an_older_file_whole(command, file, fails, monkeypatch):
+    run_dir = quick("total_steps=1").run_dir
+    Path(file).write_text("the old one")
+    monkeypatch.setattr(fails, lambda *args, **kwargs: 1 / 0)
+    name, option = command.split()
+    with suppress(ZeroDivisionError):
+        assert main([name, str(run_dir), option, file]) == 1
+    assert Path(file).read_text() == "the old one" and not list(Path().glob(".*partial*"))

@@ -124,6 +124,12 @@ def test_the_list_of_keys_is_that_of_the_files_and_has_them_all():
     assert [key for key in keys if f"| `{key}` |" not in text and not key.endswith(".name")] == []
 
 
+def form_of(text):
+    """Without its figures, which differ from one run to the next."""
+    text = re.sub(r"runs/\w+|\d at a time|─+|[mu]?s, or|gamma=0\.\d+,seed", "", text)
+    return " ".join(re.sub(r"(-?\d[\d,]*(\.\d+)?\s*)+", "# ", text).split())
+
+
 def test_the_tutorial_works_as_written_and_prints_what_it_shows(store, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
     page, printed = ROOT / "docs/tutorial.md", ""
@@ -135,8 +141,8 @@ def test_the_tutorial_works_as_written_and_prints_what_it_shows(store, monkeypat
     exec(use, {})
     assert capsys.readouterr().out.startswith("parked after")
     for line in "".join(blocks(page, "text")).splitlines():
-        label = re.match(r"[A-Za-z_ ]*", line.strip())[0].partition("  ")[0]  # what follows it may depend on timing
-        assert label.strip() in " ".join([printed, "parked after"])
+        if not line.strip().startswith(("...", "parked", "Bottleneck")):  # the last depends on timing
+            assert form_of(line).partition("...")[0] in form_of(printed), line
     assert "gamma=0.99 is better than gamma=0.3" in printed
 
 

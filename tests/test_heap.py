@@ -1,8 +1,11 @@
 import platform
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+
+from pronk import heap
 
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 
@@ -72,3 +75,19 @@ def test_holes_in_the_heap_are_given_back_once_a_trim_is_due():
 def test_the_command_exempts_its_start_up_from_collection_and_nothing_later():
     job = ["algo=ppo", "total_steps=1", "eval.episodes=0", "tracking.enabled=false", "report.progress=false"]
     assert printed(COLLECTED, *job).split()[-2:] == ["True", "True"]
+
+
+def test_an_older_glibc_is_given_a_threshold_that_it_takes(monkeypatch):
+    taken = {}
+
+    def mallopt(option, value):
+        """As before 2.35."""
+        if option == heap.M_MMAP_THRESHOLD and value > 32 * heap.MB:
+            return 0
+        taken[option] = value
+        return 1
+
+    monkeypatch.setattr(heap, "_LIBC", SimpleNamespace(mallopt=mallopt, malloc_trim=lambda _: 0))
+    monkeypatch.setattr(heap, "_claimed", SimpleNamespace(is_set=lambda: True))
+    with heap.keeping_freed_memory():
+        assert taken[heap.M_MMAP_THRESHOLD] == 32 * heap.MB

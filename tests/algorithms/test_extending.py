@@ -1,12 +1,14 @@
 """What a user's algorithm can state for itself."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
 
 import pronk
-from helpers import ROOT, Bench, checkpoint, quick, rows
+from helpers import ROOT, Bench, checkpoint, configure, quick, rows, spawned
+from pronk.config.algorithms import BUILT_IN
 from pronk.errors import PronkError
 
 TEMPERED = ["algo=ppo", "algo._target_=extensions:Tempered", "algo.goal=5"]
@@ -86,7 +88,10 @@ def test_a_policy_moves_to_an_algorithm_with_more_heads_but_not_to_one_that_acts
 
 
 def test_no_code_asks_which_algorithm_it_has_but_the_rllib_mapping():
-    asks = re.compile(r"isinstance\([^)]*\b(Impala|Appo|Ppo|Ppg)(Settings)?\b|algo\.name\s*(==|!=|in )")
+    names = "|".join(BUILT_IN)
+    asks = re.compile(
+        rf"is(instance|subclass)\([^)]*\b({names})(Settings)?\b|\.name\s*(==|!=|(not )?in) \W*({names})\b", re.I
+    )
     files = [file for file in ROOT.glob("platform/pronk/**/*.py") if asks.search(file.read_text())]
     assert {file.parent.name for file in files} == {"rllib"}
 
@@ -105,3 +110,57 @@ def test_a_state_that_cannot_be_stored_is_refused_at_the_start_by_its_key():
     with pytest.raises(pronk.Refused, match=r"Unstorable.state_dict\(\)\['stats'\]\['running'\] is a Running"):
         quick("algo._target_=extensions:Unstorable", "run_dir=run")
     assert not rows("run")
+
+
+def test_constants_from_an_unseeded_generator_stay_on_resume_and_those_from_the_settings_follow_them():
+    run_dir = quick("algo._target_=extensions:Drawn", "algo.gamma=0.9").run_dir
+    for steps in (800, 1000):
+        pronk.train([f"resume={run_dir}", f"total_steps={steps}", "algo.gamma=0.5"])
+    logged = [row for row in rows(run_dir) if "algo/weight" in row]
+    assert len({(row["algo/weight"], row["algo/coin"], row["algo/projection"]) for row in logged}) == 1
+    assert (logged[0]["algo/horizon"], logged[-1]["algo/horizon"]) == pytest.approx((10, 2))
+
+
+def test_an_encoders_random_constant_must_be_a_buffer():
+    with pytest.raises(pronk.Refused, match="register_buffer"):
+        quick("model.encoder={_target_:extensions.DrawnEncoder,kept:false}")
+    result = quick("model.encoder={_target_:extensions.DrawnEncoder,kept:true}")
+    assert pronk.evaluate(result.run_dir).return_mean == result.eval_return_mean
+
+
+@pytest.mark.parametrize(
+    ("override", "value"),
+    [
+        ("norm=L2", "L2"),
+        ("norm=l2", "L2"),
+        ("power=2", 2),
+        ("pair=[3,2]", (3, 2.0)),
+        ("either=3", 3),
+        ("either=auto", "auto"),
+        ("sizes=[1,2]", [1, 2]),
+    ],
+)
+def test_a_setting_may_have_any_plain_type(override, value):
+    found = getattr(configure("algo._target_=extensions:Typed", f"algo.{override}").algo, override.partition("=")[0])
+    assert repr(found) == repr(value)
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("norm=L3", "one of L1, L2"),
+        ("power=true", "one of 1, 2"),
+        ("pair=[1]", "a list of 2"),
+        ("pair=[0.5,1]", "whole"),
+    ],
+)
+def test_a_value_of_another_type_is_refused(override, message):
+    with pytest.raises(pronk.Refused, match=message):
+        configure("algo._target_=extensions:Typed", f"algo.{override}")
+
+
+def test_a_run_is_evaluated_without_its_algorithms_module(examples):
+    result = quick("algo=qlearning", "run_dir=run")
+    Path("qlearning.py").unlink()
+    with spawned("eval", "run") as process:
+        assert process.wait() == 0 and f"{result.eval_return_mean:.1f}" in process.stdout.read()

@@ -1,6 +1,8 @@
 """The CUDA path, on two pretend GPUs. It is a script, because the pretence has to be there before torch is."""
 
+import math
 import os
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -9,12 +11,15 @@ import sitecustomize
 import torch
 
 import pronk
-from helpers import ALGOS, LOCAL, QUIET, SMALL, checkpoint, configure, quick
+from helpers import ALGOS, LOCAL, QUIET, SMALL, checkpoint, configure, quick, rows
 from pronk.cli import main
 from pronk.cluster.start import connect
+from pronk.errors import NotFinite
 from pronk.learners.schemes.collectives import PATIENCE, Collectives, join_store, open_store
 
 CUDA = "device=cuda"
+LARGE = "model.hidden=[1024,1024]"
+RARELY = "report.every_steps=100000"
 
 
 class Watch(pronk.Callback):
@@ -31,14 +36,47 @@ class Watch(pronk.Callback):
 
 def each_algorithm_learns_resumes_and_seldom_waits():
     # PPG also moves each batch to its store on the host: five arrays and the targets.
-    for algo, waits in zip(ALGOS, [2, 2, 2, 8], strict=True):
-        job = [f"algo={algo}", CUDA, "pipeline=threaded", "env.id=toys:Bandit-v0", "total_steps=320"]
+    for algo, waits in zip(ALGOS, [1, 1, 1, 7], strict=True):
+        job = [f"algo={algo}", CUDA, "pipeline=threaded", "env.id=toys:Bandit-v0", "total_steps=320", RARELY]
         first = quick(*job, callback=(watch := Watch()))
         assert (watch.devices, max(watch.waits[1:])) == ({"cuda:0"}, waits), (algo, watch.waits)
         assert "cuda_rng" in checkpoint(first.run_dir)["learners"][0]
         extra = ["algo.policy_iterations=2"] * (algo == "ppg")
         assert pronk.train([f"resume={first.run_dir}", "total_steps=640", *extra]).eval_return_mean == 4
         assert pronk.train([f"resume={first.run_dir}", "total_steps=700", "device=cpu"]).eval_return_mean == 4
+
+
+def dqn_and_sac_wait_only_to_publish_and_to_report():
+    for job in (["algo=dqn", "env.id=toys:Bandit-v0"], ["algo=sac", "env.id=toys:Aim", "algo.random_steps=0"]):
+        job += [CUDA, "pipeline=transitions", "pipeline.warmup=0", "model.hidden=[8]", "algo.updates_per_step=0.25"]
+        for reports, waits in ((RARELY, 1), ("report.every_steps=1", 2)):
+            first = quick(*job, reports, "total_steps=400", callback=(watch := Watch()))
+            assert (watch.devices, max(watch.waits[2:])) == ({"cuda:0"}, waits), (job, watch.waits)
+        assert all(math.isfinite(row["loss/total"]) for row in rows(first.run_dir)[2:])
+        more = pronk.train([f"resume={first.run_dir}", "total_steps=500", "pipeline.prioritized=true"])
+        assert more.updates > first.updates
+        assert pronk.train([f"resume={first.run_dir}", "total_steps=600", "device=cpu"]).backend == "compiled"
+
+
+def a_metric_may_be_on_the_host():
+    last = rows(quick(CUDA, "algo=ppo", "algo._target_=extensions:HostMetrics", "total_steps=64").run_dir)[0]
+    assert (last["loss/tensor"], last["loss/number"]) == (3, 2)
+
+
+def a_loss_that_is_not_finite_is_named_though_metrics_are_read_late():
+    try:
+        quick(CUDA, RARELY, "model.normalize_rewards=false", "env.id=toys:Constant-v0", "env.kwargs.reward=1e30")
+    except NotFinite as error:
+        assert "loss/" in str(error) and "in update 1." in str(error)
+    else:
+        raise AssertionError("it did not fail")
+
+
+def auto_takes_the_gpu_only_for_work_that_pays():
+    assert quick("device=auto", "total_steps=64").backend == "compiled"
+    for model in ([LARGE], ["env.id=toys:Shapes-v0", "env.kwargs.obs=grey"]):
+        quick("device=auto", "total_steps=64", *model, callback=(watch := Watch()))
+        assert watch.devices == {"cuda:0"}
 
 
 def other_parts_work_on_the_device():
@@ -105,7 +143,7 @@ def several_learners_exchange_only_cpu_tensors_whichever_gpu_the_first_has():
 
 
 def more_learners_than_gpus_fall_back_unless_cuda_was_asked_for():
-    job = ["learners=allreduce", "learners.count=3", "total_steps=200"]
+    job = ["learners=allreduce", "learners.count=3", "total_steps=200", LARGE]
     quick("device=auto", *job, callback=(watch := Watch()))
     assert watch.devices == {"cpu"}
     try:
@@ -118,12 +156,16 @@ def more_learners_than_gpus_fall_back_unless_cuda_was_asked_for():
 
 def a_sweeps_jobs_each_have_a_gpu():
     logged = "pipeline.stages=[{_target_:extensions.log_gpu,path:gpus.log}]"
-    assert main(["-m", "seed=0,1", *QUIET, *LOCAL, *SMALL, "device=auto", logged, "run_dir=sweep"]) == 0
+    assert main(["-m", "seed=0,1", *QUIET, *LOCAL, *SMALL, CUDA, logged, "run_dir=sweep"]) == 0
     assert sorted(Path("gpus.log").read_text().split()) == ["cuda:0@0", "cuda:0@1"]
 
 
 for scenario in [
     each_algorithm_learns_resumes_and_seldom_waits,
+    dqn_and_sac_wait_only_to_publish_and_to_report,
+    a_metric_may_be_on_the_host,
+    a_loss_that_is_not_finite_is_named_though_metrics_are_read_late,
+    auto_takes_the_gpu_only_for_work_that_pays,
     other_parts_work_on_the_device,
     a_resume_restores_the_devices_random_state,
     nccl_is_patient_stays_on_loopback_and_does_not_end_the_process,
@@ -133,6 +175,7 @@ for scenario in [
     more_learners_than_gpus_fall_back_unless_cuda_was_asked_for,
     a_sweeps_jobs_each_have_a_gpu,
 ]:
-    print(scenario.__name__, flush=True)
-    scenario()
+    if not sys.argv[1:] or scenario.__name__.startswith(tuple(sys.argv[1:])):
+        print(scenario.__name__, flush=True)
+        scenario()
 print("all done")

@@ -14,12 +14,15 @@ from pronk.process import cores
 pytestmark = pytest.mark.skipif(torch.cuda.is_available() or cores() < 2, reason="needs two cores, and no real GPU")
 
 
-def pretending(gpus, *command):
+LARGE = "model.hidden=[1024,1024]"
+
+
+def pretending(gpus, *command, status=0, **more):
     paths = os.pathsep.join(str(ROOT / path) for path in ("tests/support/pretend_cuda", "tests/support"))
-    variables = child_environment(PYTHONPATH=paths, PRETEND_CUDA=str(gpus))
+    variables = child_environment(PYTHONPATH=paths, PRETEND_CUDA=str(gpus), **more)
     done = subprocess.run([sys.executable, *command], env=variables, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
-    return done.stdout
+    assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
+    return done.stdout + done.stderr
 
 
 @pytest.mark.full
@@ -35,8 +38,30 @@ def test_the_loader_and_the_checkpoints():
     assert "6 passed" in printed and "skipped" not in printed
 
 
-def test_one_gpu_does_not_narrow_a_sweep_of_small_models():
+def test_replayed_algorithms_metrics_and_the_choice_of_device():
+    printed = pretending(1, Path(__file__).with_name("on_pretend_gpus.py"), "dqn", "a_metric", "a_loss", "auto")
+    assert all(word in printed for word in ("dqn_and", "a_metric", "a_loss", "auto_takes", "all done"))
+
+
+@pytest.mark.parametrize(
+    ("job", "variables", "width", "device"),
+    [
+        ("device=auto", {}, 2, "cpu@"),
+        ("device=cuda", {"PRETEND_CUDA_GIB": "2"}, 2, "cuda:0@0"),
+        ("device=auto model.hidden=[4096,4096] total_steps=64", {"PRETEND_CUDA_GIB": "2"}, 1, "cuda:0@None"),
+        pytest.param(f"device=auto {LARGE}", {"PRETEND_CUDA_OLD": "1"}, 2, "cpu@", marks=pytest.mark.full),
+        pytest.param(f"device=auto {LARGE}", {"PRETEND_CUDA_APPLE": "1"}, 2, "cpu@", marks=pytest.mark.full),
+    ],
+)
+def test_a_sweeps_jobs_share_a_gpu_as_far_as_they_need_it_and_it_holds_them(job, variables, width, device):
     logged = "pipeline.stages=[{_target_:extensions.log_gpu,path:gpus.log}]"
-    job = ["-m", "seed=0,1", *QUIET, *LOCAL, *SMALL, "device=auto", "report.progress=true", logged]
-    assert "2 at a time" in pretending(1, ROOT / "run.py", *job)
-    assert Path("gpus.log").read_text().split() == ["cuda:0@0"] * 2
+    sweep = ["-m", "seed=0,1", *QUIET, *LOCAL, *SMALL, *job.split(), "report.progress=true", logged]
+    assert f"{width} at a time" in pretending(1, ROOT / "run.py", *sweep, **variables)
+    assert Path("gpus.log").read_text().split() == [device] * 2
+
+
+def test_a_gpu_that_is_too_old_for_torch_costs_one_line():
+    job = [ROOT / "run.py", *QUIET, *LOCAL, *SMALL, LARGE, "total_steps=64", "eval.episodes=0"]
+    (line,) = pretending(1, *job, "device=auto", PRETEND_CUDA_OLD="1").splitlines()
+    assert "runs on the CPU" in line and "no kernel image" in line
+    assert "no kernel image" in pretending(1, *job, "device=cuda", status=2, PRETEND_CUDA_OLD="1")

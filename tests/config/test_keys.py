@@ -1,5 +1,6 @@
 """Every key changes something, or is refused."""
 
+import ast
 import functools
 import re
 from pathlib import Path
@@ -9,10 +10,12 @@ import pytest
 import pronk
 from helpers import LOCAL, QUIET, ROOT, SMALL, configure, quick, rows
 from pronk.cli import main
+from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import GROUPS, Composer
 from pronk.config.overrides import parse_override
 from pronk.config.values import dump, flatten
 from pronk.runs import unused
+from pronk.runs.job import prepare
 
 LAGGED = "collection=local_async collection.fixed_lag=2 algo.lr=0.02"
 REPLAY = "pipeline=replay pipeline.warmup=0"
@@ -28,6 +31,7 @@ CHANGES = {
     "env.factory=games:Together env.kwargs={sutton_barto_reward:true} env.vectorization=python "
     "env.wrappers=[gymnasium.wrappers.TimeAwareObservation] model.encoder={_target_:extensions.Encoder,width:3} "
     "model.hidden=[5] model.activation=relu model.shared=true model.memory=gru model.normalize_observations=false "
+    "model.reward_limit=0.01 "
     "model.normalize_rewards=false model.clip_rewards=true engine.precision=bf16 engine.backend=torch "
     "stop.seconds=1e-9 eval.episodes=5 "
     "eval.every_steps=100 eval.max_steps=3 eval.off_policy_episodes=3 checkpoint.every_steps=100 trace=true "
@@ -70,9 +74,8 @@ ELSEWHERE = {
     "policy/test_normalizers.py": "policies.load",
     "cluster/two_nodes.py": "ray.address ray.wait_seconds",
     "tracking/test_mlflow.py": "tracking.enabled tracking.uri report.progress",
-    "tracking/test_rebuild.py": "tracking.artifacts",
+    "tracking/test_rebuild.py": "tracking.artifacts tracking.experiment",
     "tracking/test_bottleneck.py": "report.prometheus_port",
-    "support/helpers.py": "tracking.experiment",
     "sweeps/test_sweep.py": "sweep.parallel sweep.target_return",
     "sweeps/test_search.py": "sweep.trials sweep.prune_after sweep.metric sweep.direction sweep.finalists "
     "sweep.fresh_seeds",
@@ -83,7 +86,7 @@ ELSEWHERE = {
     "policy/test_images.py": "model.channels model.standardize_pixels",
     "policy/test_saved.py": "model.critic_only",
     "runs/test_research.py": "env.info env.schedule eval.greedy eval.variants",
-    "config/test_keys.py": "collection.device",
+    "cluster/on_pretend_gpus.py": "collection.device",
 }
 
 
@@ -106,6 +109,17 @@ def test_a_key_changes_the_outcome(job, change):
     assert outcome(*job.split(), change) != baseline(job)
 
 
+def strings(file):
+    """Those in a test file that could be overrides: no comment, docstring, expected message or list of this file."""
+    tree = ast.parse((ROOT / "tests" / file).read_text())
+    apart = [node.value for node in ast.walk(tree) if isinstance(node, ast.Expr) or getattr(node, "arg", "") == "match"]
+    return [
+        node.value
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in apart
+    ]
+
+
 def test_no_key_goes_untested():
     composer = Composer()
     choices = [f"{group}={option}" for group in GROUPS[:7] for option in composer.options(group)]
@@ -113,7 +127,7 @@ def test_no_key_goes_untested():
     tested = {change.partition("=")[0] for changes in CHANGES.values() for change in changes.split()}
     for file, listed in ELSEWHERE.items():
         for key in listed.split():
-            assert re.search(rf"\b{key}[=.]", (ROOT / "tests" / file).read_text()), key
+            assert any(re.search(rf"(?<![\w.]){re.escape(key)}(\.\S*)?=", text) for text in strings(file)), key
             tested.add(key)
     assert {key for key in keys if not key.endswith(".name")} == tested - {"algo.settings"}
 
@@ -123,6 +137,9 @@ def test_no_key_goes_untested():
     [
         ("", "model.memory_size=8"),
         ("", "model.log_std=-1"),
+        ("model.normalize_rewards=false", "model.reward_limit=5"),
+        ("algo=sac env=pendulum pipeline=transitions", "algo.settings=basic"),
+        (DQN, "algo.settings=basic"),
         ("", "collection.max_restarts=0"),
         ("collection=local_async", "collection.max_restarts=9"),
         ("model.hidden=[]", "model.activation=relu"),
@@ -166,7 +183,12 @@ def test_a_files_idle_key_gets_a_warning_and_a_sweep_needs_a_key_in_one_job(capl
     assert (main([*sweep, "model.memory=none,gru"]), main([*sweep, "seed=0,1"])) == (0, 2)
 
 
-def test_the_usual_values_are_those_of_the_files():
+@pytest.mark.parametrize(
+    "job", [REPLAY, *(f"algo={algo}" for algo in BUILT_IN if algo != "sac"), "algo=sac env=pendulum"]
+)
+def test_no_default_is_taken_for_an_idle_key_of_the_users(job):
+    """`unused.USUAL` must have the values that `conf/` gives."""
+    config = configure(*job.split())
+    assert unused.check_unused([prepare(config)], flatten(dump(config))) == []
     values = flatten(dump(configure("pipeline=replay")))
     assert {key: values[key] for key in unused.USUAL} == unused.USUAL
-    assert [value for _, value in values["pipeline.beta"]] == unused.USUAL_BETA

@@ -1,5 +1,6 @@
 """The env always gets the real value, and no name, file or MLflow record does."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,8 @@ JOB = [*QUIET, *LOCAL, *SMALL, "report.progress=true", ENV]
 @pytest.fixture(autouse=True)
 def nothing_leaks(store, capsys, monkeypatch):
     monkeypatch.setattr(redaction, "_seen", set())
+    printed = []  # what a test has read itself
+    monkeypatch.setattr(capsys, "readouterr", lambda read=capsys.readouterr: printed.extend(out := read()) or out)
     yield
     database = Path(store.uri.removeprefix("sqlite:///"))
     files = [*Path().rglob("*"), *database.parent.rglob("*")]
@@ -24,7 +27,7 @@ def nothing_leaks(store, capsys, monkeypatch):
         assert not [
             path for path in files if secret in str(path) or (path.is_file() and secret.encode() in path.read_bytes())
         ]
-    assert not {"hunter2", "KEY123"} & set("".join(capsys.readouterr()).replace(":", " ").replace("@", " ").split())
+    assert not re.search("hunter2|KEY123", "".join([*capsys.readouterr(), *printed]))
 
 
 def test_a_typed_secret_is_asked_for_again_by_its_key(store):
@@ -96,6 +99,12 @@ def test_an_envs_error_that_quotes_a_secret_is_shown_without_it(capsys):
     ("key", "value", "hidden"),
     [
         ("apiKey", "abc", True),
+        ("url", "https://sim:8080/models/arm@v2", False),
+        ("url", "https://sim/?user=me@lab", False),
+        ("url", "postgresql://me:a/b@db/runs", True),
+        ("start_token", "X", False),
+        ("token", "blue", False),
+        ("token", "ghp_0a1b2c3d", True),
         ("HF_TOKEN", "abc", True),
         ("db_password", 1234, True),
         ("credentials", {"user": "abc"}, True),
@@ -110,3 +119,24 @@ def test_an_envs_error_that_quotes_a_secret_is_shown_without_it(capsys):
 def test_what_counts_as_a_secret(key, value, hidden):
     tree = {"env": {"kwargs": {key: value}}}
     assert (redaction.redacted(tree) != tree) == hidden
+
+
+@pytest.mark.parametrize(
+    ("axis", "names"),
+    [
+        ("start_token=X,O", ["start_token=X", "start_token=O"]),
+        ("api_key=first-key,KEY123", ["api_key=***(1)", "api_key=***(2)"]),
+    ],
+)
+def test_hiding_a_value_never_merges_settings(axis, names, store):
+    sweep = [*JOB, "env.id=toys:Marked", f"env.kwargs.{axis}", "seed=range(4)", "total_steps=64", "sweep.parallel=1"]
+    assert main(["-m", *sweep, "run_dir=s"]) == 0
+    for given in ("s", [job.path for job in Folder.open("s").jobs]):
+        assert pronk.compare(given).verdict.startswith(f"{names[0]} is better than {names[1]}")
+    assert main(["repeat", str(Folder.open("s").jobs[0].path)]) == (2 if "***" in names[0] else 0)
+
+
+def test_a_url_with_no_password_is_recorded_as_it_is():
+    url = "https://sim:8080/models/arm@v2"
+    run_dir = quick("env.id=toys:Marked", f"env.kwargs.url='{url}'").run_dir
+    assert Folder(run_dir).read_config()["env"]["kwargs"] == {"url": url}

@@ -59,7 +59,7 @@ def test_the_example_moves_as_gymnasiums_cartpole_does(examples, monkeypatch):
         (f"{POOL} env.kwargs.gravity=2", "cannot be made: .*gravity"),
         (f"{POOL} env.wrappers=[gymnasium.wrappers.TimeAwareObservation]", "env.wrappers apply to single envs"),
         (f"{POOL} algo=ppo engine=rllib", "engine=rllib needs single envs"),
-        (f"{FAST} env.vectorization=python", "comes as a vector env alone"),
+        (f"{POOL} env.id=TicTacToe-v1", "EnvPool's TicTacToe-v1 is for 2 players"),
     ],
 )
 def test_what_cannot_work_is_refused(job, message, examples):

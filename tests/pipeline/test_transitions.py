@@ -12,6 +12,7 @@ from pronk.kernels.sum_tree import SumTree
 from pronk.pipeline.ring import Ring
 from pronk.rollout import Columns
 from pronk.runs.job import prepare
+from pronk.store.checkpoints import Checkpoints
 
 DQN = ["algo=dqn", *SMALL, "pipeline.warmup=128", "model.hidden=[16]"]
 STACKED = "env.wrappers=[{_target_:gymnasium.wrappers.FrameStackObservation,stack_size:4}]"
@@ -166,10 +167,16 @@ def test_updates_keep_their_ratio_to_the_steps_after_the_warm_up(rate):
     assert result.steps["replayed"] == 5 * result.updates and result.steps["trained"] == result.env_steps
 
 
+def stored(run_dir, field):
+    state = checkpoint(run_dir)
+    Checkpoints(run_dir).replay.fill(state)
+    pieces = state["learners"][0]["replay"]["rings"]["default"]["pieces"]
+    return np.concatenate([piece["data"]["rows"][field] for piece in pieces])
+
+
 def test_a_users_stage_changes_the_rewards_that_are_stored():
     result = train(*DQN, "pipeline.stages=[{_target_:extensions.no_rewards,value:0}]")
-    stored = checkpoint(result.run_dir)["learners"][0]["replay"]["rings"]["default"]["rows"]
-    assert stored["valid"].sum() == result.env_steps and not stored["rewards"].any()
+    assert stored(result.run_dir, "valid").sum() == result.env_steps and not stored(result.run_dir, "rewards").any()
 
 
 @pytest.mark.parametrize("saved", [True, False])
@@ -179,8 +186,7 @@ def test_a_resume_has_the_buffer_or_else_says_so_and_refills_it_first(saved, cap
     assert ("does not hold the replay buffer" in caplog.text) != saved
     assert (more.updates > first.updates) == saved
     if saved:
-        stored = checkpoint(more.run_dir)["learners"][0]["replay"]["rings"]["default"]["rows"]
-        assert stored["valid"].sum() == more.env_steps
+        assert stored(more.run_dir, "valid").sum() == more.env_steps
     else:
         assert pronk.train([f"resume={first.run_dir}", "total_steps=1500"]).updates > first.updates
 
@@ -194,3 +200,12 @@ def test_a_resume_without_priorities_draws_uniformly():
     assert len(priorities()) > 2
     pronk.train([f"resume={first.run_dir}", "total_steps=800", "pipeline.prioritized=false"])
     assert priorities() == [0, 1]
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_a_removed_policys_rows_go_on_getting_priorities_from_its_successor(backend):
+    pair = ["env.factory=games:Together", "policies.mapping={left:a,right:b}", f"engine.backend={backend}"]
+    removed = "policies.events=[{step:64,policy:b,action:remove,successor:a}]"
+    run_dir = train(*DQN, *pair, removed, "pipeline.prioritized=true", "algo.updates_per_step=1").run_dir
+    for ring in checkpoint(run_dir)["learners"][0]["replay"]["rings"].values():
+        assert len(ring["priorities"][:, 24:].unique()) > 3  # of rows that came after the removal

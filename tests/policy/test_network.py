@@ -63,8 +63,10 @@ def test_every_algorithm_learns_to_remember(algo, memory):
 
 
 def test_an_mlp_has_a_second_derivative():
-    mlp, x = Mlp(5, (8,), "tanh"), torch.ones(3, 5, requires_grad=True)
-    assert torch.autograd.grad(mlp(x).sum(), x, create_graph=True)[0].requires_grad
+    inputs = torch.linspace(-1, 1, 15, dtype=torch.float64).reshape(3, 5).requires_grad_()
+    mlp = Mlp(5, (8,), "tanh").double()
+    assert torch.autograd.gradgradcheck(mlp, inputs)
+    assert torch.autograd.functional.hessian(lambda x: mlp(x).sum(), inputs).abs().max() > 0.01
 
 
 def test_distributions_match_torchs():

@@ -1,12 +1,14 @@
 """Code that a user might plug in by `_target_`."""
 
 import os
+import random
 import time
 from collections import deque, namedtuple
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Literal
 
 import numpy as np
 import torch
@@ -211,3 +213,48 @@ def log_gpu(batches, path):
 class Hopeless(pronk.Dqn):
     def targets(self, steps):
         return 0 * super().targets(steps)
+
+
+class Drawn(Impala):
+    """Its constants come from a generator that nothing seeds."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.weight = np.random.default_rng().random()
+        self.coin = bool(random.SystemRandom().getrandbits(1))
+        self.projection = torch.from_numpy(np.random.default_rng().normal(size=3))
+        self.horizon = 1 / (1 - self.settings.gamma)
+
+    def counters(self):
+        drawn = {"weight": self.weight, "coin": float(self.coin), "projection": self.projection.sum().item()}
+        return drawn | {"horizon": self.horizon}
+
+
+class DrawnEncoder(nn.Module):
+    def __init__(self, shapes, kept):
+        super().__init__()
+        projection = torch.from_numpy(np.random.default_rng().normal(size=(shapes["obs"][0], 4))).float()
+        if kept:
+            self.register_buffer("projection", projection)
+        else:
+            self.projection = projection
+
+    def forward(self, parts):
+        return parts["obs"] @ self.projection
+
+
+class HostMetrics(pronk.Ppo):
+    def minibatch_loss(self, rows):
+        loss = super().minibatch_loss(rows)
+        loss.metrics |= {"tensor": torch.tensor(3.0), "number": 2}
+        return loss
+
+
+class Typed(Impala):
+    @dataclass(frozen=True, kw_only=True)
+    class Settings(pronk.ImpalaSettings):
+        norm: Literal["L1", "L2"] = "L1"
+        power: Literal[1, 2] = 1
+        pair: tuple[int, float] = (1, 0.5)
+        either: int | str = 0
+        sizes: list[int] | None = None

@@ -25,6 +25,8 @@ from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader
 from pronk.runs.job import prepare
 from pronk.store.checkpoints import Checkpoints
+from pronk.store.folder import Folder
+from pronk.store.result import Result
 
 ROOT = Path(__file__).resolve().parents[2]
 QUIET = ["tracking.enabled=false", "report.progress=false", "device=cpu"]
@@ -64,6 +66,18 @@ def result_of(run_dir):
 
 def checkpoint(run_dir):
     return Checkpoints(Path(run_dir)).latest()
+
+
+def stored_run(score, *overrides, failure=None, error="it failed", cost=0):
+    """A run's folder whose training return rises evenly to `score` over ten reports."""
+    folder = Folder.create(None, " ".join(overrides))
+    folder.write_config(launch.interpret([*QUIET, *overrides], False, [], opens_env=False))
+    steady = {"pipeline/lag_mean": 2, "custom/cost": cost}
+    reports = [{"env_steps": 100 * n, "train_seconds": n, "episode/return_mean": score * n / 10} for n in range(1, 11)]
+    (folder.path / "metrics.jsonl").write_text("".join(json.dumps(row | steady) + "\n" for row in reports))
+    ending = {"status": "failed", "failure": failure, "error": error} if failure else {"status": "finished"}
+    folder.write_result(Result(folder.path, eval_return_mean=score, steps_per_second=100, **ending))
+    return folder.path
 
 
 def assert_adds_up(result):

@@ -311,3 +311,54 @@ class Logged(gym.Wrapper):
 for env in (Constant, Bandit, Recall, Echo, Shapes):
     gym.register(f"{env.__name__}-v0", f"toys:{env.__name__}")
 gym.register("Counting-v0", "toys:Counting", vector_entry_point="toys:counting_vector")
+
+
+class Risk(gym.Env):
+    """One choice. Action 0 pays 0.5. Action 1 pays 1, but now and then a penalty makes that -0.5 on average."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, chance=0.05, scale=1.0):
+        self.chance = chance
+        self.scale = scale
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        risky = 1 - 1.5 / self.chance * (self.np_random.random() < self.chance)
+        return np.ones(1, np.float32), self.scale * (risky if action > 0 else 0.5), True, False, {}
+
+
+class SmoothRisk(Risk):
+    """The risk is taken by any positive action."""
+
+    action_space = spaces.Box(-1, 1, (1,))
+
+
+class Marked(Lucky):
+    """It pays for the token X, and cannot be made without its token."""
+
+    def __init__(self, start_token=None, api_key=None, url=None):
+        assert "***" not in (start_token, api_key)
+        super().__init__(bonus=10.0 * (start_token == "X" or api_key == "first-key"))
+
+
+class Fragile(Lucky):
+    """Its `fate` is to `diverge` or to `die` at its sixth step. With `once`, it dies only until that file is there."""
+
+    def __init__(self, bonus=0.0, fate=None, once=None):
+        super().__init__(bonus)
+        self.fate = fate
+        self.once = once
+        self.steps = 0
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        self.steps += 1
+        if self.steps == 6 and self.fate == "die" and not (self.once and Path(self.once).exists()):
+            Path(self.once or "died").touch()
+            raise MemoryError("the machine is full")
+        return obs, np.nan if self.steps == 6 and self.fate == "diverge" else reward, *rest

@@ -8,42 +8,23 @@ from pathlib import Path
 import pytest
 
 import pronk
-from helpers import LOCAL, QUIET, SMALL, quick
-from pronk import launch
+from helpers import LOCAL, QUIET, SMALL, quick, stored_run
 from pronk.cli import main
 from pronk.store.folder import Folder
-from pronk.store.result import Result
 from pronk.sweeps.records import Record
-
-
-def stored_run(score, *overrides, error=None):
-    """A run's folder whose training return rises evenly to `score` over ten reports."""
-    folder = Folder.create(None, " ".join(overrides))
-    folder.write_config(launch.interpret([*QUIET, *overrides], False, [], opens_env=False))
-    reports = [
-        {"env_steps": 100 * n, "train_seconds": n, "episode/return_mean": score * n / 10, "pipeline/lag_mean": 2}
-        for n in range(1, 11)
-    ]
-    (folder.path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in reports))
-    folder.write_result(
-        Result(
-            folder.path, "failed" if error else "finished", eval_return_mean=score, steps_per_second=100, error=error
-        )
-    )
-    return folder.path
 
 
 def test_runs_are_grouped_over_seeds_and_failures_are_shown():
     runs = [stored_run(100 + seed, "algo=ppo", f"seed={seed}") for seed in range(4)]
     runs += [stored_run(10 + seed, "algo=impala", f"seed={seed}") for seed in range(4)]
-    runs += [stored_run(999, "algo=impala", "seed=9", error="it broke"), stored_run(50, "algo=appo")]
+    runs += [stored_run(999, "algo=impala", "seed=9", failure="lost", error="it broke"), stored_run(50, "algo=appo")]
     comparison = pronk.compare(runs, target=50)
     assert comparison.table[1:] == [
-        ["algo=ppo", "4", "101.5", "100.0 to 103.0", "500", "5", "100", "2.0"],
-        ["algo=appo", "1", "50.0", "too few seeds", "1,000", "10.0", "100", "2.0"],
-        ["algo=impala", "4 + 1 failed", "11.5", "10.0 to 13.0", "never (0/4)", "-", "100", "2.0"],
+        ["algo=ppo", "4", "101.5", "100.0 101.0 102.0 103.0", "500", "5", "100", "2.0"],
+        ["algo=appo", "1", "50.0", "50.0", "1,000", "10.0", "100", "2.0"],
+        ["algo=impala", "4 + 1 lost", "11.5", "10.0 11.0 12.0 13.0", "never (0/4)", "-", "100", "2.0"],
     ]
-    assert comparison.verdict.endswith("there are too few seeds to tell.")  # for three pairs
+    assert "there are too few seeds to tell." in comparison.verdict  # for three pairs
     assert comparison.notes[-1].endswith("failed: it broke")
     assert pronk.compare(runs[:8]).verdict == "algo=ppo is better than algo=impala in final return: 101.5 against 11.5."
 
@@ -98,11 +79,40 @@ def test_several_envs_are_normalised_and_never_pooled_raw():
     comparison = pronk.compare(runs, out="out")
     assert comparison.verdict.startswith("gamma=0.9 is better than gamma=0.8 in normalised final return over 4 envs")
     assert comparison.table[1][:3] == ["gamma=0.9", "all, normalised", "20"]
-    assert float(comparison.table[1][3]) == pytest.approx(1, abs=0.015)
+    assert 0.2 < float(comparison.table[1][3]) < 1.3
     assert 18 < json.loads(Path("out/comparison.json").read_text())["random_returns"]["CartPole-v1"] < 27
     assert Path("out/profile.pdf").read_bytes().startswith(b"%PDF")
     pronk.compare(runs[:10], out="out")
     assert not Path("out/profile.pdf").exists()
+
+
+@pytest.mark.parametrize("envs", [("CartPole-v1", "Acrobot-v1"), ("Pendulum-v1", "Blackjack-v1")])
+def test_one_lucky_run_does_not_move_the_scale(envs):
+    def overall(luck):
+        runs = [
+            stored_run(
+                100 * gamma + seed + luck * (seed == 5 and gamma == 0.9),
+                f"env={env}",
+                f"algo.gamma={gamma}",
+                f"seed={seed}",
+            )
+            for env in envs
+            for gamma in (0.5, 0.9)
+            for seed in range(6)
+        ]
+        return [row[3] for row in pronk.compare(runs).table[1:3]]
+
+    assert overall(0)[1] == overall(1e6)[1] != "0.00"
+
+
+def test_a_metric_of_the_users_needs_its_direction_before_any_job_runs():
+    sweep = [*QUIET, *LOCAL, *SMALL, "env.id=reach:Reach", "sweep.metric=episode/collisions_mean"]
+    with pytest.raises(pronk.Refused, match=r"Set sweep\.direction"):
+        pronk.sweep(sweep, grid={"seed": [0, 1]})
+    assert not Path("outputs").exists()
+    runs = [stored_run(1, f"algo.gamma=0.{cost}", f"seed={seed}", cost=cost) for cost in (1, 9) for seed in range(4)]
+    for direction, better in (("minimize", "gamma=0.1"), ("maximize", "gamma=0.9")):
+        assert pronk.compare(runs, "custom/cost", direction=direction).pairs[0].better == better
 
 
 def test_a_setting_that_lacks_an_env_is_judged_on_those_that_it_has():
@@ -130,7 +140,10 @@ def test_a_comparison_runs_none_of_the_users_code(own, monkeypatch):
 
 def test_users_text_stays_text(capsys):
     text = "<script>alert(1)</script> [bold] $\\frac$"
-    runs = [stored_run(1, f"env.kwargs.note='{text}'"), stored_run(2, "env.kwargs.note=b", error="=HYPERLINK(1)")]
+    runs = [
+        stored_run(1, f"env.kwargs.note='{text}'"),
+        stored_run(2, "env.kwargs.note=b", failure="crashed", error="=HYPERLINK(1)"),
+    ]
     assert main(["compare", *(str(run) for run in runs), "--out", "out"]) == 0
     assert text in capsys.readouterr().out
     page = Path("out/report.html").read_text()

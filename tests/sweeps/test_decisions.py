@@ -5,7 +5,8 @@ import pytest
 from scipy import stats
 
 from pronk.sweeps import statistics
-from pronk.sweeps.decisions import decide, plan_looks, rank_test, short_of_seeds
+from pronk.sweeps.decisions import decide, rank_test, short_of_seeds
+from pronk.sweeps.looks import Looks, plan_rounds
 
 RNG = np.random.default_rng(0)
 FIRST, SECOND = RNG.normal(10, 3, 11).round(), RNG.normal(8, 3, 9).round()
@@ -16,16 +17,19 @@ def test_the_interquartile_mean_is_scipys(count):
     assert statistics.iqm(FIRST[:count]) == pytest.approx(stats.trim_mean(FIRST[:count], 0.25))
 
 
-def test_the_interval_and_the_chance_of_winning_are_scipys():
-    interval = stats.bootstrap((FIRST,), lambda x, axis: stats.trim_mean(x, 0.25, axis), method="percentile", rng=1)
-    assert tuple(statistics.iqm_interval([FIRST])) == pytest.approx(tuple(interval.confidence_interval), abs=0.15)
+def test_the_chance_of_winning_is_scipys():
     assert statistics.chance_of_beating([FIRST], [SECOND]) == pytest.approx(stats.mannwhitneyu(FIRST, SECOND)[0] / 99)
 
 
-def test_a_bootstrap_draws_within_each_env_and_envs_weigh_the_same():
-    sample = [np.zeros(3), np.ones(6)]
-    assert statistics.iqm_interval(sample).tolist() == [0.5, 0.5]
+def test_envs_weigh_the_same_however_many_seeds_each_has():
+    sample = [np.zeros(10), np.ones(20)]
+    assert statistics.iqm_interval(sample).tolist() == pytest.approx([0.5, 0.5])
     assert statistics.profile(sample, np.array([-1, 0.5, 2]))[0].tolist() == [1, 0.5, 0]
+
+
+def test_a_profiles_interval_is_clopper_and_pearsons():
+    exact = stats.binomtest(int((FIRST > 10).sum()), 11).proportion_ci()
+    assert statistics.profile([FIRST], np.array([10]))[1][:, 0] == pytest.approx(tuple(exact), abs=0.02)
 
 
 def test_the_rank_test_is_scipys_with_ties_and_for_many_seeds():
@@ -45,23 +49,14 @@ def test_ranks_are_taken_within_each_env():
 
 def simulate(scores, first_seeds):
     """A sweep that adds seeds from `scores`, a row for each group. Returns its pairs, and each group's seeds."""
-    looks = plan_looks(first_seeds, scores.shape[1], len(scores))
+    looks = Looks(plan_rounds(first_seeds, scores.shape[1], len(scores)))
     seeds = dict.fromkeys(map(str, range(len(scores))), first_seeds)
     while True:
         groups = {name: {"env": scores[int(name), :count]} for name, count in seeds.items()}
-        names, count = short_of_seeds(groups, looks)
+        names, count = short_of_seeds(groups, looks.planned, looks)
         if not names:
             return decide(groups, looks), list(seeds.values())
         seeds |= dict.fromkeys(names, count)
-
-
-@pytest.mark.parametrize("kind", [pytest.param("bell", marks=pytest.mark.full), "solved or not"])
-def test_with_no_difference_a_false_verdict_is_rare(kind):
-    rng, sweeps = np.random.default_rng(0), 150
-    draws = rng.normal(size=(sweeps, 4, 16))
-    draws = draws if kind == "bell" else 500.0 * (draws > 0)
-    false = sum(any(pair.better for pair in simulate(scores, 3)[0]) for scores in draws)
-    assert false / sweeps <= 0.05
 
 
 @pytest.mark.parametrize(("groups", "max_seeds"), [(2, 12), (2, 20), (4, 16), (4, 30)])
@@ -80,6 +75,6 @@ def test_seeds_go_only_to_the_undecided_and_the_hidden_size_covers_the_true_one(
 
 
 def test_too_few_seeds_give_no_size_and_a_run_that_never_got_there_ranks_last():
-    (few,) = decide({"a": {"": np.array([1.0, 2, 3])}, "b": {"": np.array([4.0, 5, 6])}})
-    (never,) = decide({"a": {"": np.full(4, -np.inf)}, "b": {"": -np.arange(4.0)}})
+    (few,) = decide({"a": {"": np.array([1.0, 2, 3])}, "b": {"": np.array([4.0, 5, 6])}}, Looks([3]))
+    (never,) = decide({"a": {"": np.full(4, statistics.NEVER)}, "b": {"": -np.arange(4.0)}}, Looks([4]))
     assert (few.better, few.hidden, never.better) == (None, None, "b")

@@ -96,3 +96,15 @@ def test_finished_jobs_that_cannot_go_further_keep_their_results(capsys):
     before = results()
     assert main(["resume=sweep", "total_steps=256", "env.kwargs.no_such_argument=1"]) == 1
     assert results() == before and "no_such_argument" in capsys.readouterr().err
+
+
+def test_seeds_that_are_added_by_hand_pay_for_the_look():
+    def p_value(sweep):
+        return pronk.compare(sweep).pairs[0].p_value
+
+    assert main(["-m", "env.kwargs.bonus=0,50", "seed=range(5)", *JOB, "run_dir=planned"]) == 0
+    assert main(["-m", "env.kwargs.bonus=0,50", "seed=range(4)", *JOB]) == 0
+    assert main(["resume=sweep", "seed=4"]) == 0
+    assert 2 / 252 < p_value("planned") < p_value("sweep") / 2
+    assert main(["resume=planned", "total_steps=256"]) == 0  # so does training on, once the scores have been seen
+    assert p_value("planned") > p_value("sweep")

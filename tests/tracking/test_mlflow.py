@@ -12,6 +12,7 @@ import pronk
 from helpers import LOCAL, SMALL, Store, child_environment, free_port, is_listening, quick, rows, spawned, wait_for
 from pronk.cli import main
 from pronk.tracking import mirror
+from pronk.tracking.mlflow_store import import_mlflow
 
 
 def assert_mirrored(store, run_id, run_dir):
@@ -75,8 +76,6 @@ def test_a_long_param_is_shortened_visibly_and_no_child_takes_an_outer_runs_id(s
 )
 def test_a_store_that_cannot_work_is_refused(uri, message):
     Path("junk.db").write_text("not a database, whatever its name says" * 9)
-    from pronk.tracking.mlflow_store import import_mlflow
-
     import_mlflow()
     with pytest.raises(pronk.Refused, match=message):
         quick("tracking.enabled=true", f"tracking.uri={uri}")
@@ -102,6 +101,7 @@ def proxy(server):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
             front.held = not front.open.is_set()
             front.open.wait()
+            time.sleep(front.file_seconds * (self.command == "PUT" and self.path.endswith("run.json")))
             if front.errors and self.command == front.errors[0][0]:
                 self.send_response(front.errors.pop(0)[1])
                 self.end_headers()
@@ -121,6 +121,7 @@ def proxy(server):
     front = ThreadingHTTPServer(("127.0.0.1", 0), Forward)
     front.open, front.down, front.held = threading.Event(), False, False
     front.errors = []
+    front.file_seconds = 0
     front.open.set()
     front.uri = f"http://me:s3cret@127.0.0.1:{front.server_port}"
     threading.Thread(target=front.serve_forever, daemon=True).start()
@@ -181,6 +182,20 @@ def test_passing_errors_at_the_end_of_a_run_are_tried_again(proxy, store, caplog
     result = quick(*store.overrides, f"tracking.uri={proxy.uri}", callback=Flaky())
     assert not proxy.errors and "MLflow" not in caplog.text and store.runs()[0].info.status == "FINISHED"
     assert_mirrored(store, result.mlflow_run_id, result.run_dir)
+
+
+def test_a_run_ends_though_its_files_are_slow_and_an_upload_waits_for_them(proxy, store, monkeypatch, caplog):
+    monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 2)
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3")
+    store.client.create_experiment(f"x{store.experiment}", "mlflow-artifacts:/slow")
+    proxy.file_seconds = 4
+    quick(*store.overrides, f"tracking.uri={proxy.uri}", "run_dir=run")
+    assert "pronk upload run" in caplog.text and store.runs()[0].info.status == "FINISHED"
+    wait_for(lambda: all(thread.name != "pronk-mlflow" for thread in threading.enumerate()))
+    assert main(["upload", "run", "--uri", proxy.uri]) == 0
+    (run,) = store.runs()
+    files = import_mlflow().artifacts.list_artifacts(run_id=run.info.run_id, tracking_uri=proxy.uri)
+    assert run.info.status == "FINISHED" and {"run.json", "policy.pt", "model"} <= {file.path for file in files}
 
 
 def test_a_local_untracked_run_needs_neither_ray_nor_mlflow():

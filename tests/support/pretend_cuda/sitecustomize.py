@@ -10,6 +10,7 @@ in a process that does not have its device. Streams, events and pinned memory do
 Each wait of the host for the device (`item`, `tolist`, `bool`, `cpu`, a blocking copy either way...) is counted
 by calling line in `sitecustomize.syncs`. With PRETEND_CUDA_SYNCS=1, a process prints the counts as it exits.
 Each GPU has PRETEND_CUDA_GIB free, or 16. With PRETEND_CUDA_OLD=1, torch has no kernels for it.
+With PRETEND_CUDA_APPLE=1, Ray counts it and torch does not, as on a Mac.
 
 It cannot show speed, memory use, races between streams, real NCCL (its timeouts, sockets or hangs), missing
 or non-deterministic kernels, CUDA's random numbers, autocast or torch.compile.
@@ -31,7 +32,7 @@ thread = threading.local()  # as in CUDA, each thread has its own current device
 
 
 def device_count():
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    visible = "" if os.environ.get("PRETEND_CUDA_APPLE") else os.environ.get("CUDA_VISIBLE_DEVICES")
     return COUNT if visible is None else sum(one.isdigit() and int(one) < COUNT for one in visible.split(","))
 
 
