@@ -16,6 +16,7 @@ algo:
   updates_per_step: 0.01
   target_period: 100
   target_rate: 1.0
+  huber_delta: 1.0
 collection:
   num_envs: 64
   workers: 2

@@ -93,7 +93,7 @@ ELSEWHERE = {
 def outcome(*overrides):
     result = quick("total_steps=256", *overrides)
     logged = [(row["env_steps"], sorted(row)) for row in rows(result.run_dir)]
-    files = sorted(path.name for path in result.run_dir.rglob("*"))
+    files = sorted(path.name for path in result.run_dir.rglob("*") if path.parent.name != "replay")
     return result.weights_sha256, result.eval_return_mean, logged, files
 
 

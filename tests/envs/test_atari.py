@@ -32,7 +32,7 @@ def test_raw_frames_have_to_be_asked_for():
         shape_of("env=atari", "env.kwargs.difficulty=1")
     assert shape_of("env=atari", "env.kwargs.difficulty=1", "env.preprocess=false") == (210, 160, 3)
     assert shape_of("env=atari", "env.kwargs.obs_type=ram") == (128,)
-    assert shape_of("env=atari", SIGN, "env.preprocess=null") == (210, 160, 3)
+    assert shape_of("env=atari", SIGN, "env.preprocess=false") == (210, 160, 3)
 
 
 def test_an_older_id_skips_frames_and_has_no_sticky_actions():

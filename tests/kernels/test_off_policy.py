@@ -21,7 +21,7 @@ COMMON = {
     "target_rate": st.sampled_from([0.1, 1.0]),
     "max_grad_norm": st.sampled_from([None, 0.05]),
 }
-DQN = {"double": st.booleans(), "dueling": st.booleans(), "huber_delta": st.sampled_from([0.3, 9.0])}
+DQN = {"double": st.booleans(), "dueling": st.booleans(), "huber_delta": st.sampled_from([0.3, None])}
 SAC = {
     "temperature": st.sampled_from([0.01, 1.0]),
     "critic_lr_factor": st.sampled_from([1.0, 2.0]),

@@ -44,11 +44,14 @@ def test_returns_carry_on_from_one_rollout_to_the_next(side_by_side):
     assert float(bench.trainer.rewards.scale) == pytest.approx(np.sqrt(np.mean(returns**2)))
 
 
-def test_one_rare_reward_is_clipped():
-    bench = Bench("env.id=toys:Constant-v0", "env.kwargs.reward=0", "collection.num_envs=500")
+@pytest.mark.parametrize(("limit", "size"), [("null", 2000**0.5), (10, 10)])
+def test_one_rare_reward_counts_in_full_unless_it_is_limited(limit, size):
+    bench = Bench(
+        "env.id=toys:Constant-v0", "env.kwargs.reward=0", "collection.num_envs=500", f"model.reward_limit={limit}"
+    )
     batch = bench.batch()
     batch.columns["default"].rewards[-1, :2] = torch.tensor([1.0, -1.0])
-    assert bench.count(batch).rewards.unique().tolist() == [-10, 0, 10]
+    assert bench.count(batch).rewards.unique().tolist() == pytest.approx([-size, 0, size])
 
 
 def scale_of(result):

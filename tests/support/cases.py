@@ -150,5 +150,7 @@ class Side:
         means, (records, errors) = Means(), self.backend.learn(batch, torch.tensor(2.0))
         for record in records:
             for name in record.keys() - {"steps"}:
-                means.add(name, record[name], record["steps"] or 1e-9)
+                means.add(
+                    name, torch.as_tensor(record[name], dtype=torch.float64).item(), float(record["steps"]) or 1e-9
+                )
         return means.take(), errors.float()

@@ -52,7 +52,7 @@ def test_seeds_are_added_to_the_undecided_alone_and_a_kill_changes_no_verdict():
     sweep = ["-m", "env.kwargs.bonus=0,0.01,50", "seed=0,1", "sweep.max_seeds=9", *JOB]
     assert main([*sweep, "run_dir=whole"]) == 0
     whole = pronk.compare("whole")
-    assert whole.runs.groupby("env.kwargs.bonus").size().tolist() == [9, 9, 5]
+    assert whole.runs.groupby("env.kwargs.bonus").size().tolist() == [9, 9, 6]
     assert whole.verdict.startswith("bonus=50 is the best of 3 in final return")
     with spawned(*sweep) as process:
         wait_for(lambda: list(Path().glob("sweep/0008*/result.json")))

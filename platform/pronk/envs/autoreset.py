@@ -6,6 +6,7 @@ which is stepped and reset as a single env is.
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -16,7 +17,7 @@ from gymnasium.vector.utils import batch_space, concatenate, create_empty_array,
 from pronk.envs import checks
 from pronk.envs.base import Step
 from pronk.envs.vector import NativeEnvs
-from pronk.errors import Refused
+from pronk.errors import EnvFault, Refused
 
 FINAL_OBSERVATIONS = ("final_obs", "final_observation")  # keys of the info, where an env resets in the same step
 LIBRARIES = ("gymnasium.", "ale_py.", "pronk.")  # whose word is taken
@@ -42,12 +43,12 @@ def resets_on_next_step(columns: NativeEnvs) -> bool:
         return False
     if mode and type(envs).__module__.startswith(LIBRARIES):
         return True
-    draws = _episode(columns)
-    if draws is None:
-        return mode is not None
-    if mode:
-        return _is_quiet(_after(columns, [*draws, len(draws)]))
-    return _ignores_action(columns, draws) and not _ignores_action(columns, [])
+    with suppress(EnvFault):  # training meets it too, and tells of it
+        if draws := _episode(columns):
+            if mode:
+                return _is_quiet(_after(columns, [*draws, len(draws)]))
+            return _ignores_action(columns, draws) and not _ignores_action(columns, [])
+    return mode is not None
 
 
 def _act(columns: NativeEnvs, step: Step, draw: int) -> Step:

@@ -94,7 +94,8 @@ class TransitionReplay:
     @property
     def rows(self) -> int:
         """That the fullest policy's ring holds."""
-        return max((ring.held * ring.length for ring in self._rings.values()), default=0)
+        stored = (ring["priorities"].numel() for ring in self._loaded.values())
+        return max([0, *stored, *(ring.held * ring.length for ring in self._rings.values())])
 
     def state_dict(self) -> dict[str, Any] | None:
         """None if it is too large to save."""

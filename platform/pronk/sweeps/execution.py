@@ -20,7 +20,7 @@ from pronk.store.result import BELOW_MIN_RETURN, Result
 from pronk.sweeps.comparison import Comparison, compare
 from pronk.sweeps.measure import Measure
 from pronk.sweeps.normalizing import store_random_levels
-from pronk.sweeps.pool import open_pool
+from pronk.sweeps.pool import InTurn, open_pool
 from pronk.sweeps.records import Record
 from pronk.sweeps.task import Task
 from pronk.tracking import mlflow_store
@@ -74,6 +74,7 @@ class Execution:
     settings: SweepSettings
     signals: Signals
     _losses: Counter[Folder] = field(default_factory=Counter)  # of each job's process or workers
+    _apart: bool = False  # whether a job has taken its process with it, and so must not run in this one
     _unsaved: bool = False  # whether a job failed after a signal
 
     def _say(self, *lines: str) -> None:
@@ -142,15 +143,15 @@ class Execution:
         if not count:
             return
         lost = []
-        with closing(
-            open_pool(self.folder, jobs.configs, min(count, self.settings.parallel or count), self.signals)
-        ) as pool:
+        most = min(count, self.settings.parallel or count)
+        with closing(open_pool(self.folder, jobs.configs, most, self.signals, self._apart)) as pool:
             self._say(f"{title}: {count} job{'s' * (count > 1)}, {pool.width}")
             heap.end_start_up()
             for ended, (task, result) in enumerate(pool.run(jobs.next, count), 1):
                 progress = f"[{ended}/{count}, {time.monotonic() - started:.0f} s]"
                 if result.failure == "lost" and not self.signals.received:
                     self._losses[task.folder] += 1
+                    self._apart |= not isinstance(pool, InTurn)
                     if self._losses[task.folder] < TRIES:
                         lost.append(task)
                         log.warning("%s %s will be run again: %s", progress, task.folder.manifest["name"], result.error)

@@ -42,9 +42,9 @@ def may_use_ray(configs: Sequence[Config], most: int) -> bool:
     return address_of(configs[0].ray) is not None or min(most, cores() // max(map(job_cores, configs))) > 1
 
 
-def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals) -> Pool:
-    """At most `most` jobs at once."""
-    if not may_use_ray(configs, most):
+def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals, apart: bool) -> Pool:
+    """At most `most` jobs at once. `apart` keeps even a lone job out of this process."""
+    if not (apart or may_use_ray(configs, most)):
         return InTurn(signals)
     connect(configs[0].ray)
     signals.install()
@@ -60,7 +60,7 @@ def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Sign
     needed = sharing.largest_need(configs, auto=gpus >= learners)
     gpu = float(needed > 0)  # for a job's own process
     if not is_embedded():  # only Ray can say what room there is, and more may come
-        if most == 1 and (not gpu or torch.cuda.is_available()):
+        if most == 1 and not apart and (not gpu or torch.cuda.is_available()):
             return InTurn(signals)
         width = f"up to {most} at a time, as the cluster has room"
     else:
@@ -71,7 +71,8 @@ def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Sign
             most = min(most, on_each * gpus)
         elif gpu:
             most = min(most, gpus // learners)
-        if most < 2:
+        if most < 2 and not apart:
             return InTurn(signals)
+        most = max(1, most)
         width = f"{most} at a time"
     return SideBySide(Slots(sweep, configs, gpu), most, width, signals)
