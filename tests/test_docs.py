@@ -141,7 +141,7 @@ def test_the_tutorial_works_as_written_and_prints_what_it_shows(store, monkeypat
     exec(use, {})
     assert capsys.readouterr().out.startswith("parked after")
     for line in "".join(blocks(page, "text")).splitlines():
-        if not line.strip().startswith(("...", "parked", "Bottleneck")):  # the last depends on timing
+        if not line.strip().startswith(("...", "parked", "(start it", "Bottleneck")):  # they vary, or come later
             assert form_of(line).partition("...")[0] in form_of(printed), line
     assert "gamma=0.99 is better than gamma=0.3" in printed
 

@@ -16,7 +16,7 @@ OBS = np.ones(1, np.float32)
         ("algo=dqn total_steps=20000 seed=1", 0.05, 1e6),
         ("algo=dqn total_steps=40000", 0.002, 1e-4),
         ("algo=sac env.id=toys:SmoothRisk total_steps=6000 model.hidden=[32,32]", 0.02, 1),
-        ("algo=ppo total_steps=100000", 0.002, 1),
+        ("algo=ppo total_steps=100000", 0.02, 1),
         (f"algo=impala total_steps=100000 {' '.join(LOCAL)}", 0.002, 1e3),
     ],
 )

@@ -47,8 +47,8 @@ def test_replayed_algorithms_metrics_and_the_choice_of_device():
     ("job", "variables", "width", "device"),
     [
         ("device=auto", {}, 2, "cpu@"),
-        ("device=cuda", {"PRETEND_CUDA_GIB": "2"}, 2, "cuda:0@0"),
-        ("device=auto model.hidden=[4096,4096] total_steps=64", {"PRETEND_CUDA_GIB": "2"}, 1, "cuda:0@None"),
+        ("device=cuda", {"PRETEND_CUDA_GIB": "1.45"}, 2, "cuda:0@0"),
+        (f"device=auto {LARGE} total_steps=64", {"PRETEND_CUDA_GIB": "1.45"}, 1, "cuda:0@None"),
         pytest.param(f"device=auto {LARGE}", {"PRETEND_CUDA_OLD": "1"}, 2, "cpu@", marks=pytest.mark.full),
         pytest.param(f"device=auto {LARGE}", {"PRETEND_CUDA_APPLE": "1"}, 2, "cpu@", marks=pytest.mark.full),
     ],
