@@ -131,6 +131,7 @@ class StraysVector(gym.vector.VectorEnv):
     def __init__(self, num_envs, case):
         self.num_envs, (self.single_observation_space, self.given) = num_envs, WRONG[case]
         self.single_action_space = Doors.action_space
+        self.metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
 
     def reset(self, *, seed=None, options=None):
         return np.array([self.single_observation_space.sample()] * self.num_envs), {}
