@@ -18,7 +18,7 @@ from pronk.collection.runner import Runner
 from pronk.config.schema import Config
 from pronk.engines.base import build_policies
 from pronk.learners.loop import take_charge
-from pronk.learners.optimizer import StepSettings
+from pronk.backends.optimizer import StepSettings
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader

@@ -9,7 +9,7 @@ import torch
 
 from helpers import ALGOS, Bench
 from pronk.algorithms.base import Loss
-from pronk.learners.optimizer import FlatParameters, Optimizer, StepSettings
+from pronk.backends.optimizer import FlatParameters, Optimizer, StepSettings
 from pronk.learners.schemes.allreduce import AllReduce
 from pronk.learners.schemes.collectives import Collectives, join_store, open_store
 from pronk.learners.schemes.compression import Compressor, decode, padded

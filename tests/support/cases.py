@@ -10,8 +10,8 @@ from gymnasium import spaces
 from helpers import ALGOS, configure
 from pronk.algorithms.lookup import algorithm_class
 from pronk.envs.spaces import describe
-from pronk.learners.backend import TorchBackend
-from pronk.learners.lookup import BY_KERNEL
+from pronk.backends.base import TorchBackend
+from pronk.backends.compiled.backend import CompiledBackend
 from pronk.learners.progress import Means
 from pronk.learners.schemes.single import Single
 from pronk.policy import acting
@@ -144,7 +144,7 @@ class Side:
             shake(self.algorithm.target, case.seed + 2)
         self.scheme.adopt("p", self.algorithm.parameters(), self.algorithm.parameter_groups(), {})
         self.flat, parts = self.scheme.flat["p"], ("p", self.algorithm, self.scheme)
-        self.backend = BY_KERNEL[self.algorithm.kernel](*parts, helpers) if helpers else TorchBackend(*parts)
+        self.backend = CompiledBackend(*parts, helpers, True, True) if helpers else TorchBackend(*parts)
 
     def learn(self, batch):
         means, (records, errors) = Means(), self.backend.learn(batch, torch.tensor(2.0))

@@ -19,7 +19,7 @@ from pronk import launch
 from pronk.collection.runner import Runner
 from pronk.engines.base import build_policies
 from pronk.learners.loop import take_charge
-from pronk.learners.optimizer import StepSettings
+from pronk.backends.optimizer import StepSettings
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
 from pronk.pipeline.loader import Loader

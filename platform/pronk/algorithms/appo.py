@@ -1,54 +1,73 @@
 """APPO (IMPACT, Luo et al. 2020): V-trace and PPO's clip, both anchored to a slow target network."""
 
 import copy
+import dataclasses
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pronk.algorithms.actor_critic import ActorCritic
+from pronk.algorithms.base import Loss, Mean, judge_critic
+from pronk.algorithms.impala import Impala
 from pronk.algorithms.minibatch import Rows
-from pronk.algorithms.objective import Descent, Objective
+from pronk.algorithms.ppo import clipped_surrogate
 from pronk.config.algorithms import AppoSettings
 from pronk.rollout import Columns
 
 
-class Appo(ActorCritic[AppoSettings]):
+class Appo(Impala[AppoSettings]):
     Settings = AppoSettings
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.target = copy.deepcopy(self.policy).requires_grad_(False)
         self.kl_factor = torch.ones((), device=self.policy.device)  # what adaptation has made of kl_coeff
-        self.updates = self.target_copies = 0
+        self.updates = 0
+        self.target_copies = 0
 
-    def objective(self) -> Objective:
-        """The clipped surrogate of `min(mu / target, cap) * pi / mu`, with V-trace towards the target network."""
+    def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         settings = self.settings
-        return Objective(
-            returns="vtrace",
-            clip=settings.clip,
-            anchor=self.target,
-            ratio_cap=settings.target_ratio_clip,
-            kl_coeff=settings.kl_coeff * self.kl_factor if settings.kl_coeff else None,
-            **self.coefficients(),
-        )
-
-    def descents(self, batch: Columns[Tensor]) -> Iterator[Descent]:
-        settings = self.settings
-        descent = Descent(self.objective(), Rows.with_outcomes(batch), settings.epochs, settings.minibatch_size)
-        yield descent
+        rows = Rows.with_outcomes(batch)
+        rows.data |= self.precompute(self.anchor, rows)
+        summed = None if settings.kl_target is None else "kl"
+        kl = yield from self.take_steps(self.minibatch_loss, self.epochs_over(rows), summed)
         if settings.kl_target is not None:
-            self._adapt(self.mean_kl(descent), settings.kl_target)
+            self._adapt(self.mean_over_learners(kl), settings.kl_target)
         self.updates += 1
         if self.updates % settings.target_period == 0:
-            self.target.load_state_dict(self.policy.state_dict())
+            for own, followed in zip(self.target.state_dict().values(), self.policy.state_dict().values(), strict=True):
+                own.copy_(followed)
             self.target_copies += 1
+
+    @torch.no_grad()
+    def anchor(self, rows: Rows) -> dict[str, Tensor]:
+        return {"anchor": self.target.dist(rows).parameters}
+
+    def minibatch_loss(self, rows: Rows) -> Loss:
+        """The clipped surrogate of `min(mu / target, cap) * pi / mu`, with V-trace towards the target network."""
+        settings = self.settings
+        data = rows.data
+        mean = Mean(rows)
+        dist, values, _ = self.policy(rows)
+        anchor = dataclasses.replace(dist, parameters=data["anchor"])
+        to_anchor = anchor.log_prob(data["actions"]) - data["log_probs"]
+        targets, advantages = self.corrected_returns(rows, values.detach(), to_anchor)
+        capped = (-to_anchor).clamp(max=math.log(settings.target_ratio_clip))
+        log_ratios = dist.log_prob(data["actions"]) - data["log_probs"] + capped
+        surrogate, _ = clipped_surrogate(log_ratios, advantages, settings.clip)
+        errors = (values[:-1] - targets).square()
+        loss = self.actor_critic_loss(mean, -surrogate, 0.5 * errors, dist.entropy(), kl=mean(anchor.kl(dist)))
+        if settings.kl_coeff:
+            loss.metrics["kl_coeff"] = settings.kl_coeff * self.kl_factor
+            loss.value = loss.value + loss.metrics["kl_coeff"] * loss.metrics["kl"]
+        judge_critic(loss, rows, values[:-1], targets)
+        return loss
 
     def _adapt(self, kl: Tensor, target: float) -> None:
         change = torch.where(kl > 2 * target, 1.5, torch.where(kl < target / 2, 0.5, 1.0))
-        self.kl_factor = (self.kl_factor * change).clamp(1e-4, 1e4)  # bounded, so that it can come back
+        self.kl_factor.mul_(change).clamp_(1e-4, 1e4)  # bounded, so that it can come back
 
     def counters(self) -> dict[str, float]:
         return {"target_copies": self.target_copies}

@@ -1,18 +1,21 @@
 """What every algorithm is, and the arithmetic that they share."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import torch
 from torch import Tensor, nn
 
+from pronk.algorithms.minibatch import Epochs, Summed, by_column, losses_of, mapped
 from pronk.config.algorithms import AlgoSettings
 from pronk.policy.blueprint import Head
+from pronk.policy.devices import to_device
 from pronk.policy.network import Policy
 from pronk.returns import gae
 from pronk.rollout import Columns, Exploration
 
+T = TypeVar("T")
 S = TypeVar("S", bound=AlgoSettings)
 
 
@@ -27,11 +30,17 @@ class Loss:
     optimizer: str = "main"  # the parameter group that it trains; each name has Adam statistics of its own
 
 
+class Replayer(Protocol):
+    def take_steps(self, step: Callable[[Any], Any], epochs: Epochs[Any], summed: str | None) -> Summed: ...
+
+    def precompute(self, function: Callable[[Any], dict[str, Tensor]], data: Any) -> dict[str, Tensor]: ...
+
+
 class Algorithm(Generic[S]):
     """Subclass it, set `Settings`, and write `losses`. There is one instance for each policy."""
 
     Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
-    kernel: ClassVar[str | None] = None  # the name of the compiled form of its `losses`, if pronk has one
+    _replayer: "Replayer | None" = None  # the compiled back end, while it takes the steps of a built-in `losses`
 
     def __init__(
         self, settings: S, policy: Policy, seed: int = 0, total: Callable[[Tensor], Tensor] = lambda x: x
@@ -54,6 +63,35 @@ class Algorithm(Generic[S]):
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         """Yield each loss of one update. It has been applied by the time the generator resumes."""
         raise NotImplementedError
+
+    def take_steps(
+        self, step: Callable[[T], Loss | Iterable[Loss]], epochs: Epochs[T], summed: str | None = None
+    ) -> Generator[Loss, None, Summed]:
+        """Yield what `step`, a method, gives for each minibatch. Returns the metric named `summed`, over the last epoch."""
+        if self._replayer:
+            return self._replayer.take_steps(step, epochs, summed)
+        count = len(epochs.sizes)
+        records: list[dict[str, Any]] = []
+        errors = []
+        for index in range(count):
+            minibatch = mapped(epochs.minibatch(index), lambda x: to_device(x, self.policy.device))
+            for loss in losses_of(step(minibatch)):
+                if loss.errors is not None:
+                    errors.append(loss.errors.detach())
+                    loss.errors = epochs.errors_by_column(torch.cat(errors)) if index == count - 1 else None
+                if summed in loss.metrics and index >= count - count // epochs.count:
+                    records.append({"steps": loss.steps, str(summed): loss.metrics[str(summed)].detach()})
+                yield loss
+        return Summed.of(records, summed)
+
+    def precompute(self, function: Callable[[T], dict[str, Tensor]], data: T) -> dict[str, Tensor]:
+        """What `function`, a method that needs no gradient, gives for the data. It can be recorded as a step is."""
+        return self._replayer.precompute(function, data) if self._replayer else function(data)
+
+    def mean_over_learners(self, summed: Summed) -> Tensor:
+        """So that they all decide alike."""
+        total, steps = self.total(torch.stack([torch.as_tensor(one, dtype=torch.float32) for one in summed]))
+        return total / steps.clamp(min=1)
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
@@ -135,17 +173,15 @@ class Mean:
 @torch.no_grad()
 def judge_critic(loss: Loss, batch: Weighted, values: Tensor, targets: Tensor) -> None:
     """Add the critic's explained variance, mean value and errors by column to a loss."""
-    valid = batch.valid.float()
-    errors = (targets - values) * valid
-    sums = torch.stack([valid, values * valid, targets * valid, errors]).flatten(1).double()
-    count = sums[0].sum().clamp(min=1)
-    means = sums.sum(1) / count
-    variances = sums.square().sum(1) / count - means**2
-    explained = 1 - variances[3] / variances[2].clamp(min=1e-12)
-    loss.metrics |= {"explained_variance": explained.clamp(min=-1).float(), "value_mean": means[1].float()}
-    loss.errors = by_column(errors, valid)
+    count = batch.valid.sum().clamp(min=1)
 
+    def mean(x: Tensor) -> Tensor:
+        return (x * batch.valid).sum() / count
 
-def by_column(errors: Tensor, valid: Tensor) -> Tensor:
-    """The mean size of each column's errors."""
-    return (errors * valid).abs().sum(0) / valid.sum(0).clamp(min=1)
+    def variance(x: Tensor) -> Tensor:
+        return mean((x - mean(x)).square())
+
+    errors = targets - values
+    explained = 1 - variance(errors) / variance(targets).clamp(min=1e-12)
+    loss.metrics |= {"explained_variance": explained.clamp(min=-1), "value_mean": mean(values)}
+    loss.errors = by_column(errors, batch.valid)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from pronk.algorithms.base import Loss, Mean, by_column
+from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.minibatch import by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import DqnSettings
 from pronk.policy.blueprint import Head
@@ -36,7 +37,6 @@ class EpsilonGreedy(Exploration):
 
 class Dqn(OffPolicy[DqnSettings]):
     Settings = DqnSettings
-    kernel = "dqn"
 
     @classmethod
     def make_heads(cls, settings: DqnSettings) -> dict[str, Head]:

@@ -1,22 +1,65 @@
 """IMPALA (Espeholt et al. 2018): actor-critic steps on each batch, corrected for lag by V-trace."""
 
 from collections.abc import Iterator
+from typing import ClassVar, TypeVar
 
 from torch import Tensor
 
-from pronk.algorithms.actor_critic import ActorCritic
-from pronk.algorithms.minibatch import Rows
-from pronk.algorithms.objective import Descent, Objective
-from pronk.config.algorithms import ImpalaSettings
+from pronk.algorithms.base import Algorithm, Loss, Mean, judge_critic
+from pronk.algorithms.minibatch import Epochs, Rows
+from pronk.config.algorithms import AlgoSettings, ImpalaSettings
+from pronk.returns import vtrace
 from pronk.rollout import Columns
 
+S = TypeVar("S", bound=ImpalaSettings)
 
-class Impala(ActorCritic[ImpalaSettings]):
-    Settings = ImpalaSettings
 
-    def objective(self) -> Objective:
-        """`-A log pi`, with V-trace's advantages and targets."""
-        return Objective(returns="vtrace", **self.coefficients())
+class Impala(Algorithm[S]):
+    Settings: ClassVar[type[AlgoSettings]] = ImpalaSettings
 
-    def descents(self, batch: Columns[Tensor]) -> Iterator[Descent]:
-        yield Descent(self.objective(), Rows.with_outcomes(batch), self.settings.epochs, self.settings.minibatch_size)
+    def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
+        yield from self.take_steps(self.minibatch_loss, self.epochs_over(Rows.with_outcomes(batch)))
+
+    def epochs_over(self, rows: Rows) -> Epochs[Rows]:
+        """A minibatch is whole columns, since its V-trace comes from the weights as they are by then."""
+        return Epochs.shuffled(rows, self.settings.epochs, self.settings.minibatch_size, True, self.generator)
+
+    def minibatch_loss(self, rows: Rows) -> Loss:
+        """`rows.data` has each step's `actions` and `log_probs`. It gains their `values`, `targets` and `advantages`."""
+        mean = Mean(rows)
+        dist, values, _ = self.policy(rows)
+        log_probs = dist.log_prob(rows.data["actions"])
+        log_ratios = log_probs.detach() - rows.data["log_probs"]
+        targets, advantages = self.corrected_returns(rows, values.detach(), log_ratios)
+        loss = self.actor_critic_loss(
+            mean,
+            policy=-advantages * log_probs,
+            value=0.5 * (values[:-1] - targets).square(),
+            entropy=dist.entropy(),
+            kl=-mean(log_ratios),
+        )
+        judge_critic(loss, rows, values[:-1], targets)
+        return loss
+
+    def corrected_returns(self, rows: Rows, values: Tensor, log_ratios: Tensor) -> tuple[Tensor, Tensor]:
+        """V-trace's targets and advantages, for the policy that has those ratios to the one that acted."""
+        settings = self.settings
+        log_ratios = log_ratios.clamp(min=-20)
+        targets, advantages = vtrace(
+            **rows.outcomes(),
+            log_ratios=log_ratios,
+            values=values[:-1],
+            next_values=values[1:],
+            gamma=settings.gamma,
+            lam=settings.lam,
+            rho_clip=settings.rho_clip,
+            c_clip=settings.c_clip,
+            pg_rho_clip=settings.pg_rho_clip,
+        )
+        if settings.standardize_advantages:
+            # Under the importance weight, not over it: only there is a constant a harmless baseline. Taken off
+            # the weighted advantages, it pushes the policy to or from the stale one, and lagged runs oscillate.
+            weights = log_ratios.exp().clamp(max=settings.pg_rho_clip)
+            advantages = weights * self.standardize(advantages / weights, rows.valid)
+        rows.data |= {"values": values[:-1], "targets": targets, "advantages": advantages}
+        return targets, advantages

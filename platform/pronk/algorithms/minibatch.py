@@ -1,13 +1,18 @@
-"""The one minibatch loop."""
+"""The data that a gradient step is given, and how it is cut into minibatches."""
 
-from collections.abc import Callable, Iterator
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
+from pronk.policy.devices import to_device
 from pronk.rollout import Columns
+
+T = TypeVar("T")
 
 
 @dataclass
@@ -35,8 +40,8 @@ class Rows:
         data = {name: getattr(batch, name) for name in ("actions", "log_probs", *Rows.OUTCOMES)}
         return Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, data)
 
-    def columns(self, start: int, stop: int, device: torch.device) -> "Rows":
-        return self.map(lambda x: x[:, start:stop].to(device))
+    def outcomes(self) -> dict[str, Tensor]:
+        return {name: self.data[name] for name in Rows.OUTCOMES}
 
     def map(self, function: Callable[..., Tensor], *others: "Rows") -> "Rows":
         """Call `function` on each tensor, together with the same tensor of each of `others`."""
@@ -49,17 +54,103 @@ class Rows:
         return Rows(**merge(*(vars(rows) for rows in (self, *others))))
 
 
-def minibatches(rows: Rows, size: int, sequences: bool, generator: torch.Generator) -> Iterator[Rows]:
-    """One shuffled pass in minibatches of up to `size` rows: whole columns if `sequences`, else single steps."""
-    steps, columns = rows.valid.shape
-    if not sequences:
-        rows = rows.map(lambda x: x.flatten(0, 1).unsqueeze(0) if x.numel() else x.new_empty(1, steps * columns, 0))
-    order = torch.randperm(rows.valid.shape[1], generator=generator).to(rows.valid.device, non_blocking=True)
-    for chosen in order.split(max(1, size // steps) if sequences else size):
-        yield _select(rows, chosen)
+def tensors_of(data: Any) -> dict[str, Tensor]:
+    """Of a batch, or of any dataclasses and dicts of tensors, by their paths."""
+    found = {}
+    for name, value in (data if isinstance(data, dict) else vars(data)).items():
+        if isinstance(value, Tensor):
+            found[name] = value
+        else:
+            found |= {f"{name}.{inner}": tensor for inner, tensor in tensors_of(value).items()}
+    return found
 
 
-def _select(rows: Rows, columns: Tensor) -> Rows:
-    if len(rows.starts) == 1:  # selecting along the first axis is much quicker
-        return rows.map(lambda x: x[0].index_select(0, columns).unsqueeze(0))
-    return rows.map(lambda x: x.index_select(1, columns))
+def mapped(data: Any, function: Callable[[Tensor], Tensor]) -> Any:
+    if isinstance(data, Tensor):
+        return function(data)
+    if isinstance(data, dict):
+        return {name: mapped(value, function) for name, value in data.items()}
+    return type(data)(**mapped(vars(data), function))
+
+
+def losses_of(given: Any) -> Iterable[Any]:
+    """A step gives one loss, or yields several."""
+    return given if isinstance(given, Iterable) else [given]
+
+
+class Summed(NamedTuple):
+    """A metric over an epoch."""
+
+    total: Tensor | float  # of each minibatch's mean times its valid steps
+    steps: Tensor | float
+
+    @staticmethod
+    def of(records: Sequence[Mapping[str, Any]], name: str | None) -> "Summed":
+        having = [record for record in records if name in record] if name else []
+        return Summed(sum(one[str(name)] * one["steps"] for one in having), sum(one["steps"] for one in having))
+
+
+@dataclass
+class Epochs(Generic[T]):
+    """Passes over some data, in minibatches of its columns. All its tensors have those on their second axis."""
+
+    data: T
+    count: int = 1
+    order: Tensor | None = None  # [count, columns]. With none, a minibatch is all the data
+    size: int = 0  # columns in a minibatch. An epoch's last may have fewer
+    valid: Tensor | None = None  # [T, B], if each of those steps has been made a column
+
+    @staticmethod
+    def shuffled(rows: Rows, count: int, size: int | None, sequences: bool, generator: torch.Generator) -> "Epochs[Rows]":
+        """In minibatches of up to `size` rows: whole columns if `sequences`, else single steps."""
+        if size is None:
+            return Epochs(rows, count)
+        valid = rows.valid
+        length, columns = valid.shape
+        if not sequences:
+            columns *= length
+            rows = rows.map(lambda x: x.flatten(0, 1).unsqueeze(0) if x.numel() else x.new_empty(1, columns, 0))
+        order = torch.stack([torch.randperm(columns, generator=generator) for _ in range(count)])
+        return Epochs(rows, count, order, max(1, size // length)) if sequences else Epochs(rows, count, order, size, valid)
+
+    def part(self, start: int, stop: int) -> "Epochs[T]":
+        return dataclasses.replace(self, count=stop - start, order=None if self.order is None else self.order[start:stop])
+
+    @property
+    def sizes(self) -> list[int]:
+        """The columns of each minibatch."""
+        if self.order is None:
+            return [next(iter(tensors_of(self.data).values())).shape[1]] * self.count
+        whole, rest = divmod(self.order.shape[1], self.size)
+        return ([self.size] * whole + [rest] * bool(rest)) * self.count
+
+    def columns(self, index: int) -> Tensor:
+        assert self.order is not None
+        epoch, place = divmod(index, math.ceil(self.order.shape[1] / self.size))
+        return self.order[epoch, place * self.size : (place + 1) * self.size]
+
+    def minibatch(self, index: int) -> T:
+        if self.order is None:
+            return mapped(self.data, lambda x: x)
+        columns = to_device(self.columns(index), next(iter(tensors_of(self.data).values())).device)
+
+        def select(x: Tensor) -> Tensor:
+            # Selecting along the first axis is much quicker.
+            return x[0].index_select(0, columns).unsqueeze(0) if len(x) == 1 else x.index_select(1, columns)
+
+        return mapped(self.data, select)
+
+    def errors_by_column(self, errors: Tensor) -> Tensor | None:
+        """`[B]`, from those of all its minibatches, end to end. The last epoch's count."""
+        columns = self.sizes[0] if self.order is None else self.order.shape[1]
+        if errors.shape != (self.count * columns,):
+            return errors if self.order is None else None
+        last = errors[-columns:]
+        if self.order is not None:
+            last = torch.zeros_like(last).index_add(0, to_device(self.order[-1], last.device), last)
+        return last if self.valid is None else by_column(last.view(self.valid.shape), self.valid)
+
+
+def by_column(errors: Tensor, valid: Tensor) -> Tensor:
+    """The mean size of each column's errors."""
+    return (errors * valid).abs().sum(0) / valid.sum(0).clamp(min=1)

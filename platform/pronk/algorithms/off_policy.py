@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pronk.algorithms.base import Algorithm, Loss
-from pronk.algorithms.minibatch import Rows
+from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.config.algorithms import OffPolicySettings
 from pronk.policy.network import Policy
 from pronk.returns import n_step
@@ -24,9 +24,6 @@ class Transitions:
 
     rows: Rows  # its `data` has `actions`, and the `sums`, `discounts` and `ahead` of `n_step`
     later: Rows  # the observations that targets bootstrap from
-
-    def columns(self, start: int, stop: int) -> "Transitions":
-        return Transitions(*(rows.columns(start, stop, rows.valid.device) for rows in (self.rows, self.later)))
 
     def targets(self, later_values: Tensor) -> Tensor:
         data = self.rows.data
@@ -64,20 +61,15 @@ class OffPolicy(Algorithm[S]):
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         steps = self.transitions(batch)
         length, columns = steps.rows.valid.shape
-        width, errors = max(1, self.settings.minibatch_size // length), batch.weight.new_zeros(columns)
-        for start in range(0, columns, width):
-            for loss in self.update_losses(steps.columns(start, start + width)):
-                if loss.errors is not None:
-                    errors[start : start + width], loss.errors = loss.errors, errors
-                yield loss
-            self.end_update()
+        width = max(1, self.settings.minibatch_size // length)
+        yield from self.take_steps(self.update, Epochs(steps, 1, torch.arange(columns).unsqueeze(0), width))
 
-    @torch.no_grad()
-    def end_update(self) -> None:
+    def update(self, steps: Transitions) -> Iterator[Loss]:
+        yield from self.update_losses(steps)
         self.updates += 1
         if self.updates % self.settings.target_period == 0:
             for own, followed in zip(self.followed(self.target), self.followed(self.policy), strict=True):
-                own.lerp_(followed, self.settings.target_rate)
+                own.lerp_(followed.detach(), self.settings.target_rate)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"target": self.target.state_dict(), "updates": self.updates}

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pronk.algorithms.minibatch import Rows
-from pronk.algorithms.objective import Descent, Objective
+from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.algorithms.ppo import Ppo
 from pronk.config.algorithms import PpgSettings
 from pronk.policy.blueprint import Head
@@ -17,6 +17,7 @@ from pronk.rollout import Columns
 
 class Ppg(Ppo[PpgSettings]):
     Settings = PpgSettings
+    detaches_value = True  # a shared encoder learns from the value loss in the aux phase alone
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -35,31 +36,40 @@ class Ppg(Ppo[PpgSettings]):
     def learning_rate(self, optimizer: str) -> float:
         return (self.settings.aux_lr if optimizer == "aux" else self.settings.lr)(self.env_steps)
 
-    def objective(self) -> Objective:
-        """PPO's. A shared encoder learns from the value loss in the aux phase alone."""
-        return dataclasses.replace(super().objective(), detach_value=True)
+    def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
+        settings = self.settings
+        rows = yield from self.policy_phase(batch)
+        self.store.append(Rows.of(batch, targets=rows.data["targets"]).map(Tensor.cpu))
+        del self.store[: -settings.policy_iterations]  # while the first phase waits for aux_start_steps
+        if len(self.store) == settings.policy_iterations and self.env_steps >= settings.aux_start_steps:
+            yield from self.aux_phase()
 
-    def descents(self, batch: Columns[Tensor]) -> Iterator[Descent]:
-        (descent,) = super().descents(batch)
-        yield descent
-        self.store.append(Rows.of(batch, targets=descent.targets).map(Tensor.cpu))
-        del self.store[: -self.settings.policy_iterations]  # while the first phase waits for aux_start_steps
-        if len(self.store) == self.settings.policy_iterations and self.env_steps >= self.settings.aux_start_steps:
-            yield self._aux_phase()
-
-    def _aux_phase(self) -> Descent:
-        """Fit the stored targets, while KL(old || new) holds the policy where it is."""
-        settings, stored = self.settings, self.store[0].map(lambda *tensors: torch.cat(tensors, 1), *self.store[1:])
+    def aux_phase(self) -> Iterator[Loss]:
+        settings = self.settings
+        for rows in self.store:
+            on_device = rows.map(lambda x: x.to(self.policy.device))
+            rows.data["anchor"] = self.precompute(self.anchor, on_device)["anchor"].cpu()
+        stored = self.store[0].map(lambda *tensors: torch.cat(tensors, 1), *self.store[1:])
         self.store = []
         self.aux_phases += 1
-        objective = Objective(
-            returns="given",
-            value_coeff=1.0,
-            anchor=self.policy,
-            kl_coeff=settings.clone_coeff,
-            aux_head=settings.architecture == "dual",
-        )
-        return Descent(objective, stored, settings.aux_epochs, settings.aux_minibatch_size, optimizer="aux")
+        epochs = Epochs.shuffled(stored, settings.aux_epochs, settings.aux_minibatch_size, True, self.generator)
+        yield from self.take_steps(self.aux_loss, epochs)
+
+    @torch.no_grad()
+    def anchor(self, rows: Rows) -> dict[str, Tensor]:
+        return {"anchor": self.policy.dist(rows).parameters}
+
+    def aux_loss(self, rows: Rows) -> Loss:
+        """Fit the stored targets, while KL(old || new) holds the policy where it is."""
+        mean = Mean(rows)
+        targets = rows.data["targets"]
+        dist, values, features = self.policy(rows)
+        kl = mean(dataclasses.replace(dist, parameters=rows.data["anchor"]).kl(dist))
+        errors = {"aux_value": mean(0.5 * (values - targets).square())}
+        if self.settings.architecture == "dual":
+            errors["aux_head_value"] = mean(0.5 * (self.policy.head("aux")(features).squeeze(-1) - targets).square())
+        total = sum(errors.values(), self.settings.clone_coeff * kl)
+        return Loss(total, mean.steps, errors | {"aux_clone_kl": kl}, optimizer="aux")
 
     def counters(self) -> dict[str, float]:
         return {"aux_phases": self.aux_phases}

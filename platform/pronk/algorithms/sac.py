@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pronk.algorithms.base import Loss, Mean, by_column
-from pronk.algorithms.minibatch import Rows
+from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.minibatch import Rows, by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import SacSettings
 from pronk.policy.acting import Uniform
@@ -24,7 +24,6 @@ CRITICS = ("q1", "q2")
 
 class Sac(OffPolicy[SacSettings]):
     Settings = SacSettings
-    kernel = "sac"
 
     def __init__(self, settings: SacSettings, policy: Policy, *others: Any) -> None:
         super().__init__(settings, policy, *others)
@@ -56,7 +55,7 @@ class Sac(OffPolicy[SacSettings]):
         return {"critic": rate * settings.critic_lr_factor, "temperature": settings.temperature_lr}.get(optimizer, rate)
 
     def transitions(self, batch: Columns[Tensor]) -> Transitions:
-        """With the noise of all its updates, so that both back ends draw the same."""
+        """With the noise of all its updates, which one draw makes far quicker than many."""
         steps = super().transitions(batch)
         for rows in (steps.rows, steps.later):
             noise = torch.randn(steps.rows.data["actions"].shape, generator=self.generator)

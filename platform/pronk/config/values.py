@@ -50,7 +50,7 @@ class Schedule:
     points: tuple[tuple[int, float], ...]
 
     def __call__(self, env_steps: int) -> float:
-        after = bisect.bisect_right(self.points, (env_steps, math.inf))
+        after = bisect.bisect_right(self.points, env_steps, key=lambda point: point[0])
         if after in (0, len(self.points)):
             return self.points[max(after - 1, 0)][1]
         (x0, y0), (x1, y1) = self.points[after - 1 : after + 1]

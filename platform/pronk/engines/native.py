@@ -17,7 +17,7 @@ from pronk.collection.local import LocalWorkers, ThreadWorkers
 from pronk.engines.base import build_policies, spare_cores
 from pronk.errors import LearnerLost
 from pronk.heap import keeping_freed_memory
-from pronk.learners.backend import Backend, TorchBackend
+from pronk.backends.base import Backend, TorchBackend
 from pronk.learners.loop import Learner, take_charge
 from pronk.learners.policies import PolicySet
 from pronk.learners.progress import Progress, ProgressReport
@@ -248,14 +248,15 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
     config = job.config
     algorithms: dict[str, Any] = {name: policies.trainers[name].algorithm for name in config.policies.scored}
     if job.backend.name == "compiled":
-        from pronk.learners.helpers import Helpers
-        from pronk.learners.lookup import BY_KERNEL
+        from pronk.backends.compiled.backend import CompiledBackend
+        from pronk.backends.compiled.player import Player
 
         for name in algorithms:
             policies.trainers[name].use_kernels()
-        torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
-        helpers = stack.enter_context(closing(Helpers((config.engine.threads or spare_cores(config)) - 1)))
-        return {name: BY_KERNEL[one.kernel](name, one, scheme, helpers) for name, one in algorithms.items()}
+        torch.set_num_threads(1)
+        player = stack.enter_context(closing(Player(config.engine.threads or spare_cores(config))))
+        wishes = config.pipeline.prioritized, config.engine.backend == "compiled"
+        return {name: CompiledBackend(name, one, scheme, player, *wishes) for name, one in algorithms.items()}
     large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
     if large:
         stack.enter_context(keeping_freed_memory())

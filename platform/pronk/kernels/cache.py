@@ -18,7 +18,7 @@ from numba.core.serialize import dumps
 DIGEST_BYTES = hashlib.sha256().digest_size
 
 
-class _Entries:
+class Entries:
     """A file for each signature and kind of CPU. It begins with its checksum, since damaged machine code would run."""
 
     def __init__(self, folder: str, name: str) -> None:
@@ -30,18 +30,22 @@ class _Entries:
         return self._folder / f"{self._name}.{digest[:16]}.nbc"
 
     def load(self, key: Any) -> Any:
-        stored = self._path(key).read_bytes()
-        data = stored[DIGEST_BYTES:]
-        return pickle.loads(data) if hashlib.sha256(data).digest() == stored[:DIGEST_BYTES] else None
+        with suppress(OSError):
+            stored = self._path(key).read_bytes()
+            data = stored[DIGEST_BYTES:]
+            if hashlib.sha256(data).digest() == stored[:DIGEST_BYTES]:
+                return pickle.loads(data)
+        return None
 
     def save(self, key: Any, compiled: Any) -> None:
         data = dumps(compiled)
         partial = self._folder / f".{uuid.uuid4().hex}.partial"
-        try:
-            partial.write_bytes(hashlib.sha256(data).digest() + data)
-            partial.replace(self._path(key))
-        finally:
-            partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            try:
+                partial.write_bytes(hashlib.sha256(data).digest() + data)
+                partial.replace(self._path(key))
+            finally:
+                partial.unlink(missing_ok=True)
 
 
 class KernelCache(FunctionCache):
@@ -49,13 +53,11 @@ class KernelCache(FunctionCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = _Entries(self.cache_path, self._impl.filename_base)
+        self._cache_file = Entries(self.cache_path, self._impl.filename_base)
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Numba's own first loads all that it could compile, SciPy too: 60 MB and 0.4 s in each process."""
-        with suppress(OSError):
-            return self._load_overload(sig, target_context)
-        return None
+        return self._load_overload(sig, target_context)
 
     def save_overload(self, sig: Any, data: Any) -> None:
         with suppress(OSError):

@@ -40,6 +40,19 @@ def kernel(function: T) -> T:
     return compiled
 
 
+def callable_kernel(function: T) -> T:
+    """A kernel of one integer, that machine code can call at `address_of` it."""
+    compiled: Any = kernel(function)
+    compiled.targetoptions["no_cfunc_wrapper"] = False
+    return compiled
+
+
+def address_of(function: Any) -> int:
+    function.compile((numba.int64,))
+    (only,) = function.overloads.values()
+    return only.library.get_pointer_to_function(only.fndesc.llvm_cfunc_wrapper_name)
+
+
 def compiled_form(function: T) -> T:
     """Of a kernel that has been called. It skips working out the arguments' types, so they must be the same again."""
     (only,) = function.overloads.values()  # type: ignore[attr-defined]

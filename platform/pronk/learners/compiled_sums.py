@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from pronk.kernels.normalizers import sum_rows, sum_squared_returns
-from pronk.learners.workspace import as_array
 from pronk.policy.blueprint import Blueprint
 from pronk.policy.compiled import Inputs
 from pronk.policy.observations import ObservationSums
@@ -48,6 +47,11 @@ class CompiledSums:
             own = [np.ascontiguousarray(array[:, start : start + width]) for array in (rewards, valid, starts)]
             squares += sum_squared_returns(own[0], own[1], own[2], gamma, self._returns[source])
         return RewardSums(gamma, _number(valid.sum()), _number(squares))
+
+
+def as_array(tensor: Tensor, dtype: type, *shape: int) -> np.ndarray:
+    """A user's stage may leave a tensor of any type, but not of any size: kernels check no bounds."""
+    return np.ascontiguousarray(tensor.numpy(force=True), dtype).reshape(shape)
 
 
 def _number(value: float) -> Tensor:

@@ -13,7 +13,7 @@ from pronk.config.sections import PipelineSettings
 from pronk.config.values import Schedule
 from pronk.errors import NotFinite
 from pronk.heap import Trimmer
-from pronk.learners.backend import Backend
+from pronk.backends.base import Backend
 from pronk.learners.loss_log import LossLog
 from pronk.learners.policies import Measured, PolicySet
 from pronk.learners.progress import Progress, ProgressReport

@@ -11,7 +11,7 @@ from pronk.algorithms.base import Algorithm
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import NotFinite, Refused
 from pronk.learners.attributes import SavedAttributes
-from pronk.learners.optimizer import Groups
+from pronk.backends.optimizer import Groups
 from pronk.policy.network import Policy
 from pronk.policy.observations import ObservationSums
 from pronk.policy.rewards import RewardScaler, RewardSums

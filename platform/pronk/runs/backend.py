@@ -8,9 +8,6 @@ from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.policy.blueprint import Blueprint
 
-# What a subclass of a built-in algorithm may override, and still learn as the kernels do.
-HARMLESS = frozenset(["Settings", "make_exploration", "learning_rate", "counters", "state_dict", "load_state_dict"])
-HEADS = [("action", None, "actor"), ("value", 1, "critic"), ("aux", 1, "actor")]  # that they know, in this order
 
 
 class Choice(NamedTuple):
@@ -38,28 +35,15 @@ def choose_backend(config: Config, blueprints: Mapping[str, Blueprint], device: 
 
 
 def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str) -> Iterator[str]:
-    from pronk.algorithms.lookup import algorithm_class
-
     if config.engine.name != "native":
         yield f"engine={config.engine.name} learns on torch"
     for blueprint in (blueprints[name] for name in config.policies.scored):
         if blueprint.memory != "none":
             yield "the model has memory"
-        if blueprint.encoder != "mlp":
-            yield f"the encoder is {blueprint.encoder if isinstance(blueprint.encoder, str) else 'your own'}"
-    algorithm = algorithm_class(config.algo)
-    if not algorithm.kernel:
-        yield f"{algorithm.__name__} has a loss of its own"
-    built_in = next(kind for kind in algorithm.__mro__ if kind.__module__.startswith("pronk."))
-    for name in dir(built_in):
-        own = (kind for kind in algorithm.__mro__[: algorithm.__mro__.index(built_in)] if name in vars(kind))
-        if name not in HARMLESS and (name == "__init__" or not name.startswith("__")) and any(own):
-            yield f"{algorithm.__name__} overrides {name}"
-    for blueprint in blueprints.values():
-        heads = [(name, head.size, head.tower) for name, head in blueprint.heads.items()]
-        as_made = blueprint.heads == algorithm.make_heads(config.algo)
-        if not (heads in (HEADS[:2], HEADS) if algorithm.kernel == "actor_critic" else as_made):
-            yield "a loaded policy has heads of another algorithm"
+        if isinstance(blueprint.encoder, str) and blueprint.encoder != "mlp":
+            yield f"the encoder is {blueprint.encoder}"
+        elif any(part.is_image for part in blueprint.spaces.inputs) and blueprint.encoder != "mlp":
+            yield "your encoder reads images"
     if _jit_is_off():
         yield "NUMBA_DISABLE_JIT is set"
     if config.engine.precision == "bf16":

@@ -237,5 +237,8 @@ class Supervisor:
         result.train_seconds = self._seconds_before + self._elapsed
         result.steps_per_second = progress.env_steps / result.train_seconds
         result.steps = {name: counts[name] for name in result.steps}
+        for obstacle in filter(None, (backend.obstacle for backend in self._learner.backends.values())):
+            result.backend = "torch"
+            result.backend_reason = obstacle
         result.worker_restarts = counts["worker_restarts"]
         result.return_mean = progress.return_mean(self._run.config.policies.scored)

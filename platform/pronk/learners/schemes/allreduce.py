@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from pronk.learners.optimizer import StepSettings
+from pronk.backends.optimizer import StepSettings
 from pronk.learners.schemes.compression import Compressor, decode, padded
 from pronk.learners.schemes.synchronous import Synchronous
 

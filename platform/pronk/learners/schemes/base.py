@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from pronk.algorithms.base import Loss
-from pronk.learners.optimizer import FlatParameters, Groups, StepSettings
+from pronk.backends.optimizer import FlatParameters, Groups, StepSettings
 
 T = TypeVar("T")
 

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pronk.learners.optimizer import StepSettings
+from pronk.backends.optimizer import StepSettings
 from pronk.learners.schemes.compression import decode, padded
 from pronk.learners.schemes.synchronous import Synchronous
 

@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
 
-from pronk.algorithms.base import Algorithm
+from pronk.algorithms.base import Algorithm, Loss
 from pronk.errors import PronkError
 
 FLUSH_STEPS, NEGLIGIBLE = 64, 1e-34
@@ -103,6 +103,8 @@ class FlatParameters(Optimizer):
             layout = (parameter.shape, parameter.stride(), offset)  # the strides keep channels last
             self._views.append((parameter, weights.as_strided(*layout), self.gradient.as_strided(*layout)))
             spans[parameter] = (offset, offset := offset + parameter.numel())
+        self.parameters = list(parameters)
+        self._groups = {name: set(group) for name, group in (groups or {"main": parameters}).items()}
         self._attach()
         self._addresses = self._where()
         places = {name: _place({spans[one] for one in group}, weights.device) for name, group in (groups or {}).items()}
@@ -117,13 +119,35 @@ class FlatParameters(Optimizer):
     def _where(self) -> list[tuple[int, int]]:
         return [(one.data_ptr(), 0 if (grad := one.grad) is None else grad.data_ptr()) for one, _, _ in self._views]
 
+    def attach(self) -> None:
+        """A user's `zero_grad()` or new `.data` may have cut a parameter loose."""
+        if self._where() != self._addresses:
+            self._attach()
+
+    def members(self, optimizer: str) -> list[nn.Parameter]:
+        """In the order of their moments."""
+        group = self._groups[optimizer if optimizer in self._groups else "main"]
+        return [parameter for parameter in self.parameters if parameter in group]
+
     def backward(self, loss: Tensor, optimizer: str = "main") -> Tensor:
         """The loss's gradient in that optimiser's group."""
-        if self._where() != self._addresses:  # a user's `zero_grad()` or new `.data` has cut one loose
-            self._attach()
+        self.attach()
         self.gradient.zero_()
         loss.backward()
         return self.gradient[self.place(optimizer)]
+
+
+class Stepper(Protocol):
+    """What a back end needs of a learner's scheme."""
+
+    alone: bool  # whether a step needs nothing of another learner
+    flat: dict[str, FlatParameters]  # by policy
+
+    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor: ...
+
+    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor: ...
+
+    def total(self, tensor: Tensor) -> Tensor: ...
 
 
 def _place(spans: set[tuple[int, int]], device: torch.device) -> Place:

@@ -1,0 +1,1 @@
+"""The back ends, which turn an algorithm's losses into new weights."""

@@ -1,0 +1,57 @@
+"""What a back end is, and torch's: it takes the gradient of each loss that an algorithm yields."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+from torch import Tensor
+
+from pronk.algorithms.base import Algorithm, Loss
+from pronk.algorithms.minibatch import losses_of
+from pronk.backends.optimizer import Stepper, StepSettings
+from pronk.rollout import Columns
+
+
+class Learned(NamedTuple):
+    records: list[dict[str, Any]]  # metrics as floats or tensors, each with the valid `steps` that they are means over
+    errors: Tensor | None  # [B], for prioritised replay
+
+
+class Backend(Protocol):
+    obstacle: str | None  # why the compiled back end has left its steps to torch, once it has
+
+    def learn(self, batch: Columns[Tensor], value_unit: Tensor) -> Learned:
+        """One update of one policy. `value_mean` is multiplied by `value_unit`."""
+
+
+def record_of(loss: Loss, norm: Tensor) -> dict[str, Any]:
+    prefix = "" if loss.optimizer == "main" else f"{loss.optimizer}_"
+    return {"steps": loss.steps, **loss.metrics, f"{prefix}total": loss.value, f"{prefix}grad_norm": norm}
+
+
+def in_units(learned: Learned, value_unit: Tensor) -> Learned:
+    unit = value_unit.item() if value_unit.is_cpu else value_unit.float()
+    for record in learned.records:
+        if "value_mean" in record:
+            record["value_mean"] = record["value_mean"] * unit
+    return learned
+
+
+class TorchBackend:
+    obstacle: str | None = None
+
+    def __init__(self, policy: str, algorithm: Algorithm[Any], scheme: Stepper) -> None:
+        self._policy = policy
+        self._algorithm = algorithm
+        self._scheme = scheme
+
+    def learn(self, batch: Columns[Tensor], value_unit: Tensor) -> Learned:
+        return in_units(self.apply(self._algorithm.losses(batch)), value_unit)
+
+    def apply(self, losses: Loss | Iterable[Loss]) -> Learned:
+        records = []
+        errors = None
+        for loss in losses_of(losses):
+            norm = self._scheme.apply(self._policy, loss, StepSettings.of(self._algorithm, loss.optimizer))
+            records.append(record_of(loss, norm))
+            errors = errors if loss.errors is None else loss.errors
+        return Learned(records, errors)

@@ -1,0 +1,213 @@
+"""The compiled back end. It records each kind of step as it first comes, and plays the tape for as long as that holds.
+
+It works in place on torch's weights and Adam's moments, so a checkpoint does not show which back end ran.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pronk.algorithms.base import Algorithm
+from pronk.algorithms.minibatch import Epochs, Summed, mapped, tensors_of
+from pronk.backends.base import Learned, TorchBackend, in_units
+from pronk.backends.compiled.numbers import Slot
+from pronk.backends.compiled.player import Player
+from pronk.backends.compiled.reach import is_own
+from pronk.backends.compiled.recording import Recording, Taken
+from pronk.backends.compiled.rehearsal import rehearse
+from pronk.backends.compiled.replay import Planned, Replay, gather_results
+from pronk.backends.compiled.watch import Change, Obstacle
+from pronk.backends.optimizer import Stepper
+from pronk.errors import Refused
+
+MOST_REPLAYS = 8  # that are kept of one kind of step
+FREE_RECORDINGS = 12  # of one kind of step. Past that there must be PLAYS_EACH runs of steps for each one more
+PLAYS_EACH = 8
+PATIENCE = 3  # recordings in a row that come to nothing
+
+Step = Callable[[Any], Any]
+
+
+class CompiledBackend:
+    def __init__(
+        self, policy: str, algorithm: Algorithm[Any], scheme: Stepper, player: Player, errors: bool, required: bool
+    ) -> None:
+        """`errors` says whether they are wanted. Unless it is `required`, what cannot be recorded learns on torch."""
+        self.obstacle: str | None = None
+        self._policy = policy
+        self._algorithm = algorithm
+        self._scheme = scheme
+        self._player = player
+        self._wants_errors = errors
+        self._required = required
+        self._torch = TorchBackend(policy, algorithm, scheme)
+        self._replays: dict[Any, list[Replay]] = {}  # by kind of step
+        self._recordings: Counter[Any] = Counter()
+        self._runs: Counter[Any] = Counter()
+        self._failures: Counter[Any] = Counter()
+        self._recording: Recording | None = None
+        self._learned = Learned([], None)
+        slots = [Slot(vars(algorithm), name) for name in ("env_steps", "updates") if name in vars(algorithm)]
+        self._live = {slot.identity: slot for slot in slots}
+        if not scheme.alone:
+            algorithm.total = lambda tensor: (self._recording or scheme).total(tensor)
+        # A built-in loop hands over its steps. One that the user has written, or wrapped, is itself the step.
+        self._is_one_step = is_own(type(algorithm).losses.__module__)
+
+    def learn(self, batch: Any, value_unit: Tensor) -> Learned:
+        algorithm = self._algorithm
+        if self.obstacle:
+            return self._torch.learn(batch, value_unit)
+        self._learned = Learned([], None)
+        if self._is_one_step:
+            self.take_steps(algorithm.losses, Epochs(batch), None)
+        else:
+            algorithm._replayer = self
+            try:
+                self._learned.records.extend(self._torch.apply(algorithm.losses(batch)).records)
+            finally:
+                algorithm._replayer = None
+        return in_units(self._learned, value_unit)
+
+    def precompute(self, function: Callable[[Any], dict[str, Tensor]], data: Any) -> dict[str, Tensor]:
+        (taken,) = self._take(function, Epochs(data))
+        return taken.outputs
+
+    def take_steps(self, step: Step, epochs: Epochs[Any], summed: str | None) -> Summed:
+        parts = [epochs.part(0, epochs.count - 1), epochs.part(epochs.count - 1, epochs.count)] if summed else [epochs]
+        records: list[dict[str, Any]] = []
+        for part in (part for part in parts if part.count):
+            every = list(self._take(step, part))
+            records = [record for taken in every for record in taken.records]
+            self._learned.records.extend(records)
+            if self._wants_errors and (found := [taken.errors for taken in every if taken.errors is not None]):
+                self._learned = self._learned._replace(errors=part.errors_by_column(torch.cat(found)))
+        return Summed.of(records, summed)
+
+    def _take(self, step: Step, epochs: Epochs[Any]) -> Iterator[Taken]:
+        tensors = tensors_of(epochs.data)
+        layout = getattr(step, "__func__", step), *((name, x.dtype, len(x), x.shape[2:]) for name, x in tensors.items())
+        sizes = epochs.sizes
+        addresses = np.zeros(len(sizes), np.int64)
+        if epochs.order is not None:
+            addresses[1:] = np.cumsum(sizes[:-1]) * epochs.order.element_size()
+            addresses += epochs.order.data_ptr()
+        done = 0
+        while done < len(sizes):
+            planned = [] if self.obstacle else self._plan(layout, sizes[done:])
+            if planned:
+                results = self._player.play(planned, [*tensors.values()], addresses[done:])
+                yield gather_results(planned, results)
+            elif self.obstacle:
+                yield self._on_torch(step, epochs.minibatch(done))
+            else:
+                yield self._record(step, epochs, done, (layout, sizes[done]))
+            done += len(planned) or 1
+
+    def _plan(self, layout: Any, sizes: list[int]) -> list[Planned]:
+        """As many steps as have a tape that holds. The numbers that they change are changed now."""
+        planned: list[Planned] = []
+        kinds = {size: self._replays.get((layout, size), []) for size in set(sizes)}
+        moving = {slot for replays in kinds.values() for replay in replays for slot in replay.written}
+        planners = {size: [(one, plan) for one in kinds[size] if (plan := one.planner(moving))] for size in kinds}
+        for size in sizes:
+            for replay, plan in planners[size]:
+                if (numbers := plan()) is not None:
+                    planned.append((replay, numbers))
+                    break
+            else:
+                break
+        for size in set(sizes[: len(planned)]):
+            self._runs[layout, size] += 1
+        return planned
+
+    def _on_torch(self, step: Step, minibatch: Any) -> Taken:
+        replayer, self._algorithm._replayer = self._algorithm._replayer, None
+        try:
+            given = step(minibatch)
+            return Taken([], None, given) if isinstance(given, dict) else Taken(*self._torch.apply(given), {})
+        finally:
+            self._algorithm._replayer = replayer
+
+    def _record(self, step: Step, epochs: Epochs[Any], index: int, kind: Any) -> Taken:
+        """Take one step on torch, and keep its tape if it has one."""
+        replays = self._replays.setdefault(kind, [])
+        standing = [one for one in replays if one.watch.holds()]
+        checked = next((one for one in standing if one.numbers.holds()), None)
+        changes = replays[-1].watch.changes() if replays and not standing else []
+        self._make_live(changes)
+        minibatch = mapped(epochs.minibatch(index), lambda x: x.detach().clone(memory_format=torch.contiguous_format))
+        recording = Recording(self._algorithm, self._policy, self._scheme, self._live.values())
+        if error := self._attempt(recording, step, minibatch, own_copy=epochs.order is not None):
+            taken = self._on_torch(step, epochs.minibatch(index))  # an error of the step's own is raised here
+            self._give_up(Obstacle(f"cannot be recorded ({error})", recording.watch.line_of(None)))
+            return taken
+        watch = recording.watch
+        self._recordings[kind] += checked is None
+        obstacle = watch.settle(recording.numbers.identities)
+        watch.settle_numbers()
+        obstacle = recording.recorder.obstacle or obstacle
+        if self._recordings[kind] > FREE_RECORDINGS + self._runs[kind] // PLAYS_EACH:
+            name = changes[0].name if changes else None
+            obstacle = obstacle or Obstacle(f"reads {name or 'a number'}, which changes too often", watch.line_of(name))
+        if obstacle:
+            self._give_up(obstacle)
+            return recording.taken
+        if own := [*watch.changes(), *(Change(slot.key, None) for slot in recording.numbers.spoiled)]:
+            if not (self._make_live(own) and all(change.slot for change in own)):
+                name = next(change.name for change in own if not change.slot or change is own[-1])
+                self._fail(kind, Obstacle(f"changes {name}, and not in place in a tensor", watch.line_of(name)))
+            return recording.taken
+        replay = Replay(recording, self._player.threads, checked.runs if checked else 0)
+        if checked and checked.fingerprint != replay.fingerprint:
+            self._give_up(Obstacle("has changed in a way that cannot be watched", watch.line_of(None)))
+            return recording.taken
+        taken = rehearse(recording, replay, self._player, self._scheme.alone)
+        if taken is None:
+            self._fail(kind, Obstacle("gives other numbers when it is replayed", watch.line_of(None)))
+            return recording.taken
+        self._failures[kind] = 0
+        kept = [one for one in self._replays.get(kind, ()) if one is not checked]
+        self._replays[kind] = [*kept[1 - MOST_REPLAYS :], replay]
+        return taken
+
+    def _attempt(self, recording: Recording, step: Step, minibatch: Any, own_copy: bool) -> Exception | None:
+        """A live number is not welcome everywhere. So a step that raises is undone, unless other learners have seen it."""
+        replayer = self._algorithm._replayer
+        self._algorithm._replayer = None
+        self._recording = recording
+        try:
+            recording.take(step, minibatch, own_copy, self._wants_errors)
+        except Exception as error:
+            if recording.has_met_others:
+                raise
+            recording.undo()
+            return error
+        finally:
+            self._algorithm._replayer = replayer
+            self._recording = None
+        return None
+
+    def _make_live(self, changes: list[Change]) -> bool:
+        """Returns whether any was a number. The tapes so far have taken it for a constant."""
+        slots = {change.slot.identity: change.slot for change in changes if change.slot}
+        if slots:
+            self._live |= slots
+            self._replays.clear()
+        return bool(slots)
+
+    def _fail(self, kind: Any, obstacle: Obstacle) -> None:
+        """It may be a matter of the first step alone, which makes something that the others use."""
+        self._failures[kind] += 1
+        if self._failures[kind] >= PATIENCE:
+            self._give_up(obstacle)
+
+    def _give_up(self, obstacle: Obstacle) -> None:
+        if self._required:
+            raise Refused(f"engine.backend=compiled cannot run this job: {obstacle}. Set engine.backend=auto.")
+        self.obstacle = str(obstacle)
+        self._replays.clear()

@@ -1,0 +1,189 @@
+"""Python numbers that change from one step to the next, such as `env_steps` and a schedule's value.
+
+While a step is recorded, a `Live` number stands in each one's place. It remembers the arithmetic that is done with it,
+so the tape is fed the new value. Whatever else is asked of it, such as a comparison, becomes a condition of the tape.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+Number = int | float
+
+
+class Slot(NamedTuple):
+    """A place in a dict or a list, such as an attribute or a global."""
+
+    holder: Any
+    key: Any
+
+    @property
+    def identity(self) -> tuple[int, Any]:
+        return id(self.holder), self.key
+
+
+def is_number(value: Any) -> bool:
+    return type(value) in (int, float, np.float64)
+
+
+def _arithmetic(function: Callable[..., Any], flipped: bool = False) -> Callable[..., Any]:
+    def method(self: "Live", *others: Any) -> Any:
+        if not all(isinstance(one, int | float | np.number) for one in others):
+            return NotImplemented
+        return self.through(function, *((*others, self) if flipped else (self, *others)))
+
+    return method
+
+
+def _question(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: "Live", *others: Any) -> Any:
+        answer = _arithmetic(function)(self, *others)
+        return answer if answer is NotImplemented else answer.fixed()
+
+    return method
+
+
+class Live:
+    def __init__(self, value: Any, compute: Callable[[], Any], slots: frozenset[Any], asked: list["Live"]) -> None:
+        self.value = value
+        self.compute = compute  # its value from what is in the slots now
+        self.slots = slots  # the identities of those that it depends on
+        self._asked = asked
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.value)
+
+    def through(self, function: Callable[..., Any], *operands: Any) -> "Live":
+        value = function(*map(value_of, operands))
+        first, *rest = (one.compute if type(one) is Live else lambda one=one: one for one in operands)
+        slots = frozenset().union(*(one.slots for one in operands if type(one) is Live))
+        if len(rest) == 1:
+            return Live(value, lambda second=rest[0]: function(first(), second()), slots, self._asked)  # type: ignore[misc]
+        return Live(value, lambda: function(first(), *(one() for one in rest)), slots, self._asked)
+
+    def fixed(self) -> Any:
+        """Its value, for which alone the tape then holds."""
+        self._asked.append(self)
+        return self.value
+
+    __add__, __radd__ = _arithmetic(operator.add), _arithmetic(operator.add, True)
+    __sub__, __rsub__ = _arithmetic(operator.sub), _arithmetic(operator.sub, True)
+    __mul__, __rmul__ = _arithmetic(operator.mul), _arithmetic(operator.mul, True)
+    __truediv__, __rtruediv__ = _arithmetic(operator.truediv), _arithmetic(operator.truediv, True)
+    __floordiv__, __rfloordiv__ = _arithmetic(operator.floordiv), _arithmetic(operator.floordiv, True)
+    __mod__, __rmod__ = _arithmetic(operator.mod), _arithmetic(operator.mod, True)
+    __pow__, __rpow__ = _arithmetic(operator.pow), _arithmetic(operator.pow, True)
+    __and__ = __rand__ = _arithmetic(operator.and_)
+    __neg__, __pos__, __abs__, __round__ = map(_arithmetic, (operator.neg, operator.pos, abs, round))
+    __floor__, __ceil__, __trunc__ = map(_arithmetic, (math.floor, math.ceil, math.trunc))
+    __lt__, __le__, __gt__, __ge__ = map(_question, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__, __hash__ = map(_question, (operator.eq, operator.ne, hash))
+    __bool__, __int__, __float__, __index__ = map(_question, (bool, int, float, operator.index))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.fixed(), spec)
+
+    def __repr__(self) -> str:
+        return repr(self.fixed())
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.fixed(), dtype)
+
+    def __array_ufunc__(self, function: np.ufunc, method: str, *operands: Any, **keywords: Any) -> Any:
+        if method == "__call__" and not keywords and all(isinstance(one, int | float) for one in operands):
+            result = self.through(function, *operands)
+            return result if is_number(result.value) else result.fixed()
+        return getattr(function, method)(*(one.fixed() if type(one) is Live else one for one in operands), **keywords)
+
+    @classmethod
+    def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        """It is reached only outside the recording, or in its backward pass."""
+        from torch.utils._pytree import tree_map
+
+        arguments, keywords = tree_map(lambda x: x.fixed() if type(x) is Live else x, (arguments, keywords or {}))
+        return function(*arguments, **keywords)
+
+
+def value_of(number: Any) -> Any:
+    return number.value if type(number) is Live else number
+
+
+class LiveNumbers:
+    """Those of one recording. As a context, it puts them in their slots."""
+
+    def __init__(self, slots: Iterable[Slot]) -> None:
+        self._asked: list[Live] = []
+        self._placed: list[tuple[Slot, Live]] = []
+        self._fed: list[Live] = []
+        self._effects: list[tuple[Slot, Callable[[], Any]]] = []
+        self._moving: list[tuple[Callable[[], Any], Any]] = []  # conditions that the steps themselves may change
+        self._steady: list[tuple[Callable[[], Any], Any]] = []
+        for slot in slots:
+            read = slot.holder.__getitem__
+            if is_number(value := read(slot.key)):
+                live = Live(value, lambda read=read, key=slot.key: read(key), frozenset([slot.identity]), self._asked)  # type: ignore[misc]
+                self._placed.append((slot, live))
+
+    @property
+    def identities(self) -> set[Any]:
+        return {slot.identity for slot, _ in self._placed}
+
+    def __enter__(self) -> None:
+        for (holder, key), live in self._placed:
+            holder[key] = live
+
+    def __exit__(self, failure: Any, *_: Any) -> None:
+        for slot, live in self._placed:
+            now = live if failure else slot.holder[slot.key]
+            slot.holder[slot.key] = value_of(now)
+            if now is not live:
+                self._effects.append((slot, now.compute if type(now) is Live else lambda now=now: now))  # type: ignore[misc]
+        self._steady = [(lambda one=live: type(one.compute()), type(live.value)) for _, live in self._placed]  # type: ignore[misc]
+
+    def feed(self, live: Live) -> int:
+        """Returns its place among the tape's numbers."""
+        self._fed.append(live)
+        return len(self._fed) - 1
+
+    @property
+    def written(self) -> set[Any]:
+        return {slot.identity for slot, _ in self._effects}
+
+    @property
+    def spoiled(self) -> list[Slot]:
+        """Those in which the step has stored something else than a number."""
+        return [slot for slot, _ in self._effects if not is_number(slot.holder[slot.key])]
+
+    def holds(self) -> bool:
+        return self.planner(set()) is not None
+
+    def planner(self, moving: set[Any]) -> Callable[[], list[Number] | None] | None:
+        """For a run of steps that change only the `moving` slots. It is None if the tape holds for none of them.
+
+        For each step it gives the tape's numbers and makes the step's changes, or gives None if the tape does not hold.
+        """
+        steady = [*self._steady, *((one.compute, one.value) for one in self._asked if not one.slots & moving)]
+        if not all(compute() == value for compute, value in steady):
+            return None
+        conditions = [(one.compute, one.value) for one in self._asked if one.slots & moving]
+        fed = [one.compute for one in self._fed]
+        same = None if any(one.slots & moving for one in self._fed) else [compute() for compute in fed]
+        effects = self._effects
+
+        def plan() -> list[Number] | None:
+            for compute, value in conditions:
+                if compute() != value:
+                    return None
+            numbers = [compute() for compute in fed] if same is None else same
+            for (holder, key), value in [(slot, compute()) for slot, compute in effects] if effects else ():
+                holder[key] = value
+            return numbers
+
+        return plan
+
+    def fed_values(self) -> list[Number]:
+        return [one.value for one in self._fed]

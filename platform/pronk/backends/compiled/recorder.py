@@ -1,0 +1,276 @@
+"""Write down the tensor operations of a step while torch takes it, the backward pass included.
+
+The step is always taken in full. If it cannot be recorded, `obstacle` says why, and what torch has done stands.
+"""
+
+import math
+import sys
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from pronk.backends.compiled.decompositions import DECOMPOSITIONS
+from pronk.backends.compiled.lowering import assign, fills_all, lower
+from pronk.backends.compiled.pointwise import TESTS, NoKernel
+from pronk.backends.compiled.program import SIZES, Buffer, Call, Statement, View
+from pronk.backends.compiled.watch import Obstacle, users_line
+
+MOST_STATEMENTS = 20_000
+UNTAGGED_WRITERS = ("batch_norm", "instance_norm", "rrelu")  # they change arguments that their schemas do not mark
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def whole_storage(tensor: Tensor) -> Tensor:
+    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
+
+
+class Answers:
+    """What a step got from a generator or from other learners. A tape that is being checked is given the same."""
+
+    def __init__(self) -> None:
+        self.recorded: list[list[Tensor]] = []
+        self.given: deque[list[Tensor]] | None = None
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.statements: list[Statement] = []
+        self.obstacle: Obstacle | None = None
+        self.answers = Answers()
+        self.strayed = View.dense("int64", (), kept=True)
+        self.outside: list[Tensor] = []  # that the step did not make
+        self.before: dict[int, tuple[Tensor, Tensor]] = {}  # those of them that it changed, each with a copy
+        self.generators: dict[torch.Generator, Tensor] = {}  # with their states before it
+        self.constants: list[bytes] = []
+        self.intercept: Callable[..., bool] = lambda operation, given: False
+        self._buffers: dict[int, Buffer] = {}  # by storage
+        self._alive: list[Tensor] = []  # so that no storage's number is used twice
+        self._versions: Counter[Buffer] = Counter()
+        self._known: dict[Any, tuple[Buffer, int]] = {}  # by how they were worked out
+        self._shared: set[Buffer] = set()
+        self._read_only: set[Buffer] = set()
+        self._paused = False
+        self.statements.append(assign(self.strayed, 0))
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Or torch would import its compiler, which takes seconds."""
+        return False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was, profile = self._paused, sys.getprofile()
+        self._paused = True
+        sys.setprofile(None)
+        try:
+            with torch._C.DisableTorchFunction():
+                yield
+        finally:
+            self._paused = was
+            sys.setprofile(profile)
+
+    def give_up(self, why: str) -> None:
+        self.obstacle = self.obstacle or Obstacle(why, users_line())
+
+    def view(self, tensor: Tensor) -> View:
+        storage = tensor.untyped_storage()
+        if storage._cdata not in self._buffers:
+            self._buffers[storage._cdata] = Buffer(storage.nbytes(), storage.data_ptr())
+            self.outside.append(tensor.detach())
+        layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+        return View(self._buffers[storage._cdata], dtype_name(tensor.dtype), *layout)  # type: ignore[arg-type]
+
+    def fresh(self, tensor: Tensor, kept: bool = False, read_only: bool = False) -> View:
+        """Give the tensor's storage a new buffer."""
+        storage = tensor.untyped_storage()
+        self._buffers[storage._cdata] = buffer = Buffer(storage.nbytes(), kept=kept)
+        self._alive.append(tensor)
+        if read_only:
+            self._read_only.add(buffer)
+        return self.view(tensor)
+
+    def will_change(self, tensor: Tensor) -> None:
+        buffer, storage = self.view(tensor).buffer, tensor.untyped_storage()._cdata
+        if buffer in self._read_only:
+            self.give_up("changes its batch in place")
+        elif buffer.address is not None and storage not in self.before:
+            self.before[storage] = (whole := whole_storage(tensor)), whole.clone()
+        elif buffer in self._shared:
+            whole = whole_storage(tensor)
+            was = self.view(whole)
+            self.statements.append(assign(self.fresh(whole), was))
+
+    def undo(self) -> None:
+        for whole, before in self.before.values():
+            whole.copy_(before)
+
+    def add(self, *statements: Statement) -> None:
+        self._versions.update(span.buffer for one in statements for span in one.writes())
+        self.statements += statements
+        if len(self.statements) > MOST_STATEMENTS:
+            self.give_up(f"has over {MOST_STATEMENTS:,} operations")
+
+    def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        keywords = keywords or {}
+        if self._paused or self.obstacle or (operation.is_view and operation is not torch.ops.aten.lift_fresh.default):
+            return operation(*arguments, **keywords)
+        schema, name = operation._schema, operation.overloadpacket.__name__
+        rest = schema.arguments[len(arguments) :]
+        given = [*arguments, *(keywords.get(one.name, one.default_value) for one in rest)]
+        profile = sys.getprofile()
+        sys.setprofile(None)
+        try:
+            if self.intercept(operation, given):
+                return operation(*arguments, **keywords)
+            if self._can_record(operation, name, given):
+                result = self._decomposed(operation, name, given, arguments, keywords)
+                return self._record(operation, name, given, arguments, keywords) if result is NotImplemented else result
+            return operation(*arguments, **keywords)
+        finally:
+            sys.setprofile(profile)
+
+    def _can_record(self, operation: Any, name: str, given: Sequence[Any]) -> bool:
+        tensors = [one for one in tree_leaves(given) if isinstance(one, Tensor)]
+        by_mask = name == "index" and any(one.dtype in (torch.bool, torch.uint8) for one in tensors[1:])
+        if torch.Tag.data_dependent_output in operation.tags:
+            self.give_up("reads a tensor's value in Python")
+        elif by_mask or (name != "index" and torch.Tag.dynamic_output_shape in operation.tags):
+            self.give_up("picks rows by a mask, so its shapes change. Multiply by the mask, or use torch.where")
+        elif name in ("resize_", "set_", "resize_as_") or any(word in name for word in UNTAGGED_WRITERS):
+            self.give_up(f"uses {name}")
+        else:
+            self._check_kinds(tensors)
+        return not self.obstacle
+
+    def _check_kinds(self, tensors: Sequence[Tensor]) -> None:
+        for one in tensors:
+            if dtype_name(one.dtype) not in SIZES or one.layout != torch.strided or not one.is_cpu:
+                self.give_up(f"uses a tensor of {one.dtype} and {one.layout} on {one.device}")
+
+    def _decomposed(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
+        function = DECOMPOSITIONS.get(f"{name}.{operation._overloadname}") or DECOMPOSITIONS.get(name)
+        is_plain = not operation._schema.is_mutable and all(one.numel() for one in given if isinstance(one, Tensor))
+        with self:
+            return function(*given) if function and is_plain else operation.decompose(*arguments, **keywords)
+
+    def _record(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
+        marked = zip(given, operation._schema.arguments, strict=True)
+        changed = tree_leaves([one for one, about in marked if about.alias_info and about.alias_info.is_write])
+        if torch.Tag.inplace_view in operation.tags:
+            return operation(*arguments, **keywords)
+        if name == "lift_fresh":  # a constant that Python has just made, which the step may go on to change
+            self.constants.append(given[0].numpy().tobytes())
+            source = self.view(given[0].clone())
+            self.add(*[assign(self.fresh(copy := given[0].clone()), source)][: source.buffer.nbytes])
+            return copy
+        in_place = name.endswith("_")
+        name = name.removesuffix("_")
+        renews = in_place and fills_all(name) and self._is_whole_temporary(given[0])
+        for tensor in () if renews else changed:
+            self.will_change(tensor)
+        if torch.Tag.nondeterministic_seeded in operation.tags:
+            generator = next((one for one in given if isinstance(one, torch.Generator)), torch.default_generator)
+            self.generators.setdefault(generator, generator.get_state())
+            return self.call(operation, arguments, keywords, changed, ordered=True)
+        views = [self._as_view(one) for one in given]
+        tensors = [one for one in tree_leaves(given) if isinstance(one, Tensor)]
+        result = operation(*arguments, **keywords)
+        made = [one for one in tree_leaves(result) if isinstance(one, Tensor)]
+        self._check_kinds(made)
+        storages = {one.untyped_storage()._cdata for one in tensors}
+        if self.obstacle or (not changed and all(one.untyped_storage()._cdata in storages for one in made)):
+            return result
+        sources = [self.view(one) for one in tensors]
+        key = (operation, self._key(views)) if isinstance(result, Tensor) and (renews or not changed) else None
+        buffer, version = self._known.get(key, (None, 0))
+        if buffer and self._versions[buffer] == version:
+            self._buffers[result.untyped_storage()._cdata] = buffer
+            self._shared.add(buffer)
+            self._alive.append(result)
+            return result
+        outs = [self.view(one) if changed and not renews else self.fresh(one) for one in made]
+        try:
+            if len(outs) != 1 or (changed and not in_place) or not all(one.numel() for one in (*tensors, *made)):
+                raise NoKernel
+            common = torch.result_type(given[0], given[:2][-1]) if name in TESTS else result.dtype
+            self.add(*lower(name, outs[0], views, dtype_name(common), self.strayed))
+        except NoKernel:
+            if renews:
+                self.add(assign(outs[0], sources[0]))
+                sources[0] = outs[0]
+            written = [self.view(one) for one in changed]
+            self._add_call(operation, arguments, keywords, sources, [] if changed else outs, written, ordered=False)
+        if key:
+            self._known[key] = outs[0].buffer, self._versions[outs[0].buffer]
+        return result
+
+    def _is_whole_temporary(self, tensor: Tensor) -> bool:
+        buffer = self.view(tensor).buffer
+        return buffer.is_temporary and 0 < tensor.nbytes == buffer.nbytes and 0 not in tensor.stride()
+
+    def _as_view(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._as_view(one) for one in value]
+        return self.view(value) if isinstance(value, Tensor) else value
+
+    def _key(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return tuple(map(self._key, value))
+        return (value, self._versions[value.buffer]) if isinstance(value, View) else repr(value)
+
+    def call(
+        self, function: Callable[..., Any], arguments: Any, keywords: Any, changed: Sequence[Tensor], ordered: bool
+    ) -> Any:
+        """Call it now, and have the tape call it too. It may write to the `changed` tensors, and returns new ones."""
+        sources = [self.view(one) for one in tree_leaves((arguments, keywords)) if isinstance(one, Tensor)]
+        result = function(*arguments, **keywords)
+        made = [one for one in tree_leaves(result) if isinstance(one, Tensor) and not any(one is x for x in changed)]
+        self._check_kinds(made)
+        self.answers.recorded.append([one.clone() for one in (*made, *changed)])
+        outs, written = [self.fresh(one) for one in made], [self.view(one) for one in changed]
+        self._add_call(function, arguments, keywords, sources, outs, written, ordered)
+        return result
+
+    def _add_call(
+        self,
+        function: Callable[..., Any],
+        arguments: Any,
+        keywords: Any,
+        sources: list[View],
+        outs: list[View],
+        written: list[View],
+        ordered: bool,
+    ) -> None:
+        leaves, structure = tree_flatten((arguments, keywords))
+        places = [index for index, one in enumerate(leaves) if isinstance(one, Tensor)]
+        fixed = [None if isinstance(one, Tensor) else one for one in leaves]
+        answers, count = self.answers, len(sources)
+
+        def bound(*arrays: np.ndarray) -> Callable[[], None]:
+            tensors = [torch.from_numpy(array) for array in arrays]
+            by_place = dict(zip(places, tensors, strict=False))
+            own, named = tree_unflatten([by_place.get(*pair) for pair in enumerate(fixed)], structure)
+
+            def run() -> None:
+                if ordered and answers.given is not None:
+                    values = answers.given.popleft()
+                else:
+                    values = [one for one in tree_leaves(function(*own, **named)) if one is not None][: len(outs)]
+                for target, value in zip(tensors[count:], values, strict=False):
+                    target.copy_(value)
+
+            return run
+
+        if ordered or any(math.prod(view.shape) for view in (*outs, *written)):
+            self.add(Call(bound, [*sources, *outs, *written], [*outs, *written], ordered))

@@ -1,0 +1,239 @@
+"""From statements as they were recorded to fewer, which touch less memory."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Place, Product, Statement, View
+from pronk.kernels.matrix import LANES, WIDE_VECTORS
+
+CHEAP = 3  # nodes, up to which a value is worked out again wherever it is used
+MOST_NODES = 200  # in one loop
+
+
+def simplified(statements: Sequence[Statement]) -> list[Statement]:
+    fused = _needed(list(_fused(_needed(statements))))
+    return _in_place([_tidy(one) for one in _laid_out(fused)])
+
+
+def _needed(statements: Sequence[Statement]) -> list[Statement]:
+    read: set[Buffer] = set()
+    needed = []
+    for one in reversed(statements):
+        has_effect = isinstance(one, Call) and one.ordered
+        if has_effect or any(span.buffer in read or not span.buffer.is_temporary for span in one.writes()):
+            read.update(span.buffer for span in one.reads())
+            needed.append(one)
+    return needed[::-1]
+
+
+def _tidy(one: Statement, by_target: bool = False) -> Statement:
+    """With its axes in the order of their strides, and merged where they can be."""
+    if type(one) is not Loop:
+        return one
+    every = [node.place.strides for node in (*one.targets, *one.nodes) if node.place]
+    in_memory = [node.place.strides for node in (one.targets if by_target else (*one.targets, *one.loads))]
+    axes = [axis for axis, size in enumerate(one.shape) if size > 1]
+    axes.sort(key=lambda axis: -max(abs(strides[axis]) for strides in in_memory))
+    kept: list[int] = []
+    shape: list[int] = []
+    for axis in axes:
+        if kept and all(strides[kept[-1]] == strides[axis] * one.shape[axis] for strides in every):
+            kept[-1] = axis
+            shape[-1] *= one.shape[axis]
+        else:
+            kept.append(axis)
+            shape.append(one.shape[axis])
+    if kept == list(range(len(one.shape))):
+        return one
+    return one.rewritten(lambda node: node.moved(node.place.offset, [node.place.strides[axis] for axis in kept]), shape)
+
+
+class _Known(NamedTuple):
+    """A temporary buffer, as the loop that alone fills it."""
+
+    loop: Loop
+    versions: dict[Buffer, int]  # of the buffers that it read
+
+
+def _fused(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """Where a loop reads what another has worked out, it works that out itself. The other may then be needless."""
+    writers = Counter(span.buffer for one in statements for span in one.writes())
+    readers = Counter(buffer for one in statements for buffer, *_ in set(_places_read(one)))
+    versions: Counter[Buffer] = Counter()
+    known: dict[Buffer, _Known] = {}
+    for one in statements:
+        if isinstance(one, Loop) and any(load.place.buffer in known for load in one.loads):
+            one = _with_sources(one, known, readers, versions)
+        versions.update(span.buffer for span in one.writes())
+        if type(one) is Loop and _fills_its_buffer(one) and writers[one.targets[0].place.buffer] == 1:
+            tidy = _tidy(one, by_target=True)
+            assert isinstance(tidy, Loop)
+            read = {load.place.buffer: versions[load.place.buffer] for load in one.loads}
+            known[one.targets[0].place.buffer] = _Known(tidy, read)
+        yield one
+
+
+def _places_read(one: Statement) -> Iterator[tuple]:
+    return (load.place for load in one.loads) if isinstance(one, Loop) else one.reads()
+
+
+def _fills_its_buffer(loop: Loop) -> bool:
+    target = loop.targets[0]
+    whole = math.prod(loop.shape) * SIZES[target.dtype] == target.place.buffer.nbytes
+    return whole and len(loop.targets) == 1 and target.place.buffer.is_temporary and not (loop.combine or target.args)
+
+
+def _with_sources(loop: Loop, known: dict[Buffer, _Known], readers: Counter[Buffer], versions: Counter[Buffer]) -> Loop:
+    written = {target.place.buffer for target in loop.targets}
+    sources: dict[Place, Expr] = {}
+    room = MOST_NODES - len(loop.nodes)
+
+    def source(load: Expr) -> Expr:
+        nonlocal room
+        if load.place in sources and not load.args:
+            return sources[load.place]
+        if load.args or not (found := known.get(load.place.buffer)) or load.dtype != found.loop.targets[0].dtype:
+            return load
+        (value,), nodes = found.loop.values, len(found.loop.nodes)
+        if isinstance(loop, Product):
+            pays = value.op == "load" and not value.args
+        else:
+            once = readers[load.place.buffer] == 1 and math.prod(loop.shape) <= math.prod(found.loop.shape)
+            pays = nodes <= room if once else nodes <= CHEAP and len(found.loop.loads) <= 1 and _is_plain(found.loop)
+        stands = all(versions[one] == was and one not in written for one, was in found.versions.items())
+        if not (pays and stands) or (moved := _seen_through(found.loop, load.place, loop.shape)) is None:
+            return load
+        if readers[load.place.buffer] > 1:
+            readers.update(found.versions.keys())
+        room -= nodes
+        sources[load.place] = moved
+        return moved
+
+    return loop.rewritten(source)
+
+
+def _is_plain(loop: Loop) -> bool:
+    return all(node.op in ("load", "constant", "cast", "add", "sub", "mul", "eq", "lt", "le") for node in loop.nodes)
+
+
+def _seen_through(source: Loop, place: Place, shape: Sequence[int]) -> Expr | None:
+    """The source's value at that place of its target, if each of its counters is then a sum of the reader's."""
+    units = source.targets[0].place.strides
+    if min(place.strides, default=0) < 0 or (not units and place.offset):
+        return None
+
+    def digits(number: int) -> list[int]:
+        return [number // unit % size for unit, size in zip(units, source.shape, strict=True)]
+
+    first = digits(place.offset)
+    steps = [digits(stride) for stride in place.strides]
+    for axis, size in enumerate(source.shape):
+        if first[axis] + sum(step[axis] * (turns - 1) for step, turns in zip(steps, shape, strict=True)) >= size:
+            return None
+
+    def move(node: Expr) -> Expr:
+        def reach(counters: Sequence[int]) -> int:
+            return sum(one * stride for one, stride in zip(counters, node.place.strides, strict=True))
+
+        return node.moved(node.place.offset + reach(first), [reach(step) for step in steps])
+
+    return source.values[0].rewritten(move, {})
+
+
+def product_cost(rows: int, columns: int, depth: int) -> float:
+    """In vector multiplications. Columns that do not fill a wide tile go at half the rate."""
+    wide, rest = divmod(columns, LANES * WIDE_VECTORS)
+    return rows * (depth + 8) * (wide * WIDE_VECTORS + 2 * math.ceil(rest / LANES))
+
+
+def _laid_out(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """The kernel takes a product whose right and whose result are contiguous. Its transpose may be the cheaper."""
+    versions: Counter[Buffer] = Counter()
+    packed: dict[tuple, Expr] = {}
+    for one in statements:
+        if isinstance(one, Product):
+            product = min(one, _transposed(one), key=_cost_with_copies)
+            rows, columns, depth = product.shape
+            left, right, *bias = product.values
+            (target,) = product.targets
+            for index, axes in ((1, (2, 1)), (2, (0, 1)))[: len(product.values) - 1]:
+                given = product.values[index]
+                if not _is_dense(given, product.shape, axes, may_repeat=index == 2):
+                    key = (given.place, product.shape[axes[0]], columns, versions[given.place.buffer])
+                    if key not in packed:
+                        packed[key] = _dense_like(product.shape, axes)
+                        yield _copy(packed[key], given, product.shape, axes)
+                    right, bias = (packed[key], bias) if index == 1 else (right, [packed[key]])
+            out = target if _is_dense(target, product.shape, (0, 1)) else _dense_like(product.shape, (0, 1))
+            yield Product((rows, columns, depth), [out], [left, right, *bias])
+            if out is not target:
+                yield _copy(target, out, product.shape, (0, 1))
+        else:
+            yield one
+        versions.update(span.buffer for span in one.writes())
+
+
+def _transposed(product: Product) -> Product:
+    rows, columns, depth = product.shape
+
+    def swap(node: Expr) -> Expr:
+        down, across, deep = node.place.strides
+        return node.moved(node.place.offset, (across, down, deep))
+
+    swapped = product.rewritten(swap, (columns, rows, depth))
+    left, right, *bias = swapped.values
+    return Product(swapped.shape, swapped.targets, [right, left, *bias])
+
+
+def _is_dense(load: Expr, shape: Sequence[int], axes: tuple[int, int], may_repeat: bool = False) -> bool:
+    outer, inner = axes
+    strides = load.place.strides
+    rows_fit = may_repeat or shape[outer] == 1 or strides[outer] == shape[inner]
+    return rows_fit and (shape[inner] == 1 or strides[inner] == 1)
+
+
+def _dense_like(shape: Sequence[int], axes: tuple[int, int]) -> Expr:
+    view = View.dense("float32", [shape[axis] for axis in axes])
+    strides = dict(zip(axes, view.load().place.strides, strict=True))
+    return view.load().moved(0, [strides.get(axis, 0) for axis in range(3)])
+
+
+def _copy(target: Expr, source: Expr, shape: Sequence[int], axes: tuple[int, int]) -> Loop:
+    return Loop(tuple(size if axis in axes else 1 for axis, size in enumerate(shape)), [target], [source])
+
+
+def _cost_with_copies(product: Product) -> float:
+    rows, columns, depth = product.shape
+    _, right, *bias = product.values
+    copied = depth * columns * (not _is_dense(right, product.shape, (2, 1)))
+    copied += rows * columns * (not _is_dense(product.targets[0], product.shape, (0, 1)))
+    copied += rows * columns * sum(not _is_dense(one, product.shape, (0, 1), True) for one in bias)
+    return product_cost(*product.shape) + 3 * copied
+
+
+def _in_place(statements: list[Statement]) -> list[Statement]:
+    """A loop writes over a buffer that it alone reads, so that more of the step stays in the cache."""
+    readers = Counter(buffer for one in statements for buffer, *_ in set(_places_read(one)))
+    writers = Counter(span.buffer for one in statements for span in one.writes())
+    called = {view.buffer for one in statements if isinstance(one, Call) for view in one.views}
+    homes: dict[Buffer, Buffer] = {}
+    for one in statements:
+        if type(one) is Loop and _fills_its_buffer(one):
+            own, *layout = one.targets[0].place
+            for load in one.loads if writers[own] == 1 and own not in called else ():
+                buffer, *read = load.place
+                alike = read == layout and load.dtype == one.targets[0].dtype and buffer.nbytes == own.nbytes
+                if alike and not load.args and buffer.is_temporary and readers[buffer] == writers[buffer] == 1:
+                    homes[own] = homes.get(buffer, buffer)
+                    break
+
+    def rehoused(node: Expr) -> Expr:
+        buffer = homes.get(node.place.buffer)
+        return Expr(node.op, node.dtype, node.args, node.place._replace(buffer=buffer)) if buffer else node
+
+    def is_moved(one: Loop) -> bool:
+        return any(node.place.buffer in homes for node in (*one.targets, *one.loads))
+
+    return [one.rewritten(rehoused) if isinstance(one, Loop) and is_moved(one) else one for one in statements]

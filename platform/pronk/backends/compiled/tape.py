@@ -1,0 +1,133 @@
+"""A recorded step, made ready to play: its memory, its machine code, and the tables that `kernels/player.py` reads."""
+
+import ctypes
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pronk.backends.compiled.assembly import Function
+from pronk.backends.compiled.machine_code import compiler
+from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Product, Statement, View
+from pronk.backends.compiled.schedule import Task, make_lanes, make_tasks
+from pronk.backends.compiled.simplify import simplified
+from pronk.kernels.jit import address_of
+from pronk.kernels.player import WORD, multiply
+
+LINE = 64  # bytes of a cache line. A vector that straddles two takes twice as long to load
+MOST_THREADS = 8
+WORTH_A_THREAD = 0.85  # of the time with one fewer
+
+
+def _aligned(nbytes: int) -> np.ndarray:
+    padded = np.zeros(nbytes + LINE, np.uint8)
+    return padded[-padded.ctypes.data % LINE :][:nbytes]
+
+
+def _round_up(nbytes: int, unit: int) -> int:
+    return math.ceil(nbytes / unit) * unit
+
+
+class Tape:
+    """Before each step the player fills `inputs` with a minibatch and `feed` with numbers. After it, it takes `results`."""
+
+    def __init__(
+        self,
+        statements: Sequence[Statement],
+        inputs: Sequence[View],
+        feed: Buffer,
+        results: Sequence[View],
+        threads: int,
+    ) -> None:
+        self.error: BaseException | None = None  # that a call has raised
+        self.fingerprint = 0  # of its code
+        self._alive: list[Any] = []
+        self._addresses: dict[Buffer, int] = {}
+        statements = simplified(statements)
+        used = {span.buffer: None for one in statements for span in (*one.reads(), *one.writes())}
+        self.feed_bytes = feed.nbytes
+        self.result_bytes = self._place([view.buffer for view in results], WORD)
+        self._place([buffer for buffer in (feed, *used) if buffer not in self._addresses], LINE)
+        first = self._addresses[results[0].buffer]
+        self.offsets = [self._addresses[view.buffer] - first for view in results]
+        tasks = make_tasks(statements)
+        lanes, self.nanoseconds = make_lanes(tasks, 1)
+        while len(lanes) < min(threads, MOST_THREADS):
+            more, nanoseconds = make_lanes(tasks, len(lanes) + 1)
+            if nanoseconds > WORTH_A_THREAD * self.nanoseconds:
+                break
+            lanes, self.nanoseconds = more, nanoseconds
+        self.threads = len(lanes)
+        needed = {one for task in tasks for one in task.needs}
+        end = Task([], 0, {task: 0 for task in tasks if task not in needed})
+        places = self._write_tasks([*tasks, end])
+        lists = self._table([self._table([*map(places.__getitem__, lane), 0]) for lane in (*lanes, [end])])
+        targets = self._table([self._addresses.get(view.buffer, 0) for view in inputs])
+        feeding = self._addresses[feed], self.feed_bytes
+        self.address = self._table([self.threads, lists, targets, inputs[0].shape[1], *feeding, first, self.result_bytes])
+
+    def _place(self, buffers: Sequence[Buffer], unit: int) -> int:
+        """Side by side, unless they have an address. Returns the bytes that they take."""
+        own = [buffer for buffer in buffers if buffer.address is None]
+        memory = _aligned(sum(_round_up(buffer.nbytes, unit) for buffer in own))
+        address = memory.ctypes.data
+        for buffer in own:
+            self._addresses[buffer] = address
+            address += _round_up(buffer.nbytes, unit)
+        self._addresses |= {buffer: buffer.address for buffer in buffers if buffer.address is not None}
+        self._alive.append(memory)
+        return len(memory)
+
+    def _table(self, words: Iterable[int]) -> int:
+        self._alive.append(table := np.array([*words], np.int64))
+        return table.ctypes.data
+
+    def _write_tasks(self, tasks: Sequence[Task]) -> dict[Task, int]:
+        statements = [one for task in tasks for one in task.statements]
+        functions = {one: Function(one) for one in statements if type(one) is Loop}
+        code = dict(zip(functions, compiler().addresses(list(functions.values())), strict=True))
+        product = address_of(multiply)
+        self.fingerprint = hash(tuple(code.get(one) or getattr(one, "shape", None) for one in statements))
+
+        def line(one: Statement) -> tuple[int, int]:
+            if isinstance(one, Call):
+                return self._callback(one), 0
+            if isinstance(one, Product):
+                return product, self._table(self._product_words(one))
+            return code[one], self._table(self._addresses[buffer] + start for buffer, start in functions[one].arguments)
+
+        self._alive.append(table := _aligned(LINE * len(tasks)).view(np.int64).reshape(len(tasks), -1))
+        places = {task: table.ctypes.data + LINE * index for index, task in enumerate(tasks)}
+        for task, words in zip(tasks, table, strict=True):
+            lines = self._table([*(word for one in task.statements for word in line(one)), 0])
+            words[:4] = 0, 0, lines, self._table([*map(places.__getitem__, task.needs), 0])
+        return places
+
+    def _start_of(self, load: Expr) -> int:
+        return self._addresses[load.place.buffer] + load.place.offset * SIZES[load.dtype]
+
+    def _product_words(self, product: Product) -> list[int]:
+        left, right, *bias = product.values
+        start = [self._start_of(bias[0]), bias[0].place.strides[0]] if bias else [0, 0]
+        factors = [self._start_of(left), left.place.strides[0], left.place.strides[2], self._start_of(right)]
+        return [*product.shape, self._start_of(product.targets[0]), *factors, *start]
+
+    def _callback(self, call: Call) -> int:
+        function = call.bind(*map(self._array, call.views))
+        self._alive.append(pointer := ctypes.CFUNCTYPE(None, ctypes.c_int64)(functools.partial(self._guard, function)))
+        return ctypes.cast(pointer, ctypes.c_void_p).value or 0
+
+    def _guard(self, function: Callable[[], None], _: int) -> None:
+        """An error cannot pass through machine code, so it is kept, and raised once the steps are over."""
+        try:
+            if self.error is None:
+                function()
+        except BaseException as error:
+            self.error = error
+
+    def _array(self, view: View) -> np.ndarray:
+        memory = (ctypes.c_char * view.buffer.nbytes).from_address(self._addresses[view.buffer])
+        size = SIZES[view.dtype]
+        return np.ndarray(view.shape, view.dtype, memory, view.offset * size, [one * size for one in view.strides])

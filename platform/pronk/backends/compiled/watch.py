@@ -1,0 +1,190 @@
+"""The Python state that a recorded step could have read. Its tape holds only while all of that stays as it was.
+
+Before the step, all that can be reached from the algorithm is noted. After it, only what the code that ran has a name
+for is watched. So a counter that the step never mentions may change freely.
+"""
+
+import dis
+import inspect
+import operator
+import sys
+import types
+from collections import deque
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pronk.backends.compiled.numbers import Live, Slot, is_number
+from pronk.backends.compiled.reach import VARIES, Edge, Reach, codes_in, is_own, is_steady, names_in, summary
+
+UNSEEN_GLOBALS = frozenset(["print", "open", "input", "eval", "exec", "breakpoint", "__import__"])
+UNSEEN_METHODS = frozenset(["numpy", "tolist", "manual_seed", "set_rng_state", "set_state", "fork_rng", "as_strided"])
+ANY_NAME = frozenset(["getattr", "hasattr", "setattr", "vars", "globals", "__dict__", "attrgetter", "asdict"])
+
+
+class Obstacle(NamedTuple):
+    why: str
+    line: str | None
+
+    def __str__(self) -> str:
+        return f"{self.line or 'the step'} {self.why}"
+
+
+class Change(NamedTuple):
+    name: str | None  # the last on the way to it
+    slot: Slot | None  # if it is of one number to another
+
+
+def _line(file: str, number: int | None) -> str:
+    path = Path(file)
+    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{number}"
+
+
+def users_line() -> str | None:
+    """The innermost line of the user's that the step is in."""
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") != f"{__package__}.backend":  # beyond is whoever began the job
+        if is_own(frame.f_globals.get("__name__")):
+            return _line(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class Watch:
+    def __init__(self, roots: Collection[Any], ignored: Collection[Any]) -> None:
+        self._roots = roots
+        self._reach = Reach(roots, ignored)
+        self._ran: dict[types.CodeType, bool] = {}  # whether each is the user's
+        self._names: set[str] | None = None  # by which the step could read. None is any
+        self._edges: list[tuple[Edge, str | None]] = []
+        self._namespaces: list[tuple[dict[str, Any], frozenset[str]]] = []
+
+    @contextmanager
+    def following(self) -> Iterator[None]:
+        """Note the code that runs in this thread."""
+
+        def note(frame: types.FrameType, event: str, _: Any) -> None:
+            if event == "call" and frame.f_code not in self._ran:
+                self._ran[frame.f_code] = is_own(frame.f_globals.get("__name__"))
+
+        before = sys.getprofile()
+        sys.setprofile(note)
+        try:
+            yield
+        finally:
+            sys.setprofile(before if callable(before) else None)
+
+    @property
+    def users_code(self) -> list[types.CodeType]:
+        return [code for code, own in self._ran.items() if own]
+
+    def _instructions(self) -> Iterator[tuple[dis.Instruction, str]]:
+        for code in self.users_code:
+            for one in dis.get_instructions(code):
+                yield one, _line(code.co_filename, one.positions.lineno if one.positions else None)
+
+    def line_of(self, name: str | None) -> str | None:
+        """Where the user's code sets that name, or else first mentions it, or else begins."""
+        found = [pair for pair in self._instructions() if name and pair[0].argval == name]
+        found.sort(key=lambda pair: not pair[0].opname.startswith("STORE"))
+        beginnings = (_line(code.co_filename, code.co_firstlineno) for code in self.users_code)
+        return found[0][1] if found else next(beginnings, None)
+
+    def settle(self, live: Collection[Any]) -> Obstacle | None:
+        """Once the step has run: watch what it could have read, but for the `live` slots; or say why that cannot be."""
+        own_names = set[str]().union(*map(names_in, self.users_code))
+        names = own_names.union(*(code.co_names for code in self._ran))
+        self._names = None if own_names & ANY_NAME else names
+        reach, seen = self._reach, set[int]()
+        idle = {id(one) for one in reach.functions if one.__code__ not in self._ran}
+        waiting: list[tuple[Any, str | None]] = [(one, None) for one in (*self._roots, *reach.functions)]
+        obstacle = self._unseen_calls()
+        while waiting:
+            value, name = waiting.pop()
+            if id(value) in reach.unsteady and (name is None or name in own_names or self._names is None):
+                obstacle = obstacle or Obstacle(f"uses {name or 'a default'}, {reach.unsteady[id(value)]}", self.line_of(name))
+            if value is np and "random" in own_names:
+                obstacle = obstacle or Obstacle("draws from NumPy, and not from torch", self.line_of("random"))
+            if id(value) in seen or id(value) in idle:
+                continue
+            seen.add(id(value))
+            self._namespaces += [reach.namespaces[id(value)]] if id(value) in reach.namespaces else []
+            for edge in reach.edges.get(id(value), ()):
+                if self._can_name(edge.name) and (id(edge.holder), edge.key) not in live:
+                    self._edges.append((edge, edge.name or name))
+                    waiting += [(edge.value, edge.name or name)] * (edge.read is not summary)
+        self._prepare()
+        del self._reach
+        return obstacle
+
+    def _can_name(self, name: str | None) -> bool:
+        return name is None or (not name.startswith("__") if self._names is None else name in self._names)
+
+    def _unseen_calls(self) -> Obstacle | None:
+        for one, line in self._instructions():
+            is_method = one.opname in ("LOAD_ATTR", "LOAD_METHOD") and one.argval in UNSEEN_METHODS
+            if is_method or (one.opname == "LOAD_GLOBAL" and one.argval in UNSEEN_GLOBALS):
+                return Obstacle(f"calls {one.argval}", line)
+            if one.opname == "IMPORT_NAME" and not is_steady(one.argval):
+                return Obstacle(f"imports {one.argval}, {VARIES}", line)
+        known = {code for function in self._reach.functions for code in codes_in(function.__code__)}
+        for code in (code for code in self.users_code if code not in known):
+            return Obstacle("is called in a way that cannot be watched", _line(code.co_filename, code.co_firstlineno))
+        return None
+
+    def _prepare(self) -> None:
+        """Lists for `holds` to go through without a loop in Python."""
+        edges = [edge for edge, _ in self._edges]
+        self._same = [[edge[field] for edge in edges if edge.read is not summary] for field in range(4)]
+        summarised = [edge for edge in edges if edge.read is summary]
+        self._sized = [edge.holder for edge in summarised if type(edge.value) is int]
+        self._sizes = [edge.value for edge in summarised if type(edge.value) is int]
+        self._sized += [namespace for namespace, _ in self._namespaces]
+        self._sizes += [len(names) for _, names in self._namespaces]
+        self._others = [edge.holder for edge in summarised if type(edge.value) is not int]
+        self._summaries = [edge.value for edge in summarised if type(edge.value) is not int]
+
+    def holds(self) -> bool:
+        reads, holders, keys, values = self._same
+        with suppress(LookupError, AttributeError, ValueError):
+            alike = all(map(operator.is_, map(operator.call, reads, holders, keys), values))
+            if alike and [*map(len, self._sized)] == self._sizes and [*map(summary, self._others)] == self._summaries:
+                return True
+        if self.changes():
+            return False
+        self._same[3] = [*map(operator.call, reads, holders, keys)]  # they are equal, so this is quick next time
+        self._sizes = [*map(len, self._sized)]
+        return True
+
+    def changes(self) -> list[Change]:
+        changes = [Change(name, _slot_of(edge)) for edge, name in self._edges if not edge.holds()]
+        for namespace, had in self._namespaces:
+            changes += [Change(name, None) for name in namespace.keys() - had if self._can_name(name)]
+        return changes
+
+    def _holders(self) -> list[Any]:
+        every = [*(edge.holder for edge, _ in self._edges), *(namespace for namespace, _ in self._namespaces)]
+        return [one for one in {id(one): one for one in every}.values() if isinstance(one, dict | list | deque)]
+
+    def settle_numbers(self) -> None:
+        """Give plain numbers back to whatever the step has stored a live one in."""
+        for holder in self._holders():
+            for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
+                if type(value) is Live:
+                    holder[key] = value.value
+
+    def undo(self) -> None:
+        """As far as it is a matter of attributes and items."""
+        for edge, _ in self._edges:
+            if edge.read is operator.getitem and isinstance(edge.holder, dict | list) and not edge.holds():
+                edge.holder[edge.key] = edge.value
+
+
+def _slot_of(edge: Edge) -> Slot | None:
+    if edge.read is operator.getitem and isinstance(edge.holder, dict | list) and is_number(edge.value):
+        with suppress(LookupError):
+            return Slot(edge.holder, edge.key) if is_number(edge.holder[edge.key]) else None
+    return None
