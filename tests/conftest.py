@@ -8,6 +8,7 @@ import sys
 from contextlib import closing
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from helpers import ROOT, Store
@@ -52,8 +53,11 @@ def store(store_uri):
 
 
 @pytest.fixture(scope="module")
-def helpers():
-    from pronk.learners.helpers import Helpers
+def player():
+    from pronk.backends.compiled.player import Player
 
-    with closing(Helpers(2)) as three_in_all:
-        yield three_in_all
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    with closing(Player(3)) as three_threads:
+        yield three_threads
+    torch.set_num_threads(threads)

@@ -1,5 +1,5 @@
 # @package algo
-# The keys that DQN and SAC share. A schedule is a number or [[env_steps, value], ...], linear in between.
+# The keys that DQN, SAC and TD3 share. A schedule is a number or [[env_steps, value], ...], linear in between.
 lr: [[0, 1e-3], ["${total_steps}", 0]]  # Adam's step size (schedule)
 gamma: 0.99             # discount per step
 n_step: 3               # rewards in each target, before it bootstraps

@@ -1,7 +1,8 @@
 # Every model option has these keys. A null is chosen from the observation space.
 encoder: auto                 # auto, mlp, nature_cnn, impala_cnn, grid_cnn, or {_target_: module:Class}
-hidden: null                  # widths of the layers after the encoder; without images [64, 64], or [128, 128] for DQN and SAC
-activation: null              # tanh, relu, elu or silu; relu with images, DQN or SAC, else tanh
+hidden: null                  # widths of the layers after the encoder; without images [64, 64], or [128, 128] off-policy
+activation: null              # tanh, relu, elu or silu; relu with images or off-policy, else tanh
+layer_norm: false             # layer normalisation after each hidden layer, before its activation
 shared: null                  # one network under both actor and critic; true with images
 memory: none                  # none, lstm or gru
 memory_size: 64               # units in the memory

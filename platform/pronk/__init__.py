@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from pronk.algorithms.ppg import Ppg
     from pronk.algorithms.ppo import Ppo
     from pronk.algorithms.sac import Sac
+    from pronk.algorithms.td3 import Td3
     from pronk.api import compare, evaluate, sweep, train
     from pronk.config.algorithms import (
         AlgoSettings,
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
         PpgSettings,
         PpoSettings,
         SacSettings,
+        Td3Settings,
     )
     from pronk.config.values import Schedule
     from pronk.errors import Refused
@@ -36,7 +38,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Dqn", "DqnSettings", "Exploration", "Head",
     "Impala", "ImpalaSettings", "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Sac",
-    "SacSettings", "Schedule", "compare", "evaluate", "load_policy", "returns", "sweep", "train",
+    "SacSettings", "Schedule", "Td3", "Td3Settings", "compare", "evaluate", "load_policy", "returns", "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = (
@@ -47,8 +49,10 @@ _HOMES = (
     ("algorithms.ppg", "Ppg"),
     ("algorithms.ppo", "Ppo"),
     ("algorithms.sac", "Sac"),
+    ("algorithms.td3", "Td3"),
     ("api", "compare evaluate sweep train"),
-    ("config.algorithms", "AlgoSettings AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings SacSettings"),
+    ("config.algorithms", "AlgoSettings AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings"),
+    ("config.algorithms", "SacSettings Td3Settings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
     ("policy.blueprint", "Head"),

@@ -27,6 +27,7 @@ class Ledger:
         self._counts: Counter[str] = Counter()
         self._seconds: dict[str, float] = dict.fromkeys(("env", "act", "collect_cpu", "load", "wait", "update"), 0.0)
         self._in_flight: dict[RolloutInfo, int] = {}
+        self.start_up_seconds = 0.0
         self.spans: deque[Span] = deque(maxlen=MAX_SPANS if trace else 0)
 
     def add(self, name: str, amount: int = 1) -> None:
@@ -55,6 +56,12 @@ class Ledger:
     def seconds(self) -> dict[str, float]:
         with self._lock:
             return dict(self._seconds)
+
+    def count_as_start_up(self, name: str, seconds: float) -> None:
+        """They were spent in that stage, on work that is done once."""
+        with self._lock:
+            self._seconds[name] -= seconds
+            self.start_up_seconds += seconds
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from helpers import child_environment
@@ -26,7 +27,7 @@ def run(**variables):
 def test_each_cpu_has_its_own_entry_and_a_bad_one_is_compiled_again():
     Path("program.py").write_text(PROGRAM)
     assert [run(), run(NUMBA_CPU_NAME="generic"), run()] == ["42 compiled", "42 compiled", "42 loaded"]
-    entries = [path for path in Path("cache").rglob("*") if path.is_file()]
+    entries = [path for path in Path("cache").rglob("*.*") if path.is_file() and path.suffix != ".lock"]
     assert len(entries) == 2  # and no index, which two nodes could write at once
     for entry in entries:
         data = entry.read_bytes()
@@ -36,3 +37,9 @@ def test_each_cpu_has_its_own_entry_and_a_bad_one_is_compiled_again():
         entry.unlink()
         entry.mkdir()
     assert run() == "42 compiled"
+
+
+def test_processes_that_start_together_compile_once_between_them():
+    Path("program.py").write_text(PROGRAM)
+    with ThreadPoolExecutor(3) as pool:
+        assert sorted(pool.map(lambda _: run(), range(3))) == ["42 compiled", "42 loaded", "42 loaded"]

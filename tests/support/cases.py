@@ -21,7 +21,7 @@ from pronk.policy.torch_actor import TorchActor
 from pronk.rollout import Columns
 
 CLOSE = {"atol": 1e-5, "rtol": 1e-5}
-DEFAULTS = {algo: configure(f"algo={algo}") for algo in (*ALGOS, "dqn", "sac")}
+DEFAULTS = {algo: configure(f"algo={algo}") for algo in (*ALGOS, "dqn", "sac", "td3")}
 OBSERVATIONS = {
     "vector": {"x": spaces.Box(-9, 9, (5,))},
     "wide": {"x": spaces.Box(-9, 9, (131,))},
@@ -53,6 +53,7 @@ class Case:
     normalize: bool = True
     shape: tuple = (8, 8)
     seed: int = 0
+    layer_norm: bool = False
 
     def settings(self):
         steady = {"lr": lambda _: 1e-3, "adam_eps": 1e-3}  # with less, Adam makes a full step of a rounding error
@@ -70,6 +71,7 @@ class Case:
             hidden=self.hidden,
             activation=self.activation,
             shared=shared,
+            layer_norm=self.layer_norm,
             normalize_observations=self.normalize,
             critic_only=("kind",) if self.critic_only and "kind" in parts and not shared else (),
         )
@@ -134,17 +136,17 @@ def random_batch(policy, shape, seed):
 
 
 class Side:
-    """`alone=False` makes the compiled back end stop between stages, as it does among several learners."""
+    """`alone=False` leaves each gradient to the scheme, as the compiled back end does among several learners."""
 
-    def __init__(self, case, helpers=None, alone=True):
+    def __init__(self, case, player=None, alone=True, kind=None, required=True):
         self.policy, self.scheme = case.policy(), Single()
         self.scheme.alone = alone
-        self.algorithm = algorithm_class(case.settings())(case.settings(), self.policy, case.seed)
+        self.algorithm = (kind or algorithm_class(case.settings()))(case.settings(), self.policy, case.seed)
         if hasattr(self.algorithm, "target"):
             shake(self.algorithm.target, case.seed + 2)
         self.scheme.adopt("p", self.algorithm.parameters(), self.algorithm.parameter_groups(), {})
         self.flat, parts = self.scheme.flat["p"], ("p", self.algorithm, self.scheme)
-        self.backend = CompiledBackend(*parts, helpers, True, True) if helpers else TorchBackend(*parts)
+        self.backend = CompiledBackend(*parts, player, True, required) if player else TorchBackend(*parts)
 
     def learn(self, batch):
         means, (records, errors) = Means(), self.backend.learn(batch, torch.tensor(2.0))

@@ -18,6 +18,7 @@ class Learned(NamedTuple):
 
 class Backend(Protocol):
     obstacle: str | None  # why the compiled back end has left its steps to torch, once it has
+    start_up_seconds: float  # that it has spent on recording each kind of step for the first time
 
     def learn(self, batch: Columns[Tensor], value_unit: Tensor) -> Learned:
         """One update of one policy. `value_mean` is multiplied by `value_unit`."""
@@ -38,6 +39,7 @@ def in_units(learned: Learned, value_unit: Tensor) -> Learned:
 
 class TorchBackend:
     obstacle: str | None = None
+    start_up_seconds = 0.0
 
     def __init__(self, policy: str, algorithm: Algorithm[Any], scheme: Stepper) -> None:
         self._policy = policy

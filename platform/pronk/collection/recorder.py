@@ -13,10 +13,14 @@ from pronk.rollout import Columns, Exploration
 
 
 def make_actor(blueprint: Blueprint, device: str, compiled: bool) -> acting.Actor:
-    if compiled and blueprint.is_mlp and device == "cpu":
+    if compiled and blueprint.is_plain_mlp and device == "cpu":
         from pronk.policy.compiled import CompiledActor
 
         return CompiledActor(blueprint)
+    if compiled and blueprint.can_be_recorded and device == "cpu":
+        from pronk.backends.compiled.actor import RecordedActor
+
+        return RecordedActor(blueprint)
     from pronk.policy.torch_actor import TorchActor
 
     return TorchActor(blueprint, device)

@@ -226,13 +226,10 @@ class DqnSettings(OffPolicySettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SacSettings(OffPolicySettings):
+class TwinCriticSettings(OffPolicySettings):
     usual_mlp = ((128, 128), "relu")
 
     critic_lr_factor: Positive = 1.0
-    temperature: Positive
-    temperature_lr: NonNegative
-    target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
     random_steps: Whole
 
     def find_problems(self, job: JobSettings) -> Iterator[str]:
@@ -247,6 +244,21 @@ class SacSettings(OffPolicySettings):
         return f"algo.random_steps={max(10_000, 4 * self.random_steps)}"
 
 
+@dataclass(frozen=True, kw_only=True)
+class SacSettings(TwinCriticSettings):
+    temperature: Positive
+    temperature_lr: NonNegative
+    target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Td3Settings(TwinCriticSettings):
+    noise: Rate
+    target_noise: NonNegative
+    target_noise_clip: NonNegative
+    policy_delay: Count
+
+
 BUILT_IN: dict[str, type[AlgoSettings]] = {
     "impala": ImpalaSettings,
     "appo": AppoSettings,
@@ -254,4 +266,5 @@ BUILT_IN: dict[str, type[AlgoSettings]] = {
     "ppg": PpgSettings,
     "dqn": DqnSettings,
     "sac": SacSettings,
+    "td3": Td3Settings,
 }

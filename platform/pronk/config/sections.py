@@ -143,6 +143,7 @@ class ModelSettings:
     critic_only: tuple[str, ...] = ()
     standardize_pixels: bool = False
     reward_limit: Positive | None = None
+    layer_norm: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

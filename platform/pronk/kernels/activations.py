@@ -1,11 +1,11 @@
-"""The activations and their slopes, as loops that vectorise. Each is within 3e-7 of torch's, and keeps a NaN."""
+"""The activations, as loops that vectorise. Each is within 3e-7 of torch's, and keeps a NaN."""
 
 import numpy as np
 
 from pronk.kernels.jit import F, inlined, part
 
 ACTIVATIONS = ("tanh", "relu", "elu", "silu")
-TANH, RELU, ELU, SILU = range(4)
+TANH, RELU, ELU = range(3)
 
 ROUNDER = 3 * 2**22 + 127  # adding it rounds a float32, and leaves a biased exponent in the low bits
 
@@ -21,8 +21,8 @@ def _exp(x: float) -> float:
 
 
 @part
-def activate(kind: int, x: np.ndarray, slopes: np.ndarray) -> None:
-    """In place. SiLU's slope cannot be told from its output, so it alone writes `slopes`."""
+def activate(kind: int, x: np.ndarray) -> None:
+    """In place."""
     if kind == TANH:
         for i in range(len(x)):
             x[i] = F(1) - F(2) / (_exp(x[i] + x[i]) + F(1))
@@ -34,23 +34,4 @@ def activate(kind: int, x: np.ndarray, slopes: np.ndarray) -> None:
             x[i] = x[i] if x[i] > F(0) else _exp(x[i]) - F(1)
     else:
         for i in range(len(x)):
-            gate = F(1) / (F(1) + _exp(-x[i]))
-            slopes[i] = gate * (F(1) + x[i] * (F(1) - gate))
-            x[i] *= gate
-
-
-@part
-def through_activation(kind: int, errors: np.ndarray, outputs: np.ndarray, slopes: np.ndarray) -> None:
-    """From the gradient at an activation's outputs to that at its inputs, in place."""
-    if kind == TANH:
-        for i in range(len(errors)):
-            errors[i] *= F(1) - outputs[i] * outputs[i]
-    elif kind == RELU:
-        for i in range(len(errors)):
-            errors[i] = F(0) if outputs[i] <= F(0) else errors[i]
-    elif kind == ELU:
-        for i in range(len(errors)):
-            errors[i] *= F(1) if outputs[i] > F(0) else outputs[i] + F(1)
-    else:
-        for i in range(len(errors)):
-            errors[i] *= slopes[i]
+            x[i] /= F(1) + _exp(-x[i])

@@ -11,11 +11,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
 DIGEST_BYTES = hashlib.sha256().digest_size
+LONGEST_COMPILE = 120  # seconds for which another process is waited for
 
 
 class Entries:
@@ -24,18 +26,34 @@ class Entries:
     def __init__(self, folder: str, name: str) -> None:
         self._folder = Path(folder)
         self._name = name
+        self._claims: dict[Path, filelock.BaseFileLock] = {}
 
     def _path(self, key: Any) -> Path:
         digest = hashlib.sha256(repr((numba.__version__, key)).encode()).hexdigest()
         return self._folder / f"{self._name}.{digest[:16]}.nbc"
 
-    def load(self, key: Any) -> Any:
+    def _read(self, key: Any) -> Any:
         with suppress(OSError):
             stored = self._path(key).read_bytes()
             data = stored[DIGEST_BYTES:]
             if hashlib.sha256(data).digest() == stored[:DIGEST_BYTES]:
                 return pickle.loads(data)
         return None
+
+    def load(self, key: Any) -> Any:
+        """None if it is this process's to compile and `save`. Others that want it meanwhile wait for it."""
+        if (found := self._read(key)) is None:
+            with suppress(OSError, NotImplementedError):  # then each compiles its own
+                claim = filelock.FileLock(self._path(key).with_suffix(".lock"), LONGEST_COMPILE, mode=0o666)
+                claim.acquire()
+                self._claims[self._path(key)] = claim
+            if (found := self._read(key)) is not None:
+                self._release(key)
+        return found
+
+    def _release(self, key: Any) -> None:
+        if claim := self._claims.pop(self._path(key), None):
+            claim.release()
 
     def save(self, key: Any, compiled: Any) -> None:
         data = dumps(compiled)
@@ -46,6 +64,7 @@ class Entries:
                 partial.replace(self._path(key))
             finally:
                 partial.unlink(missing_ok=True)
+        self._release(key)
 
 
 class KernelCache(FunctionCache):

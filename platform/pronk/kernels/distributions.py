@@ -9,7 +9,7 @@ from pronk.kernels.jit import F, inlined
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 IN_HEAD = -1  # for `log_std`, when the acting head has the log deviations after its means
-NEVER = -60.0  # a log-probability below it counts as no chance, which keeps slow denormals out of the gradient
+NEVER = -60.0  # a log-probability below it counts as no chance, which keeps slow denormals out
 
 
 class ActionSpace(NamedTuple):
@@ -88,53 +88,3 @@ def sample(space: ActionSpace, parameters: np.ndarray, noise: np.ndarray, action
         action[k] = best
     for k in range(len(space.sizes), len(parameters)):
         action[k] = parameters[k, 0] + math.exp(parameters[k, 1]) * noise[k, 0]
-
-
-@inlined
-def differentiate(
-    space: ActionSpace,
-    dist: np.ndarray,
-    anchor: np.ndarray,
-    action: np.ndarray,
-    mask: np.ndarray,
-    factors: tuple[float, float, float],
-    head: np.ndarray,
-    log_stds: np.ndarray,
-) -> tuple[float, float]:
-    """The gradient of `factors` times the action's log-probability, the entropy and KL(anchor || dist).
-
-    It is written over the head's outputs, and added to `log_stds`. Returns the entropy and the KL, which is 0 if the
-    anchor is empty.
-    """
-    by_log_prob, by_entropy, by_kl = factors
-    choices, slot, entropy, kl = len(space.sizes), 0, F(0), F(0)
-    for k in range(choices):
-        size, own, first = space.sizes[k], F(0), k * space.options
-        for m in range(size):
-            head[first + m] = chance(dist[k, m])
-            own -= head[first + m] * dist[k, m]
-        for m in range(size):
-            p = head[first + m]
-            gradient = by_log_prob * (F(m == action[k]) - p) - by_entropy * p * (dist[k, m] + own)
-            if len(anchor):
-                q = chance(anchor[k, m])
-                kl += q * (anchor[k, m] - dist[k, m])
-                gradient += by_kl * (p - q)
-            head[first + m] = gradient if len(mask) == 0 or mask[slot + m] else 0
-        for m in range(size, space.options):
-            head[first + m] = 0
-        slot, entropy = slot + size, entropy + own
-    for i in range(space.numbers):
-        mean, log_std = dist[choices + i, 0], dist[choices + i, 1]
-        precision = math.exp(-log_std)
-        z = (action[choices + i] - mean) * precision
-        of_mean, of_log_std = by_log_prob * z * precision, by_log_prob * (z * z - F(1)) + by_entropy
-        entropy += log_std + F(0.5 + LOG_SQRT_2PI)
-        if len(anchor):
-            apart, anchor_log_std = (mean - anchor[choices + i, 0]) * precision, anchor[choices + i, 1]
-            spread = math.exp(F(2) * (anchor_log_std - log_std)) + apart * apart
-            kl += log_std - anchor_log_std + F(0.5) * (spread - F(1))
-            of_mean, of_log_std = of_mean + by_kl * apart * precision, of_log_std + by_kl * (F(1) - spread)
-        head[choices * space.options + i] = of_mean
-        log_stds[i] += of_log_std
-    return entropy, kl

@@ -112,7 +112,11 @@ class Learner:
 
     def _learn(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> None:
         name = trainer.name
-        records, errors = self.backends[name].learn(columns, trainer.rewards.scale)
+        backend = self.backends[name]
+        before = backend.start_up_seconds
+        records, errors = backend.learn(columns, trainer.rewards.scale)
+        if backend.start_up_seconds > before:
+            self.ledger.count_as_start_up("update", backend.start_up_seconds - before)
         if self.pipeline_settings.prioritized:
             errors = trainer.algorithm.priority_errors(columns) if errors is None else errors
             widths = {one: batch.columns[one].valid.shape[1] for one in self.policies.played_by(name)}

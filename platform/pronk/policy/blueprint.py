@@ -51,6 +51,7 @@ class Blueprint:
     heads: dict[str, Head]
     critic_only: tuple[str, ...] = ()  # names of parts
     standardize_pixels: bool = False
+    layer_norm: bool = False
 
     @cached_property
     def actor_inputs(self) -> tuple[Part, ...]:
@@ -83,9 +84,18 @@ class Blueprint:
         return not self.shared and any(head.tower == "critic" for head in self.heads.values())
 
     @property
-    def is_mlp(self) -> bool:
-        """With no memory, which is what the compiled back end can run."""
-        return self.encoder == "mlp" and self.memory == "none"
+    def is_plain_mlp(self) -> bool:
+        """A worker can act with one and never import torch."""
+        return self.encoder == "mlp" and self.memory == "none" and not self.layer_norm
+
+    @property
+    def may_convolve(self) -> bool:
+        """torch's own kernels are the faster for a CNN."""
+        return self.encoder != "mlp" and any(part.is_image for part in self.spaces.inputs)
+
+    @property
+    def can_be_recorded(self) -> bool:
+        return self.memory == "none" and not self.may_convolve
 
     @property
     def dense_weights(self) -> int:
@@ -200,6 +210,7 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
         heads=dict(heads),
         critic_only=critic_only,
         standardize_pixels=model.standardize_pixels,
+        layer_norm=model.layer_norm,
     )
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from pronk.kernels.acting import act
 from pronk.kernels.activations import ACTIVATIONS
 from pronk.kernels.distributions import IN_HEAD, ActionSpace
 from pronk.kernels.jit import compiled_form
-from pronk.kernels.network import CHUNK, LAYER, Network, aligned, make_network
+from pronk.kernels.network import LAYER, ROWS, Network, aligned
 from pronk.kernels.normalizers import Features
 from pronk.policy.blueprint import LOG_STD_RANGE, MASKED_LOGIT, OBSERVATION_CLIP, PADDED_LOGIT, Blueprint
 
@@ -72,23 +72,6 @@ def _channels_last(part: Part, indices: np.ndarray) -> np.ndarray:
     return image.reshape(part.encoded_shape).transpose(1, 2, 0).ravel()
 
 
-def tower_layers(
-    blueprint: Blueprint, tower: int, features: int, heads: Sequence[int], places: Sequence[int], block: int = 0
-) -> Iterator[tuple[int, ...]]:
-    """Rows of a table of `LAYER`. `heads` are their sizes, and `places` where each layer's weights begin."""
-    source, width, first, block = block, features, True, block + features
-    for index, (outputs, place) in enumerate(zip((*blueprint.hidden, *heads), places, strict=True)):
-        hidden = index < len(blueprint.hidden)
-        yield tower, hidden, first, width, outputs, place, place + width * outputs, source, block
-        if hidden:
-            source, width, first = block, outputs, False
-        block += outputs
-
-
-def network_for(blueprint: Blueprint, layers: Sequence[tuple[int, ...]], weights: np.ndarray, rows: int) -> Network:
-    return make_network(np.array(layers, LAYER), ACTIVATIONS.index(blueprint.activation), weights, rows)
-
-
 def action_space(actions: Actions, log_std: int) -> ActionSpace:
     sizes, options = np.array(actions.sizes, np.int64), max(actions.sizes, default=0)
     return ActionSpace(sizes, options, len(actions.low), log_std, *LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT)
@@ -105,10 +88,17 @@ class CompiledActor:
         *places, end = itertools.accumulate(
             [2 * self._statistics, *((a + 1) * b for a, b in itertools.pairwise(widths))]
         )
-        layers = list(tower_layers(blueprint, 0, widths[0], widths[-1:], places))
-        log_std, deviations = (IN_HEAD, 0) if blueprint.squashed else (end, len(actions.low))
-        self._weights, self._shape, self._new = aligned(end + deviations), actions.head_shape, False
-        network = network_for(blueprint, layers, self._weights, CHUNK)
+        blocks = [0, *itertools.accumulate(widths)]
+        layers = [
+            (inputs, outputs, place, place + inputs * outputs, *blocks[index : index + 2])
+            for index, ((inputs, outputs), place) in enumerate(zip(itertools.pairwise(widths), places, strict=True))
+        ]
+        log_std = IN_HEAD if blueprint.squashed else end
+        self._weights = aligned(end + len(actions.low) * (not blueprint.squashed))
+        self._shape = actions.head_shape
+        self._new = False
+        arrays = self._weights, aligned(len(self._weights)), aligned(ROWS * sum(widths))
+        network = Network(np.array(layers, LAYER), ACTIVATIONS.index(blueprint.activation), *arrays)
         self._fixed = network, features, action_space(actions, log_std), aligned(*self._shape)
         self._no_noise = np.empty((0, 0, 0), np.float32)
         self._act = act

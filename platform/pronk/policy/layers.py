@@ -7,10 +7,10 @@ ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "el
 
 
 class Mlp(nn.Sequential):
-    def __init__(self, inputs: int, widths: tuple[int, ...], activation: str) -> None:
+    def __init__(self, inputs: int, widths: tuple[int, ...], activation: str, layer_norm: bool = False) -> None:
         super().__init__()
         for width in widths:
-            self.extend([linear(inputs, width), ACTIVATIONS[activation]()])
+            self.extend([linear(inputs, width), *[nn.LayerNorm(width)] * layer_norm, ACTIVATIONS[activation]()])
             inputs = width
 
 

@@ -54,7 +54,7 @@ class Tower(nn.Module):
             sample = self.encoder({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
         if not isinstance(sample, Tensor) or sample.dim() != 2:
             raise Refused("model.encoder must return one tensor of shape [N, features].")
-        self.hidden = Mlp(sample.shape[1] + actions, blueprint.hidden, blueprint.activation)
+        self.hidden = Mlp(sample.shape[1] + actions, blueprint.hidden, blueprint.activation, blueprint.layer_norm)
         self.width = (sample.shape[1] + actions, *blueprint.hidden)[-1]
         self.memory: nn.LSTMCell | nn.GRUCell | None = None
         if blueprint.memory != "none":

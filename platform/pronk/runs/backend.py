@@ -16,7 +16,7 @@ class Choice(NamedTuple):
 
 
 def acts_compiled(config: Config) -> bool:
-    """Whether MLPs act through the kernels. They can, whichever back end learns."""
+    """Whether workers act through compiled code. They can, whichever back end learns."""
     return config.engine.name == "native" and config.engine.backend != "torch" and not _jit_is_off()
 
 
@@ -28,7 +28,7 @@ def _jit_is_off() -> bool:
 def choose_backend(config: Config, blueprints: Mapping[str, Blueprint], device: str) -> Choice:
     asked, obstacle = config.engine.backend, next(_obstacles(config, blueprints, device), None)
     if asked == "auto":
-        return Choice("torch", obstacle) if obstacle else Choice("compiled", "it is an MLP on the CPU")
+        return Choice("torch", obstacle) if obstacle else Choice("compiled", "its step can be recorded")
     if asked == "compiled" and obstacle:
         raise Refused(f"engine.backend=compiled cannot run this job: {obstacle}. Set engine.backend=auto.")
     return Choice(asked, None)
@@ -40,10 +40,8 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
     for blueprint in (blueprints[name] for name in config.policies.scored):
         if blueprint.memory != "none":
             yield "the model has memory"
-        if isinstance(blueprint.encoder, str) and blueprint.encoder != "mlp":
-            yield f"the encoder is {blueprint.encoder}"
-        elif any(part.is_image for part in blueprint.spaces.inputs) and blueprint.encoder != "mlp":
-            yield "your encoder reads images"
+        if blueprint.may_convolve:
+            yield f"the encoder is {blueprint.encoder if isinstance(blueprint.encoder, str) else 'your own, on images'}"
     if _jit_is_off():
         yield "NUMBA_DISABLE_JIT is set"
     if config.engine.precision == "bf16":

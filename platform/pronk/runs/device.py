@@ -33,7 +33,7 @@ def wants_gpu(config: Config, blueprints: Iterable[Blueprint]) -> bool:
     if config.device != "auto" or config.engine.backend == "compiled":
         return config.device == "cuda"
     rows = step_rows(config) + ADAM_ROWS
-    return any(one.encoder != "mlp" or one.dense_weights * rows > GPU_WORK for one in blueprints)
+    return any(one.may_convolve or one.dense_weights * rows > GPU_WORK for one in blueprints)
 
 
 def gpu_fault() -> str | None:

@@ -49,7 +49,7 @@ class Supervisor:
     @property
     def _elapsed(self) -> float:
         """Seconds of training in this life of the run."""
-        return (self._ended or time.perf_counter()) - self._started
+        return (self._ended or time.perf_counter()) - self._started - self._learner.ledger.start_up_seconds
 
     def after_update(self, batch: Batch) -> None:
         run, steps, now = self._run, self._progress.env_steps, self._elapsed

@@ -18,6 +18,7 @@ USUAL: dict[str, Any] = {
     "model.encoder": "auto",
     "model.hidden": None,
     "model.activation": None,
+    "model.layer_norm": False,
     "model.shared": None,
     "model.memory": "none",
     "model.memory_size": 64,
@@ -35,7 +36,7 @@ USUAL: dict[str, Any] = {
     "ray.wait_seconds": 60,
 }
 USUAL_BETA = [0.4, 1.0]
-MODEL_KEYS = ("encoder", "hidden", "activation", "shared", "memory", "memory_size", "log_std", "standardize_pixels")
+MODEL_KEYS = ("encoder", "hidden", "activation", "shared", "memory", "memory_size", "log_std", "standardize_pixels", "layer_norm")
 
 
 def check_unused(jobs: Sequence[Job], typed: Collection[str], in_sweep: bool = False) -> list[str]:
@@ -81,6 +82,8 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "env.preprocess", "on an env that is not an Atari game. Remove it."
     if all(not one.hidden and not str(one.encoder).endswith("_cnn") for one in blueprints):
         yield "model.activation", "with no hidden layer. Remove it, or set model.hidden=[64]."
+    if all(not one.hidden for one in blueprints):
+        yield "model.layer_norm", "with no hidden layer. Remove it, or set model.hidden=[64]."
     if all(head.tower != "critic" for one in blueprints for head in one.heads.values()):
         yield "model.shared", f"under algo={config.algo.name}, which has no critic that could share. Remove it."
     if all(one.acting_kind == "values" for one in blueprints):

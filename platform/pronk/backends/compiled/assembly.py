@@ -16,6 +16,7 @@ TYPES = {"bool": "i1", "float32": "float", "float64": "double"}
 INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
 OF_BOOLS = {"add": "or", "mul": "and", "sub": "xor"}
 NAME = "@LOOP"
+TILE = 8
 
 
 def _type(dtype: str) -> str:
@@ -102,10 +103,16 @@ class Function:
     def _store_all(self) -> None:
         loop = self._loop
         values = [self._joined(*pair) if loop.combine else pair[1] for pair in zip(loop.targets, loop.values, strict=True)]
+        values = [self._stored_whole(*pair) for pair in zip(loop.targets, values, strict=True)]
         for value in values:
             self._value(value)
         for target, value in zip(loop.targets, values, strict=True):
             self._store(target, value)
+
+    def _stored_whole(self, target: Expr, value: Expr) -> Expr:
+        """LLVM would store only the numbers that change, through a mask, which is five times slower on some CPUs."""
+        in_place = any(load.place == target.place for load in self._loop.loads)
+        return value + 0 if in_place and value.op in ("select", "max", "min") and value.dtype == "float32" else value
 
     def _nest(self, axes: Sequence[int], body: Callable[[], None]) -> None:
         if not axes:
@@ -190,6 +197,46 @@ class Function:
         function = f"@llvm.{INTRINSICS[op]}.f{bits}" if op in INTRINSICS else f"@{op}{'f' * (bits == 32)}"
         self.declarations.add(f"declare {kind} {function}({', '.join([kind] * len(names))}) nounwind memory(none)")
         return self._emit(f"call {kind} {function}({typed})")
+
+
+class Transposing(Function):
+    """A copy that turns a matrix over, a square tile at a time. LLVM would move each number by itself."""
+
+    @staticmethod
+    def suits(loop: Loop) -> bool:
+        target, value = loop.targets[0], loop.values[0]
+        is_copy = value.op == "load" and value.dtype == "float32" and not (value.args or target.args or loop.combine)
+        if not is_copy or len(loop.targets) > 1 or len(loop.shape) != 2 or any(size % TILE for size in loop.shape):
+            return False
+        return (1, 1) in zip(target.place.strides, value.place.strides[::-1], strict=True)
+
+    def _write(self) -> None:
+        (target,), (source,) = self._loop.targets, self._loop.values
+        self._loop = Loop(tuple(size // TILE for size in self._loop.shape), [target], [source])
+        vector = f"<{TILE} x float>"
+
+        def pointers(load: Expr) -> list[str]:
+            offset, strides = load.place.offset, load.place.strides
+            rows = (load.moved(offset + row * max(strides), [TILE * one for one in strides]) for row in range(TILE))
+            return [self._pointer(row) for row in rows]
+
+        def turn() -> None:
+            rows = [self._emit(f"load {vector}, ptr {pointer}, align 4") for pointer in pointers(source)]
+            for bit in (4, 2, 1):  # swap that bit of each number's row with that of its lane
+                rows = [self._emit(_exchanged(rows, row, bit)) for row in range(TILE)]
+            for row, pointer in zip(rows, pointers(target), strict=True):
+                self._lines.append(f"store {vector} {row}, ptr {pointer}, align 4")
+
+        self._nest([1, 0] if target.place.strides[0] == 1 else [0, 1], turn)
+
+
+def _exchanged(rows: Sequence[str], row: int, bit: int) -> str:
+    lanes = ", ".join(f"i32 {(lane & ~bit | row & bit) + TILE * bool(lane & bit)}" for lane in range(TILE))
+    return f"shufflevector <{TILE} x float> {rows[row & ~bit]}, <{TILE} x float> {rows[row | bit]}, <{TILE} x i32> <{lanes}>"
+
+
+def function_of(loop: Loop) -> Function:
+    return (Transposing if Transposing.suits(loop) else Function)(loop)
 
 
 def _simpler(node: Expr) -> Expr | None:

@@ -3,6 +3,7 @@
 It works in place on torch's weights and Adam's moments, so a checkpoint does not show which back end ran.
 """
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,10 +18,11 @@ from pronk.backends.base import Learned, TorchBackend, in_units
 from pronk.backends.compiled.numbers import Slot
 from pronk.backends.compiled.player import Player
 from pronk.backends.compiled.reach import is_own
-from pronk.backends.compiled.recording import Recording, Taken
+from pronk.backends.compiled.recording import Taken
+from pronk.backends.compiled.gradient_step import GradientStep
 from pronk.backends.compiled.rehearsal import rehearse
 from pronk.backends.compiled.replay import Planned, Replay, gather_results
-from pronk.backends.compiled.watch import Change, Obstacle
+from pronk.backends.compiled.watch import Change, Obstacle, line_of_error
 from pronk.backends.optimizer import Stepper
 from pronk.errors import Refused
 
@@ -38,6 +40,7 @@ class CompiledBackend:
     ) -> None:
         """`errors` says whether they are wanted. Unless it is `required`, what cannot be recorded learns on torch."""
         self.obstacle: str | None = None
+        self.start_up_seconds = 0.0
         self._policy = policy
         self._algorithm = algorithm
         self._scheme = scheme
@@ -49,7 +52,7 @@ class CompiledBackend:
         self._recordings: Counter[Any] = Counter()
         self._runs: Counter[Any] = Counter()
         self._failures: Counter[Any] = Counter()
-        self._recording: Recording | None = None
+        self._recording: GradientStep | None = None
         self._learned = Learned([], None)
         slots = [Slot(vars(algorithm), name) for name in ("env_steps", "updates") if name in vars(algorithm)]
         self._live = {slot.identity: slot for slot in slots}
@@ -105,7 +108,11 @@ class CompiledBackend:
             elif self.obstacle:
                 yield self._on_torch(step, epochs.minibatch(done))
             else:
-                yield self._record(step, epochs, done, (layout, sizes[done]))
+                started = time.perf_counter()
+                is_first = not self._recordings[layout, sizes[done]]
+                taken = self._record(step, epochs, done, (layout, sizes[done]))
+                self.start_up_seconds += (time.perf_counter() - started) * is_first
+                yield taken
             done += len(planned) or 1
 
     def _plan(self, layout: Any, sizes: list[int]) -> list[Planned]:
@@ -141,21 +148,20 @@ class CompiledBackend:
         changes = replays[-1].watch.changes() if replays and not standing else []
         self._make_live(changes)
         minibatch = mapped(epochs.minibatch(index), lambda x: x.detach().clone(memory_format=torch.contiguous_format))
-        recording = Recording(self._algorithm, self._policy, self._scheme, self._live.values())
+        recording = GradientStep(self._algorithm, self._policy, self._scheme, self._live.values())
         if error := self._attempt(recording, step, minibatch, own_copy=epochs.order is not None):
             taken = self._on_torch(step, epochs.minibatch(index))  # an error of the step's own is raised here
-            self._give_up(Obstacle(f"cannot be recorded ({error})", recording.watch.line_of(None)))
+            self._give_up(Obstacle(f"cannot be recorded ({error})", line_of_error(error)))
             return taken
         watch = recording.watch
         self._recordings[kind] += checked is None
-        obstacle = watch.settle(recording.numbers.identities)
-        watch.settle_numbers()
-        obstacle = recording.recorder.obstacle or obstacle
-        if self._recordings[kind] > FREE_RECORDINGS + self._runs[kind] // PLAYS_EACH:
-            name = changes[0].name if changes else None
-            obstacle = obstacle or Obstacle(f"reads {name or 'a number'}, which changes too often", watch.line_of(name))
+        obstacle = recording.settle()
         if obstacle:
-            self._give_up(obstacle)
+            self._fail(kind, obstacle, at_once=obstacle is recording.recorder.obstacle)
+            return recording.taken
+        if self._recordings[kind] > FREE_RECORDINGS + self._runs[kind] // PLAYS_EACH:
+            name = changes[0].name if changes else recording.numbers.asked_of
+            self._give_up(Obstacle(f"reads {name or 'a number'}, which changes too often", watch.line_of(name)))
             return recording.taken
         if own := [*watch.changes(), *(Change(slot.key, None) for slot in recording.numbers.spoiled)]:
             if not (self._make_live(own) and all(change.slot for change in own)):
@@ -175,7 +181,7 @@ class CompiledBackend:
         self._replays[kind] = [*kept[1 - MOST_REPLAYS :], replay]
         return taken
 
-    def _attempt(self, recording: Recording, step: Step, minibatch: Any, own_copy: bool) -> Exception | None:
+    def _attempt(self, recording: GradientStep, step: Step, minibatch: Any, own_copy: bool) -> Exception | None:
         """A live number is not welcome everywhere. So a step that raises is undone, unless other learners have seen it."""
         replayer = self._algorithm._replayer
         self._algorithm._replayer = None
@@ -200,10 +206,10 @@ class CompiledBackend:
             self._replays.clear()
         return bool(slots)
 
-    def _fail(self, kind: Any, obstacle: Obstacle) -> None:
-        """It may be a matter of the first step alone, which makes something that the others use."""
+    def _fail(self, kind: Any, obstacle: Obstacle, at_once: bool = False) -> None:
+        """It may be a matter of the first step alone, which imports or makes something that the others use."""
         self._failures[kind] += 1
-        if self._failures[kind] >= PATIENCE:
+        if at_once or self._failures[kind] >= PATIENCE:
             self._give_up(obstacle)
 
     def _give_up(self, obstacle: Obstacle) -> None:

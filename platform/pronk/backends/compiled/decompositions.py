@@ -116,9 +116,11 @@ def _select_backward(grad: Tensor, sizes: Sequence[int], axis: int, index: int) 
     return torch.where(places == index % sizes[axis], grad.unsqueeze(axis), 0)
 
 
-def _pad(x: Tensor, pads: Sequence[int], value: float) -> Any:
-    if min(pads, default=0) < 0:
-        return NotImplemented
+def _pad(x: Tensor, pads: Sequence[int], value: float) -> Tensor:
+    for side, pad in enumerate(pads):
+        axis = x.dim() - 1 - side // 2
+        x = x.narrow(axis, 0 if side % 2 else -pad, x.shape[axis] + pad) if pad < 0 else x
+    pads = [max(0, pad) for pad in pads]
     edges = {x.dim() - 1 - pair: (pads[2 * pair], pads[2 * pair + 1]) for pair in range(len(pads) // 2)}
     whole = inner = x.new_full([size + sum(edges.get(axis, ())) for axis, size in enumerate(x.shape)], value)
     for axis, (before, _) in edges.items():

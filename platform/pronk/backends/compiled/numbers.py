@@ -6,7 +6,9 @@ so the tape is fed the new value. Whatever else is asked of it, such as a compar
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -112,6 +114,31 @@ def value_of(number: Any) -> Any:
     return number.value if type(number) is Live else number
 
 
+def _taking_live(function: Any) -> Any:
+    def call(*operands: Any, **keywords: Any) -> Any:
+        live = next((one for one in operands if type(one) is Live), None)
+        if live is None or keywords:
+            return function(*operands, **keywords)
+        result = live.through(function, *operands)
+        return result if is_number(result.value) else result.fixed()
+
+    return call if callable(function) else function
+
+
+@contextmanager
+def live_math(slots: Iterable[Slot]) -> Iterator[None]:
+    """The functions of `math` would take a number's value and give a plain one, so others stand in those slots."""
+    module = SimpleNamespace(**{name: _taking_live(one) for name, one in vars(math).items() if name[0] != "_"})
+    originals = [(slot, slot.holder[slot.key]) for slot in slots]
+    for (holder, key), original in originals:
+        holder[key] = module if original is math else _taking_live(original)
+    try:
+        yield
+    finally:
+        for (holder, key), original in originals:
+            holder[key] = original
+
+
 class LiveNumbers:
     """Those of one recording. As a context, it puts them in their slots."""
 
@@ -157,6 +184,12 @@ class LiveNumbers:
     def spoiled(self) -> list[Slot]:
         """Those in which the step has stored something else than a number."""
         return [slot for slot, _ in self._effects if not is_number(slot.holder[slot.key])]
+
+    @property
+    def asked_of(self) -> str | None:
+        """The name of a slot whose exact value the step has depended on."""
+        exact = (slot for one in self._asked if type(one.value) is not bool for slot in one.slots)
+        return next((str(key) for _, key in exact), None)
 
     def holds(self) -> bool:
         return self.planner(set()) is not None

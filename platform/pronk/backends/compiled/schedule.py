@@ -27,8 +27,9 @@ def _cost(one: Statement) -> float:
     if isinstance(one, Call):
         return 20_000
     if isinstance(one, Product):
-        return 50 + 0.2 * product_cost(*one.shape)
-    return 10 + math.prod(one.shape) * sum(0.4 if node.op in (*FUNCTIONS, "sqrt") else 0.04 for node in one.nodes)
+        return 50 + 0.185 * product_cost(*one.shape)
+    each = sum(0.25 if node.op in (*FUNCTIONS, "sqrt") else 0.012 for node in one.nodes)
+    return 20 + math.prod(one.shape) * (0.07 + each)
 
 
 def _parts(one: Statement) -> Iterator[Statement]:

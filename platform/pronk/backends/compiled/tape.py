@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pronk.backends.compiled.assembly import Function
+from pronk.backends.compiled.assembly import function_of
 from pronk.backends.compiled.machine_code import compiler
 from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Product, Statement, View
 from pronk.backends.compiled.schedule import Task, make_lanes, make_tasks
@@ -86,7 +86,7 @@ class Tape:
 
     def _write_tasks(self, tasks: Sequence[Task]) -> dict[Task, int]:
         statements = [one for task in tasks for one in task.statements]
-        functions = {one: Function(one) for one in statements if type(one) is Loop}
+        functions = {one: function_of(one) for one in statements if type(one) is Loop}
         code = dict(zip(functions, compiler().addresses(list(functions.values())), strict=True))
         product = address_of(multiply)
         self.fingerprint = hash(tuple(code.get(one) or getattr(one, "shape", None) for one in statements))
@@ -115,7 +115,7 @@ class Tape:
         return [*product.shape, self._start_of(product.targets[0]), *factors, *start]
 
     def _callback(self, call: Call) -> int:
-        function = call.bind(*map(self._array, call.views))
+        function = call.bind(*map(self.array, call.views))
         self._alive.append(pointer := ctypes.CFUNCTYPE(None, ctypes.c_int64)(functools.partial(self._guard, function)))
         return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
@@ -127,7 +127,10 @@ class Tape:
         except BaseException as error:
             self.error = error
 
-    def _array(self, view: View) -> np.ndarray:
+    def array(self, view: View) -> np.ndarray:
+        """Of the tape's own memory. An input that nothing reads has none, and gets some that is not used."""
+        if view.buffer not in self._addresses:
+            return np.zeros(view.shape, view.dtype)
         memory = (ctypes.c_char * view.buffer.nbytes).from_address(self._addresses[view.buffer])
         size = SIZES[view.dtype]
         return np.ndarray(view.shape, view.dtype, memory, view.offset * size, [one * size for one in view.strides])

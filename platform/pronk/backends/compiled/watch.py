@@ -5,7 +5,10 @@ for is watched. So a counter that the step never mentions may change freely.
 """
 
 import dis
+import gc
 import inspect
+import math
+import traceback
 import operator
 import sys
 import types
@@ -22,6 +25,7 @@ from pronk.backends.compiled.reach import VARIES, Edge, Reach, codes_in, is_own,
 
 UNSEEN_GLOBALS = frozenset(["print", "open", "input", "eval", "exec", "breakpoint", "__import__"])
 UNSEEN_METHODS = frozenset(["numpy", "tolist", "manual_seed", "set_rng_state", "set_state", "fork_rng", "as_strided"])
+CALLERS = (f"{__package__}.backend", f"{__package__}.actor")  # beyond their frames is whoever began the job
 ANY_NAME = frozenset(["getattr", "hasattr", "setattr", "vars", "globals", "__dict__", "attrgetter", "asdict"])
 
 
@@ -46,11 +50,16 @@ def _line(file: str, number: int | None) -> str:
 def users_line() -> str | None:
     """The innermost line of the user's that the step is in."""
     frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__") != f"{__package__}.backend":  # beyond is whoever began the job
+    while frame and frame.f_globals.get("__name__") not in CALLERS:
         if is_own(frame.f_globals.get("__name__")):
             return _line(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
+
+
+def line_of_error(error: BaseException) -> str | None:
+    own = [pair for pair in traceback.walk_tb(error.__traceback__) if is_own(pair[0].f_globals.get("__name__"))]
+    return _line(own[-1][0].f_code.co_filename, own[-1][1]) if own else None
 
 
 class Watch:
@@ -71,11 +80,21 @@ class Watch:
                 self._ran[frame.f_code] = is_own(frame.f_globals.get("__name__"))
 
         before = sys.getprofile()
+        collects = gc.isenabled()
+        gc.disable()  # or its callbacks would seem to be part of the step
         sys.setprofile(note)
         try:
             yield
         finally:
+            if collects:
+                gc.enable()
             sys.setprofile(before if callable(before) else None)
+
+    def uses_of_math(self) -> list[Slot]:
+        """The user's globals that are the module `math`, or one of its functions."""
+        edges = (edge for function in self._reach.functions for edge in self._reach.edges[id(function)])
+        found = (edge for edge in edges if edge.value is math or (inspect.isbuiltin(edge.value) and edge.value.__self__ is math))
+        return list({(id(one.holder), one.key): Slot(one.holder, one.key) for one in found if type(one.holder) is dict}.values())
 
     @property
     def users_code(self) -> list[types.CodeType]:

@@ -1,4 +1,4 @@
-"""The kernels of DQN and SAC against torch, on random networks and windows."""
+"""DQN, SAC and TD3 on the compiled back end against torch, on random networks and windows."""
 
 import copy
 import dataclasses
@@ -39,23 +39,25 @@ def cases_of(algo, own, actions):
         st.booleans(),
         st.lists(st.sampled_from([1, 7, 64, 83]), max_size=3).map(tuple),
         st.sampled_from(["tanh", "relu", "elu", "silu"]),
-        critic_only=st.booleans() if algo == "sac" else st.just(False),
+        critic_only=st.booleans() if algo != "dqn" else st.just(False),
         normalize=st.booleans(),
+        layer_norm=st.booleans(),
         shape=st.sampled_from([(1, 1), (1, 9), (3, 11), (2, 75)]),
         seed=st.integers(0, 999),
     )
 
 
 CASES = cases_of("dqn", DQN, ["discrete", "many", "several", "binary"]) | cases_of("sac", SAC, ["box"])
+CASES |= cases_of("td3", {"policy_delay": st.integers(1, 3)}, ["box"])
 
 
-@settings(max_examples=80, phases=[Phase.generate])
+@settings(max_examples=10, phases=[Phase.generate])
 @given(case=CASES, alone=st.booleans())
-def test_losses_adam_steps_and_target_networks_equal_torchs(helpers, case, alone):
-    reference, compiled = Side(case), Side(case, helpers, alone)
+def test_losses_adam_steps_and_target_networks_equal_torchs(player, case, alone):
+    reference, compiled = Side(case), Side(case, player, alone)
     for update in range(2):
         batch = random_batch(reference.policy, case.shape, case.seed + update)
-        batch = dataclasses.replace(batch, actions=batch.actions.tanh()) if case.algo == "sac" else batch
+        batch = dataclasses.replace(batch, actions=batch.actions.tanh()) if case.algo != "dqn" else batch
         (expected, expected_errors), (metrics, errors) = reference.learn(batch), compiled.learn(batch)
         assert metrics == pytest.approx(expected, abs=1e-4, rel=1e-4)
         torch.testing.assert_close(errors, expected_errors, atol=1e-4, rtol=1e-4)

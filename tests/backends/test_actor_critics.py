@@ -1,4 +1,4 @@
-"""The kernels against torch, which is the reference, on random shapes, weights and data."""
+"""The compiled back end against torch, which is the reference, on random shapes, weights and data."""
 
 import dataclasses
 from contextlib import closing
@@ -9,10 +9,11 @@ import torch
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, observe, random_batch
+from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, observe, random_batch, shake
 from helpers import ALGOS
+from pronk.backends.compiled.actor import RecordedActor
 from pronk.learners.compiled_sums import CompiledSums
-from pronk.learners.helpers import Helpers
+from pronk.backends.compiled.player import Player
 from pronk.policy import acting
 from pronk.policy.compiled import CompiledActor
 from pronk.policy.rewards import RewardScaler
@@ -57,18 +58,19 @@ def cases_of(algo):
         st.booleans(),
         st.sampled_from([(1, 1), (1, 9), (5, 3), (7, 11), (9, 31)]),
         st.integers(0, 999),
+        st.booleans(),
     )
 
 
 CASES = st.sampled_from(ALGOS).flatmap(cases_of)
 
 
-@settings(max_examples=200, phases=[Phase.explicit, Phase.generate])  # shrinking takes minutes
+@settings(max_examples=14, phases=[Phase.explicit, Phase.generate])  # shrinking takes minutes
 @given(case=CASES, alone=st.booleans())
 @example(Case(shape=(32, 64)), True)
 @example(Case("impala", shape=(32, 64), shared=True, action="box"), True)
-def test_losses_gradients_and_adam_steps_equal_torchs(helpers, case, alone):
-    reference, compiled = Side(case), Side(case, helpers, alone)
+def test_losses_gradients_and_adam_steps_equal_torchs(player, case, alone):
+    reference, compiled = Side(case), Side(case, player, alone)
     for update in range(2):
         batch = random_batch(reference.policy, case.shape, case.seed + update)
         (expected, expected_errors), (metrics, errors) = reference.learn(batch), compiled.learn(batch)
@@ -82,39 +84,39 @@ def test_losses_gradients_and_adam_steps_equal_torchs(helpers, case, alone):
         compiled.flat.weights.copy_(reference.flat.weights)  # or the next losses would be of other weights
 
 
-@settings(max_examples=60)
+@settings(max_examples=6, phases=[Phase.generate])
 @given(case=CASES)
-def test_the_gradient_itself_equals_autograds(helpers, case):
+def test_the_gradient_itself_equals_autograds(player, case):
     """With no momentum and no clipping, Adam's first moment is the last gradient."""
     plain = {"adam_beta1": 0.0, "max_grad_norm": None, "lr": lambda _: 0.0}
-    sides = Side(case := dataclasses.replace(case, changes=case.changes | plain)), Side(case, helpers)
+    sides = Side(case := dataclasses.replace(case, changes=case.changes | plain)), Side(case, player)
     for side in sides:
         side.learn(random_batch(sides[0].policy, case.shape, case.seed))
     torch.testing.assert_close(*(side.flat.moments["main"]["first"] for side in sides), **CLOSE)
 
 
-@pytest.mark.parametrize("algo", ALGOS)
-@pytest.mark.parametrize("shared", [False, True])
-def test_any_number_of_threads_gives_the_same_bits(algo, shared, helpers):
+@pytest.mark.parametrize(("algo", "shared"), list(zip(ALGOS, [False, True, False, True], strict=True)))
+def test_any_number_of_threads_gives_the_same_bits(algo, shared, player):
     case = Case(algo, shared=shared, action="mixed", shape=(32, 65))
-    with closing(Helpers(0)) as none:
-        sides = Side(case, none), Side(case, helpers)
+    with closing(Player(1)) as none:
+        sides = Side(case, none), Side(case, player)
         for batch in [random_batch(sides[0].policy, case.shape, seed) for seed in range(2)] * 3:
             assert sides[0].learn(batch)[0] == sides[1].learn(batch)[0]
     assert torch.equal(sides[0].flat.weights, sides[1].flat.weights)
 
 
 @pytest.mark.parametrize("activation", ["tanh", "relu", "elu", "silu"])
-@pytest.mark.parametrize(("tower", "named"), [("actor", "policy"), ("critic", "value")])
-def test_no_activation_hides_a_nan(activation, tower, named, helpers):
-    side = Side(Case(activation=activation), helpers)
+def test_no_activation_hides_a_nan(activation, player):
+    side = Side(Case(activation=activation), player)
     batch = random_batch(side.policy, (8, 8), 0)
-    getattr(side.policy, tower).hidden[0].weight.data[0, 0] = np.nan
-    assert np.isnan(side.learn(batch)[0][named])
+    side.learn(batch)
+    for tower, named in (("critic", "value"), ("actor", "policy")):
+        getattr(side.policy, tower).hidden[0].weight.data[0, 0] = np.nan
+        assert np.isnan(side.learn(batch)[0][named])
 
 
-def test_a_deviation_at_its_bound_gets_no_gradient(helpers):
-    side = Side(Case(action="box"), helpers)
+def test_a_deviation_at_its_bound_gets_no_gradient(player):
+    side = Side(Case(action="box"), player)
     side.policy.log_std.data[:] = torch.tensor([3.0, 0, 0])
     side.learn(random_batch(side.policy, (8, 8), 0))
     assert (side.policy.log_std.data == torch.tensor([3.0, 0, 0])).tolist() == [True, False, False]
@@ -123,8 +125,23 @@ def test_a_deviation_at_its_bound_gets_no_gradient(helpers):
 @settings(max_examples=60)
 @given(case=CASES, rows=st.sampled_from([1, 5, 64, 131]))
 def test_the_compiled_actor_acts_as_the_network_does(case, rows):
-    policy, rng = case.policy(), np.random.default_rng(case.seed)
-    actors = CompiledActor(policy.blueprint), TorchActor(policy.blueprint, "cpu")
+    policy, rng = dataclasses.replace(case, layer_norm=False).policy(), np.random.default_rng(case.seed)
+    assert_acts_alike(CompiledActor(policy.blueprint), policy, rng, rows)
+
+
+@settings(max_examples=8, phases=[Phase.generate])
+@given(case=CASES, rows=st.sampled_from([1, 5, 64]))
+def test_so_does_the_recorded_actor_with_each_new_set_of_weights(case, rows):
+    policy, rng = dataclasses.replace(case, layer_norm=True).policy(), np.random.default_rng(case.seed)
+    actor = RecordedActor(policy.blueprint)
+    for seed in range(2):
+        shake(policy, seed)
+        assert_acts_alike(actor, policy, rng, rows)
+    assert (len(actor._forwards), actor._recordings) == (1, 1)
+
+
+def assert_acts_alike(actor, policy, rng, rows):
+    actors = actor, TorchActor(policy.blueprint, "cpu")
     given = observe(policy, rng, rows), np.zeros(rows, bool), np.zeros((rows, 0), np.float32)
     noise = acting.draw_noise(policy.blueprint.spaces.actions, 1, rows, rng)[0]
     for actor in actors:

@@ -1,0 +1,26 @@
+# @package _global_
+# More keys: _off_policy.yaml.
+defaults:
+  - _off_policy
+  - _self_
+  - override /collection: local_sync
+  - override /pipeline: transitions
+
+collection:
+  num_envs: 4
+  rollout_length: 16
+
+algo:
+  name: td3
+  n_step: 1
+  updates_per_step: 1.0
+  minibatch_size: 128
+  target_period: 2
+  target_rate: 0.01
+  max_grad_norm: null
+  critic_lr_factor: 1.0   # the critics step at this multiple of lr
+  random_steps: 1000      # env steps of uniformly random actions at the start
+  noise: 0.1              # deviation added to the workers' actions, whose bounds are -1 and 1 (schedule)
+  target_noise: 0.2       # deviation added to the target's actions
+  target_noise_clip: 0.5  # the most that is added to one
+  policy_delay: 2         # the critics' updates for each of the actor's

@@ -1,0 +1,56 @@
+"""TD3 (Fujimoto et al. 2018): twin critics, a delayed deterministic actor, and smoothed targets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.minibatch import Rows
+from pronk.algorithms.off_policy import Transitions
+from pronk.algorithms.twin_critics import TwinCritics
+from pronk.config.algorithms import Td3Settings
+from pronk.policy.acting import Uniform
+from pronk.policy.network import Policy
+from pronk.policy.values import action_values
+from pronk.rollout import Exploration
+
+
+@dataclass(frozen=True)
+class Jitter(Exploration):
+    deviation: float
+
+    def act(
+        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        actions = rng.normal(np.tanh(outputs[..., 0]), self.deviation)
+        return actions.clip(-1, 1), np.zeros(len(outputs))
+
+
+def greedy(policy: Policy, rows: Rows) -> Tensor:
+    return policy.dist(rows).mode().tanh()
+
+
+class Td3(TwinCritics[Td3Settings]):
+    Settings = Td3Settings
+
+    def make_exploration(self) -> Exploration:
+        return Uniform() if self.env_steps < self.settings.random_steps else Jitter(self.settings.noise(self.env_steps))
+
+    @torch.no_grad()
+    def targets(self, steps: Transitions) -> Tensor:
+        limit = self.settings.target_noise_clip
+        noise = (self.settings.target_noise * steps.later.data["noise"]).clamp(-limit, limit)
+        actions = (greedy(self.target, steps.later) + noise).clamp(-1, 1)
+        return steps.targets(action_values(self.target, steps.later, actions).amin(0))
+
+    def update_losses(self, steps: Transitions) -> Iterator[Loss]:
+        rows = steps.rows
+        yield self.critic_loss(rows, self.targets(steps))
+
+        if (self.updates + 1) % self.settings.policy_delay == 0:
+            mean = Mean(rows)
+            loss = -mean(self.policy.head("q1")(self.policy.features("q1", rows, greedy(self.policy, rows))))
+            yield Loss(loss, mean.steps, {"policy": loss})

@@ -1,0 +1,58 @@
+"""The base of the algorithms for a Box of actions that judge them by the lesser of two critics."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.minibatch import Rows, by_column
+from pronk.algorithms.off_policy import OffPolicy, Transitions
+from pronk.config.algorithms import TwinCriticSettings
+from pronk.policy.blueprint import Head
+from pronk.policy.devices import to_device
+from pronk.policy.network import Policy
+from pronk.policy.values import action_values
+from pronk.rollout import Columns
+
+S = TypeVar("S", bound=TwinCriticSettings)
+CRITICS = ("q1", "q2")
+
+
+def critic_parameters(policy: Policy) -> list[nn.Parameter]:
+    parts = (part for name in CRITICS for part in (policy.tower_of(name), policy.head(name)))
+    return [parameter for part in parts for parameter in part.parameters()]
+
+
+class TwinCritics(OffPolicy[S]):
+    @classmethod
+    def make_heads(cls, settings: S) -> dict[str, Head]:
+        return {"action": Head(gain=0.01, acts=True, kind="squashed")} | dict.fromkeys(CRITICS, Head(1, "q", 0.01))
+
+    def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
+        actor = [*self.policy.actor.parameters(), *self.policy.head("action").parameters()]
+        groups = {"main": actor, "critic": critic_parameters(self.policy)}
+        return {name: [one for one in group if one.requires_grad] for name, group in groups.items()}
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [one for group in self.parameter_groups().values() for one in group]
+
+    def learning_rate(self, optimizer: str) -> float:
+        rate = self.settings.lr(self.env_steps)
+        return rate * self.settings.critic_lr_factor if optimizer == "critic" else rate
+
+    def transitions(self, batch: Columns[Tensor]) -> Transitions:
+        """With normal `noise` for each action, since one draw for all the updates is far quicker than one for each."""
+        steps = super().transitions(batch)
+        for rows in (steps.rows, steps.later):
+            noise = torch.randn(steps.rows.data["actions"].shape, generator=self.generator)
+            rows.data["noise"] = to_device(noise, self.policy.device)
+        return steps
+
+    def critic_loss(self, rows: Rows, targets: Tensor) -> Loss:
+        mean = Mean(rows)
+        values = action_values(self.policy, rows, rows.data["actions"])
+        errors = values - targets
+        loss = mean(0.5 * errors.square().sum(0))
+        metrics = {"value": loss, "value_mean": (values.mean(0) * rows.valid).sum() / mean.steps.clamp(min=1)}
+        return Loss(loss, mean.steps, metrics, by_column(errors.detach().abs().mean(0), rows.valid), "critic")

@@ -1,0 +1,97 @@
+"""Acting through a recorded forward pass, for a network with a layer or an encoder that the kernels do not have."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from pronk.backends.compiled.recording import Recording
+from pronk.backends.compiled.tape import Tape
+from pronk.kernels.acting import choose
+from pronk.kernels.player import play
+from pronk.policy.blueprint import Blueprint
+from pronk.policy.compiled import action_space
+from pronk.policy.torch_actor import TorchActor
+
+MOST_RECORDINGS = 8
+TOLERANCE = 1e-3
+
+
+class _Forward:
+    """The tape of one step of so many rows."""
+
+    def __init__(self, recording: Recording) -> None:
+        recorder = recording.recorder
+        self.watch = recording.watch
+        self._outside = recorder.outside  # the tape has only their addresses
+        self._tape = Tape(recorder.statements, recording.inputs, recording.feeding.buffer, recording.results, 1)
+        self._inputs = [self._tape.array(view)[0] for view in recording.inputs]
+        self._strayed, *self._outputs = map(self._tape.array, recording.results)
+        self._spare = np.zeros(self._tape.result_bytes + self._tape.feed_bytes, np.uint8)
+        self._steps = np.array([[self._tape.address, 0, *[self._spare.ctypes.data] * 2]])
+        self._nothing = np.zeros((0, 4), np.int64)
+        self._board = np.zeros(1, np.int64)
+        self._stamp = 0
+
+    def __call__(self, given: Sequence[np.ndarray]) -> list[np.ndarray] | None:
+        """None if it has gone wrong, so that torch can say how."""
+        for own, array in zip(self._inputs, given, strict=True):
+            own[...] = array
+        play(self._steps, self._nothing, self._stamp, self._board, 0)
+        self._stamp += 1
+        return None if self._strayed or self._tape.error else [one.copy() for one in self._outputs]
+
+
+class RecordedActor(TorchActor):
+    """What cannot be recorded acts on torch."""
+
+    def __init__(self, blueprint: Blueprint) -> None:
+        super().__init__(blueprint, "cpu")
+        self._space = action_space(blueprint.spaces.actions, 0)
+        self._scratch = np.zeros(blueprint.spaces.actions.head_shape, np.float32)
+        self._forwards: dict[tuple, _Forward] = {}
+        self._recordings = 0
+
+    def load(self, weights: np.ndarray) -> None:
+        super().load(weights)
+        self._forwards = {key: forward for key, forward in self._forwards.items() if forward.watch.holds()}
+
+    def __call__(
+        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        given = [starts, state, *obs.values()]
+        key = (len(starts), *obs)
+        if key not in self._forwards and self._recordings < MOST_RECORDINGS:
+            return self._record(key, given)
+        if key in self._forwards and (outputs := self._forwards[key](given)):
+            return outputs[0], outputs[1]
+        return super().__call__(obs, starts, state)
+
+    def sample(
+        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        parameters, state = self(obs, starts, state)
+        actions = np.empty(parameters.shape[:2], np.float32)
+        log_probs = np.empty(len(actions), np.float32)
+        noise = noise.reshape(*actions.shape, -1)
+        choose(self._space, self._scratch, np.ascontiguousarray(parameters), noise, actions, log_probs)
+        return actions, log_probs, state
+
+    @torch.no_grad()
+    def _record(self, key: tuple, given: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        self._recordings += 1
+        recording = Recording([self._policy])
+        inputs = [torch.tensor(array[None]).contiguous() for array in given]
+        with recording.running(inputs, may_change=True):
+            starts, state, *parts = (tensor[0] for tensor in inputs)
+            outputs = self._policy.step(dict(zip(key[1:], parts, strict=True)), starts, state)
+            recording.keep_outputs(dict(zip(("parameters", "state"), outputs, strict=True)))
+        arrays = [output.numpy() for output in outputs]
+        has_effects = recording.recorder.before or recording.recorder.answers.recorded
+        if recording.settle() or recording.watch.changes() or has_effects:
+            self._recordings = MOST_RECORDINGS
+        elif played := (forward := _Forward(recording))(given):
+            if all(np.allclose(*pair, TOLERANCE, TOLERANCE, equal_nan=True) for pair in zip(played, arrays, strict=True)):
+                self._forwards[key] = forward
+                arrays = played
+        return arrays[0], arrays[1]

@@ -1,0 +1,111 @@
+"""Record an algorithm's step: its losses, their gradients, and what the optimiser or the other learners do with them."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pronk.algorithms.base import Algorithm, Loss
+from pronk.algorithms.minibatch import losses_of, tensors_of
+from pronk.backends.base import record_of
+from pronk.backends.compiled.adam import Stepped, adam
+from pronk.backends.compiled.lowering import assign
+from pronk.backends.compiled.numbers import Live, Slot, value_of
+from pronk.backends.compiled.program import View
+from pronk.backends.compiled.recording import Recording
+from pronk.backends.optimizer import Stepper, StepSettings
+
+
+class GradientStep(Recording):
+    def __init__(self, algorithm: Algorithm[Any], policy: str, scheme: Stepper, live: Iterable[Slot]) -> None:
+        self._algorithm = algorithm
+        self._policy = policy
+        self._scheme = scheme
+        self._flat = scheme.flat[policy]
+        self._flat.attach()
+        super().__init__([algorithm, self._flat.parameters], [algorithm.total, algorithm._replayer], live)
+        self._gradients: dict[int, View] = {}  # by their parameters' offsets
+        self.has_met_others = False
+        self.recorder.intercept = self._take_gradient
+
+    def take(self, step: Callable[[Any], Any], minibatch: Any, may_change: bool, wants_errors: bool) -> None:
+        with self.running(tensors_of(minibatch).values(), may_change):
+            given = step(minibatch)
+            if isinstance(given, dict):
+                self.keep_outputs(given)
+                return
+            for loss in losses_of(given):
+                self.keep_record(record_of(loss, self._apply(loss)))
+                if loss.errors is not None and wants_errors:
+                    self.keep_errors(loss.errors)
+
+    def total(self, tensor: Tensor) -> Tensor:
+        """`Algorithm.total`, which other learners take part in."""
+        self.has_met_others = True
+        with self.recorder.paused():
+            return self.recorder.call(self._scheme.total, (tensor.detach(),), {}, [], ordered=True)
+
+    def _take_gradient(self, operation: Any, given: list[Any]) -> bool:
+        """Autograd adds each parameter's gradient to the flat one. The tape reads it where it was made instead."""
+        flat = self._flat.gradient.untyped_storage()._cdata
+        if not any(isinstance(one, Tensor) and one.untyped_storage()._cdata == flat for one in given):
+            return False
+        if operation is not torch.ops.aten.add_.Tensor or given[0].storage_offset() in self._gradients:
+            self.recorder.give_up("works out gradients by itself")
+        else:
+            self._gradients[given[0].storage_offset()] = self.recorder.view(given[1])
+        return True
+
+    def _apply(self, loss: Loss) -> Tensor:
+        live = StepSettings.of(self._algorithm, loss.optimizer)
+        if self._gradients:
+            self.recorder.give_up("works out gradients by itself")
+        with self.recorder.paused():
+            self._flat.attach()
+            self._flat.gradient.zero_()
+        loss.value.backward()
+        with self.recorder.paused():
+            fixed: list[Any] = [one.fixed() if type(one) is Live else one for one in live._replace(lr=value_of(live.lr))]
+            self.recorder.will_change(self._flat.weights)
+            step = self._step_alone if self._scheme.alone else self._step_with_others
+            norm = step(loss.steps, StepSettings(*fixed), live.lr)
+        self._gradients = {}
+        return norm
+
+    def _step_alone(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
+        recorder = self.recorder
+        moments = self._flat.moments_of(settings.optimizer)
+        for moment in moments.values():
+            recorder.will_change(moment)
+        parameters = []
+        start = 0
+        for parameter in (one for one in self._flat.members(settings.optimizer) if one.numel()):
+            weights = recorder.view(parameter)
+            first = weights._replace(buffer=recorder.view(moments["first"]).buffer, offset=start)
+            second = first._replace(buffer=recorder.view(moments["second"]).buffer)
+            of_critic = any(span.start <= weights.offset < span.stop for span in settings.critic)
+            parameters.append(Stepped(weights, self._gradients.get(weights.offset), first, second, of_critic))
+            start += parameter.numel()
+        gradient = self._flat.gradient[self._flat.place(settings.optimizer)]
+        norm = self._scheme.step(self._policy, gradient, steps, settings)
+        count = recorder.view(moments["steps"])
+        recorder.add(*adam(parameters, count, self.feeding.expression(lr), settings, recorder.fresh(norm)))
+        return norm
+
+    def _step_with_others(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
+        recorder = self.recorder
+        whole = recorder.view(self._flat.gradient)
+        for parameter in (one for one in self._flat.members(settings.optimizer) if one.numel()):
+            own = recorder.view(parameter)._replace(buffer=whole.buffer)
+            recorder.add(assign(own, self._gradients.get(own.offset, 0)))
+        self.has_met_others = True
+        step = functools.partial(_step, self._scheme, self._policy, settings)
+        given = self._flat.gradient, torch.as_tensor(steps).detach(), self.feeding.tensor(lr, torch.float64)
+        return recorder.call(step, given, {}, [self._flat.weights], ordered=True)
+
+
+def _step(scheme: Stepper, policy: str, settings: StepSettings, gradient: Tensor, steps: Tensor, lr: Tensor) -> Tensor:
+    own = gradient[scheme.flat[policy].place(settings.optimizer)]
+    return scheme.step(policy, own, steps, settings._replace(lr=lr.item())).clone()
