@@ -68,6 +68,7 @@ CASES = st.sampled_from(ALGOS).flatmap(cases_of)
 @settings(max_examples=14, phases=[Phase.explicit, Phase.generate])  # shrinking takes minutes
 @given(case=CASES, alone=st.booleans())
 @example(Case(shape=(32, 64)), True)
+@example(Case("appo", {"standardize_advantages": True}, shape=(1, 1), seed=4), False)  # an advantage less itself
 @example(Case("impala", shape=(32, 64), shared=True, action="box"), True)
 def test_losses_gradients_and_adam_steps_equal_torchs(player, case, alone):
     reference, compiled = Side(case), Side(case, player, alone)

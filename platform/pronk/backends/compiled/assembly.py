@@ -13,7 +13,7 @@ from pronk.backends.compiled.functions import FUNCTIONS
 from pronk.backends.compiled.program import SIZES, Buffer, Expr, Loop, apply, constant, where
 
 TYPES = {"bool": "i1", "float32": "float", "float64": "double"}
-INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint"}
+INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint", "fma": "fmuladd"}
 OF_BOOLS = {"add": "or", "mul": "and", "sub": "xor"}
 NAME = "@LOOP"
 TILE = 8
@@ -192,7 +192,8 @@ class Function:
         if not is_float:
             return self._emit(f"{OF_BOOLS.get(op, op) if given == 'bool' else op} {pair}")
         if op in ("add", "sub", "mul", "div", "sum"):
-            return self._emit(f"fadd reassoc nsz {pair}" if op == "sum" else f"f{op} contract {pair}")
+            # Each is rounded as torch rounds it. A product that was fused with a sum would not cancel its stored self.
+            return self._emit(f"fadd reassoc nsz {pair}" if op == "sum" else f"f{op} {pair}")
         bits = 8 * SIZES[given]
         function = f"@llvm.{INTRINSICS[op]}.f{bits}" if op in INTRINSICS else f"@{op}{'f' * (bits == 32)}"
         self.declarations.add(f"declare {kind} {function}({', '.join([kind] * len(names))}) nounwind memory(none)")

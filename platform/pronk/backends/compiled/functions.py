@@ -18,7 +18,7 @@ TANH_BELOW = (1, 0.467173018, 0.0258902064, 0.000329103837, 7.80472936e-07)
 def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     total = constant(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
-        total = total * x + coefficient
+        total = apply("fma", total, x, coefficient)
     return total
 
 
@@ -34,9 +34,9 @@ def _bits(x: Expr, dtype: str) -> Expr:
 def _exp(x: Expr) -> Expr:
     """A power of two times a Taylor series. It is 0 below 2e-38, since smaller numbers are slow."""
     near = _within(x, -87.5, 89)
-    rounded = near * (1 / math.log(2)) + ROUNDER
+    rounded = apply("fma", near, 1 / math.log(2), ROUNDER)
     power = rounded - ROUNDER
-    rest = near - power * LN2_HIGH - power * (math.log(2) - LN2_HIGH)
+    rest = apply("fma", power, LN2_HIGH - math.log(2), apply("fma", power, -LN2_HIGH, near))
     series = _polynomial(rest, [2 / math.factorial(n) for n in range(7)])
     return series * _bits(apply("shl", _bits(rounded, "int32"), 23), "float32")
 
