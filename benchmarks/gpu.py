@@ -14,15 +14,15 @@ import numpy as np
 import torch
 
 from pronk import launch
+from pronk.backends.optimizer import StepSettings
 from pronk.collection.runner import Runner
 from pronk.config.schema import Config
+from pronk.data.loader import Loader
+from pronk.data.threaded import Threaded
 from pronk.engines.base import build_policies
 from pronk.learners.loop import take_charge
-from pronk.backends.optimizer import StepSettings
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
-from pronk.pipeline.loader import Loader
-from pronk.pipeline.threaded import Threaded
 from pronk.runs.job import prepare
 
 

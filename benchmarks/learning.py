@@ -26,13 +26,13 @@ from matplotlib.ticker import EngFormatter
 import pronk
 from common import ROOT, UNTRACKED, table
 from pronk import launch
+from pronk.analysis.charts import draw_band, look, mark_level
+from pronk.analysis.records import Record
 from pronk.config.schema import Config
 from pronk.process import cores
 from pronk.runs.trial import random_return
 from pronk.store.folder import Folder, config_text
 from pronk.store.reopen import stored_config
-from pronk.sweeps.charts import draw_band, look, mark_level
-from pronk.sweeps.records import Record
 
 OUT = Path("outputs/learning").resolve()
 SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up

@@ -12,7 +12,7 @@ import numpy as np
 import baselines3
 from common import scratch, table
 from peers import Peer
-from pronk.pipeline.ring import Ring
+from pronk.data.ring import Ring
 from pronk.process import cores
 from pronk.rollout import Columns
 from speed import Sides, job_speed, race

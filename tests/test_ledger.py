@@ -5,7 +5,7 @@ import pytest
 import pronk
 from helpers import assert_adds_up, quick
 from pronk.collection.collector import Collector
-from pronk.pipeline.threaded import Threaded
+from pronk.data.threaded import Threaded
 
 ROLLOUT = 64  # steps: the env never ends, so every row is one
 JOB = ["env.id=toys:Constant-v0", "total_steps=640", "eval.episodes=0"]

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     )
     from pronk.config.values import Schedule
     from pronk.errors import Refused
-    from pronk.policy.blueprint import Head
-    from pronk.policy.loading import load_policy
+    from pronk.networks.blueprint import Head
+    from pronk.networks.loading import load_policy
     from pronk.rollout import Exploration
     from pronk.runs.callback import Callback
     from pronk.store.result import Result
@@ -55,8 +55,8 @@ _HOMES = (
     ("config.algorithms", "SacSettings Td3Settings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
-    ("policy.blueprint", "Head"),
-    ("policy.loading", "load_policy"),
+    ("networks.blueprint", "Head"),
+    ("networks.loading", "load_policy"),
     ("rollout", "Exploration"),
     ("runs.callback", "Callback"),
     ("store.result", "Result"),

@@ -19,14 +19,14 @@ from pronk.plugins import use_launch_folder
 from pronk.process import Forgiving, as_found
 from pronk.redaction import redact
 from pronk.runs.callback import Callback
+from pronk.runs.first_look import FirstLook
 from pronk.runs.signals import Signals
-from pronk.runs.traits import Traits
 from pronk.store.folder import Folder
 from pronk.store.result import Result
 
 if TYPE_CHECKING:
+    from pronk.analysis.comparison import Comparison
     from pronk.collection.evaluation import Evaluation
-    from pronk.sweeps.comparison import Comparison
 
 Overrides = Sequence[str] | Mapping[str, Any]
 
@@ -57,7 +57,7 @@ def train(overrides: Overrides = (), callback: Callback | None = None, config_di
     if not (callback is None or isinstance(callback, Callback)):
         raise TypeError("callback must be an instance of a subclass of pronk.Callback")
     with _as_guest() as signals:
-        request = launch.interpret(arguments, False, config_dirs, traits=(traits := Traits()))
+        request = launch.interpret(arguments, False, config_dirs, traits=(traits := FirstLook()))
         if launch.is_sweep(request):
             raise Refused("pronk.train runs one job. Use pronk.sweep for several.")
         return launch.run_one(request, arguments, config_dirs, traits, signals, callback)
@@ -90,14 +90,14 @@ def compare(
     direction: str | None = None,
 ) -> "Comparison":
     """Compare runs and sweeps, grouped over seeds by what differs. With `out`, also write the report there."""
-    from pronk.sweeps import comparison
+    from pronk.analysis import comparison
 
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     with as_found:
         opened = [Folder.open(one.run_dir if isinstance(one, Result) else one) for one in given]
         compared = comparison.compare(opened, "Comparison", metric=metric, target_return=target, direction=direction)
         if out is not None:
-            from pronk.sweeps.report import write_report
+            from pronk.analysis.report import write_report
 
             write_report(compared, Path(out).resolve())
     return compared

@@ -14,8 +14,8 @@ from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.plugins import use_launch_folder
 from pronk.runs.callback import Callback
+from pronk.runs.first_look import FirstLook
 from pronk.runs.signals import Signals
-from pronk.runs.traits import Traits
 from pronk.store.folder import Folder
 from pronk.store.result import BELOW_MIN_RETURN, Result
 from pronk.sweeps.plan import Plan, make_plan
@@ -36,7 +36,7 @@ def interpret(
     multirun: bool,
     config_dirs: Sequence[str | Path],
     opens_env: bool = True,
-    traits: Traits | None = None,
+    traits: FirstLook | None = None,
 ) -> Config | Plan | Resume:
     """Unless it `opens_env`, a job has the defaults for vectors and discrete actions."""
     use_launch_folder()
@@ -55,7 +55,7 @@ def interpret(
         if not folder.is_sweep and (multirun or any(one.is_sweep_override() for one in overrides)):
             raise Refused("resume carries on one run, so it takes single values and no -m.")
         return Resume(folder, overrides)
-    composer = Composer(config_dirs, (traits or Traits()) if opens_env else None)
+    composer = Composer(config_dirs, (traits or FirstLook()) if opens_env else None)
     return make_plan(composer, overrides, multirun) or composer.config(overrides)
 
 
@@ -67,7 +67,7 @@ def run_one(
     request: Config | Plan | Resume,
     arguments: Sequence[str],
     config_dirs: Sequence[str | Path],
-    traits: Traits,
+    traits: FirstLook,
     signals: Signals,
     callback: Callback | None = None,
 ) -> Result:

@@ -181,14 +181,13 @@ def test_each_aux_phase_covers_its_own_batches_in_every_epoch(start, phases, mon
         "algo.aux_minibatch_size=64",
         f"algo.aux_start_steps={start}",
     )
-    seen, loss = {}, bench.algorithm._loss
+    seen, loss = {}, bench.algorithm.aux_loss
 
-    def watched(objective, rows):
-        if objective.returns == "given":
-            seen.setdefault(bench.algorithm.aux_phases, []).extend(rows.obs["obs"][0, :, 0].int().tolist())
-        return loss(objective, rows)
+    def watched(rows):
+        seen.setdefault(bench.algorithm.aux_phases, []).extend(rows.obs["obs"][0, :, 0].int().tolist())
+        return loss(rows)
 
-    monkeypatch.setattr(bench.algorithm, "_loss", watched)
+    monkeypatch.setattr(bench.algorithm, "aux_loss", watched)
     for index in range(8):
         columns = bench.columns()
         columns.obs["obs"][0, :, 0] = bench.algorithm.env_steps = index

@@ -13,7 +13,7 @@ from helpers import SMALL, Bench, assert_adds_up, checkpoint, configure, rows, t
 from pronk import session
 from pronk.cli import main
 from pronk.collection.runner import Runner
-from pronk.policy.values import option_values
+from pronk.networks.values import option_values
 from toys import Shapes, trouble
 
 NARROW = ["model.hidden=[32]", "pipeline.warmup=128"]

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, observe, random_batch, shake
 from helpers import ALGOS
 from pronk.backends.compiled.actor import RecordedActor
-from pronk.learners.compiled_sums import CompiledSums
 from pronk.backends.compiled.player import Player
-from pronk.policy import acting
-from pronk.policy.compiled import CompiledActor
-from pronk.policy.rewards import RewardScaler
-from pronk.policy.torch_actor import TorchActor
+from pronk.learners.compiled_sums import CompiledSums
+from pronk.networks import acting
+from pronk.networks.compiled import CompiledActor
+from pronk.networks.rewards import RewardScaler
+from pronk.networks.torch_actor import TorchActor
 
 COMMON = {
     "entropy_coeff": st.sampled_from([0, 0.05]).map(lambda value: lambda _: value),

@@ -18,12 +18,10 @@ from pronk.cli import main
 from pronk.errors import NotFinite
 
 CASE = Case(changes={"epochs": 2, "minibatch_size": 24}, hidden=(8,))  # the last minibatch is smaller
-RECORDED = (
-    "Scheduled Annealed Cosine Attribute Global Closure Array NewTensor Mode TorchNoise RunningMean Counts CountsLate Lazy"
-)
-LEFT_TO_TORCH = (
-    "Item Branch Numpy Listed Masked NumpyNoise PythonNoise OwnGenerator Clock Ticks Rebinds Remembers Converts BitLength"
-)
+RECORDED = "Scheduled Annealed Cosine Attribute Global Closure Array NewTensor Mode TorchNoise RunningMean Counts Lazy"
+RECORDED += " CountsLate"
+LEFT_TO_TORCH = "Item Branch Numpy Listed Masked NumpyNoise PythonNoise OwnGenerator Clock Ticks Rebinds Remembers"
+LEFT_TO_TORCH += " Converts BitLength Aliases"
 
 
 def learned(kind, player, updates):

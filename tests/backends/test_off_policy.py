@@ -10,9 +10,9 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from cases import CLOSE, OBSERVATIONS, Case, Side, observe, random_batch
-from pronk.policy import acting
-from pronk.policy.compiled import CompiledActor
-from pronk.policy.torch_actor import TorchActor
+from pronk.networks import acting
+from pronk.networks.compiled import CompiledActor
+from pronk.networks.torch_actor import TorchActor
 
 COMMON = {
     "minibatch_size": st.sampled_from([5, 70, 999]),

@@ -1,4 +1,4 @@
-"""Any loss that is made of tensor operations has autograd's value and gradient on a tape, on inputs that it never saw."""
+"""A tape of any tensor operations gives autograd's value and gradient, on inputs that it never saw."""
 
 import math
 
@@ -36,7 +36,9 @@ def best(x):
 # Each takes two tensors `[T, B, F]`, and gives one of that shape.
 OPERATIONS = {
     "arithmetic": lambda x, y: (2 - x) * y / (y.square() + 1.5) + torch.sub(x, y, alpha=3) / 4 - x.neg().abs(),
-    "powers": lambda x, y: x**3 + (y.abs() + 1) ** -0.5 + (y.abs() + 1) ** 1.7 + 2**x + (x * x + 1).rsqrt().reciprocal(),
+    "powers": lambda x, y: (
+        x**3 + (y.abs() + 1) ** -0.5 + (y.abs() + 1) ** 1.7 + 2**x + (x * x + 1).rsqrt().reciprocal()
+    ),
     "exponentials": lambda x, y: x.exp() + (y * y + 0.1).log() + (x * x).log1p() + y.expm1() + torch.logaddexp(x, y),
     "waves": lambda x, y: (9 * x).sin() + (y * 5).cos() + x.atan() + y.erf() + x.tanh() * y.sigmoid(),
     "activations": lambda x, y: F.relu(x) + F.elu(y, 0.7) + F.silu(x) + F.leaky_relu(y) + F.softplus(x, 2) + F.selu(y),
@@ -49,9 +51,13 @@ OPERATIONS = {
     "extremes": lambda x, y: x.amax(-1, True) * y - y.min(1, keepdim=True)[0] + x.max() + y.amin((0, 1)),
     "moments": lambda x, y: x * y.var(-1, keepdim=True) + y.std() + x.norm(dim=0) + y.logsumexp(1, True),
     "softmax": lambda x, y: x.log_softmax(-1) * y.softmax(1) + y.softmax(-1),
-    "layer norm": lambda x, y: F.layer_norm(x, x.shape[-1:], y[0, 0], y[-1, -1], 0.1) + F.layer_norm(y, y.shape[1:], eps=0.1),
+    "layer norm": lambda x, y: (
+        F.layer_norm(x, x.shape[-1:], y[0, 0], y[-1, -1], 0.1) + F.layer_norm(y, y.shape[1:], eps=0.1)
+    ),
     "losses": lambda x, y: F.huber_loss(x, y, reduction="none") + F.mse_loss(x, y) + F.smooth_l1_loss(y, x, beta=0.5),
-    "products": lambda x, y: x @ (y[0].T @ y[-1] / y.shape[1]) + F.linear(x, y[0, :1], y[0, 0, :1]) + (x[0] @ y[0, 0])[:, None],
+    "products": lambda x, y: (
+        x @ (y[0].T @ y[-1] / y.shape[1]) + F.linear(x, y[0, :1], y[0, 0, :1]) + (x[0] @ y[0, 0])[:, None]
+    ),
     "a layer": lambda x, y: F.linear(x, y[0].T @ y[0] / y.shape[1], y[0, 0]).tanh(),
     "joins": lambda x, y: torch.cat([x[..., 1:], y[..., :1]], -1) * torch.stack([x, y], 1).sum(1) + y.flip(1, 2),
     "slices": lambda x, y: x[0] * y[:, -1:] + F.pad(y[..., ::2], (0, x.shape[-1] // 2), value=0.3),
@@ -60,7 +66,9 @@ OPERATIONS = {
     "gathers": lambda x, y: x.gather(-1, best(y)) * y + x.index_select(2, best(y)[0, 0]) + y[..., best(x)[0, 0] - 1],
     "scatters": lambda x, y: x.scatter(-1, best(y), 2.0) + y.scatter_add(-1, best(x), x[..., :1]),
     "types": lambda x, y: (x.double() * (y > 0).long().sum(-1, True) + (y * 3).int() * 0.1).float() * (y < 1).any(0),
-    "constants": lambda x, y: x * torch.arange(x.shape[-1]) + torch.tensor([0.5]).add_(y.detach().mean()) + torch.ones_like(y),
+    "constants": lambda x, y: (
+        x * torch.arange(x.shape[-1]) + torch.tensor([0.5]).add_(y.detach().mean()) + torch.ones_like(y)
+    ),
     "in place": in_place,
     "same twice": same_twice,
 }
@@ -93,7 +101,9 @@ def assert_same_as_autograd(steps, shape, seed, player):
             values.append(operation(values[first % len(values)], values[second % len(values)]))
             values[-1] = values[-1].tanh() if len(steps) > 1 else values[-1]
         loss = (values[-1] * weights).sum() + values[0].sum() * values[1].mean()
-        return dict(zip(("value", "x", "y"), (values[-1].detach(), *torch.autograd.grad(loss, values[:2])), strict=True))
+        return dict(
+            zip(("value", "x", "y"), (values[-1].detach(), *torch.autograd.grad(loss, values[:2])), strict=True)
+        )
 
     generator = torch.Generator().manual_seed(seed)
     first, second = ([torch.randn(shape, generator=generator) for _ in range(3)] for _ in range(2))
@@ -104,14 +114,18 @@ def assert_same_as_autograd(steps, shape, seed, player):
 
 
 @pytest.mark.parametrize("name", OPERATIONS | THROUGH_TORCH)
-@pytest.mark.parametrize("shape", [one if one == (2, 8, 16) else pytest.param(one, marks=pytest.mark.full) for one in SHAPES])
+@pytest.mark.parametrize(
+    "shape", [one if one == (2, 8, 16) else pytest.param(one, marks=pytest.mark.full) for one in SHAPES]
+)
 def test_each_operation(name, shape, player):
     calls_torch = assert_same_as_autograd([((OPERATIONS | THROUGH_TORCH)[name], 0, 1)], shape, 0, player)
     assert calls_torch == (name in THROUGH_TORCH or name == "gathers")  # the gradient of an index is left to torch
 
 
 # Where two values tie, rounding decides which an operation picks, and tanh makes ties of large ones.
-SMOOTH = [one for name, one in OPERATIONS.items() if name not in ("rounding", "types", "extremes", "gathers", "scatters")]
+SMOOTH = [
+    one for name, one in OPERATIONS.items() if name not in ("rounding", "types", "extremes", "gathers", "scatters")
+]
 STEPS = st.tuples(st.sampled_from(SMOOTH), st.just(-1), st.integers(0, 1))
 
 

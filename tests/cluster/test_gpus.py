@@ -31,7 +31,7 @@ def test_training_resuming_and_sharing_out_two_gpus():
 
 
 def test_the_loader_and_the_checkpoints():
-    tests = ROOT / "tests/pipeline/test_cuda.py"
+    tests = ROOT / "tests/data/test_cuda.py"
     printed = pretending(
         1, "-m", "pytest", "--noconftest", "-q", "-p", "no:cacheprovider", "-k", "not cpu and not bf16", tests
     )

@@ -10,7 +10,7 @@ import pytest
 import pronk
 from helpers import SMALL, Bench, actors, assert_adds_up, configure, quick, rows, train, wait_for
 from pronk.collection.collector import Collector
-from pronk.collection.line import Line
+from pronk.collection.connection import Connection
 from pronk.errors import WorkerLost
 from pronk.learners.loop import Learner
 from pronk.ledger import Ledger
@@ -69,7 +69,7 @@ def test_a_slow_worker_starts_each_rollout_from_the_newest_weights(collection):
 
 def test_a_worker_that_cannot_have_a_line_is_reached_through_ray(monkeypatch):
     expected = quick("collection=ray_async", "collection.fixed_lag=1").weights_sha256
-    monkeypatch.setattr(Line, "offer", lambda invite: None)
+    monkeypatch.setattr(Connection, "offer", lambda invite: None)
     assert quick("collection=ray_async", "collection.fixed_lag=1").weights_sha256 == expected
 
 

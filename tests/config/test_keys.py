@@ -31,7 +31,7 @@ CHANGES = {
     "env.factory=games:Together env.kwargs={sutton_barto_reward:true} env.vectorization=python "
     "env.wrappers=[gymnasium.wrappers.TimeAwareObservation] model.encoder={_target_:extensions.Encoder,width:3} "
     "model.hidden=[5] model.activation=relu model.shared=true model.memory=gru model.normalize_observations=false "
-    "model.reward_limit=0.01 "
+    "model.reward_limit=0.01 model.layer_norm=true "
     "model.normalize_rewards=false model.clip_rewards=true engine.precision=bf16 engine.backend=torch "
     "stop.seconds=1e-9 eval.episodes=5 "
     "eval.every_steps=100 eval.max_steps=3 eval.off_policy_episodes=3 checkpoint.every_steps=100 trace=true "
@@ -52,6 +52,8 @@ CHANGES = {
     f"{DQN} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
     f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
     "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=2 model.log_std=-1",
+    f"{DQN} algo=td3 env=pendulum algo.random_steps=0": "algo.noise=0.5 algo.target_noise=0 "
+    "algo.target_noise_clip=0.01 algo.policy_delay=1",
     "pipeline=circular": "pipeline.buffer_batches=2 pipeline.uses=3",
     REPLAY: "pipeline.capacity=64 pipeline.warmup=256 pipeline.replay_ratio=2 pipeline.prioritized=true",
     f"{REPLAY} algo._target_=extensions:Errorless": "pipeline.prioritized=true",
@@ -66,16 +68,16 @@ ELSEWHERE = {
     "config/test_checks.py": "device run_dir",
     "collection/test_collector.py": "collection.in_flight collection.max_restarts collection.stall_seconds "
     "collection.compress collection.preempt_fraction",
-    "pipeline/test_threaded.py": "pipeline.loader_threads pipeline.loader_queue_size pipeline.learner_queue_size "
+    "data/test_threaded.py": "pipeline.loader_threads pipeline.loader_queue_size pipeline.learner_queue_size "
     "pipeline.on_full pipeline.max_lag",
-    "pipeline/test_transitions.py": "pipeline.saved_mb",
+    "data/test_transitions.py": "pipeline.saved_mb",
     "learners/test_group.py": "learners.count learners.compress learners.max_gradient_lag learners.max_restarts",
-    "policy/test_network.py": "engine.compile engine.threads",
-    "policy/test_normalizers.py": "policies.load",
+    "networks/test_network.py": "engine.compile engine.threads",
+    "networks/test_normalizers.py": "policies.load",
     "cluster/two_nodes.py": "ray.address ray.wait_seconds",
     "tracking/test_mlflow.py": "tracking.enabled tracking.uri report.progress",
     "tracking/test_rebuild.py": "tracking.artifacts tracking.experiment",
-    "tracking/test_bottleneck.py": "report.prometheus_port",
+    "diagnostics/test_bottleneck.py": "report.prometheus_port",
     "sweeps/test_sweep.py": "sweep.parallel sweep.target_return",
     "sweeps/test_search.py": "sweep.trials sweep.prune_after sweep.metric sweep.direction sweep.finalists "
     "sweep.fresh_seeds",
@@ -83,8 +85,8 @@ ELSEWHERE = {
     "runs/test_finding.py": "name tracking.tags eval.min_return",
     "envs/test_own_env.py": "env.mask_key env.find_masks env.strict",
     "envs/test_atari.py": "env.preprocess",
-    "policy/test_images.py": "model.channels model.standardize_pixels",
-    "policy/test_saved.py": "model.critic_only",
+    "networks/test_images.py": "model.channels model.standardize_pixels",
+    "networks/test_saved.py": "model.critic_only",
     "runs/test_research.py": "env.info env.schedule eval.greedy eval.variants",
     "cluster/on_pretend_gpus.py": "collection.device",
 }
@@ -143,6 +145,7 @@ def test_no_key_goes_untested():
         ("", "collection.max_restarts=0"),
         ("collection=local_async", "collection.max_restarts=9"),
         ("model.hidden=[]", "model.activation=relu"),
+        ("model.hidden=[]", "model.layer_norm=true"),
         ("algo=qlearning", "model.shared=true"),
         (REPLAY, "pipeline.alpha=0.1"),
         (DQN, "pipeline.alpha=0.1"),
@@ -184,7 +187,13 @@ def test_a_files_idle_key_gets_a_warning_and_a_sweep_needs_a_key_in_one_job(capl
 
 
 @pytest.mark.parametrize(
-    "job", [REPLAY, *(f"algo={algo}" for algo in BUILT_IN if algo != "sac"), "algo=sac env=pendulum"]
+    "job",
+    [
+        REPLAY,
+        *(f"algo={algo}" for algo in BUILT_IN if algo not in ("sac", "td3")),
+        "algo=sac env=pendulum",
+        "algo=td3 env=pendulum",
+    ],
 )
 def test_no_default_is_taken_for_an_idle_key_of_the_users(job):
     """`unused.USUAL` must have the values that `conf/` gives."""

@@ -12,22 +12,28 @@ import pronk
 from helpers import ALGOS, LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, rows
 from pronk.errors import NotFinite
 
+RECORDED = "its step can be recorded"
+
 
 @pytest.mark.parametrize(
     ("job", "backend", "reason"),
     [
-        ("model.hidden=[3,4,5] model.activation=silu env=pendulum", "compiled", "an MLP on the CPU"),
-        ("algo._target_=extensions:Scripted", "compiled", "an MLP on the CPU"),
+        ("model.hidden=[3,4,5] model.activation=silu model.layer_norm=true env=pendulum", "compiled", RECORDED),
+        ("algo._target_=extensions:Scripted", "compiled", RECORDED),
+        ("model.encoder={_target_:extensions.Encoder,width:3}", "compiled", RECORDED),
+        ("algo._target_=extensions:Errorless", "compiled", RECORDED),
+        ("algo=ppo algo._target_=extensions:Doubled", "compiled", RECORDED),
+        ("algo=ppo algo._target_=extensions:Tempered algo.goal=1", "compiled", RECORDED),
+        ("algo=dqn pipeline=transitions pipeline.warmup=0 algo._target_=extensions:Hopeless", "compiled", RECORDED),
+        ("algo=awr", "compiled", RECORDED),
+        ("algo=qlearning", "compiled", RECORDED),
         ("model=gru", "torch", "has memory"),
-        ("model.encoder={_target_:extensions.Encoder,width:3}", "torch", "the encoder is your own"),
-        ("algo._target_=extensions:Errorless", "torch", "Errorless overrides losses"),
-        ("algo=ppo algo._target_=extensions:Doubled", "torch", "Doubled overrides minibatch_loss"),
-        ("algo=awr", "torch", "Awr has a loss of its own"),
+        ("env.id=toys:Shapes-v0 env.kwargs.obs=grid", "torch", "the encoder is grid_cnn"),
         ("engine.precision=bf16", "torch", "engine.precision is bf16"),
     ],
 )
 def test_auto_says_what_it_chose_and_compiled_is_refused_where_it_cannot_run(job, backend, reason, examples, capsys):
-    result = quick(*job.split(), "total_steps=64", "report.progress=true")
+    result = quick(*job.split(), "total_steps=256", "report.progress=true")
     assert result.backend == backend and reason in result.backend_reason
     assert f"{backend}, since {result.backend_reason}" in capsys.readouterr().out
     if backend == "torch":
@@ -35,11 +41,11 @@ def test_auto_says_what_it_chose_and_compiled_is_refused_where_it_cannot_run(job
             quick(*job.split(), "engine.backend=compiled")
 
 
-def test_a_loaded_policy_with_a_strange_head_learns_on_torch_and_one_of_ppgs_does_not():
-    tempered, ppg = quick("algo=ppo", "algo._target_=extensions:Tempered", "algo.goal=5"), quick("algo=ppg")
-    runs = [quick("algo=ppo", f"policies.load.default={first.run_dir}") for first in (tempered, ppg)]
-    assert [run.backend for run in runs] == ["torch", "compiled"]
-    before, after = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in (ppg, runs[1]))
+def test_a_loaded_policys_spare_head_is_left_as_it_was():
+    ppg = quick("algo=ppg", "algo.policy_iterations=2")
+    runs = [ppg, quick("algo=ppo", f"policies.load.default={ppg.run_dir}")]
+    assert runs[1].backend == "compiled"
+    before, after = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in runs)
     assert torch.equal(before["aux_head.weight"], after["aux_head.weight"])
 
 
@@ -74,8 +80,9 @@ def test_both_log_and_save_the_same_and_resume_each_others_runs(algo):
 
 
 @pytest.mark.parametrize("learners", ["allreduce", pytest.param("ps_sync", marks=pytest.mark.full)])
-def test_several_learners_take_the_same_steps_on_both(learners):
-    job = ["algo=ppo", "env=pendulum", "algo.minibatch_size=24", "total_steps=256", f"learners={learners}"]
+@pytest.mark.parametrize("algo", ["algo=ppo", "algo._target_=habits:Counts"])
+def test_several_learners_take_the_same_steps_on_both(learners, algo):
+    job = ["algo=ppo", algo, "env=pendulum", "algo.minibatch_size=24", "total_steps=256", f"learners={learners}"]
     saved = [checkpoint(quick(*job, f"engine.backend={backend}").run_dir) for backend in ("torch", "compiled")]
     torch.testing.assert_close(*(one["policies"]["default"]["weights"] for one in saved), atol=1e-3, rtol=1e-3)
 

@@ -9,15 +9,15 @@ from gymnasium import spaces
 
 from helpers import ALGOS, configure
 from pronk.algorithms.lookup import algorithm_class
-from pronk.envs.spaces import describe
 from pronk.backends.base import TorchBackend
 from pronk.backends.compiled.backend import CompiledBackend
+from pronk.envs.spaces import describe
 from pronk.learners.progress import Means
 from pronk.learners.schemes.single import Single
-from pronk.policy import acting
-from pronk.policy.blueprint import plan
-from pronk.policy.network import Policy
-from pronk.policy.torch_actor import TorchActor
+from pronk.networks import acting
+from pronk.networks.blueprint import plan
+from pronk.networks.network import Policy
+from pronk.networks.torch_actor import TorchActor
 from pronk.rollout import Columns
 
 CLOSE = {"atol": 1e-5, "rtol": 1e-5}

@@ -117,7 +117,9 @@ class TorchNoise(Extra):
     def extra(self, values, rows):
         own = torch.rand(values.shape, generator=self.generator)
         drawn = torch.distributions.Categorical(logits=torch.stack([values, -values], -1)).sample()
-        return (values * (torch.randn_like(values) + own + drawn)).mean() + torch.distributions.Normal(values, 1).rsample().mean()
+        return (values * (torch.randn_like(values) + own + drawn)).mean() + torch.distributions.Normal(
+            values, 1
+        ).rsample().mean()
 
 
 class RunningMean(Extra):
@@ -249,3 +251,8 @@ class Converts(Extra):
 class BitLength(Extra):
     def extra(self, values, rows):
         return values.mean() * self.env_steps.bit_length()  # here
+
+
+class Aliases(Array):
+    def extra(self, values, rows):
+        return values.mean() * torch.from_numpy(self.weights).add_(0.1).sum()  # here

@@ -16,13 +16,13 @@ import torch
 
 import pronk
 from pronk import launch
+from pronk.backends.optimizer import StepSettings
 from pronk.collection.runner import Runner
+from pronk.data.loader import Loader
 from pronk.engines.base import build_policies
 from pronk.learners.loop import take_charge
-from pronk.backends.optimizer import StepSettings
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
-from pronk.pipeline.loader import Loader
 from pronk.runs.job import prepare
 from pronk.store.checkpoints import Checkpoints
 from pronk.store.folder import Folder

@@ -6,9 +6,9 @@ import pytest
 
 from helpers import SMALL, configure
 from pronk.cli import main
+from pronk.diagnostics.bottleneck import explain
 from pronk.process import CORES_VARIABLE
 from pronk.sweeps import tuning
-from pronk.tracking.bottleneck import explain
 from toys import trouble
 
 

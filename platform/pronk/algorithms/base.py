@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from pronk.algorithms.minibatch import Epochs, Summed, by_column, losses_of, mapped
 from pronk.config.algorithms import AlgoSettings
-from pronk.policy.blueprint import Head
-from pronk.policy.devices import to_device
-from pronk.policy.network import Policy
+from pronk.networks.blueprint import Head
+from pronk.networks.devices import to_device
+from pronk.networks.network import Policy
 from pronk.returns import gae
 from pronk.rollout import Columns, Exploration
 
@@ -67,7 +67,7 @@ class Algorithm(Generic[S]):
     def take_steps(
         self, step: Callable[[T], Loss | Iterable[Loss]], epochs: Epochs[T], summed: str | None = None
     ) -> Generator[Loss, None, Summed]:
-        """Yield what `step`, a method, gives for each minibatch. Returns the metric named `summed`, over the last epoch."""
+        """Yield what the method `step` gives for each minibatch. Returns the last epoch's metric named `summed`."""
         if self._replayer:
             return self._replayer.take_steps(step, epochs, summed)
         count = len(epochs.sizes)

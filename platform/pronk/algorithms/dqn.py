@@ -12,8 +12,8 @@ from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import DqnSettings
-from pronk.policy.blueprint import Head
-from pronk.policy.values import option_values
+from pronk.networks.blueprint import Head
+from pronk.networks.values import option_values
 from pronk.rollout import Exploration
 
 

@@ -25,7 +25,7 @@ class Impala(Algorithm[S]):
         return Epochs.shuffled(rows, self.settings.epochs, self.settings.minibatch_size, True, self.generator)
 
     def minibatch_loss(self, rows: Rows) -> Loss:
-        """`rows.data` has each step's `actions` and `log_probs`. It gains their `values`, `targets` and `advantages`."""
+        """`rows.data` has each step's `actions` and `log_probs`, and gains `values`, `targets` and `advantages`."""
         mean = Mean(rows)
         dist, values, _ = self.policy(rows)
         log_probs = dist.log_prob(rows.data["actions"])

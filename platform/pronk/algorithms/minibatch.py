@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from pronk.policy.devices import to_device
+from pronk.networks.devices import to_device
 from pronk.rollout import Columns
 
 T = TypeVar("T")
@@ -101,7 +101,9 @@ class Epochs(Generic[T]):
     valid: Tensor | None = None  # [T, B], if each of those steps has been made a column
 
     @staticmethod
-    def shuffled(rows: Rows, count: int, size: int | None, sequences: bool, generator: torch.Generator) -> "Epochs[Rows]":
+    def shuffled(
+        rows: Rows, count: int, size: int | None, sequences: bool, generator: torch.Generator
+    ) -> "Epochs[Rows]":
         """In minibatches of up to `size` rows: whole columns if `sequences`, else single steps."""
         if size is None:
             return Epochs(rows, count)
@@ -111,10 +113,14 @@ class Epochs(Generic[T]):
             columns *= length
             rows = rows.map(lambda x: x.flatten(0, 1).unsqueeze(0) if x.numel() else x.new_empty(1, columns, 0))
         order = torch.stack([torch.randperm(columns, generator=generator) for _ in range(count)])
-        return Epochs(rows, count, order, max(1, size // length)) if sequences else Epochs(rows, count, order, size, valid)
+        return (
+            Epochs(rows, count, order, max(1, size // length)) if sequences else Epochs(rows, count, order, size, valid)
+        )
 
     def part(self, start: int, stop: int) -> "Epochs[T]":
-        return dataclasses.replace(self, count=stop - start, order=None if self.order is None else self.order[start:stop])
+        return dataclasses.replace(
+            self, count=stop - start, order=None if self.order is None else self.order[start:stop]
+        )
 
     @property
     def sizes(self) -> list[int]:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from pronk.algorithms.base import Algorithm, Loss
 from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.config.algorithms import OffPolicySettings
-from pronk.policy.network import Policy
+from pronk.networks.network import Policy
 from pronk.returns import n_step
 from pronk.rollout import Columns
 

@@ -11,7 +11,7 @@ from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.algorithms.ppo import Ppo
 from pronk.config.algorithms import PpgSettings
-from pronk.policy.blueprint import Head
+from pronk.networks.blueprint import Head
 from pronk.rollout import Columns
 
 

@@ -45,12 +45,16 @@ class Ppo(Algorithm[S]):
     def estimates(self, rows: Rows) -> dict[str, Tensor]:
         values = self.policy.values(rows)
         targets, advantages = gae(
-            **rows.outcomes(), values=values[:-1], next_values=values[1:], gamma=self.settings.gamma, lam=self.settings.lam
+            **rows.outcomes(),
+            values=values[:-1],
+            next_values=values[1:],
+            gamma=self.settings.gamma,
+            lam=self.settings.lam,
         )
         return {"values": values[:-1], "targets": targets, "advantages": self.standardize(advantages, rows.valid)}
 
     def minibatch_loss(self, rows: Rows) -> Loss:
-        """`rows.data` has each step's `actions`, `log_probs`, `advantages`, `targets`, and `values` as they first were."""
+        """`rows.data` has each step's `actions`, `log_probs`, `advantages`, `targets`, and first `values`."""
         settings = self.settings
         data = rows.data
         mean = Mean(rows)

@@ -12,10 +12,10 @@ from pronk.algorithms.minibatch import Rows
 from pronk.algorithms.off_policy import Transitions
 from pronk.algorithms.twin_critics import TwinCritics, critic_parameters
 from pronk.config.algorithms import SacSettings
-from pronk.policy.acting import Uniform
-from pronk.policy.distributions import LOG_SQRT_2PI
-from pronk.policy.network import Policy
-from pronk.policy.values import action_values
+from pronk.networks.acting import Uniform
+from pronk.networks.distributions import LOG_SQRT_2PI
+from pronk.networks.network import Policy
+from pronk.networks.values import action_values
 from pronk.rollout import Exploration
 
 

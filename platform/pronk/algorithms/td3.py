@@ -12,9 +12,9 @@ from pronk.algorithms.minibatch import Rows
 from pronk.algorithms.off_policy import Transitions
 from pronk.algorithms.twin_critics import TwinCritics
 from pronk.config.algorithms import Td3Settings
-from pronk.policy.acting import Uniform
-from pronk.policy.network import Policy
-from pronk.policy.values import action_values
+from pronk.networks.acting import Uniform
+from pronk.networks.network import Policy
+from pronk.networks.values import action_values
 from pronk.rollout import Exploration
 
 

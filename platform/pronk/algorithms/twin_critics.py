@@ -9,10 +9,10 @@ from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import Rows, by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import TwinCriticSettings
-from pronk.policy.blueprint import Head
-from pronk.policy.devices import to_device
-from pronk.policy.network import Policy
-from pronk.policy.values import action_values
+from pronk.networks.blueprint import Head
+from pronk.networks.devices import to_device
+from pronk.networks.network import Policy
+from pronk.networks.values import action_values
 from pronk.rollout import Columns
 
 S = TypeVar("S", bound=TwinCriticSettings)

@@ -1,27 +1,17 @@
-"""What a back end is, and torch's: it takes the gradient of each loss that an algorithm yields."""
+"""The back end that is the reference: torch takes the gradient of each loss that an algorithm yields."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 from torch import Tensor
 
 from pronk.algorithms.base import Algorithm, Loss
 from pronk.algorithms.minibatch import losses_of
 from pronk.backends.optimizer import Stepper, StepSettings
+from pronk.interfaces import Learned
 from pronk.rollout import Columns
 
-
-class Learned(NamedTuple):
-    records: list[dict[str, Any]]  # metrics as floats or tensors, each with the valid `steps` that they are means over
-    errors: Tensor | None  # [B], for prioritised replay
-
-
-class Backend(Protocol):
-    obstacle: str | None  # why the compiled back end has left its steps to torch, once it has
-    start_up_seconds: float  # that it has spent on recording each kind of step for the first time
-
-    def learn(self, batch: Columns[Tensor], value_unit: Tensor) -> Learned:
-        """One update of one policy. `value_mean` is multiplied by `value_unit`."""
+SMALL_MODEL = 100_000  # weights; below this a second thread costs torch more than it gives
 
 
 def record_of(loss: Loss, norm: Tensor) -> dict[str, Any]:

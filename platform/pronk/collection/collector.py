@@ -6,39 +6,18 @@ import logging
 import math
 import queue
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from pronk.config.sections import CollectionSettings
 from pronk.errors import ReplacementLost, WorkerLost
+from pronk.interfaces import Workers
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
 
 log = logging.getLogger("pronk")
-
-Order = Callable[[], Snapshot]  # called once, just as the rollout begins
-
-
-class Workers(Protocol):
-    """Runners, wherever they are. Each answers its requests in order."""
-
-    def wait_until_ready(self) -> None: ...
-
-    def request(self, worker: int, order: Order, turn: int) -> Future[Any]: ...
-
-    def result(self, worker: int, future: Future[Any]) -> Rollout:
-        """Raises the worker's own error, or `WorkerLost`."""
-
-    def replace(self, worker: int) -> None: ...
-
-    def cancel(self) -> None:
-        """Cut short any rollout that holds up a thread of this process. Safe in a signal handler."""
-
-    def close(self) -> None:
-        """Calling it again does nothing."""
 
 
 def version_for(batch: int, lag: int, interval: int) -> int:

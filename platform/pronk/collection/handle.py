@@ -14,7 +14,7 @@ import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
 
-from pronk.collection.line import Line
+from pronk.collection.connection import Connection
 
 START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
 LEAD_SECONDS, QUICK_SECONDS = 0.001, 0.05  # how early a request is sent, and the rollouts for which that is worth it
@@ -25,7 +25,7 @@ class Handle:
         self.actor = actor
         self.requests: queue.SimpleQueue[tuple[Future[bytes], Callable[[], bytes]] | None] = queue.SimpleQueue()
         self.connected = threading.Event()
-        self._line: Line | None = None
+        self._connection: Connection | None = None
         self._open: deque[Future[bytes]] = deque()  # the requests that the worker has been sent
         self.stalled = False
         self.started: Future[None] = actor.start.remote().future()
@@ -39,11 +39,11 @@ class Handle:
         try:
             self.started.result()
             node = ray.get_runtime_context().get_node_id()
-            self._line = Line.offer(lambda path: self.actor.join.remote(node, path).future().result())
+            self._connection = Connection.offer(lambda path: self.actor.join.remote(node, path).future().result())
             self.connected.set()
-            if self._line:
-                with closing(self._line) as line:
-                    self._over_line(line)
+            if self._connection:
+                with closing(self._connection) as connection:
+                    self._over_connection(connection)
             else:
                 self._through_ray()
         except BaseException as error:  # the collector re-raises it
@@ -65,33 +65,33 @@ class Handle:
             reply.future().add_done_callback(functools.partial(_pass_on, self._open.popleft()))
             ray.wait([reply], fetch_local=False)  # the next rollout begins while this one is fetched
 
-    def _over_line(self, line: Line) -> None:
+    def _over_connection(self, connection: Connection) -> None:
         """So that the worker need not wait for it, a request is sent just before the one ahead should be answered."""
         serving = self.actor.serve.remote().future()
-        serving.add_done_callback(lambda _: line.hang_up())
+        serving.add_done_callback(lambda _: connection.hang_up())
         largest, seconds = 0, math.inf  # of a request, and of the last rollout
 
         def send_next() -> bool:
             nonlocal largest
             if message := self._take_request():
                 largest = max(largest, len(data := message()))
-                line.send(data)
+                connection.send(data)
             return bool(message)
 
         while self._open or send_next():
             began = time.perf_counter()
-            early = largest <= line.room and seconds < QUICK_SECONDS  # or both ends could be stuck in sending
-            if early and not line.has_news(max(0.0, seconds - LEAD_SECONDS)) and not self.requests.empty():
+            early = largest <= connection.room and seconds < QUICK_SECONDS  # or both ends could be stuck in sending
+            if early and not connection.has_news(max(0.0, seconds - LEAD_SECONDS)) and not self.requests.empty():
                 send_next()
-            if (data := line.receive()) is None:
+            if (data := connection.receive()) is None:
                 raise serving.exception() or RayError()
             seconds = time.perf_counter() - began
             self._open.popleft().set_result(data)
 
     def dismiss(self) -> None:
         self.requests.put(None)
-        if self._line:
-            self._line.hang_up()
+        if self._connection:
+            self._connection.hang_up()
 
     def check(self, limit: float) -> None:
         """Kill the actor if it has stalled. An env that holds the GIL shows as a question left unanswered."""

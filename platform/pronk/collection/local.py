@@ -7,8 +7,8 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from pronk.collection.collector import Order
 from pronk.collection.runner import Runner, RunnerPlan
+from pronk.interfaces import Order
 from pronk.rollout import Rollout
 
 if TYPE_CHECKING:

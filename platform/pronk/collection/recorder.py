@@ -7,21 +7,22 @@ import numpy as np
 from pronk.envs.base import Step
 from pronk.envs.checks import Limit
 from pronk.errors import NotFinite
-from pronk.policy import acting
-from pronk.policy.blueprint import Blueprint
+from pronk.interfaces import Actor
+from pronk.networks import acting
+from pronk.networks.blueprint import Blueprint
 from pronk.rollout import Columns, Exploration
 
 
-def make_actor(blueprint: Blueprint, device: str, compiled: bool) -> acting.Actor:
+def make_actor(blueprint: Blueprint, device: str, compiled: bool) -> Actor:
     if compiled and blueprint.is_plain_mlp and device == "cpu":
-        from pronk.policy.compiled import CompiledActor
+        from pronk.networks.compiled import CompiledActor
 
         return CompiledActor(blueprint)
     if compiled and blueprint.can_be_recorded and device == "cpu":
         from pronk.backends.compiled.actor import RecordedActor
 
         return RecordedActor(blueprint)
-    from pronk.policy.torch_actor import TorchActor
+    from pronk.networks.torch_actor import TorchActor
 
     return TorchActor(blueprint, device)
 
@@ -29,7 +30,7 @@ def make_actor(blueprint: Blueprint, device: str, compiled: bool) -> acting.Acto
 class Recorder:
     """For envs whose agents all act at each step, so that step `t` is row `t` of every column."""
 
-    def __init__(self, blueprint: Blueprint, actor: acting.Actor, limits: dict[str, Limit], label: str) -> None:
+    def __init__(self, blueprint: Blueprint, actor: Actor, limits: dict[str, Limit], label: str) -> None:
         self.blueprint, self.spaces, self.limits, self.label = blueprint, blueprint.spaces, limits, label
         self.actor = actor
 

@@ -12,7 +12,6 @@ from ray.exceptions import RayError, RayTaskError
 
 from pronk.cluster.placement import Placement, original_error
 from pronk.cluster.shipping import CodeArchive
-from pronk.collection.collector import Order
 from pronk.collection.handle import Handle
 from pronk.collection.local import CLOSE_SECONDS
 from pronk.collection.preemption import Preemption
@@ -20,6 +19,7 @@ from pronk.collection.runner import RunnerPlan
 from pronk.collection.worker import Worker
 from pronk.config.sections import CollectionSettings
 from pronk.errors import ReplacementLost, WorkerLost
+from pronk.interfaces import Order
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout
 

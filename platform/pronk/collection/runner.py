@@ -12,7 +12,7 @@ from pronk.collection.recorder import Recorder, TurnRecorder, make_actor
 from pronk.envs.episodes import EpisodeCounter, LastInfos
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
-from pronk.policy.blueprint import Blueprint
+from pronk.networks.blueprint import Blueprint
 from pronk.rollout import Rollout, RolloutInfo, Snapshot
 from pronk.seeds import derive
 

@@ -9,8 +9,8 @@ import lz4.frame
 import ray
 
 from pronk.cluster.shipping import CodeArchive
+from pronk.collection.connection import Connection
 from pronk.collection.global_random import seed_globals
-from pronk.collection.line import Line
 from pronk.collection.preemption import Preemption
 from pronk.collection.runner import Runner
 from pronk.errors import carrying_frames
@@ -26,7 +26,7 @@ class Worker:
         self._plan, self._seed, self._compress, self._preemption = plan, seed, compress, preemption
         self._worker = worker
         self._runner: Runner | None = None
-        self._line: Line | None = None
+        self._connection: Connection | None = None
         self._trim = Trimmer(seconds=10)
 
     def start(self) -> None:
@@ -39,16 +39,16 @@ class Worker:
             self._runner = Runner(plan, self._seed, self._worker)
 
     def join(self, node: str, path: str) -> bool:
-        """Take up the offer of a line, if it comes from this node."""
-        self._line = Line.join(path) if node == ray.get_runtime_context().get_node_id() else None
-        return self._line is not None
+        """Take up the offer of a connection, if it comes from this node."""
+        self._connection = Connection.join(path) if node == ray.get_runtime_context().get_node_id() else None
+        return self._connection is not None
 
     def serve(self) -> None:
-        """Answer requests on the line until it is hung up."""
-        assert self._line
-        with closing(self._line) as line:
-            while request := line.receive():
-                line.send(self.rollout(request))
+        """Answer requests on the connection until it is hung up."""
+        assert self._connection
+        with closing(self._connection) as connection:
+            while request := connection.receive():
+                connection.send(self.rollout(request))
 
     def rollout(self, request: bytes) -> bytes:
         """The request is unpickled here: it may hold the user's classes, which `start` has made importable."""

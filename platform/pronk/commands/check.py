@@ -13,7 +13,7 @@ from pronk.commands.arguments import job_parser
 from pronk.config.schema import Config
 from pronk.envs.actions import Actions
 from pronk.errors import Refused
-from pronk.policy.blueprint import Blueprint
+from pronk.networks.blueprint import Blueprint
 from pronk.runs.job import Job
 from pronk.tracking.display import duration, number
 

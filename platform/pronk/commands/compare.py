@@ -16,8 +16,8 @@ def compare_runs(arguments: list[str]) -> int:
     parser.add_argument("--target", type=float, help="the return to time (default: the env's reward threshold)")
     parser.add_argument("--out", type=Path, default=Path("outputs/comparison"), help="default: %(default)s")
     options = parser.parse_args(arguments)
-    from pronk.sweeps.comparison import compare
-    from pronk.sweeps.report import write_report
+    from pronk.analysis.comparison import compare
+    from pronk.analysis.report import write_report
 
     with ExitStack() as stack:
         given = list(dict.fromkeys(stack.enter_context(found(run, options.uri)) for run in options.runs))

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pronk.analysis.groups import ENV_KEYS, label, telling_keys
+from pronk.analysis.records import Record
 from pronk.commands.arguments import Parser
 from pronk.errors import Refused
 from pronk.markup import as_text
 from pronk.store.folder import Folder
-from pronk.sweeps.groups import ENV_KEYS, label, telling_keys
-from pronk.sweeps.records import Record
 from pronk.tracking.display import number, say, short
 
 log = logging.getLogger("pronk")

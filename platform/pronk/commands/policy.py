@@ -63,8 +63,8 @@ def export(arguments: list[str]) -> int:
     parser.add_argument("--onnx", type=Path, metavar="FILE", required=True)
     parser.add_argument("--policy", help="which policy, if the run has several")
     options = parser.parse_args(arguments)
-    from pronk.policy.export import export_onnx
-    from pronk.policy.loading import load_policy
+    from pronk.networks.export import export_onnx
+    from pronk.networks.loading import load_policy
 
     with found(options.run, options.uri) as folder:
         policy = load_policy(folder.path, options.checkpoint, options.policy)

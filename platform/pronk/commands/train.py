@@ -12,8 +12,8 @@ from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
 from pronk.config.schema import Config
 from pronk.errors import Refused
+from pronk.runs.first_look import FirstLook
 from pronk.runs.signals import Signals
-from pronk.runs.traits import Traits
 from pronk.store.folder import config_text
 from pronk.sweeps.plan import Plan, job_names
 
@@ -70,7 +70,7 @@ def train(arguments: list[str]) -> int:
             _print_config(interpret(opens_env=False))
             log.warning("%s These are the defaults for vectors and discrete actions.", refusal.problems[0])
         return 0
-    request = interpret(traits=(traits := Traits()))
+    request = interpret(traits=(traits := FirstLook()))
     with Signals() as signals:
         if launch.is_sweep(request):
             return launch.run_sweep(request, options.overrides, options.config_dir, signals).exit_status

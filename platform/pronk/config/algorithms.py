@@ -27,7 +27,7 @@ class JobSettings:
     batch_size: int  # rows
 
 
-class Draws(NamedTuple):
+class ReplaySpec(NamedTuple):
     """What an algorithm asks of `pipeline=transitions`."""
 
     updates_per_step: float  # for each env step of the whole job
@@ -83,7 +83,7 @@ class AlgoSettings:
         """An override that makes it explore more."""
         return f"algo.entropy_coeff={max(0.01, 3 * self.entropy_coeff(env_steps)):.1g}"
 
-    def draws(self) -> Draws | None:
+    def draws(self) -> ReplaySpec | None:
         """How it learns from replayed transitions. None if it learns from whole rollouts."""
         return None
 
@@ -206,8 +206,8 @@ class OffPolicySettings(AlgoSettings):
     def speed_advice(self, job: JobSettings) -> str | None:
         return f"Try algo.updates_per_step={self.updates_per_step / 2:g}, or narrower model.hidden."
 
-    def draws(self) -> Draws:
-        return Draws(self.updates_per_step, self.minibatch_size, self.n_step)
+    def draws(self) -> ReplaySpec:
+        return ReplaySpec(self.updates_per_step, self.minibatch_size, self.n_step)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,9 @@ from pronk.config.schema import Config
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer, restore
-from pronk.policy.blueprint import Blueprint
-from pronk.policy.network import Policy
-from pronk.policy.rewards import Mode, RewardScaler
+from pronk.networks.blueprint import Blueprint
+from pronk.networks.network import Policy
+from pronk.networks.rewards import Mode, RewardScaler
 from pronk.process import cores
 from pronk.runs.job import Job
 from pronk.runs.run import Run

@@ -10,21 +10,22 @@ from typing import TYPE_CHECKING, Any
 import torch
 from threadpoolctl import threadpool_limits
 
+from pronk.backends.base import SMALL_MODEL, TorchBackend
 from pronk.cluster.start import connect
-from pronk.collection.collector import Collector, Workers
+from pronk.collection.collector import Collector
 from pronk.collection.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
+from pronk.data.assemble import BatchShape, Pipeline
 from pronk.engines.base import build_policies, spare_cores
 from pronk.errors import LearnerLost
 from pronk.heap import keeping_freed_memory
-from pronk.backends.base import Backend, TorchBackend
+from pronk.interfaces import Backend, Workers
 from pronk.learners.loop import Learner, take_charge
 from pronk.learners.policies import PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
-from pronk.pipeline.assemble import BatchShape, Pipeline
 from pronk.process import random_states_kept
 from pronk.runs.job import Job
 from pronk.runs.run import Run
@@ -36,12 +37,10 @@ from pronk.store.checkpoints import Checkpoints
 if TYPE_CHECKING:
     from pronk.cluster.placement import Placement
     from pronk.collection.preemption import Preemption
-    from pronk.learners.group import Group, Join
-    from pronk.pipeline.transitions import TransitionReplay
+    from pronk.data.transitions import TransitionReplay
+    from pronk.learners.group import Join, LearnerGroup
 
 log = logging.getLogger("pronk")
-
-SMALL_MODEL = 100_000  # weights; below this a second thread costs more than it gives
 
 
 class NativeEngine:
@@ -131,7 +130,7 @@ def _learn(learner: Learner, supervisor: Supervisor, alone: bool) -> None:
     supervisor.conclude(learner.finish())
 
 
-def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None, Group | None]":
+def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None, LearnerGroup | None]":
     """Reserve room for the job's actors, and start those that its learners share."""
     from pronk.cluster.placement import beside_launcher, reserve
     from pronk.collection.preemption import Preemption
@@ -148,9 +147,9 @@ def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None,
         workers = learners.count * collection.workers
         preemption = stack.enter_context(closing(Preemption(fraction, workers, beside_launcher())))
     if learners.name != "single":
-        from pronk.learners.group import Group
+        from pronk.learners.group import LearnerGroup
 
-        group = stack.enter_context(closing(Group(learners, placement)))
+        group = stack.enter_context(closing(LearnerGroup(learners, placement)))
     return placement, preemption, group
 
 
@@ -229,7 +228,7 @@ def _stored_replay(job: Job, checkpoint: dict[str, Any], rank: int) -> dict[str,
 def _replay(
     job: Job, policies: PolicySet, progress: Progress, stored: dict[str, Any] | None, rank: int
 ) -> "TransitionReplay":
-    from pronk.pipeline.transitions import TransitionReplay
+    from pronk.data.transitions import TransitionReplay
 
     config = job.config
     return TransitionReplay(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pronk.envs import checks
-from pronk.envs.base import Envs, Observations, Reading, Step, env_seed
+from pronk.envs.base import Envs, Observations, ReadingSettings, Step, env_seed
 from pronk.errors import EnvFault, Refused
 
 
@@ -35,7 +35,7 @@ def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, li
 class AgentEnvs(Envs):
     """What parallel and turn-based envs share."""
 
-    def __init__(self, copies: Sequence[Any], reading: Reading) -> None:
+    def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:
         super().__init__(copies, reading)
         assigned = assign_agents(list(copies[0].possible_agents), reading.mapping)
         for policy, agents in assigned.items():
@@ -163,7 +163,7 @@ class TurnEnvs(AgentEnvs):
 
     turn_based = True
 
-    def __init__(self, copies: Sequence[Any], reading: Reading) -> None:
+    def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:
         super().__init__(copies, reading)
         self._playing: list[dict[Any, None]] = [{} for _ in copies]  # the agents that have moved and not yet ended
 

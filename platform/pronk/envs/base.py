@@ -29,7 +29,7 @@ class Step(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadingSettings:
     """How an env's copies are read."""
 
     settings: EnvSettings
@@ -54,7 +54,7 @@ class Envs:
 
     turn_based = False
 
-    def __init__(self, copies: Sequence[Any], reading: Reading) -> None:
+    def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:
         self.copies, self.count, self.label = copies, len(copies), reading.settings.label
         self.spaces: dict[str, Spaces] = {}
         self.limits: dict[str, dict[str, checks.Limit]] = {}

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from pronk.config.sections import EnvSettings
 from pronk.envs import checks, lookup, masks
 from pronk.envs.autoreset import resets_on_next_step
-from pronk.envs.base import Reading
+from pronk.envs.base import ReadingSettings
 from pronk.envs.recipe import Recipe, creator_of
 from pronk.envs.spaces import Spaces
 from pronk.envs.vector import NativeEnvs
@@ -41,7 +41,7 @@ class Probed:
 
 def probe(settings: EnvSettings, mapping: dict[str, str]) -> Probed:
     source, wrappers = lookup.find(settings), tuple(bind(one, "env.wrappers") for one in settings.wrappers)
-    looped = Recipe(Reading(settings, mapping), source, wrappers, native=False)
+    looped = Recipe(ReadingSettings(settings, mapping), source, wrappers, native=False)
     try:
         obstacle = _against_vector_form(looped)
         if looped.vector_only:
@@ -76,7 +76,7 @@ def _probe_vector_only(looped: Recipe, obstacle: str | None) -> Probed:
             f"env.vectorization={settings.vectorization} cannot be used: {obstacle}. Set env.vectorization=auto."
         )
     own = {key: value for key, value in settings.kwargs.items() if not (obstacle and key == "max_episode_steps")}
-    bare = Reading(
+    bare = ReadingSettings(
         dataclasses.replace(settings, kwargs=own, schedule={}, mask_key=None) if obstacle else settings,
         looped.reading.mapping,
     )

@@ -16,7 +16,7 @@ from gymnasium.envs.registration import EnvSpec, load_env_creator
 from pronk.config.sections import EnvSettings
 from pronk.envs.agents import ParallelEnvs, TurnEnvs
 from pronk.envs.autoreset import SingleCopy
-from pronk.envs.base import Envs, Reading
+from pronk.envs.base import Envs, ReadingSettings
 from pronk.envs.vector import NativeEnvs, PythonEnvs
 from pronk.errors import PronkError, Refused, with_frames
 
@@ -27,7 +27,7 @@ INDEX = "env_index"
 class Recipe:
     """It carries the env's spec or class, so a worker can make an env that only the launching script knows."""
 
-    reading: Reading
+    reading: ReadingSettings
     source: EnvSpec | Callable[..., Any]
     wrappers: tuple[functools.partial[Any], ...]
     native: bool  # whether envs come from the id's own vector form

@@ -7,14 +7,14 @@ import gymnasium as gym
 import numpy as np
 
 from pronk.envs import checks
-from pronk.envs.base import LIFE_LOST, Envs, Observations, Reading, Step, env_seed
+from pronk.envs.base import LIFE_LOST, Envs, Observations, ReadingSettings, Step, env_seed
 from pronk.envs.masks import flat
 from pronk.envs.spaces import MASK_KEY, Part
 from pronk.errors import EnvFault
 
 
 class PythonEnvs(Envs):
-    def __init__(self, copies: Sequence[gym.Env], reading: Reading, always_masks: bool = True) -> None:
+    def __init__(self, copies: Sequence[gym.Env], reading: ReadingSettings, always_masks: bool = True) -> None:
         """Unless it `always_masks`, an env that has a mask may leave it out, as a vector env may."""
         super().__init__(copies, reading)
         self._always_masks = always_masks
@@ -86,7 +86,7 @@ class PythonEnvs(Envs):
 class NativeEnvs(Envs):
     """A vector env that resets on the next step."""
 
-    def __init__(self, envs: gym.vector.VectorEnv, reading: Reading) -> None:
+    def __init__(self, envs: gym.vector.VectorEnv, reading: ReadingSettings) -> None:
         super().__init__([envs], reading)
         self.count, self._policy, self._envs = envs.num_envs, reading.only_policy, envs
         self._add_policy(self._policy, envs.single_observation_space, envs.single_action_space, self.label)

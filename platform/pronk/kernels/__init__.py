@@ -1,1 +1,1 @@
-"""The compiled back end, in Numba: MLPs that act and learn on a CPU. It knows arrays, and nothing of torch."""
+"""What is compiled once, by Numba, whatever the model. It knows arrays, and nothing of torch."""

@@ -41,7 +41,9 @@ def act(
 
 
 @inlined
-def _choose(space: ActionSpace, scratch: np.ndarray, parameters: np.ndarray, noise: np.ndarray, action: np.ndarray) -> float:
+def _choose(
+    space: ActionSpace, scratch: np.ndarray, parameters: np.ndarray, noise: np.ndarray, action: np.ndarray
+) -> float:
     sample(space, parameters, noise, action)
     log_softmax(space, parameters, scratch)
     return log_prob(space, scratch, action)

@@ -1,4 +1,4 @@
-"""One row's action distribution. Its parameters are `[K, M]`, as in `policy/distributions.py`."""
+"""One row's action distribution. Its parameters are `[K, M]`, as in `networks/distributions.py`."""
 
 import math
 from typing import NamedTuple

@@ -69,7 +69,7 @@ def inlined(function: T) -> T:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
 
 
-def pasted(function: T) -> T:
+def in_caller(function: T) -> T:
     """A part that is compiled only within its caller.
 
     One that returns a slice must be, since references are not counted. For the rest it saves seconds: Numba optimises

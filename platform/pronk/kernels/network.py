@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pronk.kernels.activations import activate
-from pronk.kernels.jit import part, pasted
+from pronk.kernels.jit import in_caller, part
 from pronk.kernels.matrix import LANES, address, product
 
 ROWS = 64  # at a time, whose units stay in the nearest cache
@@ -38,7 +38,7 @@ def aligned(*shape: int) -> np.ndarray:
     return padded[-padded.ctypes.data // 4 % LANES :][:size].reshape(shape)
 
 
-@pasted
+@in_caller
 def units_of(units: np.ndarray, block: int, width: int, start: int, stop: int) -> np.ndarray:
     """Some rows of a block, flat. `block` is the summed width of those before it."""
     return units[block * ROWS + start * width : block * ROWS + stop * width]

@@ -18,7 +18,8 @@ from pronk.kernels.jit import callable_kernel, inlined, kernel, part
 from pronk.kernels.matrix import product
 
 WORD = 8  # bytes
-# A tape. LANES has an address for each thread, of a list of tasks that ends in 0. The last has one task, which needs all others.
+# A tape. LANES has an address for each thread, of a list of tasks that ends in 0. One more list has a task that needs
+# all the others.
 THREADS, LANES, INPUTS, COLUMNS, FEED, FEED_BYTES, RESULTS, RESULT_BYTES = range(8)
 # A task, which has a cache line to itself. LINES and NEEDS are lists that end in 0.
 CLAIMED, DONE, LINES, NEEDS = range(4)
@@ -178,7 +179,7 @@ def _gather(tape: int, tensors: np.ndarray, chosen: int) -> None:
 
 @kernel
 def play(steps: np.ndarray, tensors: np.ndarray, first_stamp: int, board: np.ndarray, member: int) -> None:
-    """Each of `steps` has a tape, its columns, its feed and a place for its results. Member 0 leads, and others help."""
+    """Each of `steps` has a tape, its columns, its feed and a place for its results. Member 0 leads the others."""
     posted = np.int64(board.ctypes.data)
     if member:
         seen = looks = 0

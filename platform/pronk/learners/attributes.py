@@ -16,7 +16,7 @@ from pronk.algorithms.base import Algorithm
 from pronk.collection.global_random import seed_globals
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import is_users
-from pronk.policy.network import Policy
+from pronk.networks.network import Policy
 from pronk.process import random_states_kept
 from pronk.store.archive import NotStorable, copied
 

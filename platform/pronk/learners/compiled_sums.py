@@ -1,4 +1,4 @@
-"""What the normalisers measure in each batch, by kernels. `policy/` has the reference."""
+"""What the normalisers measure in each batch, by kernels. `networks/` has the reference."""
 
 from collections.abc import Hashable, Sequence
 
@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from pronk.kernels.normalizers import sum_rows, sum_squared_returns
-from pronk.policy.blueprint import Blueprint
-from pronk.policy.compiled import Inputs
-from pronk.policy.observations import ObservationSums
-from pronk.policy.rewards import RewardSums
+from pronk.networks.blueprint import Blueprint
+from pronk.networks.compiled import Inputs
+from pronk.networks.observations import ObservationSums
+from pronk.networks.rewards import RewardSums
 from pronk.rollout import Columns
 
 

@@ -63,7 +63,7 @@ class Peer:
             learner.finish()
 
 
-class Group:
+class LearnerGroup:
     """If one learner fails, it kills the rest, which releases any collective that learner 0 waits in."""
 
     def __init__(self, settings: LearnersSettings, placement: Placement) -> None:

@@ -11,17 +11,17 @@ from pronk.collection.collector import Collector
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import PipelineSettings
 from pronk.config.values import Schedule
+from pronk.data.assemble import Pipeline
+from pronk.data.batch import Batch
 from pronk.errors import NotFinite
 from pronk.heap import Trimmer
-from pronk.backends.base import Backend
+from pronk.interfaces import Backend
 from pronk.learners.loss_log import LossLog
 from pronk.learners.policies import Measured, PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer
 from pronk.ledger import Ledger
-from pronk.pipeline.assemble import Pipeline
-from pronk.pipeline.batch import Batch
 from pronk.rollout import Columns, Episodes
 
 ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters")  # of a learner's own state, each by policy

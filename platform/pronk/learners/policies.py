@@ -9,10 +9,10 @@ from torch import Tensor
 
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import PoliciesSettings
+from pronk.data.batch import Batch
 from pronk.learners.trainer import PolicyTrainer
-from pronk.pipeline.batch import Batch
-from pronk.policy.observations import ObservationSums
-from pronk.policy.rewards import RewardSums
+from pronk.networks.observations import ObservationSums
+from pronk.networks.rewards import RewardSums
 from pronk.rollout import Columns, Snapshot
 
 Measured = list[tuple[str, ObservationSums | RewardSums]]  # each with the policy that it is for

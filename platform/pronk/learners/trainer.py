@@ -8,13 +8,13 @@ import numpy as np
 from torch import Tensor, nn
 
 from pronk.algorithms.base import Algorithm
+from pronk.backends.optimizer import Groups
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import NotFinite, Refused
 from pronk.learners.attributes import SavedAttributes
-from pronk.backends.optimizer import Groups
-from pronk.policy.network import Policy
-from pronk.policy.observations import ObservationSums
-from pronk.policy.rewards import RewardScaler, RewardSums
+from pronk.networks.network import Policy
+from pronk.networks.observations import ObservationSums
+from pronk.networks.rewards import RewardScaler, RewardSums
 from pronk.rollout import Columns
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from pronk.config.schema import Config
 from pronk.errors import Refused
-from pronk.policy.blueprint import Blueprint
-
+from pronk.networks.blueprint import Blueprint
 
 
 class Choice(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pronk.cluster.start import address_of
 from pronk.config.schema import Config
 from pronk.errors import Refused
-from pronk.policy.blueprint import Blueprint
+from pronk.networks.blueprint import Blueprint
 
 # A gradient step on a GPU takes some milliseconds however small it is, since torch launches each operation from Python.
 # In that time a CPU takes this many weights through a row each, forwards and backwards.

@@ -15,9 +15,9 @@ from pronk.config.sections import EnvSettings
 from pronk.envs.probe import Probed, probe
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused, missing_extra, with_frames
+from pronk.networks.blueprint import Blueprint, check_heads, plan
+from pronk.networks.images import doubts
 from pronk.plugins import bind
-from pronk.policy.blueprint import Blueprint, check_heads, plan
-from pronk.policy.images import doubts
 from pronk.process import random_states_kept
 from pronk.redaction import redacted
 from pronk.runs.backend import Choice, acts_compiled, choose_backend
@@ -124,7 +124,7 @@ def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, An
 def _load_policies(config: Config) -> dict[str, Any]:
     if not config.policies.load:
         return {}
-    from pronk.policy.loading import pick_policy, read_policies
+    from pronk.networks.loading import pick_policy, read_policies
 
     stored = {}
     for name, source in config.policies.load.items():
@@ -148,7 +148,7 @@ def _check_encoder(blueprint: Blueprint) -> None:
     """Workers and saved policies build their own, and are given only its parameters and buffers."""
     import torch
 
-    from pronk.policy.network import Policy
+    from pronk.networks.network import Policy
 
     try:
         with random_states_kept():

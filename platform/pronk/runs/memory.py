@@ -10,7 +10,7 @@ from pronk.config.schema import Config
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused
 from pronk.machine import memory_bytes
-from pronk.policy.blueprint import Blueprint
+from pronk.networks.blueprint import Blueprint
 from pronk.process import random_states_kept
 from pronk.runs.device import step_rows
 
@@ -83,7 +83,7 @@ def gpu_bytes(config: Config, blueprints: Mapping[str, Blueprint]) -> int:
 def _network_bytes(blueprint: Blueprint, rows: int) -> int:
     import torch
 
-    from pronk.policy.network import Policy
+    from pronk.networks.network import Policy
 
     parts = {part.name: torch.zeros((2, *part.encoded_shape)) for part in blueprint.actor_inputs}
     numbers = [part.numel() for part in parts.values()]

@@ -14,8 +14,8 @@ from pronk.collection.global_random import GlobalRandom
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
 from pronk.errors import NotWritten, Refused, missing_extra
-from pronk.policy.loading import read_policies
-from pronk.policy.saved import SavedPolicy
+from pronk.networks.loading import read_policies
+from pronk.networks.saved import SavedPolicy
 from pronk.runs.backend import acts_compiled
 from pronk.runs.job import fitted, make_evaluator, probe_env
 from pronk.seeds import derive

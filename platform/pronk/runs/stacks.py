@@ -6,11 +6,11 @@ import numpy as np
 
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.schema import Config
+from pronk.data.frames import moved_on
 from pronk.envs.probe import Probed
 from pronk.errors import carrying_frames
-from pronk.pipeline.frames import moved_on
-from pronk.policy.acting import Uniform
-from pronk.policy.blueprint import Blueprint, Head
+from pronk.networks.acting import Uniform
+from pronk.networks.blueprint import Blueprint, Head
 from pronk.rollout import Columns, Snapshot
 
 STEPS = 32

@@ -10,15 +10,17 @@ from pronk.config.checks import algo_for, validate
 from pronk.config.overrides import assign
 from pronk.config.revise import revise
 from pronk.config.values import dump
+from pronk.data.batch import Batch
+from pronk.diagnostics import bottleneck, learning
+from pronk.diagnostics.estimates import Estimator
 from pronk.errors import NotWritten, Refused
 from pronk.learners.loop import Learner, LiveSettings
-from pronk.pipeline.batch import Batch
+from pronk.runs import reports
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
 from pronk.store import archive, checkpoints
 from pronk.store.metrics import read_rows
-from pronk.tracking import bottleneck, learning, reports, trace
-from pronk.tracking.estimates import Estimator
+from pronk.tracking import trace
 
 log = logging.getLogger("pronk")
 

@@ -13,8 +13,8 @@ from gymnasium.spaces import Box
 from pronk.collection.runner import Runner
 from pronk.config.schema import Config
 from pronk.envs.episodes import LastInfo
-from pronk.policy.acting import Uniform
-from pronk.policy.network import Policy
+from pronk.networks.acting import Uniform
+from pronk.networks.network import Policy
 from pronk.rollout import Rollout, Snapshot
 from pronk.runs.job import Job, prepare
 

@@ -36,7 +36,17 @@ USUAL: dict[str, Any] = {
     "ray.wait_seconds": 60,
 }
 USUAL_BETA = [0.4, 1.0]
-MODEL_KEYS = ("encoder", "hidden", "activation", "shared", "memory", "memory_size", "log_std", "standardize_pixels", "layer_norm")
+MODEL_KEYS = (
+    "encoder",
+    "hidden",
+    "activation",
+    "shared",
+    "memory",
+    "memory_size",
+    "log_std",
+    "standardize_pixels",
+    "layer_norm",
+)
 
 
 def check_unused(jobs: Sequence[Job], typed: Collection[str], in_sweep: bool = False) -> list[str]:

@@ -1,1 +1,1 @@
-"""Sweeps: planning their jobs, running them, searching, and comparing the outcomes."""
+"""Sweeps: what to run, as a grid or a search, and running it."""

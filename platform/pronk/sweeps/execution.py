@@ -8,6 +8,10 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from pronk import heap
+from pronk.analysis.comparison import Comparison, compare
+from pronk.analysis.measure import Measure
+from pronk.analysis.normalizing import store_random_levels
+from pronk.analysis.records import Record
 from pronk.config import checks
 from pronk.config.schema import Config
 from pronk.config.secrets import stored_form
@@ -17,11 +21,7 @@ from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import BELOW_MIN_RETURN, Result
-from pronk.sweeps.comparison import Comparison, compare
-from pronk.sweeps.measure import Measure
-from pronk.sweeps.normalizing import store_random_levels
 from pronk.sweeps.pool import InTurn, open_pool
-from pronk.sweeps.records import Record
 from pronk.sweeps.task import Task
 from pronk.tracking import mlflow_store
 from pronk.tracking.display import labelled, number, say, short
@@ -120,7 +120,7 @@ class Execution:
         return outcome
 
     def _conclude(self) -> Outcome:
-        from pronk.sweeps.report import write_report
+        from pronk.analysis.report import write_report
 
         folder, comparison = self.folder, None
         if jobs := folder.jobs:

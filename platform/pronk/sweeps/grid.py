@@ -6,6 +6,12 @@ from collections.abc import Callable, Collection, Sequence
 
 from hydra.core.override_parser.types import Override
 
+from pronk.analysis.comparison import Comparison
+from pronk.analysis.decisions import short_of_seeds
+from pronk.analysis.groups import group_runs
+from pronk.analysis.looks import Looks, unplanned
+from pronk.analysis.measure import Measure
+from pronk.analysis.records import Record
 from pronk.config.revise import is_rate, revise
 from pronk.config.schema import Config
 from pronk.config.secrets import has_secret, refuse_stand_ins
@@ -15,13 +21,7 @@ from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.sweeps import growth
-from pronk.sweeps.comparison import Comparison
-from pronk.sweeps.decisions import short_of_seeds
-from pronk.sweeps.groups import group_runs
-from pronk.sweeps.looks import Looks, unplanned
-from pronk.sweeps.measure import Measure
 from pronk.sweeps.plan import Plan, Point, job_names
-from pronk.sweeps.records import Record
 from pronk.sweeps.task import Task, add_job
 
 LEARNED_FROM = ("algo.", "env.", "policies.", "pipeline.", "collection.", "engine.")

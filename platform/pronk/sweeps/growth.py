@@ -17,7 +17,7 @@ from pronk.config.schema import Config
 from pronk.config.secrets import has_secret
 from pronk.config.values import dump
 from pronk.errors import Refused
-from pronk.runs.traits import Traits
+from pronk.runs.first_look import FirstLook
 from pronk.store import migrations
 from pronk.store.folder import Folder
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, make_plan, refuse_shared
@@ -25,7 +25,7 @@ from pronk.sweeps.plan import MAX_JOBS, Plan, Point, make_plan, refuse_shared
 
 def stored_plan(sweep: Folder, overrides: Sequence[Override]) -> Plan:
     record = sweep.manifest["sweep"]
-    composer = Composer([path for path in record["config_dirs"] if Path(path).is_dir()], Traits())
+    composer = Composer([path for path in record["config_dirs"] if Path(path).is_dir()], FirstLook())
     plan = make_plan(composer, [*map(parse_override, record["arguments"]), *overrides], True)
     assert plan
     return plan

@@ -8,6 +8,7 @@ from typing import Any
 
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 
+from pronk.analysis.groups import describe
 from pronk.config.compose import ADDED_GROUPS, Composer, refuse_hydras, sweep_settings
 from pronk.config.overrides import parse_override, resolve
 from pronk.config.schema import Config
@@ -89,13 +90,6 @@ def job_names(jobs: Sequence[tuple[Point, Config]], others: Sequence[Point] = ()
     known = [{"seed": str(config.seed)} | point for point, config in jobs]
     names = [describe({key: point[key] for key in keys if key in point}) for point in known]
     return [name or config.algo.name for name, (_, config) in zip(names, jobs, strict=True)]
-
-
-def describe(point: Point, among: Sequence[str] = ()) -> str:
-    """A name made of what differs, with each key as short as is unambiguous."""
-    tails = {key: key.removesuffix(".name").rpartition(".")[2] for key in among or point}
-    vague = {"id", "count"} | {tail for tail in tails.values() if list(tails.values()).count(tail) > 1}
-    return ",".join(f"{key if tails[key] in vague else tails[key]}={value}" for key, value in point.items())
 
 
 def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool) -> Plan | None:

@@ -9,6 +9,11 @@ from hydra.core.override_parser.types import Override
 from optuna.trial import TrialState
 
 from pronk import session
+from pronk.analysis import statistics
+from pronk.analysis.comparison import Comparison
+from pronk.analysis.looks import FRESH_SEEDS
+from pronk.analysis.measure import Measure
+from pronk.analysis.records import Record
 from pronk.cluster.start import address_of
 from pronk.config.revise import revise
 from pronk.config.schema import Config
@@ -20,13 +25,9 @@ from pronk.store.files import write_text
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
-from pronk.sweeps import growth, statistics
-from pronk.sweeps.comparison import Comparison
-from pronk.sweeps.looks import FRESH_SEEDS
-from pronk.sweeps.measure import Measure
+from pronk.sweeps import growth
 from pronk.sweeps.plan import Plan, Point, describe
 from pronk.sweeps.preset import preset_text
-from pronk.sweeps.records import Record
 from pronk.sweeps.space import Space
 from pronk.sweeps.study import Pruner, open_study
 from pronk.sweeps.task import Task, add_job

@@ -8,11 +8,11 @@ import filelock
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 
+from pronk.analysis.measure import Measure
+from pronk.analysis.records import RETURN
 from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
 from pronk.store.folder import Folder
-from pronk.sweeps.measure import Measure
-from pronk.sweeps.records import RETURN
 
 RUNGS = 10  # points in a run at which trials are compared
 STARTUP_TRIALS = 4  # drawn at random, and never pruned

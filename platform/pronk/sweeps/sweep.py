@@ -10,6 +10,10 @@ from typing import Any
 from hydra.core.override_parser.types import Override
 
 from pronk import session
+from pronk.analysis.groups import fewest_seeds, group_runs
+from pronk.analysis.looks import FRESH_SEEDS, can_decide, plan_rounds
+from pronk.analysis.measure import Measure
+from pronk.analysis.records import Record
 from pronk.cluster.start import address_of, connect
 from pronk.config.compose import GROUPS, sweep_settings
 from pronk.config.overrides import apply, parse_override
@@ -23,13 +27,9 @@ from pronk.runs.unused import check_unused
 from pronk.store.folder import Folder
 from pronk.sweeps.execution import Execution, Jobs, Outcome
 from pronk.sweeps.grid import Grid
-from pronk.sweeps.groups import fewest_seeds, group_runs
 from pronk.sweeps.growth import stored_plan
-from pronk.sweeps.looks import FRESH_SEEDS, can_decide, plan_rounds
-from pronk.sweeps.measure import Measure
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, refuse_shared
 from pronk.sweeps.pool import may_use_ray
-from pronk.sweeps.records import Record
 from pronk.tracking import mlflow_store
 from pronk.tracking.provenance import find_origin
 

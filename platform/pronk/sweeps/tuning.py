@@ -9,12 +9,12 @@ from typing import Any
 
 from pronk import session
 from pronk.config.schema import Config
+from pronk.diagnostics.workers import MOST_PROCESSES, MOST_THREADS, WAITS, even_share, placed, room_for
 from pronk.errors import Refused
 from pronk.process import cores
 from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
 from pronk.runs.trial import try_env
-from pronk.tracking.workers import MOST_PROCESSES, MOST_THREADS, WAITS, even_share, placed, room_for
 
 BUDGET = 95.0  # seconds, after which no trial begins
 WARM_UP, TIMED = 0.5, 2.0  # seconds in each trial, and at least two updates of each

@@ -1,1 +1,1 @@
-"""What a run tells people: its metrics, the terminal, MLflow, its bottleneck, and why it is not learning."""
+"""Where a run's figures go: the terminal, MLflow, Prometheus and a trace."""

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import yaml
 
-from pronk.policy.loading import load_policy
-from pronk.policy.saved import SavedPolicy
+from pronk.networks.loading import load_policy
+from pronk.networks.saved import SavedPolicy
 
 
 def save_model(policy_file: Path, folder: Path) -> None:

@@ -9,9 +9,9 @@ from pronk.backends.compiled.recording import Recording
 from pronk.backends.compiled.tape import Tape
 from pronk.kernels.acting import choose
 from pronk.kernels.player import play
-from pronk.policy.blueprint import Blueprint
-from pronk.policy.compiled import action_space
-from pronk.policy.torch_actor import TorchActor
+from pronk.networks.blueprint import Blueprint
+from pronk.networks.compiled import action_space
+from pronk.networks.torch_actor import TorchActor
 
 MOST_RECORDINGS = 8
 TOLERANCE = 1e-3
@@ -90,8 +90,11 @@ class RecordedActor(TorchActor):
         has_effects = recording.recorder.before or recording.recorder.answers.recorded
         if recording.settle() or recording.watch.changes() or has_effects:
             self._recordings = MOST_RECORDINGS
-        elif played := (forward := _Forward(recording))(given):
-            if all(np.allclose(*pair, TOLERANCE, TOLERANCE, equal_nan=True) for pair in zip(played, arrays, strict=True)):
-                self._forwards[key] = forward
-                arrays = played
+            return arrays[0], arrays[1]
+        forward = _Forward(recording)
+        played = forward(given)
+        pairs = zip(played or (), arrays, strict=False)
+        if played and all(np.allclose(*pair, TOLERANCE, TOLERANCE, equal_nan=True) for pair in pairs):
+            self._forwards[key] = forward
+            arrays = played
         return arrays[0], arrays[1]

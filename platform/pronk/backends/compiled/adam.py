@@ -28,7 +28,11 @@ def adam(parameters: Sequence[Stepped], steps: View, lr: Expr, settings: StepSet
     length = apply("sqrt", total)
     count = steps.load() + 1
     bias1, bias2 = (1 - apply("pow", beta, count.to("float64")) for beta in (settings.beta1, settings.beta2))
-    clip = constant(1, "float32") if settings.max_grad_norm is None else 1 / apply("max", length / settings.max_grad_norm, 1)
+    clip = (
+        constant(1, "float32")
+        if settings.max_grad_norm is None
+        else 1 / apply("max", length / settings.max_grad_norm, 1)
+    )
     shared = [clip, (lr / bias1).to("float32"), (1 / apply("sqrt", bias2)).to("float32")]
     kept = [View.dense("float32", ()) for _ in shared]
     yield Loop((), [view.load() for view in (*kept, steps)], [*shared, count])

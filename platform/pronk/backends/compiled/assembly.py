@@ -1,6 +1,6 @@
-"""A loop as the text of an LLVM function. Its sizes and strides are constants, and its buffers are its arguments.
+"""A loop as the text of an LLVM function. Its sizes and strides are in that text.
 
-Loops that differ only in their buffers have the same text, and so are compiled once.
+Its buffers and its coefficients are arguments, so loops that differ only in those are compiled once.
 """
 
 import math
@@ -49,6 +49,8 @@ class Function:
         self._block = "entry"
         self._counters: dict[int, str] = {}
         self._starts: dict[Buffer, int] = {}
+        self._recorded = set(loop.nodes)
+        self.coefficients: list[float] = []
         self.declarations: set[str] = set()
         for load in (*loop.targets, *loop.loads):
             self._starts.setdefault(load.place.buffer, load.place.offset * SIZES[load.dtype])
@@ -61,8 +63,8 @@ class Function:
 
     @property
     def text(self) -> str:
-        """It takes one pointer, to the addresses of its arguments."""
-        count = range(len(self._starts))
+        """It takes one pointer: to the addresses of its `arguments`, and then that of its `coefficients`."""
+        count = range(len(self._starts) + 1)
         passed = ", ".join(f"ptr %p{index}" for index in count)
         head = [f"define internal void {NAME}.body({passed.replace('ptr', 'ptr noalias')}) alwaysinline nounwind {{"]
         tail = ["ret void", "}", f"define void {NAME}(ptr %all) nounwind {{"]
@@ -102,7 +104,9 @@ class Function:
 
     def _store_all(self) -> None:
         loop = self._loop
-        values = [self._joined(*pair) if loop.combine else pair[1] for pair in zip(loop.targets, loop.values, strict=True)]
+        values = [
+            self._joined(*pair) if loop.combine else pair[1] for pair in zip(loop.targets, loop.values, strict=True)
+        ]
         values = [self._stored_whole(*pair) for pair in zip(loop.targets, values, strict=True)]
         for value in values:
             self._value(value)
@@ -166,6 +170,16 @@ class Function:
 
     def _work_out(self, node: Expr) -> str:
         op, kind = node.op, _type(node.dtype)
+        if (
+            op == "constant"
+            and node in self._recorded
+            and node.dtype.startswith("float")
+            and node.value not in (0, 1, -1)
+        ):
+            pointer = self._emit(f"getelementptr double, ptr %p{len(self._starts)}, i64 {len(self.coefficients)}")
+            self.coefficients.append(node.value)
+            loaded = self._emit(f"load double, ptr {pointer}")
+            return loaded if node.dtype == "float64" else self._emit(f"fptrunc double {loaded} to float")
         if op == "constant":
             return _literal(node.value, node.dtype)
         if op == "counter":
@@ -233,7 +247,8 @@ class Transposing(Function):
 
 def _exchanged(rows: Sequence[str], row: int, bit: int) -> str:
     lanes = ", ".join(f"i32 {(lane & ~bit | row & bit) + TILE * bool(lane & bit)}" for lane in range(TILE))
-    return f"shufflevector <{TILE} x float> {rows[row & ~bit]}, <{TILE} x float> {rows[row | bit]}, <{TILE} x i32> <{lanes}>"
+    pair = ", ".join(f"<{TILE} x float> {rows[one]}" for one in (row & ~bit, row | bit))
+    return f"shufflevector {pair}, <{TILE} x i32> <{lanes}>"
 
 
 def function_of(loop: Loop) -> Function:

@@ -14,17 +14,18 @@ from torch import Tensor
 
 from pronk.algorithms.base import Algorithm
 from pronk.algorithms.minibatch import Epochs, Summed, mapped, tensors_of
-from pronk.backends.base import Learned, TorchBackend, in_units
+from pronk.backends.base import SMALL_MODEL, TorchBackend, in_units
+from pronk.backends.compiled.gradient_step import GradientStep
 from pronk.backends.compiled.numbers import Slot
 from pronk.backends.compiled.player import Player
 from pronk.backends.compiled.reach import is_own
 from pronk.backends.compiled.recording import Taken
-from pronk.backends.compiled.gradient_step import GradientStep
 from pronk.backends.compiled.rehearsal import rehearse
 from pronk.backends.compiled.replay import Planned, Replay, gather_results
 from pronk.backends.compiled.watch import Change, Obstacle, line_of_error
 from pronk.backends.optimizer import Stepper
 from pronk.errors import Refused
+from pronk.interfaces import Learned
 
 MOST_REPLAYS = 8  # that are kept of one kind of step
 FREE_RECORDINGS = 12  # of one kind of step. Past that there must be PLAYS_EACH runs of steps for each one more
@@ -148,6 +149,7 @@ class CompiledBackend:
         changes = replays[-1].watch.changes() if replays and not standing else []
         self._make_live(changes)
         minibatch = mapped(epochs.minibatch(index), lambda x: x.detach().clone(memory_format=torch.contiguous_format))
+        given = [*tensors_of(minibatch).values()]
         recording = GradientStep(self._algorithm, self._policy, self._scheme, self._live.values())
         if error := self._attempt(recording, step, minibatch, own_copy=epochs.order is not None):
             taken = self._on_torch(step, epochs.minibatch(index))  # an error of the step's own is raised here
@@ -157,6 +159,10 @@ class CompiledBackend:
         self._recordings[kind] += checked is None
         obstacle = recording.settle()
         if obstacle:
+            if epochs.order is None:  # it may have changed its copy of the batch
+                for original, copy in zip(tensors_of(epochs.data).values(), given, strict=True):
+                    if not torch.equal(original, copy):
+                        original.detach().copy_(copy)
             self._fail(kind, obstacle, at_once=obstacle is recording.recorder.obstacle)
             return recording.taken
         if self._recordings[kind] > FREE_RECORDINGS + self._runs[kind] // PLAYS_EACH:
@@ -172,17 +178,17 @@ class CompiledBackend:
         if checked and checked.fingerprint != replay.fingerprint:
             self._give_up(Obstacle("has changed in a way that cannot be watched", watch.line_of(None)))
             return recording.taken
-        taken = rehearse(recording, replay, self._player, self._scheme.alone)
-        if taken is None:
+        played = rehearse(recording, replay, self._player, self._scheme.alone)
+        if played is None:
             self._fail(kind, Obstacle("gives other numbers when it is replayed", watch.line_of(None)))
             return recording.taken
         self._failures[kind] = 0
         kept = [one for one in self._replays.get(kind, ()) if one is not checked]
         self._replays[kind] = [*kept[1 - MOST_REPLAYS :], replay]
-        return taken
+        return played
 
     def _attempt(self, recording: GradientStep, step: Step, minibatch: Any, own_copy: bool) -> Exception | None:
-        """A live number is not welcome everywhere. So a step that raises is undone, unless other learners have seen it."""
+        """Not all code takes a live number. So a step that raises is undone, unless other learners have seen it."""
         replayer = self._algorithm._replayer
         self._algorithm._replayer = None
         self._recording = recording
@@ -216,4 +222,6 @@ class CompiledBackend:
         if self._required:
             raise Refused(f"engine.backend=compiled cannot run this job: {obstacle}. Set engine.backend=auto.")
         self.obstacle = str(obstacle)
+        if len(self._scheme.flat[self._policy].weights) >= SMALL_MODEL:
+            torch.set_num_threads(self._player.threads)
         self._replays.clear()

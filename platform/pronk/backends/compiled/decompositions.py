@@ -26,7 +26,7 @@ def _softmax(x: Tensor, axis: int, _: bool) -> Tensor:
     return powers / powers.sum(axis, keepdim=True)
 
 
-def _logsumexp(x: Tensor, axes: Sequence[int], keepdim: bool) -> Tensor:
+def _logsumexp(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
     top = x.amax(axes, keepdim=True)
     top = top.masked_fill(top.abs() == torch.inf, 0)
     total = (x - top).exp().sum(axes, keepdim).log()
@@ -53,12 +53,12 @@ def _layer_norm_backward(
     return tuple(one if wanted else None for one, wanted in zip(grads, rest[-1], strict=True))
 
 
-def _var(x: Tensor, axes: Sequence[int] | None, correction: float | None, keepdim: bool) -> Tensor:
+def _var(x: Tensor, axes: list[int] | None, correction: float | None, keepdim: bool) -> Tensor:
     squares = (x - x.mean(axes, keepdim=True)).square().sum(axes, keepdim)
     return squares / max(0, x.numel() // squares.numel() - (1 if correction is None else correction))
 
 
-def _norm(x: Tensor, order: float, axes: Sequence[int] | None, keepdim: bool, dtype: torch.dtype | None) -> Any:
+def _norm(x: Tensor, order: float, axes: list[int] | None, keepdim: bool, dtype: torch.dtype | None) -> Any:
     if order not in (1, 2) or dtype:
         return NotImplemented
     return x.abs().sum(axes, keepdim) if order == 1 else x.square().sum(axes, keepdim).sqrt()
@@ -131,14 +131,18 @@ def _pad(x: Tensor, pads: Sequence[int], value: float) -> Tensor:
 
 def _repeat(x: Tensor, times: Sequence[int]) -> Tensor:
     pairs = list(zip(times, [1] * (len(times) - x.dim()) + list(x.shape), strict=True))
-    spread = x.reshape([side for _, size in pairs for side in (1, size)]).expand([one for pair in pairs for one in pair])
+    spread = x.reshape([side for _, size in pairs for side in (1, size)]).expand(
+        [one for pair in pairs for one in pair]
+    )
     return spread.clone(memory_format=torch.contiguous_format).view([count * size for count, size in pairs])
 
 
 def _along(index: Tensor, axis: int, shape: Sequence[int]) -> Tensor:
     """An index of one axis, as `gather` and `scatter` take it."""
     view = [index.numel() if one == axis % len(shape) else 1 for one in range(len(shape))]
-    return index.reshape(view).expand([index.numel() if one == axis % len(shape) else size for one, size in enumerate(shape)])
+    return index.reshape(view).expand(
+        [index.numel() if one == axis % len(shape) else size for one, size in enumerate(shape)]
+    )
 
 
 def _index_select(x: Tensor, axis: int, index: Tensor) -> Any:

@@ -15,8 +15,8 @@ from pronk.backends.compiled.recorder import Recorder
 
 # They take a tensor of one number wherever they take a number.
 TAKE_TENSORS = frozenset([
-    "add", "radd", "iadd", "sub", "rsub", "isub", "mul", "rmul", "imul", "div", "rdiv", "truediv", "rtruediv", "itruediv",
-    "pow", "rpow", "lt", "le", "gt", "ge", "eq", "ne", "where", "lerp", "masked_fill", "fill",
+    "add", "radd", "iadd", "sub", "rsub", "isub", "mul", "rmul", "imul", "div", "rdiv", "truediv", "rtruediv",
+    "itruediv", "pow", "rpow", "lt", "le", "gt", "ge", "eq", "ne", "where", "lerp", "masked_fill", "fill",
     "clamp", "clip", "clamp_min", "clamp_max",
 ])  # fmt: skip
 READS = frozenset(["item", "tolist", "numpy", "array", "bool", "int", "float", "index", "repr", "format", "data_ptr"])
@@ -44,14 +44,17 @@ class Feeding(TorchFunctionMode):
             self._recorder.add(assign(self._recorder.fresh(tensor), self.expression(number)))
         return tensor
 
-    def __torch_function__(self, function: Callable[..., Any], types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, arguments: Any = (), keywords: Any = None
+    ) -> Any:
         keywords = keywords or {}
         own_name = getattr(function, "__name__", "")
         name = own_name.strip("_")
+        attribute = getattr(getattr(function, "__self__", None), "__name__", None)  # that it gets or sets
         if name in READS and own_name not in ("float", "int", "bool"):
             self._recorder.give_up("reads a tensor's value in Python")
-        elif name == "set" or (name == "get" and function.__self__.__name__ == "grad"):  # type: ignore[attr-defined]
-            self._recorder.give_up(f"uses a tensor's {function.__self__.__name__}")  # type: ignore[attr-defined]
+        elif attribute == "grad" or (own_name == "__set__" and attribute != "requires_grad"):
+            self._recorder.give_up(f"uses a tensor's {attribute}")
         elif name in FROM_DATA and any(_has_tensor(one) for one in arguments):
             self._recorder.give_up("reads a tensor's value in Python. Use torch.stack")
         if Live in types or Live in map(type, tree_leaves((arguments, keywords))):

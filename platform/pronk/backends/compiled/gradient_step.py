@@ -1,4 +1,4 @@
-"""Record an algorithm's step: its losses, their gradients, and what the optimiser or the other learners do with them."""
+"""Record an algorithm's step: its losses, their gradients, and what the optimiser or other learners do with them."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -67,7 +67,9 @@ class GradientStep(Recording):
             self._flat.gradient.zero_()
         loss.value.backward()
         with self.recorder.paused():
-            fixed: list[Any] = [one.fixed() if type(one) is Live else one for one in live._replace(lr=value_of(live.lr))]
+            fixed: list[Any] = [
+                one.fixed() if type(one) is Live else one for one in live._replace(lr=value_of(live.lr))
+            ]
             self.recorder.will_change(self._flat.weights)
             step = self._step_alone if self._scheme.alone else self._step_with_others
             norm = step(loss.steps, StepSettings(*fixed), live.lr)

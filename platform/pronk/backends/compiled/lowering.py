@@ -95,7 +95,10 @@ def _product(out: View, left: View, right: View, bias: View | None = None) -> It
     if out.dtype != "float32":
         raise NoKernel
     shape = (*out.shape, left.shape[1])
-    values = [left.with_axis(1).load(), right._replace(shape=right.shape[::-1], strides=right.strides[::-1]).load(shape)]
+    values = [
+        left.with_axis(1).load(),
+        right._replace(shape=right.shape[::-1], strides=right.strides[::-1]).load(shape),
+    ]
     if bias:
         values.append(bias.with_axis(len(bias.shape)).load(shape))
     if shape[2] == 1:

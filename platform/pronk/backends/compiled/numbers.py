@@ -4,6 +4,7 @@ While a step is recorded, a `Live` number stands in each one's place. It remembe
 so the tape is fed the new value. Whatever else is asked of it, such as a comparison, becomes a condition of the tape.
 """
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator
@@ -31,7 +32,7 @@ def is_number(value: Any) -> bool:
     return type(value) in (int, float, np.float64)
 
 
-def _arithmetic(function: Callable[..., Any], flipped: bool = False) -> Callable[..., Any]:
+def _arithmetic(function: Any, flipped: bool = False) -> Callable[..., Any]:
     def method(self: "Live", *others: Any) -> Any:
         if not all(isinstance(one, int | float | np.number) for one in others):
             return NotImplemented
@@ -40,7 +41,7 @@ def _arithmetic(function: Callable[..., Any], flipped: bool = False) -> Callable
     return method
 
 
-def _question(function: Callable[..., Any]) -> Callable[..., Any]:
+def _question(function: Any) -> Callable[..., Any]:
     def method(self: "Live", *others: Any) -> Any:
         answer = _arithmetic(function)(self, *others)
         return answer if answer is NotImplemented else answer.fixed()
@@ -61,10 +62,11 @@ class Live:
 
     def through(self, function: Callable[..., Any], *operands: Any) -> "Live":
         value = function(*map(value_of, operands))
-        first, *rest = (one.compute if type(one) is Live else lambda one=one: one for one in operands)
+        first, *rest = map(_getter, operands)
         slots = frozenset().union(*(one.slots for one in operands if type(one) is Live))
         if len(rest) == 1:
-            return Live(value, lambda second=rest[0]: function(first(), second()), slots, self._asked)  # type: ignore[misc]
+            (second,) = rest
+            return Live(value, lambda: function(first(), second()), slots, self._asked)
         return Live(value, lambda: function(first(), *(one() for one in rest)), slots, self._asked)
 
     def fixed(self) -> Any:
@@ -110,6 +112,10 @@ class Live:
         return function(*arguments, **keywords)
 
 
+def _getter(number: Any) -> Callable[[], Any]:
+    return number.compute if type(number) is Live else lambda: number
+
+
 def value_of(number: Any) -> Any:
     return number.value if type(number) is Live else number
 
@@ -147,12 +153,10 @@ class LiveNumbers:
         self._placed: list[tuple[Slot, Live]] = []
         self._fed: list[Live] = []
         self._effects: list[tuple[Slot, Callable[[], Any]]] = []
-        self._moving: list[tuple[Callable[[], Any], Any]] = []  # conditions that the steps themselves may change
-        self._steady: list[tuple[Callable[[], Any], Any]] = []
         for slot in slots:
             read = slot.holder.__getitem__
             if is_number(value := read(slot.key)):
-                live = Live(value, lambda read=read, key=slot.key: read(key), frozenset([slot.identity]), self._asked)  # type: ignore[misc]
+                live = Live(value, functools.partial(read, slot.key), frozenset([slot.identity]), self._asked)
                 self._placed.append((slot, live))
 
     @property
@@ -168,8 +172,7 @@ class LiveNumbers:
             now = live if failure else slot.holder[slot.key]
             slot.holder[slot.key] = value_of(now)
             if now is not live:
-                self._effects.append((slot, now.compute if type(now) is Live else lambda now=now: now))  # type: ignore[misc]
-        self._steady = [(lambda one=live: type(one.compute()), type(live.value)) for _, live in self._placed]  # type: ignore[misc]
+                self._effects.append((slot, _getter(now)))
 
     def feed(self, live: Live) -> int:
         """Returns its place among the tape's numbers."""
@@ -199,8 +202,9 @@ class LiveNumbers:
 
         For each step it gives the tape's numbers and makes the step's changes, or gives None if the tape does not hold.
         """
-        steady = [*self._steady, *((one.compute, one.value) for one in self._asked if not one.slots & moving)]
-        if not all(compute() == value for compute, value in steady):
+        if any(type(one.compute()) is not type(one.value) for _, one in self._placed):
+            return None
+        if any(one.compute() != one.value for one in self._asked if not one.slots & moving):
             return None
         conditions = [(one.compute, one.value) for one in self._asked if one.slots & moving]
         fed = [one.compute for one in self._fed]

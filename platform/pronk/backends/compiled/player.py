@@ -33,7 +33,7 @@ class Player:
             helper.start()
 
     def play(self, planned: Sequence[Planned], tensors: Sequence[Tensor], chosen: np.ndarray) -> np.ndarray:
-        """`chosen` has the address of each step's columns, or 0 for all. Returns a row of result bytes for each step."""
+        """`chosen` has the address of each step's columns, or 0 for all. Returns each step's results, as bytes."""
         tapes = list({id(replay): replay.tape for replay, _ in planned}.values())
         width = max((tape.feed_bytes for tape in tapes), default=0) // WORD
         feeds = np.array([numbers + [0] * (width - len(numbers)) for _, numbers in planned], np.float64)

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pronk.policy.blueprint import Blueprint
+from pronk.networks.blueprint import Blueprint
 
 LARGEST = 2000  # items of a container or an array that can be watched
 MOST_OBJECTS = 20_000

@@ -171,9 +171,9 @@ class Recorder(TorchDispatchMode):
             return operation(*arguments, **keywords)
         if name == "lift_fresh":  # a constant that Python has just made, which the step may go on to change
             self.constants.append(given[0].numpy().tobytes())
-            source = self.view(given[0].clone())
-            self.add(*[assign(self.fresh(copy := given[0].clone()), source)][: source.buffer.nbytes])
-            return copy
+            if given[0].numel():
+                self.add(assign(self.fresh(given[0]), self.view(given[0].clone())))
+            return given[0]
         in_place = name.endswith("_")
         name = name.removesuffix("_")
         renews = in_place and fills_all(name) and self._is_whole_temporary(given[0])

@@ -83,7 +83,9 @@ class Recording:
     def _result(self, tensor: Tensor) -> int:
         with self.recorder.paused():
             source = self.recorder.view(tensor)
-            return 0 if self.recorder.obstacle else self._keep(View.dense(source.dtype, source.shape, kept=True), source)
+            return (
+                0 if self.recorder.obstacle else self._keep(View.dense(source.dtype, source.shape, kept=True), source)
+            )
 
     def _keep(self, view: View, source: Any) -> int:
         if view.buffer.nbytes:

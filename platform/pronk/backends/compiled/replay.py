@@ -41,7 +41,7 @@ class Replay:
         return self.numbers.planner(moving) if self.runs < self.most_runs and self.watch.holds() else None
 
     def records(self, rows: np.ndarray) -> list[dict[str, float]]:
-        """For each loss, its metrics' means over the valid steps. If one is not finite, they are the first such step's."""
+        """Each loss's metrics, as means over the valid steps. If one is not finite, they are the first such step's."""
         numbers = rows.view(np.float64)
         if rows.view(np.int64)[:, 0].any():
             raise IndexError("An index in the loss is out of range. Set engine.backend=torch to see its line.")
@@ -73,7 +73,7 @@ def gather_results(planned: Sequence[Planned], rows: np.ndarray) -> Taken:
         records += kind.records(rows if len(kinds) == 1 else rows[[replay is kind for replay in replays]])
     errors = None
     if all(kind.errors(rows[0]) is not None for kind in kinds):
-        errors = torch.from_numpy(np.concatenate([*map(Replay.errors, replays, rows)]))  # type: ignore[arg-type]
+        errors = torch.from_numpy(np.concatenate([*map(Replay.errors, replays, rows)]))
     return Taken(records, errors, replays[0].outputs(rows[0]))
 
 

@@ -52,7 +52,7 @@ def _from(loop: Loop, start: int, stop: int) -> Loop:
 
 
 def make_tasks(statements: Sequence[Statement]) -> list[Task]:
-    """In an order in which they could run. A statement joins the task before it if neither waits any longer for that."""
+    """In an order that they could run in. A statement joins the task before it if neither waits any longer for that."""
     tasks = [Task([part], _cost(part)) for one in statements for part in _parts(one)]
     _find_needs(tasks)
     users: dict[Task, list[Task]] = defaultdict(list)

@@ -31,7 +31,7 @@ def _round_up(nbytes: int, unit: int) -> int:
 
 
 class Tape:
-    """Before each step the player fills `inputs` with a minibatch and `feed` with numbers. After it, it takes `results`."""
+    """The player fills `inputs` with a minibatch and `feed` with numbers before each step, and then takes `results`."""
 
     def __init__(
         self,
@@ -66,7 +66,9 @@ class Tape:
         lists = self._table([self._table([*map(places.__getitem__, lane), 0]) for lane in (*lanes, [end])])
         targets = self._table([self._addresses.get(view.buffer, 0) for view in inputs])
         feeding = self._addresses[feed], self.feed_bytes
-        self.address = self._table([self.threads, lists, targets, inputs[0].shape[1], *feeding, first, self.result_bytes])
+        self.address = self._table(
+            [self.threads, lists, targets, inputs[0].shape[1], *feeding, first, self.result_bytes]
+        )
 
     def _place(self, buffers: Sequence[Buffer], unit: int) -> int:
         """Side by side, unless they have an address. Returns the bytes that they take."""
@@ -89,14 +91,17 @@ class Tape:
         functions = {one: function_of(one) for one in statements if type(one) is Loop}
         code = dict(zip(functions, compiler().addresses(list(functions.values())), strict=True))
         product = address_of(multiply)
-        self.fingerprint = hash(tuple(code.get(one) or getattr(one, "shape", None) for one in statements))
+        each = ((code[one], *function.coefficients) for one, function in functions.items())
+        self.fingerprint = hash(repr([len(statements), *each]))
 
         def line(one: Statement) -> tuple[int, int]:
             if isinstance(one, Call):
                 return self._callback(one), 0
             if isinstance(one, Product):
                 return product, self._table(self._product_words(one))
-            return code[one], self._table(self._addresses[buffer] + start for buffer, start in functions[one].arguments)
+            buffers = [self._addresses[buffer] + start for buffer, start in functions[one].arguments]
+            coefficients = self._table(np.array(functions[one].coefficients, np.float64).view(np.int64))
+            return code[one], self._table([*buffers, coefficients])
 
         self._alive.append(table := _aligned(LINE * len(tasks)).view(np.int64).reshape(len(tasks), -1))
         places = {task: table.ctypes.data + LINE * index for index, task in enumerate(tasks)}
@@ -131,6 +136,6 @@ class Tape:
         """Of the tape's own memory. An input that nothing reads has none, and gets some that is not used."""
         if view.buffer not in self._addresses:
             return np.zeros(view.shape, view.dtype)
-        memory = (ctypes.c_char * view.buffer.nbytes).from_address(self._addresses[view.buffer])
+        memory: Any = (ctypes.c_char * view.buffer.nbytes).from_address(self._addresses[view.buffer])
         size = SIZES[view.dtype]
         return np.ndarray(view.shape, view.dtype, memory, view.offset * size, [one * size for one in view.strides])

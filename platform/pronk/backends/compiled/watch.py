@@ -8,9 +8,9 @@ import dis
 import gc
 import inspect
 import math
-import traceback
 import operator
 import sys
+import traceback
 import types
 from collections import deque
 from collections.abc import Collection, Iterator
@@ -93,8 +93,14 @@ class Watch:
     def uses_of_math(self) -> list[Slot]:
         """The user's globals that are the module `math`, or one of its functions."""
         edges = (edge for function in self._reach.functions for edge in self._reach.edges[id(function)])
-        found = (edge for edge in edges if edge.value is math or (inspect.isbuiltin(edge.value) and edge.value.__self__ is math))
-        return list({(id(one.holder), one.key): Slot(one.holder, one.key) for one in found if type(one.holder) is dict}.values())
+        found = (
+            edge
+            for edge in edges
+            if edge.value is math or (inspect.isbuiltin(edge.value) and edge.value.__self__ is math)
+        )
+        return list(
+            {(id(one.holder), one.key): Slot(one.holder, one.key) for one in found if type(one.holder) is dict}.values()
+        )
 
     @property
     def users_code(self) -> list[types.CodeType]:
@@ -124,7 +130,9 @@ class Watch:
         while waiting:
             value, name = waiting.pop()
             if id(value) in reach.unsteady and (name is None or name in own_names or self._names is None):
-                obstacle = obstacle or Obstacle(f"uses {name or 'a default'}, {reach.unsteady[id(value)]}", self.line_of(name))
+                obstacle = obstacle or Obstacle(
+                    f"uses {name or 'a default'}, {reach.unsteady[id(value)]}", self.line_of(name)
+                )
             if value is np and "random" in own_names:
                 obstacle = obstacle or Obstacle("draws from NumPy, and not from torch", self.line_of("random"))
             if id(value) in seen or id(value) in idle:
@@ -157,7 +165,9 @@ class Watch:
     def _prepare(self) -> None:
         """Lists for `holds` to go through without a loop in Python."""
         edges = [edge for edge, _ in self._edges]
-        self._same = [[edge[field] for edge in edges if edge.read is not summary] for field in range(4)]
+        self._same: list[list[Any]] = [
+            [edge[field] for edge in edges if edge.read is not summary] for field in range(4)
+        ]
         summarised = [edge for edge in edges if edge.read is summary]
         self._sized = [edge.holder for edge in summarised if type(edge.value) is int]
         self._sizes = [edge.value for edge in summarised if type(edge.value) is int]

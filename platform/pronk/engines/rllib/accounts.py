@@ -10,9 +10,9 @@ import torch
 
 from pronk.config.algorithms import AlgoSettings
 from pronk.learners.progress import WINDOW
-from pronk.policy.blueprint import Blueprint
-from pronk.policy.observations import ObservationNormalizer
-from pronk.policy.rewards import RewardScaler, RewardSums
+from pronk.networks.blueprint import Blueprint
+from pronk.networks.observations import ObservationNormalizer
+from pronk.networks.rewards import RewardScaler, RewardSums
 
 if TYPE_CHECKING:
     from ray.rllib.env.single_agent_episode import SingleAgentEpisode

@@ -18,13 +18,13 @@ from pronk.engines.rllib.support import check_supported
 from pronk.errors import NotFinite, Refused
 from pronk.learners.progress import is_representative
 from pronk.learners.schemes.single import Single
+from pronk.runs import reports
 from pronk.runs.callback import Callback
 from pronk.runs.job import Job
 from pronk.runs.run import Run
 from pronk.runs.timers import report_timer
 from pronk.store import archive
 from pronk.store.metrics import Row
-from pronk.tracking import reports
 
 if TYPE_CHECKING:
     from ray.rllib.algorithms import Algorithm

@@ -11,8 +11,8 @@ from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS, Tar
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from pronk.policy.distributions import Distribution
-from pronk.policy.network import Policy
+from pronk.networks.distributions import Distribution
+from pronk.networks.network import Policy
 
 # RLlib warns of its own use of `RLModuleConfig`, in each process that imports this file to build a module.
 logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)

@@ -12,8 +12,8 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayActorError
 from torch import Tensor, nn
 
-from pronk.errors import LearnerLost
 from pronk.backends.optimizer import Groups, Optimizer, Place, StepSettings
+from pronk.errors import LearnerLost
 from pronk.learners.progress import Means
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.compression import Compressor, decode, padded

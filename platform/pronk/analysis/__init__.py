@@ -1,0 +1,1 @@
+"""What runs have shown: measures, statistics, a verdict, tables and charts."""

@@ -1,0 +1,100 @@
+"""Compare settings over seeds and envs. The terminal, the report and the Python API all show this one analysis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pronk.analysis import statistics
+from pronk.analysis.decisions import Pair, decide
+from pronk.analysis.groups import RunGroup, fewest_seeds, group_runs
+from pronk.analysis.looks import Looks, unplanned
+from pronk.analysis.measure import Measure
+from pronk.analysis.normalizing import normalize, random_level
+from pronk.analysis.records import Record, split
+from pronk.errors import Refused
+
+
+@dataclass
+class Analysis:
+    measure: Measure
+    groups: list[RunGroup]  # best first
+    targets: dict[str, float | None]  # for each env
+    random: dict[str, float]  # a random policy's return, if there are several envs and it is known
+    ranked: dict[str, dict[str, np.ndarray]]  # by group and env. Higher is better, and several envs are normalised
+    pairs: list[Pair]
+
+    @property
+    def envs(self) -> list[str]:
+        return list(self.targets)
+
+    @property
+    def runs(self) -> list[Record]:
+        return [run for group in self.groups for run in group.runs]
+
+    @property
+    def scored(self) -> list[RunGroup]:
+        return [group for group in self.groups if any(map(len, group.scores.values()))]
+
+    @property
+    def any_finished(self) -> bool:
+        return any(not statistics.has_failed(own).all() for group in self.groups for own in group.scores.values())
+
+    def sample(self, group: RunGroup) -> list[np.ndarray]:
+        """The scores that sum a group up, where higher is better. Empty if an env has none.
+
+        Over several envs, a stand-in counts as 0 or as the worst run there, or one hard env would hide all the others.
+        """
+        scores = self.ranked[group.name]
+        if not all(len(scores.get(env, ())) for env in self.envs):
+            return []
+        return [np.maximum(scores[env], self._floors[env]) for env in self.envs]
+
+    @cached_property
+    def _floors(self) -> dict[str, float]:
+        if len(self.envs) == 1:
+            return dict.fromkeys(self.envs, -np.inf)
+        every = {env: np.concatenate([own.get(env, []) for own in self.ranked.values()]) for env in self.envs}
+        return {env: float(own.min(initial=0, where=statistics.is_score(own))) for env, own in every.items()}
+
+    @property
+    def sign(self) -> int:
+        """What turns a sample's scores back into those that are shown."""
+        return self.measure.sign if len(self.envs) == 1 else 1
+
+    def show(self, standing: float) -> str:
+        """A value on the scale of `sample`."""
+        return self.measure.show_standing(standing) if len(self.envs) == 1 else f"{standing:.2f}"
+
+
+def analyse(runs: Sequence[Record], measure: Measure, planned: Sequence[int] | None = (), retakes: int = 0) -> Analysis:
+    """`planned` and `retakes` are those of `Looks`. With none planned, the runs may have been added in any way.
+
+    None says that this is their first look.
+    """
+    by_env, groups = split(runs, lambda run: run.env), group_runs(runs, measure)
+    targets = {env: measure.target_on(env, own[0].threshold) for env, own in by_env.items()}
+    finished = [run for run in runs if run.outcome == "finished"]
+    if measure.is_logged and finished and all(measure.score(run) is None for run in finished):
+        raise Refused(measure.not_logged(finished))
+    if len(by_env) > 1:
+        random = {env: level for env, own in by_env.items() if (level := random_level(own)) is not None}
+        ranked = normalize(groups, measure, random, {env: own[0].threshold for env, own in by_env.items()})
+    else:
+        random, ranked = {}, {group.name: group.scores for group in groups}
+    analysis = Analysis(measure, groups, targets, random, ranked, [])
+
+    def standing(group: RunGroup) -> tuple[int, float, int, float]:
+        """Among equal scores, the group that failed less comes first, and then the one that learned sooner."""
+        sample = analysis.sample(group) or [scores for scores in ranked[group.name].values() if len(scores)]
+        if not sample:
+            return 0, 0.0, 0, 0.0
+        areas = [area for run in group.runs if (area := Measure("auc", 1, None).score(run)) is not None]
+        return -len(sample), -statistics.pooled_iqm(sample), group.failed, -float(np.mean(areas or [0]))
+
+    analysis.groups = sorted(groups, key=standing)
+    planned = [fewest_seeds(groups)] if planned is None else planned
+    looks = Looks(planned, retakes) if planned else unplanned(len(groups), len(by_env), retakes)
+    analysis.pairs = decide({group.name: ranked[group.name] for group in analysis.groups}, looks)
+    return analysis

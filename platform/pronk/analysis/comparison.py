@@ -1,0 +1,107 @@
+"""A comparison of runs, as the terminal and the Python API give it."""
+
+import dataclasses
+import html
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pronk import markup
+from pronk.analysis import tables
+from pronk.analysis.analysis import Analysis, analyse
+from pronk.analysis.decisions import Pair
+from pronk.analysis.groups import telling_keys
+from pronk.analysis.measure import Measure
+from pronk.analysis.records import Record
+from pronk.analysis.verdict import notes, troubles, verdict
+from pronk.config.compose import sweep_settings
+from pronk.config.sections import SweepSettings
+from pronk.errors import Refused
+from pronk.store.folder import Folder
+
+if TYPE_CHECKING:
+    import pandas
+
+MOST_TRIALS_SHOWN = 10  # on the terminal
+
+
+@dataclass(repr=False)
+class Comparison:
+    """Its public parts are `verdict`, `pairs`, `runs`, `table` and `folder`."""
+
+    title: str
+    analysis: Analysis
+    trials: Analysis | None = None  # of a search. If it checked its best on fresh seeds, `analysis` is of those
+    folder: Path | None = None  # the sweep's, if it is of one sweep
+
+    @property
+    def analyses(self) -> list[Analysis]:
+        return [self.analysis, self.trials] if self.trials and self.trials is not self.analysis else [self.analysis]
+
+    @cached_property
+    def verdict(self) -> str:
+        if self.trials is self.analysis and self.analysis.any_finished:  # the winner of many is lucky as well as good
+            return f"{self.analysis.scored[0].name} did best, but only fresh seeds can tell: set sweep.finalists=3."
+        return "On fresh seeds: " * (len(self.analyses) > 1) + verdict(self.analysis)
+
+    @property
+    def pairs(self) -> list[Pair]:
+        return [] if self.trials is self.analysis else self.analysis.pairs
+
+    @cached_property
+    def notes(self) -> list[str]:
+        own = notes(self.analysis) if self.trials is not self.analysis else ()
+        return [*own, *(trouble for analysis in self.analyses for trouble in troubles(analysis))]
+
+    @cached_property
+    def table(self) -> list[list[str]]:
+        """Its first row is the header."""
+        return tables.summary(self.analysis)
+
+    @cached_property
+    def runs(self) -> "pandas.DataFrame":
+        """A row for each run, with a column for each key that differs."""
+        import pandas
+
+        header, *rows = tables.runs(self.analyses)
+        records = [run for analysis in self.analyses for run in analysis.runs]
+        frame = pandas.DataFrame(rows, columns=header).rename(columns={"folder": "run_dir"})
+        return frame.assign(**{key: [run.params.get(key) for run in records] for key in telling_keys(records)})
+
+    def details(self) -> str:
+        """All but the verdict, for a terminal."""
+        shown = [markup.as_text(self.table, 1 + (len(self.analysis.envs) > 1))]
+        if self.trials and self.trials is not self.analysis:
+            best = markup.as_text(tables.summary(self.trials)[: 1 + MOST_TRIALS_SHOWN])
+            shown = ["The best trials:", best, "", "On fresh seeds:", *shown]
+        return "\n".join([*shown, "", *self.notes]).rstrip()
+
+    def __repr__(self) -> str:
+        return f"{self.details()}\n\n{self.verdict}"
+
+    def _repr_html_(self) -> str:
+        paragraphs = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        return f"<p><b>{html.escape(self.verdict)}</b></p>{markup.as_html(self.table)}{paragraphs}"
+
+
+def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
+    """Of runs and sweeps. One sweep is judged by its own settings, except for those `chosen` here."""
+    jobs = dict.fromkeys(job for one in folders for job in (one.jobs if one.is_sweep else [one]))
+    if not (runs := Record.read_all(jobs)):
+        raise Refused("There is no run to compare.")
+    sweep = folders[0] if len(folders) == 1 and folders[0].is_sweep else None
+    record = sweep.manifest["sweep"] if sweep else {}
+    settings = sweep_settings(record["settings"]) if record else SweepSettings()
+    if chosen.get("metric") not in (None, settings.metric):
+        settings = dataclasses.replace(settings, direction=None)
+    given = {key: value for key, value in chosen.items() if value is not None}
+    measure, path = Measure.of(sweep_settings(vars(settings) | given)), sweep.path if sweep else None
+    looks = (record["first_looks"], record["retakes"]) if record else ((), 0)
+    if settings.trials is None:
+        return Comparison(title, analyse(runs, measure, *looks), folder=path)
+    checks = [run for run in runs if run.manifest.get("finalist")]
+    trials = analyse([run for run in runs if run not in checks], measure, None)
+    trials.groups.sort(key=lambda group: any(run.outcome != "finished" for run in group.runs))
+    return Comparison(title, analyse(checks, measure, *looks) if checks else trials, trials, path)

@@ -1,0 +1,112 @@
+"""Runs, grouped over seeds and envs by the settings in which they differ."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pronk.analysis.measure import Measure
+from pronk.analysis.records import Record, split
+from pronk.analysis.statistics import is_score
+
+# Keys that do not change what is learned.
+IGNORED = (
+    "seed",
+    "run_dir",
+    "trace",
+    "name",
+    "eval.min_return",
+    "tracking.",
+    "report.",
+    "checkpoint.",
+    "ray.",
+    "pipeline.saved_mb",
+)
+ENV_KEYS = ("env.id", "env.factory")
+
+
+@dataclass
+class RunGroup:
+    name: str
+    runs: list[Record]
+    scores: dict[str, np.ndarray]  # by env and in the order of the seeds, as `Measure.standing` has them
+
+    def on(self, env: str) -> list[Record]:
+        return [run for run in self.runs if run.env == env]
+
+    @property
+    def failed(self) -> int:
+        """Its runs that diverged or crashed."""
+        return sum(bool(run.own_fault) for run in self.runs)
+
+
+def group_runs(runs: Sequence[Record], measure: Measure) -> list[RunGroup]:
+    keys = telling_keys(runs)
+    named = split(runs, lambda run: label(run, keys) or str(run.params["algo.name"]))
+    return [
+        RunGroup(name, own, {env: _scores(each, measure) for env, each in split(own, lambda run: run.env).items()})
+        for name, own in named.items()
+    ]
+
+
+def _scores(runs: Sequence[Record], measure: Measure) -> np.ndarray:
+    """Runs with one seed are one sample, however often it was run."""
+    by_seed = split(sorted(runs, key=lambda run: run.seed), lambda run: run.seed).values()
+    found = [[score for run in each if (score := measure.standing(run)) is not None] for each in by_seed]
+    return np.array([np.mean(scores) if is_score(min(scores)) else min(scores) for scores in found if scores])
+
+
+def fewest_seeds(groups: Sequence[RunGroup]) -> int:
+    """That any group has on any of its envs, whatever has become of their runs."""
+    return min(len({run.seed for run in group.on(env)}) for group in groups for env in group.scores)
+
+
+def describe(values: Mapping[str, str], among: Sequence[str] = ()) -> str:
+    """A name made of what differs, with each key as short as is unambiguous."""
+    tails = {key: key.removesuffix(".name").rpartition(".")[2] for key in among or values}
+    vague = {"id", "count"} | {tail for tail in tails.values() if list(tails.values()).count(tail) > 1}
+    return ",".join(f"{key if tails[key] in vague else tails[key]}={value}" for key, value in values.items())
+
+
+def label(run: Record, keys: Sequence[str]) -> str:
+    return describe({key: text(run, key) for key in keys if key in run.params}, keys)
+
+
+def telling_keys(runs: Sequence[Record]) -> list[str]:
+    """The groups' options that differ, and each other key that differs under the same options on the same env.
+
+    So the keys that come with an algorithm, or with an env, go unsaid. So does a key that only follows another.
+    """
+    keys = [key for key in dict.fromkeys(k for run in runs for k in run.params) if not key.startswith(IGNORED)]
+    options = [key for key in keys if key.count(".") == 1 and key.endswith(".name")]
+
+    def varies(key: str, within: Sequence[str]) -> bool:
+        parts = split(runs, lambda run: tuple(text(run, one) for one in within)).values()
+        return any(len({text(run, key) for run in part}) > 1 for part in parts)
+
+    telling: list[str] = []
+    for key in options:
+        telling += [key] * varies(key, telling)
+    same = [*telling, *ENV_KEYS]
+    for key in (key for key in keys if key not in options and varies(key, same)):
+        having = [run for run in runs if key in run.params]
+        if not any(all(text(run, key) == text(run, other) for run in having) for other in telling):
+            telling.append(key)
+    # Two names for the same job are two versions of it, as before and after a change to the code.
+    return telling + ["name"] * varies("name", [*telling, *ENV_KEYS, "seed"])
+
+
+def text(run: Record, key: str) -> str:
+    """A key's value. A schedule from the run's start to its end is `FIRST->LAST`."""
+    match run.params.get(key):
+        case [[0, first], [end, last]] if end == run.params["total_steps"]:
+            return f"{_plain(first)}->{_plain(last)}".removesuffix(".0")
+        case value:
+            return _plain(value)
+
+
+def _plain(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{','.join(map(_plain, value))}]"
+    return "null" if value is None else str(value)

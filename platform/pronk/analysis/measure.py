@@ -1,0 +1,117 @@
+"""`sweep.metric`: the one number by which a comparison or a search ranks each run."""
+
+import difflib
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pronk.analysis.records import RETURN, Record
+from pronk.analysis.statistics import FAILED, NEVER, has_failed, is_score
+from pronk.config.sections import SweepSettings
+from pronk.errors import Refused, suggest
+from pronk.tracking.display import number
+
+WORDS = {
+    "final": "final return",
+    "auc": "mean training return",
+    "steps_to_target": "steps to the target",
+    "seconds_to_target": "seconds to the target",
+}
+TIMED = {"steps_to_target": "env_steps", "seconds_to_target": "train_seconds"}
+LOGGED = (
+    "episode/", "eval/", "loss/", "algo/", "speed/", "pipeline/", "learners/", "policy/", "env/", "estimate/",
+    "custom/", "env_steps", "train_seconds",
+)  # fmt: skip
+# The metrics whose direction pronk knows, with `policy/NAME/` or a variant's name in them too.
+HIGHER = re.compile(
+    r"final|auc|speed/steps_per_second|(policy/[^/]+/)?(loss/explained_variance|(episode|eval(/[^/]+)?)/"
+    r"(return_mean|success_rate))"
+)
+LOWER = re.compile(
+    r"(steps|seconds)_to_target|env_steps|train_seconds|pipeline/\w+_seconds|(pipeline/|learners/gradient_)lag_(mean|max)"
+    r"|(policy/[^/]+/)?loss/(total|value)"
+)
+COMMON = (RETURN, "eval/return_mean", "episode/success_rate", "eval/success_rate")
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    sign: int  # -1 if lower is better
+    target: float | None  # None is each env's reward threshold
+
+    @staticmethod
+    def of(settings: SweepSettings) -> "Measure":
+        name = settings.metric or "final"
+        if name not in WORDS and not name.startswith(LOGGED):
+            raise Refused(
+                f"sweep.metric={name} is not {', '.join(WORDS)} or a logged metric such as episode/length_mean."
+                + suggest(name, WORDS)
+            )
+        if not (settings.direction or HIGHER.fullmatch(name) or LOWER.fullmatch(name)):
+            misspelt = difflib.get_close_matches(name, COMMON, 1, 0.9)
+            raise Refused(
+                f"pronk cannot tell whether a higher {name} is better. Set sweep.direction=maximize or minimize, or "
+                f"give pronk compare its --direction.{suggest(name, misspelt)}"
+            )
+        lower = settings.direction == "minimize" if settings.direction else LOWER.fullmatch(name)
+        return Measure(name, -1 if lower else 1, settings.target_return)
+
+    @property
+    def words(self) -> str:
+        return WORDS.get(self.name, self.name)
+
+    @property
+    def is_logged(self) -> bool:
+        return self.name not in WORDS
+
+    @property
+    def is_return(self) -> bool:
+        return self.name in ("final", "auc", RETURN, "eval/return_mean")
+
+    def target_on(self, env: str, threshold: float | None) -> float | None:
+        target = threshold if self.target is None else self.target
+        if target is None and self.name in TIMED:
+            raise Refused(f"sweep.metric={self.name} needs a target, and {env} has none. Set sweep.target_return=R.")
+        return target
+
+    def score(self, run: Record) -> float | None:
+        """Only a finished run has one. It is infinite for a target that was never reached."""
+        if run.outcome != "finished" or self.name == "final":
+            return run.final_return
+        if self.name in TIMED:
+            target = self.target_on(run.env, run.threshold)
+            return None if target is None else run.reaches(target, TIMED[self.name])
+        steps, values = run.curve("env_steps", self.name if self.is_logged else RETURN)
+        if not steps.size:
+            return None
+        if self.is_logged or steps.size == 1:
+            return float(values[-1])
+        return float((values[0] * steps[0] + np.trapezoid(values, steps)) / steps[-1])
+
+    def standing(self, run: Record) -> float | None:
+        """Its score such that higher is better, or else a stand-in. None if the run says nothing of its settings."""
+        if run.own_fault:
+            return FAILED
+        if (score := self.score(run)) is None:
+            return None
+        return NEVER if math.isinf(score) else self.sign * score
+
+    def show_standing(self, standing: float) -> str:
+        return (
+            self.show(self.sign * standing + 0.0)
+            if is_score(standing)
+            else "failed"
+            if has_failed(standing)
+            else "never"
+        )
+
+    def show(self, score: float) -> str:
+        return "never" if math.isinf(score) else f"{score:,.0f}" if abs(score) >= 10_000 else number(score)
+
+    def not_logged(self, runs: Iterable[Record]) -> str:
+        names = {name for run in runs for row in run.rows for name in row}
+        return f"sweep.metric={self.name} was not logged.{suggest(self.name, sorted(names))}"

@@ -1,0 +1,119 @@
+"""A comparison as files: one HTML page that needs nothing else, and its charts and tables for a paper."""
+
+import base64
+import html
+import io
+import json
+import math
+import warnings
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+
+from pronk import markup
+from pronk.analysis import charts, statistics, tables
+from pronk.analysis.comparison import Comparison
+from pronk.errors import Refused
+from pronk.store.files import write_bytes, writing
+
+CHARTS = ("scores", "return_by_steps", "return_by_time", "speed_by_lag", "profile", "settings")
+PICTURES = tuple(f"{name}.{kind}" for name in CHARTS for kind in ("png", "pdf"))
+FILES = ("report.html", "runs.csv", "curves.csv", "table.tex", "comparison.json", *PICTURES)
+STYLE = """body{font:15px/1.45 system-ui,sans-serif;max-width:1100px;margin:2em auto;padding:0 1em;color:#222}
+table{border-collapse:collapse}td,th{padding:.3em .8em;text-align:right;border-bottom:1px solid #ddd}
+td:first-child,th:first-child{text-align:left}
+img{max-width:100%;width:500px;margin:1.5em 1.5em 0 0;vertical-align:top}"""
+METHOD = (
+    "Scores are interquartile means over seeds. From 10 runs up they have intervals, and below that each run is shown. "
+    "A verdict comes from rank tests, in which a run that diverged or crashed is last, and the chance of any false one "
+    "is at most 5%. Curves and times to the target use the mean return of the last 100 training episodes. Over several "
+    "envs, 0 is a random policy and 1 the env's reward threshold; where one is not known, the runs' quartile stands in."
+)
+
+
+def write_report(comparison: Comparison, out: Path) -> None:
+    _refuse_others_files(out)
+    files, analysis = _pictures(comparison), comparison.analysis
+    left = 1 + (len(analysis.envs) > 1)
+    files = {"report.html": _page(comparison, files).encode()} | files  # the page first: it marks them as pronk's
+    files["runs.csv"] = markup.as_csv(tables.runs(comparison.analyses))
+    files["curves.csv"] = markup.as_csv(tables.curves(comparison.analyses))
+    files["table.tex"] = markup.as_latex([row[: left + 3] for row in comparison.table], left).encode()
+    files["comparison.json"] = _json(comparison).encode()
+    with writing(out):
+        out.mkdir(parents=True, exist_ok=True)
+        for name in set(PICTURES) - files.keys():  # of an earlier comparison
+            (out / name).unlink(missing_ok=True)
+    for name, content in files.items():
+        write_bytes(out / name, content)
+
+
+def _refuse_others_files(out: Path) -> None:
+    if out.exists() and not out.is_dir():
+        raise Refused(f"--out {out} is not a folder.")
+    page = out / "report.html"
+    ours = page.is_file() and STYLE.partition("\n")[0].encode() in page.read_bytes()
+    if not ours and (taken := [name for name in FILES if (out / name).exists()]):
+        raise Refused(
+            f"{out / taken[0]} is not from a report of pronk's, and would be replaced. Move it, or give --out."
+        )
+
+
+def _pictures(comparison: Comparison) -> dict[str, bytes]:
+    files = {}
+    with matplotlib.rc_context(charts.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
+        for name, figure in charts.draw(comparison.analysis, comparison.trials).items():
+            for kind in ("png", "pdf"):
+                figure.savefig(picture := io.BytesIO(), format=kind, dpi=220)
+                figure.set_layout_engine("none")  # it has been laid out
+                files[f"{name}.{kind}"] = picture.getvalue()
+    return files
+
+
+def _page(comparison: Comparison, pictures: dict[str, bytes]) -> str:
+    title, notes = html.escape(comparison.title), [METHOD]
+    if len(comparison.analysis.scored) > charts.MOST_DRAWN:
+        notes.append(f"The charts show the best {charts.MOST_DRAWN} settings.")
+    trials = "".join(f"<h2>Trials</h2>{markup.as_html(tables.summary(one))}" for one in comparison.analyses[1:])
+    images = "".join(
+        f'<img alt="{Path(name).stem.replace("_", " ")}" src="data:image/png;base64,{base64.b64encode(data).decode()}">'
+        for name, data in pictures.items()
+        if name.endswith(".png")
+    )
+    return (
+        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>'
+        f"<h1>{title}</h1>{comparison._repr_html_()}{images}<p>{' '.join(notes)}</p>{trials}</html>"
+    )
+
+
+def _json(comparison: Comparison) -> str:
+    """JSON has no infinity, so a target that was never reached is null."""
+
+    def finite(value: object) -> object:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    analysis = comparison.analysis
+
+    def plain(standings: np.ndarray, sign: int) -> list[float | None]:
+        return [sign * one if statistics.is_score(one) else None for one in standings.tolist()]
+
+    groups = {}
+    for group in analysis.groups:
+        ends = statistics.iqm_interval(analysis.sample(group))
+        finished = {env: own[~statistics.has_failed(own)] for env, own in group.scores.items()}
+        groups[group.name] = {
+            "scores": {env: plain(own, analysis.measure.sign) for env, own in finished.items()},
+            "failed": group.failed,
+            "interval": None if ends is None else plain(ends[:: analysis.sign], analysis.sign),
+        }
+    content = {
+        "verdict": comparison.verdict,
+        "metric": analysis.measure.name,
+        "direction": "maximize" if analysis.measure.sign > 0 else "minimize",
+        "random_returns": analysis.random,
+        "groups": groups,
+        "pairs": [{key: finite(value) for key, value in vars(pair).items()} for pair in comparison.pairs],
+    }
+    return json.dumps(content, indent=2) + "\n"

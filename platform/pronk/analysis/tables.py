@@ -1,0 +1,130 @@
+"""An analysis as tables. Each one's first row is its header."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pronk.analysis import statistics
+from pronk.analysis.analysis import Analysis
+from pronk.analysis.groups import RunGroup
+from pronk.analysis.records import RETURN, Record
+from pronk.tracking.display import number
+
+ALL_ENVS = "all, normalised"
+INTERVAL, EACH_RUN = "95% interval", "each run"
+TIMES = ("env_steps", "train_seconds")
+
+
+def summary(analysis: Analysis) -> list[list[str]]:
+    """A row for each group, and with several envs also one for each group on each env."""
+    measure, envs = analysis.measure, analysis.envs
+    targets = set(analysis.targets.values())
+    to_target = f"steps to {next(iter(targets)):g}" if len(targets) == 1 and None not in targets else "steps to target"
+    timed = [] if targets == {None} else [to_target, "seconds"]
+    score = "return" if measure.name == "final" else measure.words
+    samples = [[scores] for group in analysis.groups for scores in group.scores.values()]
+    spread = INTERVAL if any(map(statistics.has_interval, samples)) else EACH_RUN
+    header = ["runs", f"{score} (IQM)", spread, *timed, "steps/s", "lag"]
+    if len(envs) == 1:
+        return [
+            ["setting", *header],
+            *([g.name, *_row(analysis, g, envs[0], bool(timed), spread)] for g in analysis.groups),
+        ]
+    rows = [
+        [
+            group.name,
+            ALL_ENVS,
+            _counts(analysis, group.runs),
+            *_estimate(analysis.sample(group), analysis.show, 1, spread),
+        ]
+        for group in analysis.groups
+    ]
+    for env in envs:
+        rows += [
+            [g.name, env, *_row(analysis, g, env, bool(timed), spread)] for g in analysis.groups if env in g.scores
+        ]
+    return [["setting", "env", *header], *(row + [""] * (len(header) + 2 - len(row)) for row in rows)]
+
+
+def _fate(run: Record) -> str:
+    """Of a run with no score."""
+    if run.outcome == "failed" and run.result and not run.own_fault:
+        return str(run.result.failure)
+    return run.outcome.replace("finished", "unscored")
+
+
+def _counts(analysis: Analysis, runs: Sequence[Record]) -> str:
+    others = Counter(_fate(run) for run in runs if analysis.measure.score(run) is None)
+    scored = len(runs) - others.total()
+    return " + ".join([str(scored)] * bool(scored) + [f"{count} {outcome}" for outcome, count in others.items()])
+
+
+def _estimate(sample: statistics.Sample, show: Callable[[float], str], sign: int, spread: str) -> list[str]:
+    """The IQM, and its interval or else the scores themselves, in rising order."""
+    if not (sample and all(map(len, sample))):
+        return ["-", "-"]
+    middle = show(statistics.pooled_iqm(sample))
+    if (ends := statistics.iqm_interval(sample)) is not None:
+        return [middle, " to ".join(map(show, ends[::sign]))]
+    if len(sample) > 1:
+        return [middle, "-"]
+    return [middle, "too few runs: " * (spread == INTERVAL) + " ".join(map(show, np.sort(sample[0])[::sign]))]
+
+
+def _row(analysis: Analysis, group: RunGroup, env: str, timed: bool, spread: str) -> list[str]:
+    measure = analysis.measure
+    runs, target = [run for run in group.on(env) if run.outcome == "finished"], analysis.targets[env]
+    row = [
+        _counts(analysis, group.on(env)),
+        *_estimate([group.scores[env]], measure.show_standing, measure.sign, spread),
+    ]
+    if statistics.has_failed(group.scores[env]).all():
+        return row + ["-"] * (2 + 2 * timed)
+    row += (
+        ["-", "-"] * timed
+        if target is None
+        else _reaching([run for run in group.on(env) if run in runs or run.own_fault], target)
+    )
+    lag, speed = np.median([run.lag for run in runs]), np.median([r.result.steps_per_second for r in runs if r.result])
+    return [*row, f"{speed:,.0f}", "-" if np.isnan(lag) else f"{lag:.1f}"]
+
+
+def _reaching(runs: Sequence[Record], target: float) -> list[str]:
+    steps, seconds = (np.array([np.inf if run.own_fault else run.reaches(target, x) for run in runs]) for x in TIMES)
+    reached = int(np.isfinite(steps).sum())
+    share = f" ({reached}/{len(steps)})" * (reached < len(steps))
+    if np.isinf(np.median(steps)):
+        return [f"never{share}", "-"]
+    return [f"{np.median(steps):,.0f}{share}", number(float(np.median(seconds)))]
+
+
+def runs(analyses: Sequence[Analysis]) -> list[list[Any]]:
+    rows: list[list[Any]] = [[
+        "setting", "seed", "status", "return", "steps_to_target", "seconds_to_target", "env_steps", "steps_per_second",
+        "lag_mean", "folder", "error", "env", "score",
+    ]]  # fmt: skip
+    for analysis in analyses:
+        for group in analysis.groups:
+            for run in group.runs:
+                target, result = analysis.targets[run.env], run.result
+                row = [group.name, run.seed, run.outcome, run.final_return]
+                row += [None if target is None else run.reaches(target, x) for x in TIMES]
+                row += [result and result.env_steps, result and result.steps_per_second, run.lag]
+                rows.append([*row, str(run.folder.path), result and result.error, run.env, analysis.measure.score(run)])
+    return rows
+
+
+def curves(analyses: Sequence[Analysis]) -> list[list[Any]]:
+    """A row for each report of each run."""
+    measure = analyses[0].measure
+    columns = list(dict.fromkeys([*TIMES, RETURN, *[measure.name] * measure.is_logged]))
+    rows = [
+        [group.name, run.env, run.seed, *map(row.get, columns)]
+        for analysis in analyses
+        for group in analysis.groups
+        for run in group.runs
+        for row in run.rows
+    ]
+    return [["setting", "env", "seed", *columns], *rows]

@@ -1,0 +1,1 @@
+"""From rollouts to the learner's batches: the stages of a pipeline, and replay."""

@@ -1,0 +1,135 @@
+"""One policy's replayed rows: a ring in the rollout layout, drawn from by priority (Schaul et al. 2016)."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+from pronk.data.frames import Frames
+from pronk.data.pieces import Pieces
+from pronk.data.replay import SMALLEST_ERROR
+from pronk.kernels.sum_tree import SumTree
+from pronk.rollout import Columns
+
+
+class Ring:
+    """A slot is one column of a rollout: T + 1 rows, of which the last has only an observation.
+
+    A window may begin at any valid row. With memory it is a whole slot, since only a first row has its state stored.
+    """
+
+    def __init__(self, like: Columns[np.ndarray], capacity: int, stacked: Mapping[str, int]) -> None:
+        """`stacked` has the axis of each part of the observation that is a stack of frames."""
+        (self.length, width), self._stacked = like.valid.shape, stacked
+        self.slots, self._stride = max(capacity // self.length, width), self.length + 1
+        self.sequences = bool(like.state.shape[-1])
+        self._frames = {name: self._room_for(like.obs[name], axis) for name, axis in stacked.items()}
+        like = dataclasses.replace(like, obs=like.obs | dict.fromkeys(stacked, np.zeros((0, 0), np.int64)))
+        self._rows = like.map(lambda x: np.zeros((self.slots * self._stride, *x.shape[2:]), x.dtype))
+        self._rows.state = np.zeros((self.slots, like.state.shape[-1]), np.float32)
+        self._tree = SumTree(self.slots * self._stride)
+        self._next = self.held = 0  # slots
+        self._greatest = 1.0
+        self.pieces = Pieces()
+
+    def _room_for(self, obs: np.ndarray, axis: int) -> Frames:
+        stack = np.moveaxis(obs[0, 0], axis, 0)
+        room = max(self.slots * (self.length + len(stack)), obs.shape[1] * self._stride * len(stack))
+        return Frames(np.zeros((room, *stack.shape[1:]), stack.dtype), axis, len(stack))
+
+    @property
+    def nbytes(self) -> int:
+        """Of what it holds by now."""
+        arrays = [self._tree.leaves, *(one.frames for one in self._frames.values())]
+        self._rows.map(arrays.append)
+        return sum(array.nbytes for array in arrays) * self.held // self.slots
+
+    def add(self, columns: Columns[np.ndarray], priorities: np.ndarray | None = None) -> None:
+        """New rows get the greatest priority so far, unless `priorities` `[T, B]` are given."""
+        width = columns.valid.shape[1]
+        slots = (self._next + np.arange(width)) % self.slots
+        rows, places = self._rows_of(slots), {name: one.add(columns.obs[name]) for name, one in self._frames.items()}
+
+        def write(stored: np.ndarray, new: np.ndarray) -> None:
+            stored[slots[None] if stored is self._rows.state else rows[: len(new)]] = new
+
+        self._rows.map(write, dataclasses.replace(columns, obs=columns.obs | places))
+        starts = columns.valid.any(0) * (np.arange(self.length)[:, None] == 0) if self.sequences else columns.valid
+        self._tree.set(rows[:-1], starts * self._greatest if priorities is None else priorities)
+        self._next, self.held = (self._next + width) % self.slots, min(self.slots, self.held + width)
+        self.pieces.unsaved += width
+        for name, frames in self._frames.items():  # each new episode takes more frames, so these may run out first
+            held = self._oldest_first()
+            lost = self._rows_of(held[self._rows.obs[name][held * self._stride] < frames.oldest])
+            self._tree.set(lost, np.zeros(lost.shape))
+            self.held -= lost.shape[1]
+
+    def draw(self, count: int, steps: int, beta: float, rng: np.random.Generator) -> tuple[Columns[Any], np.ndarray]:
+        """Windows of `steps`, and their first rows. The rows of a window that are past its episode are not valid."""
+        first = self._tree.draw(count, rng)
+        windows = _windows(self._rows, self._frames, first, self.length if self.sequences else steps)
+        if not self.sequences:
+            np.logical_and.accumulate(windows.valid, out=windows.valid)
+        windows.weight *= windows.valid
+        if beta and self._tree.total:
+            priorities = self._tree.leaves[first]
+            windows.weight *= (priorities / priorities.min()) ** -beta  # (N P)^-beta, over the draw's largest
+        return windows, first
+
+    def set_errors(self, first: np.ndarray, errors: np.ndarray, alpha: float) -> None:
+        """Call it before the next `add`, which may write over the rows."""
+        priorities = (errors.astype(float) + SMALLEST_ERROR) ** alpha * (self._tree.leaves[first] > 0)
+        self._tree.set(first, priorities)
+        self._greatest = max(self._greatest, float(priorities.max()))
+
+    def _rows_of(self, slots: np.ndarray) -> np.ndarray:
+        return slots * self._stride + np.arange(self._stride)[:, None]
+
+    def _oldest_first(self) -> np.ndarray:
+        return (self._next - self.held + np.arange(self.held)) % self.slots
+
+    def state_dict(self) -> dict[str, Any]:
+        held = self._oldest_first()
+        return {
+            "pieces": self.pieces.covering(held, self.nbytes, self._copy),
+            "priorities": torch.from_numpy(self._tree.leaves[self._rows_of(held)[:-1]]),
+            "greatest": self._greatest,
+        }
+
+    def _copy(self, slots: np.ndarray) -> dict[str, Any]:
+        """Slots that were added one after another, with their frames. Tensors are saved far faster than arrays."""
+        chosen = self._rows_of(slots).T.ravel()
+        rows = self._rows.map(lambda x: torch.from_numpy(x[slots if x is self._rows.state else chosen]))
+        frames = {}
+        for name, one in self._frames.items():
+            places = rows.obs[name]
+            used = np.arange(int(places.min()), int(places.max()) + one.depth)
+            frames[name] = (torch.from_numpy(one.frames[used % len(one.frames)]), self._stacked[name], one.depth)
+            places -= int(used[0])
+        return {"rows": vars(rows), "frames": frames, "order": np.arange(len(slots))}
+
+    def load_state_dict(self, state: Mapping[str, Any], width: int) -> None:
+        """It may be of a ring of another size. It is added `width` columns at a time, as batches are."""
+        for data, first, priorities in self.pieces.restored(state):
+            rows = Columns(**data["rows"]).map(torch.Tensor.numpy)
+            frames = {name: Frames(stored.numpy(), *rest) for name, (stored, *rest) in data["frames"].items()}
+            slots = data["order"][first:]
+            for start in range(0, len(slots), width):
+                windows = _windows(rows, frames, slots[start : start + width] * self._stride, self.length)
+                self.add(windows, priorities[:, start : start + width])
+        self._greatest = state["greatest"]
+
+
+def _windows(stored: Columns[Any], frames: Mapping[str, Frames], first: np.ndarray, steps: int) -> Columns[np.ndarray]:
+    """Past its slot's end, a window repeats the last row, which is not valid."""
+    stride = len(stored.valid) // len(stored.state)
+    slots = first // stride
+    rows = np.minimum(first + np.arange(steps + 1)[:, None], (slots + 1) * stride - 1)
+    observed = [id(array) for array in (stored.starts, *stored.obs.values())]
+    windows = stored.map(
+        lambda x: x.take(slots[None] if x is stored.state else rows if id(x) in observed else rows[:-1], 0)
+    )
+    windows.obs |= {name: one.stacks(windows.obs[name]) for name, one in frames.items()}
+    return windows

@@ -1,0 +1,1 @@
+"""Why a run is slow, or is not learning."""

@@ -1,0 +1,65 @@
+"""The roles that a job's parts play for each other. `rollout.py` has the data that passes between them.
+
+`Workers` run envs, and choose each action through an `Actor`. Their rollouts become batches on the way through a
+pipeline. A `Backend` turns each batch into new weights, by the losses of an `Algorithm`, which is in
+`algorithms/base.py`. Those weights go back to the workers as a `Snapshot`.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from pronk.rollout import Columns, Rollout, Snapshot
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Order = Callable[[], Snapshot]  # called once, just as the rollout begins
+
+
+class Actor(Protocol):
+    def load(self, weights: np.ndarray) -> None: ...
+
+    def __call__(
+        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Masked logits, or means and log deviations, `[B, K, M]`; and the next state."""
+
+    def sample(
+        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The actions `[B, K]` that a step of `draw_noise` picks, their log-probabilities, and the next state."""
+
+
+class Workers(Protocol):
+    """Runners, wherever they are. Each answers its requests in order."""
+
+    def wait_until_ready(self) -> None: ...
+
+    def request(self, worker: int, order: Order, turn: int) -> Future[Any]: ...
+
+    def result(self, worker: int, future: Future[Any]) -> Rollout:
+        """Raises the worker's own error, or `WorkerLost`."""
+
+    def replace(self, worker: int) -> None: ...
+
+    def cancel(self) -> None:
+        """Cut short any rollout that holds up a thread of this process. Safe in a signal handler."""
+
+    def close(self) -> None:
+        """Calling it again does nothing."""
+
+
+class Learned(NamedTuple):
+    records: list[dict[str, Any]]  # metrics as floats or tensors, each with the valid `steps` that they are means over
+    errors: "Tensor | None"  # [B], for prioritised replay
+
+
+class Backend(Protocol):
+    obstacle: str | None  # why the compiled back end has left its steps to torch, once it has
+    start_up_seconds: float  # that it has spent on recording each kind of step for the first time
+
+    def learn(self, batch: "Columns[Tensor]", value_unit: "Tensor") -> Learned:
+        """One update of one policy. `value_mean` is multiplied by `value_unit`."""

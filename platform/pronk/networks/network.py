@@ -1,0 +1,249 @@
+"""The policy's network: its towers, and the heads that its algorithm asks for.
+
+It unrolls `[T, B]` sequences; acting is the case `T = 1`.
+"""
+
+from contextlib import nullcontext
+from functools import cached_property
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pronk.envs.spaces import Part
+from pronk.errors import PronkError, Refused
+from pronk.networks.blueprint import LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT, Blueprint
+from pronk.networks.distributions import Categorical, Distribution, Gaussian, Mixed
+from pronk.networks.encoders import Encoder
+from pronk.networks.layers import Mlp, linear
+from pronk.networks.observations import ObservationNormalizer
+from pronk.plugins import bind
+from pronk.redaction import HIDDEN, leaves, secrets_in
+
+
+class Sequences(Protocol):
+    """What a policy reads of a batch or a minibatch."""
+
+    obs: dict[str, Tensor]
+    starts: Tensor
+    state: Tensor
+    valid: Tensor
+
+
+class Output(NamedTuple):
+    dist: Distribution  # over the rows that have an action
+    values: Tensor  # of every observation, so a batch has one row more of these
+    features: Tensor  # [T, B, F], the actor's
+
+
+class Tower(nn.Module):
+    """An encoder, then hidden layers, then memory if the model has any. `actions` numbers may join the encoder's."""
+
+    def __init__(self, blueprint: Blueprint, parts: tuple[Part, ...], actions: int = 0) -> None:
+        super().__init__()
+        shapes = {part.name: part.encoded_shape for part in parts}
+        self._reads = list(shapes)
+        if isinstance(blueprint.encoder, str):
+            self.encoder: nn.Module = Encoder(shapes, blueprint.encoder, blueprint.activation)
+        elif any(HIDDEN in secrets_in(*leaf) for leaf in leaves(blueprint.encoder)):
+            raise Refused("model.encoder has a secret, which is never stored. Give it as an override to pronk eval.")
+        else:
+            self.encoder = bind(blueprint.encoder, "model.encoder")(shapes)
+        with torch.no_grad():
+            sample = self.encoder({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
+        if not isinstance(sample, Tensor) or sample.dim() != 2:
+            raise Refused("model.encoder must return one tensor of shape [N, features].")
+        self.hidden = Mlp(sample.shape[1] + actions, blueprint.hidden, blueprint.activation, blueprint.layer_norm)
+        self.width = (sample.shape[1] + actions, *blueprint.hidden)[-1]
+        self.memory: nn.LSTMCell | nn.GRUCell | None = None
+        if blueprint.memory != "none":
+            cell = nn.LSTMCell if blueprint.memory == "lstm" else nn.GRUCell
+            self.memory, self.width = cell(self.width, blueprint.memory_size), blueprint.memory_size
+
+    def forward(
+        self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool, actions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        with torch.autocast(starts.device.type, torch.bfloat16) if bf16 else nullcontext():
+            features = self.encoder({name: parts[name] for name in self._reads})
+            features = self.hidden(features if actions is None else torch.cat([features, actions.flatten(0, 1)], 1))
+        features = features.float().unflatten(0, starts.shape)
+        if self.memory is None:
+            return features, state
+        outputs = []
+        for x, carried in zip(features.unbind(), (~starts).unsqueeze(-1).float().unbind(), strict=True):
+            if isinstance(self.memory, nn.LSTMCell):
+                hidden, cell = (state * carried).chunk(2, 1)
+                output, cell = self.memory(x, (hidden, cell))
+                state = torch.cat([output, cell], 1)
+            else:
+                output = state = self.memory(x, state * carried)
+            outputs.append(output)
+        return torch.stack(outputs), state
+
+
+class Policy(nn.Module):
+    slots: Tensor
+    padding: Tensor
+
+    def __init__(self, blueprint: Blueprint, seed: int = 0) -> None:
+        super().__init__()
+        self.blueprint = blueprint
+        self.bf16 = False
+        actions = blueprint.spaces.actions
+        numbers = len(actions.low)
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.inputs = ObservationNormalizer(blueprint)
+            self.actor = Tower(blueprint, blueprint.actor_inputs)
+            self.critic = Tower(blueprint, blueprint.spaces.inputs) if blueprint.has_critic else None
+            for name, head in blueprint.heads.items():
+                if head.tower == "q":
+                    self.add_module(f"{name}_tower", Tower(blueprint, blueprint.spaces.inputs, numbers))
+                self.add_module(f"{name}_head", linear(self.tower_of(name).width, blueprint.size_of(name), head.gain))
+        self.log_std: nn.Parameter | None = None
+        if blueprint.squashed:
+            self.head(blueprint.acting_head).get_parameter("bias").data[numbers:] = blueprint.log_std
+        elif numbers:
+            self.log_std = nn.Parameter(torch.full((numbers,), blueprint.log_std))
+        if actions.sizes:
+            for name, array in zip(("slots", "padding"), actions.slots, strict=True):
+                self.register_buffer(name, torch.tensor(array), persistent=False)
+
+    @property
+    def recurrent(self) -> bool:
+        return self.blueprint.memory != "none"
+
+    @property
+    def device(self) -> torch.device:
+        return self.inputs.mean.device
+
+    @cached_property
+    def critic_parameters(self) -> set[nn.Parameter]:
+        """Those that no action depends on, and that a head of the critic's does."""
+        heads = [self.head(name) for name, head in self.blueprint.heads.items() if head.tower == "critic"]
+        return {one for module in (self.critic, *heads) if module for one in module.parameters()}
+
+    def head(self, name: str) -> nn.Module:
+        if name not in self.blueprint.heads:
+            heads = ", ".join(self.blueprint.heads)
+            raise PronkError(f"The policy has no {name} head, only {heads}. Read them with policy.outputs(batch).")
+        return getattr(self, f"{name}_head")
+
+    def forward(self, batch: Sequences, detach_value: bool = False) -> Output:
+        """The acting and value heads. With `detach_value`, the value's gradient stops short of a shared network."""
+        parts, value_head = self.inputs(batch.obs), self.head("value")
+        features = self._features(self.actor, parts, batch)
+        if (tower := self.tower_of("value")) is self.actor:
+            judged = features.detach() if detach_value else features
+        else:
+            judged = self._features(tower, parts, batch)
+        return Output(self._dist(features, batch), value_head(judged).squeeze(-1), features)
+
+    def dist(self, batch: Sequences) -> Distribution:
+        """The action distribution alone."""
+        return self._dist(self._features(self.actor, self.inputs(batch.obs), batch), batch)
+
+    def values(self, batch: Sequences) -> Tensor:
+        """The values alone."""
+        return self.head("value")(self._features(self.tower_of("value"), self.inputs(batch.obs), batch)).squeeze(-1)
+
+    def outputs(self, batch: Sequences) -> dict[str, Tensor]:
+        """Every head's output for every observation: `[T + 1, B, size]`.
+
+        One for each discrete option is `[T + 1, B, K, M]`, with the illegal options far below the rest.
+        """
+        parts = self.inputs(batch.obs)
+        features = {tower: self._features(tower, parts, batch) for tower in (self.actor, self.critic) if tower}
+        towers = {name: tower for name in self.blueprint.heads if (tower := self.tower_of(name)) in features}
+        return {name: self._output(name, features[tower], batch.obs) for name, tower in towers.items()}
+
+    def features(self, head: str, batch: Sequences, actions: Tensor | None = None) -> Tensor:
+        """What a head reads, `[T, B, F]`. One on a `q` tower needs an action for each observation."""
+        return self._run(self.tower_of(head), self.inputs(batch.obs), batch.starts, batch.state[0], actions)[0]
+
+    def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """One step of `[B, ...]` observations: what a worker acts by `[B, K, M]`, and the next state `[B, H]`."""
+        row = {name: x.unsqueeze(0) for name, x in obs.items()}
+        parts = self.inputs(row)
+        features, after = self._run(self.actor, parts, starts.unsqueeze(0), state)
+        if self.recurrent and self.critic is not None:  # the next rollout starts from the critic's memory too
+            after = torch.cat([after, self._run(self.critic, parts, starts.unsqueeze(0), state)[1]], 1)
+        return self._acting_output(features[0], obs), after
+
+    def acting_tensors(self) -> list[Tensor]:
+        """What a worker needs, in the order of a snapshot."""
+        modules = [self.actor, self.head(self.blueprint.acting_head)]
+        modules += [self.critic] if self.recurrent and self.critic else []
+        tensors = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
+        return [
+            self.inputs.mean,
+            self.inputs.scale,
+            *tensors,
+            *([] if self.log_std is None else [self.log_std]),
+        ]
+
+    @torch.no_grad()
+    def flat_weights(self) -> np.ndarray:
+        weights = torch.cat([tensor.reshape(-1) for tensor in self.acting_tensors()]).cpu().numpy()
+        weights.flags.writeable = False
+        return weights
+
+    def playing_weights(self) -> list[Tensor]:
+        """All the weights but those of heads that only a loss reads."""
+        spare = tuple(f"{name}_head." for name in self.blueprint.heads.keys() - {self.blueprint.acting_head, "value"})
+        return [tensor for name, tensor in self.state_dict().items() if not name.startswith(spare)]
+
+    def tower_of(self, head: str) -> Tower:
+        if head in self.blueprint.heads and self.blueprint.heads[head].tower == "q":
+            return getattr(self, f"{head}_tower")
+        return self.critic if self.critic is not None and self.blueprint.heads[head].tower == "critic" else self.actor
+
+    def _features(self, tower: Tower, parts: dict[str, Tensor], batch: Sequences) -> Tensor:
+        return self._run(tower, parts, batch.starts, batch.state[0])[0]
+
+    def _run(
+        self, tower: Tower, parts: dict[str, Tensor], starts: Tensor, state: Tensor, actions: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        size = self.blueprint.tower_state_size
+        if size and self.critic is not None:
+            state = state[:, :size] if tower is self.actor else state[:, size:]
+        return tower(parts, starts, state, self.bf16, actions)
+
+    def _dist(self, features: Tensor, batch: Sequences) -> Distribution:
+        outputs, steps = self._acting_output(features, batch.obs), batch.valid.shape[0]
+        outputs = outputs if outputs.shape[0] == steps else outputs[:steps]
+        actions = self.blueprint.spaces.actions
+        if actions.mixed:
+            choices = len(actions.sizes)
+            return Mixed(torch.cat([outputs[..., :choices, :].log_softmax(-1), outputs[..., choices:, :]], -2), choices)
+        return Categorical(outputs.log_softmax(-1)) if actions.discrete else Gaussian(outputs)
+
+    def _acting_output(self, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
+        actions, outputs = self.blueprint.spaces.actions, self._output(self.blueprint.acting_head, features, obs)
+        if self.blueprint.squashed:
+            means, log_stds = outputs.chunk(2, -1)
+            return torch.stack([means, log_stds.clamp(*LOG_STD_RANGE)], -1)
+        if self.log_std is None:
+            return outputs
+        means = outputs[..., actions.logits :] if actions.mixed else outputs
+        normals = torch.stack([means, self.log_std.clamp(*LOG_STD_RANGE).expand_as(means)], -1)
+        if not actions.mixed:
+            return normals
+        rows, width = (self._masked(outputs[..., : actions.logits], obs), normals), actions.head_shape[1]
+        return torch.cat([nn.functional.pad(x, (0, width - x.shape[-1]), value=PADDED_LOGIT) for x in rows], -2)
+
+    def _output(self, head: str, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
+        outputs = self.head(head)(features)
+        by_option = self.blueprint.heads[head].size is None and self.blueprint.spaces.actions.discrete
+        return self._masked(outputs, obs) if by_option else outputs
+
+    def _masked(self, outputs: Tensor, obs: dict[str, Tensor]) -> Tensor:
+        spaces = self.blueprint.spaces
+        logits = outputs.unflatten(-1, self.slots.shape)
+        if spaces.mask:
+            legal = obs[spaces.mask].flatten(outputs.dim() - 1)[..., self.slots]
+            logits = logits.masked_fill(~legal, MASKED_LOGIT)
+        if len(set(spaces.actions.sizes)) > 1:
+            logits = logits.masked_fill(self.padding, PADDED_LOGIT)
+        return logits

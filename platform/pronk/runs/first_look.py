@@ -1,0 +1,39 @@
+"""What an env's spaces are like, as far as the algorithms' defaults depend on it."""
+
+from typing import TYPE_CHECKING
+
+from pronk.config.schema import Config
+
+if TYPE_CHECKING:
+    from pronk.envs.probe import Probed
+
+
+class FirstLook:
+    """Opens a job's env, and keeps what it found. A simulator may be slow to start, or start only once in a process."""
+
+    def __init__(self) -> None:
+        self._probed: Probed | None = None
+
+    def __call__(self, config: Config) -> set[str]:
+        """The entries of `defaults_for`, in `conf/algo/`, that apply to the job."""
+        from pronk.runs.job import probe_env
+
+        self._probed = probe_env(config)
+        return _traits(config, self._probed)
+
+    def probed(self, config: Config) -> "Probed | None":
+        """None if this job's env is not the one that was opened, as when its settings refer to such a default."""
+        return self._probed if self._probed and self._probed.recipe.settings == config.env else None
+
+
+def _traits(config: Config, env: "Probed") -> set[str]:
+    from pronk.networks.images import with_images
+
+    spaces = [with_images(one, config.model) for one in env.spaces.values()]
+    kinds = {part.kind for one in spaces for part in one.inputs if config.model.encoder != "mlp"}
+    traits = {
+        "continuous_actions": not all(one.actions.discrete for one in spaces),
+        "images": bool(kinds & {"grid", "pixels"}),
+        "pixels": "pixels" in kinds,
+    }
+    return {trait for trait, holds in traits.items() if holds}
