@@ -15,7 +15,9 @@ class Stops(BaseCallback):
 
     def __init__(self, seconds: float, target: float) -> None:
         super().__init__()
-        self._limit, self._target, self._done = seconds, target, False
+        self._limit = seconds
+        self._target = target
+        self._done = False
         self.marks: list[tuple[float, int]] = []  # seconds, and steps trained by then
 
     def _on_rollout_start(self) -> None:

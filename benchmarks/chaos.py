@@ -25,7 +25,8 @@ from pronk.process import cores
 from pronk.tracking.mlflow_store import import_mlflow
 
 STRIKES = 100
-BATCH, STEPS = 2048, 40_000
+BATCH = 2048
+STEPS = 40_000
 COMMON = [f"total_steps={STEPS}", "report.every_steps=1", "checkpoint.every_steps=4000", "eval.episodes=1"]
 LOCAL = (["algo=ppo"], ["algo=ppg"], ["algo=impala", "collection=local_async"])
 ON_RAY = (["algo=impala", "collection.workers=2"], ["algo=ppg", "collection=ray_sync", "collection.workers=2"])
@@ -47,7 +48,8 @@ MOMENTS = {
 
 class Strike:
     def __init__(self, number: int) -> None:
-        self.rng, self.project = random.Random(number), Path(str(number)).resolve()
+        self.rng = random.Random(number)
+        self.project = Path(str(number)).resolve()
         self.moment = list(MOMENTS)[number % len(MOMENTS)]
         self.at_worker = self.moment == "a worker's rollout"
         self.signal = SIGKILL if self.at_worker else (SIGKILL, SIGTERM, SIGKILL, SIGHUP)[number // len(MOMENTS) % 4]
@@ -132,7 +134,8 @@ def saved_rows(run: Path) -> list[dict[str, float]]:
 
 
 def check_folder(run: Path, kept: list[dict[str, float]]) -> None:
-    result, reports = result_of(run), rows(run)
+    result = result_of(run)
+    reports = rows(run)
     steps = result["steps"]
     assert result["status"] == "finished" and result["env_steps"] >= STEPS
     assert steps["sampled"] == steps["trained"] + steps["dropped"] + steps["in_flight"]

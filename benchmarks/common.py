@@ -59,7 +59,8 @@ class Window(pronk.Callback):
     """Stops a run some seconds after its first report. `speed` covers that time, and so leaves out warming up."""
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self.speed = seconds, 0.0
+        self._seconds = seconds
+        self.speed = 0.0
         self._first: Mapping[str, float] = {}
 
     def on_report(self, metrics: Mapping[str, float], run: Any) -> None:
@@ -91,7 +92,8 @@ def peak_memory(arguments: Sequence[str], run_dir: str) -> float:
     process = subprocess.Popen(
         [*RUN, *arguments, f"run_dir={run_dir}"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
     )
-    peak, metrics = 0.0, Path(run_dir, "metrics.jsonl")
+    peak = 0.0
+    metrics = Path(run_dir, "metrics.jsonl")
     while process.poll() is None:
         if metrics.exists() and metrics.stat().st_size:
             peak = max(peak, memory(process.pid))

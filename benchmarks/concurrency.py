@@ -16,7 +16,8 @@ def preemption() -> None:
         job = ["collection=ray_sync", "collection.workers=4", "collection.num_envs=16", slow, "stop.seconds=5"]
         return train(*ENDLESS, *job, f"collection.preempt_fraction={fraction}").steps_per_second
 
-    waiting, preempting = speed("null"), speed(0.6)
+    waiting = speed("null")
+    preempting = speed(0.6)
     table(
         ["Steps a second, waiting", "Preempting", "Ratio"],
         [[f"{waiting:,.0f}", f"{preempting:,.0f}", f"{preempting / waiting:.2f}"]],
@@ -37,7 +38,8 @@ def parallel_sweep() -> None:
 
     def one_round() -> list[str]:
         """Two launches of three jobs each use no Ray, and so show what the machine allows."""
-        in_turn, parallel = seconds(["sweep.parallel=1"]), seconds([])
+        in_turn = seconds(["sweep.parallel=1"])
+        parallel = seconds([])
         halves = seconds(*(["sweep.parallel=1", f"seed={seeds}"] for seeds in ("0,1,2", "3,4,5")))
         return [f"{in_turn:.0f}", *(cell for s in (parallel, halves) for cell in (f"{s:.0f}", f"{in_turn / s:.2f}"))]
 
@@ -83,7 +85,8 @@ def gradients() -> None:
             "engine.threads=1",
         ]
         reports = rows(train(*ENDLESS, *job, *scheme, "stop.seconds=3", "report.every_seconds=0.3").run_dir)
-        updates, sent = reports[-1]["speed/updates"], reports[-1].get("learners/gradient_bytes", 0)
+        updates = reports[-1]["speed/updates"]
+        sent = reports[-1].get("learners/gradient_bytes", 0)
         update = median(row["pipeline/update_seconds"] / row["speed/updates"] for row in reports[1:])
         return [
             " ".join(scheme),

@@ -41,17 +41,22 @@ def measure(device: torch.device, threads: int, updates: int, rollouts_per_batch
     """The learner's busy share, and steps a second."""
     config = launch.interpret(["env.id=Frames-v0"], False, [])
     assert isinstance(config, Config)
-    job, scheme, ledger = prepare(config), Single(), Ledger()
+    job = prepare(config)
+    scheme = Single()
+    ledger = Ledger()
     policies = build_policies(job, scheme, device, None)
     take_charge(policies, scheme, None)
     algorithm = policies.trainers["default"].algorithm
     rollout = Runner(dataclasses.replace(job.plan, envs=8), 0).rollout(policies.snapshot())
-    groups, loader = itertools.repeat([rollout] * rollouts_per_batch, updates + 3), Loader(device, ledger)
+    groups = itertools.repeat([rollout] * rollouts_per_batch, updates + 3)
+    loader = Loader(device, ledger)
     batches = Threaded(groups, loader, name="loader", size=2, threads=threads) if threads else map(loader, groups)
-    busy = started = 0.0
+    busy = 0.0
+    started = 0.0
     for index, batch in enumerate(map(loader.hand_over, batches)):
         if index == 3:  # after cuDNN has chosen its kernels
-            busy, started = 0.0, time.perf_counter()
+            busy = 0.0
+            started = time.perf_counter()
         if batch.copied is not None:
             batch.copied.synchronize()  # so that waiting for the copy does not count as learning
         begun = time.perf_counter()

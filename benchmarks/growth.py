@@ -24,7 +24,8 @@ PAIRS = {
 
 def measured() -> Iterator[list[str]]:
     for index, (name, (job, larger)) in enumerate(PAIRS.items()):
-        small, large = peak_memory(job, f"small{index}"), peak_memory([*job, *larger], f"large{index}")
+        small = peak_memory(job, f"small{index}")
+        large = peak_memory([*job, *larger], f"large{index}")
         seconds = [result_of(f"{size}{index}")["train_seconds"] for size in ("small", "large")]
         yield [name, f"{small:,.0f}", f"{large:,.0f}", f"{large / small:.2f}", f"{seconds[1] / seconds[0]:.1f}"]
 

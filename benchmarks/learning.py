@@ -66,7 +66,8 @@ UNSEEN = {"InvertedPendulum-v5": 300_000, "Blackjack-v1": 300_000}
 
 def run(name: str, overrides: list[str]) -> Folder:
     logging.getLogger("pronk").setLevel(logging.ERROR)
-    folder, overrides = Folder(OUT / name), [*UNTRACKED, *overrides, f"run_dir={OUT / name}"]
+    folder = Folder(OUT / name)
+    overrides = [*UNTRACKED, *overrides, f"run_dir={OUT / name}"]
     config = launch.interpret(overrides, False, [])
     assert isinstance(config, Config)
     if folder.outcome() != "finished" or (folder.path / "config.yaml").read_text() != config_text(config):
@@ -94,7 +95,8 @@ def presets(chosen: list[str]) -> None:
     runs = run_all({name: [f"+experiment={name}"] for name in names}, SEEDS)
     body = []
     for name, task in reversed(names.items()):
-        each, steps = scores(runs[name]), max(run.rows[-1]["env_steps"] for run in runs[name])
+        each = scores(runs[name])
+        steps = max(run.rows[-1]["env_steps"] for run in runs[name])
         body.append(
             [
                 f"`{name}`",
@@ -154,12 +156,11 @@ def defaults(overrides: list[str]) -> None:
 
 
 def unseen(overrides: list[str]) -> None:
-    runs, body = with_defaults(UNSEEN, ALGOS[:3], [*overrides, "eval.episodes=1000"]), []
+    runs = with_defaults(UNSEEN, ALGOS[:3], [*overrides, "eval.episodes=1000"])
+    body = []
     for env in UNSEEN:
-        random, (*others, ppo) = (
-            random_level(runs[f"{env}_ppo"]),
-            (median(scores(runs[f"{env}_{a}"])) for a in ALGOS[:3]),
-        )
+        random = random_level(runs[f"{env}_ppo"])
+        (*others, ppo) = (median(scores(runs[f"{env}_{a}"])) for a in ALGOS[:3])
         body.append(
             [env, f"{random:.3g}", f"{ppo:.4g}", *(f"{x:.4g} ({(x - random) / (ppo - random):.0%})" for x in others)]
         )
@@ -168,7 +169,8 @@ def unseen(overrides: list[str]) -> None:
 
 def pixels() -> None:
     """Pong's runs are timed, so each has the machine to itself, and stops at its target."""
-    runs, body = dict[str, list[Record]](), []
+    runs = dict[str, list[Record]]()
+    body = []
     for task, (algos, target) in PIXELS.items():
         timed = [f"stop.return_mean={target}"] * (task == "pong")
         jobs = {f"{task}_{algo}": [f"+experiment={task}_{algo}", *timed] for algo in algos}
@@ -216,12 +218,16 @@ def against_random(run_dir: Path, games: int = 2000) -> tuple[float, float]:
     """The shares of tic-tac-toe games won and lost against a random player, who moves first in half of them."""
     from pettingzoo.classic import tictactoe_v3
 
-    env, rng, policy, outcomes = tictactoe_v3.env(), np.random.default_rng(0), pronk.load_policy(run_dir), []
+    env = tictactoe_v3.env()
+    rng = np.random.default_rng(0)
+    policy = pronk.load_policy(run_dir)
+    outcomes = []
     for game in range(games):
         env.reset()
         for agent in env.agent_iter():
             obs, reward, over, _, _ = env.last()
-            ours, legal = agent == env.possible_agents[game % 2], np.flatnonzero(obs["action_mask"])
+            ours = agent == env.possible_agents[game % 2]
+            legal = np.flatnonzero(obs["action_mask"])
             action = None if over else policy.act(obs) if ours else rng.choice(legal)
             assert over or action in legal
             outcomes += [reward] * (over and ours)

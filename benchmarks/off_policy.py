@@ -60,10 +60,14 @@ def speeds() -> Iterator[list[str]]:
 
 def draws() -> Iterator[list[str]]:
     """Windows of 3 steps of Hopper's shapes, from a full ring."""
-    rng, shape = np.random.default_rng(0), (32, 64)
-    numbers, no = rng.random(shape, np.float32), np.zeros(shape, bool)
-    obs, starts = {"obs": rng.random((33, 64, 11), np.float32)}, np.zeros((33, 64), bool)
-    actions, state = rng.random((*shape, 3), np.float32), np.zeros((1, 64, 0), np.float32)
+    rng = np.random.default_rng(0)
+    shape = (32, 64)
+    numbers = rng.random(shape, np.float32)
+    no = np.zeros(shape, bool)
+    obs = {"obs": rng.random((33, 64, 11), np.float32)}
+    starts = np.zeros((33, 64), bool)
+    actions = rng.random((*shape, 3), np.float32)
+    state = np.zeros((1, 64, 0), np.float32)
     columns = Columns(obs, starts, actions, numbers, numbers, no, no, ~no, np.ones(shape, np.float32), state)
     rings = {rows: Ring(columns, rows, {}) for rows in (100_000, 1_000_000)}
     seconds: dict[int, list[float]] = {rows: [] for rows in rings}
@@ -72,7 +76,8 @@ def draws() -> Iterator[list[str]]:
             ring.add(columns)
     for rows, ring in [*rings.items()] * 5:
         for _ in range(400):
-            errors, started = rng.random(256), time.perf_counter()
+            errors = rng.random(256)
+            started = time.perf_counter()
             ring.set_errors(ring.draw(256, 3, 0.4, rng)[1], errors, 0.6)
             seconds[rows].append(time.perf_counter() - started)
     for rows, each in seconds.items():

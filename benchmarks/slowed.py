@@ -15,7 +15,9 @@ class SlowEnv(gym.Wrapper):
 
     def __init__(self, env: gym.Env, seconds: float, factor: float, marker: str) -> None:
         super().__init__(env)
-        self._seconds, self._factor, self._marker = seconds, factor, Path(marker)
+        self._seconds = seconds
+        self._factor = factor
+        self._marker = Path(marker)
         self._delay: float | None = None
 
     def step(self, action: Any) -> Any:

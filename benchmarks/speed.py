@@ -85,7 +85,8 @@ def matrix_rate() -> float:
 
     BLAS on several threads falls short of that, by an amount that varies from one product to the next.
     """
-    square, best = np.ones((1024, 1024), np.float32), 0.0
+    square = np.ones((1024, 1024), np.float32)
+    best = 0.0
     with threadpool_limits(1, user_api="blas"):
         for _ in range(50):
             started = time.perf_counter()
@@ -96,7 +97,8 @@ def matrix_rate() -> float:
 
 def flops_per_step(job: str, epochs: int) -> int:
     """Acting; PPO's valuing of the batch; and a forward and a backward pass of both networks in each epoch."""
-    (features, outputs), width = (3, 1) if "pendulum" in job else (4, 2), 256 if "256" in job else 64
+    (features, outputs) = (3, 1) if "pendulum" in job else (4, 2)
+    width = 256 if "256" in job else 64
     actor, critic = (2 * sum(a * b for a, b in itertools.pairwise((features, width, width, n))) for n in (outputs, 1))
     passes = 3 * (actor + critic) - 2 * 2 * features * width  # the features need no gradient
     return actor + critic * ("algo=ppo" in job) + epochs * passes
@@ -104,7 +106,8 @@ def flops_per_step(job: str, epochs: int) -> int:
 
 def compiled() -> None:
     shutil.copy(ROOT / "examples/fast_cartpole.py", ".")
-    brief, launches = [*RUN, "algo=ppo", "total_steps=1", "tracking.enabled=false"], []
+    brief = [*RUN, "algo=ppo", "total_steps=1", "tracking.enabled=false"]
+    launches = []
     for _ in range(2):
         started = time.perf_counter()
         subprocess.run(brief, check=True, capture_output=True, env=os.environ | {"NUMBA_CACHE_DIR": "empty_at_first"})
@@ -117,14 +120,16 @@ def compiled() -> None:
             with ExitStack() as stack:
                 if peer == "torch":
                     own = {n: [*work, "engine.backend=torch", f"engine.threads={n}"] for n in {1, cores()}}
-                    theirs, compiling = {f"threads={n}": functools.partial(job_speed, own[n]) for n in own}, ""
+                    theirs = {f"threads={n}": functools.partial(job_speed, own[n]) for n in own}
+                    compiling = ""
                 else:
                     threads = {1, cores()} if peer == "rltools" else {cores()}
                     peers = {n: Peer(f"{peer}_ppo", epochs, minibatch, MKL_NUM_THREADS=str(n)) for n in sorted(threads)}
                     theirs = {f"threads={n}": stack.enter_context(closing(one)).speed for n, one in peers.items()}
                     compiling = f"{max(one.compile_seconds for one in peers.values()):.0f} s"
                 best, rounds = race({"pronk": candidates(work, "native"), peer: theirs}, 4)
-            ours, ratios = median(one["pronk"] for one in rounds), [one["pronk"] / one[peer] for one in rounds]
+            ours = median(one["pronk"] for one in rounds)
+            ratios = [one["pronk"] / one[peer] for one in rounds]
             yield [
                 name,
                 f"{ours:,.0f} ({best['pronk']})",
@@ -140,10 +145,13 @@ def compiled() -> None:
 def tuning() -> None:
     def measured() -> Iterator[list[str]]:
         for algo in ("impala", "ppo"):
-            job, started = [f"algo={algo}", "env.wrappers=[slowed:Sleepy]"], time.perf_counter()
+            job = [f"algo={algo}", "env.wrappers=[slowed:Sleepy]"]
+            started = time.perf_counter()
             said = subprocess.run([*RUN, "tune", *job], check=True, capture_output=True, text=True).stdout
-            seconds, chosen = time.perf_counter() - started, said.splitlines()[-1]
-            before, after = job_speed(job, 4), job_speed([*job, *chosen.split()], 4)
+            seconds = time.perf_counter() - started
+            chosen = said.splitlines()[-1]
+            before = job_speed(job, 4)
+            after = job_speed([*job, *chosen.split()], 4)
             yield [algo, f"{seconds:.0f} s", f"`{chosen}`", f"{before:,.0f}", f"{after:,.0f}", f"{after / before:.1f}"]
 
     table(["2 ms asleep in each step", "Tuning took", "It chose", "Steps a second", "Tuned", "Ratio"], measured())
@@ -194,7 +202,8 @@ def solving() -> None:
 
 def footprint() -> None:
     def launch(engine: str, attempt: int) -> tuple[float, float]:
-        run_dir, started = f"{engine}{attempt}", time.time()
+        run_dir = f"{engine}{attempt}"
+        started = time.time()
         peak = peak_memory([f"engine={engine}", *SAME, f"stop.seconds={3 if engine == 'native' else 9}"], run_dir)
         first, *_, last = rows(run_dir)
         # The first report's clock, taken back to the first update at the pace of the later ones.

@@ -6,7 +6,9 @@ import time
 import jax
 from rejax import PPO
 
-ENVS, STEPS, UPDATES = 64, 32, 50
+ENVS = 64
+STEPS = 32
+UPDATES = 50
 
 epochs, minibatch = map(int, sys.argv[1:])
 ppo = PPO.create(
@@ -22,13 +24,16 @@ ppo = PPO.create(
     learning_rate=1e-3,
     max_grad_norm=0.5,
 ).replace(eval_callback=lambda *_: ())
-state, started = ppo.init_state(jax.random.PRNGKey(0)), time.perf_counter()
+state = ppo.init_state(jax.random.PRNGKey(0))
+started = time.perf_counter()
 train = jax.jit(lambda state: ppo.train(train_state=state)[0])
 for _ in range(2):  # the first call's result has other types than its argument, and so is compiled for again
     state = jax.block_until_ready(train(state))
 print("ANSWER", time.perf_counter() - started, flush=True)
 for line in sys.stdin:
-    started, calls = time.perf_counter(), 0
+    started = time.perf_counter()
+    calls = 0
     while time.perf_counter() - started < float(line):
-        state, calls = jax.block_until_ready(train(state)), calls + 1
+        state = jax.block_until_ready(train(state))
+        calls = calls + 1
     print("ANSWER", calls * UPDATES * ENVS * STEPS / (time.perf_counter() - started), flush=True)

@@ -23,7 +23,8 @@ def serve(compile_trainer: Callable[[], Any], steps_per_call: int, warm_up_calls
         state.step()
     print("ANSWER", time.perf_counter() - started, flush=True)
     for line in sys.stdin:
-        started, calls = time.perf_counter(), 0
+        started = time.perf_counter()
+        calls = 0
         while time.perf_counter() - started < float(line):
             state.step()
             calls += 1

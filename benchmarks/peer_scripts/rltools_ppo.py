@@ -6,7 +6,8 @@ from functools import partial
 from rltools import PPO
 from rltools_common import make_env, serve
 
-ENVS, STEPS = 64, 32
+ENVS = 64
+STEPS = 32
 
 epochs, minibatch = map(int, sys.argv[1:])
 trainer = partial(

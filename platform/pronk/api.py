@@ -53,7 +53,8 @@ def train(overrides: Overrides = (), callback: Callback | None = None, config_di
 
     Raises `Refused` if it cannot start. If it fails, raises the error once `result.json` has it.
     """
-    arguments, config_dirs = as_arguments(overrides), [config_dir] if config_dir else []
+    arguments = as_arguments(overrides)
+    config_dirs = [config_dir] if config_dir else []
     if not (callback is None or isinstance(callback, Callback)):
         raise TypeError("callback must be an instance of a subclass of pronk.Callback")
     with _as_guest() as signals:
@@ -67,7 +68,8 @@ def sweep(
     overrides: Overrides = (), grid: Mapping[str, Iterable[Any]] | None = None, config_dir: str | Path | None = None
 ) -> "Comparison":
     """Run every combination of the values in `grid`, and compare them. A job that fails is a row that says so."""
-    arguments, config_dirs = as_arguments(overrides), [config_dir] if config_dir else []
+    arguments = as_arguments(overrides)
+    config_dirs = [config_dir] if config_dir else []
     for key, values in (grid or {}).items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise TypeError(f"grid[{key!r}] must be a list of values, such as [{values!r}]")

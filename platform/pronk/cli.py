@@ -37,7 +37,8 @@ class _Warnings(logging.Handler):
 
 def main(argv: Sequence[str] | None = None) -> int:
     log = logging.getLogger("pronk")
-    log.handlers, log.propagate = [_Warnings()], False
+    log.handlers = [_Warnings()]
+    log.propagate = False
     with forgiving_output():
         try:
             return _dispatch(list(sys.argv[1:] if argv is None else argv), own_process=argv is None)

@@ -8,7 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 MB = 1 << 20
 _LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _claimed = threading.Event()
@@ -64,7 +65,8 @@ class Trimmer:
     """
 
     def __init__(self, seconds: float) -> None:
-        self._seconds, self._due = seconds, time.monotonic() + seconds
+        self._seconds = seconds
+        self._due = time.monotonic() + seconds
 
     def __call__(self) -> None:
         if _LIBC and time.monotonic() >= self._due:

@@ -40,7 +40,8 @@ def interpret(
 ) -> Config | Plan | Resume:
     """Unless it `opens_env`, a job has the defaults for vectors and discrete actions."""
     use_launch_folder()
-    overrides, problems = [], []
+    overrides = []
+    problems = []
     for argument in arguments:
         try:
             overrides.append(parse_override(argument))

@@ -24,7 +24,8 @@ def as_text(table: Table, left: int = 1) -> str:
     from rich.table import Table as Grid
     from rich.text import Text
 
-    grid, text = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False), io.StringIO()
+    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    text = io.StringIO()
     for index, name in enumerate(table[0]):
         grid.add_column(Text(name), justify="left" if index < left else "right", overflow="fold")
     for row in table[1:]:

@@ -68,7 +68,9 @@ class _Guest:
     """
 
     def __init__(self) -> None:
-        self._lock, self._inside, self._undo = threading.Lock(), 0, ExitStack()
+        self._lock = threading.Lock()
+        self._inside = 0
+        self._undo = ExitStack()
 
     def __enter__(self) -> None:
         with self._lock:
@@ -115,7 +117,8 @@ class Forgiving:
     """A stream whose reader may go away, as `| head` or a closed terminal does. That stops only the printing."""
 
     def __init__(self, stream: TextIO | None) -> None:
-        self._stream, self.broken = stream, stream is None
+        self._stream = stream
+        self.broken = stream is None
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)

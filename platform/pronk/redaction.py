@@ -87,7 +87,8 @@ def remember(tree: Any) -> None:
 
 
 def hide_passwords(text: str) -> str:
-    shown, hidden_to = [], 0
+    shown = []
+    hidden_to = 0
     for start, end in sorted(_secret_spans(text)):
         if start >= hidden_to:
             shown += [text[hidden_to:start], HIDDEN]

@@ -62,9 +62,13 @@ def n_step(
     are those of the T + 1 observations.
     """
     _check_shapes(rewards, terminated=terminated, truncated=truncated, valid=valid)
-    length, valid = len(rewards), valid.bool()
-    own_discounts, joins = gamma * (~terminated.bool()).to(rewards), valid & ~(terminated.bool() | truncated.bool())
-    sums, discounts, going = rewards * valid, own_discounts * valid, joins
+    length = len(rewards)
+    valid = valid.bool()
+    own_discounts = gamma * (~terminated.bool()).to(rewards)
+    joins = valid & ~(terminated.bool() | truncated.bool())
+    sums = rewards * valid
+    discounts = own_discounts * valid
+    going = joins
     ahead = torch.arange(1, length + 1, device=rewards.device).unsqueeze(1).repeat(1, rewards.shape[1])
     for k in range(1, min(n, length)):
         going = going[:-1] & valid[k:]
@@ -87,7 +91,8 @@ def _one_step(
 
 def sum_backwards(terms: Tensor, decays: Tensor) -> Tensor:
     """Solve `x[t] = terms[t] + decays[t] * x[t + 1]`, doubling the reach so that it takes log T passes."""
-    total, decays = terms.clone(), decays.clone()
+    total = terms.clone()
+    decays = decays.clone()
     reach = 1
     while reach < len(total):
         head = decays[:-reach]

@@ -84,4 +84,5 @@ class Appo(Impala[AppoSettings]):
         super().load_state_dict(state)
         self.target.load_state_dict(state["target"])
         self.kl_factor = state["kl_factor"].to(self.kl_factor.device)
-        self.updates, self.target_copies = state["updates"], state["target_copies"]
+        self.updates = state["updates"]
+        self.target_copies = state["target_copies"]

@@ -29,7 +29,8 @@ class EpsilonGreedy(Exploration):
         self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         assert legal is not None
-        greedy, random = outputs.argmax(-1), (rng.random(legal.shape) + legal).argmax(-1)
+        greedy = outputs.argmax(-1)
+        random = (rng.random(legal.shape) + legal).argmax(-1)
         actions = np.where(rng.random(greedy.shape) < self.epsilon, random, greedy)
         chances = self.epsilon / legal.sum(-1) + (1 - self.epsilon) * (actions == greedy)
         return actions, np.log(chances).sum(-1)
@@ -56,7 +57,9 @@ class Dqn(OffPolicy[DqnSettings]):
         return steps.targets(_value_of(best, judged))
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
-        rows, targets, mean = steps.rows, self.targets(steps), Mean(steps.rows)
+        rows = steps.rows
+        targets = self.targets(steps)
+        mean = Mean(steps.rows)
         values = _value_of(rows.data["actions"], option_values(self.policy, rows))
         if (delta := self.settings.huber_delta) is None:
             loss = mean(0.5 * (values - targets).square())

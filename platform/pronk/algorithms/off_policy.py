@@ -53,8 +53,10 @@ class OffPolicy(Algorithm[S]):
         rows = Rows.of(batch, actions=batch.actions, sums=sums, discounts=discounts, ahead=ahead)
         if self.policy.recurrent:
             return Transitions(rows, Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, {}))
-        rows, width = rows.map(lambda x: x[:1]), ahead.shape[1]
-        index, rows.data["ahead"] = ahead[0] * width + torch.arange(width, device=ahead.device), ahead[:1] * 0
+        rows = rows.map(lambda x: x[:1])
+        width = ahead.shape[1]
+        index = ahead[0] * width + torch.arange(width, device=ahead.device)
+        rows.data["ahead"] = ahead[:1] * 0
         obs = {name: x.flatten(0, 1).index_select(0, index).unsqueeze(0) for name, x in batch.obs.items()}
         return Transitions(rows, Rows(obs, rows.starts, rows.state, rows.valid, rows.weight, {}))
 

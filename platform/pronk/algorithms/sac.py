@@ -41,7 +41,8 @@ class Sac(TwinCritics[SacSettings]):
 
     def sample(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Actions from -1 to 1, and their log-probabilities, as functions of the weights."""
-        (means, log_stds), noise = self.policy.dist(rows).parameters.unbind(-1), rows.data["noise"]
+        (means, log_stds) = self.policy.dist(rows).parameters.unbind(-1)
+        noise = rows.data["noise"]
         raw = means + log_stds.exp() * noise
         log_slopes = 2 * (math.log(2) - torch.logaddexp(raw, -raw))
         return raw.tanh(), (-0.5 * noise.square() - log_stds - LOG_SQRT_2PI - log_slopes).sum(-1)
@@ -52,7 +53,8 @@ class Sac(TwinCritics[SacSettings]):
         return steps.targets(action_values(self.target, steps.later, actions).amin(0) - temperature * log_probs)
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
-        rows, mean = steps.rows, Mean(steps.rows)
+        rows = steps.rows
+        mean = Mean(steps.rows)
         temperature = self.settings.temperature * self.log_tuning.detach().exp()[0]
         yield self.critic_loss(rows, self.targets(steps, temperature))
 

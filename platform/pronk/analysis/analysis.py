@@ -73,7 +73,8 @@ def analyse(runs: Sequence[Record], measure: Measure, planned: Sequence[int] | N
 
     None says that this is their first look.
     """
-    by_env, groups = split(runs, lambda run: run.env), group_runs(runs, measure)
+    by_env = split(runs, lambda run: run.env)
+    groups = group_runs(runs, measure)
     targets = {env: measure.target_on(env, own[0].threshold) for env, own in by_env.items()}
     finished = [run for run in runs if run.outcome == "finished"]
     if measure.is_logged and finished and all(measure.score(run) is None for run in finished):
@@ -82,7 +83,8 @@ def analyse(runs: Sequence[Record], measure: Measure, planned: Sequence[int] | N
         random = {env: level for env, own in by_env.items() if (level := random_level(own)) is not None}
         ranked = normalize(groups, measure, random, {env: own[0].threshold for env, own in by_env.items()})
     else:
-        random, ranked = {}, {group.name: group.scores for group in groups}
+        random = {}
+        ranked = {group.name: group.scores for group in groups}
     analysis = Analysis(measure, groups, targets, random, ranked, [])
 
     def standing(group: RunGroup) -> tuple[int, float, int, float]:

@@ -57,8 +57,10 @@ def _wrapped(name: str, width: int) -> str:
 def _panels(count: int, groups: Sequence[RunGroup] = (), height: float = PANEL) -> tuple[Figure, list[Axes]]:
     """With a legend of `groups` below them."""
     names = [_wrapped(group.name + f" ({group.failed} failed)" * bool(group.failed), 52) for group in groups]
-    across, keyed = 1 + (count > 3), 2 if all(len(name) < 22 for name in names) else 1
-    down, lines = math.ceil(count / across), math.ceil(sum(name.count("\n") + 1.3 for name in names) / keyed)
+    across = 1 + (count > 3)
+    keyed = 2 if all(len(name) < 22 for name in names) else 1
+    down = math.ceil(count / across)
+    lines = math.ceil(sum(name.count("\n") + 1.3 for name in names) / keyed)
     figure = Figure(figsize=(WIDTH, 0.45 + down * height / across**0.5 + LINE * lines), layout="constrained")
     panels = [figure.add_subplot(down, across, index + 1) for index in range(count)]
     for axes in panels:
@@ -131,7 +133,8 @@ def _drawn(analysis: Analysis, standings: Any) -> np.ndarray:
 
 def _scores(analysis: Analysis, groups: Sequence[RunGroup]) -> Figure:
     """What the verdict rests on: each run's score, and each group's IQM with its interval."""
-    groups, several = [group for group in groups if analysis.sample(group)], len(analysis.envs) > 1
+    groups = [group for group in groups if analysis.sample(group)]
+    several = len(analysis.envs) > 1
     names = [_wrapped(group.name, 24) for group in groups]
     tallest = max((name.count("\n") + 2 for name in names), default=2)
     figure, (axes,) = _panels(1, height=0.5 + LINE * tallest * len(groups))

@@ -97,7 +97,8 @@ def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
     if chosen.get("metric") not in (None, settings.metric):
         settings = dataclasses.replace(settings, direction=None)
     given = {key: value for key, value in chosen.items() if value is not None}
-    measure, path = Measure.of(sweep_settings(vars(settings) | given)), sweep.path if sweep else None
+    measure = Measure.of(sweep_settings(vars(settings) | given))
+    path = sweep.path if sweep else None
     looks = (record["first_looks"], record["retakes"]) if record else ((), 0)
     if settings.trials is None:
         return Comparison(title, analyse(runs, measure, *looks), folder=path)

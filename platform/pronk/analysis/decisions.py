@@ -58,13 +58,15 @@ def short_of_seeds(groups: Mapping[str, Scores], rounds: Sequence[int], looks: L
 
 
 def decide(groups: Mapping[str, Scores], looks: Looks) -> list[Pair]:
-    names, count = list(groups), math.comb(len(groups), 2)
+    names = list(groups)
+    count = math.comb(len(groups), 2)
     pairs = list(
         itertools.islice(itertools.combinations(names, 2), len(names) - 1 if len(names) > MOST_PAIRED else None)
     )
     samples = {(a, b): _on_shared_envs(groups[a], groups[b]) for a, b in pairs}
     tests = {pair: _test(*samples[pair], looks) for pair in pairs}
-    decided, p_value = {}, 0.0
+    decided = {}
+    p_value = 0.0
     for rank, (a, b) in enumerate(sorted(pairs, key=lambda pair: tests[pair].p_value)):
         test = tests[a, b]
         first, second = samples[a, b]
@@ -105,7 +107,8 @@ def rank_test(first: Sample, second: Sample) -> tuple[float, bool]:
     counts = [len(scores) for scores in first]
     chances = _rank_sum_chances(tuple(tuple(np.sort(own).tolist()) for own in ranks), tuple(counts))
     observed = sum(int(own[:count].sum()) for own, count in zip(ranks, counts, strict=True))
-    below, above = chances[: observed + 1].sum(), chances[observed:].sum()
+    below = chances[: observed + 1].sum()
+    above = chances[observed:].sum()
     return min(1.0, float(2 * min(below, above))), bool(above < below)
 
 

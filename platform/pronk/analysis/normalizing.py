@@ -25,10 +25,8 @@ def store_random_levels(jobs: Sequence[Folder], configs: Sequence[Config]) -> No
     """If a sweep has several envs, play each at random, and note the return in its first job's folder."""
     from pronk.runs.trial import random_return
 
-    by_env, config_of = (
-        split([*map(Record.read, jobs)], lambda run: run.env),
-        {one.env.label: one for one in configs[::-1]},
-    )
+    by_env = split([*map(Record.read, jobs)], lambda run: run.env)
+    config_of = {one.env.label: one for one in configs[::-1]}
     for env, runs in by_env.items() if len(by_env) > 1 else ():
         if env in config_of and not any("random_return" in run.manifest for run in runs):
             with contextlib.suppress(Exception):  # an env that has failed its jobs costs no other its report

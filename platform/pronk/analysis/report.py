@@ -34,7 +34,8 @@ METHOD = (
 
 def write_report(comparison: Comparison, out: Path) -> None:
     _refuse_others_files(out)
-    files, analysis = _pictures(comparison), comparison.analysis
+    files = _pictures(comparison)
+    analysis = comparison.analysis
     left = 1 + (len(analysis.envs) > 1)
     files = {"report.html": _page(comparison, files).encode()} | files  # the page first: it marks them as pronk's
     files["runs.csv"] = markup.as_csv(tables.runs(comparison.analyses))
@@ -73,7 +74,8 @@ def _pictures(comparison: Comparison) -> dict[str, bytes]:
 
 
 def _page(comparison: Comparison, pictures: dict[str, bytes]) -> str:
-    title, notes = html.escape(comparison.title), [METHOD]
+    title = html.escape(comparison.title)
+    notes = [METHOD]
     if len(comparison.analysis.scored) > charts.MOST_DRAWN:
         notes.append(f"The charts show the best {charts.MOST_DRAWN} settings.")
     trials = "".join(f"<h2>Trials</h2>{markup.as_html(tables.summary(one))}" for one in comparison.analyses[1:])

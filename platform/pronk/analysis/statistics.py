@@ -15,7 +15,8 @@ DRAWS = 4000
 TAIL = 0.025
 # Stand-ins below every score: for a run that never reached its target, and lower still for one that failed. They are
 # finite, so that a mean in which they have no weight is not NaN.
-NEVER, FAILED = -1e100, -1e200
+NEVER = -1e100
+FAILED = -1e200
 
 Sample = Sequence[np.ndarray]
 

@@ -13,13 +13,15 @@ from pronk.analysis.records import RETURN, Record
 from pronk.tracking.display import number
 
 ALL_ENVS = "all, normalised"
-INTERVAL, EACH_RUN = "95% interval", "each run"
+INTERVAL = "95% interval"
+EACH_RUN = "each run"
 TIMES = ("env_steps", "train_seconds")
 
 
 def summary(analysis: Analysis) -> list[list[str]]:
     """A row for each group, and with several envs also one for each group on each env."""
-    measure, envs = analysis.measure, analysis.envs
+    measure = analysis.measure
+    envs = analysis.envs
     targets = set(analysis.targets.values())
     to_target = f"steps to {next(iter(targets)):g}" if len(targets) == 1 and None not in targets else "steps to target"
     timed = [] if targets == {None} else [to_target, "seconds"]
@@ -75,7 +77,8 @@ def _estimate(sample: statistics.Sample, show: Callable[[float], str], sign: int
 
 def _row(analysis: Analysis, group: RunGroup, env: str, timed: bool, spread: str) -> list[str]:
     measure = analysis.measure
-    runs, target = [run for run in group.on(env) if run.outcome == "finished"], analysis.targets[env]
+    runs = [run for run in group.on(env) if run.outcome == "finished"]
+    target = analysis.targets[env]
     row = [
         _counts(analysis, group.on(env)),
         *_estimate([group.scores[env]], measure.show_standing, measure.sign, spread),
@@ -87,7 +90,8 @@ def _row(analysis: Analysis, group: RunGroup, env: str, timed: bool, spread: str
         if target is None
         else _reaching([run for run in group.on(env) if run in runs or run.own_fault], target)
     )
-    lag, speed = np.median([run.lag for run in runs]), np.median([r.result.steps_per_second for r in runs if r.result])
+    lag = np.median([run.lag for run in runs])
+    speed = np.median([r.result.steps_per_second for r in runs if r.result])
     return [*row, f"{speed:,.0f}", "-" if np.isnan(lag) else f"{lag:.1f}"]
 
 
@@ -108,7 +112,8 @@ def runs(analyses: Sequence[Analysis]) -> list[list[Any]]:
     for analysis in analyses:
         for group in analysis.groups:
             for run in group.runs:
-                target, result = analysis.targets[run.env], run.result
+                target = analysis.targets[run.env]
+                result = run.result
                 row = [group.name, run.seed, run.outcome, run.final_return]
                 row += [None if target is None else run.reaches(target, x) for x in TIMES]
                 row += [result and result.env_steps, result and result.steps_per_second, run.lag]

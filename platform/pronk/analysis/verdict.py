@@ -33,7 +33,8 @@ def _missing(analysis: Analysis) -> Iterator[str]:
 def _ranking(analysis: Analysis) -> str:
     if not analysis.any_finished:
         return "No run has a score, so there is no verdict."
-    best, what = analysis.scored[0], _what(analysis)
+    best = analysis.scored[0]
+    what = _what(analysis)
     rivals = [pair for pair in analysis.pairs if best.name in (pair.a, pair.b) and pair.chance is not None]
     if not rivals:
         if len(analysis.scored) > 1 or not analysis.sample(best):
@@ -63,7 +64,8 @@ def _ranking(analysis: Analysis) -> str:
 
 
 def _what(analysis: Analysis) -> str:
-    words, envs = analysis.measure.words, len(analysis.envs)
+    words = analysis.measure.words
+    envs = len(analysis.envs)
     return words if envs == 1 else f"normalised {words} over {envs} envs"
 
 

@@ -11,7 +11,8 @@ from torch.optim.adam import adam
 from pronk.algorithms.base import Algorithm, Loss
 from pronk.errors import PronkError
 
-FLUSH_STEPS, NEGLIGIBLE = 64, 1e-34
+FLUSH_STEPS = 64
+NEGLIGIBLE = 1e-34
 
 Groups = Mapping[str, Sequence[nn.Parameter]]
 Place = slice | Tensor  # of a parameter group in the flat buffer: one stretch of it, or indices
@@ -29,7 +30,8 @@ class StepSettings(NamedTuple):
 
     @staticmethod
     def of(algorithm: Algorithm[Any], optimizer: str) -> "StepSettings":
-        algo, lr = algorithm.settings, algorithm.learning_rate(optimizer)
+        algo = algorithm.settings
+        lr = algorithm.learning_rate(optimizer)
         adam = algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm
         critic = () if algo.critic_lr_factor == 1 else _critic_spans(algorithm)
         return StepSettings(optimizer, lr, *adam, algo.critic_lr_factor, critic)
@@ -37,7 +39,8 @@ class StepSettings(NamedTuple):
 
 def _critic_spans(algorithm: Algorithm[Any]) -> tuple[slice, ...]:
     """The flat buffer begins with `algorithm.parameters()`."""
-    parameters, critics = algorithm.parameters(), algorithm.policy.critic_parameters
+    parameters = algorithm.parameters()
+    critics = algorithm.policy.critic_parameters
     ends = itertools.accumulate(one.numel() for one in parameters)
     return tuple(slice(end - one.numel(), end) for one, end in zip(parameters, ends, strict=True) if one in critics)
 
@@ -46,7 +49,8 @@ class Optimizer:
     """Adam for each named group of the weights. Groups may overlap."""
 
     def __init__(self, weights: Tensor, places: Mapping[str, Place] | None = None) -> None:
-        self.weights, self.places = weights, places or {"main": slice(None)}
+        self.weights = weights
+        self.places = places or {"main": slice(None)}
         self.moments: dict[str, dict[str, Tensor]] = {}
 
     def place(self, optimizer: str) -> Place:
@@ -69,7 +73,8 @@ class Optimizer:
         norm = torch.linalg.vector_norm(gradient)
         if settings.max_grad_norm is not None:
             gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
-        state, critic = self.moments_of(settings.optimizer), [self.weights[span].clone() for span in settings.critic]
+        state = self.moments_of(settings.optimizer)
+        critic = [self.weights[span].clone() for span in settings.critic]
         # The functional form, because building a `torch.optim.Adam` imports the compiler and takes seconds.
         adam(
             [weights], [gradient], [state["first"]], [state["second"]], [], [state["steps"]],
@@ -98,7 +103,8 @@ class FlatParameters(Optimizer):
         weights = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
         self.gradient = torch.zeros_like(weights)
         self._views: list[tuple[nn.Parameter, Tensor, Tensor]] = []
-        spans, offset = {}, 0
+        spans = {}
+        offset = 0
         for parameter in parameters:
             layout = (parameter.shape, parameter.stride(), offset)  # the strides keep channels last
             self._views.append((parameter, weights.as_strided(*layout), self.gradient.as_strided(*layout)))

@@ -93,7 +93,8 @@ def reserve(
     learners: int, collection: CollectionSettings, cuda: bool, seconds: float
 ) -> Iterator[tuple[Placement, int | None]]:
     """Yields the placement, and the index of the GPU that has been claimed for learner 0, if any."""
-    embedded, workers = is_embedded(), collection.workers if collection.on_ray else 0
+    embedded = is_embedded()
+    workers = collection.workers if collection.on_ray else 0
     cpu = EMBEDDED_CPU_SHARE if embedded else 1.0
     if slot := int(os.environ.get(SLOT_VARIABLE, 0)):  # its first bundle is this process's
         yield Placement(ray.util.get_current_placement_group(), cpu, int(cuda), learners, workers, 1, slot), None
@@ -151,7 +152,8 @@ def _index_of(gpu: str) -> int:
 
 
 def amounts(wanted: dict[str, float]) -> str:
-    total, free = ray.cluster_resources(), ray.available_resources()
+    total = ray.cluster_resources()
+    free = ray.available_resources()
     return "; ".join(
         f"{amount:g} {kind}s requested, {free.get(kind, 0):g} available of {total.get(kind, 0):g}"
         for kind, amount in wanted.items()

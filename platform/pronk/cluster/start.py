@@ -125,7 +125,8 @@ def _tied_to_us(meanwhile: Callable[[], object]) -> Iterator[None]:
     """
     from ray._private import node, services
 
-    start, with_parent = services.start_ray_process, "setpriv --pdeathsig KILL"
+    start = services.start_ray_process
+    with_parent = "setpriv --pdeathsig KILL"
     able = subprocess.run(f"setsid {with_parent} true", shell=True, capture_output=True, check=False).returncode == 0
 
     def start_tied(command: list[str], *args: Any, **kwargs: Any) -> Any:
@@ -175,9 +176,11 @@ def _wait_for(address: str, seconds: float) -> None:
         return
     try:
         parts = urlsplit(f"//{address}")
-        host, port = parts.hostname, parts.port
+        host = parts.hostname
+        port = parts.port
     except ValueError:
-        host = port = None
+        host = None
+        port = None
     if not host or not port or parts.netloc != address:
         raise Refused(f"ray.address={address} must be HOST:PORT or auto. Launch the job on a node of the cluster.")
     deadline = time.monotonic() + seconds

@@ -36,15 +36,19 @@ class Collector:
         interval: int,
         rollouts_per_batch: int,
     ) -> None:
-        self._settings, self._workers, self._ledger = settings, workers, ledger
-        self._interval, self._rollouts_per_batch = interval, rollouts_per_batch
+        self._settings = settings
+        self._workers = workers
+        self._ledger = ledger
+        self._interval = interval
+        self._rollouts_per_batch = rollouts_per_batch
         self._inbox: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()  # None only wakes the iterator
         self._snapshots: deque[Snapshot] = deque()
         self._newest: Snapshot | None = None
         self._pending: list[deque[Future[Any]]] = [deque() for _ in range(settings.workers)]
         self._sent: list[dict[str, np.ndarray]] = [{} for _ in range(settings.workers)]
         self._delivered = [0] * settings.workers
-        self._taken = self._restarts = 0
+        self._taken = 0
+        self._restarts = 0
         self._last = -1
         self._most_ahead = math.inf  # rollouts that have been asked for, and have not reached the learner
         self._passed_on = 0  # rollouts that have; the learner's thread alone writes it
@@ -59,7 +63,8 @@ class Collector:
 
         They may lead it by `in_flight` rounds of rollouts and `spare_batches`. Then the learner must call `make_room`.
         """
-        workers, batch = self._settings.workers, self._rollouts_per_batch
+        workers = self._settings.workers
+        batch = self._rollouts_per_batch
         if self._settings.free_running:
             self._most_ahead = max(batch, workers) + (self._settings.in_flight - 1) * workers + spare_batches * batch
 
@@ -111,7 +116,9 @@ class Collector:
 
     def _request(self) -> None:
         """The worker with the least to do, and then with the least done, is asked first."""
-        settings, pending, delivered = self._settings, self._pending, self._delivered
+        settings = self._settings
+        pending = self._pending
+        delivered = self._delivered
         while self._taken + sum(map(len, pending)) - self._passed_on < self._most_ahead:
             turns = [done + len(asked) for done, asked in zip(delivered, pending, strict=True)]
             loads = list(map(len, pending))

@@ -60,12 +60,15 @@ class Evaluator:
 
     def _play(self, recipe: Recipe, weights: Mapping[str, np.ndarray], alone: bool = False) -> Evaluation:
         """Each env plays one episode in each wave. Taking the first episodes to finish would favour short ones."""
-        settings, ended, capped = self.settings, list[Episodes](), 0
+        settings = self.settings
+        ended = list[Episodes]()
+        capped = 0
         length = max(n for n in range(1, LENGTH + 1) if settings.max_steps % n == 0)
         runner: Runner | None = None
         with carrying_frames(), ExitStack() as stack:
             for played in range(0, settings.episodes, self.plan.envs):
-                envs, seed = min(self.plan.envs, settings.episodes - played), derive(self.seed, "evaluation", played)
+                envs = min(self.plan.envs, settings.episodes - played)
+                seed = derive(self.seed, "evaluation", played)
                 if runner and runner.envs.count == envs:
                     runner.restart(seed)
                 else:
@@ -82,7 +85,8 @@ class Evaluator:
                     0, dict(weights), dict.fromkeys(weights, self.exploration) if self.exploration else {}
                 )
                 whole, cut_short = _first_episodes(runner, snapshot, settings.max_steps // length)
-                ended, capped = [*ended, *whole, cut_short], capped + len(cut_short.envs)
+                ended = [*ended, *whole, cut_short]
+                capped = capped + len(cut_short.envs)
         return self._summary(ended, capped, recipe.settings.info)
 
     def _play_in_new_process(self, recipe: Recipe, weights: Mapping[str, np.ndarray]) -> Evaluation:
@@ -95,7 +99,8 @@ class Evaluator:
             executor.shutdown(kill_workers=True)
 
     def _summary(self, ended: list[Episodes], capped: int, info_keys: Sequence[str]) -> Evaluation:
-        info, lengths = LastInfo(), list[float]()
+        info = LastInfo()
+        lengths = list[float]()
         for episodes in ended:
             info.add(episodes, len(lengths))
             lengths += episodes.lengths.tolist()
@@ -106,9 +111,11 @@ class Evaluator:
 
 def _first_episodes(runner: Runner, snapshot: Snapshot, rollouts: int) -> tuple[list[Episodes], Episodes]:
     """Each env's first episode: those that ended, and those that had not after so many rollouts."""
-    playing, ended = np.ones(runner.envs.count, bool), []
+    playing = np.ones(runner.envs.count, bool)
+    ended = []
     for _ in range(rollouts):
-        episodes, snapshot = runner.rollout(snapshot).info.episodes, dataclasses.replace(snapshot, weights={})
+        episodes = runner.rollout(snapshot).info.episodes
+        snapshot = dataclasses.replace(snapshot, weights={})
         firsts = np.sort(np.unique(episodes.envs, return_index=True)[1])
         ended.append(episodes.select(firsts[playing[episodes.envs[firsts]]]))
         playing[episodes.envs] = False

@@ -18,7 +18,8 @@ def seed_globals(seed: int) -> None:
 
 class GlobalRandom:
     def __init__(self, seed: int) -> None:
-        self._python, self._numpy = random.Random(seed).getstate(), np.random.MT19937(seed)
+        self._python = random.Random(seed).getstate()
+        self._numpy = np.random.MT19937(seed)
         self._first = self._fingerprint()
         self._used: bool | None = None
 
@@ -29,7 +30,8 @@ class GlobalRandom:
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
         with _ONE_AT_A_TIME:
-            python, numpy = random.getstate(), get_bit_generator()
+            python = random.getstate()
+            numpy = get_bit_generator()
             random.setstate(self._python)
             set_bit_generator(self._numpy)
             try:

@@ -36,7 +36,8 @@ class LocalWorkers:
 
     def request(self, worker: int, order: Order, turn: int) -> Future[Rollout]:
         future: Future[Rollout] = Future()
-        runner, snapshot = self._runners[worker], order()
+        runner = self._runners[worker]
+        snapshot = order()
         future.set_result(
             self._preemption.run(runner, snapshot, turn) if self._preemption else runner.rollout(snapshot)
         )

@@ -31,7 +31,10 @@ class Recorder:
     """For envs whose agents all act at each step, so that step `t` is row `t` of every column."""
 
     def __init__(self, blueprint: Blueprint, actor: Actor, limits: dict[str, Limit], label: str) -> None:
-        self.blueprint, self.spaces, self.limits, self.label = blueprint, blueprint.spaces, limits, label
+        self.blueprint = blueprint
+        self.spaces = blueprint.spaces
+        self.limits = limits
+        self.label = label
         self.actor = actor
 
     def restart(self, first: Step) -> None:
@@ -42,12 +45,15 @@ class Recorder:
 
     def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
         """Make the arrays of a new rollout."""
-        self.rng, self.exploration = rng, exploration
-        actions, shape = self.spaces.actions, (steps, self.width)
+        self.rng = rng
+        self.exploration = exploration
+        actions = self.spaces.actions
+        shape = (steps, self.width)
         self.obs = {p.name: np.zeros((steps + 1, self.width, *p.shape), p.dtype) for p in self.spaces.parts}
         self.active, self.starts = np.zeros((2, steps + 1, self.width), bool)
         self.terminated, self.truncated = np.zeros((2, *shape), bool)
-        self.rewards, self.log_probs = np.zeros(shape, np.float32), np.zeros(shape, np.float32)
+        self.rewards = np.zeros(shape, np.float32)
+        self.log_probs = np.zeros(shape, np.float32)
         self.actions = np.zeros((*shape, actions.head_shape[0]), np.int64 if actions.discrete else np.float32)
         self.noise = acting.draw_noise(actions, *shape, None if self.blueprint.acting_kind == "values" else rng)
         self.first_state = self.state[None].copy()
@@ -140,7 +146,8 @@ class TurnRecorder(Recorder):
     def restart(self, first: Step) -> None:
         super().restart(first)
         self._every, self._next_state = np.arange(self.width), self.state.copy()
-        self._to_move, self._unpaid = first.active, np.asarray(first.rewards)
+        self._to_move = first.active
+        self._unpaid = np.asarray(first.rewards)
         self._last_move: list[np.ndarray] = []
 
     def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
@@ -159,24 +166,28 @@ class TurnRecorder(Recorder):
         chosen, log_probs, state = self._choose(obs, self._at(self.starts, t), t)
         movers = np.flatnonzero(self.moving[t])
         place = self._row[movers], movers
-        self.actions[place], self.log_probs[place] = chosen[movers], log_probs[movers]
+        self.actions[place] = chosen[movers]
+        self.log_probs[place] = log_probs[movers]
         self._next_state[movers] = state[movers]
         return self.spaces.actions.to_env(chosen.astype(self.actions.dtype))
 
     def record(self, t: int, step: Step) -> None:
         playing = self._at(self.active, t)
         told = np.flatnonzero(step.active | (playing & (step.terminated | step.truncated)))
-        before, after = (self._row[told], told), (self._row[told] + 1, told)
+        before = (self._row[told], told)
+        after = (self._row[told] + 1, told)
         for array, given in zip((self.rewards, self.terminated, self.truncated), step[1:4], strict=True):
             array[before] = given[told]
         for name, array in self.obs.items():
             array[after] = step.obs[name][told]
-        self.active[after], self.starts[after] = step.active[told], step.active[told] & ~playing[told]
+        self.active[after] = step.active[told]
+        self.starts[after] = step.active[told] & ~playing[told]
         self._row[told] += 1
         self.state[told] = self._next_state[told]
         # A reward before a player's first move belongs to no move, but counts in its return.
         self.moving[t + 1] = step.active
-        self.earned[t], self._unpaid = step.rewards + self._unpaid, np.zeros(())
+        self.earned[t] = step.rewards + self._unpaid
+        self._unpaid = np.zeros(())
 
     def finish(self, taken: int) -> Columns[np.ndarray]:
         self.check()

@@ -34,9 +34,14 @@ class RayWorkers:
         ledger: Ledger,
         preemption: Preemption | None,
     ) -> None:
-        self._plan, self._seed, self._settings = CodeArchive.pack(plan), seed, settings
-        self._placement, self._ledger, self._preemption = placement, ledger, preemption
-        self._lives, self._retrying = [0] * settings.workers, [False] * settings.workers
+        self._plan = CodeArchive.pack(plan)
+        self._seed = seed
+        self._settings = settings
+        self._placement = placement
+        self._ledger = ledger
+        self._preemption = preemption
+        self._lives = [0] * settings.workers
+        self._retrying = [False] * settings.workers
         self._closing = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, name="pronk-watchdog", daemon=True)
         self._handles = [self._spawn(worker) for worker in range(settings.workers)]
@@ -99,7 +104,8 @@ class RayWorkers:
     def close(self) -> None:
         self._closing.set()
         self._watchdog.join()
-        each, self._handles = self._handles, []
+        each = self._handles
+        self._handles = []
         for handle in each:
             handle.actor.cancel.remote()
             handle.dismiss()

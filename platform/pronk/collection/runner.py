@@ -32,7 +32,8 @@ class RunnerPlan:
 
 class Runner:
     def __init__(self, plan: RunnerPlan, seed: int, worker: int = 0, greedy: bool = False) -> None:
-        self._plan, self._greedy = plan, greedy
+        self._plan = plan
+        self._greedy = greedy
         self.cancelled = False  # set from any thread to end the current rollout at its next step
         self.stepped_at: float | None = None  # `perf_counter` at the last env step, while in a rollout
         self.shares_process = False  # whether other runners step on other threads meanwhile
@@ -54,7 +55,8 @@ class Runner:
 
     def restart(self, seed: int) -> None:
         """Begin new episodes, with new random streams."""
-        self._stream, self._index = seed, 0
+        self._stream = seed
+        self._index = 0
         self._rng = None if self._greedy else np.random.default_rng(derive(seed, "actions"))
         self._global_random = GlobalRandom(derive(seed, "global"))
         with self._global_random.swapped_in():
@@ -68,7 +70,10 @@ class Runner:
 
         Once a quarter of the steps are taken, it ends early if `preempted` says so.
         """
-        started, begun, cpu, recorders = time.time(), time.perf_counter(), time.process_time(), self._recorders
+        started = time.time()
+        begun = time.perf_counter()
+        cpu = time.process_time()
+        recorders = self._recorders
         for name, weights in snapshot.weights.items():
             recorders[name].actor.load(weights)
         for name, recorder in recorders.items():
@@ -104,7 +109,10 @@ class Runner:
 
     def _play(self, preempted: Callable[[], bool] | None) -> tuple[int, float, LastInfos]:
         """Returns the steps taken, the seconds spent in the envs, and the infos of the episodes that ended."""
-        envs, recorders, length, env_seconds = self.envs, self._recorders, self._plan.length, 0.0
+        envs = self.envs
+        recorders = self._recorders
+        length = self._plan.length
+        env_seconds = 0.0
         last_infos: LastInfos = {}
         for t in range(length):
             if self._masked:

@@ -23,7 +23,10 @@ class Worker:
     def __init__(
         self, plan: CodeArchive, seed: int, worker: int, compress: bool, preemption: Preemption | None
     ) -> None:
-        self._plan, self._seed, self._compress, self._preemption = plan, seed, compress, preemption
+        self._plan = plan
+        self._seed = seed
+        self._compress = compress
+        self._preemption = preemption
         self._worker = worker
         self._runner: Runner | None = None
         self._connection: Connection | None = None

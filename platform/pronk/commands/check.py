@@ -122,6 +122,7 @@ def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
     for (policy, name), (least, most) in trial.ranges.items():
         if (space := trial.boxes.get((policy, name))) is None:
             continue
-        below, above = least[least < space.low.astype(least.dtype)], most[most > space.high.astype(most.dtype)]
+        below = least[least < space.low.astype(least.dtype)]
+        above = most[most > space.high.astype(most.dtype)]
         if (outside := np.concatenate([below, above])).size:
             yield f"The observation ({name}) was {outside[0]:g}, a little past its bounds. It still trains."

@@ -22,7 +22,8 @@ def compare_runs(arguments: list[str]) -> int:
     with ExitStack() as stack:
         given = list(dict.fromkeys(stack.enter_context(found(run, options.uri)) for run in options.runs))
         chosen = {"metric": options.metric, "direction": options.direction, "target_return": options.target}
-        comparison, out = compare(given, "Comparison", **chosen), options.out.resolve()
+        comparison = compare(given, "Comparison", **chosen)
+        out = options.out.resolve()
         write_report(comparison, out)
         say("", comparison.details(), "", f"Report  {short(out / 'report.html')}", "", comparison.verdict)
     return 0

@@ -80,7 +80,8 @@ def _table(entries: Sequence[Entry]) -> list[list[str]]:
     keys += [key for key in telling_keys(singles) if key != "name"] + ["seed"] * (len({r.seed for r in singles}) > 1)
     rows = [["folder", "name", "status", "return", "age", "differs", "tags"]]
     for entry in entries:
-        folder, runs = entry.folder, entry.runs
+        folder = entry.folder
+        runs = entry.runs
         returns = [one for run in runs if run.result and (one := run.result.final_return) is not None]
         scores = " to ".join(dict.fromkeys(map(number, (min(returns), max(returns))))) if returns else "-"
         differs = label(runs[0], keys)

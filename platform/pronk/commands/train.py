@@ -93,7 +93,8 @@ def _print_config(request: object) -> None:
 
 
 def _help(config_dirs: list[str]) -> str:
-    composer, lines = Composer(config_dirs), []
+    composer = Composer(config_dirs)
+    lines = []
     for group in GROUPS:
         options = composer.options(group)
         if group == "experiment":

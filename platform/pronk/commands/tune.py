@@ -34,7 +34,9 @@ def tune(arguments: list[str]) -> int:
         say(f"{'Steps/s':>10}  {'Ratio':>6}  {'Changes learning':<18}Overrides")
         for timing in tuner.trials():
             say(_row(timing, tuner.timings[0]))
-    first, best, fastest = tuner.timings[0], tuner.best(), tuner.best(even_with_lag=True)
+    first = tuner.timings[0]
+    best = tuner.best()
+    fastest = tuner.best(even_with_lag=True)
     say("", "Lag is the number of updates between acting and learning. Another count of workers draws other seeds.")
     if fastest.speed > GAIN * best.speed:
         say(f"The fastest adds lag, so compare its returns before you use it: {' '.join(fastest.overrides)}")

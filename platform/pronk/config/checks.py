@@ -79,8 +79,11 @@ def _algo_type(raw: Any) -> type[AlgoSettings]:
 
 
 def _sizes(config: Config) -> Iterator[str]:
-    collection, pipeline = config.collection, config.pipeline
-    envs, workers, length = collection.num_envs, collection.workers, collection.rollout_length
+    collection = config.collection
+    pipeline = config.pipeline
+    envs = collection.num_envs
+    workers = collection.workers
+    length = collection.rollout_length
     if envs % workers:
         yield (
             f"collection.num_envs={envs} cannot be shared evenly among collection.workers={workers}. "
@@ -105,7 +108,8 @@ def _sizes(config: Config) -> Iterator[str]:
 
 
 def _lag(config: Config) -> Iterator[str]:
-    collection, pipeline = config.collection, config.pipeline
+    collection = config.collection
+    pipeline = config.pipeline
     least = pipeline.broadcast_interval - 1 + (collection.fixed_lag or 0)
     if pipeline.max_lag is not None and pipeline.max_lag < least:
         yield (
@@ -140,7 +144,8 @@ def _algo(settings: AlgoSettings, config: Config) -> list[str]:
 
 
 def _transitions(config: Config) -> Iterator[str]:
-    algo, pipeline = f"algo={config.algo.name}", f"pipeline={config.pipeline.name}"
+    algo = f"algo={config.algo.name}"
+    pipeline = f"pipeline={config.pipeline.name}"
     if not config.algo.draws():
         if config.pipeline.name == "transitions":
             yield f"{algo} learns from whole rollouts, and {pipeline} draws single steps. Set pipeline=replay."
@@ -172,7 +177,8 @@ def _env(config: Config) -> Iterator[str]:
 
 
 def _policies(config: Config) -> Iterator[str]:
-    env, policies = config.env, config.policies
+    env = config.env
+    policies = config.policies
     if not env.factory and len(policies.names) > 1:
         yield "policies.mapping names several policies, which needs a multi-agent env. Set env.factory=MODULE:NAME."
     if env.factory and config.eval.off_policy_episodes:
@@ -187,7 +193,8 @@ def _policies(config: Config) -> Iterator[str]:
         fixed = [key for key in (*config.algo.fixed_keys, "updates_per_step") if key in overrides]
         yield from (f"policies.algo.{name}.{key} cannot differ between policies. Set algo.{key}." for key in fixed)
         try:
-            own, common = _algo(algo_for(config, name), config), _algo(config.algo, config)
+            own = _algo(algo_for(config, name), config)
+            common = _algo(config.algo, config)
             yield from (f"For policy {name}: {problem}" for problem in own if problem not in common)
         except Refused as refusal:
             yield from refusal.problems

@@ -39,7 +39,8 @@ log = logging.getLogger("pronk")
 
 GROUPS = ("algo", "collection", "pipeline", "learners", "env", "model", "engine", "experiment", "sweep")
 ADDED_GROUPS = ("experiment", "sweep")  # not in the defaults list, so Hydra wants a +
-TRAITS, BASIC = "defaults_for", "basic"
+TRAITS = "defaults_for"
+BASIC = "basic"
 INSTEAD = {
     "launcher": "Jobs run side by side by themselves, up to sweep.parallel, and on a cluster with ray.address.",
     "sweeper": "List the axes in hydra.sweeper.params, and set sweep.trials=20 to search them with Optuna.",
@@ -175,7 +176,8 @@ class Composer:
         values: list[Override] = []
         problems = []
         for override in overrides:
-            group, value = override.key_or_group, override.value()
+            group = override.key_or_group
+            value = override.value()
             if group.startswith("hydra/"):
                 problems.append(refuse_hydras(group))
             elif isinstance(value, dict) or not self._is_group(group) or (override.is_delete() and group in GROUPS):
@@ -228,7 +230,9 @@ class Composer:
         def bare(options: dict[str, Any]) -> dict[str, Any]:
             return self._merge(tuple(f"{g}={as_typed(options[g])}" for g in GROUPS if g not in ADDED_GROUPS))[0]
 
-        before, after, tree = bare(usual), bare(chosen), copy.deepcopy(tree)
+        before = bare(usual)
+        after = bare(chosen)
+        tree = copy.deepcopy(tree)
         for group in (group for group in GROUPS if group not in ADDED_GROUPS):
             for key in before[group].keys() - after[group].keys():
                 tree[group].pop(key, None)
@@ -266,7 +270,8 @@ class Composer:
                     f"A config file sets {group} to {tree.get(group)}, where its keys belong. "
                     f"To choose an option, put this in the file's defaults list: - override /{group}: NAME"
                 )
-        theirs, tables = chosen.get("algo") or (), tree["algo"].get(TRAITS, {})
+        theirs = chosen.get("algo") or ()
+        tables = tree["algo"].get(TRAITS, {})
         tables.update({trait: {key: own[key] for key in own if key not in theirs} for trait, own in tables.items()})
         self._merged[choices] = tree, defaults.overrides.known_choices
         return self._merged[choices]

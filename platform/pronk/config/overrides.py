@@ -72,7 +72,8 @@ def as_typed(value: Any) -> str:
 
 
 def _nesting(value: str) -> int:
-    depth = deepest = 0
+    depth = 0
+    deepest = 0
     for character in value:
         depth += (character in "[{(") - (character in "]})")
         deepest = max(deepest, depth)
@@ -140,7 +141,8 @@ class Resolver:
             self._hold(tree)
             resolved: Any = OmegaConf.to_container(self._config, resolve=True, throw_on_missing=True)
         except (OmegaConfBaseException, RecursionError) as error:
-            key, reason = getattr(error, "full_key", None) or "A reference", str(error).splitlines()[0]
+            key = getattr(error, "full_key", None) or "A reference"
+            reason = str(error).splitlines()[0]
             if "HydraConfig" in reason:
                 reason = "pronk has no ${hydra:...}. Use a key such as ${algo.name}, or ${now:...} or ${oc.env:PWD}."
             raise Refused(f"{key} cannot be resolved: {reason}") from error

@@ -32,7 +32,8 @@ def stretched(old: Config, new: Config, tied: Collection[str] = ()) -> Config:
 
     Otherwise a run that is given more steps would spend them at a learning rate of 0.
     """
-    before, tree = flatten(stored_form(old)), dump(new)
+    before = flatten(stored_form(old))
+    tree = dump(new)
     for key, points in flatten(tree).items():
         if (is_rate(key) or key in tied) and _is_schedule(points) and points == before.get(key):
             *early, (end, value) = points
@@ -43,12 +44,14 @@ def stretched(old: Config, new: Config, tied: Collection[str] = ()) -> Config:
 
 def without_jumps(old: Config, new: Config, typed: Collection[str], env_steps: int) -> Config:
     """`new`, whose stretched learning rates go on from the values that they have after so many steps."""
-    before, detours = flatten(dump(old)), dict(old.detours)
+    before = flatten(dump(old))
+    detours = dict(old.detours)
     for key, points in flatten(dump(new)).items():
         if not (is_rate(key) and _is_schedule(points) and _is_schedule(before.get(key))) or points == before[key]:
             continue
         now = _schedule(old.followed(key, before[key]))(env_steps)
-        follows, left = points, new.total_steps - env_steps
+        follows = points
+        left = new.total_steps - env_steps
         if env_steps and left > 0 and not any(f"{key}.".startswith(f"{one}.") for one in typed):
             follows = [[env_steps, now], *(point for point in points if point[0] > env_steps)]
             joined = env_steps + math.ceil(CLIMB * left)
@@ -69,7 +72,8 @@ def _is_schedule(value: Any) -> bool:
 
 def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dict[str, Any]]:
     """`new` as the run will have it, and its keys that differ from `old`, as they are stored."""
-    before, new = flatten(stored_form(old)), stretched(old, new)
+    before = flatten(stored_form(old))
+    new = stretched(old, new)
     after = flatten(stored_form(new))
     changes = {key: after.get(key) for key in before | after if before.get(key, ...) != after.get(key, ...)}
     changes = {key: value for key, value in changes.items() if not any(k.startswith(f"{key}.") for k in after)}

@@ -20,7 +20,8 @@ VARIABLE = re.compile(r"\$\{oc\.env:(\w+)\}")
 
 def find_references(unresolved: Mapping[str, Any], resolved: Mapping[str, Any]) -> dict[Path, str]:
     """What to store for each value that has a secret in it by way of `${...}`."""
-    values, written = dict(leaves(resolved)), dict(leaves(unresolved))
+    values = dict(leaves(resolved))
+    written = dict(leaves(unresolved))
     secrets = {secret for path, value in values.items() for secret in secrets_in(path, value)}
     references = {}
     for path, value in values.items():
@@ -98,7 +99,8 @@ def refuse_stand_ins(config: Config, sections: Collection[str] | None = None) ->
         reference = config.references.get(path, "")
         needed = path[0] != "tracking" if sections is None else path[0] in sections
         if needed and (HIDDEN in secrets_in(path, value) or (reference and value == HIDDEN)):
-            key, names = ".".join(map(str, path)), " and ".join(VARIABLE.findall(reference))
+            key = ".".join(map(str, path))
+            names = " and ".join(VARIABLE.findall(reference))
             instead = f", or set the environment variable {names}" if names else ""
             problems.append(f"{key} has a secret, which is never stored. Give {key}=VALUE again{instead}.")
     if problems:

@@ -115,7 +115,8 @@ def dump(value: Any) -> Any:
 
 def defaults_of(cls: Any, option: Any) -> dict[str, Any]:
     """The values that `parse` gives to keys that are left out, as `dump` would give them."""
-    hints, values = _hints(cls), {}
+    hints = _hints(cls)
+    values = {}
     for field in dataclasses.fields(cls):
         default = field.default if field.default_factory is dataclasses.MISSING else field.default_factory()
         if field.name in hints and default is not dataclasses.MISSING and _applies(hints[field.name], option):
@@ -183,7 +184,8 @@ def _parse_value(hint: Any, value: Any, key: str, problems: list[str]) -> Any:
 
 
 def _convert(hint: Any, value: Any, key: str, problems: list[str]) -> Any:
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
+    origin = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if hint is Any:
         return value
     if origin is Annotated:

@@ -47,10 +47,13 @@ class Pipeline:
         stored_replay: dict[str, Any] | None = None,
     ) -> None:
         """Without `mix_as_ready`, fresh and replayed batches take turns in an order that no timing can change."""
-        self._collector, self._ledger, self.transitions = collector, ledger, transitions
+        self._collector = collector
+        self._ledger = ledger
+        self.transitions = transitions
         self.replay: SequenceReplay | TransitionReplay | None = transitions
         self.queues: dict[str, Threaded[Any]] = {}
-        loader, groups = Loader(device, ledger), grouped(collector, shape.rollouts)
+        loader = Loader(device, ledger)
+        groups = grouped(collector, shape.rollouts)
         loaded = map(loader, groups) if settings.name == "direct" else self._start_threads(settings, groups, loader)
         batches: Iterator[Batch] = map(loader.hand_over, loaded)
         if settings.max_lag is not None:

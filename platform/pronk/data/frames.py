@@ -18,7 +18,8 @@ class Frames:
         """`axis` is the stack's in an observation: 0 or -1."""
         self.frames = frames
         self.added = 0
-        self._axis, self.depth = 2 if axis == 0 else -1, depth
+        self._axis = 2 if axis == 0 else -1
+        self.depth = depth
 
     @property
     def oldest(self) -> int:

@@ -23,7 +23,8 @@ class Loader:
     """Called from one thread or several. On CUDA each has its own stream and pinned buffers."""
 
     def __init__(self, device: torch.device, ledger: Ledger) -> None:
-        self._device, self._ledger = device, ledger
+        self._device = device
+        self._ledger = ledger
         self._own = threading.local()
 
     def __call__(self, rollouts: list[Rollout]) -> Batch:

@@ -40,7 +40,8 @@ class Buffer:
     """A ring of slots. A slot is one env's part of a rollout, with the columns of all its agents."""
 
     def __init__(self, slots: int, alpha: float, rng: np.random.Generator) -> None:
-        self._alpha, self._rng = alpha, rng
+        self._alpha = alpha
+        self._rng = rng
         self._columns: dict[str, Columns[Tensor]] = {}
         self._steps = np.zeros(slots, np.int64)
         self.priorities = np.zeros(slots)

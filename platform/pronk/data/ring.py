@@ -22,7 +22,8 @@ class Ring:
 
     def __init__(self, like: Columns[np.ndarray], capacity: int, stacked: Mapping[str, int]) -> None:
         """`stacked` has the axis of each part of the observation that is a stack of frames."""
-        (self.length, width), self._stacked = like.valid.shape, stacked
+        (self.length, width) = like.valid.shape
+        self._stacked = stacked
         self.slots, self._stride = max(capacity // self.length, width), self.length + 1
         self.sequences = bool(like.state.shape[-1])
         self._frames = {name: self._room_for(like.obs[name], axis) for name, axis in stacked.items()}
@@ -50,7 +51,8 @@ class Ring:
         """New rows get the greatest priority so far, unless `priorities` `[T, B]` are given."""
         width = columns.valid.shape[1]
         slots = (self._next + np.arange(width)) % self.slots
-        rows, places = self._rows_of(slots), {name: one.add(columns.obs[name]) for name, one in self._frames.items()}
+        rows = self._rows_of(slots)
+        places = {name: one.add(columns.obs[name]) for name, one in self._frames.items()}
 
         def write(stored: np.ndarray, new: np.ndarray) -> None:
             stored[slots[None] if stored is self._rows.state else rows[: len(new)]] = new

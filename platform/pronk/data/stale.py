@@ -13,7 +13,8 @@ class DropStale:
     """Runs on the learner's thread, so the number of batches let through is the learner's version."""
 
     def __init__(self, max_lag: int, ledger: Ledger) -> None:
-        self._max_lag, self._ledger = max_lag, ledger
+        self._max_lag = max_lag
+        self._ledger = ledger
         self._version = 0
 
     def __call__(self, batch: Batch) -> Batch | None:

@@ -26,7 +26,10 @@ class Threaded(Generic[T]):
         threads: int = 1,
         drop: Callable[[T], None] | None = None,
     ) -> None:
-        self._source, self._work, self._size, self._drop = source, work, size, drop
+        self._source = source
+        self._work = work
+        self._size = size
+        self._drop = drop
         self._ready: deque[T] = deque()
         self._changed = threading.Condition(threading.Lock())
         self._reading = threading.Lock()
@@ -79,7 +82,8 @@ class Threaded(Generic[T]):
         except BaseException as error:  # the consumer re-raises it
             with self._changed:
                 if not self._closed:
-                    self._error, self._closed = error, True
+                    self._error = error
+                    self._closed = True
         finally:
             with self._changed:
                 self._running -= 1

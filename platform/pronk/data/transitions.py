@@ -16,7 +16,8 @@ from pronk.rollout import Columns
 
 # A drawn batch has the windows of several updates, since a trip through the learner's loop costs as much as several
 # small ones. Priorities are as old as the batch, and a stop or a checkpoint waits for it.
-MOST_UPDATES, MOST_BYTES = 64, 2**23
+MOST_UPDATES = 64
+MOST_BYTES = 2**23
 
 
 class TransitionReplay:
@@ -33,8 +34,12 @@ class TransitionReplay:
         state: dict[str, Any] | None,
     ) -> None:
         """`stacked` and `draws` are by policy. `state` is a checkpoint's."""
-        self._settings, self._batch_size, self._stacked = settings, batch_size, stacked
-        self._draws, self._env_steps, self._rng = draws, env_steps, np.random.default_rng(seed)
+        self._settings = settings
+        self._batch_size = batch_size
+        self._stacked = stacked
+        self._draws = draws
+        self._env_steps = env_steps
+        self._rng = np.random.default_rng(seed)
         self._rings: dict[str, Ring] = {}
         self._loaded: dict[str, Any] = state["rings"] if state else {}  # each goes into its ring when that is made
         self._stored_rows: int = state["stored_rows"] if state else 0
@@ -60,7 +65,8 @@ class TransitionReplay:
         """Once the batch has been counted, and so has been through the user's stages. Returns the job's new steps."""
         if self._waiting is None or self._waiting[1] == self._env_steps():
             return 0
-        (batch, before), self._waiting = self._waiting, None
+        (batch, before) = self._waiting
+        self._waiting = None
         for name, tensors in batch.columns.items():
             if batch.sources and not self._settings.stages:  # nothing has changed it since it left the host
                 first, *rest = (rollout.columns[name] for rollout in batch.sources)
@@ -79,7 +85,9 @@ class TransitionReplay:
         return self._env_steps() - before
 
     def _replay(self, updates: int, draws: Mapping[str, ReplaySpec], device: torch.device) -> Iterator[Batch]:
-        settings, batch, firsts = self._settings, Batch({}, (), 0, updates=updates), {}
+        settings = self._settings
+        batch = Batch({}, (), 0, updates=updates)
+        firsts = {}
         beta = settings.beta(self._env_steps()) if settings.prioritized else 0
         for name, ring in self._rings.items():
             length = ring.length if ring.sequences else 1

@@ -39,8 +39,10 @@ def explain(
 
 
 def _for_collection(config: Config, seconds: Mapping[str, float], sampled: int) -> str:
-    now, spent = config.collection, seconds["env"] + seconds["act"]
-    side_by_side, busy = now.side_by_side, seconds["collect_cpu"] / spent
+    now = config.collection
+    spent = seconds["env"] + seconds["act"]
+    side_by_side = now.side_by_side
+    busy = seconds["collect_cpu"] / spent
     if busy < WAITS and (room := room_for(side_by_side, busy, now.on_ray)) >= 2 * side_by_side:
         why = "since the env waits more than it computes"
         if (workers := even_share(now.num_envs, room)) > side_by_side:

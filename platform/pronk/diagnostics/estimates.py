@@ -13,7 +13,8 @@ from pronk.store.metrics import Row
 
 def importance_sampling(log_ratios: Tensor, returns: Tensor) -> Row:
     """From each episode's summed `log(pi / mu)` and its return (Sutton and Barto 2018, section 5.5)."""
-    log_ratios, returns = log_ratios.double(), returns.double()
+    log_ratios = log_ratios.double()
+    returns = returns.double()
     shares = log_ratios.softmax(0)
     return {
         "estimate/ordinary": float((log_ratios.clamp(max=300).exp() * returns).mean()),
@@ -44,7 +45,8 @@ class Estimator:
             rewards=columns.rewards,
             ended=ended,
         )
-        rows, width = rows.map(Tensor.cpu), len(batch.infos[0].env_steps)
+        rows = rows.map(Tensor.cpu)
+        width = len(batch.infos[0].env_steps)
         for place, info in enumerate(batch.infos):
             unbroken = self._expected.get(info.worker) == (info.stream, info.index) and not info.dropped
             self._expected[info.worker] = (info.stream, info.index + 1)
@@ -65,7 +67,8 @@ class Estimator:
         first = 0
         for t in (t for t, counts in enumerate(valid) if counts):
             if starts[t]:
-                self._open[key], first = [], t
+                self._open[key] = []
+                first = t
             if key in self._open and (ended[t] or t + 1 == len(valid) or not valid[t + 1]):
                 pieces = self._open[key]
                 pieces.append(_piece(rows, slice(first, t + 1), column))

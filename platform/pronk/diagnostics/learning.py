@@ -52,14 +52,17 @@ def _has_fallen(run: History, first: float) -> bool:
 
 def _stall(run: History, first: float) -> str | None:
     """A gain counts once it is past chance. Under high lag, it must also pass the episodes' own spread."""
-    config, last, spread = run.config, fmean(run.last_returns), pstdev(run.last_returns)
+    config = run.config
+    last = fmean(run.last_returns)
+    spread = pstdev(run.last_returns)
     # These returns need not rise: the opponents learn too, the task gets harder, or the policy came trained.
     if config.env.factory or config.env.schedule or config.policies.load:
         return None
     if run.solved_at is not None and last >= run.solved_at:
         return None
     returns = [row.get("episode/return_mean", last) for row in settled(run.rows)]
-    best, level = max(returns[len(returns) // 10 :]), fmean(returns[-1 - len(returns) // 10 :])
+    best = max(returns[len(returns) // 10 :])
+    level = fmean(returns[-1 - len(returns) // 10 :])
     if best - last > max((best - first) / 2, spread) and best - first > spread:
         return f"The return rose from {number(first)} to {number(best)}, and fell back to {number(last)}."
     if level - first <= spread * (1 if any(_lag(run)) else CHANCE):
@@ -68,7 +71,8 @@ def _stall(run: History, first: float) -> str | None:
 
 
 def _lag(run: History) -> Iterator[str]:
-    lag, pipeline = run.late("pipeline/lag_mean"), run.config.pipeline
+    lag = run.late("pipeline/lag_mean")
+    pipeline = run.config.pipeline
     if lag >= HIGH_LAG or (lag >= 1 and run.late("loss/kl") > HIGH_KL):
         mend = "collection=local_sync pipeline=direct"
         if pipeline.broadcast_interval > 1:
@@ -79,7 +83,9 @@ def _lag(run: History) -> Iterator[str]:
 
 
 def _entropy(run: History) -> Iterator[str]:
-    actions, entropy, algo = run.blueprint.spaces.actions, run.late("loss/entropy"), run.config.algo
+    actions = run.blueprint.spaces.actions
+    entropy = run.late("loss/entropy")
+    algo = run.config.algo
     narrow = 0.5 * math.log(2 * math.pi * math.e) + run.blueprint.log_std + math.log(COLLAPSED)
     collapsed = entropy < COLLAPSED * sum(map(math.log, actions.sizes)) + narrow * len(actions.low)
     if collapsed and run.blueprint.acting_kind == "plain":  # SAC holds its own where it is asked to
@@ -90,7 +96,8 @@ def _entropy(run: History) -> Iterator[str]:
 
 
 def _critic(run: History) -> Iterator[str]:
-    config, fit = run.config, run.late("loss/explained_variance")
+    config = run.config
+    fit = run.late("loss/explained_variance")
     if fit < POOR_FIT and pstdev(run.last_returns):  # with one return for all, there is nothing to explain
         mends = {
             "algo.value_coeff=0.5": config.algo.value_coeff < 0.1,
@@ -126,7 +133,8 @@ def _other_cause(run: History) -> list[str]:
 
 
 def _greedy_gap(run: History, first: float) -> Iterator[str]:
-    last, evaluated = fmean(run.last_returns), run.rows[-1].get("eval/return_mean", math.nan)
+    last = fmean(run.last_returns)
+    evaluated = run.rows[-1].get("eval/return_mean", math.nan)
     far = max((last - first) / 2, pstdev(run.last_returns), 0.1 * abs(last))
     if run.config.eval.greedy and run.blueprint.acting_kind != "values" and last - evaluated > far:
         yield f"The greedy evaluation, {number(evaluated)}, is far below the training return, {number(last)}."

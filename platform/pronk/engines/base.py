@@ -45,7 +45,9 @@ def _in_bf16(precision: str, blueprint: Blueprint, device: torch.device) -> bool
 
 
 def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: dict[str, Any] | None) -> PolicySet:
-    config, model, trainers = job.config, job.config.model, {}
+    config = job.config
+    model = job.config.model
+    trainers = {}
     mode: Mode = "sign" if model.clip_rewards else "scaled" if model.normalize_rewards else "raw"
     stored = checkpoint["policies"] if checkpoint else job.loaded
     for name, blueprint in job.plan.blueprints.items():

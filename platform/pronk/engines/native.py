@@ -88,7 +88,9 @@ def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -
     if checkpoint:
         Checkpoints(run.folder.path).replay.fill(checkpoint)
     build = functools.partial(build_learner, job, checkpoint)
-    placement = preemption = group = None
+    placement = None
+    preemption = None
+    group = None
     with run.signals.raising():
         if job.config.needs_ray:
             placement, preemption, group = _use_ray(job, stack)
@@ -136,13 +138,15 @@ def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None,
     from pronk.collection.preemption import Preemption
 
     config = job.config
-    learners, collection = config.learners, config.collection
+    learners = config.learners
+    collection = config.collection
     placement, gpu = stack.enter_context(
         reserve(learners.count, collection, job.device == "cuda", config.ray.wait_seconds)
     )
     if gpu is not None:
         stack.enter_context(torch.cuda.device(gpu))
-    preemption = group = None
+    preemption = None
+    group = None
     if fraction := collection.preempt_fraction:
         workers = learners.count * collection.workers
         preemption = stack.enter_context(closing(Preemption(fraction, workers, beside_launcher())))
@@ -162,7 +166,8 @@ def build_learner(
     preemption: "Preemption | None",
 ) -> Learner:
     """One learner with its workers and pipeline, collecting already. `stack` closes them."""
-    config, rank = job.config, placement.rank if placement else 0
+    config = job.config
+    rank = placement.rank if placement else 0
     device = torch.device("cuda", torch.cuda.current_device()) if job.device == "cuda" else torch.device("cpu")
     scheme = stack.enter_context(closing(join(rank, device)))
     progress = Progress(list(job.plan.blueprints), checkpoint["progress"] if checkpoint else None)
@@ -184,7 +189,8 @@ def build_learner(
 
     workers.wait_until_ready()
     scheme.gather(None)  # so that no learner's start-up counts as training time
-    collection, rollouts = config.collection, config.rollouts_per_batch
+    collection = config.collection
+    rollouts = config.rollouts_per_batch
     collector = Collector(collection, workers, ledger, config.pipeline.broadcast_interval, rollouts)
     shape = BatchShape(collection.rollout_length, rollouts * collection.envs_per_worker, rollouts)
     # Not by rank, and not as ready: synchronous learners must reuse batches at the same moments.
@@ -266,7 +272,8 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
 def _workers(
     job: Job, env_steps: int, ledger: Ledger, placement: "Placement | None", preemption: "Preemption | None"
 ) -> Workers:
-    settings, rank = job.config.collection, placement.rank if placement else 0
+    settings = job.config.collection
+    rank = placement.rank if placement else 0
 
     def seed(worker: int, life: int) -> int:
         return derive(job.config.seed, "worker", rank, worker, life, env_steps)

@@ -58,7 +58,8 @@ class Actions:
     @cached_property
     def slots(self) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays with a row for each choice: each logit's place in a flat mask, and whether it is padding."""
-        sizes, offsets = np.array(self.sizes)[:, None], np.arange(max(self.sizes))
+        sizes = np.array(self.sizes)[:, None]
+        offsets = np.arange(max(self.sizes))
         padding = offsets >= sizes
         return np.where(padding, 0, np.cumsum(sizes, 0) - sizes + offsets), padding
 
@@ -70,8 +71,10 @@ class Actions:
     @cached_property
     def affine(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Scale, shift, low and high. Two finite bounds are -1 and 1 to the policy."""
-        low, high = np.array(self.low), np.array(self.high)
-        bottom, top = np.where(self.bounded, low, -1.0), np.where(self.bounded, high, 1.0)
+        low = np.array(self.low)
+        high = np.array(self.high)
+        bottom = np.where(self.bounded, low, -1.0)
+        top = np.where(self.bounded, high, 1.0)
         return (top - bottom) / 2, (top + bottom) / 2, low, high
 
     def leaves(self, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], "Actions"]]:
@@ -83,7 +86,9 @@ class Actions:
     @cached_property
     def places(self) -> list[tuple[str, "Actions", slice]]:
         """Each leaf, with its name in an exported model and its place among the policy's K samples."""
-        places, choice, number = [], 0, len(self.sizes)
+        places = []
+        choice = 0
+        number = len(self.sizes)
         for path, leaf in self.leaves():
             if leaf.discrete:
                 place = slice(choice, choice := choice + len(leaf.sizes))

@@ -54,7 +54,8 @@ class AgentEnvs(Envs):
         self._left_with: list[list[Any]] = [[] for _ in copies]  # the last infos of the agents that have ended
 
     def _add_agents(self, policy: str, agents: list[Any]) -> None:
-        env, first = self.copies[0], agents[0]
+        env = self.copies[0]
+        first = agents[0]
         self._add_policy(policy, env.observation_space(first), env.action_space(first), f"Agent {first}")
         for agent in agents[1:]:
             space = env.observation_space(agent)
@@ -137,7 +138,8 @@ class ParallelEnvs(AgentEnvs):
         self._admit_all(index, *checks.reset(self.copies[index], self.label, **arguments), set(), steps)
 
     def _play(self, index: int, actions: dict[Any, Any], steps: dict[str, Step]) -> None:
-        env, ended = self.copies[index], set()
+        env = self.copies[index]
+        ended = set()
         try:
             observations, rewards, terminations, truncations, infos = env.step(actions)
         except ValueError as error:
@@ -146,7 +148,8 @@ class ParallelEnvs(AgentEnvs):
         infos = infos or {}
         for agent in actions:
             self._pay(index, agent, rewards.get(agent, 0.0), steps)
-            died, timed_out = terminations.get(agent, False), truncations.get(agent, False)
+            died = terminations.get(agent, False)
+            timed_out = truncations.get(agent, False)
             if died or timed_out or agent not in env.agents:
                 self._dismiss(index, agent, observations.get(agent), infos.get(agent), died, timed_out, steps)
                 ended.add(agent)
@@ -179,7 +182,8 @@ class TurnEnvs(AgentEnvs):
         self._next_turn(index, steps)
 
     def _next_turn(self, index: int, steps: dict[str, Step]) -> None:
-        env, playing = self.copies[index], self._playing[index]
+        env = self.copies[index]
+        playing = self._playing[index]
         self._acting[index] = []
         while env.agents and not self._acting[index]:
             agent = env.agent_selection

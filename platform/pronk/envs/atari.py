@@ -28,7 +28,8 @@ class Games(AtariVectorEnv):
 
     def __init__(self, num_envs: int, episodic_life: bool = False, life_loss_info: bool = False, **kwargs: Any) -> None:
         super().__init__(num_envs=num_envs, **DEFAULTS | kwargs)
-        self._by_life, self._lives = episodic_life or life_loss_info, np.zeros(num_envs, int)
+        self._by_life = episodic_life or life_loss_info
+        self._lives = np.zeros(num_envs, int)
 
     def reset(self, **arguments: Any) -> Any:
         first: Any = super().reset(**arguments)
@@ -49,7 +50,8 @@ class Game(gym.Env):
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
 
     def __init__(self, render_mode: str | None = None, **kwargs: Any) -> None:
-        self._games, self.render_mode = Games(1, **kwargs), render_mode
+        self._games = Games(1, **kwargs)
+        self.render_mode = render_mode
         self.observation_space = self._games.single_observation_space
         self.action_space = self._games.single_action_space
 

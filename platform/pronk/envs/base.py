@@ -55,11 +55,14 @@ class Envs:
     turn_based = False
 
     def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:
-        self.copies, self.count, self.label = copies, len(copies), reading.settings.label
+        self.copies = copies
+        self.count = len(copies)
+        self.label = reading.settings.label
         self.spaces: dict[str, Spaces] = {}
         self.limits: dict[str, dict[str, checks.Limit]] = {}
         self.last_infos: dict[int, dict[str, float]] = {}  # by env, for episodes that have ended. The reader clears it
-        self._settings, self._mask = reading.settings, reading.mask
+        self._settings = reading.settings
+        self._mask = reading.mask
         self._read_mask = [reading.mask.reader(copy) for copy in copies] if reading.mask.apart else []
         self._info_keys = frozenset([SUCCESS, *reading.settings.info])
         self._attributes: dict[str, float] = {}
@@ -104,7 +107,8 @@ class Observations:
 
     def __init__(self, spaces: Spaces, columns: int, label: str) -> None:
         self.arrays = {part.name: np.zeros((columns, *part.shape), part.dtype) for part in spaces.parts}
-        self._spaces, self._label = spaces, label
+        self._spaces = spaces
+        self._label = label
         self._parts = [(part, self.arrays[part.name]) for part in spaces.parts if not part.apart]
         self._mask = next((part for part in spaces.parts if part.apart), None)
 

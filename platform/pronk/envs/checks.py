@@ -117,20 +117,25 @@ class Limit(NamedTuple):
 
 
 def limits_of(observation_space: gym.Space, described: Spaces, strict: bool) -> dict[str, Limit]:
-    limits, largest, spaces = {}, np.finfo(np.float32).max, dict(leaves(observation_space))
+    limits = {}
+    largest = np.finfo(np.float32).max
+    spaces = dict(leaves(observation_space))
     for part in (part for part in described.parts if part.kind != "mask" and not part.bright):
         space = spaces[part.path]
-        low, high = np.full(part.shape, -np.inf), np.full(part.shape, np.inf)
+        low = np.full(part.shape, -np.inf)
+        high = np.full(part.shape, np.inf)
         if part.kind == "choice":
             low = np.reshape(part.starts, part.shape)
             limits[part.name] = Limit(low, low + np.reshape(part.sizes, part.shape) - 1, space)
             continue
         if strict and isinstance(space, gym.spaces.MultiBinary):
-            low, high = np.zeros(part.shape), np.ones(part.shape)
+            low = np.zeros(part.shape)
+            high = np.ones(part.shape)
         elif strict and isinstance(space, gym.spaces.Box):
             low, high = (np.clip(bound.astype(float), -largest, largest) for bound in (space.low, space.high))
             margin = np.where(high > low, FAR * (high - low), np.inf)
-            low, high = low - margin, high + margin
+            low = low - margin
+            high = high + margin
         low, high = (np.clip(bound, -largest, largest).astype(np.float32) for bound in (low, high))
         limits[part.name] = Limit(low, high, space)
     return limits

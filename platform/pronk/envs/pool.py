@@ -58,7 +58,8 @@ class Pool(gym.vector.VectorEnv):
 
 
 def pool_spec(settings: EnvSettings) -> EnvSpec:
-    env_id, tasks = str(settings.id), envpool.list_all_envs()
+    env_id = str(settings.id)
+    tasks = envpool.list_all_envs()
     task = env_id.removeprefix(ATARI)
     if task not in tasks:
         raise Refused(

@@ -40,7 +40,8 @@ class Probed:
 
 
 def probe(settings: EnvSettings, mapping: dict[str, str]) -> Probed:
-    source, wrappers = lookup.find(settings), tuple(bind(one, "env.wrappers") for one in settings.wrappers)
+    source = lookup.find(settings)
+    wrappers = tuple(bind(one, "env.wrappers") for one in settings.wrappers)
     looped = Recipe(ReadingSettings(settings, mapping), source, wrappers, native=False)
     try:
         obstacle = _against_vector_form(looped)
@@ -99,14 +100,16 @@ def _probe_singled(looped: Recipe, vector: Probed) -> Probed:
 
 
 def _against_vector_form(recipe: Recipe) -> str | None:
-    spec, settings = recipe.source, recipe.settings
+    spec = recipe.source
+    settings = recipe.settings
     if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None or spec.additional_wrappers:
         return f"{settings.label} has no vector form"
     if settings.wrappers:
         return "env.wrappers apply to single envs"
     if recipe.takes_index:
         return "env_index goes to single envs"
-    vector, method = creator_of(spec, vector=True), settings.mask_key or masks.METHOD
+    vector = creator_of(spec, vector=True)
+    method = settings.mask_key or masks.METHOD
     if settings.find_masks and hasattr(creator_of(spec), method) and not hasattr(vector, method):
         return f"its vector form has no {method}()"
     try:

@@ -113,7 +113,8 @@ class Recipe:
             return gym.make_vec(self.source, count, "vector_entry_point", **kwargs)  # type: ignore[arg-type]
 
     def _checked(self, env: Any) -> Any:
-        label, several = self.settings.label, hasattr(env, "possible_agents")
+        label = self.settings.label
+        several = hasattr(env, "possible_agents")
         if self.settings.factory and not several:
             raise Refused(f"env.factory={label} must return a PettingZoo env. For a Gymnasium env, set env.id={label}.")
         if not self.settings.factory and several:

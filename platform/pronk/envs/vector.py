@@ -42,11 +42,15 @@ class PythonEnvs(Envs):
         rewards = np.zeros(self.count, np.float32)
         terminated, truncated = np.zeros((2, self.count), bool)
         active = np.ones(self.count, bool)
-        ended, masked, shape, plain = self._ended, self._masked, self._plain_shape, self._obs.arrays.get("obs", rewards)
+        ended = self._ended
+        masked = self._masked
+        shape = self._plain_shape
+        plain = self._obs.arrays.get("obs", rewards)
         listed = self.spaces[self._policy].actions.each(actions[self._policy])
         for index, (env, action) in enumerate(zip(self.copies, listed, strict=True)):
             if ended[index]:
-                (observation, info), ended[index] = checks.reset(env, self.label), False
+                (observation, info) = checks.reset(env, self.label)
+                ended[index] = False
             else:
                 try:
                     observation, reward, died, timed_out, info = env.step(action)
@@ -57,8 +61,10 @@ class PythonEnvs(Envs):
                     reward if isinstance(reward, checks.NUMBER) else checks.as_number(reward, "reward", self.label)
                 )
                 if died or timed_out:
-                    terminated[index], truncated[index] = bool(died), bool(timed_out)
-                    active[index], ended[index] = False, True
+                    terminated[index] = bool(died)
+                    truncated[index] = bool(timed_out)
+                    active[index] = False
+                    ended[index] = True
                     self._keep_info(index, info)
                 elif info:
                     terminated[index] = self._read_info(info)
@@ -88,7 +94,9 @@ class NativeEnvs(Envs):
 
     def __init__(self, envs: gym.vector.VectorEnv, reading: ReadingSettings) -> None:
         super().__init__([envs], reading)
-        self.count, self._policy, self._envs = envs.num_envs, reading.only_policy, envs
+        self.count = envs.num_envs
+        self._policy = reading.only_policy
+        self._envs = envs
         self._add_policy(self._policy, envs.single_observation_space, envs.single_action_space, self.label)
         spaces = self.spaces[self._policy]
         self._may_miss_mask = reading.settings.find_masks and bool(spaces.actions.sizes) and not spaces.mask
@@ -116,7 +124,8 @@ class NativeEnvs(Envs):
         return filled
 
     def _step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> dict[str, Step]:
-        obs, batch = {}, (self.count,)
+        obs = {}
+        batch = (self.count,)
         for part in self.spaces[self._policy].parts:
             given = self._masks(part, info or {}) if part.apart else part.pick(observations)
             obs[part.name] = checks.conformed(part, given, self.label, batch)

@@ -34,7 +34,8 @@ def act(
             standardize_row(features, raw[start + j], units_of(units, first.source, first.inputs, j, j + 1))
         forward(network, count)
         for j in range(count):
-            row, outputs = start + j, units_of(units, head.target, head.outputs, j, j + 1)
+            row = start + j
+            outputs = units_of(units, head.target, head.outputs, j, j + 1)
             lay_out(space, network.weights, outputs, masks[row], parameters[row])
             if len(noise):
                 log_probs[row] = _choose(space, scratch, parameters[row], noise[row], actions[row])

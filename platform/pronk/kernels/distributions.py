@@ -26,7 +26,8 @@ class ActionSpace(NamedTuple):
 @inlined
 def lay_out(space: ActionSpace, weights: np.ndarray, head: np.ndarray, mask: np.ndarray, out: np.ndarray) -> None:
     """From the acting head's outputs to masked logits, and means with log deviations. An empty mask allows all."""
-    choices, slot = len(space.sizes), 0
+    choices = len(space.sizes)
+    slot = 0
     for k in range(choices):
         size = space.sizes[k]
         for m in range(size):
@@ -36,7 +37,8 @@ def lay_out(space: ActionSpace, weights: np.ndarray, head: np.ndarray, mask: np.
         slot += size
     for i in range(space.numbers):
         log_std = head[space.numbers + i] if space.log_std == IN_HEAD else weights[space.log_std + i]
-        least, most = space.least_log_std, space.most_log_std
+        least = space.least_log_std
+        most = space.most_log_std
         out[choices + i, 0] = head[choices * space.options + i]
         out[choices + i, 1] = least if log_std < least else most if log_std > most else log_std
         for m in range(2, out.shape[1]):
@@ -52,7 +54,8 @@ def chance(log_prob: float) -> float:
 def log_softmax(space: ActionSpace, parameters: np.ndarray, out: np.ndarray) -> None:
     """Of each choice. `out` may be `parameters`."""
     for k in range(len(space.sizes)):
-        largest, total = parameters[k, 0], F(0)
+        largest = parameters[k, 0]
+        total = F(0)
         for m in range(1, space.sizes[k]):
             largest = max(largest, parameters[k, m])
         for m in range(space.sizes[k]):

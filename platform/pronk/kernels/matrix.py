@@ -21,15 +21,18 @@ NARROW_ROWS = 8
 DEPTH = 128  # terms of each sum at a time, so that the right operand's panel stays in the cache
 BYTES = 4
 
-_WORD, _LANE = ir.IntType(64), ir.IntType(32)
-_VECTOR, _MASK = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(1), LANES)
+_WORD = ir.IntType(64)
+_LANE = ir.IntType(32)
+_VECTOR = ir.VectorType(ir.FloatType(), LANES)
+_MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
 class _Vectors:
     """Writes vector instructions. With a `width`, loads and stores touch only that many lanes."""
 
     def __init__(self, builder: ir.IRBuilder, width: ir.Value | None) -> None:
-        self._builder, self._mask = builder, None
+        self._builder = builder
+        self._mask = None
         if width is not None:
             lanes = ir.Constant(ir.VectorType(_LANE, LANES), list(range(LANES)))
             self._mask = builder.icmp_signed("<", lanes, self._spread(builder.trunc(width, _LANE)))
@@ -78,7 +81,8 @@ def _tile(height: int, vectors: int, masked: bool) -> Any:
         rows, width, depth, out, stride, left, left_row, left_step, right, start, start_row = cgutils.unpack_tuple(
             builder, arguments[0]
         )
-        emit, last = _Vectors(builder, width if masked else None), builder.sub(rows, _WORD(1))
+        emit = _Vectors(builder, width if masked else None)
+        last = builder.sub(rows, _WORD(1))
         index = [builder.select(builder.icmp_signed("<", _WORD(i), last), _WORD(i), last) for i in range(height)]
         across = [(_WORD(j), _WORD(LANES)) for j in range(vectors)]
         totals = [[cgutils.alloca_once_value(builder, _VECTOR(None)) for _ in across] for _ in index]
@@ -100,7 +104,8 @@ def _tile(height: int, vectors: int, masked: bool) -> Any:
     return intrinsic(lambda _, arguments: (numba.void(numba.types.UniTuple(numba.int64, 11)), write))
 
 
-_wide, _narrow = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False), _tile(NARROW_ROWS, 1, masked=True)
+_wide = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False)
+_narrow = _tile(NARROW_ROWS, 1, masked=True)
 
 
 @inlined
@@ -136,4 +141,5 @@ def product(
                 else:
                     _narrow(tile)
             j += WIDE_VECTORS * LANES if wide else LANES
-        first, first_stride = out, columns
+        first = out
+        first_stride = columns

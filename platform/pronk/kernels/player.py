@@ -182,7 +182,8 @@ def play(steps: np.ndarray, tensors: np.ndarray, first_stamp: int, board: np.nda
     """Each of `steps` has a tape, its columns, its feed and a place for its results. Member 0 leads the others."""
     posted = np.int64(board.ctypes.data)
     if member:
-        seen = looks = 0
+        seen = 0
+        looks = 0
         while seen != OVER:
             now = _word(posted, 0)
             if now == seen:

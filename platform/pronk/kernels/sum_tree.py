@@ -18,7 +18,8 @@ def _set(nodes: np.ndarray, levels: np.ndarray, leaves: np.ndarray, values: np.n
         nodes[leaf] = values[j]
     for level in range(1, len(levels)):
         for leaf in leaves:
-            node, total = leaf >> BITS * level, 0.0
+            node = leaf >> BITS * level
+            total = 0.0
             for child in range(CHILDREN):
                 total += nodes[np.uint64(levels[level - 1] + node * CHILDREN + child)]
             nodes[levels[level] + node] = total
@@ -29,13 +30,19 @@ def _find(nodes: np.ndarray, levels: np.ndarray, amounts: np.ndarray, leaves: np
     """It never enters a child of 0, however the sums have rounded."""
     for level in range(len(levels) - 2, -1, -1):
         for j in range(len(leaves)):
-            first, amount, total, chosen, before = leaves[j] * CHILDREN, amounts[j], 0.0, 0, 0.0
+            first = leaves[j] * CHILDREN
+            amount = amounts[j]
+            total = 0.0
+            chosen = 0
+            before = 0.0
             for child in range(CHILDREN):
                 value = nodes[np.uint64(levels[level] + first + child)]
                 fits = (value > 0) & (total <= amount)
-                chosen, before = child if fits else chosen, total if fits else before
+                chosen = child if fits else chosen
+                before = total if fits else before
                 total += value
-            leaves[j], amounts[j] = first + chosen, amount - before
+            leaves[j] = first + chosen
+            amounts[j] = amount - before
 
 
 class SumTree:
@@ -44,7 +51,8 @@ class SumTree:
         while widths[-1] > 1 or len(widths) == 1:
             widths.append(-(-widths[-1] // CHILDREN))
         starts = np.cumsum([0, *(CHILDREN * width for width in widths[1:])])
-        self._nodes, self._levels = np.zeros(starts[-1] + 1), starts
+        self._nodes = np.zeros(starts[-1] + 1)
+        self._levels = starts
         self.leaves = self._nodes[:size]
 
     @property

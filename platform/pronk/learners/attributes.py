@@ -34,7 +34,8 @@ class _NotMade(Exception):
 class SavedAttributes:
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         """Refuses a `state_dict` that a checkpoint could not hold."""
-        self._algorithm, self._name = algorithm, type(algorithm).__name__
+        self._algorithm = algorithm
+        self._name = type(algorithm).__name__
         self._unsaved: set[str] = set()
         stated: dict[str, Any] = {}
         with suppress(AttributeError):  # it may read what only the first update makes
@@ -65,7 +66,8 @@ class SavedAttributes:
 
     def restore(self, stored: dict[str, Any]) -> None:
         for name, one in stored.items():
-            where, device = f"{self._name}.{name}", self._algorithm.policy.device
+            where = f"{self._name}.{name}"
+            device = self._algorithm.policy.device
             with suppress(_NotMade):
                 setattr(self._algorithm, name, _restore(getattr(self._algorithm, name, None), one, device, where))
 

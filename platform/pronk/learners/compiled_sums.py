@@ -17,7 +17,8 @@ from pronk.rollout import Columns
 class CompiledSums:
     def __init__(self, blueprint: Blueprint) -> None:
         parts = tuple(part for part in blueprint.spaces.inputs if part.name in blueprint.normalized)
-        self._inputs, self._returns = Inputs(blueprint, parts), dict[Hashable, np.ndarray]()
+        self._inputs = Inputs(blueprint, parts)
+        self._returns = dict[Hashable, np.ndarray]()
         self._columns, self._statistic = self._inputs.places(parts) if parts else (np.zeros(0, int),) * 2
         self._pixels, self._gamma = np.bincount(self._statistic), 0.0  # that each statistic is a mean over
         flags = np.zeros((0, 0), bool)
@@ -34,13 +35,14 @@ class CompiledSums:
 
     def rewards(self, columns: Columns[Tensor], sources: Sequence[Hashable], gamma: float) -> RewardSums:
         if gamma != self._gamma:
-            self._returns, self._gamma = {}, gamma
-        (length, count), squares = columns.valid.shape, 0.0
-        rewards, valid = (
-            as_array(columns.rewards, np.float32, length, count),
-            as_array(columns.valid, bool, length, count),
-        )
-        starts, width = as_array(columns.starts, bool, length + 1, count), count // len(sources)
+            self._returns = {}
+            self._gamma = gamma
+        (length, count) = columns.valid.shape
+        squares = 0.0
+        rewards = as_array(columns.rewards, np.float32, length, count)
+        valid = as_array(columns.valid, bool, length, count)
+        starts = as_array(columns.starts, bool, length + 1, count)
+        width = count // len(sources)
         for start, source in zip(range(0, count, width), sources, strict=True):
             if len(self._returns.get(source, ())) != width:
                 self._returns[source] = np.zeros(width)

@@ -69,7 +69,8 @@ class LearnerGroup:
     def __init__(self, settings: LearnersSettings, placement: Placement) -> None:
         self._placement = placement
         self._stack = ExitStack()
-        address = self._updater = None
+        address = None
+        self._updater = None
         if settings.name == "ps_async":
             self._updater = Updater.options(**beside_launcher()).remote(settings.count, settings.max_gradient_lag)
         else:

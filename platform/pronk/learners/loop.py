@@ -100,12 +100,15 @@ class Learner:
         if any(vote.stop for vote in votes):
             return False
         if any(vote.save for vote in votes):
-            state, save, self.save = self.state_dict(), self.save, None
+            state = self.state_dict()
+            save = self.save
+            self.save = None
             if save:
                 save(state)
         for vote in votes:
             if vote.settings:
-                self.new_settings, self.curriculum = None, vote.settings.curriculum
+                self.new_settings = None
+                self.curriculum = vote.settings.curriculum
                 self.policies.configure(vote.settings.algos)
             self.policies.add(vote.measured)
         return True

@@ -20,7 +20,8 @@ Measured = list[tuple[str, ObservationSums | RewardSums]]  # each with the polic
 
 class PolicySet:
     def __init__(self, settings: PoliciesSettings, trainers: dict[str, PolicyTrainer]) -> None:
-        self._settings, self.trainers = settings, trainers
+        self._settings = settings
+        self.trainers = trainers
         self.learning: list[str] = []
         self.players: dict[str, str] = {}  # who plays each policy's columns: itself, until it is removed
         self.advance(0)

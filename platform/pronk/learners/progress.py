@@ -38,7 +38,8 @@ class Means:
         self._sums[name] = (total + value * weight, weights + weight)
 
     def take(self) -> dict[str, float]:
-        sums, self._sums = self._sums, {}
+        sums = self._sums
+        self._sums = {}
         return {name: total / weights for name, (total, weights) in sums.items() if weights}
 
 
@@ -86,7 +87,8 @@ class Progress:
         learned. Early ones may be unlucky too, so the first representative window stands if it is within their spread.
         """
         windows = [returns for returns in self.returns.values() if returns]
-        now, spread = fmean(map(fmean, windows)), fmean(map(pstdev, windows))
+        now = fmean(map(fmean, windows))
+        spread = fmean(map(pstdev, windows))
         if self.first_return is None or now <= self.first_return + representative * spread:
             self.first_return = now
 

@@ -23,7 +23,10 @@ if TYPE_CHECKING:
 
 class PolicyTrainer:
     def __init__(self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any]) -> None:
-        self.name, self.policy, self.rewards, self.algorithm = name, policy, rewards, algorithm
+        self.name = name
+        self.policy = policy
+        self.rewards = rewards
+        self.algorithm = algorithm
         self._attributes = SavedAttributes(algorithm)
         self._weights: np.ndarray | None = None
         self._sums: CompiledSums | None = None
@@ -69,7 +72,8 @@ class PolicyTrainer:
 
     def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> Iterator[ObservationSums | RewardSums]:
         """What the columns add to the statistics. `sources` name their rollouts' runners."""
-        sums, rewards = self._sums, self.rewards
+        sums = self._sums
+        rewards = self.rewards
         if self.policy.blueprint.normalized:
             yield sums.observations(columns) if sums else self.policy.inputs.measure(columns.obs, columns.valid)
         if rewards.mode == "scaled":

@@ -13,7 +13,8 @@ from pronk.rollout import Exploration
 def draw_noise(actions: Actions, steps: int, columns: int, rng: np.random.Generator | None) -> np.ndarray:
     """A whole rollout's randomness at once. With no generator there is none, and acting is greedy."""
     if actions.mixed:  # a number's noise fills its row
-        noise, choices = np.zeros((steps, columns, *actions.head_shape), np.float32), len(actions.sizes)
+        noise = np.zeros((steps, columns, *actions.head_shape), np.float32)
+        choices = len(actions.sizes)
         noise[:, :, :choices, : max(actions.sizes)] = draw_noise(actions.choices, steps, columns, rng)
         noise[:, :, choices:] = draw_noise(actions.numbers, steps, columns, rng)[..., None]
         return noise
@@ -42,7 +43,8 @@ def log_prob(actions: Actions, parameters: np.ndarray, sampled: np.ndarray) -> n
     if choices := len(actions.sizes):
         chosen = log_prob(actions.choices, parameters[..., :choices, :], sampled[..., :choices].astype(np.int64))
         return chosen + log_prob(actions.numbers, parameters[..., choices:, :], sampled[..., choices:])
-    mean, log_std = parameters[..., 0], parameters[..., 1]
+    mean = parameters[..., 0]
+    log_std = parameters[..., 1]
     return (-0.5 * ((sampled - mean) * np.exp(-log_std)) ** 2 - log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
 
 
@@ -66,7 +68,8 @@ def explore(
     exploration: Exploration, actions: Actions, outputs: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """An algorithm's own way of acting, held to its contract."""
-    name, legal = type(exploration).__name__, outputs[:, : len(actions.sizes)] > MASKED_LOGIT if actions.sizes else None
+    name = type(exploration).__name__
+    legal = outputs[:, : len(actions.sizes)] > MASKED_LOGIT if actions.sizes else None
     if legal is not None:
         legal[..., 0] |= ~legal.any(-1)  # a last observation or a waiting player's, whose action counts for nothing
     chosen, log_probs = map(np.asarray, exploration.act(outputs.copy(), legal, rng))

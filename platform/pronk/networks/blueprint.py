@@ -75,7 +75,8 @@ class Blueprint:
         return self.acting_kind == "squashed"
 
     def size_of(self, head: str) -> int:
-        actions, numbers = self.spaces.actions, 2 if self.heads[head].kind == "squashed" else 1
+        actions = self.spaces.actions
+        numbers = 2 if self.heads[head].kind == "squashed" else 1
         return self.heads[head].size or actions.logits + numbers * len(actions.low)
 
     @cached_property
@@ -131,7 +132,8 @@ class Blueprint:
     @cached_property
     def normalized(self) -> dict[str, slice]:
         """Where each standardised part has its statistics: one for each feature, or each channel."""
-        places, end = {}, 0
+        places = {}
+        end = 0
         for part in self.spaces.inputs:
             if self.normalize and (part.kind in ("vector", "grid") or (part.is_image and self.standardize_pixels)):
                 places[part.name] = slice(end, end := end + part.encoded_shape[0])
@@ -181,7 +183,9 @@ def check_heads(heads: Mapping[str, Head], algorithm: str, actions: Actions) -> 
 
 def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: AlgoSettings) -> Blueprint:
     """Fill in what `model` leaves to be chosen from the spaces and by the algorithm."""
-    spaces, shared, (widths, activation) = with_images(spaces, model), algo.shares_encoder(), algo.usual_mlp
+    spaces = with_images(spaces, model)
+    shared = algo.shares_encoder()
+    (widths, activation) = algo.usual_mlp
     sides = [min(part.encoded_shape[1:]) for part in spaces.inputs if part.is_image]
     encoder = model.encoder
     if encoder == "auto":

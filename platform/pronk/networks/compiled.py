@@ -23,7 +23,8 @@ class Inputs:
     """What some parts of an observation are to a kernel: raw rows, and how each tower's features come from them."""
 
     def __init__(self, blueprint: Blueprint, parts: tuple[Part, ...]) -> None:
-        self._blueprint, self._parts = blueprint, parts
+        self._blueprint = blueprint
+        self._parts = parts
         self._standardized: list[tuple[Features, np.ndarray, np.ndarray]] = []
 
     def raw(self, obs: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
@@ -40,11 +41,15 @@ class Inputs:
 
     def places(self, read: tuple[Part, ...]) -> tuple[np.ndarray, np.ndarray]:
         """For each feature of a tower that reads these parts: its raw column, and its statistic, PLAIN or PIXEL."""
-        columns, statistics, start = [], [], 0
+        columns = []
+        statistics = []
+        start = 0
         for part in self._parts:
-            channels, size = part.encoded_shape[0], math.prod(part.encoded_shape)
+            channels = part.encoded_shape[0]
+            size = math.prod(part.encoded_shape)
             if part in read:
-                place, other = self._blueprint.normalized.get(part.name), PIXEL if part.kind == "pixels" else PLAIN
+                place = self._blueprint.normalized.get(part.name)
+                other = PIXEL if part.kind == "pixels" else PLAIN
                 columns.append(start + _channels_last(part, np.arange(size)))
                 statistics.append(place.start + np.arange(size) % channels if place else np.full(size, other))
             start += size
@@ -53,14 +58,16 @@ class Inputs:
     def features(self, read: tuple[Part, ...]) -> Features:
         """`standardize_by` keeps them up to date."""
         columns, statistic = self.places(read)
-        scale, limit = np.where(statistic == PIXEL, 1 / 255, 1), np.where(statistic < 0, np.inf, OBSERVATION_CLIP)
+        scale = np.where(statistic == PIXEL, 1 / 255, 1)
+        limit = np.where(statistic < 0, np.inf, OBSERVATION_CLIP)
         features = Features(columns, *np.array([np.zeros(len(columns)), scale, limit], np.float32))
         self._standardized.append((features, np.flatnonzero(statistic >= 0), statistic[statistic >= 0]))
         return features
 
     def standardize_by(self, mean: np.ndarray, scale: np.ndarray) -> None:
         for features, which, statistic in self._standardized:
-            features.mean[which], features.scale[which] = mean[statistic], scale[statistic]
+            features.mean[which] = mean[statistic]
+            features.scale[which] = scale[statistic]
 
 
 def _channels_last(part: Part, indices: np.ndarray) -> np.ndarray:
@@ -73,7 +80,8 @@ def _channels_last(part: Part, indices: np.ndarray) -> np.ndarray:
 
 
 def action_space(actions: Actions, log_std: int) -> ActionSpace:
-    sizes, options = np.array(actions.sizes, np.int64), max(actions.sizes, default=0)
+    sizes = np.array(actions.sizes, np.int64)
+    options = max(actions.sizes, default=0)
     return ActionSpace(sizes, options, len(actions.low), log_std, *LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT)
 
 
@@ -81,7 +89,8 @@ class CompiledActor:
     """Its weights are in the order of `Policy.acting_tensors`."""
 
     def __init__(self, blueprint: Blueprint) -> None:
-        actions, self._statistics = blueprint.spaces.actions, blueprint.normalized_size
+        actions = blueprint.spaces.actions
+        self._statistics = blueprint.normalized_size
         self._inputs = Inputs(blueprint, blueprint.actor_inputs)
         features = self._inputs.features(blueprint.actor_inputs)
         widths = (len(features.columns), *blueprint.hidden, blueprint.size_of(blueprint.acting_head))
@@ -106,7 +115,8 @@ class CompiledActor:
         self._act = compiled_form(act)
 
     def load(self, weights: np.ndarray) -> None:
-        self._weights[:], self._new = weights, True
+        self._weights[:] = weights
+        self._new = True
         self._inputs.standardize_by(weights, weights[self._statistics :])
 
     def __call__(
@@ -120,16 +130,19 @@ class CompiledActor:
     def sample(
         self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        rows, inputs = len(starts), self._inputs
+        rows = len(starts)
+        inputs = self._inputs
         _, actions, log_probs = self._run(
             inputs.raw(obs, rows), inputs.masks(obs, rows), noise.reshape(rows, self._shape[0], -1)
         )
         return actions, log_probs, state
 
     def _run(self, raw: np.ndarray, masks: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
-        rows, (choices, options) = len(raw), self._shape
+        rows = len(raw)
+        (choices, options) = self._shape
         parameters = np.empty((rows, choices, options), np.float32)
-        actions, log_probs = np.empty((rows, choices), np.float32), np.empty(rows, np.float32)
+        actions = np.empty((rows, choices), np.float32)
+        log_probs = np.empty(rows, np.float32)
         self._act(*self._fixed, self._new, raw, masks, noise, parameters, actions, log_probs)
         self._new = False
         return parameters, actions, log_probs

@@ -39,7 +39,8 @@ def impala_cnn(shape: tuple[int, ...], activation: type[nn.Module]) -> nn.Module
 def grid_cnn(shape: tuple[int, ...], activation: type[nn.Module]) -> nn.Module:
     """Two 3x3 layers, which fit a grid of any size."""
     side = min(shape[1:])
-    stride, padding = 1 + (side > 16), int(side < 5)
+    stride = 1 + (side > 16)
+    padding = int(side < 5)
     return nn.Sequential(
         conv(shape[0], 16, 3, stride, padding), activation(),
         conv(16, 32, 3, stride, padding), activation(),

@@ -31,13 +31,15 @@ class Greedy(nn.Module):
         ]
 
     def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
-        blueprint, columns = self.network.blueprint, inputs[0].shape[0]
+        blueprint = self.network.blueprint
+        columns = inputs[0].shape[0]
         obs = {part.name: x for part, x in zip(blueprint.acting_parts, inputs, strict=False)}
         for part in (part for part in blueprint.spaces.parts if part.name not in obs):
             obs[part.name] = torch.zeros(columns, *part.shape, dtype=getattr(torch, part.dtype))
         state = inputs[-1] if self.network.recurrent else torch.zeros(columns, 0)
         outputs, state = self.network.step(obs, torch.zeros(columns, dtype=torch.bool), state)
-        outputs, actions = outputs.tanh() if blueprint.squashed else outputs, []
+        outputs = outputs.tanh() if blueprint.squashed else outputs
+        actions = []
         for leaf, place, constants in self._leaves:
             if leaf.discrete:
                 action = outputs[:, place].argmax(-1) + constants[0]

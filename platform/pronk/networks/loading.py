@@ -23,7 +23,8 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
     folder = Folder.open(path)
     if folder.is_sweep:
         raise Refused(f"{run} is a sweep. Name one of its runs, such as {folder.jobs[0].path}.")
-    saved, final = checkpoints.Checkpoints(folder.path), folder.path / "policy.pt"
+    saved = checkpoints.Checkpoints(folder.path)
+    final = folder.path / "policy.pt"
     if checkpoint == "best":
         state = archive.read(saved.best) if saved.best.exists() else None
     else:

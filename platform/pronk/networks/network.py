@@ -59,7 +59,8 @@ class Tower(nn.Module):
         self.memory: nn.LSTMCell | nn.GRUCell | None = None
         if blueprint.memory != "none":
             cell = nn.LSTMCell if blueprint.memory == "lstm" else nn.GRUCell
-            self.memory, self.width = cell(self.width, blueprint.memory_size), blueprint.memory_size
+            self.memory = cell(self.width, blueprint.memory_size)
+            self.width = blueprint.memory_size
 
     def forward(
         self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool, actions: Tensor | None = None
@@ -132,7 +133,8 @@ class Policy(nn.Module):
 
     def forward(self, batch: Sequences, detach_value: bool = False) -> Output:
         """The acting and value heads. With `detach_value`, the value's gradient stops short of a shared network."""
-        parts, value_head = self.inputs(batch.obs), self.head("value")
+        parts = self.inputs(batch.obs)
+        value_head = self.head("value")
         features = self._features(self.actor, parts, batch)
         if (tower := self.tower_of("value")) is self.actor:
             judged = features.detach() if detach_value else features
@@ -211,7 +213,8 @@ class Policy(nn.Module):
         return tower(parts, starts, state, self.bf16, actions)
 
     def _dist(self, features: Tensor, batch: Sequences) -> Distribution:
-        outputs, steps = self._acting_output(features, batch.obs), batch.valid.shape[0]
+        outputs = self._acting_output(features, batch.obs)
+        steps = batch.valid.shape[0]
         outputs = outputs if outputs.shape[0] == steps else outputs[:steps]
         actions = self.blueprint.spaces.actions
         if actions.mixed:
@@ -220,7 +223,8 @@ class Policy(nn.Module):
         return Categorical(outputs.log_softmax(-1)) if actions.discrete else Gaussian(outputs)
 
     def _acting_output(self, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
-        actions, outputs = self.blueprint.spaces.actions, self._output(self.blueprint.acting_head, features, obs)
+        actions = self.blueprint.spaces.actions
+        outputs = self._output(self.blueprint.acting_head, features, obs)
         if self.blueprint.squashed:
             means, log_stds = outputs.chunk(2, -1)
             return torch.stack([means, log_stds.clamp(*LOG_STD_RANGE)], -1)
@@ -230,7 +234,8 @@ class Policy(nn.Module):
         normals = torch.stack([means, self.log_std.clamp(*LOG_STD_RANGE).expand_as(means)], -1)
         if not actions.mixed:
             return normals
-        rows, width = (self._masked(outputs[..., : actions.logits], obs), normals), actions.head_shape[1]
+        rows = (self._masked(outputs[..., : actions.logits], obs), normals)
+        width = actions.head_shape[1]
         return torch.cat([nn.functional.pad(x, (0, width - x.shape[-1]), value=PADDED_LOGIT) for x in rows], -2)
 
     def _output(self, head: str, features: Tensor, obs: dict[str, Tensor]) -> Tensor:

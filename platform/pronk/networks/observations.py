@@ -11,7 +11,9 @@ from pronk.networks.blueprint import OBSERVATION_CLIP, Blueprint
 
 # A loaded policy's standardisation of a feature suits a new task while the feature's mean there, and its deviation,
 # are within these many of the old deviations. The first steps of an episode are often far narrower than the rest.
-FARTHEST_MEAN, WIDEST, NARROWEST = 3.0, 3.0, 0.02
+FARTHEST_MEAN = 3.0
+WIDEST = 3.0
+NARROWEST = 0.02
 
 
 class ObservationSums(NamedTuple):
@@ -38,7 +40,8 @@ class ObservationNormalizer(nn.Module):
 
     def __init__(self, blueprint: Blueprint) -> None:
         super().__init__()
-        self._parts, self._normalized = blueprint.spaces.inputs, blueprint.normalized
+        self._parts = blueprint.spaces.inputs
+        self._normalized = blueprint.normalized
         size = blueprint.normalized_size
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
@@ -71,7 +74,8 @@ class ObservationNormalizer(nn.Module):
     def measure(self, obs: dict[str, Tensor], valid: Tensor) -> ObservationSums:
         """`valid` is `[T, B]`. Any further row of `obs` is left out."""
         weights = valid.flatten().double()
-        totals, squares = [weights[:0]], [weights[:0]]
+        totals = [weights[:0]]
+        squares = [weights[:0]]
         for part in self._parts:
             if part.name in self._normalized:
                 x = _arrange(part, obs[part.name][: len(valid)])

@@ -27,7 +27,8 @@ class RewardScaler:
     """
 
     def __init__(self, mode: Mode, gamma: float, device: torch.device, limit: float | None = None) -> None:
-        self.mode, self.gamma = mode, gamma
+        self.mode = mode
+        self.gamma = gamma
         self._limit = limit  # of a scaled reward's size
         self.count, self.squares = (torch.zeros((), dtype=torch.float64, device=device) for _ in range(2))
         self.scale = torch.ones_like(self.count)  # what scaled rewards, and so values, are in units of

@@ -43,14 +43,16 @@ class SavedPolicy:
 
     def act(self, obs: Any, greedy: bool = True, mask: Any = None) -> Any:
         """The action, as the env takes it. Of the three methods, this alone moves a policy's memory on."""
-        actions, (parts, single) = self.blueprint.spaces.actions, self._split(obs)
+        actions = self.blueprint.spaces.actions
+        (parts, single) = self._split(obs)
         outputs, self._state = self._outputs(parts, self._state, self._legal(parts, mask, single))
         chosen = self._choose(outputs, None if greedy else self._rng)
         return actions.each(chosen)[0] if single else chosen
 
     def probabilities(self, obs: Any, mask: Any = None) -> np.ndarray:
         """Of each discrete option. With several choices they lie end to end, as in a mask."""
-        actions, (parts, single) = self.blueprint.spaces.actions, self._split(obs)
+        actions = self.blueprint.spaces.actions
+        (parts, single) = self._split(obs)
         if not actions.sizes:
             raise ValueError("a Box action has no probabilities. Sample it with act(obs, greedy=False).")
         outputs = self._outputs(parts, self._state, self._legal(parts, mask, single))[0]
@@ -63,7 +65,8 @@ class SavedPolicy:
     @torch.no_grad()
     def value(self, obs: Any, mask: Any = None) -> Any:
         """The critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
-        spaces, (parts, single) = self.blueprint.spaces, self._split(obs)
+        spaces = self.blueprint.spaces
+        (parts, single) = self._split(obs)
         legal = self._legal(parts, mask, single) if self.blueprint.acting_kind == "values" else None
         if legal is not None and spaces.mask:
             parts[spaces.mask] = np.logical_and(parts[spaces.mask], legal.reshape(-1, *parts[spaces.mask].shape[1:]))
@@ -97,7 +100,8 @@ class SavedPolicy:
     def _legal(self, parts: dict[str, np.ndarray], mask: Any, single: bool) -> np.ndarray | None:
         """`[B, options]`, from a `mask` argument. It stands in for a mask that `parts` lack."""
         spaces = self.blueprint.spaces
-        options, columns = sum(spaces.actions.sizes), len(next(iter(parts.values()), ()))
+        options = sum(spaces.actions.sizes)
+        columns = len(next(iter(parts.values()), ()))
         legal = None if mask is None else np.atleast_2d(flat(mask, spaces) if single else mask).astype(bool)
         if legal is not None and (legal.shape[1:] != (options,) or len(legal) not in (1, columns)):
             raise ValueError(f"mask must have an entry for each of the {options} options, not shape {np.shape(mask)}")
@@ -113,7 +117,8 @@ class SavedPolicy:
     def _outputs(
         self, parts: Mapping[str, Any], state: np.ndarray | None, legal: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray]:
-        spaces, obs = self.blueprint.spaces, self._arrays(parts, self.blueprint.acting_parts)
+        spaces = self.blueprint.spaces
+        obs = self._arrays(parts, self.blueprint.acting_parts)
         columns = len(next(iter(obs.values())))
         for part in (part for part in spaces.parts if part.name not in obs):  # they reach only the critic's memory
             given = part.name in parts
@@ -134,7 +139,8 @@ class SavedPolicy:
         return np.array(state, np.float32)
 
     def _choose(self, outputs: np.ndarray, rng: np.random.Generator | None) -> Any:
-        actions, rng = self.blueprint.spaces.actions, None if self.blueprint.acting_kind == "values" else rng
+        actions = self.blueprint.spaces.actions
+        rng = None if self.blueprint.acting_kind == "values" else rng
         sampled = acting.sample(actions, outputs, acting.draw_noise(actions, 1, len(outputs), rng)[0])
         return actions.to_env(np.tanh(sampled) if self.blueprint.squashed else sampled)
 

@@ -33,7 +33,8 @@ class TorchActor:
     def sample(
         self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        actions, (parameters, state) = self._policy.blueprint.spaces.actions, self(obs, starts, state)
+        actions = self._policy.blueprint.spaces.actions
+        (parameters, state) = self(obs, starts, state)
         chosen = acting.sample(actions, parameters, noise)
         return chosen, acting.log_prob(actions, parameters, chosen), state
 

@@ -14,7 +14,8 @@ def option_values(policy: Policy, batch: Sequences) -> Tensor:
     A `value` head makes it duelling: the acting head then gives advantages over the mean of the legal options.
     """
     blueprint = policy.blueprint
-    features, legal = policy.features(blueprint.acting_head, batch), ~policy.padding
+    features = policy.features(blueprint.acting_head, batch)
+    legal = ~policy.padding
     values = policy.head(blueprint.acting_head)(features).unflatten(-1, legal.shape)
     if (mask := blueprint.spaces.mask) in batch.obs:
         allowed = batch.obs[mask].flatten(2)[..., policy.slots] & legal

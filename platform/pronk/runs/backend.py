@@ -25,7 +25,8 @@ def _jit_is_off() -> bool:
 
 
 def choose_backend(config: Config, blueprints: Mapping[str, Blueprint], device: str) -> Choice:
-    asked, obstacle = config.engine.backend, next(_obstacles(config, blueprints, device), None)
+    asked = config.engine.backend
+    obstacle = next(_obstacles(config, blueprints, device), None)
     if asked == "auto":
         return Choice("torch", obstacle) if obstacle else Choice("compiled", "its step can be recorded")
     if asked == "compiled" and obstacle:

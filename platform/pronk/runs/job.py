@@ -69,7 +69,8 @@ def prepare(
     if by_life and config.eval.off_policy_episodes:
         raise Refused("eval.off_policy_episodes cannot join the lives of a game. Set eval.off_policy_episodes=0.")
     choose_backend(config, blueprints, "cuda" if config.device == "cuda" else "cpu")  # for its refusal
-    collection, compiled = config.collection, acts_compiled(config)
+    collection = config.collection
+    compiled = acts_compiled(config)
     runners = RunnerPlan(
         env.recipe, blueprints, collection.envs_per_worker, collection.rollout_length, collection.device, compiled
     )

@@ -31,10 +31,13 @@ def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
 
 def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
     """Bytes by the key that sets them. Their sum is a lower bound: it has one agent a policy, and no activations."""
-    length, draws = config.collection.rollout_length, config.algo.draws()
+    length = config.collection.rollout_length
+    draws = config.algo.draws()
     row = sum(_row_bytes(one, {}, length) for one in spaces.values())
     stored_row = sum(_row_bytes(one, stacked[name], length) for name, one in spaces.items())
-    collection, pipeline, batch = config.collection, config.pipeline, row * config.batch_size
+    collection = config.collection
+    pipeline = config.pipeline
+    batch = row * config.batch_size
     round_bytes = row * collection.num_envs * collection.rollout_length
     return {
         "collection.num_envs x rollout_length x in_flight": round_bytes * collection.in_flight,
@@ -55,7 +58,8 @@ def check_memory(
 ) -> None:
     needs = _needs(config, spaces, stacked)
     row = sum(_row_bytes(one, {}, 1) for one in spaces.values())
-    total, limit = learners_here * sum(needs.values()), memory_bytes()
+    total = learners_here * sum(needs.values())
+    limit = memory_bytes()
     if total > limit:
         largest = sorted(needs, key=needs.__getitem__, reverse=True)
         parts = [f"{_gib(needs[key])} for {key}" for key in largest if learners_here * needs[key] > total / 20]

@@ -52,7 +52,8 @@ class Playback:
                     f"{override.input_line} has no effect on an evaluation, which takes one value for each of seed, "
                     "collection.num_envs, and the keys of eval and env. To set an attribute, use env.kwargs."
                 )
-        stored, raw = read_policies(folder.path, checkpoint), folder.read_config()
+        stored = read_policies(folder.path, checkpoint)
+        raw = folder.read_config()
         raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # they belong to training
         self._config = config = reopen(raw, overrides, learns=False)
         refuse_stand_ins(config, ("env", "eval", "model"))
@@ -83,7 +84,8 @@ class Playback:
         import imageio.v2 as imageio
 
         frames = self._frames()
-        first, count = next(frames), 1
+        first = next(frames)
+        count = 1
         if np.ndim(first) not in (2, 3):
             raise Refused(f"{self._config.env.label} draws no frames with render_mode=rgb_array.")
         options: Any = (

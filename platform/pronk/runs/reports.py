@@ -18,8 +18,10 @@ BYTES = ("rollout_bytes", "broadcast_bytes")
 
 def training(config: Config, learner: "Learner", train_seconds: float, elapsed: float) -> Row:
     """`elapsed` is the part of `train_seconds` that the learner's ledger covers."""
-    progress, policies = learner.progress, learner.policies
-    counts, seconds = progress.counts(), learner.ledger.seconds()
+    progress = learner.progress
+    policies = learner.policies
+    counts = progress.counts()
+    seconds = learner.ledger.seconds()
     row: Row = {
         "env_steps": progress.env_steps,
         "train_seconds": train_seconds,

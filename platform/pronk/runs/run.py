@@ -30,8 +30,11 @@ class Run:
     def __init__(
         self, job: Job, folder: Folder, signals: Signals, callback: Callback | None, shown: bool = True
     ) -> None:
-        self.job, self.config, self.folder = job, job.config, folder
-        self.signals, self.callback = signals, callback
+        self.job = job
+        self.config = job.config
+        self.folder = folder
+        self.signals = signals
+        self.callback = callback
         self.result = Result(folder.path)
         self.metrics = MetricsFile(folder.path)
         self.display = Display(folder.manifest["name"], job.config.total_steps, shown and job.config.report.progress)
@@ -51,13 +54,15 @@ class Run:
     def record(self, evaluation: Evaluation) -> None:
         """Put the final evaluation in the result."""
         self.result.eval_return_mean = evaluation.return_mean
-        self.result.eval_length_mean, self.result.eval_capped = evaluation.length_mean, evaluation.capped
+        self.result.eval_length_mean = evaluation.length_mean
+        self.result.eval_capped = evaluation.capped
         for name, entry in self.result.policies.items():
             entry["eval_return_mean"] = evaluation.policy_mean(name)
 
     def execute(self, train: Callable[["Run", dict[str, Any] | None], None], checkpoint: dict[str, Any] | None) -> None:
         """Call an engine's `train`. Raises what made the run fail, once that is recorded."""
-        folder, result = self.folder, self.result
+        folder = self.folder
+        result = self.result
         resumed = bool(self.metrics.last or checkpoint)
         self.saved_steps = result.env_steps = checkpoint["env_steps"] if checkpoint else 0
         with writing(folder.path):
@@ -123,7 +128,8 @@ class Run:
                 result.mlflow_run_id = self.mirror.run_id
 
     def _abandon(self) -> None:
-        self.result.status, self.result.stopped_by = "killed", "SIGINT"
+        self.result.status = "killed"
+        self.result.stopped_by = "SIGINT"
         self.result.mlflow_run_id = self.mirror.run_id if self.mirror else None
         self.folder.write_result(self.result)
         self.display.restore_terminal()

@@ -27,11 +27,16 @@ log = logging.getLogger("pronk")
 
 class Supervisor:
     def __init__(self, run: Run, learner: Learner, checkpoint: dict[str, Any] | None) -> None:
-        self._run, self._learner, self._progress = run, learner, learner.progress
-        config, steps, saved = run.config, learner.progress.env_steps, checkpoint or {}
+        self._run = run
+        self._learner = learner
+        self._progress = learner.progress
+        config = run.config
+        steps = learner.progress.env_steps
+        saved = checkpoint or {}
         self._checkpoints = checkpoints.Checkpoints(run.folder.path)
         self._seconds_before: float = saved.get("train_seconds", 0.0)
-        self._started, self._ended = time.perf_counter(), 0.0
+        self._started = time.perf_counter()
+        self._ended = 0.0
         self._best_score: float | None = self._stored_best_score(saved)
         self._awaited_info = list(config.env.info)
         self._unsaved_best: dict[str, Any] | None = None
@@ -54,7 +59,9 @@ class Supervisor:
         return (self._ended or time.perf_counter()) - self._started - self._learner.ledger.start_up_seconds
 
     def after_update(self, batch: Batch) -> None:
-        run, steps, now = self._run, self._progress.env_steps, self._elapsed
+        run = self._run
+        steps = self._progress.env_steps
+        now = self._elapsed
         if run.callback:
             for name in batch.learned:
                 for key, value in (run.callback.on_batch(batch.columns[name], name) or {}).items():
@@ -79,7 +86,8 @@ class Supervisor:
         return mean is not None and self._progress.representative and mean >= target
 
     def set(self, key: str, value: Any) -> None:
-        run, raw = self._run, dump(self._run.config)
+        run = self._run
+        raw = dump(self._run.config)
         assign(raw, key, dump(value.tolist() if hasattr(value, "tolist") else value))
         config, changes = revise(run.config, validate(raw, run.config.references), running=True)
         run.job.env.check_schedule(config.env)
@@ -107,7 +115,8 @@ class Supervisor:
         return evaluation
 
     def _report(self, evaluation: Evaluation | None) -> None:
-        run, learner = self._run, self._learner
+        run = self._run
+        learner = self._learner
         learner.losses.read()
         row = reports.training(run.config, learner, self._seconds_before + self._elapsed, self._elapsed)
         if self._estimator:
@@ -172,7 +181,8 @@ class Supervisor:
 
     def stop_clock(self) -> None:
         """Training is over, one way or another."""
-        run, learner = self._run, self._learner
+        run = self._run
+        learner = self._learner
         self._ended = self._ended or time.perf_counter()
         if self._progress.env_steps >= run.config.total_steps:
             run.result.stopped_by = "total_steps"
@@ -185,7 +195,8 @@ class Supervisor:
 
     def conclude(self, state: dict[str, Any]) -> None:
         """Save the final state and policy."""
-        run, policies = self._run, self._learner.policies
+        run = self._run
+        policies = self._learner.policies
         policies.snapshot()  # raises unless the weights are finite
         final = run.folder.path / "policy.pt", {key: state[key] for key in checkpoints.POLICY_KEYS}
         try:
@@ -217,7 +228,9 @@ class Supervisor:
         self._diagnose()
 
     def _diagnose(self) -> None:
-        run, progress, name = self._run, self._progress, self._run.config.policies.scored[0]
+        run = self._run
+        progress = self._progress
+        name = self._run.config.policies.scored[0]
         if progress.representative and (rows := [row for _, row in read_rows(run.folder.path)]):
             history = learning.History(
                 config=run.config,
@@ -230,12 +243,12 @@ class Supervisor:
             run.result.diagnosis = learning.diagnose(history)
 
     def _fill_result(self) -> None:
-        result, progress, counts = self._run.result, self._progress, self._progress.counts()
-        result.env_steps, result.updates, result.lag_max = (
-            progress.env_steps,
-            progress.updates,
-            progress.lag_max,
-        )
+        result = self._run.result
+        progress = self._progress
+        counts = self._progress.counts()
+        result.env_steps = progress.env_steps
+        result.updates = progress.updates
+        result.lag_max = progress.lag_max
         result.train_seconds = self._seconds_before + self._elapsed
         result.steps_per_second = progress.env_steps / result.train_seconds
         result.steps = {name: counts[name] for name in result.steps}

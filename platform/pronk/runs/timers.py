@@ -9,7 +9,8 @@ class Every:
     """Due at each multiple of `steps`, or `seconds` after it was last due. Either may be None."""
 
     def __init__(self, steps: int | None, seconds: float | None, env_steps: int, now: float) -> None:
-        self._steps, self._seconds = steps, seconds
+        self._steps = steps
+        self._seconds = seconds
         self._last = env_steps, now
 
     def due(self, env_steps: int, now: float) -> bool:

@@ -57,7 +57,8 @@ class Trial:
 
 def try_env(job: Job) -> Trial:
     """With two copies at once if a process of the job has several, since a second one may not open."""
-    collection, trial = job.config.collection, Trial()
+    collection = job.config.collection
+    trial = Trial()
     envs = min(2, collection.envs_per_worker if collection.on_ray else collection.num_envs)
     plan = dataclasses.replace(
         job.plan, envs=envs, length=LENGTH, device="cpu", attributes=job.config.env.attributes_at(0)
@@ -70,7 +71,8 @@ def try_env(job: Job) -> Trial:
                 (policy, name): one.space for policy, each in runner.envs.limits.items() for name, one in each.items()
             }
             trial.boxes = {key: space for key, space in spaces.items() if isinstance(space, Box)}
-            deadline, snapshot = time.monotonic() + seconds, Snapshot(0, weights, dict.fromkeys(weights, Uniform()))
+            deadline = time.monotonic() + seconds
+            snapshot = Snapshot(0, weights, dict.fromkeys(weights, Uniform()))
             while time.monotonic() < deadline:
                 yield runner.rollout(snapshot)
                 snapshot = dataclasses.replace(snapshot, weights={})

@@ -74,7 +74,8 @@ def _unused(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
 
 def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
     """Each key that could have no effect whatever its value, and why."""
-    config, blueprints = job.config, job.plan.blueprints.values()
+    config = job.config
+    blueprints = job.plan.blueprints.values()
     yield from config.idle.items()
     if not config.model.normalize_rewards or config.model.clip_rewards:
         yield "model.reward_limit", "on rewards that are not normalised. Remove it."

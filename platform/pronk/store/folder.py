@@ -203,7 +203,8 @@ class Folder:
 
     def sweep_outcome(self) -> str:
         """That of its worst job, except that a search succeeds if any trial does."""
-        manifest, outcomes = self.manifest, {job.outcome() for job in self.jobs}
+        manifest = self.manifest
+        outcomes = {job.outcome() for job in self.jobs}
         if not outcomes or (manifest.get("verdict", "") is None and "killed" not in outcomes):
             return "unfinished"  # it is between two jobs, or was stopped there
         if manifest["sweep"]["settings"].get("trials") and "finished" in outcomes:

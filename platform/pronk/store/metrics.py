@@ -37,7 +37,8 @@ def settled(rows: Sequence[Row]) -> Sequence[Row]:
 
     All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
     """
-    episodes = their_steps = 0.0
+    episodes = 0.0
+    their_steps = 0.0
     for index, row in enumerate(rows):
         if "episode/count" in row and "episode/length_mean" in row:
             their_steps += (row["episode/count"] - episodes) * row["episode/length_mean"]
@@ -49,7 +50,8 @@ def settled(rows: Sequence[Row]) -> Sequence[Row]:
 
 class MetricsFile:
     def __init__(self, run_dir: Path) -> None:
-        self._run_dir, self._path = run_dir, run_dir / FILE
+        self._run_dir = run_dir
+        self._path = run_dir / FILE
         self._warned = False
         with writing(self._path):
             self._path.touch()

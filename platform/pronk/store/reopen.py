@@ -32,7 +32,8 @@ def reopen(
 ) -> Config:
     """A secret that cannot be found stays a stand-in, which `refuse_stand_ins` asks for."""
     written = apply(stored, overrides)
-    filled, unset = apply(written, []), unset_variables(written)
+    filled = apply(written, [])
+    unset = unset_variables(written)
     fill(filled, unset)
     resolved = resolve(filled)
     fill(resolved, secrets or {})

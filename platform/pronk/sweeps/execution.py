@@ -82,10 +82,13 @@ class Execution:
             say(*lines)
 
     def run(self) -> Outcome:
-        folder, configs, tracking = self.folder, self.jobs.configs, self.jobs.configs[0].tracking
+        folder = self.folder
+        configs = self.jobs.configs
+        tracking = self.jobs.configs[0].tracking
         for warning in dict.fromkeys(warning for config in configs for warning in checks.warnings(config)):
             log.warning(warning)
-        mirror, outcome = None, Outcome()
+        mirror = None
+        outcome = Outcome()
         folder.update_manifest(verdict=None)
         if tracking.enabled:
             params = common_params([flatten(stored_form(one)) for one in configs])
@@ -122,7 +125,8 @@ class Execution:
     def _conclude(self) -> Outcome:
         from pronk.analysis.report import write_report
 
-        folder, comparison = self.folder, None
+        folder = self.folder
+        comparison = None
         if jobs := folder.jobs:
             store_random_levels(jobs, self.jobs.configs)
             comparison = compare([folder], folder.manifest["name"])
@@ -139,7 +143,9 @@ class Execution:
         return Outcome("finished", BELOW_MIN_RETURN if below else 0, comparison)
 
     def _run_round(self, title: str) -> None:
-        jobs, count, started = self.jobs, self.jobs.count, time.monotonic()
+        jobs = self.jobs
+        count = self.jobs.count
+        started = time.monotonic()
         if not count:
             return
         lost = []
@@ -163,7 +169,8 @@ class Execution:
             jobs.again(task)
 
     def _tell(self, progress: str, run: Record, result: Result) -> None:
-        head, measure = f"{progress} {run.manifest['name']}", Measure.of(self.settings)
+        head = f"{progress} {run.manifest['name']}"
+        measure = Measure.of(self.settings)
         if result.status == "failed":
             self._unsaved |= bool(self.signals.received)
             log.warning("%s failed: %s (see %s)", head, result.error, short(run.folder.path))

@@ -30,8 +30,11 @@ LEARNED_FROM = ("algo.", "env.", "policies.", "pipeline.", "collection.", "engin
 class Grid:
     def __init__(self, sweep: Folder, plan: Callable[[], Plan], settings: SweepSettings) -> None:
         """`plan` is called only for new jobs, so that old ones resume without their config files."""
-        self._sweep, self._plan, self._settings = sweep, plan, settings
-        self._waiting, self._tasks = deque[Task](), dict[Folder, Task]()
+        self._sweep = sweep
+        self._plan = plan
+        self._settings = settings
+        self._waiting = deque[Task]()
+        self._tasks = dict[Folder, Task]()
         self.skipped: list[Folder] = []
         self._judged_at: dict[Folder, int] = {}  # the steps of jobs whose scores have been seen, and that go further
         self._any_failed = False  # a finished job that cannot go further keeps its result, so its folder does not say
@@ -50,7 +53,8 @@ class Grid:
             bool(self._sweep.manifest.get("verdict")) and self._sweep.manifest["sweep"]["first_looks"] is not None
         )
         for job in self._sweep.jobs:
-            before, result = stored_config(job), job.read_result()
+            before = stored_config(job)
+            result = job.read_result()
             config, changes = revise(before, reopen(job.read_config(), overrides))
             self._tasks[job] = Task(job, config, list(overrides))
             if _is_done(result, before, config) or _stays_diverged(result, changes):
@@ -105,9 +109,11 @@ class Grid:
             looks = unplanned(len(every), len({run.env for run in runs}), record["retakes"])
         scores = {group.name: group.scores for group in groups.values()}
         names, count = short_of_seeds(scores, record["looks"], looks)
-        used, jobs = {run.seed for run in runs}, []
+        used = {run.seed for run in runs}
+        jobs = []
         for own in (groups[name].on(env) for name in names for env in groups[name].scores):
-            point, config = growth.point_of(own[0].folder, self._plan()), self._tasks[own[0].folder].config
+            point = growth.point_of(own[0].folder, self._plan())
+            config = self._tasks[own[0].folder].config
             for seed in growth.next_seeds(used, {run.seed for run in own}, count):
                 end = point | {"seed": str(seed)}
                 jobs.append((end, growth.moved(self._plan(), config, point, end)))

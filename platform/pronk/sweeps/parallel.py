@@ -41,7 +41,10 @@ class JobRunner:
 
 class SideBySide:
     def __init__(self, slots: Slots, most: int, width: str, signals: Signals) -> None:
-        self._slots, self._most, self.width, self._signals = slots, most, width, signals
+        self._slots = slots
+        self._most = most
+        self.width = width
+        self._signals = signals
         self._running: dict[Future[Result], tuple[Task, Slot]] = {}
         self._ended: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
         self._idle_since: float | None = None
@@ -57,7 +60,8 @@ class SideBySide:
                     self._submit(task, slot)
                 else:
                     self._slots.give_back(slot)
-            free, count = [], 0 if self._signals.received else count
+            free = []
+            count = 0 if self._signals.received else count
             self._slots.ask_for(min(count, self._most - len(self._running), MOST_WAITING))
             if not (count or self._running):
                 return
@@ -80,7 +84,8 @@ class SideBySide:
     def _watch_the_wait(self) -> None:
         """While any job runs, its slot will come free. With none, the wait for room is bounded."""
         self._idle_since = None if self._running else self._idle_since or time.monotonic()
-        waited, seconds = time.monotonic() - (self._idle_since or time.monotonic()), self._slots.seconds
+        waited = time.monotonic() - (self._idle_since or time.monotonic())
+        seconds = self._slots.seconds
         if self._idle_since and waited > seconds:
             reason = f"The cluster had no room within ray.wait_seconds={seconds:g}"
             raise too_small("one job of the sweep", self._slots.wanted, reason)

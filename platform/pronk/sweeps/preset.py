@@ -13,8 +13,10 @@ LEFT_OUT = ("run_dir", "name", "seed", "sweep", "hydra", "tracking", "ray", "rep
 
 def preset_text(plan: Plan, point: Point, total_steps: int, about: str) -> str:
     """`${...}` references are kept, so that it can be overridden."""
-    composer, overrides = plan.composer, plan.overrides(point)
-    chosen, traits = composer.defaults(overrides), composer.traits(plan.config(point))
+    composer = plan.composer
+    overrides = plan.overrides(point)
+    chosen = composer.defaults(overrides)
+    traits = composer.traits(plan.config(point))
     usual = composer.defaults([parse_override(f"algo={chosen['override /algo']}")]) | {"override /algo": None}
     groups = {group: name for group, name in chosen.items() if name != usual.get(group)}
     bare = [

@@ -44,7 +44,9 @@ class Attempt(NamedTuple):
 
 class Search:
     def __init__(self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> None:
-        self._folder, self._settings, self._overrides = folder, settings, list(overrides)
+        self._folder = folder
+        self._settings = settings
+        self._overrides = list(overrides)
         self._space = Space(plan, folder.manifest["sweep"]["literal"])
         self._measure = Measure.of(settings)
         self.configs = self._space.corners()
@@ -55,7 +57,9 @@ class Search:
             session.check(revise(stored_config(job), config)[0], here=address_of(config.ray) is None)
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
         self._study = open_study(folder, derive(self.configs[0].seed, "search", len(self._jobs)) >> 32)
-        self._waiting, self._running, self._checked = deque[Attempt](), Counter[int](), False
+        self._waiting = deque[Attempt]()
+        self._running = Counter[int]()
+        self._checked = False
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
             if trial.params.keys() == self._space.distributions.keys():
                 self._waiting.extend(
@@ -101,7 +105,8 @@ class Search:
         return None
 
     def _task(self, attempt: Attempt) -> Task:
-        draw, seed = self._draw(attempt.trial), {"seed": attempt.seed} if attempt.seed else {}
+        draw = self._draw(attempt.trial)
+        seed = {"seed": attempt.seed} if attempt.seed else {}
         point = self._space.point(draw) | seed
         planned = self._planned(point)
         if attempt not in self._jobs:
@@ -130,11 +135,13 @@ class Search:
         self._waiting = deque(attempt for attempt in self._waiting if attempt.trial != trial)
 
     def done(self, task: Task, result: Result) -> None:
-        attempt, run = _attempt(task.folder), Record.read(task.folder)
+        attempt = _attempt(task.folder)
+        run = Record.read(task.folder)
         self._running[attempt.trial] -= 1
         if run.outcome == "finished" and (result.return_mean is None or self._measure.score(run) is None):
             why = "finished no episode" if result.return_mean is None else f"logged no {self._measure.name}"
-            result.status, result.error = "failed", f"The trial {why}, so it has no score."
+            result.status = "failed"
+            result.error = f"The trial {why}, so it has no score."
             task.fail(result.error, "unscored")
         if not attempt.finalist:
             if result.status == "failed":
@@ -149,7 +156,8 @@ class Search:
     def _settle(self, trial: int) -> None:
         """Tell the study of a trial that is over. One that was killed stays running, and a resume carries it on."""
         runs = [Record.read(self._jobs[attempt]) for attempt in self._attempts(trial) if attempt in self._jobs]
-        outcomes, scores = {run.outcome for run in runs}, [self._measure.score(run) for run in runs]
+        outcomes = {run.outcome for run in runs}
+        scores = [self._measure.score(run) for run in runs]
         if "pruned" in outcomes:
             self._drop(trial)
         if self._running[trial] or any(attempt.trial == trial for attempt in self._waiting) or "killed" in outcomes:
@@ -188,7 +196,8 @@ class Search:
         leaders = [run.folder for group in comparison.analysis.scored[:1] for run in group.runs]
         checked = [job for job in leaders if _attempt(job).finalist]
         job = checked[0] if checked else self._jobs[self._attempts(trials[0])[0]]
-        draw, path = self._draw(job.index), self._folder.path / "best.yaml"
+        draw = self._draw(job.index)
+        path = self._folder.path / "best.yaml"
         how = self._measure.words + ", on fresh seeds" * bool(checked)
         about = f"The best of {len(self._study.trials)} trials by {how}."
         point = self._space.point(draw)

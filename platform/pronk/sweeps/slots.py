@@ -40,7 +40,9 @@ def _look(path: str) -> tuple[str, str, bool]:
 
 class Slots:
     def __init__(self, sweep: Folder, configs: Sequence[Config], gpu: float) -> None:
-        self._path, self.seconds, self._embedded = str(sweep.path), configs[0].ray.wait_seconds, is_embedded()
+        self._path = str(sweep.path)
+        self.seconds = configs[0].ray.wait_seconds
+        self._embedded = is_embedded()
         cpu = EMBEDDED_CPU_SHARE if self._embedded else 1.0
         learners = max(config.learners.count for config in configs)
         workers = max(

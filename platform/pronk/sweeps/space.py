@@ -17,7 +17,8 @@ from pronk.sweeps.plan import Plan, Point
 class Space:
     def __init__(self, plan: Plan, literal: bool = False) -> None:
         """A `literal` search draws the seed like any axis, and a constant for a schedule."""
-        self.plan, self._literal = plan, literal
+        self.plan = plan
+        self._literal = literal
         repeats = "seed" in plan.axes and not literal
         self.seeds: list[Point] = [{"seed": seed} for seed in plan.values("seed")] if repeats else [{}]
         self.distributions = _distributions(plan, [key for key in plan.axes if not (repeats and key == "seed")])
@@ -37,10 +38,12 @@ class Space:
         numbers = {key: value for key, value in values.items() if type(value) in (int, float)}
         if self._literal or not numbers:
             return draw
-        composer, others = self.plan.composer, {key: typed for key, typed in draw.items() if key not in numbers}
+        composer = self.plan.composer
+        others = {key: typed for key, typed in draw.items() if key not in numbers}
         traits = composer.traits(self.plan.config(draw | self.seeds[0]))
         tree = composer.unresolved(self.plan.overrides(others), traits)
-        usual, point = flatten(resolve({name: one for name, one in tree.items() if name != "hydra"})), dict(draw)
+        usual = flatten(resolve({name: one for name, one in tree.items() if name != "hydra"}))
+        point = dict(draw)
         for key, drawn in numbers.items():
             schedule = usual.get(key)
             is_schedule = isinstance(schedule, list) and schedule and all(isinstance(one, list) for one in schedule)

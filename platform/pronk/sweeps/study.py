@@ -51,7 +51,10 @@ class Pruner(Callback):
     """Runs inside the job, which may be another process. It follows a logged measure, or else the training return."""
 
     def __init__(self, sweep: Folder, measure: Measure, trial: int, total_steps: int, after: float | None) -> None:
-        self._sweep, self._number, self._total_steps, self._after = sweep, trial, total_steps, after
+        self._sweep = sweep
+        self._number = trial
+        self._total_steps = total_steps
+        self._after = after
         self._metric = measure.name if measure.is_logged else RETURN
         self._sign = 1 if measure.name.endswith("_to_target") else measure.sign
         self._rung = 0
@@ -64,7 +67,8 @@ class Pruner(Callback):
         if self._trial is None:
             study = open_study(self._sweep)
             frozen = study.trials[self._number]
-            self._trial, self._rung = optuna.Trial(study, frozen._trial_id), frozen.last_step or 0
+            self._trial = optuna.Trial(study, frozen._trial_id)
+            self._rung = frozen.last_step or 0
         if rung > self._rung:
             self._rung = rung
             self._trial.report(self._sign * metrics[self._metric], rung)

@@ -37,7 +37,8 @@ log = logging.getLogger("pronk")
 
 
 def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path], signals: Signals) -> Outcome:
-    settings, measure = plan.settings, Measure.of(plan.settings)
+    settings = plan.settings
+    measure = Measure.of(plan.settings)
     if settings.trials is None:
         planned = plan.grid()
         configs = [config for _, config in planned]
@@ -49,7 +50,8 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         if len({config.env.label for config in configs}) > 1:
             log.warning("This search draws the env too, so it will favour whichever has the highest scores.")
     _preflight(configs, [*plan.axes, *(one.key_or_group for one in plan.fixed)], measure)
-    first, count = configs[0], settings.trials or len(configs)
+    first = configs[0]
+    count = settings.trials or len(configs)
     if first.tracking.enabled and (first.needs_ray or may_use_ray(configs, min(count, settings.parallel or count))):
         connect(first.ray, meanwhile=mlflow_store.import_mlflow)
         signals.install()
@@ -125,7 +127,8 @@ def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSett
         settings = dataclasses.replace(settings, direction=None)  # it was the other metric's
     if (settings.trials is None) != (before.trials is None):
         raise Refused("sweep.trials cannot turn a grid into a search, or back. Start a new sweep.")
-    measure, earlier = Measure.of(settings), Measure.of(before)
+    measure = Measure.of(settings)
+    earlier = Measure.of(before)
     if not measure.name.endswith("_to_target"):
         earlier = dataclasses.replace(earlier, target=measure.target)
     if settings.trials is not None and measure != earlier:

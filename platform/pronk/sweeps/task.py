@@ -31,7 +31,8 @@ class Task:
 
     def run(self, signals: Signals, shown: bool) -> Result:
         """A job's failure is its result, and no error of the sweep's."""
-        before, secrets = self.folder.read_result(), secrets_of(self.config)
+        before = self.folder.read_result()
+        secrets = secrets_of(self.config)
         try:
             return session.resume(self.folder, self.overrides, signals, self.callback, shown, True, secrets)
         except Exception as error:
@@ -58,7 +59,8 @@ class Task:
 def add_job(sweep: Folder, index: int, name: str, point: Point, config: Config, **manifest: Any) -> Folder:
     """MLflow's list cuts a name after a few characters, so its title begins with its number and its bare values."""
     values = " ".join(value for key, value in point.items() if f"{key.rpartition('.')[2]}={value}" in name)
-    path, title = sweep.path / f"{index:04d}_{slug(redact(name))}", redact(f"{index:02d}: {values} | {name}")
+    path = sweep.path / f"{index:04d}_{slug(redact(name))}"
+    title = redact(f"{index:02d}: {values} | {name}")
     folder = Folder.create(str(path), name, title=title, point=point, **manifest)
     folder.write_config(config)
     return folder

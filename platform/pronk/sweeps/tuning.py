@@ -38,7 +38,8 @@ class Timing:
     error: str | None = None
 
     def adds_lag(self, first: "Timing") -> bool:
-        ours, theirs = self.config.collection, first.config.collection
+        ours = self.config.collection
+        theirs = first.config.collection
         return ours.free_running and (not theirs.free_running or self.lag > first.lag + MORE_LAG)
 
     def removes_lag(self, first: "Timing") -> bool:
@@ -47,7 +48,8 @@ class Timing:
 
 class _Stopwatch(Callback):
     def __init__(self, timing: Timing) -> None:
-        self._timing, self._rows = timing, list[Mapping[str, float]]()
+        self._timing = timing
+        self._rows = list[Mapping[str, float]]()
 
     def on_report(self, metrics: Mapping[str, float], run: Any) -> None:
         if self._timing.speed or metrics["train_seconds"] < WARM_UP or metrics["speed/updates"] < 2:
@@ -56,19 +58,23 @@ class _Stopwatch(Callback):
         seconds, steps, updates = (metrics[key] - self._rows[0][key] for key in CLOCKS)
         if seconds >= TIMED and updates >= 2 and steps:
             lags = [row.get("pipeline/lag_mean", 0.0) for row in self._rows[1:]]
-            self._timing.speed, self._timing.lag = steps / seconds, sum(lags) / len(lags)
+            self._timing.speed = steps / seconds
+            self._timing.lag = sum(lags) / len(lags)
             run.stop()
 
 
 class Tuner:
     def __init__(self, compose: Callable[[Sequence[str]], Config], signals: Signals) -> None:
         """`compose` gives the user's job with further overrides."""
-        self._compose, self._signals, self._deadline = compose, signals, time.monotonic() + BUDGET
+        self._compose = compose
+        self._signals = signals
+        self._deadline = time.monotonic() + BUDGET
         self.timings: list[Timing] = []  # the first is the job as it was given
         config = compose([])
         with signals.raising():
             played = try_env(session.check(config))
-        self.step_seconds, self.busy = played.env_seconds / played.steps, played.cpu_seconds / played.seconds
+        self.step_seconds = played.env_seconds / played.steps
+        self.busy = played.cpu_seconds / played.seconds
         self._shortened = _shortened(config, self.step_seconds)
 
     @property
@@ -98,7 +104,8 @@ class Tuner:
         best = self.best().config
         if best.pipeline.name == "threaded":
             yield from self._try([*self.best().overrides, "pipeline=direct"])
-        workers, ray = best.collection.workers, best.collection.on_ray
+        workers = best.collection.workers
+        ray = best.collection.on_ray
         if now.overlaps and not self.waits:
             yield from self._try(["collection=local_sync", "collection.workers=1"])
         if not now.free_running:
@@ -110,7 +117,8 @@ class Tuner:
 
     def _climb(self, on_ray: bool, least: float, most: int) -> Iterator[Timing]:
         """Twice the workers each time, for as long as that pays."""
-        now, before = self.timings[0].config.collection, 0.0
+        now = self.timings[0].config.collection
+        before = 0.0
         for workers in sorted({even_share(now.num_envs, min(least * 2**power, most)) for power in range(11)}):
             for timing in self._try(placed(now, on_ray, workers)):
                 yield timing
@@ -144,6 +152,7 @@ class Tuner:
 
 def _shortened(config: Config, step_seconds: float) -> list[str]:
     """Overrides for shorter rollouts of a slow env, whose speed in steps they hardly change."""
-    length, envs = config.collection.rollout_length, config.collection.num_envs
+    length = config.collection.rollout_length
+    envs = config.collection.num_envs
     short = even_share(length, SLOWEST_ROUND / (step_seconds * envs))
     return [f"collection.rollout_length={short}", f"pipeline.batch_size={config.batch_size // length * short}"]

@@ -52,7 +52,9 @@ def _variant(name: str, row: Row) -> str:
 
 class Display:
     def __init__(self, name: str, total_steps: int, enabled: bool) -> None:
-        self._name, self._total, self._enabled = name, total_steps, enabled
+        self._name = name
+        self._total = total_steps
+        self._enabled = enabled
         self._row: Row = {}
         self._closing = threading.Event()
         self._live = enabled and Forgiving(sys.stdout).isatty()

@@ -47,7 +47,8 @@ def fetch(run_id: str, uri: str, scratch: Path) -> Folder:
 
 
 def _children(client: "MlflowClient", parent: "Run") -> Iterator[str]:
-    token, wanted = None, f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
+    token = None
+    wanted = f"tags.mlflow.parentRunId = '{parent.info.run_id}'"
     while True:
         page = client.search_runs([parent.info.experiment_id], wanted, max_results=PAGE, page_token=token)
         yield from (child.info.run_id for child in page)

@@ -55,7 +55,9 @@ DOWN = ("Connection refused", "NameResolutionError", "timed out")  # no further 
 
 class Mirror:
     def __init__(self, folder: Folder, settings: TrackingSettings, params: Callable[[], Mapping[str, Any]]) -> None:
-        self._folder, self._settings, self._params = folder, settings, params
+        self._folder = folder
+        self._settings = settings
+        self._params = params
         self._uri = mlflow_store.locate(settings.uri, folder)
         self._mlflow = mlflow_store.import_mlflow()
         known = folder.manifest.get("mlflow", {})
@@ -69,9 +71,12 @@ class Mirror:
         self._sent: Row = {}
         self._rewinds: list[int] = []
         self._status: str | None = None
-        self._tried, self._finishing = threading.Event(), threading.Event()
+        self._tried = threading.Event()
+        self._finishing = threading.Event()
         self._progress_at = 0.0
-        self._failing = self._complete = self._patient = False
+        self._failing = False
+        self._complete = False
+        self._patient = False
         self._thread = threading.Thread(target=self._run, name="pronk-mlflow", daemon=True)
 
     def _moved(self, known: dict[str, Any]) -> bool:
@@ -125,7 +130,8 @@ class Mirror:
     def _run(self) -> None:
         pauses = iter(RETRY_SECONDS)
         while True:
-            last, cpu = self._finishing.is_set(), time.thread_time()
+            last = self._finishing.is_set()
+            cpu = time.thread_time()
             try:
                 self._sync(last)
                 self._failing = False
@@ -152,7 +158,8 @@ class Mirror:
         if self._client is None:
             self._client = self._open()
         while self._rewinds:
-            self._offset, self._sent = 0, {}
+            self._offset = 0
+            self._sent = {}
             self._uploaded_to = min(self._uploaded_to, self._rewinds[0])
             self._remember()
             self._client.set_tag(self.run_id, "pronk.resumed_at", self._rewinds[0])
@@ -172,13 +179,18 @@ class Mirror:
         client, experiment = mlflow_store.open_experiment(self._uri, self._settings)
         self._experiment_id = experiment.experiment_id
         if (run := self._own_run(client)) is None:
-            self._offset, self._sent, self._uploaded_to = 0, {}, -1
+            self._offset = 0
+            self._sent = {}
+            self._uploaded_to = -1
             # An earlier try may have made the run without learning its id.
             wanted = f"tags.`pronk.id` = '{self._folder.manifest['id']}'"
             run = next(iter(client.search_runs([self._experiment_id], wanted, max_results=1)), None)
         if run and self._is_a_copy(run):
             self._folder.update_manifest(id=uuid.uuid4().hex)
-            self._offset, self._sent, self._uploaded_to, run = 0, {}, -1, None
+            self._offset = 0
+            self._sent = {}
+            self._uploaded_to = -1
+            run = None
         if run is None:
             manifest = self._folder.manifest
             tags = as_tags(manifest.get("origin") or find_origin())
@@ -221,8 +233,10 @@ class Mirror:
 
     def _describe(self, client: "MlflowClient") -> None:
         """Log the params that are new. MLflow refuses to change one, so a changed value becomes a tag."""
-        run, params = client.get_run(self.run_id), _clean(self._params())
-        logged, self._experiment_id = run.data.params, run.info.experiment_id
+        run = client.get_run(self.run_id)
+        params = _clean(self._params())
+        logged = run.data.params
+        self._experiment_id = run.info.experiment_id
         tags = {f"changed.{key}": value for key, value in params.items() if logged.get(key, value) != value}
         tags |= {key: params[key[8:]] for key in run.data.tags if key.startswith("changed.") and key[8:] in params}
         tags |= {key: value for key, value in redacted(self._settings.tags).items() if key != "pronk.id"}
@@ -260,7 +274,8 @@ class Mirror:
             if points:
                 self._client.log_batch(self.run_id, metrics=points)
             self._offset, self._sent = chunk[-1]
-            self._uploaded_to, self._progress_at = int(self._sent["env_steps"]), time.monotonic()
+            self._uploaded_to = int(self._sent["env_steps"])
+            self._progress_at = time.monotonic()
         if rows:
             self._remember()
 

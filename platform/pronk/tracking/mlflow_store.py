@@ -114,7 +114,9 @@ def forget_artifact_place(run_id: str) -> None:
 
 def open_experiment(uri: str, settings: TrackingSettings) -> tuple["MlflowClient", "Experiment"]:
     """The experiment is made if need be."""
-    mlflow, path, name = import_mlflow(), sqlite_store.path_of(uri), settings.experiment
+    mlflow = import_mlflow()
+    path = sqlite_store.path_of(uri)
+    name = settings.experiment
     if databricks.is_workspace(uri):
         name = databricks.experiment_path(uri, name)
     with sqlite_store.prepared(path, mlflow.MlflowClient) if path else nullcontext():
@@ -179,7 +181,8 @@ def link(uri: str, experiment_id: str, run_id: str) -> str:
     """Where the UI shows a run, and on a second line how to start the UI, if that is up to the user."""
     if databricks.is_workspace(uri):
         return databricks.link(uri, experiment_id, run_id)
-    served, base = is_server(uri), f"http://127.0.0.1:{UI_PORT}"
+    served = is_server(uri)
+    base = f"http://127.0.0.1:{UI_PORT}"
     if served:
         parts = urlsplit(uri)
         base = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")

@@ -22,7 +22,8 @@ def adam(parameters: Sequence[Stepped], steps: View, lr: Expr, settings: StepSet
     """It sets `norm`, which is the gradient's before clipping."""
     total = constant(0, "float32")
     for gradient in (one.gradient for one in parameters if one.gradient):
-        squares, value = View.dense("float32", ()), gradient.load()
+        squares = View.dense("float32", ())
+        value = gradient.load()
         yield Loop(gradient.shape, [squares.load(gradient.shape)], [value * value], "add", reduces=True)
         total += squares.load()
     length = apply("sqrt", total)

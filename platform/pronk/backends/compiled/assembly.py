@@ -78,7 +78,8 @@ class Function:
         if not (loop.combine and loop.reduces):
             self._nest(axes, self._store_all)
             return
-        (target,), (value,) = loop.targets, loop.values
+        (target,) = loop.targets
+        (value,) = loop.values
         nothing = _identity(loop.combine, target.dtype)
         kept = [axis for axis in axes if target.place.strides[axis]]
         if kept != axes[: len(kept)]:
@@ -169,7 +170,8 @@ class Function:
         return self._names[node]
 
     def _work_out(self, node: Expr) -> str:
-        op, kind = node.op, _type(node.dtype)
+        op = node.op
+        kind = _type(node.dtype)
         if (
             op == "constant"
             and node in self._recorded
@@ -219,19 +221,22 @@ class Transposing(Function):
 
     @staticmethod
     def suits(loop: Loop) -> bool:
-        target, value = loop.targets[0], loop.values[0]
+        target = loop.targets[0]
+        value = loop.values[0]
         is_copy = value.op == "load" and value.dtype == "float32" and not (value.args or target.args or loop.combine)
         if not is_copy or len(loop.targets) > 1 or len(loop.shape) != 2 or any(size % TILE for size in loop.shape):
             return False
         return (1, 1) in zip(target.place.strides, value.place.strides[::-1], strict=True)
 
     def _write(self) -> None:
-        (target,), (source,) = self._loop.targets, self._loop.values
+        (target,) = self._loop.targets
+        (source,) = self._loop.values
         self._loop = Loop(tuple(size // TILE for size in self._loop.shape), [target], [source])
         vector = f"<{TILE} x float>"
 
         def pointers(load: Expr) -> list[str]:
-            offset, strides = load.place.offset, load.place.strides
+            offset = load.place.offset
+            strides = load.place.strides
             rows = (load.moved(offset + row * max(strides), [TILE * one for one in strides]) for row in range(TILE))
             return [self._pointer(row) for row in rows]
 
@@ -257,7 +262,8 @@ def function_of(loop: Loop) -> Function:
 
 def _simpler(node: Expr) -> Expr | None:
     """The same in more basic operations, if there are any."""
-    first, last = node.args[0], node.args[-1]
+    first = node.args[0]
+    last = node.args[-1]
     if node.op in FUNCTIONS and node.dtype == "float32":
         return FUNCTIONS[node.op](first)
     if node.op == "cast" and node.dtype == "bool":

@@ -134,7 +134,8 @@ class CompiledBackend:
         return planned
 
     def _on_torch(self, step: Step, minibatch: Any) -> Taken:
-        replayer, self._algorithm._replayer = self._algorithm._replayer, None
+        replayer = self._algorithm._replayer
+        self._algorithm._replayer = None
         try:
             given = step(minibatch)
             return Taken([], None, given) if isinstance(given, dict) else Taken(*self._torch.apply(given), {})

@@ -78,7 +78,9 @@ def _indexed(name: str, out: View, given: Sequence[Any], strayed: View) -> Itera
     if not whole.shape or not index.shape or len(rest) != 1:
         raise NoKernel
     axis %= len(whole.shape)
-    shape, last, wanted = index.shape, whole.shape[axis] - 1, index.load().to("int64")
+    shape = index.shape
+    last = whole.shape[axis] - 1
+    wanted = index.load().to("int64")
     once = [size if stride else 1 for size, stride in zip(shape, index.strides, strict=True)]
     yield Loop(tuple(once), [strayed.load(shape)], [((wanted < 0) | (wanted > last)).to("int64")], "max")
     strides = tuple(0 if one == axis else stride for one, stride in enumerate(whole.load().place.strides))

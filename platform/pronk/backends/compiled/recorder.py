@@ -70,7 +70,8 @@ class Recorder(TorchDispatchMode):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        was, profile = self._paused, sys.getprofile()
+        was = self._paused
+        profile = sys.getprofile()
         self._paused = True
         sys.setprofile(None)
         try:
@@ -101,7 +102,8 @@ class Recorder(TorchDispatchMode):
         return self.view(tensor)
 
     def will_change(self, tensor: Tensor) -> None:
-        buffer, storage = self.view(tensor).buffer, tensor.untyped_storage()._cdata
+        buffer = self.view(tensor).buffer
+        storage = tensor.untyped_storage()._cdata
         if buffer in self._read_only:
             self.give_up("changes its batch in place")
         elif buffer.address is not None and storage not in self.before:
@@ -125,7 +127,8 @@ class Recorder(TorchDispatchMode):
         keywords = keywords or {}
         if self._paused or self.obstacle or (operation.is_view and operation is not torch.ops.aten.lift_fresh.default):
             return operation(*arguments, **keywords)
-        schema, name = operation._schema, operation.overloadpacket.__name__
+        schema = operation._schema
+        name = operation.overloadpacket.__name__
         rest = schema.arguments[len(arguments) :]
         given = [*arguments, *(keywords.get(one.name, one.default_value) for one in rest)]
         profile = sys.getprofile()
@@ -238,7 +241,8 @@ class Recorder(TorchDispatchMode):
         made = [one for one in tree_leaves(result) if isinstance(one, Tensor) and not any(one is x for x in changed)]
         self._check_kinds(made)
         self.answers.recorded.append([one.clone() for one in (*made, *changed)])
-        outs, written = [self.fresh(one) for one in made], [self.view(one) for one in changed]
+        outs = [self.fresh(one) for one in made]
+        written = [self.view(one) for one in changed]
         self._add_call(function, arguments, keywords, sources, outs, written, ordered)
         return result
 
@@ -255,7 +259,8 @@ class Recorder(TorchDispatchMode):
         leaves, structure = tree_flatten((arguments, keywords))
         places = [index for index, one in enumerate(leaves) if isinstance(one, Tensor)]
         fixed = [None if isinstance(one, Tensor) else one for one in leaves]
-        answers, count = self.answers, len(sources)
+        answers = self.answers
+        count = len(sources)
 
         def bound(*arrays: np.ndarray) -> Callable[[], None]:
             tensors = [torch.from_numpy(array) for array in arrays]

@@ -20,7 +20,8 @@ def rehearse(recording: Recording, replay: Replay, player: Player, alone: bool) 
 
     Otherwise a lone learner keeps the tape's, so that its bits do not depend on which of its steps were recorded.
     """
-    recorder, checks = recording.recorder, bool(replay.watch.users_code)
+    recorder = recording.recorder
+    checks = bool(replay.watch.users_code)
     if not (alone or checks):
         return recording.taken
     changed = [(whole, before, whole.clone()) for whole, before in recorder.before.values()]

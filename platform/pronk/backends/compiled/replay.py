@@ -57,7 +57,8 @@ class Replay:
         return {name: torch.from_numpy(self._array(row, index)) for name, index in self._places.outputs.items()}
 
     def _array(self, row: np.ndarray, index: int) -> np.ndarray:
-        view, start = self._results[index], self.tape.offsets[index]
+        view = self._results[index]
+        start = self.tape.offsets[index]
         return row[start : start + view.buffer.nbytes].view(view.dtype).reshape(view.shape)
 
 

@@ -79,7 +79,8 @@ def _find_needs(tasks: Sequence[Task]) -> None:
     last_ordered = None
     for index, task in enumerate(tasks):
         (one,) = task.statements
-        reads, writes = set(one.reads()), set(one.writes())
+        reads = set(one.reads())
+        writes = set(one.writes())
         found: dict[int, int] = defaultdict(int)
         for spans, others in ((reads | writes, writers), (writes, readers)):
             for span in spans:

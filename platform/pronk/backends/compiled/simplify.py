@@ -96,7 +96,8 @@ def _with_sources(loop: Loop, known: dict[Buffer, _Known], readers: Counter[Buff
             return sources[load.place]
         if load.args or not (found := known.get(load.place.buffer)) or load.dtype != found.loop.targets[0].dtype:
             return load
-        (value,), nodes = found.loop.values, len(found.loop.nodes)
+        (value,) = found.loop.values
+        nodes = len(found.loop.nodes)
         if isinstance(loop, Product):
             pays = value.op == "load" and not value.args
         else:

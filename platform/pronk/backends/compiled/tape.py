@@ -58,7 +58,8 @@ class Tape:
             more, nanoseconds = make_lanes(tasks, len(lanes) + 1)
             if nanoseconds > WORTH_A_THREAD * self.nanoseconds:
                 break
-            lanes, self.nanoseconds = more, nanoseconds
+            lanes = more
+            self.nanoseconds = nanoseconds
         self.threads = len(lanes)
         needed = {one for task in tasks for one in task.needs}
         end = Task([], 0, {task: 0 for task in tasks if task not in needed})

@@ -123,7 +123,8 @@ class Watch:
         own_names = set[str]().union(*map(names_in, self.users_code))
         names = own_names.union(*(code.co_names for code in self._ran))
         self._names = None if own_names & ANY_NAME else names
-        reach, seen = self._reach, set[int]()
+        reach = self._reach
+        seen = set[int]()
         idle = {id(one) for one in reach.functions if one.__code__ not in self._ran}
         waiting: list[tuple[Any, str | None]] = [(one, None) for one in (*self._roots, *reach.functions)]
         obstacle = self._unseen_calls()

@@ -23,7 +23,9 @@ class Accounts:
     """RLlib's driver thread receives episodes, and its learner thread uses the batches made of them."""
 
     def __init__(self, observations: ObservationNormalizer, rewards: RewardScaler, blueprint: Blueprint) -> None:
-        self._observations, self._rewards, self._blueprint = observations, rewards, blueprint
+        self._observations = observations
+        self._rewards = rewards
+        self._blueprint = blueprint
         self.lock = threading.RLock()
         self.counts: Counter[str] = Counter()
         self.returns: deque[float] = deque(maxlen=WINDOW)
@@ -33,14 +35,16 @@ class Accounts:
 
     def receive(self, episodes: "list[SingleAgentEpisode]") -> int:
         """Record pieces of episodes, and scale their rewards in place. Returns their steps."""
-        scaler, squares = self._rewards, 0.0
+        scaler = self._rewards
+        squares = 0.0
         for episode in episodes:
             rewards = np.asarray(episode.get_rewards()).tolist()
             total, length, discounted = self._open.pop(episode.id_, (0.0, 0, 0.0))
             for reward in rewards if scaler.mode == "scaled" else ():
                 discounted = reward + scaler.gamma * discounted
                 squares += discounted**2
-            total, length = total + sum(rewards), length + len(rewards)
+            total = total + sum(rewards)
+            length = length + len(rewards)
             if episode.is_done:
                 self.returns.append(total)
                 self.lengths.append(length)

@@ -70,7 +70,9 @@ class RllibEngine:
 
 
 def _train(run: Run) -> None:
-    config, job, result = run.config, run.job, run.result
+    config = run.config
+    job = run.job
+    result = run.result
     connect(config.ray)
     run.signals.install()
     policies = build_policies(job, Single(), torch.device("cpu"), None)
@@ -117,12 +119,16 @@ def _build(run: Run) -> "Algorithm":
 
 
 def _iterate(run: Run, algorithm: "Algorithm", accounts: Accounts) -> None:
-    config, result, control = run.config, run.result, _Control(run)
-    started, reports_due = time.perf_counter(), report_timer(config.report, config.total_steps, 0)
+    config = run.config
+    result = run.result
+    control = _Control(run)
+    started = time.perf_counter()
+    reports_due = report_timer(config.report, config.total_steps, 0)
     while not (result.stopped_by or run.signals.received):
         theirs = algorithm.train()
         counts = accounts.snapshot()
-        result.env_steps, result.updates = counts["trained"], counts["updates"]
+        result.env_steps = counts["trained"]
+        result.updates = counts["updates"]
         result.train_seconds = time.perf_counter() - started
         result.steps_per_second = result.env_steps / result.train_seconds
         result.steps = {key: counts[key] for key in result.steps}
@@ -149,7 +155,8 @@ def _iterate(run: Run, algorithm: "Algorithm", accounts: Accounts) -> None:
 
 
 def _row(run: Run, accounts: Accounts, theirs: dict[str, Any]) -> Row:
-    result, learned = run.result, theirs.get("learners", {}).get("default_policy", {})
+    result = run.result
+    learned = theirs.get("learners", {}).get("default_policy", {})
     row: Row = {
         "env_steps": result.env_steps,
         "train_seconds": result.train_seconds,

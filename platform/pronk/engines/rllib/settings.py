@@ -26,7 +26,9 @@ ITERATION_SECONDS = 1.0  # of IMPALA and APPO, which hand back control only betw
 
 
 def translate(job: Job) -> AlgorithmConfig:
-    config, algo, collection = job.config, job.config.algo, job.config.collection
+    config = job.config
+    algo = job.config.algo
+    collection = job.config.collection
     ((name, blueprint),) = job.plan.blueprints.items()
     built = _algorithm(config)
     built.training(
@@ -59,7 +61,8 @@ def translate(job: Job) -> AlgorithmConfig:
 
 
 def _algorithm(config: Config) -> AlgorithmConfig:
-    algo, pipeline = config.algo, config.pipeline
+    algo = config.algo
+    pipeline = config.pipeline
     if isinstance(algo, PpoSettings):
         return PPOConfig().training(
             lambda_=algo.lam,
@@ -102,7 +105,8 @@ def _by_id(recipe: Recipe) -> bool:
 def _environment(job: Job) -> dict[str, Any]:
     recipe = job.plan.recipe
     if _by_id(recipe):
-        env_id, kwargs = str(recipe.settings.id), copy.deepcopy(recipe.settings.kwargs)
+        env_id = str(recipe.settings.id)
+        kwargs = copy.deepcopy(recipe.settings.kwargs)
         if recipe.is_atari:
             from pronk.envs.atari import DEFAULTS
 

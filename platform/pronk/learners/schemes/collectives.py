@@ -40,7 +40,8 @@ def open_store(host: str) -> Iterator[Address]:
         return
     # It listens on this one address, where torch's own choice would be all of them.
     with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
-        port, fd = server.getsockname()[1], server.detach()
+        port = server.getsockname()[1]
+        fd = server.detach()
     store = dist.TCPStore(host, port, is_master=True, timeout=MEET, wait_for_workers=False, master_listen_fd=fd)
     yield store.host, store.port
 
@@ -53,10 +54,12 @@ class Collectives:
     """Process groups of its own, so that torch's global one is left to the user."""
 
     def __init__(self, store: dist.Store, rank: int, size: int, host: str, device: torch.device) -> None:
-        self.rank, self.size = rank, size
+        self.rank = rank
+        self.size = size
         backends: Any = dist
         options = backends.ProcessGroupGloo._Options()
-        options._devices, options._timeout = [backends.ProcessGroupGloo.create_device(hostname=host)], MEET
+        options._devices = [backends.ProcessGroupGloo.create_device(hostname=host)]
+        options._timeout = MEET
         try:
             self._gloo = backends.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, options)
         except RuntimeError as error:
@@ -116,4 +119,5 @@ class Collectives:
     def close(self) -> None:
         """The groups' threads and sockets go with their last reference."""
         self.abort()
-        self._gloo = self._nccl = None
+        self._gloo = None
+        self._nccl = None

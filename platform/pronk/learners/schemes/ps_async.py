@@ -28,7 +28,8 @@ class Updater:
     """Its methods run on one event loop, so one at a time."""
 
     def __init__(self, learners: int, max_lag: int) -> None:
-        self._learners, self._max_lag = learners, max_lag
+        self._learners = learners
+        self._max_lag = max_lag
         self._optimizers: dict[str, Optimizer] = {}
         self._steps: dict[str, int] = {}
         self._mail: dict[tuple[str, int], list[bytes]] = {}
@@ -39,13 +40,15 @@ class Updater:
     async def adopt(self, policy: str, weights: np.ndarray, places: dict[str, Place], moments: dict[str, Any]) -> None:
         """Every learner starts from the same weights, so the first to arrive provides them."""
         if policy not in self._optimizers:
-            self._optimizers[policy], self._steps[policy] = Optimizer(torch.tensor(weights), places), 0
+            self._optimizers[policy] = Optimizer(torch.tensor(weights), places)
+            self._steps[policy] = 0
             self._optimizers[policy].load(moments)
 
     async def push(
         self, policy: str, data: np.ndarray, based_on: int, settings: StepSettings
     ) -> tuple[np.ndarray, int]:
-        optimizer, lag = self._optimizers[policy], self._steps[policy] - based_on
+        optimizer = self._optimizers[policy]
+        lag = self._steps[policy] - based_on
         gradient = torch.tensor(data)
         if gradient.dtype == torch.uint8:
             gradient = decode(gradient)[: len(optimizer.weights[optimizer.place(settings.optimizer)])]
@@ -81,7 +84,8 @@ class PsAsync(Scheme):
 
     def __init__(self, updater: ActorHandle, rank: int, compress: bool) -> None:
         super().__init__()
-        self._updater, self.rank = updater, rank
+        self._updater = updater
+        self.rank = rank
         self._compressor = Compressor() if compress else None
         self._based_on: dict[str, int] = {}
         self._gradient_bytes = 0

@@ -10,8 +10,10 @@ from pronk.learners.schemes.synchronous import Synchronous
 
 class PsSync(Synchronous):
     def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
-        flat, sent = self.flat[policy], self.share_of(gradient, steps)
-        norm, size = torch.linalg.vector_norm(sent), len(sent)
+        flat = self.flat[policy]
+        sent = self.share_of(gradient, steps)
+        norm = torch.linalg.vector_norm(sent)
+        size = len(sent)
         if self.compressor:
             sent = self.compressor.encode((policy, settings.optimizer), padded(sent))[0]
         self.gradient_bytes = sent.nbytes

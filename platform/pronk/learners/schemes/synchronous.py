@@ -14,7 +14,8 @@ T = TypeVar("T")
 class Synchronous(Scheme):
     def __init__(self, collectives: Collectives, compress: bool) -> None:
         super().__init__()
-        self.collectives, self.rank = collectives, collectives.rank
+        self.collectives = collectives
+        self.rank = collectives.rank
         self.compressor = Compressor() if compress else None
         self.gradient_bytes = 0  # in the last gradient that this learner sent
 
