@@ -57,5 +57,6 @@ test-install: $(READY)
 
 bench: $(READY)
 	$(INSTALL) ".[bench]"
+	$(BIN)/python benchmarks/own_code.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/off_policy.py

@@ -4,7 +4,7 @@ learning.py presets [NAME]...       the tuned presets, or some of them
 learning.py defaults [OVERRIDE]...  each algorithm's defaults on five tasks
 learning.py unseen [OVERRIDE]...    the defaults on two tasks that they were not tuned on
 learning.py pixels                  the MinAtar and Pong presets, on one seed
-learning.py replayed [NAME]...      the presets of DQN and SAC, or some of them
+learning.py replayed [NAME]...      the presets of DQN, SAC and TD3, or some of them
 learning.py soonest                 the seconds that IMPALA takes to reach 450 on CartPole
 learning.py modes                   the defaults in every collection mode
 learning.py tictactoe               a policy from self-play, against a random player
@@ -59,7 +59,7 @@ DEFAULTS = {  # the steps, and the median final evaluation to reach
 }
 REPLAYED = {
     "cartpole_dqn": 495, "acrobot_dqn": -85, "mountaincar_dqn": -115, "pendulum_sac": -170, "hopper_sac": 1400,
-    "apex": 12,
+    "pendulum_td3": -170, "hopper_td3": 1400, "apex": 12,
 }  # fmt: skip
 UNSEEN = {"InvertedPendulum-v5": 300_000, "Blackjack-v1": 300_000}
 

@@ -98,6 +98,13 @@ def test_reduced_precision_and_compilation_learn(option):
     assert quick("env.id=toys:Bandit-v0", "algo=appo", option, *RAW).eval_return_mean == 4
 
 
+def test_torch_compile_is_given_every_tower(monkeypatch):
+    compiled = []
+    monkeypatch.setattr(torch.nn.Module, "compile", lambda module: compiled.append(module))
+    policy = Bench("algo=sac", "env=pendulum", "pipeline=transitions", "engine.compile=true").policy
+    assert {policy.tower_of(name).hidden for name in ("action", "q1", "q2")} <= set(compiled)
+
+
 def test_the_learner_has_the_threads_that_it_is_given():
     class Counts(pronk.Callback):
         def on_batch(self, batch, policy):

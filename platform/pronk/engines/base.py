@@ -64,7 +64,7 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
         )
         trainers[name] = PolicyTrainer(name, policy, rewards, algorithm)
         if config.engine.compile:  # after the algorithm, whose copies of the policy must stay plain
-            for tower in filter(None, (policy.actor, policy.critic)):
+            for tower in dict.fromkeys(map(policy.tower_of, blueprint.heads)):
                 tower.encoder.compile()
                 tower.hidden.compile()
     return PolicySet(config.policies, trainers)

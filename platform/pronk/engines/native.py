@@ -258,7 +258,7 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
 
         for name in algorithms:
             policies.trainers[name].use_kernels()
-        torch.set_num_threads(1)
+        torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
         player = stack.enter_context(closing(Player(config.engine.threads or spare_cores(config))))
         wishes = config.pipeline.prioritized, config.engine.backend == "compiled"
         return {name: CompiledBackend(name, one, scheme, player, *wishes) for name, one in algorithms.items()}

@@ -1,0 +1,39 @@
+"""Each built-in algorithm at its defaults, beside itself at an earlier commit: `earlier.py COMMIT`."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import median
+
+from common import ENDLESS, ROOT, UNTRACKED, peak_memory, result_of, scratch, table
+
+ROUNDS = 3
+JOBS = ["algo=impala", "algo=appo", "algo=ppo", "algo=ppg", "algo=dqn", "algo=sac env=pendulum"]
+
+
+def measure(tree: Path, job: str, run_dir: str) -> tuple[float, float]:
+    os.environ["PYTHONPATH"] = str(tree / "platform")
+    peak = peak_memory([*job.split(), *ENDLESS, *UNTRACKED, "stop.seconds=3", "report.every_seconds=1"], run_dir, tree)
+    return result_of(run_dir)["steps_per_second"], peak
+
+
+def rows(earlier: Path) -> Iterator[list[str]]:
+    for index, job in enumerate(JOBS):
+        rounds = [
+            [measure(tree, job, f"{index}_{turn}_{tree.name}") for tree in (ROOT, earlier)] for turn in range(ROUNDS)
+        ]
+        row = [f"`{job}`"]
+        for figure in (0, 1):
+            ratios = [now[figure] / then[figure] for now, then in rounds]
+            row.append(f"{median(now[figure] for now, _ in rounds):,.0f}")
+            row.append(f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})")
+        yield row
+
+
+if __name__ == "__main__":
+    with scratch():
+        archive = subprocess.run(["git", "archive", "--prefix=earlier/", sys.argv[1]], cwd=ROOT, check=True, capture_output=True)
+        subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
+        table(["Job", "Steps a second", "Ratio", "Peak MB", "Ratio"], rows(Path("earlier").resolve()))

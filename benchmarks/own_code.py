@@ -1,0 +1,60 @@
+"""A user's own loss, algorithm or encoder, beside the nearest built-in and beside itself on torch."""
+
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+from statistics import median
+
+from common import ENDLESS, ROOT, RUN, UNTRACKED, Window, scratch, table, train
+
+ROUNDS = 3
+SECONDS = 1.5
+ONE_PASS = "algo=impala algo.settings=basic collection=local_sync pipeline=direct"
+# The job, and the nearest built-in.
+WORK = {
+    "PPO with a KL penalty": ("algo=ppo algo._target_=ideas:Penalised algo.penalty=0.5", "algo=ppo"),
+    "PPO with an encoder": ("algo=ppo model.encoder={_target_:ideas:Encoder,width:32}", "algo=ppo"),
+    "PPO with `model.layer_norm`": ("algo=ppo model.layer_norm=true", "algo=ppo"),
+    "`examples/awr.py`": ("algo=awr collection=local_sync pipeline=direct", ONE_PASS),
+    "`examples/qlearning.py`": ("algo=qlearning collection=local_sync pipeline=direct", ONE_PASS),
+    "SAC with its own `targets`": ("algo=sac env=pendulum algo._target_=ideas:Bounded", "algo=sac env=pendulum"),
+}
+
+
+def speed(job: str, backend: str) -> float:
+    warm = ["pipeline.warmup=0"] * ("algo=sac" in job)
+    window = Window(SECONDS)
+    train(*job.split(), *warm, *ENDLESS, f"engine.backend={backend}", "report.every_seconds=0.5", callback=window)
+    return window.speed
+
+
+def speeds() -> Iterator[list[str]]:
+    for name, (job, built_in) in WORK.items():
+        rounds = [(speed(job, "compiled"), speed(built_in, "compiled"), speed(job, "torch")) for _ in range(ROUNDS)]
+        ratios = ([one[0] / one[side] for one in rounds] for side in (1, 2))
+        shown = (f"{median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in ratios)
+        yield [name, f"{median(one[0] for one in rounds):,.0f}", *shown]
+
+
+def launch(*overrides: str) -> float:
+    started = time.perf_counter()
+    subprocess.run([*RUN, "algo=ppo", "total_steps=1", "eval.episodes=0", *UNTRACKED, *overrides], check=True)
+    return time.perf_counter() - started
+
+
+def first_steps() -> list[str]:
+    """With a cache of its own, so that the new models have never been seen."""
+    os.environ["NUMBA_CACHE_DIR"] = "empty_at_first"
+    cold = launch()
+    launch("model.layer_norm=true")  # which needs one more kernel
+    pairs = [(launch(), launch(f"model.hidden=[{width},72]", "model.layer_norm=true")) for width in (40, 48, 56)]
+    return [f"{one:.1f}" for one in (cold, *map(median, zip(*pairs, strict=True)))]
+
+
+if __name__ == "__main__":
+    with scratch():
+        shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
+        table(["Steps a second", "Compiled", "x the built-in", "x itself on torch"], speeds())
+        table(["Seconds to the first update: nothing cached", "Built-in", "A new model"], [first_steps()])
