@@ -90,7 +90,9 @@ def memory(pid: int) -> float:
 def peak_memory(arguments: Sequence[str], run_dir: str, tree: Path = ROOT) -> float:
     """Run a job as a process of its own, and sample its memory once it is training."""
     process = subprocess.Popen(
-        [sys.executable, tree / "run.py", *arguments, f"run_dir={run_dir}"], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+        [sys.executable, tree / "run.py", *arguments, f"run_dir={run_dir}"],
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
     )
     peak = 0.0
     metrics = Path(run_dir, "metrics.jsonl")

@@ -34,6 +34,8 @@ def rows(earlier: Path) -> Iterator[list[str]]:
 
 if __name__ == "__main__":
     with scratch():
-        archive = subprocess.run(["git", "archive", "--prefix=earlier/", sys.argv[1]], cwd=ROOT, check=True, capture_output=True)
+        archive = subprocess.run(
+            ["git", "archive", "--prefix=earlier/", sys.argv[1]], cwd=ROOT, check=True, capture_output=True
+        )
         subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
         table(["Job", "Steps a second", "Ratio", "Peak MB", "Ratio"], rows(Path("earlier").resolve()))

@@ -1,4 +1,4 @@
-"""DQN and SAC learn known values, in every mode and beside every other feature."""
+"""DQN, SAC and TD3 learn known values, in every mode and beside every other feature."""
 
 from contextlib import closing
 from types import SimpleNamespace
@@ -58,6 +58,18 @@ def test_sac_learns_the_best_action_its_value_and_the_entropy_that_it_is_asked_f
     assert [row["loss/entropy"] for row in rows(result.run_dir) if "loss/entropy" in row][-9] == pytest.approx(
         -2, abs=0.3
     )
+
+
+def test_td3_learns_the_best_action_and_its_value_and_resumes():
+    job = [*JOBS["sac"], "algo=td3", "model.hidden=[64,64]", "algo.gamma=0.5", "algo.target_noise=0.05"]
+    first = train(*job, "model.layer_norm=true", "total_steps=6000")
+    result = pronk.train([f"resume={first.run_dir}", "total_steps=12000"])
+    policy = pronk.load_policy(result.run_dir)
+    seen = np.float32([[-0.5, 0], [0, 1], [0.5, 2]])
+    assert result.backend == "compiled" and policy.act(seen)[:, 0] == pytest.approx(3 + seen[:, 0], abs=0.15)
+    assert policy.value(seen) == pytest.approx([1.75, 1.5, 1], abs=0.1)
+    steps = {name: one["steps"] for name, one in checkpoint(result.run_dir)["optimizers"]["default"].items()}
+    assert steps == {"critic": result.updates, "main": result.updates // 2}
 
 
 @both

@@ -19,9 +19,9 @@ from pronk.errors import NotFinite
 
 CASE = Case(changes={"epochs": 2, "minibatch_size": 24}, hidden=(8,))  # the last minibatch is smaller
 RECORDED = "Scheduled Annealed Cosine Attribute Global Closure Array NewTensor Mode TorchNoise RunningMean Counts Lazy"
-RECORDED += " CountsLate"
+RECORDED += " CountsLate Clipped Wraps NewBuffer Elapsed TensorRate DictAttribute Catches Library"
 LEFT_TO_TORCH = "Item Branch Numpy Listed Masked NumpyNoise PythonNoise OwnGenerator Clock Ticks Rebinds Remembers"
-LEFT_TO_TORCH += " Converts BitLength Aliases"
+LEFT_TO_TORCH += " Converts BitLength Aliases NewGenerator Resizes"
 
 
 def learned(kind, player, updates):
@@ -43,7 +43,7 @@ def assert_as_on_torch(kind, player, updates=8):
     torch.testing.assert_close(compiled.flat.weights, reference.flat.weights, atol=1e-4, rtol=1e-4)
     for name in {"calls", "seen", "history", "running"} & vars(reference.algorithm).keys():
         ours, theirs = (vars(side.algorithm)[name] for side in (compiled, reference))
-        assert ours == (pytest.approx(theirs.item(), rel=1e-4) if torch.is_tensor(theirs) else theirs)
+        assert ours == theirs or ours.item() == pytest.approx(theirs.item(), rel=1e-4)
         assert "Live" not in str([type(one) for one in ours] if isinstance(ours, list) else type(ours))
     return compiled.backend
 
@@ -77,6 +77,10 @@ def test_a_change_that_cannot_be_watched_is_found_by_the_next_check(player, monk
 
     monkeypatch.setattr(replay, "FIRST_CHECK", 6)
     assert "cannot be watched" in learned(Hidden, player, 9)[0].backend.obstacle
+
+
+def test_an_optimiser_of_the_algorithms_own_gets_its_gradients(player):
+    assert "an optimiser of" in assert_as_on_torch(habits.OwnOptimizer, player, 4).obstacle
 
 
 def test_new_settings_are_followed(player):

@@ -162,6 +162,89 @@ class Poisoned(Extra):
         return values.mean() * OPTIONS["poison"]
 
 
+class Clipped(Extra):
+    def extra(self, values, rows):
+        share = np.clip(self.env_steps / 300, 0, 1) + np.interp(self.env_steps, [0, 500], [1, 0])
+        return (torch.full_like(values, share) * values).mean() * torch.tensor(share)
+
+
+class Wraps(Scheduled):
+    def policy_phase(self, batch):
+        for loss in super().policy_phase(batch):
+            loss.value = 3 * loss.value + self.policy.values(batch).mean()
+            yield loss
+
+
+class NewBuffer(Extra):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.norm = torch.nn.Module()
+        self.norm.register_buffer("mean", torch.zeros(()))
+        self.unused = torch.nn.LazyLinear(2), torch.eye(2).to_sparse()
+
+    def between_updates(self, update):
+        self.norm.mean = torch.tensor(float(update // 3))
+
+    def extra(self, values, rows):
+        return (values - self.norm.mean).square().mean()
+
+
+class Elapsed(Extra):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.last = 0
+        self.span = None
+
+    def extra(self, values, rows):
+        if self.span is None:
+            self.span = (self.env_steps, lambda start=self.env_steps: start)
+        elapsed = self.env_steps - self.last
+        self.last = self.env_steps
+        return values.mean() * (elapsed + 2 * self.env_steps - self.span[0] - self.span[1]()) / 100
+
+
+class TensorRate(Scheduled):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.rate = torch.zeros(())
+
+    def between_updates(self, update):
+        self.rate.fill_(1e-3 * (1 + update))
+
+    def learning_rate(self, optimizer):
+        return self.rate
+
+
+class Options(dict):
+    pass
+
+
+class DictAttribute(Extra):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.options = Options()
+
+    def between_updates(self, update):
+        self.options.beta = float(update)
+
+    def extra(self, values, rows):
+        return self.options.beta * values.mean()
+
+
+class Catches(Extra):
+    def extra(self, values, rows):
+        try:
+            return values.mean() * (64 / (self.env_steps - 128))
+        except ZeroDivisionError:
+            return values.mean()
+
+
+class Library(Extra):
+    def extra(self, values, rows):
+        chosen = torch.nn.functional.one_hot(rows.data["actions"][..., 0], 3)
+        return torch.nn.functional.conv1d(values[None], torch.ones(1, 1, 3)).mean() + (chosen[..., 0] * values).mean()
+
+
 # These cannot be recorded. The line that is named has the word `here`.
 
 
@@ -256,3 +339,27 @@ class BitLength(Extra):
 class Aliases(Array):
     def extra(self, values, rows):
         return values.mean() * torch.from_numpy(self.weights).add_(0.1).sum()  # here
+
+
+class NewGenerator(Extra):
+    def extra(self, values, rows):
+        return values.mean() * torch.rand((), generator=torch.Generator())  # here
+
+
+class Resizes(Extra):
+    def extra(self, values, rows):
+        return values.mean() * torch.mul(values.detach(), 2, out=torch.empty(0)).mean()  # here
+
+
+class OwnOptimizer(Extra):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.running = torch.nn.Parameter(torch.zeros(()))
+        self.optimizer = torch.optim.SGD([self.running], 0.01)
+
+    def between_updates(self, update):
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+    def extra(self, values, rows):
+        return (values - self.running - 2).square().mean()

@@ -31,6 +31,8 @@ class Loss:
 
 
 class Replayer(Protocol):
+    def may_take_over(self) -> bool: ...
+
     def take_steps(self, step: Callable[[Any], Any], epochs: Epochs[Any], summed: str | None) -> Summed: ...
 
     def precompute(self, function: Callable[[Any], dict[str, Tensor]], data: Any) -> dict[str, Tensor]: ...
@@ -68,7 +70,7 @@ class Algorithm(Generic[S]):
         self, step: Callable[[T], Loss | Iterable[Loss]], epochs: Epochs[T], summed: str | None = None
     ) -> Generator[Loss, None, Summed]:
         """Yield what the method `step` gives for each minibatch. Returns the last epoch's metric named `summed`."""
-        if self._replayer:
+        if self._replayer and self._replayer.may_take_over():
             return self._replayer.take_steps(step, epochs, summed)
         count = len(epochs.sizes)
         records: list[dict[str, Any]] = []

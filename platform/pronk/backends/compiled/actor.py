@@ -88,7 +88,7 @@ class RecordedActor(TorchActor):
             recording.keep_outputs(dict(zip(("parameters", "state"), outputs, strict=True)))
         arrays = [output.numpy() for output in outputs]
         has_effects = recording.recorder.before or recording.recorder.answers.recorded
-        if recording.settle() or recording.watch.changes() or has_effects:
+        if recording.settle() or recording.changes or has_effects:
             self._recordings = MOST_RECORDINGS
             return arrays[0], arrays[1]
         forward = _Forward(recording)

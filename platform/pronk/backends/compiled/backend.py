@@ -3,6 +3,7 @@
 It works in place on torch's weights and Adam's moments, so a checkpoint does not show which back end ran.
 """
 
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -22,7 +23,7 @@ from pronk.backends.compiled.reach import is_own
 from pronk.backends.compiled.recording import Taken
 from pronk.backends.compiled.rehearsal import rehearse
 from pronk.backends.compiled.replay import Planned, Replay, gather_results
-from pronk.backends.compiled.watch import Change, Obstacle, line_of_error
+from pronk.backends.compiled.watch import Change, Obstacle, line_of_error, users_line
 from pronk.backends.optimizer import Stepper
 from pronk.errors import Refused
 from pronk.interfaces import Learned
@@ -72,10 +73,16 @@ class CompiledBackend:
         else:
             algorithm._replayer = self
             try:
-                self._learned.records.extend(self._torch.apply(algorithm.losses(batch)).records)
+                records, errors = self._torch.apply(algorithm.losses(batch))
             finally:
                 algorithm._replayer = None
+            self._learned = Learned(self._learned.records + records, self._learned.errors if errors is None else errors)
         return in_units(self._learned, value_unit)
+
+    def may_take_over(self) -> bool:
+        """Not if the user's code is waiting for the losses. From the next update on, that is then the step."""
+        self._is_one_step |= users_line(sys._getframe(1)) is not None
+        return not self._is_one_step
 
     def precompute(self, function: Callable[[Any], dict[str, Tensor]], data: Any) -> dict[str, Tensor]:
         (taken,) = self._take(function, Epochs(data))
@@ -160,21 +167,27 @@ class CompiledBackend:
         self._recordings[kind] += checked is None
         obstacle = recording.settle()
         if obstacle:
+            obstacle = obstacle._replace(line=obstacle.line or watch.line_of(None))
             if epochs.order is None:  # it may have changed its copy of the batch
                 for original, copy in zip(tensors_of(epochs.data).values(), given, strict=True):
                     if not torch.equal(original, copy):
                         original.detach().copy_(copy)
-            self._fail(kind, obstacle, at_once=obstacle is recording.recorder.obstacle)
+            self._fail(kind, obstacle, at_once=recording.recorder.obstacle is not None)
             return recording.taken
         if self._recordings[kind] > FREE_RECORDINGS + self._runs[kind] // PLAYS_EACH:
             name = changes[0].name if changes else recording.numbers.asked_of
             self._give_up(Obstacle(f"reads {name or 'a number'}, which changes too often", watch.line_of(name)))
             return recording.taken
-        if own := [*watch.changes(), *(Change(slot.key, None) for slot in recording.numbers.spoiled)]:
-            if not (self._make_live(own) and all(change.slot for change in own)):
-                name = next(change.name for change in own if not change.slot or change is own[-1])
+        if recording.changes:
+            self._make_live(recording.changes)
+            for name in [change.name for change in recording.changes if not change.slot][:1]:
                 self._fail(kind, Obstacle(f"changes {name}, and not in place in a tensor", watch.line_of(name)))
             return recording.taken
+        return self._keep(recording, kind, checked)
+
+    def _keep(self, recording: GradientStep, kind: Any, checked: Replay | None) -> Taken:
+        """`checked` is the tape that still held for the step, and that was due to be compared with it."""
+        watch = recording.watch
         replay = Replay(recording, self._player.threads, checked.runs if checked else 0)
         if checked and checked.fingerprint != replay.fingerprint:
             self._give_up(Obstacle("has changed in a way that cannot be watched", watch.line_of(None)))
@@ -205,13 +218,12 @@ class CompiledBackend:
             self._recording = None
         return None
 
-    def _make_live(self, changes: list[Change]) -> bool:
-        """Returns whether any was a number. The tapes so far have taken it for a constant."""
+    def _make_live(self, changes: list[Change]) -> None:
+        """Those that are of numbers, which the tapes so far have taken for constants."""
         slots = {change.slot.identity: change.slot for change in changes if change.slot}
         if slots:
             self._live |= slots
             self._replays.clear()
-        return bool(slots)
 
     def _fail(self, kind: Any, obstacle: Obstacle, at_once: bool = False) -> None:
         """It may be a matter of the first step alone, which imports or makes something that the others use."""

@@ -9,7 +9,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from pronk.backends.compiled.lowering import assign
-from pronk.backends.compiled.numbers import Live, LiveNumbers
+from pronk.backends.compiled.numbers import Live, LiveNumbers, is_live, value_of
 from pronk.backends.compiled.program import SIZES, Buffer, Expr, View, constant
 from pronk.backends.compiled.recorder import Recorder
 
@@ -20,6 +20,7 @@ TAKE_TENSORS = frozenset([
     "clamp", "clip", "clamp_min", "clamp_max",
 ])  # fmt: skip
 READS = frozenset(["item", "tolist", "numpy", "array", "bool", "int", "float", "index", "repr", "format", "data_ptr"])
+FILLED = frozenset(["tensor", "as_tensor", "full", "full_like", "new_full", "new_tensor"])  # by their last argument
 FROM_DATA = frozenset(["tensor", "as_tensor", "asarray", "new_tensor"])
 
 
@@ -30,17 +31,18 @@ class Feeding(TorchFunctionMode):
         self._numbers = numbers
         self.buffer = Buffer(0, kept=True)
 
-    def view(self, live: Live) -> View:
-        """Of float64."""
-        self.buffer.nbytes += SIZES["float64"]
-        return View(self.buffer, "float64", self._numbers.feed(live), (), ())
-
     def expression(self, number: Any) -> Expr:
-        return self.view(number).load() if type(number) is Live else constant(number, "float64")
+        """Of float64."""
+        if isinstance(number, Tensor):
+            return self._recorder.view(number.reshape(())).load().to("float64")
+        if not is_live(number):
+            return constant(value_of(number), "float64")
+        self.buffer.nbytes += SIZES["float64"]
+        return View(self.buffer, "float64", self._numbers.feed(number), (), ()).load()
 
     def tensor(self, number: Any, dtype: torch.dtype) -> Tensor:
         with self._recorder.paused():
-            tensor = torch.tensor(number.value if type(number) is Live else number, dtype=dtype)
+            tensor = torch.tensor(number.item() if isinstance(number, Tensor) else value_of(number), dtype=dtype)
             self._recorder.add(assign(self._recorder.fresh(tensor), self.expression(number)))
         return tensor
 
@@ -57,6 +59,11 @@ class Feeding(TorchFunctionMode):
             self._recorder.give_up(f"uses a tensor's {attribute}")
         elif name in FROM_DATA and any(_has_tensor(one) for one in arguments):
             self._recorder.give_up("reads a tensor's value in Python. Use torch.stack")
+        if name == "one_hot" and (count := (*arguments, keywords.get("num_classes", -1))[1]) > 0:
+            return _one_hot(arguments[0], count)
+        if name in FILLED and arguments and is_live(number := arguments[-1]):
+            blank = function(*arguments[:-1], type(number.value)(0), **keywords)
+            return blank.copy_(self.tensor(number, torch.float64))
         if Live in types or Live in map(type, tree_leaves((arguments, keywords))):
             arguments, keywords = self._without_live(name, arguments, keywords)
         return function(*arguments, **keywords)
@@ -75,6 +82,12 @@ class Feeding(TorchFunctionMode):
             dtype = torch.int64 if isinstance(arguments[1], int) else torch.float32
             arguments = [arguments[0], self.tensor(arguments[1], dtype)]
         return tree_map(lambda one: one.fixed() if type(one) is Live else one, (arguments, keywords))
+
+
+def _one_hot(choices: Tensor, count: int) -> Tensor:
+    """torch's own reads the values, to check them. The lookup here does that."""
+    options = torch.arange(count)
+    return (options.gather(0, choices.flatten()).view(*choices.shape, 1) == options).long()
 
 
 def _has_tensor(data: Any) -> bool:

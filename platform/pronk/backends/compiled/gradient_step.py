@@ -65,6 +65,8 @@ class GradientStep(Recording):
         with self.recorder.paused():
             self._flat.attach()
             self._flat.gradient.zero_()
+        if self.watch.optimizers and self._trains_others(loss.value):
+            self.recorder.give_up("gives gradients to an optimiser of the algorithm's own")
         loss.value.backward()
         with self.recorder.paused():
             fixed: list[Any] = [
@@ -75,6 +77,18 @@ class GradientStep(Recording):
             norm = step(loss.steps, StepSettings(*fixed), live.lr)
         self._gradients = {}
         return norm
+
+    def _trains_others(self, loss: Tensor) -> bool:
+        """A tape leaves no gradient in a parameter's `grad`."""
+        groups = (group for optimizer in self.watch.optimizers for group in optimizer.param_groups)
+        theirs = {id(parameter) for group in groups for parameter in group["params"]}
+        nodes = [loss.grad_fn] if loss.grad_fn else []
+        seen = set(nodes)
+        for node in nodes:
+            new = {one for one, _ in node.next_functions if one} - seen
+            seen |= new
+            nodes += new
+        return any(id(getattr(node, "variable", None)) in theirs for node in nodes)
 
     def _step_alone(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
         recorder = self.recorder

@@ -50,11 +50,13 @@ def _question(function: Any) -> Callable[..., Any]:
 
 
 class Live:
-    def __init__(self, value: Any, compute: Callable[[], Any], slots: frozenset[Any], asked: list["Live"]) -> None:
+    """One that outlasts its recording, in something that the step has kept, is a constant from then on."""
+
+    def __init__(self, value: Any, compute: Callable[[], Any], slots: frozenset[Any], owner: "LiveNumbers") -> None:
         self.value = value
         self.compute = compute  # its value from what is in the slots now
         self.slots = slots  # the identities of those that it depends on
-        self._asked = asked
+        self.owner = owner
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -62,16 +64,18 @@ class Live:
 
     def through(self, function: Callable[..., Any], *operands: Any) -> "Live":
         value = function(*map(value_of, operands))
+        owner = next((one.owner for one in operands if is_live(one)), self.owner)
         first, *rest = map(_getter, operands)
-        slots = frozenset().union(*(one.slots for one in operands if type(one) is Live))
+        slots = frozenset().union(*(one.slots for one in operands if is_live(one)))
         if len(rest) == 1:
             (second,) = rest
-            return Live(value, lambda: function(first(), second()), slots, self._asked)
-        return Live(value, lambda: function(first(), *(one() for one in rest)), slots, self._asked)
+            return Live(value, lambda: function(first(), second()), slots, owner)
+        return Live(value, lambda: function(first(), *(one() for one in rest)), slots, owner)
 
     def fixed(self) -> Any:
         """Its value, for which alone the tape then holds."""
-        self._asked.append(self)
+        if is_live(self):
+            self.owner.asked.append(self.through(_comparable, self) if isinstance(self.value, np.ndarray) else self)
         return self.value
 
     __add__ = _arithmetic(operator.add)
@@ -110,6 +114,14 @@ class Live:
             return result if is_number(result.value) else result.fixed()
         return getattr(function, method)(*(one.fixed() if type(one) is Live else one for one in operands), **keywords)
 
+    def __array_function__(self, function: Any, types: Any, operands: Any, keywords: dict[str, Any]) -> Any:
+        if not keywords and not any(Live in map(type, one) for one in operands if isinstance(one, list | tuple)):
+            return _taking_live(function)(*operands)
+        return function._implementation(*operands, **keywords)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self.value), (self.fixed(),)
+
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         """It is reached only outside the recording, or in its backward pass."""
@@ -119,8 +131,16 @@ class Live:
         return function(*arguments, **keywords)
 
 
+def _comparable(array: np.ndarray) -> bytes:
+    return array.tobytes()
+
+
+def is_live(number: Any) -> bool:
+    return type(number) is Live and number.owner.is_recording
+
+
 def _getter(number: Any) -> Callable[[], Any]:
-    return number.compute if type(number) is Live else lambda: number
+    return number.compute if is_live(number) else functools.partial(value_of, number)
 
 
 def value_of(number: Any) -> Any:
@@ -156,14 +176,15 @@ class LiveNumbers:
     """Those of one recording. As a context, it puts them in their slots."""
 
     def __init__(self, slots: Iterable[Slot]) -> None:
-        self._asked: list[Live] = []
+        self.is_recording = True
+        self.asked: list[Live] = []
         self._placed: list[tuple[Slot, Live]] = []
         self._fed: list[Live] = []
         self._effects: list[tuple[Slot, Callable[[], Any]]] = []
         for slot in slots:
             read = slot.holder.__getitem__
             if is_number(value := read(slot.key)):
-                live = Live(value, functools.partial(read, slot.key), frozenset([slot.identity]), self._asked)
+                live = Live(value, functools.partial(read, slot.key), frozenset([slot.identity]), self)
                 self._placed.append((slot, live))
 
     @property
@@ -180,6 +201,7 @@ class LiveNumbers:
             slot.holder[slot.key] = value_of(now)
             if now is not live:
                 self._effects.append((slot, _getter(now)))
+        self.is_recording = False
 
     def feed(self, live: Live) -> int:
         """Returns its place among the tape's numbers."""
@@ -198,7 +220,7 @@ class LiveNumbers:
     @property
     def asked_of(self) -> str | None:
         """The name of a slot whose exact value the step has depended on."""
-        exact = (slot for one in self._asked if type(one.value) is not bool for slot in one.slots)
+        exact = (slot for one in self.asked if type(one.value) is not bool for slot in one.slots)
         return next((str(key) for _, key in exact), None)
 
     def holds(self) -> bool:
@@ -211,19 +233,26 @@ class LiveNumbers:
         """
         if any(type(one.compute()) is not type(one.value) for _, one in self._placed):
             return None
-        if any(one.compute() != one.value for one in self._asked if not one.slots & moving):
-            return None
-        conditions = [(one.compute, one.value) for one in self._asked if one.slots & moving]
+        conditions = [(one.compute, one.value) for one in self.asked if one.slots & moving]
         fed = [one.compute for one in self._fed]
-        same = None if any(one.slots & moving for one in self._fed) else [compute() for compute in fed]
+        try:
+            if any(one.compute() != one.value for one in self.asked if not one.slots & moving):
+                return None
+            same = None if any(one.slots & moving for one in self._fed) else [compute() for compute in fed]
+        except (ArithmeticError, ValueError):  # the step meets it too, and may catch it
+            return None
         effects = self._effects
 
         def plan() -> list[Number] | None:
-            for compute, value in conditions:
-                if compute() != value:
-                    return None
-            numbers = [compute() for compute in fed] if same is None else same
-            for (holder, key), value in [(slot, compute()) for slot, compute in effects] if effects else ():
+            try:
+                for compute, value in conditions:
+                    if compute() != value:
+                        return None
+                numbers = [compute() for compute in fed] if same is None else same
+                stored = [(slot, compute()) for slot, compute in effects] if effects else ()
+            except (ArithmeticError, ValueError):
+                return None
+            for (holder, key), value in stored:
                 holder[key] = value
             return numbers
 

@@ -101,9 +101,16 @@ class Reach:
         self.namespaces: dict[int, tuple[dict[str, Any], frozenset[str]]] = {}  # each with the names that it had
         self.unsteady: dict[int, str] = {}  # why it cannot be watched
         self.functions: list[types.FunctionType] = []  # the user's
+        self.generators = {torch.default_generator._cdata}
+        self.optimizers: list[torch.optim.Optimizer] = []
         waiting = deque(roots)
         while waiting:
-            if id(value := waiting.popleft()) in self.edges or isinstance(value, PLAIN):
+            value = waiting.popleft()
+            if isinstance(value, torch.Generator):
+                self.generators.add(value._cdata)
+            if isinstance(value, torch.optim.Optimizer):
+                self.optimizers.append(value)
+            if id(value) in self.edges or isinstance(value, PLAIN):
                 continue
             if len(self.edges) > MOST_OBJECTS:
                 self.unsteady[id(value)] = "which is among too many objects to watch"
@@ -115,6 +122,9 @@ class Reach:
         kind = type(value)
         if isinstance(value, dict | list | tuple | deque | set | frozenset | np.ndarray):
             yield from self._items_of(value)
+            yield from self._attributes_of(value) if is_own(kind.__module__) and hasattr(value, "__dict__") else ()
+        elif isinstance(value, torch.Tensor) and (torch.nn.parameter.is_lazy(value) or value.layout != torch.strided):
+            self.unsteady[id(value)] = "which is a lazy or a sparse tensor"
         elif isinstance(value, torch.Tensor):
             yield Edge(summary, value, None, summary(value))
         elif isinstance(value, types.FunctionType):

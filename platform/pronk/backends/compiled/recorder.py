@@ -82,7 +82,7 @@ class Recorder(TorchDispatchMode):
             sys.setprofile(profile)
 
     def give_up(self, why: str) -> None:
-        self.obstacle = self.obstacle or Obstacle(why, users_line())
+        self.obstacle = self.obstacle or Obstacle(why, users_line(sys._getframe()))
 
     def view(self, tensor: Tensor) -> View:
         storage = tensor.untyped_storage()
@@ -191,6 +191,8 @@ class Recorder(TorchDispatchMode):
         result = operation(*arguments, **keywords)
         made = [one for one in tree_leaves(result) if isinstance(one, Tensor)]
         self._check_kinds(made)
+        if any(one.untyped_storage().nbytes() != self.view(one).buffer.nbytes for one in changed):
+            self.give_up("resizes a tensor")
         storages = {one.untyped_storage()._cdata for one in tensors}
         if self.obstacle or (not changed and all(one.untyped_storage()._cdata in storages for one in made)):
             return result
@@ -204,7 +206,11 @@ class Recorder(TorchDispatchMode):
             return result
         outs = [self.view(one) if changed and not renews else self.fresh(one) for one in made]
         try:
-            if len(outs) != 1 or (changed and not in_place) or not all(one.numel() for one in (*tensors, *made)):
+            if (
+                not isinstance(result, Tensor)
+                or (changed and not in_place)
+                or not all(one.numel() for one in (*tensors, *made))
+            ):
                 raise NoKernel
             common = torch.result_type(given[0], given[:2][-1]) if name in TESTS else result.dtype
             self.add(*lower(name, outs[0], views, dtype_name(common), self.strayed))

@@ -12,7 +12,7 @@ from pronk.backends.compiled.lowering import assign
 from pronk.backends.compiled.numbers import LiveNumbers, Slot, live_math, value_of
 from pronk.backends.compiled.program import View
 from pronk.backends.compiled.recorder import Recorder
-from pronk.backends.compiled.watch import Obstacle, Watch
+from pronk.backends.compiled.watch import Change, Obstacle, Watch
 
 
 class Taken(NamedTuple):
@@ -30,6 +30,7 @@ class Recording:
         self.numbers = LiveNumbers(live)
         self.recorder = Recorder()
         self.feeding = Feeding(self.recorder, self.numbers)
+        self.changes: list[Change] = []  # that it made to Python's state
         self.given: list[Tensor] = []  # its inputs, as they were
         self.inputs: list[View] = []
         self.results = [self.recorder.strayed]
@@ -48,7 +49,10 @@ class Recording:
     def settle(self) -> Obstacle | None:
         """Once it has run."""
         obstacle = self.watch.settle(self.numbers.identities)
+        self.changes = [*self.watch.changes(), *(Change(slot.key, None) for slot in self.numbers.spoiled)]
         self.watch.settle_numbers()
+        if any(one._cdata not in self.watch.generators for one in self.recorder.generators):
+            obstacle = obstacle or Obstacle("makes a generator of its own", self.watch.line_of("Generator"))
         return self.recorder.obstacle or obstacle
 
     def undo(self) -> None:

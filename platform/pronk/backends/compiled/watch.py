@@ -20,12 +20,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pronk.backends.compiled.numbers import Live, Slot, is_number
+from pronk.backends.compiled.numbers import Live, Slot, is_number, value_of
 from pronk.backends.compiled.reach import VARIES, Edge, Reach, codes_in, is_own, is_steady, names_in, summary
 
 UNSEEN_GLOBALS = frozenset(["print", "open", "input", "eval", "exec", "breakpoint", "__import__"])
 UNSEEN_METHODS = frozenset(["numpy", "tolist", "manual_seed", "set_rng_state", "set_state", "fork_rng", "as_strided"])
 CALLERS = (f"{__package__}.backend", f"{__package__}.actor")  # beyond their frames is whoever began the job
+IN_MODULES = ("_parameters", "_buffers", "_modules")  # where a torch module keeps what seem to be its attributes
 ANY_NAME = frozenset(["getattr", "hasattr", "setattr", "vars", "globals", "__dict__", "attrgetter", "asdict"])
 
 
@@ -47,9 +48,8 @@ def _line(file: str, number: int | None) -> str:
     return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{number}"
 
 
-def users_line() -> str | None:
+def users_line(frame: types.FrameType | None) -> str | None:
     """The innermost line of the user's that the step is in."""
-    frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__") not in CALLERS:
         if is_own(frame.f_globals.get("__name__")):
             return _line(frame.f_code.co_filename, frame.f_lineno)
@@ -66,6 +66,8 @@ class Watch:
     def __init__(self, roots: Collection[Any], ignored: Collection[Any]) -> None:
         self._roots = roots
         self._reach = Reach(roots, ignored)
+        self.generators = self._reach.generators
+        self.optimizers = self._reach.optimizers
         self._ran: dict[types.CodeType, bool] = {}  # whether each is the user's
         self._names: set[str] | None = None  # by which the step could read. None is any
         self._edges: list[tuple[Edge, str | None]] = []
@@ -121,7 +123,7 @@ class Watch:
     def settle(self, live: Collection[Any]) -> Obstacle | None:
         """Once the step has run: watch what it could have read, but for the `live` slots; or say why that cannot be."""
         own_names = set[str]().union(*map(names_in, self.users_code))
-        names = own_names.union(*(code.co_names for code in self._ran))
+        names = own_names.union(IN_MODULES, *(code.co_names for code in self._ran))
         self._names = None if own_names & ANY_NAME else names
         reach = self._reach
         seen = set[int]()
@@ -205,6 +207,8 @@ class Watch:
             for key, value in list(holder.items() if isinstance(holder, dict) else enumerate(holder)):
                 if type(value) is Live:
                     holder[key] = value.value
+                elif type(value) is tuple and Live in map(type, value):
+                    holder[key] = tuple(map(value_of, value))
 
     def undo(self) -> None:
         """As far as it is a matter of attributes and items."""
@@ -216,5 +220,5 @@ class Watch:
 def _slot_of(edge: Edge) -> Slot | None:
     if edge.read is operator.getitem and isinstance(edge.holder, dict | list) and is_number(edge.value):
         with suppress(LookupError):
-            return Slot(edge.holder, edge.key) if is_number(edge.holder[edge.key]) else None
+            return Slot(edge.holder, edge.key) if is_number(value_of(edge.holder[edge.key])) else None
     return None
