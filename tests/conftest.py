@@ -54,10 +54,10 @@ def store(store_uri):
 
 @pytest.fixture(scope="module")
 def player():
-    from pronk.backends.compiled.player import Player
+    from pronk.backends.compiled.player import CpuPlayer
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    with closing(Player(3)) as three_threads:
+    with closing(CpuPlayer(3)) as three_threads:
         yield three_threads
     torch.set_num_threads(threads)

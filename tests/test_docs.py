@@ -155,7 +155,7 @@ def test_the_architecture_guide_matches_the_tree():
 
 
 def test_the_architecture_guide_names_code_that_exists():
-    steps = re.findall(r"\| `([\w.]+)`, `(\S+\.py)` \|", (ROOT / "docs/architecture.md").read_text())
+    steps = re.findall(r"\d \| `([\w.]+)`, `(\S+\.py)` \|", (ROOT / "docs/architecture.md").read_text())
     assert len(steps) == 10
     for name, file in steps:
         module = importlib.import_module("pronk." + file.removesuffix(".py").replace("/", "."))

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from helpers import Bench
-from pronk.algorithms.minibatch import Rows, minibatches
+from pronk.algorithms.minibatch import Epochs, Rows
 
 COUNTING = [
     "env.id=toys:Counting-v0",
@@ -216,7 +216,8 @@ def test_ppo_stops_its_epochs_on_kl_and_can_clip_values():
 @pytest.mark.parametrize("sequences", [False, True])
 def test_an_epoch_takes_every_row_once(sequences):
     rows = Rows.of(Bench().columns(), index=torch.arange(64).view(8, 8))
-    taken = [one.data["index"] for one in minibatches(rows, 24, sequences, torch.Generator().manual_seed(0))]
+    epochs = Epochs.shuffled(rows, 1, 24, sequences, torch.Generator().manual_seed(0))
+    taken = [epochs.minibatch(index).data["index"] for index in range(len(epochs.sizes))]
     assert [one.numel() for one in taken] == [24, 24, 16]
     assert sorted(torch.cat(taken, 1).flatten().tolist()) == list(range(64))
     assert not sequences or all((one.diff(dim=0) == 8).all() for one in taken)

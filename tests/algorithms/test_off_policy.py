@@ -171,9 +171,9 @@ def test_a_checkpoint_brings_back_the_target_network_the_temperature_and_the_opt
     torch.testing.assert_close(after["optimizers"], before["optimizers"], atol=0, rtol=0)
 
 
-def test_a_subclass_with_a_target_of_its_own_learns_on_torch():
+def test_a_subclass_with_a_target_of_its_own_learns_it():
     result = train(*JOBS["dqn"], "algo._target_=extensions:Hopeless", "total_steps=2000", "algo.lr=5e-3")
-    assert result.backend_reason == "Hopeless overrides targets"
+    assert result.backend == "compiled"
     assert pronk.load_policy(result.run_dir).value(np.arange(4)) == pytest.approx([0] * 4, abs=0.02)
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, observe, random_batch, shake
 from helpers import ALGOS
 from pronk.backends.compiled.actor import RecordedActor
-from pronk.backends.compiled.player import Player
+from pronk.backends.compiled.player import CpuPlayer
 from pronk.learners.compiled_sums import CompiledSums
 from pronk.networks import acting
 from pronk.networks.compiled import CompiledActor
@@ -99,7 +99,7 @@ def test_the_gradient_itself_equals_autograds(player, case):
 @pytest.mark.parametrize(("algo", "shared"), list(zip(ALGOS, [False, True, False, True], strict=True)))
 def test_any_number_of_threads_gives_the_same_bits(algo, shared, player):
     case = Case(algo, shared=shared, action="mixed", shape=(32, 65))
-    with closing(Player(1)) as none:
+    with closing(CpuPlayer(1)) as none:
         sides = Side(case, none), Side(case, player)
         for batch in [random_batch(sides[0].policy, case.shape, seed) for seed in range(2)] * 3:
             assert sides[0].learn(batch)[0] == sides[1].learn(batch)[0]

@@ -14,6 +14,7 @@ import pronk
 from cases import Case, Side, random_batch
 from helpers import checkpoint, quick, rows
 from pronk.backends.compiled import replay
+from pronk.backends.compiled.graph import GraphPlayer
 from pronk.cli import main
 from pronk.errors import NotFinite
 
@@ -48,9 +49,10 @@ def assert_as_on_torch(kind, player, updates=8):
     return compiled.backend
 
 
+@pytest.mark.parametrize("as_graph", [False, pytest.param(True, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", RECORDED.split())
-def test_a_step_that_is_recorded(name, player):
-    backend = assert_as_on_torch(getattr(habits, name), player)
+def test_a_step_that_is_recorded(name, as_graph, player):
+    backend = assert_as_on_torch(getattr(habits, name), GraphPlayer(player.device) if as_graph else player)
     assert backend.obstacle is None and any(one.runs > 1 for each in backend._replays.values() for one in each)
 
 

@@ -2,16 +2,17 @@
 
 import math
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
+from pronk.algorithms.minibatch import Epochs
 from pronk.backends.compiled.program import Call
+from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Recording
-from pronk.backends.compiled.replay import Replay, gather_results
+from pronk.backends.compiled.replay import Replay
 
 SHAPES = [(1, 1, 2), (3, 5, 2), (2, 8, 16), (1, 130, 72)]
 
@@ -82,13 +83,13 @@ THROUGH_TORCH = {
 
 def replayed(function, first, second, player):
     """What the tape of `function(*first)` gives for `second`, and whether it calls torch."""
-    recording = Recording([function])
+    recording = Recording(Recorder(player.device, player.lowers), [function])
     with recording.running(first, may_change=True):
         recording.keep_outputs(function(*first))
     recording.settle()
     assert recording.recorder.obstacle is None
-    planned = [(Replay(recording, player.threads), [])]
-    outputs = gather_results(planned, player.play(planned, second, np.zeros(1, np.int64))).outputs
+    planned = [(Replay(recording, player.make_tape(recording)), [])]
+    outputs = player.play(planned, Epochs(dict(zip("xyw", second, strict=False))), 0).outputs
     return outputs, any(isinstance(one, Call) for one in recording.recorder.statements)
 
 

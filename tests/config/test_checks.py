@@ -131,7 +131,7 @@ SHIPPED = [f"experiment={path.stem}" for path in sorted(ROOT.glob("experiments/*
     for path in sorted(ROOT.glob("conf/*/[!_]*.yaml"))
     if path.parent.name != "sweep" and "cnn" not in path.stem
 ]
-NEEDS = {"algo=sac": ["env=pendulum"], "pipeline=transitions": ["algo=dqn"]}
+NEEDS = {"algo=td3": ["env=pendulum"], "algo=sac": ["env=pendulum"], "pipeline=transitions": ["algo=dqn"]}
 
 
 @pytest.mark.parametrize(

@@ -7,11 +7,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import Bench, quick, rows
-from pronk.data import replay
+from helpers import SMALL, Bench, configure, quick, rows
 from pronk.data.batch import Batch
 from pronk.data.circular import circular
 from pronk.data.loader import Loader
+from pronk.data.replay import ReplayBuffer
+from pronk.data.ring import Ring
+from pronk.data.sequences import turns
 from pronk.data.stale import DropStale
 from pronk.errors import PronkError
 from pronk.ledger import Ledger
@@ -36,22 +38,15 @@ def test_circular_passes_fresh_batches_at_once_holds_n_and_uses_each_k_times(siz
 @given(st.floats(0.1, 5), st.floats(0, 1), st.sampled_from([0, 2]), st.integers(0, 99))
 def test_neither_a_fast_nor_a_slow_source_starves(ratio, readiness, slack, seed):
     rng = np.random.default_rng(seed)
-    mixed = replay.interleave(
-        itertools.repeat("a"), lambda: rng.random() < readiness, itertools.repeat("b"), ratio, slack
-    )
     counts = Counter()
-    for item in itertools.islice(mixed, 300):
+    for item in itertools.islice(turns(lambda: rng.random() < readiness, ratio, slack), 300):
         counts[item] += 1
-        assert abs(counts["b"] - ratio * counts["a"]) <= slack + ratio + 1 + 1e-9
+        assert abs(counts[False] - ratio * counts[True]) <= slack + ratio + 1 + 1e-9
 
 
 def test_round_robin_ignores_readiness_and_as_ready_follows_it():
     def mix(ready, slack):
-        return "".join(
-            itertools.islice(
-                replay.interleave(itertools.repeat("a"), lambda: ready, itertools.repeat("b"), 1, slack), 6
-            )
-        )
+        return "".join("ba"[fresh] for fresh in itertools.islice(turns(lambda: ready, 1, slack), 6))
 
     assert mix(True, 0) == mix(False, 0) == "ababab"
     assert (mix(True, 2), mix(False, 2)) == ("aaabab", "bbabab")
@@ -64,42 +59,65 @@ def marked(first, errors):
     return batch
 
 
+def drawn(batches, count, *overrides):
+    """From a buffer that has been given the batches."""
+    settings = configure("pipeline=replay", "pipeline.warmup=0", *overrides).pipeline
+    buffer = ReplayBuffer(
+        settings, batches[0].columns["default"].valid.numel(), {"default": {}}, itertools.count().__next__, 0, None
+    )
+    for batch in batches:
+        assert list(buffer.pass_on(batch)) == [batch]
+    return next(buffer.draw({"default": (count, 8)}, torch.device("cpu")))
+
+
 @pytest.mark.parametrize("alpha", [0, 0.7])
 def test_draw_frequencies_and_importance_weights_follow_their_formulas(alpha):
     errors = np.array([0.1, 1, 2, 3, 4, 5, 6, 20])
-    buffer = replay.Buffer(20, alpha, np.random.default_rng(0))
-    buffer.add(marked(0, errors))
-    batch, slots = buffer.draw(20_000, beta=0.5)
+    batch = drawn(
+        [marked(0, errors)], 20_000, "pipeline.prioritized=true", f"pipeline.alpha={alpha}", "pipeline.beta=0.5"
+    )
     columns = batch.columns["default"]
     chances = errors**alpha / (errors**alpha).sum()
     weights = (8 * chances) ** -0.5 / ((8 * chances) ** -0.5).max()
-    assert columns.rewards[0].tolist() == slots.tolist()
+    slots = columns.rewards[0].long().numpy()
     np.testing.assert_allclose(np.bincount(slots) / len(slots), chances, atol=0.01)
     np.testing.assert_allclose(columns.weight, columns.valid.numpy() * weights[slots], rtol=1e-3)
     assert batch.steps == columns.valid.sum() and not batch.fresh
 
 
 def test_the_oldest_sequences_make_way():
-    buffer = replay.Buffer(12, 0, np.random.default_rng(0))
-    for first in (0, 8, 16):
-        buffer.add(marked(first, [1] * 8))
-    assert set(buffer.draw(500, 1)[0].columns["default"].rewards[0].tolist()) == set(range(12, 24))
+    batch = drawn([marked(first, [1] * 8) for first in (0, 8, 16)], 500, *SMALL, "pipeline.capacity=96")
+    assert set(batch.columns["default"].rewards[0].tolist()) == set(range(12, 24))
+
+
+def test_a_replayed_sequence_is_the_one_that_was_stored():
+    batch = Bench("model=lstm").batch()
+    stored = batch.columns["default"]
+    again = drawn([batch], 1).columns["default"]
+    (column,) = (stored.obs["obs"][0] == again.obs["obs"][0]).all(1).nonzero()
+    again.map(lambda own, whole: torch.testing.assert_close(own, whole[:, column]), stored)
 
 
 def test_the_learners_errors_change_priorities_and_beta_anneals(monkeypatch):
-    changes, betas, update, draw = [], [], replay.Buffer.update, replay.Buffer.draw
+    changes = []
+    betas = []
 
-    def watched(self, slots, batch):
-        before = self.priorities[slots]
-        update(self, slots, batch)
-        np.testing.assert_allclose(self.priorities[slots], (batch.errors["default"].numpy() + 1e-4) ** 0.6, rtol=1e-4)
-        changes.append((self.priorities[slots] != before).all())
+    def watched(self, first, errors, alpha, real=Ring.set_errors):
+        before = self._tree.leaves[first]
+        real(self, first, errors, alpha)
+        np.testing.assert_allclose(self._tree.leaves[first], (errors + 1e-4) ** 0.6, rtol=1e-4)
+        changes.append((self._tree.leaves[first] != before).all())
 
-    monkeypatch.setattr(replay.Buffer, "update", watched)
-    monkeypatch.setattr(replay.Buffer, "draw", lambda self, count, beta: betas.append(beta) or draw(self, count, beta))
+    def draw(self, count, steps, beta, rng, real=Ring.draw):
+        betas.append(beta)
+        return real(self, count, steps, beta, rng)
+
+    monkeypatch.setattr(Ring, "set_errors", watched)
+    monkeypatch.setattr(Ring, "draw", draw)
     result = quick("pipeline=replay", "pipeline.prioritized=true", "pipeline.warmup=192", "pipeline.replay_ratio=2")
     fresh = rows(result.run_dir)[-1]["pipeline/broadcasts"]
-    assert all(changes) and len(changes) == result.updates - fresh == 2 * (fresh - 3 - 1)
+    assert all(changes) and len(betas) == result.updates - fresh == 2 * (fresh - 3 - 1)
+    assert len(changes) == result.updates
     assert betas == sorted(betas) and 0.4 < betas[0] < betas[-1] <= 1
 
 
@@ -114,9 +132,7 @@ def test_a_stale_rollout_is_masked_out_of_its_batch_and_of_replay():
     assert not columns.valid[:, :8].any() and not columns.weight[:, :8].any()
     assert batch.steps == columns.valid.sum() == rollouts[1].info.steps
     assert ledger.counts()["dropped"] == rollouts[0].info.steps
-    buffer = replay.Buffer(32, 0, np.random.default_rng(0))
-    buffer.add(batch)
-    assert buffer.draw(100, 1)[0].columns["default"].rewards.max() == 1
+    assert drawn([batch], 100).columns["default"].rewards.max() == 1
 
 
 def test_a_users_stage_sees_each_batch_and_may_not_hold_one_back():

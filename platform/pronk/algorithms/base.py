@@ -138,7 +138,9 @@ class Algorithm(Generic[S]):
         masked = (advantages * valid).double()
         sums = self.total(torch.stack([valid.sum().double(), masked.sum(), masked.square().sum()]))
         mean, mean_square = sums[1:] / sums[0].clamp(min=1)
-        return (advantages - mean) / ((mean_square - mean**2).clamp(min=0).sqrt() + 1e-8)
+        deviation = (mean_square - mean**2).clamp(min=0).sqrt()
+        # Advantages that differ only by rounding are not blown up.
+        return (advantages - mean) / (deviation.maximum(1e-3 * mean.abs()) + 1e-8)
 
     def actor_critic_loss(
         self, mean: "Mean", policy: Tensor, value: Tensor, entropy: Tensor, **metrics: Tensor

@@ -1,18 +1,18 @@
 """Put a pipeline's stages together."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from pronk.collection.collector import Collector
 from pronk.collection.local import CLOSE_SECONDS
+from pronk.config.algorithms import ReplaySpec
 from pronk.config.sections import PipelineSettings
 from pronk.data.batch import Batch
 from pronk.data.circular import circular
 from pronk.data.loader import Loader, grouped
-from pronk.data.replay import SequenceReplay
 from pronk.data.stale import DropStale
 from pronk.data.threaded import Threaded
 from pronk.errors import PronkError
@@ -21,13 +21,7 @@ from pronk.plugins import Target, bind, target_name
 from pronk.rollout import Rollout
 
 if TYPE_CHECKING:
-    from pronk.data.transitions import TransitionReplay
-
-
-class BatchShape(NamedTuple):
-    steps: int
-    envs: int
-    rollouts: int
+    from pronk.data.replay import ReplayBuffer
 
 
 class Pipeline:
@@ -36,37 +30,36 @@ class Pipeline:
     def __init__(
         self,
         settings: PipelineSettings,
-        shape: BatchShape,
+        rollouts: int,
         collector: Collector,
         ledger: Ledger,
         device: torch.device,
         seed: int,
-        env_steps: Callable[[], int],
         mix_as_ready: bool,
-        transitions: "TransitionReplay | None" = None,
-        stored_replay: dict[str, Any] | None = None,
+        replay: "ReplayBuffer | None",
+        spec_of: Callable[[str], ReplaySpec | None],
     ) -> None:
-        """Without `mix_as_ready`, fresh and replayed batches take turns in an order that no timing can change."""
+        """A batch has so many `rollouts`. Without `mix_as_ready`, no timing changes which batches are replayed."""
         self._collector = collector
         self._ledger = ledger
-        self.transitions = transitions
-        self.replay: SequenceReplay | TransitionReplay | None = transitions
+        self.replay = replay
         self.queues: dict[str, Threaded[Any]] = {}
         loader = Loader(device, ledger)
-        groups = grouped(collector, shape.rollouts)
+        groups = grouped(collector, rollouts)
         loaded = map(loader, groups) if settings.name == "direct" else self._start_threads(settings, groups, loader)
         batches: Iterator[Batch] = map(loader.hand_over, loaded)
         if settings.max_lag is not None:
             batches = filter(None, map(DropStale(settings.max_lag, ledger), batches))
-        rng = np.random.default_rng(seed)
         if settings.name == "circular":
-            batches = circular(batches, settings.buffer_batches, settings.uses, rng)
-        elif settings.name == "replay":
-            ready = self.queues["learner"].ready if mix_as_ready else None
-            self.replay = SequenceReplay(settings, (shape.steps, shape.envs), env_steps, rng, device, stored_replay)
-            batches = self.replay(batches, ready)
-        elif transitions:
-            batches = transitions(batches)
+            batches = circular(batches, settings.buffer_batches, settings.uses, np.random.default_rng(seed))
+        elif replay and settings.name == "replay":
+            from pronk.data.sequences import replay_sequences
+
+            batches = replay_sequences(batches, replay, self.queues["learner"].ready if mix_as_ready else None)
+        elif replay:
+            from pronk.data.transitions import replay_transitions
+
+            batches = replay_transitions(batches, replay, spec_of)
         for stage in settings.stages:
             batches = _users_stage(stage, batches)
         self.batches = batches

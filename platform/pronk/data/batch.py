@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+import torch
 from torch import Tensor
 from torch.cuda import Event
 
@@ -25,6 +26,10 @@ class Batch:
     @property
     def fresh(self) -> bool:
         return bool(self.infos)
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.columns.values())).valid.device
 
     @property
     def kept(self) -> list[RolloutInfo]:

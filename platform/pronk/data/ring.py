@@ -9,9 +9,10 @@ import torch
 
 from pronk.data.frames import Frames
 from pronk.data.pieces import Pieces
-from pronk.data.replay import SMALLEST_ERROR
 from pronk.kernels.sum_tree import SumTree
 from pronk.rollout import Columns
+
+SMALLEST_ERROR = 1e-4  # so that every window can still be drawn
 
 
 class Ring:
@@ -20,12 +21,15 @@ class Ring:
     A window may begin at any valid row. With memory it is a whole slot, since only a first row has its state stored.
     """
 
-    def __init__(self, like: Columns[np.ndarray], capacity: int, stacked: Mapping[str, int]) -> None:
-        """`stacked` has the axis of each part of the observation that is a stack of frames."""
-        (self.length, width) = like.valid.shape
+    def __init__(
+        self, like: Columns[np.ndarray], capacity: int, stacked: Mapping[str, int], whole: bool = False
+    ) -> None:
+        """`stacked` has the axis of each part that is a stack of frames. If `whole`, a window is always a slot."""
+        self.length, width = like.valid.shape
         self._stacked = stacked
-        self.slots, self._stride = max(capacity // self.length, width), self.length + 1
-        self.sequences = bool(like.state.shape[-1])
+        self.slots = max(capacity // self.length, width)
+        self._stride = self.length + 1
+        self.sequences = whole or bool(like.state.shape[-1])
         self._frames = {name: self._room_for(like.obs[name], axis) for name, axis in stacked.items()}
         like = dataclasses.replace(like, obs=like.obs | dict.fromkeys(stacked, np.zeros((0, 0), np.int64)))
         self._rows = like.map(lambda x: np.zeros((self.slots * self._stride, *x.shape[2:]), x.dtype))
@@ -47,8 +51,8 @@ class Ring:
         self._rows.map(arrays.append)
         return sum(array.nbytes for array in arrays) * self.held // self.slots
 
-    def add(self, columns: Columns[np.ndarray], priorities: np.ndarray | None = None) -> None:
-        """New rows get the greatest priority so far, unless `priorities` `[T, B]` are given."""
+    def add(self, columns: Columns[np.ndarray], priorities: np.ndarray | None = None) -> np.ndarray:
+        """New rows get the greatest priority so far, unless `priorities` `[T, B]` are given. Returns the first ones."""
         width = columns.valid.shape[1]
         slots = (self._next + np.arange(width)) % self.slots
         rows = self._rows_of(slots)
@@ -60,13 +64,15 @@ class Ring:
         self._rows.map(write, dataclasses.replace(columns, obs=columns.obs | places))
         starts = columns.valid.any(0) * (np.arange(self.length)[:, None] == 0) if self.sequences else columns.valid
         self._tree.set(rows[:-1], starts * self._greatest if priorities is None else priorities)
-        self._next, self.held = (self._next + width) % self.slots, min(self.slots, self.held + width)
+        self._next = (self._next + width) % self.slots
+        self.held = min(self.slots, self.held + width)
         self.pieces.unsaved += width
         for name, frames in self._frames.items():  # each new episode takes more frames, so these may run out first
             held = self._oldest_first()
             lost = self._rows_of(held[self._rows.obs[name][held * self._stride] < frames.oldest])
             self._tree.set(lost, np.zeros(lost.shape))
             self.held -= lost.shape[1]
+        return rows[0]
 
     def draw(self, count: int, steps: int, beta: float, rng: np.random.Generator) -> tuple[Columns[Any], np.ndarray]:
         """Windows of `steps`, and their first rows. The rows of a window that are past its episode are not valid."""

@@ -15,7 +15,7 @@ from pronk.cluster.start import connect
 from pronk.collection.collector import Collector
 from pronk.collection.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
-from pronk.data.assemble import BatchShape, Pipeline
+from pronk.data.assemble import Pipeline
 from pronk.engines.base import build_policies, spare_cores
 from pronk.errors import LearnerLost
 from pronk.heap import keeping_freed_memory
@@ -35,9 +35,10 @@ from pronk.seeds import derive
 from pronk.store.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
+    from pronk.backends.compiled.replay import Player
     from pronk.cluster.placement import Placement
     from pronk.collection.preemption import Preemption
-    from pronk.data.transitions import TransitionReplay
+    from pronk.data.replay import ReplayBuffer
     from pronk.learners.group import Join, LearnerGroup
 
 log = logging.getLogger("pronk")
@@ -192,14 +193,20 @@ def build_learner(
     collection = config.collection
     rollouts = config.rollouts_per_batch
     collector = Collector(collection, workers, ledger, config.pipeline.broadcast_interval, rollouts)
-    shape = BatchShape(collection.rollout_length, rollouts * collection.envs_per_worker, rollouts)
     # Not by rank, and not as ready: synchronous learners must reuse batches at the same moments.
     seed = derive(config.seed, "pipeline", progress.env_steps)
     as_ready = collection.free_running and not config.learners.synchronous
-    stored = _stored_replay(job, checkpoint, rank) if checkpoint and config.pipeline.replays else None
-    replay = _replay(job, policies, progress, stored, rank) if config.algo.draws() else None
+    replay = _replay(job, progress, checkpoint, rank) if config.pipeline.replays else None
     pipeline = Pipeline(
-        config.pipeline, shape, collector, ledger, device, seed, lambda: progress.env_steps, as_ready, replay, stored
+        config.pipeline,
+        rollouts,
+        collector,
+        ledger,
+        device,
+        seed,
+        as_ready,
+        replay,
+        lambda name: policies.trainers[policies.players[name]].algorithm.settings.draws(),
     )
     stack.callback(pipeline.close)
     learner = Learner(
@@ -231,21 +238,13 @@ def _stored_replay(job: Job, checkpoint: dict[str, Any], rank: int) -> dict[str,
     return None
 
 
-def _replay(
-    job: Job, policies: PolicySet, progress: Progress, stored: dict[str, Any] | None, rank: int
-) -> "TransitionReplay":
-    from pronk.data.transitions import TransitionReplay
+def _replay(job: Job, progress: Progress, checkpoint: dict[str, Any] | None, rank: int) -> "ReplayBuffer":
+    from pronk.data.replay import ReplayBuffer
 
     config = job.config
-    return TransitionReplay(
-        config.pipeline,
-        config.batch_size,
-        job.stacked,
-        lambda name: policies.trainers[policies.players[name]].algorithm.settings.draws(),
-        lambda: progress.env_steps,
-        derive(config.seed, "replay", rank, progress.env_steps),
-        stored,
-    )
+    stored = _stored_replay(job, checkpoint, rank) if checkpoint else None
+    seed = derive(config.seed, "replay", rank, progress.env_steps)
+    return ReplayBuffer(config.pipeline, config.batch_size, job.stacked, lambda: progress.env_steps, seed, stored)
 
 
 def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -> dict[str, Backend]:
@@ -254,12 +253,9 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
     algorithms: dict[str, Any] = {name: policies.trainers[name].algorithm for name in config.policies.scored}
     if job.backend.name == "compiled":
         from pronk.backends.compiled.backend import CompiledBackend
-        from pronk.backends.compiled.player import Player
 
-        for name in algorithms:
-            policies.trainers[name].use_kernels()
         torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
-        player = stack.enter_context(closing(Player(config.engine.threads or spare_cores(config))))
+        player = _player(job, policies, stack)
         wishes = config.pipeline.prioritized, config.engine.backend == "compiled"
         return {name: CompiledBackend(name, one, scheme, player, *wishes) for name, one in algorithms.items()}
     large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
@@ -267,6 +263,17 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
         stack.enter_context(keeping_freed_memory())
     torch.set_num_threads(config.engine.threads or (spare_cores(config) if large else 1))
     return {name: TorchBackend(name, algorithm, scheme) for name, algorithm in algorithms.items()}
+
+
+def _player(job: Job, policies: PolicySet, stack: ExitStack) -> "Player":
+    from pronk.backends.compiled.graph import GraphPlayer
+    from pronk.backends.compiled.player import CpuPlayer
+
+    if policies.device.type == "cuda":
+        return GraphPlayer(policies.device)
+    for name in job.config.policies.scored:
+        policies.trainers[name].use_kernels()
+    return stack.enter_context(closing(CpuPlayer(job.config.engine.threads or spare_cores(job.config))))
 
 
 def _workers(

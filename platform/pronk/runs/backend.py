@@ -37,6 +37,12 @@ def choose_backend(config: Config, blueprints: Mapping[str, Blueprint], device: 
 def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str) -> Iterator[str]:
     if config.engine.name != "native":
         yield f"engine={config.engine.name} learns on torch"
+    if config.engine.compile:
+        yield "engine.compile asks for torch.compile"
+    yield from _obstacles_on_cpu(config, blueprints) if device == "cpu" else _obstacles_on_gpu(config)
+
+
+def _obstacles_on_cpu(config: Config, blueprints: Mapping[str, Blueprint]) -> Iterator[str]:
     for blueprint in (blueprints[name] for name in config.policies.scored):
         if blueprint.memory != "none":
             yield "the model has memory"
@@ -46,7 +52,12 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
         yield "NUMBA_DISABLE_JIT is set"
     if config.engine.precision == "bf16":
         yield f"engine.precision is {config.engine.precision}"
-    if config.engine.compile:
-        yield "engine.compile asks for torch.compile"
-    if device != "cpu":
-        yield "the learner is on a GPU"
+
+
+def _obstacles_on_gpu(config: Config) -> Iterator[str]:
+    import torch
+
+    if config.learners.name != "single":
+        yield "several learners are on GPUs"
+    if not (torch.version.cuda or torch.version.hip):
+        yield "the learner is on a GPU, and this build of torch has no CUDA graphs"

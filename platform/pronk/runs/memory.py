@@ -72,12 +72,7 @@ def check_memory(
 def gpu_bytes(config: Config, blueprints: Mapping[str, Blueprint]) -> int:
     """An estimate for one learner, which errs on the high side."""
     needs = _needs(config, {name: one.spaces for name, one in blueprints.items()}, {name: {} for name in blueprints})
-    on_host = (
-        "collection.",
-        "pipeline.loader_queue_size",
-        "model.",
-        *["pipeline.capacity"] * bool(config.algo.draws()),
-    )
+    on_host = ("collection.", "pipeline.loader_queue_size", "pipeline.capacity", "model.")
     buffers = sum(size for key, size in needs.items() if not key.startswith(on_host))
     rows = max(step_rows(config), 0 if config.algo.draws() else config.batch_size)
     networks = sum(_network_bytes(one, rows) for one in blueprints.values())

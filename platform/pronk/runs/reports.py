@@ -50,7 +50,7 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
     row["pipeline/lag_max"] = progress.lag_max
     row |= {f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))}
     row |= {f"pipeline/{name}_queue": len(queue) for name, queue in learner.pipeline.queues.items()}
-    if replay := learner.pipeline.transitions:
+    if replay := learner.pipeline.replay:
         row["pipeline/replay_rows"] = replay.rows
     row |= {f"pipeline/{name}_seconds": value for name, value in seconds.items()}
     for stage, share in bottleneck.busy_shares(config, seconds, elapsed).items():

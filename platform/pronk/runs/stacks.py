@@ -17,9 +17,9 @@ STEPS = 32
 
 
 def find_stacks(config: Config, env: Probed) -> dict[str, dict[str, int]]:
-    """By policy, the axis of each such part. It is worth knowing only to a replay buffer of transitions."""
+    """By policy, the axis of each such part. It is worth knowing only to a replay buffer."""
     parts = {name: [part.name for part in one.inputs if len(part.shape) > 1] for name, one in env.spaces.items()}
-    if not config.algo.draws() or not any(parts.values()):
+    if not config.pipeline.replays or not any(parts.values()):
         return {name: {} for name in parts}
     heads = {"action": Head(acts=True)}
     idle = {

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Recording
 from pronk.backends.compiled.tape import Tape
 from pronk.kernels.acting import choose
@@ -80,7 +81,7 @@ class RecordedActor(TorchActor):
     @torch.no_grad()
     def _record(self, key: tuple, given: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         self._recordings += 1
-        recording = Recording([self._policy])
+        recording = Recording(Recorder(self._device, lowers=True), [self._policy])
         inputs = [torch.tensor(array[None]).contiguous() for array in given]
         with recording.running(inputs, may_change=True):
             starts, state, *parts = (tensor[0] for tensor in inputs)

@@ -9,7 +9,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,15 +17,16 @@ from pronk.algorithms.minibatch import Epochs, Summed, mapped, tensors_of
 from pronk.backends.base import SMALL_MODEL, TorchBackend, in_units
 from pronk.backends.compiled.gradient_step import GradientStep
 from pronk.backends.compiled.numbers import Slot
-from pronk.backends.compiled.player import Player
 from pronk.backends.compiled.reach import is_own
+from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Taken
 from pronk.backends.compiled.rehearsal import rehearse
-from pronk.backends.compiled.replay import Planned, Replay, gather_results
+from pronk.backends.compiled.replay import Planned, Player, Replay
 from pronk.backends.compiled.watch import Change, Obstacle, line_of_error, users_line
 from pronk.backends.optimizer import Stepper
 from pronk.errors import Refused
 from pronk.interfaces import Learned
+from pronk.networks.devices import to_device
 
 MOST_REPLAYS = 8  # that are kept of one kind of step
 FREE_RECORDINGS = 12  # of one kind of step. Past that there must be PLAYS_EACH runs of steps for each one more
@@ -34,6 +34,10 @@ PLAYS_EACH = 8
 PATIENCE = 3  # recordings in a row that come to nothing
 
 Step = Callable[[Any], Any]
+
+
+def _own_copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 class CompiledBackend:
@@ -58,6 +62,7 @@ class CompiledBackend:
         self._learned = Learned([], None)
         slots = [Slot(vars(algorithm), name) for name in ("env_steps", "updates") if name in vars(algorithm)]
         self._live = {slot.identity: slot for slot in slots}
+        _ = algorithm.policy.critic_parameters  # it is cached, which would seem a change that the first step made
         if not scheme.alone:
             algorithm.total = lambda tensor: (self._recording or scheme).total(tensor)
         # A built-in loop hands over its steps. One that the user has written, or wrapped, is itself the step.
@@ -103,18 +108,13 @@ class CompiledBackend:
         tensors = tensors_of(epochs.data)
         layout = getattr(step, "__func__", step), *((name, x.dtype, len(x), x.shape[2:]) for name, x in tensors.items())
         sizes = epochs.sizes
-        addresses = np.zeros(len(sizes), np.int64)
-        if epochs.order is not None:
-            addresses[1:] = np.cumsum(sizes[:-1]) * epochs.order.element_size()
-            addresses += epochs.order.data_ptr()
         done = 0
         while done < len(sizes):
             planned = [] if self.obstacle else self._plan(layout, sizes[done:])
             if planned:
-                results = self._player.play(planned, [*tensors.values()], addresses[done:])
-                yield gather_results(planned, results)
+                yield self._player.play(planned, epochs, done)
             elif self.obstacle:
-                yield self._on_torch(step, epochs.minibatch(done))
+                yield self._on_torch(step, self._minibatch(epochs, done))
             else:
                 started = time.perf_counter()
                 is_first = not self._recordings[layout, sizes[done]]
@@ -138,7 +138,12 @@ class CompiledBackend:
                 break
         for size in set(sizes[: len(planned)]):
             self._runs[layout, size] += 1
+        for replay in {replay for replay, _ in planned}:
+            replay.runs += 1
         return planned
+
+    def _minibatch(self, epochs: Epochs[Any], index: int) -> Any:
+        return mapped(epochs.minibatch(index), lambda x: to_device(x, self._player.device))
 
     def _on_torch(self, step: Step, minibatch: Any) -> Taken:
         replayer = self._algorithm._replayer
@@ -156,12 +161,13 @@ class CompiledBackend:
         checked = next((one for one in standing if one.numbers.holds()), None)
         changes = replays[-1].watch.changes() if replays and not standing else []
         self._make_live(changes)
-        minibatch = mapped(epochs.minibatch(index), lambda x: x.detach().clone(memory_format=torch.contiguous_format))
+        minibatch = mapped(self._minibatch(epochs, index), _own_copy)
         given = [*tensors_of(minibatch).values()]
-        recording = GradientStep(self._algorithm, self._policy, self._scheme, self._live.values())
-        if error := self._attempt(recording, step, minibatch, own_copy=epochs.order is not None):
-            taken = self._on_torch(step, epochs.minibatch(index))  # an error of the step's own is raised here
-            self._give_up(Obstacle(f"cannot be recorded ({error})", line_of_error(error)))
+        recorder = Recorder(self._player.device, self._player.lowers)
+        recording = GradientStep(recorder, self._algorithm, self._policy, self._scheme, self._live.values())
+        if obstacle := self._attempt(recording, step, minibatch, own_copy=epochs.order is not None):
+            taken = self._on_torch(step, self._minibatch(epochs, index))  # an error of the step's own is raised here
+            self._give_up(obstacle)
             return taken
         watch = recording.watch
         self._recordings[kind] += checked is None
@@ -170,7 +176,7 @@ class CompiledBackend:
             obstacle = obstacle._replace(line=obstacle.line or watch.line_of(None))
             if epochs.order is None:  # it may have changed its copy of the batch
                 for original, copy in zip(tensors_of(epochs.data).values(), given, strict=True):
-                    if not torch.equal(original, copy):
+                    if not torch.equal(original, copy.to(original.device)):
                         original.detach().copy_(copy)
             self._fail(kind, obstacle, at_once=recording.recorder.obstacle is not None)
             return recording.taken
@@ -182,26 +188,31 @@ class CompiledBackend:
             self._make_live(recording.changes)
             for name in [change.name for change in recording.changes if not change.slot][:1]:
                 self._fail(kind, Obstacle(f"changes {name}, and not in place in a tensor", watch.line_of(name)))
-            return recording.taken
-        return self._keep(recording, kind, checked)
+        return recording.taken if self.obstacle else self._keep(recording, kind, checked)
 
     def _keep(self, recording: GradientStep, kind: Any, checked: Replay | None) -> Taken:
         """`checked` is the tape that still held for the step, and that was due to be compared with it."""
         watch = recording.watch
-        replay = Replay(recording, self._player.threads, checked.runs if checked else 0)
-        if checked and checked.fingerprint != replay.fingerprint:
+        try:
+            replay = Replay(recording, self._player.make_tape(recording), checked.runs if checked else 0)
+        except RuntimeError as error:  # not every kernel of a GPU's can be captured
+            self._give_up(Obstacle(f"cannot be captured ({str(error).splitlines()[0]})", watch.line_of(None)))
+            return recording.taken
+        if checked and checked.fingerprint != replay.fingerprint and not recording.changes:
             self._give_up(Obstacle("has changed in a way that cannot be watched", watch.line_of(None)))
             return recording.taken
         played = rehearse(recording, replay, self._player, self._scheme.alone)
         if played is None:
             self._fail(kind, Obstacle("gives other numbers when it is replayed", watch.line_of(None)))
             return recording.taken
+        if recording.changes:  # it stood for this step alone
+            return played
         self._failures[kind] = 0
         kept = [one for one in self._replays.get(kind, ()) if one is not checked]
         self._replays[kind] = [*kept[1 - MOST_REPLAYS :], replay]
         return played
 
-    def _attempt(self, recording: GradientStep, step: Step, minibatch: Any, own_copy: bool) -> Exception | None:
+    def _attempt(self, recording: GradientStep, step: Step, minibatch: Any, own_copy: bool) -> Obstacle | None:
         """Not all code takes a live number. So a step that raises is undone, unless other learners have seen it."""
         replayer = self._algorithm._replayer
         self._algorithm._replayer = None
@@ -212,7 +223,7 @@ class CompiledBackend:
             if recording.has_met_others:
                 raise
             recording.undo()
-            return error
+            return Obstacle(f"cannot be recorded ({error})", line_of_error(error))
         finally:
             self._algorithm._replayer = replayer
             self._recording = None

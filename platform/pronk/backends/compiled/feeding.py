@@ -42,7 +42,8 @@ class Feeding(TorchFunctionMode):
 
     def tensor(self, number: Any, dtype: torch.dtype) -> Tensor:
         with self._recorder.paused():
-            tensor = torch.tensor(number.item() if isinstance(number, Tensor) else value_of(number), dtype=dtype)
+            value = number.item() if isinstance(number, Tensor) else value_of(number)
+            tensor = self._recorder.blank.new_tensor(value, dtype=dtype)
             self._recorder.add(assign(self._recorder.fresh(tensor), self.expression(number)))
         return tensor
 
@@ -86,7 +87,7 @@ class Feeding(TorchFunctionMode):
 
 def _one_hot(choices: Tensor, count: int) -> Tensor:
     """torch's own reads the values, to check them. The lookup here does that."""
-    options = torch.arange(count)
+    options = torch.arange(count, device=choices.device)
     return (options.gather(0, choices.flatten()).view(*choices.shape, 1) == options).long()
 
 

@@ -14,18 +14,21 @@ from pronk.backends.compiled.adam import Stepped, adam
 from pronk.backends.compiled.lowering import assign
 from pronk.backends.compiled.numbers import Live, Slot, value_of
 from pronk.backends.compiled.program import View
+from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Recording
 from pronk.backends.optimizer import Stepper, StepSettings
 
 
 class GradientStep(Recording):
-    def __init__(self, algorithm: Algorithm[Any], policy: str, scheme: Stepper, live: Iterable[Slot]) -> None:
+    def __init__(
+        self, recorder: Recorder, algorithm: Algorithm[Any], policy: str, scheme: Stepper, live: Iterable[Slot]
+    ) -> None:
         self._algorithm = algorithm
         self._policy = policy
         self._scheme = scheme
         self._flat = scheme.flat[policy]
         self._flat.attach()
-        super().__init__([algorithm, self._flat.parameters], [algorithm.total, algorithm._replayer], live)
+        super().__init__(recorder, [algorithm, self._flat.parameters], [algorithm.total, algorithm._replayer], live)
         self._gradients: dict[int, View] = {}  # by their parameters' offsets
         self.has_met_others = False
         self.recorder.intercept = self._take_gradient
@@ -45,7 +48,7 @@ class GradientStep(Recording):
         """`Algorithm.total`, which other learners take part in."""
         self.has_met_others = True
         with self.recorder.paused():
-            return self.recorder.call(self._scheme.total, (tensor.detach(),), {}, [], ordered=True)
+            return self.recorder.call(self._scheme.total, (tensor.detach(),), {}, [])
 
     def _take_gradient(self, operation: Any, given: list[Any]) -> bool:
         """Autograd adds each parameter's gradient to the flat one. The tape reads it where it was made instead."""
@@ -72,8 +75,10 @@ class GradientStep(Recording):
             fixed: list[Any] = [
                 one.fixed() if type(one) is Live else one for one in live._replace(lr=value_of(live.lr))
             ]
-            self.recorder.will_change(self._flat.weights)
-            step = self._step_alone if self._scheme.alone else self._step_with_others
+            moments = self._flat.moments_of(loss.optimizer).values() if self._scheme.alone else ()
+            for tensor in (self._flat.weights, *moments):
+                self.recorder.will_change(tensor)
+            step = self._step_on_tape if self._scheme.alone and self.recorder.lowers else self._step_by_scheme
             norm = step(loss.steps, StepSettings(*fixed), live.lr)
         self._gradients = {}
         return norm
@@ -90,11 +95,9 @@ class GradientStep(Recording):
             nodes += new
         return any(id(getattr(node, "variable", None)) in theirs for node in nodes)
 
-    def _step_alone(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
+    def _step_on_tape(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
         recorder = self.recorder
         moments = self._flat.moments_of(settings.optimizer)
-        for moment in moments.values():
-            recorder.will_change(moment)
         parameters = []
         start = 0
         for parameter in (one for one in self._flat.members(settings.optimizer) if one.numel()):
@@ -110,18 +113,19 @@ class GradientStep(Recording):
         recorder.add(*adam(parameters, count, self.feeding.expression(lr), settings, recorder.fresh(norm)))
         return norm
 
-    def _step_with_others(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
+    def _step_by_scheme(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
         recorder = self.recorder
         whole = recorder.view(self._flat.gradient)
         for parameter in (one for one in self._flat.members(settings.optimizer) if one.numel()):
             own = recorder.view(parameter)._replace(buffer=whole.buffer)
             recorder.add(assign(own, self._gradients.get(own.offset, 0)))
-        self.has_met_others = True
+        self.has_met_others = not self._scheme.alone
         step = functools.partial(_step, self._scheme, self._policy, settings)
         given = self._flat.gradient, torch.as_tensor(steps).detach(), self.feeding.tensor(lr, torch.float64)
-        return recorder.call(step, given, {}, [self._flat.weights], ordered=True)
+        return recorder.call(step, given, {}, [self._flat.weights])
 
 
 def _step(scheme: Stepper, policy: str, settings: StepSettings, gradient: Tensor, steps: Tensor, lr: Tensor) -> Tensor:
     own = gradient[scheme.flat[policy].place(settings.optimizer)]
-    return scheme.step(policy, own, steps, settings._replace(lr=lr.item())).clone()
+    rate: Any = lr.item() if lr.is_cpu else lr.float()  # a GPU's fused Adam reads it where it is
+    return scheme.step(policy, own, steps, settings._replace(lr=rate)).clone()

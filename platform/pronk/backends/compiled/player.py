@@ -7,10 +7,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
+from pronk.algorithms.minibatch import Epochs, tensors_of
+from pronk.backends.compiled.recording import Recording, Taken
 from pronk.backends.compiled.replay import Planned
-from pronk.backends.compiled.tape import MOST_THREADS
+from pronk.backends.compiled.results import gather_results
+from pronk.backends.compiled.tape import MOST_THREADS, Tape
 from pronk.errors import PronkError
 from pronk.kernels.jit import address_of
 from pronk.kernels.player import WORD, multiply, play
@@ -18,7 +22,10 @@ from pronk.kernels.player import WORD, multiply, play
 WORTH_WAKING = 150_000  # nanoseconds of work. Less is done before a helper has woken
 
 
-class Player:
+class CpuPlayer:
+    device = torch.device("cpu")
+    lowers = True
+
     def __init__(self, threads: int) -> None:
         self.threads = min(threads, MOST_THREADS)
         self._stamp = 0
@@ -28,11 +35,23 @@ class Player:
             for index in range(self.threads - 1)
         ]
         address_of(multiply)
-        self.play([], [], np.zeros(0, np.int64))  # so that both are compiled now
+        self._play([], [], np.zeros(0, np.int64))  # so that both are compiled now
         for helper in self._helpers:
             helper.start()
 
-    def play(self, planned: Sequence[Planned], tensors: Sequence[Tensor], chosen: np.ndarray) -> np.ndarray:
+    def make_tape(self, recording: Recording) -> Tape:
+        statements = recording.recorder.statements
+        return Tape(statements, recording.inputs, recording.feeding.buffer, recording.results, self.threads)
+
+    def play(self, planned: Sequence[Planned], epochs: Epochs[Any], first: int) -> Taken:
+        chosen = np.zeros(len(planned), np.int64)
+        if epochs.order is not None:
+            starts = np.cumsum([0, *epochs.sizes])[first : first + len(planned)]
+            chosen = epochs.order.data_ptr() + starts * epochs.order.element_size()
+        rows = self._play(planned, [*tensors_of(epochs.data).values()], chosen)
+        return gather_results([replay for replay, _ in planned], rows)
+
+    def _play(self, planned: Sequence[Planned], tensors: Sequence[Tensor], chosen: np.ndarray) -> np.ndarray:
         """`chosen` has the address of each step's columns, or 0 for all. Returns each step's results, as bytes."""
         tapes = list({id(replay): replay.tape for replay, _ in planned}.values())
         width = max((tape.feed_bytes for tape in tapes), default=0) // WORD
@@ -40,7 +59,7 @@ class Player:
         results = np.empty((len(planned), max((tape.result_bytes for tape in tapes), default=0)), np.uint8)
         steps = np.empty((len(planned), 4), np.int64)
         steps[:, 0] = [replay.tape.address for replay, _ in planned]
-        steps[:, 1] = chosen[: len(planned)]
+        steps[:, 1] = chosen
         for column, rows in ((2, feeds), (3, results)):
             steps[:, column] = np.arange(len(rows)) * rows.strides[0] + rows.ctypes.data
         dense = [tensor.contiguous() for tensor in tensors]

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 SIZES = {"bool": 1, "uint8": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "float32": 4, "float64": 8}
+HALVES = ("bfloat16", "float16")  # only torch's own kernels take them
+SIZES |= dict.fromkeys(HALVES, 2)
 
 
 @dataclass(eq=False)
@@ -192,18 +194,27 @@ class Product(Loop):
 
 @dataclass(eq=False)
 class Call:
-    """Python in the middle of a step. `bind` is given an array for each of `views`, and returns what to call."""
+    """Python in the middle of a step.
 
-    bind: Callable[..., Callable[[], None]]
-    views: list[View]
-    written: list[View]  # those of them that it changes
+    `bind` is given a tensor for each of `sources` and `changed`. What it returns is called, and gives the `outs`.
+    """
+
+    bind: Callable[..., Callable[[], list[Any]]]
+    sources: list[View]
+    outs: list[View]
+    changed: list[View]
     ordered: bool  # whether it has an effect of its own, such as on a generator or another learner
+    about: str  # the function and its numbers
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.sources, *self.outs, *self.changed]
 
     def reads(self) -> Iterator[Span]:
-        return (span_of(view.load(), view.shape) for view in self.views)
+        return (span_of(view.load(), view.shape) for view in (*self.sources, *self.changed))
 
     def writes(self) -> Iterator[Span]:
-        return (span_of(view.load(), view.shape) for view in self.written)
+        return (span_of(view.load(), view.shape) for view in (*self.outs, *self.changed))
 
 
 Statement = Loop | Call

@@ -22,7 +22,7 @@ MOST_OBJECTS = 20_000
 STEADY = frozenset([
     "pronk", "torch", "numpy", "math", "operator", "_operator", "functools", "_functools", "itertools", "collections",
     "dataclasses", "typing", "typing_extensions", "contextlib", "enum", "abc", "copy", "numbers", "builtins", "types",
-    "bisect", "einops",
+    "bisect", "einops", "sitecustomize",
 ])  # fmt: skip
 PLAIN: tuple[type, ...] = (
     type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.generic, np.dtype, np.ufunc,
@@ -44,6 +44,11 @@ def is_own(module: str | None) -> bool:
     """Whether it is the user's, or a library of theirs that pronk knows nothing of."""
     package = _package(module)
     return package not in STEADY and package not in sys.stdlib_module_names
+
+
+def identity_of(generator: Any) -> int:
+    """An operation is given another Python object for the same generator."""
+    return generator._cdata
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -101,13 +106,13 @@ class Reach:
         self.namespaces: dict[int, tuple[dict[str, Any], frozenset[str]]] = {}  # each with the names that it had
         self.unsteady: dict[int, str] = {}  # why it cannot be watched
         self.functions: list[types.FunctionType] = []  # the user's
-        self.generators = {torch.default_generator._cdata}
+        self.generators = {*map(identity_of, (torch.default_generator, *torch.cuda.default_generators))}
         self.optimizers: list[torch.optim.Optimizer] = []
         waiting = deque(roots)
         while waiting:
             value = waiting.popleft()
             if isinstance(value, torch.Generator):
-                self.generators.add(value._cdata)
+                self.generators.add(identity_of(value))
             if isinstance(value, torch.optim.Optimizer):
                 self.optimizers.append(value)
             if id(value) in self.edges or isinstance(value, PLAIN):

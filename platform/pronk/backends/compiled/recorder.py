@@ -3,23 +3,24 @@
 The step is always taken in full. If it cannot be recorded, `obstacle` says why, and what torch has done stands.
 """
 
+import functools
 import math
 import sys
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_leaves
 
 from pronk.backends.compiled.decompositions import DECOMPOSITIONS
+from pronk.backends.compiled.invocation import Answers, Invocation
 from pronk.backends.compiled.lowering import assign, fills_all, lower
 from pronk.backends.compiled.pointwise import TESTS, NoKernel
-from pronk.backends.compiled.program import SIZES, Buffer, Call, Statement, View
+from pronk.backends.compiled.program import HALVES, SIZES, Buffer, Call, Statement, View
 from pronk.backends.compiled.watch import Obstacle, users_line
 
 MOST_STATEMENTS = 20_000
@@ -31,20 +32,15 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 def whole_storage(tensor: Tensor) -> Tensor:
-    return torch.empty(0, dtype=tensor.dtype).set_(tensor.untyped_storage())
-
-
-class Answers:
-    """What a step got from a generator or from other learners. A tape that is being checked is given the same."""
-
-    def __init__(self) -> None:
-        self.recorded: list[list[Tensor]] = []
-        self.given: deque[list[Tensor]] | None = None
+    return tensor.new_empty(0).set_(tensor.untyped_storage())
 
 
 class Recorder(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device, lowers: bool) -> None:
+        """Unless it `lowers` them to loops and products, operations stay calls of torch's kernels."""
         super().__init__()
+        self.lowers = lowers
+        self.blank = torch.empty(0, device=device)
         self.statements: list[Statement] = []
         self.obstacle: Obstacle | None = None
         self.answers = Answers()
@@ -52,7 +48,7 @@ class Recorder(TorchDispatchMode):
         self.outside: list[Tensor] = []  # that the step did not make
         self.before: dict[int, tuple[Tensor, Tensor]] = {}  # those of them that it changed, each with a copy
         self.generators: dict[torch.Generator, Tensor] = {}  # with their states before it
-        self.constants: list[bytes] = []
+        self.constants: list[str] = []
         self.intercept: Callable[..., bool] = lambda operation, given: False
         self._buffers: dict[int, Buffer] = {}  # by storage
         self._alive: list[Tensor] = []  # so that no storage's number is used twice
@@ -113,6 +109,14 @@ class Recorder(TorchDispatchMode):
             was = self.view(whole)
             self.statements.append(assign(self.fresh(whole), was))
 
+    def release(self) -> None:
+        """Once the step is over: free what it made."""
+        self._alive.clear()
+
+    def rewind_generators(self) -> None:
+        for generator, state in self.generators.items():
+            generator.set_state(state)
+
     def undo(self) -> None:
         for whole, before in self.before.values():
             whole.copy_(before)
@@ -158,10 +162,14 @@ class Recorder(TorchDispatchMode):
 
     def _check_kinds(self, tensors: Sequence[Tensor]) -> None:
         for one in tensors:
-            if dtype_name(one.dtype) not in SIZES or one.layout != torch.strided or not one.is_cpu:
+            name = dtype_name(one.dtype)
+            is_known = name in SIZES and not (self.lowers and name in HALVES)
+            if not is_known or one.layout != torch.strided or one.device != self.blank.device:
                 self.give_up(f"uses a tensor of {one.dtype} and {one.layout} on {one.device}")
 
     def _decomposed(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
+        if not self.lowers:
+            return NotImplemented
         function = DECOMPOSITIONS.get(f"{name}.{operation._overloadname}") or DECOMPOSITIONS.get(name)
         is_plain = not operation._schema.is_mutable and all(one.numel() for one in given if isinstance(one, Tensor))
         with self:
@@ -173,19 +181,19 @@ class Recorder(TorchDispatchMode):
         if torch.Tag.inplace_view in operation.tags:
             return operation(*arguments, **keywords)
         if name == "lift_fresh":  # a constant that Python has just made, which the step may go on to change
-            self.constants.append(given[0].numpy().tobytes())
+            self.constants.append(repr(given[0].tolist()))
             if given[0].numel():
                 self.add(assign(self.fresh(given[0]), self.view(given[0].clone())))
             return given[0]
         in_place = name.endswith("_")
         name = name.removesuffix("_")
-        renews = in_place and fills_all(name) and self._is_whole_temporary(given[0])
+        renews = self.lowers and in_place and fills_all(name) and self._is_whole_temporary(given[0])
         for tensor in () if renews else changed:
             self.will_change(tensor)
         if torch.Tag.nondeterministic_seeded in operation.tags:
-            generator = next((one for one in given if isinstance(one, torch.Generator)), torch.default_generator)
+            generator = next((one for one in given if isinstance(one, torch.Generator)), self._default_generator())
             self.generators.setdefault(generator, generator.get_state())
-            return self.call(operation, arguments, keywords, changed, ordered=True)
+            return self.call(operation, arguments, keywords, changed)
         views = [self._as_view(one) for one in given]
         tensors = [one for one in tree_leaves(given) if isinstance(one, Tensor)]
         result = operation(*arguments, **keywords)
@@ -194,7 +202,10 @@ class Recorder(TorchDispatchMode):
         if any(one.untyped_storage().nbytes() != self.view(one).buffer.nbytes for one in changed):
             self.give_up("resizes a tensor")
         storages = {one.untyped_storage()._cdata for one in tensors}
-        if self.obstacle or (not changed and all(one.untyped_storage()._cdata in storages for one in made)):
+        are_new = [one.untyped_storage()._cdata not in storages for one in made]
+        if any(are_new) and (changed or not all(are_new)):
+            self.give_up(f"uses {name}")
+        if self.obstacle or not (changed or any(are_new)):
             return result
         sources = [self.view(one) for one in tensors]
         key = (operation, self._key(views)) if isinstance(result, Tensor) and (renews or not changed) else None
@@ -207,7 +218,7 @@ class Recorder(TorchDispatchMode):
         outs = [self.view(one) if changed and not renews else self.fresh(one) for one in made]
         try:
             if (
-                not isinstance(result, Tensor)
+                not (self.lowers and isinstance(result, Tensor))
                 or (changed and not in_place)
                 or not all(one.numel() for one in (*tensors, *made))
             ):
@@ -219,10 +230,13 @@ class Recorder(TorchDispatchMode):
                 self.add(assign(outs[0], sources[0]))
                 sources[0] = outs[0]
             written = [self.view(one) for one in changed]
-            self._add_call(operation, arguments, keywords, sources, [] if changed else outs, written, ordered=False)
+            self._add_call(Invocation(operation, arguments, keywords), sources, [] if changed else outs, written)
         if key:
             self._known[key] = outs[0].buffer, self._versions[outs[0].buffer]
         return result
+
+    def _default_generator(self) -> torch.Generator:
+        return torch.default_generator if self.blank.is_cpu else torch.cuda.default_generators[self.blank.get_device()]
 
     def _is_whole_temporary(self, tensor: Tensor) -> bool:
         buffer = self.view(tensor).buffer
@@ -238,10 +252,8 @@ class Recorder(TorchDispatchMode):
             return tuple(map(self._key, value))
         return (value, self._versions[value.buffer]) if isinstance(value, View) else repr(value)
 
-    def call(
-        self, function: Callable[..., Any], arguments: Any, keywords: Any, changed: Sequence[Tensor], ordered: bool
-    ) -> Any:
-        """Call it now, and have the tape call it too. It may write to the `changed` tensors, and returns new ones."""
+    def call(self, function: Callable[..., Any], arguments: Any, keywords: Any, changed: Sequence[Tensor]) -> Any:
+        """Call it now, and have the tape call it in its turn. It may write to `changed`, and returns new tensors."""
         sources = [self.view(one) for one in tree_leaves((arguments, keywords)) if isinstance(one, Tensor)]
         result = function(*arguments, **keywords)
         made = [one for one in tree_leaves(result) if isinstance(one, Tensor) and not any(one is x for x in changed)]
@@ -249,39 +261,12 @@ class Recorder(TorchDispatchMode):
         self.answers.recorded.append([one.clone() for one in (*made, *changed)])
         outs = [self.fresh(one) for one in made]
         written = [self.view(one) for one in changed]
-        self._add_call(function, arguments, keywords, sources, outs, written, ordered)
+        self._add_call(Invocation(function, arguments, keywords, self.answers), sources, outs, written)
         return result
 
-    def _add_call(
-        self,
-        function: Callable[..., Any],
-        arguments: Any,
-        keywords: Any,
-        sources: list[View],
-        outs: list[View],
-        written: list[View],
-        ordered: bool,
-    ) -> None:
-        leaves, structure = tree_flatten((arguments, keywords))
-        places = [index for index, one in enumerate(leaves) if isinstance(one, Tensor)]
-        fixed = [None if isinstance(one, Tensor) else one for one in leaves]
-        answers = self.answers
-        count = len(sources)
-
-        def bound(*arrays: np.ndarray) -> Callable[[], None]:
-            tensors = [torch.from_numpy(array) for array in arrays]
-            by_place = dict(zip(places, tensors, strict=False))
-            own, named = tree_unflatten([by_place.get(*pair) for pair in enumerate(fixed)], structure)
-
-            def run() -> None:
-                if ordered and answers.given is not None:
-                    values = answers.given.popleft()
-                else:
-                    values = [one for one in tree_leaves(function(*own, **named)) if one is not None][: len(outs)]
-                for target, value in zip(tensors[count:], values, strict=False):
-                    target.copy_(value)
-
-            return run
-
-        if ordered or any(math.prod(view.shape) for view in (*outs, *written)):
-            self.add(Call(bound, [*sources, *outs, *written], [*outs, *written], ordered))
+    def _add_call(self, invocation: Invocation, sources: list[View], outs: list[View], changed: list[View]) -> None:
+        ordered = invocation.answers is not None
+        if ordered or any(math.prod(view.shape) for view in (*outs, *changed)):
+            self.add(
+                Call(functools.partial(invocation.bind, len(outs)), sources, outs, changed, ordered, invocation.about)
+            )

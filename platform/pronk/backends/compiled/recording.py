@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 from torch.distributions import Distribution
 
@@ -11,6 +12,7 @@ from pronk.backends.compiled.feeding import Feeding
 from pronk.backends.compiled.lowering import assign
 from pronk.backends.compiled.numbers import LiveNumbers, Slot, live_math, value_of
 from pronk.backends.compiled.program import View
+from pronk.backends.compiled.reach import identity_of
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.watch import Change, Obstacle, Watch
 
@@ -24,11 +26,13 @@ class Taken(NamedTuple):
 
 
 class Recording:
-    def __init__(self, roots: Collection[Any], ignored: Collection[Any] = (), live: Iterable[Slot] = ()) -> None:
+    def __init__(
+        self, recorder: Recorder, roots: Collection[Any], ignored: Collection[Any] = (), live: Iterable[Slot] = ()
+    ) -> None:
         """The function can reach no state but through `roots`, and through the user's globals and closures."""
         self.watch = Watch(roots, ignored)
         self.numbers = LiveNumbers(live)
-        self.recorder = Recorder()
+        self.recorder = recorder
         self.feeding = Feeding(self.recorder, self.numbers)
         self.changes: list[Change] = []  # that it made to Python's state
         self.given: list[Tensor] = []  # its inputs, as they were
@@ -43,15 +47,17 @@ class Recording:
         self.given = [one.clone() for one in inputs]
         self.inputs = [self.recorder.fresh(one, kept=True, read_only=not may_change) for one in inputs]
         stand_ins = live_math(self.watch.uses_of_math())
-        with self.numbers, stand_ins, _unvalidated(), self.watch.following(), self.feeding, self.recorder:
+        here = torch.autograd.set_multithreading_enabled(False)  # a GPU's backward pass has a thread of its own
+        with here, self.numbers, stand_ins, _unvalidated(), self.watch.following(), self.feeding, self.recorder:
             yield
 
     def settle(self) -> Obstacle | None:
         """Once it has run."""
+        self.recorder.release()
         obstacle = self.watch.settle(self.numbers.identities)
         self.changes = [*self.watch.changes(), *(Change(slot.key, None) for slot in self.numbers.spoiled)]
         self.watch.settle_numbers()
-        if any(one._cdata not in self.watch.generators for one in self.recorder.generators):
+        if any(identity_of(one) not in self.watch.generators for one in self.recorder.generators):
             obstacle = obstacle or Obstacle("makes a generator of its own", self.watch.line_of("Generator"))
         return self.recorder.obstacle or obstacle
 
@@ -60,8 +66,7 @@ class Recording:
         self.settle()
         self.watch.undo()
         self.recorder.undo()
-        for generator, state in self.recorder.generators.items():
-            generator.set_state(state)
+        self.recorder.rewind_generators()
 
     def keep_outputs(self, outputs: Mapping[str, Tensor]) -> None:
         self.taken.outputs.update(outputs)

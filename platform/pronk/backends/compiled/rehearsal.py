@@ -2,13 +2,12 @@
 
 from collections import deque
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pronk.backends.compiled.player import Player
+from pronk.algorithms.minibatch import Epochs
 from pronk.backends.compiled.recording import Recording, Taken
-from pronk.backends.compiled.replay import Replay, gather_results
+from pronk.backends.compiled.replay import Player, Replay
 
 # Of the change in a tensor. It is wide, since Adam makes a whole step of a gradient that is only rounding.
 CHANGE_TOLERANCE = 0.05
@@ -21,17 +20,20 @@ def rehearse(recording: Recording, replay: Replay, player: Player, alone: bool) 
     Otherwise a lone learner keeps the tape's, so that its bits do not depend on which of its steps were recorded.
     """
     recorder = recording.recorder
-    checks = bool(replay.watch.users_code)
+    checks = bool(replay.watch.users_code) or not player.lowers
     if not (alone or checks):
         return recording.taken
     changed = [(whole, before, whole.clone()) for whole, before in recorder.before.values()]
     recorder.undo()
     planned = [(replay, recording.numbers.fed_values())]
-    recorder.answers.given = deque(recorder.answers.recorded)
-    rows = player.play(planned, recording.given, np.zeros(1, np.int64))
+    states = {generator: generator.get_state() for generator in recorder.generators}
+    recorder.rewind_generators()  # a graph cannot be given its answers
+    recorder.answers.given = deque(recorder.answers.recorded) if player.lowers else None
+    taken = player.play(planned, Epochs({str(place): one for place, one in enumerate(recording.given)}), 0)
     recorder.answers.given = None
     recorder.answers.recorded.clear()
-    taken = gather_results(planned, rows)
+    for generator, state in states.items():
+        generator.set_state(state)
     agrees = not checks or (all(_moved_alike(*one) for one in changed) and _gave_alike(taken, recording.taken))
     if agrees and alone:
         return taken
@@ -51,5 +53,5 @@ def _gave_alike(ours: Taken, theirs: Taken) -> bool:
     records = zip(ours.records, theirs.records, strict=True)
     pairs = [(own[name], other[name]) for own, other in records for name in own if name.endswith("total")]
     pairs += [(ours.outputs[name], value) for name, value in theirs.outputs.items()]
-    both = ([torch.as_tensor(one).detach().double() for one in pair] for pair in pairs)
+    both = ([torch.as_tensor(one).detach().double().cpu() for one in pair] for pair in pairs)
     return all(torch.allclose(own, other, TOLERANCE, TOLERANCE, equal_nan=True) for own, other in both)

@@ -13,19 +13,19 @@ MOST_NODES = 200  # in one loop
 
 
 def simplified(statements: Sequence[Statement]) -> list[Statement]:
-    fused = _needed(list(_fused(_needed(statements))))
+    fused = needed(list(_fused(needed(statements))))
     return _in_place([_tidy(one) for one in _laid_out(fused)])
 
 
-def _needed(statements: Sequence[Statement]) -> list[Statement]:
+def needed(statements: Sequence[Statement]) -> list[Statement]:
     read: set[Buffer] = set()
-    needed = []
+    kept = []
     for one in reversed(statements):
         has_effect = isinstance(one, Call) and one.ordered
         if has_effect or any(span.buffer in read or not span.buffer.is_temporary for span in one.writes()):
             read.update(span.buffer for span in one.reads())
-            needed.append(one)
-    return needed[::-1]
+            kept.append(one)
+    return kept[::-1]
 
 
 def _tidy(one: Statement, by_target: bool = False) -> Statement:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+import torch
 
 from pronk.backends.compiled.assembly import function_of
 from pronk.backends.compiled.machine_code import compiler
@@ -26,7 +27,7 @@ def _aligned(nbytes: int) -> np.ndarray:
     return padded[-padded.ctypes.data % LINE :][:nbytes]
 
 
-def _round_up(nbytes: int, unit: int) -> int:
+def round_up(nbytes: int, unit: int) -> int:
     return math.ceil(nbytes / unit) * unit
 
 
@@ -47,6 +48,7 @@ class Tape:
         self._addresses: dict[Buffer, int] = {}
         statements = simplified(statements)
         used = {span.buffer: None for one in statements for span in (*one.reads(), *one.writes())}
+        self.results = results
         self.feed_bytes = feed.nbytes
         self.result_bytes = self._place([view.buffer for view in results], WORD)
         self._place([buffer for buffer in (feed, *used) if buffer not in self._addresses], LINE)
@@ -74,11 +76,11 @@ class Tape:
     def _place(self, buffers: Sequence[Buffer], unit: int) -> int:
         """Side by side, unless they have an address. Returns the bytes that they take."""
         own = [buffer for buffer in buffers if buffer.address is None]
-        memory = _aligned(sum(_round_up(buffer.nbytes, unit) for buffer in own))
+        memory = _aligned(sum(round_up(buffer.nbytes, unit) for buffer in own))
         address = memory.ctypes.data
         for buffer in own:
             self._addresses[buffer] = address
-            address += _round_up(buffer.nbytes, unit)
+            address += round_up(buffer.nbytes, unit)
         self._addresses |= {buffer: buffer.address for buffer in buffers if buffer.address is not None}
         self._alive.append(memory)
         return len(memory)
@@ -93,7 +95,8 @@ class Tape:
         code = dict(zip(functions, compiler().addresses(list(functions.values())), strict=True))
         product = address_of(multiply)
         each = ((code[one], *function.coefficients) for one, function in functions.items())
-        self.fingerprint = hash(repr([len(statements), *each]))
+        calls = (one.about for one in statements if isinstance(one, Call))
+        self.fingerprint = hash(repr([len(statements), *each, *calls]))
 
         def line(one: Statement) -> tuple[int, int]:
             if isinstance(one, Call):
@@ -121,7 +124,13 @@ class Tape:
         return [*product.shape, self._start_of(product.targets[0]), *factors, *start]
 
     def _callback(self, call: Call) -> int:
-        function = call.bind(*map(self.array, call.views))
+        make = call.bind(*(torch.from_numpy(self.array(view)) for view in (*call.sources, *call.changed)))
+        outs = [torch.from_numpy(self.array(view)) for view in call.outs]
+
+        def function() -> None:
+            for target, value in zip(outs, make(), strict=True):
+                target.copy_(value)
+
         self._alive.append(pointer := ctypes.CFUNCTYPE(None, ctypes.c_int64)(functools.partial(self._guard, function)))
         return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 

@@ -1,0 +1,66 @@
+"""The step as a GPU takes it. On the CPU the graph's calls are made one by one. It needs neither Ray nor MLflow."""
+
+import pytest
+import torch
+
+from helpers import checkpoint, quick, rows
+from pronk.backends.compiled import graph
+from pronk.engines import native
+from pronk.runs import backend
+
+NO_CUDA = pytest.mark.skipif(not torch.version.cuda or not torch.cuda.is_available(), reason="needs a CUDA device")
+REPLAYED = "pipeline=transitions pipeline.warmup=0 model.hidden=[16] algo.updates_per_step=0.1"
+JOBS = [
+    "algo=impala model=lstm algo.entropy_coeff=[[0,0.1],[200,0]]",
+    "algo=appo algo.kl_coeff=1 algo.kl_target=0.01 env=pendulum model.memory=gru",
+    "algo=ppo algo.minibatch_size=24 algo.kl_stop=1 env.id=toys:Shapes-v0 env.kwargs.obs=mixed",
+    "algo=ppg algo.policy_iterations=2 model.layer_norm=true",
+    "algo=ppo engine.precision=bf16 algo.lr=1e-5",
+    f"algo=dqn {REPLAYED} pipeline.prioritized=true",
+    f"algo=sac env=pendulum {REPLAYED}",
+    f"algo=td3 env=pendulum {REPLAYED}",
+    "algo=ppo algo._target_=habits:TorchNoise",
+    "algo=ppo algo._target_=habits:RunningMean",
+    "algo=awr",
+]
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_CUDA)])
+def device(request, monkeypatch):
+    if request.param == "cpu":
+        monkeypatch.setattr(native, "_player", lambda job, policies, stack: graph.GraphPlayer(policies.device))
+        monkeypatch.setattr(backend, "_obstacles_on_cpu", lambda *_: iter(()))
+    return f"device={request.param}"
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_run_learns_what_it_learns_on_torch(job, device, examples):
+    job = [*job.split(), device, "total_steps=300", "eval.episodes=0", "algo.adam_eps=1e-3"]
+    runs = [quick(*job, f"engine.backend={name}") for name in ("compiled", "torch")]
+    assert runs[0].backend == "compiled"
+    ours, theirs = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in runs)
+    torch.testing.assert_close(ours, theirs, atol=2e-4, rtol=1e-3)
+    ours, theirs = ({name: one for name, one in rows(run.run_dir)[-1].items() if "loss/" in name} for run in runs)
+    assert ours and ours == pytest.approx(theirs, rel=0.02, abs=1e-3)
+
+
+def test_a_step_that_cannot_be_captured_learns_on_torch(device, monkeypatch):
+    def refuse(*_):
+        raise RuntimeError("operation not permitted when stream is capturing\nMore lines")
+
+    monkeypatch.setattr(graph.Graph, "__init__", refuse)
+    result = quick("algo=ppo", device)
+    assert result.backend == "torch" and result.backend_reason.endswith("when stream is capturing)")
+    assert result.updates == quick("algo=ppo", device, "engine.backend=torch").updates
+
+
+def test_a_graph_that_gives_other_numbers_is_not_used(device, monkeypatch):
+    def spoiled(self, loop, memory, real=graph.Graph._copy):
+        real(self, loop, memory)
+        memory[loop.targets[0].place.buffer].zero_()
+
+    monkeypatch.setattr(graph.Graph, "_copy", spoiled)
+    runs = [quick("algo=ppo", device, "total_steps=128", f"engine.backend={name}") for name in ("auto", "torch")]
+    assert "gives other numbers" in runs[0].backend_reason
+    weights = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in runs)
+    torch.testing.assert_close(*weights, atol=1e-3, rtol=1e-3)
