@@ -69,6 +69,7 @@ CASES = st.sampled_from(ALGOS).flatmap(cases_of)
 @given(case=CASES, alone=st.booleans())
 @example(Case(shape=(32, 64)), True)
 @example(Case("appo", {"standardize_advantages": True}, shape=(1, 1), seed=4), False)  # an advantage less itself
+@example(Case(changes={"minibatch_size": 24}, action="box"), False)  # a layer of 16 rows is worked out transposed
 @example(Case("impala", shape=(32, 64), shared=True, action="box"), True)
 def test_losses_gradients_and_adam_steps_equal_torchs(player, case, alone):
     reference, compiled = Side(case), Side(case, player, alone)

@@ -70,6 +70,7 @@ OPERATIONS = {
     "constants": lambda x, y: (
         x * torch.arange(x.shape[-1]) + torch.tensor([0.5]).add_(y.detach().mean()) + torch.ones_like(y)
     ),
+    "spread": lambda x, y: x * y[0, :, :1].clone().expand_as(x[0]).contiguous(),
     "in place": in_place,
     "same twice": same_twice,
 }
@@ -149,3 +150,24 @@ def test_an_index_out_of_range_is_an_error_and_no_wrong_number(player):
     x, index = torch.ones(1, 4), torch.zeros(1, 4, dtype=torch.int64)
     with pytest.raises(IndexError, match="out of range"):
         replayed(lambda x, index: {"y": x.gather(1, index)}, [x, index], [x, index + 4], player)
+
+
+SIDES = st.sampled_from([1, 2, 7, 8, 16, 24, 32, 64, 72, 136])
+
+
+@settings(max_examples=25, phases=[Phase.generate])
+@given(rows=SIDES, inputs=SIDES, outputs=SIDES, flipped=st.lists(st.booleans(), min_size=2, max_size=2))
+def test_a_layer_of_any_size_and_layout(player, rows, inputs, outputs, flipped):
+    def function(*given):
+        x, weight, bias = leaves = [one[0, 0].detach().requires_grad_() for one in given]
+        pairs = zip((x, weight), flipped, strict=True)
+        out = F.linear(*(one.reshape(one.shape[::-1]).T if flip else one for one, flip in pairs), bias)
+        gradients = torch.autograd.grad(out.square().sum(), leaves)
+        return dict(zip("oxwb", (out.detach(), *gradients), strict=True))
+
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(rows, inputs), (outputs, inputs), (outputs,)]
+    first, second = ([torch.randn(1, 1, *shape, generator=generator) for shape in shapes] for _ in range(2))
+    ours, _ = replayed(function, first, second, player)
+    for name, expected in function(*second).items():
+        assert (ours[name] - expected).norm() <= 1e-4 * expected.norm(), name

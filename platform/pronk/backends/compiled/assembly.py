@@ -234,20 +234,22 @@ class Transposing(Function):
         self._loop = Loop(tuple(size // TILE for size in self._loop.shape), [target], [source])
         vector = f"<{TILE} x float>"
 
-        def pointers(load: Expr) -> list[str]:
+        along = target.place.strides.index(1)  # the axis of the target's rows, and so the source's columns
+
+        def pointers(load: Expr, down: int) -> list[str]:
             offset = load.place.offset
             strides = load.place.strides
-            rows = (load.moved(offset + row * max(strides), [TILE * one for one in strides]) for row in range(TILE))
+            rows = (load.moved(offset + row * strides[down], [TILE * one for one in strides]) for row in range(TILE))
             return [self._pointer(row) for row in rows]
 
         def turn() -> None:
-            rows = [self._emit(f"load {vector}, ptr {pointer}, align 4") for pointer in pointers(source)]
+            rows = [self._emit(f"load {vector}, ptr {pointer}, align 4") for pointer in pointers(source, along)]
             for bit in (4, 2, 1):  # swap that bit of each number's row with that of its lane
                 rows = [self._emit(_exchanged(rows, row, bit)) for row in range(TILE)]
-            for row, pointer in zip(rows, pointers(target), strict=True):
+            for row, pointer in zip(rows, pointers(target, 1 - along), strict=True):
                 self._lines.append(f"store {vector} {row}, ptr {pointer}, align 4")
 
-        self._nest([1, 0] if target.place.strides[0] == 1 else [0, 1], turn)
+        self._nest([1 - along, along], turn)
 
 
 def _exchanged(rows: Sequence[str], row: int, bit: int) -> str:

@@ -1,7 +1,7 @@
 """Record an algorithm's step: its losses, their gradients, and what the optimiser or other learners do with them."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -79,7 +79,9 @@ class GradientStep(Recording):
             for tensor in (self._flat.weights, *moments):
                 self.recorder.will_change(tensor)
             step = self._step_on_tape if self._scheme.alone and self.recorder.lowers else self._step_by_scheme
-            norm = step(loss.steps, StepSettings(*fixed), live.lr)
+            norm = step(
+                self._flat.gradient[self._flat.place(loss.optimizer)], loss.steps, StepSettings(*fixed), live.lr
+            )
         self._gradients = {}
         return norm
 
@@ -95,37 +97,39 @@ class GradientStep(Recording):
             nodes += new
         return any(id(getattr(node, "variable", None)) in theirs for node in nodes)
 
-    def _step_on_tape(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
-        recorder = self.recorder
-        moments = self._flat.moments_of(settings.optimizer)
-        parameters = []
+    def _members(self, optimizer: str) -> Iterator[tuple[View, int]]:
+        """Each parameter of the group, and where it begins in the group's gradient and moments."""
         start = 0
-        for parameter in (one for one in self._flat.members(settings.optimizer) if one.numel()):
-            weights = recorder.view(parameter)
-            first = weights._replace(buffer=recorder.view(moments["first"]).buffer, offset=start)
-            second = first._replace(buffer=recorder.view(moments["second"]).buffer)
+        for parameter in (one for one in self._flat.members(optimizer) if one.numel()):
+            yield self.recorder.view(parameter), start
+            start += parameter.numel()
+
+    def _step_on_tape(self, gradient: Tensor, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
+        recorder = self.recorder
+        moments = {name: recorder.view(one) for name, one in self._flat.moments_of(settings.optimizer).items()}
+        parameters = []
+        for weights, start in self._members(settings.optimizer):
+            first, second = (weights._replace(buffer=moments[one].buffer, offset=start) for one in ("first", "second"))
             of_critic = any(span.start <= weights.offset < span.stop for span in settings.critic)
             parameters.append(Stepped(weights, self._gradients.get(weights.offset), first, second, of_critic))
-            start += parameter.numel()
-        gradient = self._flat.gradient[self._flat.place(settings.optimizer)]
         norm = self._scheme.step(self._policy, gradient, steps, settings)
-        count = recorder.view(moments["steps"])
-        recorder.add(*adam(parameters, count, self.feeding.expression(lr), settings, recorder.fresh(norm)))
+        recorder.add(*adam(parameters, moments["steps"], self.feeding.expression(lr), settings, recorder.fresh(norm)))
         return norm
 
-    def _step_by_scheme(self, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
+    def _step_by_scheme(self, gradient: Tensor, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
         recorder = self.recorder
-        whole = recorder.view(self._flat.gradient)
-        for parameter in (one for one in self._flat.members(settings.optimizer) if one.numel()):
-            own = recorder.view(parameter)._replace(buffer=whole.buffer)
-            recorder.add(assign(own, self._gradients.get(own.offset, 0)))
+        own = gradient.clone()
+        buffer = recorder.fresh(own).buffer
+        for weights, start in self._members(settings.optimizer):
+            recorder.add(assign(weights._replace(buffer=buffer, offset=start), self._gradients.get(weights.offset, 0)))
         self.has_met_others = not self._scheme.alone
+        if self.has_met_others:
+            self.keep_checked(own)
         step = functools.partial(_step, self._scheme, self._policy, settings)
-        given = self._flat.gradient, torch.as_tensor(steps).detach(), self.feeding.tensor(lr, torch.float64)
+        given = own, torch.as_tensor(steps).detach(), self.feeding.tensor(lr, torch.float64)
         return recorder.call(step, given, {}, [self._flat.weights])
 
 
 def _step(scheme: Stepper, policy: str, settings: StepSettings, gradient: Tensor, steps: Tensor, lr: Tensor) -> Tensor:
-    own = gradient[scheme.flat[policy].place(settings.optimizer)]
     rate: Any = lr.item() if lr.is_cpu else lr.float()  # a GPU's fused Adam reads it where it is
-    return scheme.step(policy, own, steps, settings._replace(lr=rate)).clone()
+    return scheme.step(policy, gradient, steps, settings._replace(lr=rate)).clone()

@@ -38,6 +38,7 @@ class Recording:
         self.given: list[Tensor] = []  # its inputs, as they were
         self.inputs: list[View] = []
         self.results = [self.recorder.strayed]
+        self.checked: list[tuple[View, Tensor]] = []  # places in the tape's memory, and what torch had there
         self.taken = Taken([], None, {})
         self.places = Taken([], None, {})
 
@@ -75,6 +76,12 @@ class Recording:
     def keep_record(self, record: Mapping[str, Any]) -> None:
         self.taken.records.append({name: value_of(one) for name, one in record.items()})
         self.places.records.append({name: self._metric(name, one) for name, one in record.items()})
+
+    def keep_checked(self, tensor: Tensor) -> None:
+        """A rehearsal compares it, though nothing that the step leaves behind shows it."""
+        view = self.recorder.view(tensor)
+        view.buffer.kept = True
+        self.checked.append((view, tensor.clone()))
 
     def keep_errors(self, errors: Tensor) -> None:
         self.taken = self.taken._replace(errors=errors.detach())

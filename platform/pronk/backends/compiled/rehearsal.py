@@ -20,9 +20,6 @@ def rehearse(recording: Recording, replay: Replay, player: Player, alone: bool) 
     Otherwise a lone learner keeps the tape's, so that its bits do not depend on which of its steps were recorded.
     """
     recorder = recording.recorder
-    checks = bool(replay.watch.users_code) or not player.lowers
-    if not (alone or checks):
-        return recording.taken
     changed = [(whole, before, whole.clone()) for whole, before in recorder.before.values()]
     recorder.undo()
     planned = [(replay, recording.numbers.fed_values())]
@@ -34,7 +31,11 @@ def rehearse(recording: Recording, replay: Replay, player: Player, alone: bool) 
     recorder.answers.recorded.clear()
     for generator, state in states.items():
         generator.set_state(state)
-    agrees = not checks or (all(_moved_alike(*one) for one in changed) and _gave_alike(taken, recording.taken))
+    sent = [
+        (torch.from_numpy(replay.tape.array(view)), 0 * own, own) for view, own in recording.checked if player.lowers
+    ]
+    agrees = all(_moved_alike(*one) for one in (*changed, *sent)) and _gave_alike(taken, recording.taken)
+    recording.checked.clear()
     if agrees and alone:
         return taken
     for whole, _, after in changed:

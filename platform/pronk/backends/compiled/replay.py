@@ -26,7 +26,7 @@ class Replay:
         self.fingerprint = hash((tape.fingerprint, *recording.recorder.constants))
         self.runs = 0
         self.most_runs: float = min(LONGEST_UNCHECKED, CHECK_GROWTH * checked_after or FIRST_CHECK)
-        if not self.watch.users_code:  # the tests compare pronk's own steps with torch
+        if not self.watch.users_code:  # pronk's own steps read nothing that is not watched
             self.most_runs = math.inf
         self._outside = recording.recorder.outside  # the tape has only their addresses
 
