@@ -4,8 +4,9 @@ hidden: null                  # widths of the layers after the encoder; without 
 activation: null              # tanh, relu, elu or silu; relu with images or off-policy, else tanh
 layer_norm: false             # layer normalisation after each hidden layer, before its activation
 shared: null                  # one network under both actor and critic; true with images
-memory: none                  # none, lstm or gru
+memory: none                  # none, lstm, gru, transformer, or {_target_: module:Class}
 memory_size: 64               # units in the memory
+memory_steps: 64              # past steps of the episode that a transformer attends to
 log_std: 0.0                  # first log deviation of Box actions, whose bounds are -1 and 1 to the policy
 normalize_observations: true  # standardise observations with running statistics
 standardize_pixels: false     # pixels too, by channel, rather than divide them by 255

@@ -31,14 +31,16 @@ if TYPE_CHECKING:
     from pronk.errors import Refused
     from pronk.networks.blueprint import Head
     from pronk.networks.loading import load_policy
+    from pronk.networks.memory import Memory
     from pronk.rollout import Exploration
     from pronk.runs.callback import Callback
     from pronk.store.result import Result
 
 __all__ = [
     "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Dqn", "DqnSettings", "Exploration", "Head",
-    "Impala", "ImpalaSettings", "Loss", "Mean", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Sac",
-    "SacSettings", "Schedule", "Td3", "Td3Settings", "compare", "evaluate", "load_policy", "returns", "sweep", "train",
+    "Impala", "ImpalaSettings", "Loss", "Mean", "Memory", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused",
+    "Result", "Sac", "SacSettings", "Schedule", "Td3", "Td3Settings", "compare", "evaluate", "load_policy", "returns",
+    "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = (
@@ -57,6 +59,7 @@ _HOMES = (
     ("errors", "Refused"),
     ("networks.blueprint", "Head"),
     ("networks.loading", "load_policy"),
+    ("networks.memory", "Memory"),
     ("rollout", "Exploration"),
     ("runs.callback", "Callback"),
     ("store.result", "Result"),

@@ -17,6 +17,12 @@ from pronk.backends.compiled.replay import Replay
 SHAPES = [(1, 1, 2), (3, 5, 2), (2, 8, 16), (1, 130, 72)]
 
 
+@torch.inference_mode()
+def inferred(x):
+    """Without autograd, an operation that may be a view or a copy comes whole."""
+    return x.transpose(0, 2).reshape(x.shape) + x.transpose(1, 2).contiguous().view(x.shape).double().float()
+
+
 def in_place(x, y):
     x = x.clone()
     x[:, 1:] += y[:, :-1].detach()
@@ -71,6 +77,7 @@ OPERATIONS = {
         x * torch.arange(x.shape[-1]) + torch.tensor([0.5]).add_(y.detach().mean()) + torch.ones_like(y)
     ),
     "spread": lambda x, y: x * y[0, :, :1].clone().expand_as(x[0]).contiguous(),
+    "inferred": lambda x, y: x * inferred(y).clone(),
     "in place": in_place,
     "same twice": same_twice,
 }
@@ -169,5 +176,31 @@ def test_a_layer_of_any_size_and_layout(player, rows, inputs, outputs, flipped):
     shapes = [(rows, inputs), (outputs, inputs), (outputs,)]
     first, second = ([torch.randn(1, 1, *shape, generator=generator) for shape in shapes] for _ in range(2))
     ours, _ = replayed(function, first, second, player)
+    for name, expected in function(*second).items():
+        assert (ours[name] - expected).norm() <= 1e-4 * expected.norm(), name
+
+
+@settings(max_examples=12, phases=[Phase.generate])
+@given(
+    sizes=st.tuples(*map(st.sampled_from, ([1, 5], [1, 3, 16], [1, 8, 20, 64], [8, 11], [8, 13]))),
+    window=st.tuples(st.integers(1, 4), st.integers(1, 5)),
+    stride=st.tuples(st.integers(1, 3), st.integers(1, 3)),
+    padding=st.tuples(st.integers(0, 3), st.integers(0, 1)),
+    channels_last=st.booleans(),
+)
+def test_a_convolution_of_any_shape(player, sizes, window, stride, padding, channels_last):
+    def function(*given):
+        x, weight, bias = leaves = [one[0, 0].detach().requires_grad_() for one in given]
+        if channels_last:
+            x, weight = (one.contiguous(memory_format=torch.channels_last) for one in (x, weight))
+        out = F.conv2d(x, weight, bias, stride, padding)
+        return dict(zip("oxwb", (out.detach(), *torch.autograd.grad(out.square().sum(), leaves)), strict=True))
+
+    rows, inputs, outputs, *sides = sizes
+    generator = torch.Generator().manual_seed(0)
+    shapes = [(rows, inputs, *sides), (outputs, inputs, *window), (outputs,)]
+    first, second = ([torch.randn(1, 1, *shape, generator=generator) for shape in shapes] for _ in range(2))
+    ours, calls_torch = replayed(function, first, second, player)
+    assert not calls_torch
     for name, expected in function(*second).items():
         assert (ours[name] - expected).norm() <= 1e-4 * expected.norm(), name

@@ -114,7 +114,7 @@ def random_batch(policy, shape, seed):
     (actor := TorchActor(policy.blueprint, "cpu")).load(behaviour.flat_weights())
     flags, state, noise = (
         np.zeros(width, bool),
-        np.zeros((width, 0), np.float32),
+        np.zeros((width, policy.blueprint.state_size), np.float32),
         acting.draw_noise(actions, *shape, rng),
     )
     acted = [actor.sample({k: x[t] for k, x in obs.items()}, flags, state, noise[t]) for t in range(length)]

@@ -52,7 +52,8 @@ class OffPolicy(Algorithm[S]):
         sums, discounts, ahead = n_step(**outcomes, gamma=self.settings.gamma, n=self.settings.n_step)
         rows = Rows.of(batch, actions=batch.actions, sums=sums, discounts=discounts, ahead=ahead)
         if self.policy.recurrent:
-            return Transitions(rows, Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, {}))
+            every = torch.ones_like(batch.starts)
+            return Transitions(rows, Rows(batch.obs, batch.starts, batch.state, every, every.float(), {}))
         rows = rows.map(lambda x: x[:1])
         width = ahead.shape[1]
         index = ahead[0] * width + torch.arange(width, device=ahead.device)

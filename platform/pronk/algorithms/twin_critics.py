@@ -45,7 +45,7 @@ class TwinCritics(OffPolicy[S]):
         """With normal `noise` for each action, since one draw for all the updates is far quicker than one for each."""
         steps = super().transitions(batch)
         for rows in (steps.rows, steps.later):
-            noise = torch.randn(steps.rows.data["actions"].shape, generator=self.generator)
+            noise = torch.randn(*rows.valid.shape, batch.actions.shape[-1], generator=self.generator)
             rows.data["noise"] = to_device(noise, self.policy.device)
         return steps
 

@@ -14,6 +14,7 @@ from pronk.config.schema import Config
 from pronk.envs.actions import Actions
 from pronk.errors import Refused
 from pronk.networks.blueprint import Blueprint
+from pronk.plugins import target_name
 from pronk.runs.job import Job
 from pronk.tracking.display import duration, number
 
@@ -81,9 +82,11 @@ def _action(leaf: Actions) -> str:
 
 
 def _model(blueprint: Blueprint) -> str:
-    encoder = blueprint.encoder if isinstance(blueprint.encoder, str) else blueprint.encoder["_target_"]
-    words = [encoder, f"{'x'.join(map(str, blueprint.hidden)) or 'no'} {blueprint.activation} units"]
-    words += [f"{blueprint.memory} of {blueprint.memory_size}"] * (blueprint.memory != "none")
+    words = [
+        target_name(blueprint.encoder),
+        f"{'x'.join(map(str, blueprint.hidden)) or 'no'} {blueprint.activation} units",
+    ]
+    words += [f"{target_name(blueprint.memory)} of {blueprint.memory_size}"] * (blueprint.memory != "none")
     if any(head.tower == "q" for head in blueprint.heads.values()):
         return ", ".join([*words, "separate critics"])
     return ", ".join([*words, "a separate critic" if blueprint.has_critic else "one network"])

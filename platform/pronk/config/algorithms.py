@@ -232,14 +232,6 @@ class TwinCriticSettings(OffPolicySettings):
     critic_lr_factor: Positive = 1.0
     random_steps: Whole
 
-    def find_problems(self, job: JobSettings) -> Iterator[str]:
-        yield from super().find_problems(job)
-        if job.model.memory != "none":
-            yield (
-                f"algo={self.name} has no critic with memory. Set model.memory=none, and stack observations with "
-                "env.wrappers."
-            )
-
     def exploration_advice(self, env_steps: int) -> str:
         return f"algo.random_steps={max(10_000, 4 * self.random_steps)}"
 

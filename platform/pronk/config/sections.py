@@ -133,7 +133,7 @@ class ModelSettings:
     hidden: tuple[Width, ...] | None
     activation: Literal["tanh", "relu", "elu", "silu"] | None
     shared: bool | None
-    memory: Literal["none", "lstm", "gru"]
+    memory: Literal["none", "lstm", "gru", "transformer"] | dict[str, Any]
     memory_size: Width
     log_std: Annotated[float, Range(-10, 2)]
     normalize_observations: bool
@@ -144,6 +144,7 @@ class ModelSettings:
     standardize_pixels: bool = False
     reward_limit: Positive | None = None
     layer_norm: bool = False
+    memory_steps: Annotated[int, Range(1, 4096)] = 64
 
 
 @dataclass(frozen=True, kw_only=True)

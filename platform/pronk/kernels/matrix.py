@@ -20,6 +20,7 @@ LANES, WIDE_ROWS, WIDE_VECTORS = (16, 4, 4) if _AVX512 else (8, 6, 2)  # what th
 NARROW_ROWS = 8
 DEPTH = 128  # terms of each sum at a time, so that the right operand's panel stays in the cache
 BYTES = 4
+ENTRY_BYTES = 8  # in a table of offsets
 
 _WORD = ir.IntType(64)
 _LANE = ir.IntType(32)
@@ -74,13 +75,18 @@ class _Vectors:
         self._builder.store(summed, total)
 
 
-def _tile(height: int, vectors: int, masked: bool) -> Any:
+def _tile(height: int, vectors: int, masked: bool, tabled: bool = False) -> Any:
     """`product` for at most `height` rows. Missing ones repeat the last, which gives the same numbers twice."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        rows, width, depth, out, stride, left, left_row, left_step, right, start, start_row = cgutils.unpack_tuple(
-            builder, arguments[0]
-        )
+        words = cgutils.unpack_tuple(builder, arguments[0])
+        rows, width, depth, out, stride, left, left_row, left_step, right, right_row, start, start_row = words
+
+        def offset(number: ir.Value, unit: ir.Value) -> tuple[ir.Value, ir.Value]:
+            if not tabled:
+                return number, unit
+            return builder.load(builder.gep(builder.inttoptr(unit, _WORD.as_pointer()), [number])), _WORD(1)
+
         emit = _Vectors(builder, width if masked else None)
         last = builder.sub(rows, _WORD(1))
         index = [builder.select(builder.icmp_signed("<", _WORD(i), last), _WORD(i), last) for i in range(height)]
@@ -92,20 +98,24 @@ def _tile(height: int, vectors: int, masked: bool) -> Any:
         with builder.if_then(builder.icmp_signed("!=", start, _WORD(0))):
             for i, j, total in cells:
                 builder.store(emit.load(emit.at(start, (i, start_row), j)), total)
+        downs = [offset(i, left_row) for i in index]
         with cgutils.for_range(builder, depth) as loop:
-            rights = [emit.load(emit.at(right, (loop.index, stride), j)) for j in across]
-            for i, row in zip(index, totals, strict=True):
-                factor = emit.broadcast(emit.at(left, (i, left_row), (loop.index, left_step)))
+            rights = [emit.load(emit.at(right, (loop.index, right_row), j)) for j in across]
+            along = offset(loop.index, left_step)
+            for down, row in zip(downs, totals, strict=True):
+                factor = emit.broadcast(emit.at(left, down, along))
                 for vector, total in zip(rights, row, strict=True):
                     emit.multiply_add(factor, vector, total)
         for i, j, total in cells:
             emit.store(builder.load(total), emit.at(out, (i, stride), j))
 
-    return intrinsic(lambda _, arguments: (numba.void(numba.types.UniTuple(numba.int64, 11)), write))
+    return intrinsic(lambda _, arguments: (numba.void(numba.types.UniTuple(numba.int64, 12)), write))
 
 
 _wide = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False)
 _narrow = _tile(NARROW_ROWS, 1, masked=True)
+_wide_by_tables = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False, tabled=True)
+_narrow_by_tables = _tile(NARROW_ROWS, 1, masked=True, tabled=True)
 
 
 @inlined
@@ -116,15 +126,21 @@ def address(array: np.ndarray, index: int) -> int:
 
 @part
 def product(
-    shape: tuple[int, int, int], out: int, left: tuple[int, int, int], right: int, start: tuple[int, int]
+    shape: tuple[int, int, int],
+    out: tuple[int, int],
+    left: tuple[int, int, int],
+    right: tuple[int, int],
+    start: tuple[int, int],
+    tabled: int,
 ) -> None:
     """`out = start + left @ right`, by the addresses of float32 arrays. `shape` is rows, columns and depth.
 
-    `out` and `right` are contiguous. `left` is an address, its stride between rows and its stride along one.
-    `start` is an address, or 0 for zeros, and its stride between rows. Strides count floats.
+    Each operand is an address and its stride between rows, in floats. A `start` of 0 is zeros. `left` also has its
+    stride along a row. If it is `tabled`, its two strides are instead the addresses of a table of offsets each.
     """
     rows, columns, depth = shape
-    corner, row_stride, step = left
+    result, stride = out
+    corner, down, along = left
     first, first_stride = start
     for k in range(0, depth, DEPTH):
         j = 0
@@ -132,14 +148,20 @@ def product(
             wide = columns - j >= WIDE_VECTORS * LANES
             for i in range(0, rows, WIDE_ROWS if wide else NARROW_ROWS):
                 tile = (
-                    rows - i, columns - j, min(DEPTH, depth - k), out + BYTES * (i * columns + j), columns,
-                    corner + BYTES * (i * row_stride + k * step), row_stride, step, right + BYTES * (k * columns + j),
+                    rows - i, columns - j, min(DEPTH, depth - k), result + BYTES * (i * stride + j), stride,
+                    corner if tabled else corner + BYTES * (i * down + k * along),
+                    down + ENTRY_BYTES * i * tabled, along + ENTRY_BYTES * k * tabled,
+                    right[0] + BYTES * (k * right[1] + j), right[1],
                     first + BYTES * (i * first_stride + j) if first else 0, first_stride,
                 )  # fmt: skip
-                if wide:
+                if tabled and wide:
+                    _wide_by_tables(tile)
+                elif tabled:
+                    _narrow_by_tables(tile)
+                elif wide:
                     _wide(tile)
                 else:
                     _narrow(tile)
             j += WIDE_VECTORS * LANES if wide else LANES
-        first = out
-        first_stride = columns
+        first = result
+        first_stride = stride

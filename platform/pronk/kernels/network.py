@@ -66,10 +66,11 @@ def forward(network: Network, rows: int) -> None:
         y = units_of(network.units, layer.target, layer.outputs, 0, rows)
         product(
             (rows, layer.outputs, layer.inputs),
-            address(y, 0),
+            (address(y, 0), layer.outputs),
             (address(x, 0), layer.inputs, 1),
-            address(network.transposed, layer.weight),
+            (address(network.transposed, layer.weight), layer.outputs),
             (address(network.weights, layer.bias), 0),
+            0,
         )
         if index < len(network.layers) - 1:
             activate(network.activation, y)

@@ -98,10 +98,11 @@ def multiply(words: int) -> None:
     """A line of a task, like a compiled loop."""
     product(
         (_word(words, 0), _word(words, 1), _word(words, 2)),
-        _word(words, 3),
-        (_word(words, 4), _word(words, 5), _word(words, 6)),
-        _word(words, 7),
+        (_word(words, 3), _word(words, 4)),
+        (_word(words, 5), _word(words, 6), _word(words, 7)),
         (_word(words, 8), _word(words, 9)),
+        (_word(words, 10), _word(words, 11)),
+        _word(words, 12),
     )
 
 

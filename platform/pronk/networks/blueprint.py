@@ -44,7 +44,7 @@ class Blueprint:
     hidden: tuple[int, ...]
     activation: str
     shared: bool
-    memory: str
+    memory: str | dict[str, Any]
     memory_size: int
     log_std: float
     normalize: bool
@@ -52,6 +52,7 @@ class Blueprint:
     critic_only: tuple[str, ...] = ()  # names of parts
     standardize_pixels: bool = False
     layer_norm: bool = False
+    memory_steps: int = 64
 
     @cached_property
     def actor_inputs(self) -> tuple[Part, ...]:
@@ -96,7 +97,7 @@ class Blueprint:
 
     @property
     def can_be_recorded(self) -> bool:
-        return self.memory == "none" and not self.may_convolve
+        return True
 
     @property
     def dense_weights(self) -> int:
@@ -106,12 +107,20 @@ class Blueprint:
         return 2 * (sum(a * b for a, b in itertools.pairwise(widths)) + remembering)
 
     @property
-    def tower_state_size(self) -> int:
-        return {"none": 0, "gru": 1, "lstm": 2}[self.memory] * self.memory_size
+    def memory_plan(self) -> tuple[str | dict[str, Any], int, int]:
+        return self.memory, self.memory_size, self.memory_steps
 
     @property
+    def towers(self) -> int:
+        return 1 + self.has_critic + sum(head.tower == "q" for head in self.heads.values())
+
+    @cached_property
     def state_size(self) -> int:
-        return self.tower_state_size * (2 if self.has_critic else 1)
+        if self.memory == "none":
+            return 0
+        from pronk.networks.memory import state_size_of
+
+        return self.towers * state_size_of(*self.memory_plan)
 
     @property
     def state_name(self) -> str:
@@ -144,7 +153,7 @@ class Blueprint:
         return max((place.stop for place in self.normalized.values()), default=0)
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self) | {"encoder": redacted(self.encoder)}
+        return dataclasses.asdict(self) | {"encoder": redacted(self.encoder), "memory": redacted(self.memory)}
 
     @staticmethod
     def from_dict(stored: dict[str, Any]) -> "Blueprint":
@@ -215,6 +224,7 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
         critic_only=critic_only,
         standardize_pixels=model.standardize_pixels,
         layer_norm=model.layer_norm,
+        memory_steps=model.memory_steps,
     )
 
 

@@ -1,7 +1,14 @@
-"""Layers with pronk's initialisation."""
+"""Layers with pronk's initialisation, and the user's own."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import torch
 from torch import nn
+
+from pronk.errors import Refused
+from pronk.plugins import bind
+from pronk.redaction import HIDDEN, leaves, secrets_in
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
@@ -12,6 +19,13 @@ class Mlp(nn.Sequential):
         for width in widths:
             self.extend([linear(inputs, width), *[nn.LayerNorm(width)] * layer_norm, ACTIVATIONS[activation]()])
             inputs = width
+        self.width = inputs
+
+
+def users_module(target: Mapping[str, Any], key: str) -> Callable[..., Any]:
+    if any(HIDDEN in secrets_in(*leaf) for leaf in leaves(target)):
+        raise Refused(f"{key} has a secret, which is never stored. Give it as an override to pronk eval.")
+    return bind(target, key)
 
 
 def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:

@@ -1,9 +1,8 @@
 """The policy's network: its towers, and the heads that its algorithm asks for.
 
-It unrolls `[T, B]` sequences; acting is the case `T = 1`.
+It unrolls `[T, B]` sequences for learning, and takes one step at a time for acting.
 """
 
-from contextlib import nullcontext
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -11,15 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pronk.envs.spaces import Part
-from pronk.errors import PronkError, Refused
+from pronk.errors import PronkError
 from pronk.networks.blueprint import LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT, Blueprint
 from pronk.networks.distributions import Categorical, Distribution, Gaussian, Mixed
-from pronk.networks.encoders import Encoder
-from pronk.networks.layers import Mlp, linear
+from pronk.networks.layers import linear
+from pronk.networks.memory import carried
 from pronk.networks.observations import ObservationNormalizer
-from pronk.plugins import bind
-from pronk.redaction import HIDDEN, leaves, secrets_in
+from pronk.networks.tower import Tower
 
 
 class Sequences(Protocol):
@@ -35,52 +32,6 @@ class Output(NamedTuple):
     dist: Distribution  # over the rows that have an action
     values: Tensor  # of every observation, so a batch has one row more of these
     features: Tensor  # [T, B, F], the actor's
-
-
-class Tower(nn.Module):
-    """An encoder, then hidden layers, then memory if the model has any. `actions` numbers may join the encoder's."""
-
-    def __init__(self, blueprint: Blueprint, parts: tuple[Part, ...], actions: int = 0) -> None:
-        super().__init__()
-        shapes = {part.name: part.encoded_shape for part in parts}
-        self._reads = list(shapes)
-        if isinstance(blueprint.encoder, str):
-            self.encoder: nn.Module = Encoder(shapes, blueprint.encoder, blueprint.activation)
-        elif any(HIDDEN in secrets_in(*leaf) for leaf in leaves(blueprint.encoder)):
-            raise Refused("model.encoder has a secret, which is never stored. Give it as an override to pronk eval.")
-        else:
-            self.encoder = bind(blueprint.encoder, "model.encoder")(shapes)
-        with torch.no_grad():
-            sample = self.encoder({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
-        if not isinstance(sample, Tensor) or sample.dim() != 2:
-            raise Refused("model.encoder must return one tensor of shape [N, features].")
-        self.hidden = Mlp(sample.shape[1] + actions, blueprint.hidden, blueprint.activation, blueprint.layer_norm)
-        self.width = (sample.shape[1] + actions, *blueprint.hidden)[-1]
-        self.memory: nn.LSTMCell | nn.GRUCell | None = None
-        if blueprint.memory != "none":
-            cell = nn.LSTMCell if blueprint.memory == "lstm" else nn.GRUCell
-            self.memory = cell(self.width, blueprint.memory_size)
-            self.width = blueprint.memory_size
-
-    def forward(
-        self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool, actions: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        with torch.autocast(starts.device.type, torch.bfloat16) if bf16 else nullcontext():
-            features = self.encoder({name: parts[name] for name in self._reads})
-            features = self.hidden(features if actions is None else torch.cat([features, actions.flatten(0, 1)], 1))
-        features = features.float().unflatten(0, starts.shape)
-        if self.memory is None:
-            return features, state
-        outputs = []
-        for x, carried in zip(features.unbind(), (~starts).unsqueeze(-1).float().unbind(), strict=True):
-            if isinstance(self.memory, nn.LSTMCell):
-                hidden, cell = (state * carried).chunk(2, 1)
-                output, cell = self.memory(x, (hidden, cell))
-                state = torch.cat([output, cell], 1)
-            else:
-                output = state = self.memory(x, state * carried)
-            outputs.append(output)
-        return torch.stack(outputs), state
 
 
 class Policy(nn.Module):
@@ -118,6 +69,11 @@ class Policy(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.inputs.mean.device
+
+    @property
+    def remembering(self) -> list[Tower]:
+        """The towers whose states lie side by side in the policy's."""
+        return [one for one in self.children() if isinstance(one, Tower) and one.memory is not None]
 
     @cached_property
     def critic_parameters(self) -> set[nn.Parameter]:
@@ -162,21 +118,23 @@ class Policy(nn.Module):
 
     def features(self, head: str, batch: Sequences, actions: Tensor | None = None) -> Tensor:
         """What a head reads, `[T, B, F]`. One on a `q` tower needs an action for each observation."""
-        return self._run(self.tower_of(head), self.inputs(batch.obs), batch.starts, batch.state[0], actions)[0]
+        return self._features(self.tower_of(head), self.inputs(batch.obs), batch, actions)
 
     def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """One step of `[B, ...]` observations: what a worker acts by `[B, K, M]`, and the next state `[B, H]`."""
         row = {name: x.unsqueeze(0) for name, x in obs.items()}
         parts = self.inputs(row)
-        features, after = self._run(self.actor, parts, starts.unsqueeze(0), state)
-        if self.recurrent and self.critic is not None:  # the next rollout starts from the critic's memory too
-            after = torch.cat([after, self._run(self.critic, parts, starts.unsqueeze(0), state)[1]], 1)
-        return self._acting_output(features[0], obs), after
+        if not self.recurrent:
+            return self._acting_output(self.actor.step(parts, state, self.bf16)[0], obs), state
+        state = state * carried(starts)
+        # The next rollout starts from the critics' memories too.
+        steps = [tower.step(parts, self._state_of(tower, state), self.bf16) for tower in self.remembering]
+        return self._acting_output(steps[0][0], obs), torch.cat([after for _, after in steps], 1)
 
     def acting_tensors(self) -> list[Tensor]:
         """What a worker needs, in the order of a snapshot."""
         modules = [self.actor, self.head(self.blueprint.acting_head)]
-        modules += [self.critic] if self.recurrent and self.critic else []
+        modules += self.remembering[1:]
         tensors = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
         return [
             self.inputs.mean,
@@ -201,16 +159,16 @@ class Policy(nn.Module):
             return getattr(self, f"{head}_tower")
         return self.critic if self.critic is not None and self.blueprint.heads[head].tower == "critic" else self.actor
 
-    def _features(self, tower: Tower, parts: dict[str, Tensor], batch: Sequences) -> Tensor:
-        return self._run(tower, parts, batch.starts, batch.state[0])[0]
+    def _features(
+        self, tower: Tower, parts: dict[str, Tensor], batch: Sequences, actions: Tensor | None = None
+    ) -> Tensor:
+        return tower(parts, batch.starts, self._state_of(tower, batch.state[0]), self.bf16, actions)
 
-    def _run(
-        self, tower: Tower, parts: dict[str, Tensor], starts: Tensor, state: Tensor, actions: Tensor | None = None
-    ) -> tuple[Tensor, Tensor]:
-        size = self.blueprint.tower_state_size
-        if size and self.critic is not None:
-            state = state[:, :size] if tower is self.actor else state[:, size:]
-        return tower(parts, starts, state, self.bf16, actions)
+    def _state_of(self, tower: Tower, state: Tensor) -> Tensor:
+        if tower.memory is None:
+            return state
+        size = tower.memory.state_size
+        return state.narrow(1, size * self.remembering.index(tower), size)
 
     def _dist(self, features: Tensor, batch: Sequences) -> Distribution:
         outputs = self._acting_output(features, batch.obs)

@@ -44,9 +44,7 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
 
 def _obstacles_on_cpu(config: Config, blueprints: Mapping[str, Blueprint]) -> Iterator[str]:
     for blueprint in (blueprints[name] for name in config.policies.scored):
-        if blueprint.memory != "none":
-            yield "the model has memory"
-        if blueprint.may_convolve:
+        if not blueprint.can_be_recorded:
             yield f"the encoder is {blueprint.encoder if isinstance(blueprint.encoder, str) else 'your own, on images'}"
     if _jit_is_off():
         yield "NUMBA_DISABLE_JIT is set"

@@ -16,6 +16,7 @@ from pronk.runs.device import step_rows
 
 STEP_BYTES = 16  # rewards, log-probabilities, weights and flags
 WEIGHT_COPIES = 6  # weights, gradient, two Adam moments, a snapshot and an actor
+STATE_COPIES = 16  # of one tower's, between two towers, an actor and a learner
 CONTEXT_BYTES = 700 * 2**20  # that CUDA and its libraries take in each process
 SLACK = 1.5  # for workspaces, and blocks that torch has freed and keeps
 
@@ -39,6 +40,8 @@ def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, M
     pipeline = config.pipeline
     batch = row * config.batch_size
     round_bytes = row * collection.num_envs * collection.rollout_length
+    remembered = config.model.memory_steps * config.model.memory_size * (config.model.memory == "transformer")
+    sequences = STATE_COPIES * collection.num_envs + pipeline.capacity // length
     return {
         "collection.num_envs x rollout_length x in_flight": round_bytes * collection.in_flight,
         "pipeline.batch_size": batch * (1 + pipeline.loader_threads),
@@ -50,6 +53,7 @@ def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, M
         **{key: row * rows for key, rows in config.algo.rows_stored(config.around_algo).items()},
         "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
         "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),
+        "model.memory_steps": 4 * remembered * sequences,
     }
 
 
@@ -93,10 +97,9 @@ def _network_bytes(blueprint: Blueprint, rows: int) -> int:
                 lambda _, given, out: numbers.append(out.numel() if torch.is_tensor(out) else 0)
             )
         policy.actor.encoder(parts)
-    per_row = sum(numbers) // 2 + 2 * sum(blueprint.hidden) + 8 * blueprint.tower_state_size
-    towers = 1 + blueprint.has_critic + sum(head.tower == "q" for head in blueprint.heads.values())
+    per_row = sum(numbers) // 2 + 2 * sum(blueprint.hidden) + 16 * blueprint.memory_size * policy.recurrent
     weights = sum(parameter.numel() for parameter in policy.parameters())
-    return 4 * (WEIGHT_COPIES * weights + 2 * towers * rows * per_row)  # each activation has a gradient
+    return 4 * (WEIGHT_COPIES * weights + 2 * blueprint.towers * rows * per_row)  # each activation has a gradient
 
 
 def _gib(size: float) -> str:

@@ -22,6 +22,7 @@ USUAL: dict[str, Any] = {
     "model.shared": None,
     "model.memory": "none",
     "model.memory_size": 64,
+    "model.memory_steps": 64,
     "model.log_std": 0.0,
     "model.channels": "auto",
     "model.critic_only": [],
@@ -43,6 +44,7 @@ MODEL_KEYS = (
     "shared",
     "memory",
     "memory_size",
+    "memory_steps",
     "log_std",
     "standardize_pixels",
     "layer_norm",
@@ -83,6 +85,8 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "env.id", "beside env.factory, which replaces it. Remove one of them."
     if all(one.memory == "none" for one in blueprints):
         yield "model.memory_size", "on a model with no memory. Remove it, or set model.memory=lstm."
+    if all(one.memory in ("none", "lstm", "gru") for one in blueprints):
+        yield "model.memory_steps", "on a model that does not attend. Remove it, or set model.memory=transformer."
     if all(one.spaces.actions.discrete for one in blueprints):
         yield "model.log_std", "on discrete actions. Remove it."
     if not any(part.is_image and len(part.shape) > 2 for one in blueprints for part in one.spaces.parts):

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pronk.backends.compiled.convolution import convolution_backward, unpadded_convolution
+
 NONE, MEAN = 0, 1  # kinds of reduction. The third is a sum
 
 
@@ -178,6 +180,8 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "min.dim": _first_of(torch.amin),
     "argmax": _place_of(torch.amax),
     "argmin": _place_of(torch.amin),
+    "convolution": unpadded_convolution,
+    "convolution_backward": convolution_backward,
     "dot": lambda x, y: (x * y).sum(),
     "mv": lambda matrix, vector: (matrix * vector).sum(1),
     "mse_loss": lambda x, target, reduction: _reduced((x - target).square(), reduction),

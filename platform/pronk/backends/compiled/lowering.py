@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from pronk.backends.compiled.convolution import lower_convolution
 from pronk.backends.compiled.pointwise import ARITHMETIC, TESTS, NoKernel
 from pronk.backends.compiled.program import Expr, Loop, Place, Product, View, apply, constant, counter
 
@@ -143,6 +144,7 @@ def _arange(out: View, *given: Any) -> Iterator[Loop]:
 OTHERS: dict[str, Callable[..., Iterator[Loop]]] = {
     "mm": _product,
     "addmm": _addmm,
+    "convolution": lower_convolution,
     "cat": _join,
     "stack": functools.partial(_join, stacks=True),
     "flip": _flip,

@@ -189,7 +189,10 @@ class Loop:
 
 
 class Product(Loop):
-    """A matrix product of shape `(rows, columns, depth)`. Its values are its left, its right and any bias."""
+    """A matrix product of shape `(rows, columns, depth)`. Its values are its left, its right and any bias.
+
+    The left may be read through the sum of two tables: one by row, and one by depth.
+    """
 
 
 @dataclass(eq=False)

@@ -129,8 +129,15 @@ class Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
-        if self._paused or self.obstacle or (operation.is_view and operation is not torch.ops.aten.lift_fresh.default):
+        if self._paused or self.obstacle:
             return operation(*arguments, **keywords)
+        if operation.is_view and operation is not torch.ops.aten.lift_fresh.default:
+            result = operation(*arguments, **keywords)
+            if (
+                not isinstance(result, Tensor)
+                or result.untyped_storage()._cdata == arguments[0].untyped_storage()._cdata
+            ):
+                return result  # `reshape`, `contiguous` and `to` may have copied instead
         schema = operation._schema
         name = operation.overloadpacket.__name__
         rest = schema.arguments[len(arguments) :]
@@ -168,7 +175,7 @@ class Recorder(TorchDispatchMode):
                 self.give_up(f"uses a tensor of {one.dtype} and {one.layout} on {one.device}")
 
     def _decomposed(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
-        if not self.lowers:
+        if not self.lowers and not operation.is_view:
             return NotImplemented
         function = DECOMPOSITIONS.get(f"{name}.{operation._overloadname}") or DECOMPOSITIONS.get(name)
         is_plain = not operation._schema.is_mutable and all(one.numel() for one in given if isinstance(one, Tensor))

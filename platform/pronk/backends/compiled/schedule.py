@@ -1,17 +1,20 @@
 """Share a step's statements among threads. Each computes the same whoever runs it, so the bits never depend on them."""
 
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from pronk.backends.compiled.functions import FUNCTIONS
+from pronk.backends.compiled.layout import product_cost
 from pronk.backends.compiled.program import Buffer, Call, Loop, Product, Span, Statement
-from pronk.backends.compiled.simplify import product_cost
 
 PART = 8192  # numbers that a part of a large statement writes, at least: as many as the nearest cache holds
 MOST_PARTS = 4
+TILES = 24  # rows that fill whole tiles of a product, on any CPU
 # Rough nanoseconds.
+LONG = 200_000  # from which a product is worth halving, however little it writes
 HAND_OVER = 300  # for one thread to learn that another is done
 BYTE = 0.06  # to reach one that another thread wrote
 
@@ -39,9 +42,11 @@ def _parts(one: Statement) -> Iterator[Statement]:
         return
     written = math.prod(one.shape[:2] if isinstance(one, Product) else one.shape)
     count = min(MOST_PARTS, 2 ** max(0, (written // PART).bit_length() - 1), one.shape[0])
-    for part in range(count):
-        start, stop = (one.shape[0] * edge // count for edge in (part, part + 1))
-        yield one if count == 1 else _from(one, start, stop)
+    edges = [one.shape[0] * part // count for part in range(count + 1)]
+    if count == 1 and isinstance(one, Product) and _cost(one) > LONG and one.shape[0] >= 2 * TILES:
+        edges.insert(1, round(one.shape[0] / (2 * TILES)) * TILES)
+    for start, stop in itertools.pairwise(edges):
+        yield one if len(edges) == 2 else _from(one, start, stop)
 
 
 def _from(loop: Loop, start: int, stop: int) -> Loop:

@@ -5,16 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Place, Product, Statement, View
-from pronk.kernels.matrix import LANES, WIDE_VECTORS
+from pronk.backends.compiled.layout import laid_out
+from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Place, Product, Statement
 
 CHEAP = 3  # nodes, up to which a value is worked out again wherever it is used
 MOST_NODES = 200  # in one loop
 
 
 def simplified(statements: Sequence[Statement]) -> list[Statement]:
-    fused = needed(list(_fused(needed(statements))))
-    return _in_place([_tidy(one) for one in _laid_out(fused)])
+    fused = needed(list(_fused(needed(list(_accumulated(needed(statements)))))))
+    return _in_place([_tidy(one) for one in laid_out(fused)])
 
 
 def needed(statements: Sequence[Statement]) -> list[Statement]:
@@ -26,6 +26,36 @@ def needed(statements: Sequence[Statement]) -> list[Statement]:
             read.update(span.buffer for span in one.reads())
             kept.append(one)
     return kept[::-1]
+
+
+def _accumulated(statements: Sequence[Statement]) -> Iterator[Statement]:
+    """A product that is only added to something starts from that. A weight that each step reads has many such."""
+    readers = Counter(span.buffer for one in statements for span in one.reads())
+    writers = Counter(span.buffer for one in statements for span in one.writes())
+    versions: Counter[Buffer] = Counter()
+    products: dict[Buffer, _Known] = {}
+    for one in statements:
+        tidy = _tidy(one) if type(one) is Loop and one.values[0].op == "add" and len(one.nodes) == 3 else None
+        if isinstance(tidy, Loop) and _fills_its_buffer(tidy) and len(tidy.loads) == 2:
+            start, term = sorted(tidy.loads, key=lambda load: load.place.buffer in products)
+            found = products.get(term.place.buffer)
+            alike = all(load.place[1:] == (0, (1,)) and load.dtype == "float32" for load in (start, term))
+            if found and alike and tidy.targets[0].place.strides == (1,) and _stands(found, versions):
+                layout = found.loop.targets[0].place[1:]
+                if tidy.shape[0] == math.prod(found.loop.shape[:2]):
+                    one = Product(
+                        found.loop.shape, [tidy.targets[0].moved(*layout)], [*found.loop.values, start.moved(*layout)]
+                    )
+        versions.update(span.buffer for span in one.writes())
+        if isinstance(one, Product) and len(one.values) == 2:
+            buffer = one.targets[0].place.buffer
+            if buffer.is_temporary and readers[buffer] == writers[buffer] == 1:
+                products[buffer] = _Known(one, {load.place.buffer: versions[load.place.buffer] for load in one.loads})
+        yield one
+
+
+def _stands(known: "_Known", versions: Counter[Buffer]) -> bool:
+    return all(versions[buffer] == was for buffer, was in known.versions.items())
 
 
 def _tidy(one: Statement, by_target: bool = False) -> Statement:
@@ -81,7 +111,10 @@ def _places_read(one: Statement) -> Iterator[tuple]:
 
 def _fills_its_buffer(loop: Loop) -> bool:
     target = loop.targets[0]
-    whole = math.prod(loop.shape) * SIZES[target.dtype] == target.place.buffer.nbytes
+    whole = (
+        math.prod(loop.shape[:2] if isinstance(loop, Product) else loop.shape) * SIZES[target.dtype]
+        == target.place.buffer.nbytes
+    )
     return whole and len(loop.targets) == 1 and target.place.buffer.is_temporary and not (loop.combine or target.args)
 
 
@@ -99,11 +132,11 @@ def _with_sources(loop: Loop, known: dict[Buffer, _Known], readers: Counter[Buff
         (value,) = found.loop.values
         nodes = len(found.loop.nodes)
         if isinstance(loop, Product):
-            pays = value.op == "load" and not value.args
+            pays = value.op == "load" and not value.args and load.dtype == "float32"
         else:
             once = readers[load.place.buffer] == 1 and math.prod(loop.shape) <= math.prod(found.loop.shape)
             pays = nodes <= room if once else nodes <= CHEAP and len(found.loop.loads) <= 1 and _is_plain(found.loop)
-        stands = all(versions[one] == was and one not in written for one, was in found.versions.items())
+        stands = _stands(found, versions) and written.isdisjoint(found.versions)
         if not (pays and stands) or (moved := _seen_through(found.loop, load.place, loop.shape)) is None:
             return load
         if readers[load.place.buffer] > 1:
@@ -143,77 +176,6 @@ def _seen_through(source: Loop, place: Place, shape: Sequence[int]) -> Expr | No
     return source.values[0].rewritten(move, {})
 
 
-def product_cost(rows: int, columns: int, depth: int) -> float:
-    """In vector multiplications. Columns that do not fill a wide tile go at half the rate."""
-    wide, rest = divmod(columns, LANES * WIDE_VECTORS)
-    return rows * (depth + 8) * (wide * WIDE_VECTORS + 2 * math.ceil(rest / LANES))
-
-
-def _laid_out(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """The kernel takes a product whose right and whose result are contiguous. Its transpose may be the cheaper."""
-    versions: Counter[Buffer] = Counter()
-    packed: dict[tuple, Expr] = {}
-    for one in statements:
-        if isinstance(one, Product):
-            product = min(one, _transposed(one), key=_cost_with_copies)
-            rows, columns, depth = product.shape
-            left, right, *bias = product.values
-            (target,) = product.targets
-            for index, axes in ((1, (2, 1)), (2, (0, 1)))[: len(product.values) - 1]:
-                given = product.values[index]
-                if not _is_dense(given, product.shape, axes, may_repeat=index == 2):
-                    key = (given.place, product.shape[axes[0]], columns, versions[given.place.buffer])
-                    if key not in packed:
-                        packed[key] = _dense_like(product.shape, axes)
-                        yield _copy(packed[key], given, product.shape, axes)
-                    right, bias = (packed[key], bias) if index == 1 else (right, [packed[key]])
-            out = target if _is_dense(target, product.shape, (0, 1)) else _dense_like(product.shape, (0, 1))
-            yield Product((rows, columns, depth), [out], [left, right, *bias])
-            if out is not target:
-                yield _copy(target, out, product.shape, (0, 1))
-        else:
-            yield one
-        versions.update(span.buffer for span in one.writes())
-
-
-def _transposed(product: Product) -> Product:
-    rows, columns, depth = product.shape
-
-    def swap(node: Expr) -> Expr:
-        down, across, deep = node.place.strides
-        return node.moved(node.place.offset, (across, down, deep))
-
-    swapped = product.rewritten(swap, (columns, rows, depth))
-    left, right, *bias = swapped.values
-    return Product(swapped.shape, swapped.targets, [right, left, *bias])
-
-
-def _is_dense(load: Expr, shape: Sequence[int], axes: tuple[int, int], may_repeat: bool = False) -> bool:
-    outer, inner = axes
-    strides = load.place.strides
-    rows_fit = may_repeat or shape[outer] == 1 or strides[outer] == shape[inner]
-    return rows_fit and (shape[inner] == 1 or strides[inner] == 1)
-
-
-def _dense_like(shape: Sequence[int], axes: tuple[int, int]) -> Expr:
-    view = View.dense("float32", [shape[axis] for axis in axes])
-    strides = dict(zip(axes, view.load().place.strides, strict=True))
-    return view.load().moved(0, [strides.get(axis, 0) for axis in range(3)])
-
-
-def _copy(target: Expr, source: Expr, shape: Sequence[int], axes: tuple[int, int]) -> Loop:
-    return Loop(tuple(size if axis in axes else 1 for axis, size in enumerate(shape)), [target], [source])
-
-
-def _cost_with_copies(product: Product) -> float:
-    rows, columns, depth = product.shape
-    _, right, *bias = product.values
-    copied = depth * columns * (not _is_dense(right, product.shape, (2, 1)))
-    copied += rows * columns * (not _is_dense(product.targets[0], product.shape, (0, 1)))
-    copied += rows * columns * sum(not _is_dense(one, product.shape, (0, 1), True) for one in bias)
-    return product_cost(*product.shape) + 3 * copied
-
-
 def _in_place(statements: list[Statement]) -> list[Statement]:
     """A loop writes over a buffer that it alone reads, so that more of the step stays in the cache."""
     readers = Counter(buffer for one in statements for buffer, *_ in set(_places_read(one)))
@@ -221,9 +183,10 @@ def _in_place(statements: list[Statement]) -> list[Statement]:
     called = {view.buffer for one in statements if isinstance(one, Call) for view in one.views}
     homes: dict[Buffer, Buffer] = {}
     for one in statements:
-        if type(one) is Loop and _fills_its_buffer(one):
+        if isinstance(one, Loop) and _fills_its_buffer(one):
             own, *layout = one.targets[0].place
-            for load in one.loads if writers[own] == 1 and own not in called else ():
+            loads = one.values[2:] if isinstance(one, Product) else one.loads
+            for load in loads if writers[own] == 1 and own not in called else ():
                 buffer, *read = load.place
                 alike = read == layout and load.dtype == one.targets[0].dtype and buffer.nbytes == own.nbytes
                 if alike and not load.args and buffer.is_temporary and readers[buffer] == writers[buffer] == 1:

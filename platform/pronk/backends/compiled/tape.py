@@ -120,8 +120,10 @@ class Tape:
     def _product_words(self, product: Product) -> list[int]:
         left, right, *bias = product.values
         start = [self._start_of(bias[0]), bias[0].place.strides[0]] if bias else [0, 0]
-        factors = [self._start_of(left), left.place.strides[0], left.place.strides[2], self._start_of(right)]
-        return [*product.shape, self._start_of(product.targets[0]), *factors, *start]
+        (target,) = product.targets
+        steps = [*map(self._start_of, left.args[0].args)] if left.args else left.place.strides[::2]
+        operands = [self._start_of(left), *steps, self._start_of(right), right.place.strides[2], *start]
+        return [*product.shape, self._start_of(target), target.place.strides[0], *operands, len(left.args)]
 
     def _callback(self, call: Call) -> int:
         make = call.bind(*(torch.from_numpy(self.array(view)) for view in (*call.sources, *call.changed)))
