@@ -9,7 +9,5 @@ defaults:
 total_steps: 2_900_000
 collection:
   fixed_lag: 1
-engine:
-  precision: auto
 eval:
   episodes: 100

@@ -10,7 +10,5 @@ total_steps: 2_900_000
 collection:
   fixed_lag: 1
   rollout_length: 16
-engine:
-  precision: auto
 eval:
   episodes: 100

@@ -7,7 +7,5 @@ defaults:
   - _self_
 
 total_steps: 2_900_000
-engine:
-  precision: auto
 eval:
   episodes: 100

@@ -24,3 +24,4 @@ algo:
   target_noise: 0.2       # deviation added to the target's actions
   target_noise_clip: 0.5  # the most that is added to one
   policy_delay: 2         # the critics' updates for each of the actor's
+  saturation_coeff: 0.01  # weight of the penalty on actor outputs that lie where tanh is flat

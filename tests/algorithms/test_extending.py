@@ -164,3 +164,14 @@ def test_a_run_is_evaluated_without_its_algorithms_module(examples):
     Path("qlearning.py").unlink()
     with spawned("eval", "run") as process:
         assert process.wait() == 0 and f"{result.eval_return_mean:.1f}" in process.stdout.read()
+
+
+def test_an_algorithms_own_modules_and_target_copies_learn_compiled_and_resume():
+    job = ["algo=ppo", "algo._target_=extensions:OwnNetworks", "algo.lr=0.02"]
+    first, reference = (quick(*job, f"engine.backend={name}") for name in ("compiled", "torch"))
+    errors, expected = (
+        [row["loss/slow"] for row in rows(one.run_dir) if "loss/slow" in row] for one in (first, reference)
+    )
+    assert errors[:3] == pytest.approx(expected[:3], rel=1e-3) and errors[-1] < errors[0] / 10
+    pronk.train([f"resume={first.run_dir}", f"total_steps={first.env_steps + 1}"])
+    assert rows(first.run_dir)[-1]["loss/slow"] < errors[0] / 10

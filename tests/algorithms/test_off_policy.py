@@ -183,7 +183,6 @@ def test_a_subclass_with_a_target_of_its_own_learns_it():
         ("algo=dqn env=pendulum", "algo=sac"),
         ("algo=sac", "algo=dqn"),
         ("algo=sac env.id=toys:Shapes-v0 env.kwargs.act=box", "algo=ppo"),
-        ("algo=sac env=pendulum model.memory=gru", "model.memory=none"),
         ("algo=dqn pipeline=direct", "pipeline=transitions"),
         ("algo=dqn pipeline=replay", "pipeline=transitions"),
         ("algo=impala pipeline=transitions", "pipeline=replay"),

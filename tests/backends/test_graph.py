@@ -29,7 +29,7 @@ JOBS = [
 def device(request, monkeypatch):
     if request.param == "cpu":
         monkeypatch.setattr(native, "_player", lambda job, policies, stack: graph.GraphPlayer(policies.device))
-        monkeypatch.setattr(backend, "_obstacles_on_cpu", lambda *_: iter(()))
+        monkeypatch.setattr(backend, "in_bf16", lambda *_: False)
     return f"device={request.param}"
 
 

@@ -53,12 +53,13 @@ CHANGES = {
     f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
     "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=2 model.log_std=-1",
     f"{DQN} algo=td3 env=pendulum algo.random_steps=0": "algo.noise=0.5 algo.target_noise=0 "
-    "algo.target_noise_clip=0.01 algo.policy_delay=1",
+    "algo.target_noise_clip=0.01 algo.policy_delay=1 algo.saturation_coeff=0",
     "pipeline=circular": "pipeline.buffer_batches=2 pipeline.uses=3",
     REPLAY: "pipeline.capacity=64 pipeline.warmup=256 pipeline.replay_ratio=2 pipeline.prioritized=true",
     f"{REPLAY} algo._target_=extensions:Errorless": "pipeline.prioritized=true",
     f"{REPLAY} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
     "model=gru": "model.memory_size=8",
+    "model=transformer": "model.memory_steps=2",
     "env=pendulum": "model.log_std=-1",
     PAIR: "policies.mapping={right:a} policies.train=[a] policies.algo={a:{lr:0.1}} "
     "policies.events=[{step:99,policy:a,action:freeze}]",
@@ -138,6 +139,7 @@ def test_no_key_goes_untested():
     ("job", "key"),
     [
         ("", "model.memory_size=8"),
+        ("model=gru", "model.memory_steps=8"),
         ("", "model.log_std=-1"),
         ("model.normalize_rewards=false", "model.reward_limit=5"),
         ("algo=sac env=pendulum pipeline=transitions", "algo.settings=basic"),

@@ -14,6 +14,7 @@ KINDS = {
     "scaled": ("vector", "scaled", "auto"),
     "dict": ("nested", "multi", "auto"),
     "recurrent": ("masked", "discrete", "lstm"),
+    "attending": ("vector", "box", "transformer"),
     "pixels": ("mixed", "box", "auto"),
 }
 

@@ -24,6 +24,7 @@ def trained_a_little(*overrides):
         "env.kwargs.obs=nested env.kwargs.act=box",
         "env.kwargs.obs=masked env.kwargs.act=multi model.activation=elu",
         "model=lstm",
+        "model=transformer model.memory_steps=3",
         "model=gru model.shared=true",
         "env.kwargs.obs=mixed",
         "env.kwargs.obs=grid",

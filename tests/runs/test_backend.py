@@ -27,8 +27,8 @@ RECORDED = "its step can be recorded"
         ("algo=dqn pipeline=transitions pipeline.warmup=0 algo._target_=extensions:Hopeless", "compiled", RECORDED),
         ("algo=awr", "compiled", RECORDED),
         ("algo=qlearning", "compiled", RECORDED),
-        ("model=gru", "torch", "has memory"),
-        ("env.id=toys:Shapes-v0 env.kwargs.obs=grid", "torch", "the encoder is grid_cnn"),
+        ("model=gru", "compiled", RECORDED),
+        ("env.id=toys:Shapes-v0 env.kwargs.obs=grid", "compiled", RECORDED),
         ("engine.precision=bf16", "torch", "engine.precision is bf16"),
     ],
 )

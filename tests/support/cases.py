@@ -146,7 +146,11 @@ class Side:
             shake(self.algorithm.target, case.seed + 2)
         self.scheme.adopt("p", self.algorithm.parameters(), self.algorithm.parameter_groups(), {})
         self.flat, parts = self.scheme.flat["p"], ("p", self.algorithm, self.scheme)
-        self.backend = CompiledBackend(*parts, player, True, required) if player else TorchBackend(*parts)
+        self.backend = (
+            CompiledBackend(*parts, player, True, None if required else lambda: None)
+            if player
+            else TorchBackend(*parts)
+        )
 
     def learn(self, batch):
         means, (records, errors) = Means(), self.backend.learn(batch, torch.tensor(2.0))

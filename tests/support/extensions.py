@@ -1,5 +1,6 @@
 """Code that a user might plug in by `_target_`."""
 
+import copy
 import os
 import random
 import time
@@ -258,3 +259,23 @@ class Typed(Impala):
         pair: tuple[int, float] = (1, 0.5)
         either: int | str = 0
         sizes: list[int] | None = None
+
+
+class OwnNetworks(pronk.Ppo):
+    """It fits a plain module to the returns with an optimiser of its name, and a slow copy follows that."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Mish(), torch.nn.Linear(8, 1))
+        self.slow = copy.deepcopy(self.model).requires_grad_(False)
+
+    def parameter_groups(self):
+        return super().parameter_groups() | {"model": list(self.model.parameters())}
+
+    def minibatch_loss(self, rows):
+        yield super().minibatch_loss(rows)
+        mean = pronk.Mean(rows)
+        errors = [mean((one(rows.obs["obs"])[..., 0] - 1).square()) for one in (self.model, self.slow)]
+        yield pronk.Loss(errors[0], mean.steps, {"slow": errors[1]}, optimizer="model")
+        for slow, own in zip(self.slow.parameters(), self.model.parameters(), strict=True):
+            slow.lerp_(own.detach(), 0.3)

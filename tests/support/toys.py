@@ -89,10 +89,13 @@ class VeryLucky(Lucky):
 
 
 class Recall(gym.Env):
-    """Pays for repeating, three steps later, the cue that it showed first."""
+    """Pays for repeating, some steps later, the cue that it showed first: as a choice, or as a number's sign."""
 
     observation_space = spaces.Box(-1, 1, (1,))
-    action_space = spaces.Discrete(2)
+
+    def __init__(self, delay=3, box=False):
+        self.delay = delay
+        self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(2)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -101,7 +104,8 @@ class Recall(gym.Env):
 
     def step(self, action):
         self.t += 1
-        return np.zeros(1, np.float32), float(self.t == 3 and action == self.cue), self.t == 3, False, {}
+        over = self.t == self.delay
+        return np.zeros(1, np.float32), float(over and np.all((action > 0) == self.cue)), over, False, {}
 
 
 class Echo(gym.Env):

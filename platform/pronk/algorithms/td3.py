@@ -17,6 +17,8 @@ from pronk.networks.network import Policy
 from pronk.networks.values import action_values
 from pronk.rollout import Exploration
 
+SATURATED = 2.5  # its tanh is 0.987
+
 
 @dataclass(frozen=True)
 class Jitter(Exploration):
@@ -52,5 +54,8 @@ class Td3(TwinCritics[Td3Settings]):
 
         if (self.updates + 1) % self.settings.policy_delay == 0:
             mean = Mean(rows)
-            loss = -mean(self.policy.head("q1")(self.policy.features("q1", rows, greedy(self.policy, rows))))
-            yield Loss(loss, mean.steps, {"policy": loss})
+            raw = self.policy.dist(rows).mode()
+            loss = -mean(self.policy.head("q1")(self.policy.features("q1", rows, raw.tanh())))
+            # Where tanh is flat no gradient comes from the critic, so an actor that got there would stay.
+            excess = mean((raw.abs() - SATURATED).relu().square().sum(-1))
+            yield Loss(loss + self.settings.saturation_coeff * excess, mean.steps, {"policy": loss})

@@ -18,7 +18,7 @@ def make_actor(blueprint: Blueprint, device: str, compiled: bool) -> Actor:
         from pronk.networks.compiled import CompiledActor
 
         return CompiledActor(blueprint)
-    if compiled and blueprint.can_be_recorded and device == "cpu":
+    if compiled and device == "cpu":
         from pronk.backends.compiled.actor import RecordedActor
 
         return RecordedActor(blueprint)
@@ -42,6 +42,10 @@ class Recorder:
         self.width = len(first.active)
         self.state = np.zeros((self.width, self.blueprint.state_size), np.float32)
         self.last = (first.obs, first.active, first.active)  # the next rollout's first obs, active and starts
+        if not self.blueprint.is_plain_mlp:  # so that its step is recorded during start-up
+            self.actor(
+                {p.name: np.array(first.obs[p.name], p.dtype) for p in self.spaces.parts}, first.active, self.state
+            )
 
     def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
         """Make the arrays of a new rollout."""

@@ -249,6 +249,7 @@ class Td3Settings(TwinCriticSettings):
     target_noise: NonNegative
     target_noise_clip: NonNegative
     policy_delay: Count
+    saturation_coeff: NonNegative
 
 
 BUILT_IN: dict[str, type[AlgoSettings]] = {

@@ -10,10 +10,10 @@ from pronk.config.schema import Config
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer, restore
-from pronk.networks.blueprint import Blueprint
 from pronk.networks.network import Policy
 from pronk.networks.rewards import Mode, RewardScaler
 from pronk.process import cores
+from pronk.runs.device import in_bf16
 from pronk.runs.job import Job
 from pronk.runs.run import Run
 from pronk.seeds import derive
@@ -35,15 +35,6 @@ def spare_cores(config: Config) -> int:
     return max(1, cores() // config.learners.count - busy)
 
 
-def _in_bf16(precision: str, blueprint: Blueprint, device: torch.device) -> bool:
-    """`auto` asks for hardware that has it, since elsewhere it is slower than fp32."""
-    if precision != "auto" or not str(blueprint.encoder).endswith("_cnn"):
-        return precision == "bf16"
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
 def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: dict[str, Any] | None) -> PolicySet:
     config = job.config
     model = job.config.model
@@ -53,7 +44,7 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
     for name, blueprint in job.plan.blueprints.items():
         algo = algo_for(config, name)
         policy = Policy(blueprint, derive(config.seed, "policy", name)).to(device)
-        policy.bf16 = _in_bf16(config.engine.precision, blueprint, device)
+        policy.bf16 = in_bf16(config, blueprint, device.type)
         rewards = RewardScaler(mode, algo.gamma, device, model.reward_limit)
         if name in stored:
             restore(policy, rewards, stored[name], same_run=checkpoint is not None)

@@ -251,18 +251,22 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
     """For each policy that ever learns, with the threads that suit them."""
     config = job.config
     algorithms: dict[str, Any] = {name: policies.trainers[name].algorithm for name in config.policies.scored}
-    if job.backend.name == "compiled":
-        from pronk.backends.compiled.backend import CompiledBackend
 
-        torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
-        player = _player(job, policies, stack)
-        wishes = config.pipeline.prioritized, config.engine.backend == "compiled"
-        return {name: CompiledBackend(name, one, scheme, player, *wishes) for name, one in algorithms.items()}
-    large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
-    if large:
-        stack.enter_context(keeping_freed_memory())
-    torch.set_num_threads(config.engine.threads or (spare_cores(config) if large else 1))
-    return {name: TorchBackend(name, algorithm, scheme) for name, algorithm in algorithms.items()}
+    def suit_torch() -> None:
+        large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
+        if large:
+            stack.enter_context(keeping_freed_memory())
+        torch.set_num_threads(config.engine.threads or (spare_cores(config) if large else 1))
+
+    if job.backend.name == "torch":
+        suit_torch()
+        return {name: TorchBackend(name, algorithm, scheme) for name, algorithm in algorithms.items()}
+    from pronk.backends.compiled.backend import CompiledBackend
+
+    torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
+    player = _player(job, policies, stack)
+    wishes = config.pipeline.prioritized, None if config.engine.backend == "compiled" else suit_torch
+    return {name: CompiledBackend(name, one, scheme, player, *wishes) for name, one in algorithms.items()}
 
 
 def _player(job: Job, policies: PolicySet, stack: ExitStack) -> "Player":

@@ -19,6 +19,7 @@ _AVX512 = "+avx512f" in (numba.config.CPU_FEATURES or codegen.get_host_cpu_featu
 LANES, WIDE_ROWS, WIDE_VECTORS = (16, 4, 4) if _AVX512 else (8, 6, 2)  # what the registers hold
 NARROW_ROWS = 8
 DEPTH = 128  # terms of each sum at a time, so that the right operand's panel stays in the cache
+BLOCK = 144  # rows at a time, so that they stay in the cache while the right operand's panels go by
 BYTES = 4
 ENTRY_BYTES = 8  # in a table of offsets
 
@@ -114,6 +115,8 @@ def _tile(height: int, vectors: int, masked: bool, tabled: bool = False) -> Any:
 
 _wide = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False)
 _narrow = _tile(NARROW_ROWS, 1, masked=True)
+_half = _tile(NARROW_ROWS, 2, masked=False)
+_half_by_tables = _tile(NARROW_ROWS, 2, masked=False, tabled=True)
 _wide_by_tables = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False, tabled=True)
 _narrow_by_tables = _tile(NARROW_ROWS, 1, masked=True, tabled=True)
 
@@ -122,6 +125,49 @@ _narrow_by_tables = _tile(NARROW_ROWS, 1, masked=True, tabled=True)
 def address(array: np.ndarray, index: int) -> int:
     """Of an element of a flat float32 array."""
     return Int(array.ctypes.data) + BYTES * index
+
+
+@part
+def _block(
+    shape: tuple[int, int, int],
+    out: tuple[int, int],
+    left: tuple[int, int, int],
+    right: tuple[int, int],
+    start: tuple[int, int],
+    tabled: int,
+) -> None:
+    rows, columns, depth = shape
+    result, stride = out
+    corner, down, along = left
+    first, first_stride = start
+    for k in range(0, depth, DEPTH):
+        j = 0
+        while j < columns:
+            wide = columns - j >= WIDE_VECTORS * LANES
+            half = WIDE_VECTORS > 2 and not wide and columns - j >= 2 * LANES
+            for i in range(0, rows, WIDE_ROWS if wide else NARROW_ROWS):
+                tile = (
+                    rows - i, columns - j, min(DEPTH, depth - k), result + BYTES * (i * stride + j), stride,
+                    corner if tabled else corner + BYTES * (i * down + k * along),
+                    down + ENTRY_BYTES * i * tabled, along + ENTRY_BYTES * k * tabled,
+                    right[0] + BYTES * (k * right[1] + j), right[1],
+                    first + BYTES * (i * first_stride + j) if first else 0, first_stride,
+                )  # fmt: skip
+                if tabled and wide:
+                    _wide_by_tables(tile)
+                elif tabled and half:
+                    _half_by_tables(tile)
+                elif tabled:
+                    _narrow_by_tables(tile)
+                elif wide:
+                    _wide(tile)
+                elif half:
+                    _half(tile)
+                else:
+                    _narrow(tile)
+            j += LANES * (WIDE_VECTORS if wide else 1 + half)
+        first = result
+        first_stride = stride
 
 
 @part
@@ -138,30 +184,9 @@ def product(
     Each operand is an address and its stride between rows, in floats. A `start` of 0 is zeros. `left` also has its
     stride along a row. If it is `tabled`, its two strides are instead the addresses of a table of offsets each.
     """
-    rows, columns, depth = shape
-    result, stride = out
     corner, down, along = left
-    first, first_stride = start
-    for k in range(0, depth, DEPTH):
-        j = 0
-        while j < columns:
-            wide = columns - j >= WIDE_VECTORS * LANES
-            for i in range(0, rows, WIDE_ROWS if wide else NARROW_ROWS):
-                tile = (
-                    rows - i, columns - j, min(DEPTH, depth - k), result + BYTES * (i * stride + j), stride,
-                    corner if tabled else corner + BYTES * (i * down + k * along),
-                    down + ENTRY_BYTES * i * tabled, along + ENTRY_BYTES * k * tabled,
-                    right[0] + BYTES * (k * right[1] + j), right[1],
-                    first + BYTES * (i * first_stride + j) if first else 0, first_stride,
-                )  # fmt: skip
-                if tabled and wide:
-                    _wide_by_tables(tile)
-                elif tabled:
-                    _narrow_by_tables(tile)
-                elif wide:
-                    _wide(tile)
-                else:
-                    _narrow(tile)
-            j += WIDE_VECTORS * LANES if wide else LANES
-        first = result
-        first_stride = stride
+    for i in range(0, shape[0], BLOCK):
+        own = (corner, down + ENTRY_BYTES * i, along) if tabled else (corner + BYTES * i * down, down, along)
+        first = (start[0] + BYTES * i * start[1] if start[0] else 0, start[1])
+        part_shape = (min(BLOCK, shape[0] - i), shape[1], shape[2])
+        _block(part_shape, (out[0] + BYTES * i * out[1], out[1]), own, right, first, tabled)

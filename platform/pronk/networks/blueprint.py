@@ -92,12 +92,7 @@ class Blueprint:
 
     @property
     def may_convolve(self) -> bool:
-        """torch's own kernels are the faster for a CNN."""
         return self.encoder != "mlp" and any(part.is_image for part in self.spaces.inputs)
-
-    @property
-    def can_be_recorded(self) -> bool:
-        return True
 
     @property
     def dense_weights(self) -> int:

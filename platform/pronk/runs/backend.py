@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.networks.blueprint import Blueprint
+from pronk.runs.device import in_bf16
 
 
 class Choice(NamedTuple):
@@ -43,13 +44,10 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
 
 
 def _obstacles_on_cpu(config: Config, blueprints: Mapping[str, Blueprint]) -> Iterator[str]:
-    for blueprint in (blueprints[name] for name in config.policies.scored):
-        if not blueprint.can_be_recorded:
-            yield f"the encoder is {blueprint.encoder if isinstance(blueprint.encoder, str) else 'your own, on images'}"
     if _jit_is_off():
         yield "NUMBA_DISABLE_JIT is set"
-    if config.engine.precision == "bf16":
-        yield f"engine.precision is {config.engine.precision}"
+    if any(in_bf16(config, blueprints[name], "cpu") for name in config.policies.scored):
+        yield "engine.precision is bf16" + " on this CPU" * (config.engine.precision == "auto")
 
 
 def _obstacles_on_gpu(config: Config) -> Iterator[str]:

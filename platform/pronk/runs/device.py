@@ -36,6 +36,17 @@ def wants_gpu(config: Config, blueprints: Iterable[Blueprint]) -> bool:
     return any(one.may_convolve or one.dense_weights * rows > GPU_WORK for one in blueprints)
 
 
+def in_bf16(config: Config, blueprint: Blueprint, device: str) -> bool:
+    """`auto` asks for hardware that has it, since elsewhere it is slower than fp32."""
+    if config.engine.precision != "auto" or not str(blueprint.encoder).endswith("_cnn"):
+        return config.engine.precision == "bf16"
+    import torch
+
+    if device == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return config.engine.backend != "compiled" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
 def gpu_fault() -> str | None:
     """Why torch cannot use the GPU that it finds. It finds those too that it has no kernels for."""
     import torch

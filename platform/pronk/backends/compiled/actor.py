@@ -7,7 +7,7 @@ import torch
 
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Recording
-from pronk.backends.compiled.tape import Tape
+from pronk.backends.compiled.tape import Scratch, Tape
 from pronk.kernels.acting import choose
 from pronk.kernels.player import play
 from pronk.networks.blueprint import Blueprint
@@ -16,6 +16,7 @@ from pronk.networks.torch_actor import TorchActor
 
 MOST_RECORDINGS = 8
 TOLERANCE = 1e-3
+CHECK_GROWTH = 4  # the tape is compared with torch after 1, 4, 16... new sets of weights
 
 
 class _Forward:
@@ -25,7 +26,9 @@ class _Forward:
         recorder = recording.recorder
         self.watch = recording.watch
         self._outside = recorder.outside  # the tape has only their addresses
-        self._tape = Tape(recorder.statements, recording.inputs, recording.feeding.buffer, recording.results, 1)
+        self._tape = Tape(
+            recorder.statements, recording.inputs, recording.feeding.buffer, recording.results, 1, Scratch()
+        )
         self._inputs = [self._tape.array(view)[0] for view in recording.inputs]
         self._strayed, *self._outputs = map(self._tape.array, recording.results)
         self._spare = np.zeros(self._tape.result_bytes + self._tape.feed_bytes, np.uint8)
@@ -43,6 +46,10 @@ class _Forward:
         return None if self._strayed or self._tape.error else [one.copy() for one in self._outputs]
 
 
+def _agree(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> bool:
+    return all(np.allclose(*pair, TOLERANCE, TOLERANCE, equal_nan=True) for pair in zip(ours, theirs, strict=True))
+
+
 class RecordedActor(TorchActor):
     """What cannot be recorded acts on torch."""
 
@@ -52,9 +59,12 @@ class RecordedActor(TorchActor):
         self._scratch = np.zeros(blueprint.spaces.actions.head_shape, np.float32)
         self._forwards: dict[tuple, _Forward] = {}
         self._recordings = 0
+        self._loads = 0
+        self._next_check = 1
 
     def load(self, weights: np.ndarray) -> None:
         super().load(weights)
+        self._loads += 1
         self._forwards = {key: forward for key, forward in self._forwards.items() if forward.watch.holds()}
 
     def __call__(
@@ -65,7 +75,11 @@ class RecordedActor(TorchActor):
         if key not in self._forwards and self._recordings < MOST_RECORDINGS:
             return self._record(key, given)
         if key in self._forwards and (outputs := self._forwards[key](given)):
-            return outputs[0], outputs[1]
+            if self._loads < self._next_check or _agree(outputs, super().__call__(obs, starts, state)):
+                self._next_check *= CHECK_GROWTH if self._loads >= self._next_check else 1
+                return outputs[0], outputs[1]
+            self._forwards.clear()
+            self._recordings = MOST_RECORDINGS
         return super().__call__(obs, starts, state)
 
     def sample(
@@ -94,8 +108,7 @@ class RecordedActor(TorchActor):
             return arrays[0], arrays[1]
         forward = _Forward(recording)
         played = forward(given)
-        pairs = zip(played or (), arrays, strict=False)
-        if played and all(np.allclose(*pair, TOLERANCE, TOLERANCE, equal_nan=True) for pair in pairs):
+        if played and _agree(played, arrays):
             self._forwards[key] = forward
             arrays = played
         return arrays[0], arrays[1]

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pronk.algorithms.base import Algorithm
 from pronk.algorithms.minibatch import Epochs, Summed, mapped, tensors_of
-from pronk.backends.base import SMALL_MODEL, TorchBackend, in_units
+from pronk.backends.base import TorchBackend, in_units
 from pronk.backends.compiled.gradient_step import GradientStep
 from pronk.backends.compiled.numbers import Slot
 from pronk.backends.compiled.reach import is_own
@@ -42,9 +42,15 @@ def _own_copy(tensor: Tensor) -> Tensor:
 
 class CompiledBackend:
     def __init__(
-        self, policy: str, algorithm: Algorithm[Any], scheme: Stepper, player: Player, errors: bool, required: bool
+        self,
+        policy: str,
+        algorithm: Algorithm[Any],
+        scheme: Stepper,
+        player: Player,
+        errors: bool,
+        on_giving_up: Callable[[], None] | None,
     ) -> None:
-        """`errors` says whether they are wanted. Unless it is `required`, what cannot be recorded learns on torch."""
+        """`errors` says whether they are wanted. With no `on_giving_up`, what cannot be recorded is refused."""
         self.obstacle: str | None = None
         self.start_up_seconds = 0.0
         self._policy = policy
@@ -52,7 +58,7 @@ class CompiledBackend:
         self._scheme = scheme
         self._player = player
         self._wants_errors = errors
-        self._required = required
+        self._on_giving_up = on_giving_up
         self._torch = TorchBackend(policy, algorithm, scheme)
         self._replays: dict[Any, list[Replay]] = {}  # by kind of step
         self._recordings: Counter[Any] = Counter()
@@ -243,9 +249,8 @@ class CompiledBackend:
             self._give_up(obstacle)
 
     def _give_up(self, obstacle: Obstacle) -> None:
-        if self._required:
+        if self._on_giving_up is None:
             raise Refused(f"engine.backend=compiled cannot run this job: {obstacle}. Set engine.backend=auto.")
         self.obstacle = str(obstacle)
-        if len(self._scheme.flat[self._policy].weights) >= SMALL_MODEL:
-            torch.set_num_threads(self._player.threads)
+        self._on_giving_up()
         self._replays.clear()

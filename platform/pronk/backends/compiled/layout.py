@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from pronk.backends.compiled.program import Buffer, Expr, Loop, Product, Statement, View
-from pronk.kernels.matrix import LANES, WIDE_VECTORS
+from pronk.kernels.matrix import LANES
 
 ROWS, COLUMNS, DEPTH = range(3)
 CROWDED = 128  # floats. Rows that are a multiple of it apart compete for a few sets of the cache
@@ -13,9 +13,9 @@ PADDING = 16
 
 
 def product_cost(rows: int, columns: int, depth: int) -> float:
-    """In vector multiplications. Columns that do not fill a wide tile go at half the rate."""
-    wide, rest = divmod(columns, LANES * WIDE_VECTORS)
-    return rows * (depth + 8) * (wide * WIDE_VECTORS + 2 * math.ceil(rest / LANES))
+    """In vector multiplications. Columns that do not fill two vectors go at half the rate."""
+    wide, rest = divmod(columns, 2 * LANES)
+    return rows * (depth + 8) * (2 * wide + 2 * math.ceil(rest / LANES))
 
 
 def laid_out(statements: Sequence[Statement]) -> Iterator[Statement]:

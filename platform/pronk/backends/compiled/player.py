@@ -14,7 +14,7 @@ from pronk.algorithms.minibatch import Epochs, tensors_of
 from pronk.backends.compiled.recording import Recording, Taken
 from pronk.backends.compiled.replay import Planned
 from pronk.backends.compiled.results import gather_results
-from pronk.backends.compiled.tape import MOST_THREADS, Tape
+from pronk.backends.compiled.tape import MOST_THREADS, Scratch, Tape
 from pronk.errors import PronkError
 from pronk.kernels.jit import address_of
 from pronk.kernels.player import WORD, multiply, play
@@ -29,6 +29,7 @@ class CpuPlayer:
     def __init__(self, threads: int) -> None:
         self.threads = min(threads, MOST_THREADS)
         self._stamp = 0
+        self._scratch = Scratch()
         self._jobs: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
         self._helpers = [
             threading.Thread(target=self._serve, name=f"pronk-helper-{index}", daemon=True)
@@ -41,7 +42,9 @@ class CpuPlayer:
 
     def make_tape(self, recording: Recording) -> Tape:
         statements = recording.recorder.statements
-        return Tape(statements, recording.inputs, recording.feeding.buffer, recording.results, self.threads)
+        return Tape(
+            statements, recording.inputs, recording.feeding.buffer, recording.results, self.threads, self._scratch
+        )
 
     def play(self, planned: Sequence[Planned], epochs: Epochs[Any], first: int) -> Taken:
         chosen = np.zeros(len(planned), np.int64)

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -51,7 +52,7 @@ class Recorder(TorchDispatchMode):
         self.constants: list[str] = []
         self.intercept: Callable[..., bool] = lambda operation, given: False
         self._buffers: dict[int, Buffer] = {}  # by storage
-        self._alive: list[Tensor] = []  # so that no storage's number is used twice
+        self._reserved: list[StorageWeakRef] = []  # so that no storage's number is used twice, though it is freed
         self._versions: Counter[Buffer] = Counter()
         self._known: dict[Any, tuple[Buffer, int]] = {}  # by how they were worked out
         self._shared: set[Buffer] = set()
@@ -92,7 +93,7 @@ class Recorder(TorchDispatchMode):
         """Give the tensor's storage a new buffer."""
         storage = tensor.untyped_storage()
         self._buffers[storage._cdata] = buffer = Buffer(storage.nbytes(), kept=kept)
-        self._alive.append(tensor)
+        self._reserved.append(StorageWeakRef(storage))
         if read_only:
             self._read_only.add(buffer)
         return self.view(tensor)
@@ -108,10 +109,6 @@ class Recorder(TorchDispatchMode):
             whole = whole_storage(tensor)
             was = self.view(whole)
             self.statements.append(assign(self.fresh(whole), was))
-
-    def release(self) -> None:
-        """Once the step is over: free what it made."""
-        self._alive.clear()
 
     def rewind_generators(self) -> None:
         for generator, state in self.generators.items():
@@ -220,7 +217,7 @@ class Recorder(TorchDispatchMode):
         if buffer and self._versions[buffer] == version:
             self._buffers[result.untyped_storage()._cdata] = buffer
             self._shared.add(buffer)
-            self._alive.append(result)
+            self._reserved.append(StorageWeakRef(result.untyped_storage()))
             return result
         outs = [self.view(one) if changed and not renews else self.fresh(one) for one in made]
         try:

@@ -54,7 +54,6 @@ class Recording:
 
     def settle(self) -> Obstacle | None:
         """Once it has run."""
-        self.recorder.release()
         obstacle = self.watch.settle(self.numbers.identities)
         self.changes = [*self.watch.changes(), *(Change(slot.key, None) for slot in self.numbers.spoiled)]
         self.watch.settle_numbers()

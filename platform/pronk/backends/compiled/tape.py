@@ -31,6 +31,18 @@ def round_up(nbytes: int, unit: int) -> int:
     return math.ceil(nbytes / unit) * unit
 
 
+class Scratch:
+    """Memory for what lasts no longer than a step. Tapes that never play at the same time share one."""
+
+    def __init__(self) -> None:
+        self._memory = _aligned(0)
+
+    def __call__(self, nbytes: int) -> np.ndarray:
+        if nbytes > len(self._memory):
+            self._memory = _aligned(nbytes)
+        return self._memory
+
+
 class Tape:
     """The player fills `inputs` with a minibatch and `feed` with numbers before each step, and then takes `results`."""
 
@@ -41,6 +53,7 @@ class Tape:
         feed: Buffer,
         results: Sequence[View],
         threads: int,
+        scratch: Scratch,
     ) -> None:
         self.error: BaseException | None = None  # that a call has raised
         self.fingerprint = 0  # of its code
@@ -51,6 +64,7 @@ class Tape:
         self.results = results
         self.feed_bytes = feed.nbytes
         self.result_bytes = self._place([view.buffer for view in results], WORD)
+        self._place([buffer for buffer in used if buffer.is_temporary], LINE, scratch)
         self._place([buffer for buffer in (feed, *used) if buffer not in self._addresses], LINE)
         first = self._addresses[results[0].buffer]
         self.offsets = [self._addresses[view.buffer] - first for view in results]
@@ -73,10 +87,10 @@ class Tape:
             [self.threads, lists, targets, inputs[0].shape[1], *feeding, first, self.result_bytes]
         )
 
-    def _place(self, buffers: Sequence[Buffer], unit: int) -> int:
+    def _place(self, buffers: Sequence[Buffer], unit: int, allocate: Callable[[int], np.ndarray] = _aligned) -> int:
         """Side by side, unless they have an address. Returns the bytes that they take."""
         own = [buffer for buffer in buffers if buffer.address is None]
-        memory = _aligned(sum(round_up(buffer.nbytes, unit) for buffer in own))
+        memory = allocate(sum(round_up(buffer.nbytes, unit) for buffer in own))
         address = memory.ctypes.data
         for buffer in own:
             self._addresses[buffer] = address
