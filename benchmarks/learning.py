@@ -59,7 +59,7 @@ DEFAULTS = {  # the steps, and the median final evaluation to reach
 }
 REPLAYED = {
     "cartpole_dqn": 495, "acrobot_dqn": -85, "mountaincar_dqn": -115, "pendulum_sac": -170, "hopper_sac": 1400,
-    "pendulum_td3": -170, "hopper_td3": 1400, "apex": 12,
+    "pendulum_td3": -170, "hopper_td3": 1400, "stateless_pendulum_sac": -200, "apex": 12,
 }  # fmt: skip
 UNSEEN = {"InvertedPendulum-v5": 300_000, "Blackjack-v1": 300_000}
 
