@@ -1,4 +1,4 @@
-"""Each built-in algorithm at its defaults, beside itself at an earlier commit: `earlier.py COMMIT`."""
+"""Each built-in algorithm and model at its defaults, beside itself at an earlier commit: `earlier.py COMMIT`."""
 
 import os
 import subprocess
@@ -7,20 +7,27 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from common import ENDLESS, ROOT, UNTRACKED, peak_memory, result_of, scratch, table
+from common import ENDLESS, ROOT, UNTRACKED, peak_memory, rows, scratch, table
 
 ROUNDS = 3
-JOBS = ["algo=impala", "algo=appo", "algo=ppo", "algo=ppg", "algo=dqn", "algo=sac env=pendulum"]
+SECONDS = {  # of training, for each job
+    **dict.fromkeys(["algo=impala", "algo=appo", "algo=ppo", "algo=ppg", "algo=dqn", "algo=sac env=pendulum"], 3),
+    **dict.fromkeys(["algo=ppo model=lstm", "algo=ppo model=gru", "+experiment=breakout_ppo"], 3),
+    "+experiment=pong_ppo": 4,
+    "algo=ppo env=atari": 10,
+}
 
 
 def measure(tree: Path, job: str, run_dir: str) -> tuple[float, float]:
     os.environ["PYTHONPATH"] = str(tree / "platform")
-    peak = peak_memory([*job.split(), *ENDLESS, *UNTRACKED, "stop.seconds=3", "report.every_seconds=1"], run_dir, tree)
-    return result_of(run_dir)["steps_per_second"], peak
+    timing = [f"stop.seconds={SECONDS[job]}", "report.every_seconds=0.5"]
+    peak = peak_memory([*job.split(), *ENDLESS, *UNTRACKED, *timing], run_dir, tree)
+    first, *_, last = rows(run_dir)
+    return (last["env_steps"] - first["env_steps"]) / (last["train_seconds"] - first["train_seconds"]), peak
 
 
-def rows(earlier: Path) -> Iterator[list[str]]:
-    for index, job in enumerate(JOBS):
+def compared(earlier: Path) -> Iterator[list[str]]:
+    for index, job in enumerate(SECONDS):
         rounds = [
             [measure(tree, job, f"{index}_{turn}_{tree.name}") for tree in (ROOT, earlier)] for turn in range(ROUNDS)
         ]
@@ -38,4 +45,4 @@ if __name__ == "__main__":
             ["git", "archive", "--prefix=earlier/", sys.argv[1]], cwd=ROOT, check=True, capture_output=True
         )
         subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
-        table(["Job", "Steps a second", "Ratio", "Peak MB", "Ratio"], rows(Path("earlier").resolve()))
+        table(["Job", "Steps a second", "Ratio", "Peak MB", "Ratio"], compared(Path("earlier").resolve()))

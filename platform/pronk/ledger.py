@@ -57,11 +57,15 @@ class Ledger:
         with self._lock:
             return dict(self._seconds)
 
-    def count_as_start_up(self, name: str, seconds: float) -> None:
-        """They were spent in that stage, on work that is done once."""
+    def seconds_upstream(self) -> float:
+        """Of the stages before the learner."""
+        return self._seconds["env"] + self._seconds["act"] + self._seconds["load"]
+
+    def count_as_start_up(self, seconds: float, upstream_before: float) -> None:
+        """The learner has spent them on work that is done once. What other stages did meanwhile is still training."""
         with self._lock:
-            self._seconds[name] -= seconds
-            self.start_up_seconds += seconds
+            self._seconds["update"] -= seconds
+            self.start_up_seconds += max(0.0, seconds - (self.seconds_upstream() - upstream_before))
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:

@@ -53,7 +53,8 @@ CHANGES = {
     f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
     "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=2 model.log_std=-1",
     f"{DQN} algo=td3 env=pendulum algo.random_steps=0": "algo.noise=0.5 algo.target_noise=0 "
-    "algo.target_noise_clip=0.01 algo.policy_delay=1 algo.saturation_coeff=0",
+    "algo.target_noise_clip=0.01 algo.policy_delay=1",
+    "algo=td3 env=pendulum pipeline=transitions pipeline.warmup=0 algo.lr=0.1": "algo.saturation_coeff=0",
     "pipeline=circular": "pipeline.buffer_batches=2 pipeline.uses=3",
     REPLAY: "pipeline.capacity=64 pipeline.warmup=256 pipeline.replay_ratio=2 pipeline.prioritized=true",
     f"{REPLAY} algo._target_=extensions:Errorless": "pipeline.prioritized=true",

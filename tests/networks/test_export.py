@@ -48,7 +48,7 @@ def test_onnx_and_the_mlflow_model_act_as_load_policy_does(kind, store):
             expected = [policy.act(one) for policy, one in zip(policies, seen, strict=True)]
             inputs = {p.name: np.array([p.pick(one) for one in seen], p.dtype) for p in blueprint.spaces.parts} | state
             from_onnx, *after = session.run(None, inputs)
-            from_mlflow = logged.predict(inputs.get("obs", inputs))
+            from_mlflow = logged.predict(inputs if state else inputs.get("obs", inputs))
             if state:
                 np.testing.assert_allclose(from_mlflow["next_state"], after[0], atol=1e-5)
                 from_mlflow, state = from_mlflow["action"], {"state": after[0]}

@@ -41,7 +41,7 @@ class Sac(TwinCritics[SacSettings]):
 
     def sample(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Actions from -1 to 1, and their log-probabilities, as functions of the weights."""
-        (means, log_stds) = self.policy.dist(rows).parameters.unbind(-1)
+        means, log_stds = self.policy.dist(rows).parameters.unbind(-1)
         noise = rows.data["noise"]
         raw = means + log_stds.exp() * noise
         log_slopes = 2 * (math.log(2) - torch.logaddexp(raw, -raw))

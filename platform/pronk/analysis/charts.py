@@ -17,7 +17,9 @@ from pronk.analysis.analysis import Analysis
 from pronk.analysis.groups import RunGroup, telling_keys, text
 from pronk.analysis.records import RETURN
 
-WIDTH, PANEL, LINE = 3.4, 1.6, 0.135  # inches: a column, a panel's height, and a line of text
+WIDTH = 3.4  # inches of a column
+PANEL = 1.6  # of a panel's height
+LINE = 0.135  # of a line of text
 MOST_DRAWN = 10  # groups
 MOST_NORMALISED = 3  # the right edge of a profile, which one lucky run must not push away
 STYLE: dict[str, Any] = {

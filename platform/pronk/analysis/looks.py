@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 PLANNED = 0.03  # enough for two settings on four seeds each, whose best p-value is 1 in 35
-UNPLANNED, UNPLANNED_SEEDS = 0.012, 5  # the level of another look, at up to so many seeds
+UNPLANNED = 0.012  # the level of another look
+UNPLANNED_SEEDS = 5  # at up to so many seeds
 FEWEST_SEEDS = 3  # in a sweep's first round
 FEWEST_APART = 4  # at the first look at runs that no one sweep planned
 FRESH_SEEDS = 5  # the fewest on which three finalists can be told apart

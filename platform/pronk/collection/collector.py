@@ -155,7 +155,8 @@ class Collector:
                 self._replace(worker, lost)
                 continue
             pending.popleft()
-            self._last, self._taken = worker, self._taken + 1
+            self._last = worker
+            self._taken = self._taken + 1
             self._delivered[worker] += 1
             rollout.info.worker = worker
             self._ledger.receive(rollout.info)

@@ -17,7 +17,8 @@ from ray.exceptions import RayError
 from pronk.collection.connection import Connection
 
 START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
-LEAD_SECONDS, QUICK_SECONDS = 0.001, 0.05  # how early a request is sent, and the rollouts for which that is worth it
+LEAD_SECONDS = 0.001  # how early a request is sent
+QUICK_SECONDS = 0.05  # for a rollout, under which that is worth it
 
 
 class Handle:
@@ -69,7 +70,8 @@ class Handle:
         """So that the worker need not wait for it, a request is sent just before the one ahead should be answered."""
         serving = self.actor.serve.remote().future()
         serving.add_done_callback(lambda _: connection.hang_up())
-        largest, seconds = 0, math.inf  # of a request, and of the last rollout
+        largest = 0  # of a request
+        seconds = math.inf  # of the last rollout
 
         def send_next() -> bool:
             nonlocal largest
@@ -100,7 +102,8 @@ class Handle:
             limit += START_SECONDS
         elif self._answer is None or self._answer.done():
             stalled_for = self._answer.result() if self._answer and not self._answer.exception() else 0
-            self._alive_at, self._answer = now - stalled_for, self.actor.stalled_for.remote().future()
+            self._alive_at = now - stalled_for
+            self._answer = self.actor.stalled_for.remote().future()
         if now - self._alive_at > limit and not self.stalled:
             self.stalled = True
             ray.kill(self.actor)

@@ -61,7 +61,8 @@ class Recorder:
         self.actions = np.zeros((*shape, actions.head_shape[0]), np.int64 if actions.discrete else np.float32)
         self.noise = acting.draw_noise(actions, *shape, None if self.blueprint.acting_kind == "values" else rng)
         self.first_state = self.state[None].copy()
-        self.moving, self.earned = self.active, self.rewards  # by step: who acts, and what each is paid
+        self.moving = self.active  # by step: who acts
+        self.earned = self.rewards  # and what each is paid
         obs, self.active[0], self.starts[0] = self.last
         for name, array in self.obs.items():
             array[0] = obs[name]
@@ -149,7 +150,8 @@ class TurnRecorder(Recorder):
 
     def restart(self, first: Step) -> None:
         super().restart(first)
-        self._every, self._next_state = np.arange(self.width), self.state.copy()
+        self._every = np.arange(self.width)
+        self._next_state = self.state.copy()
         self._to_move = first.active
         self._unpaid = np.asarray(first.rewards)
         self._last_move: list[np.ndarray] = []
@@ -157,7 +159,8 @@ class TurnRecorder(Recorder):
     def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
         super().begin(steps, rng, exploration)
         self._row = np.zeros(self.width, int)  # of each column's newest observation
-        self.moving, self.earned = np.zeros_like(self.active), np.zeros_like(self.rewards)
+        self.moving = np.zeros_like(self.active)
+        self.earned = np.zeros_like(self.rewards)
         self.moving[0] = self._to_move
         for array, carried in zip((self.actions, self.log_probs), self._last_move, strict=False):
             array[0] = carried
@@ -196,7 +199,8 @@ class TurnRecorder(Recorder):
     def finish(self, taken: int) -> Columns[np.ndarray]:
         self.check()
         obs = {name: self._at(array, taken) for name, array in self.obs.items()}
-        self.last, self._to_move = (obs, self._at(self.active, taken), self._at(self.starts, taken)), self.moving[taken]
+        self.last = (obs, self._at(self.active, taken), self._at(self.starts, taken))
+        self._to_move = self.moving[taken]
         place = np.minimum(self._row, len(self.actions) - 1), self._every
         self._last_move = [array[place] for array in (self.actions, self.log_probs)]
         return self._columns(self._row)

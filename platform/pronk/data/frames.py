@@ -31,7 +31,8 @@ class Frames:
         stacks = np.moveaxis(obs, self._axis, 2)
         new = np.ones(stacks.shape[:3], bool)
         new[1:, :, :-1] = ~moved_on(stacks)[..., None]
-        new, stacks = new.swapaxes(0, 1), stacks.swapaxes(0, 1)  # a column's frames lie together
+        new = new.swapaxes(0, 1)  # a column's frames lie together
+        stacks = stacks.swapaxes(0, 1)
         ends = self.added + np.cumsum(new.sum(-1)).reshape(new.shape[:2])
         self.frames[np.arange(self.added, ends[-1, -1]) % len(self.frames)] = stacks[new]
         self.added = int(ends[-1, -1])

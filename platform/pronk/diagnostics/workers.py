@@ -5,7 +5,8 @@ from pronk.process import cores
 
 WAITS = 0.5  # an env whose worker's process is busy for less of its time than this waits more than it computes
 FULL = 0.7  # the share of the cores that more workers should fill
-MOST_THREADS, MOST_PROCESSES = 256, 4  # the second is for each core, since a process costs 150 MB and seconds
+MOST_THREADS = 256
+MOST_PROCESSES = 4  # for each core, since a process costs 150 MB and seconds
 
 
 def even_share(envs: int, most: float) -> int:

@@ -11,7 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 from pronk.config.sections import EnvSettings
 from pronk.errors import Refused, suggest
 
-ATARI, STICKY = "ALE/", {"repeat_action_probability": 0.25}  # EnvPool's games lack the sticky actions of those ids
+ATARI = "ALE/"
+STICKY = {"repeat_action_probability": 0.25}  # EnvPool's games lack the sticky actions of those ids
 # Each would reorder the envs, repeat their episodes, or change what a return means.
 FORBIDDEN = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players", "episodic_life", "reward_clip")
 
@@ -22,7 +23,9 @@ class Pool(gym.vector.VectorEnv):
     _pool: Any = None
 
     def __init__(self, num_envs: int, task_id: str, **kwargs: Any) -> None:
-        self.num_envs, self._task, self._kwargs = num_envs, task_id, {"num_threads": 1} | kwargs  # a worker's one core
+        self.num_envs = num_envs
+        self._task = task_id
+        self._kwargs = {"num_threads": 1} | kwargs  # a worker's one core
         self._pool = self._make(0)
         if (players := self._pool.config["max_num_players"]) > 1:
             raise Refused(

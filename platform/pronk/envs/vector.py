@@ -49,7 +49,7 @@ class PythonEnvs(Envs):
         listed = self.spaces[self._policy].actions.each(actions[self._policy])
         for index, (env, action) in enumerate(zip(self.copies, listed, strict=True)):
             if ended[index]:
-                (observation, info) = checks.reset(env, self.label)
+                observation, info = checks.reset(env, self.label)
                 ended[index] = False
             else:
                 try:

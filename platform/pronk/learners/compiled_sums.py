@@ -20,7 +20,8 @@ class CompiledSums:
         self._inputs = Inputs(blueprint, parts)
         self._returns = dict[Hashable, np.ndarray]()
         self._columns, self._statistic = self._inputs.places(parts) if parts else (np.zeros(0, int),) * 2
-        self._pixels, self._gamma = np.bincount(self._statistic), 0.0  # that each statistic is a mean over
+        self._pixels = np.bincount(self._statistic)  # that each statistic is a mean over
+        self._gamma = 0.0
         flags = np.zeros((0, 0), bool)
         sum_rows(np.zeros((0, 0), np.float32), flags.ravel(), *np.zeros((2, 0)))  # so that they are compiled now
         sum_squared_returns(np.zeros((0, 0), np.float32), flags, flags, 0.0, np.zeros(0))
@@ -37,7 +38,7 @@ class CompiledSums:
         if gamma != self._gamma:
             self._returns = {}
             self._gamma = gamma
-        (length, count) = columns.valid.shape
+        length, count = columns.valid.shape
         squares = 0.0
         rewards = as_array(columns.rewards, np.float32, length, count)
         valid = as_array(columns.valid, bool, length, count)

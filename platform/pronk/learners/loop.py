@@ -117,9 +117,10 @@ class Learner:
         name = trainer.name
         backend = self.backends[name]
         before = backend.start_up_seconds
+        upstream = self.ledger.seconds_upstream()
         records, errors = backend.learn(columns, trainer.rewards.scale)
         if backend.start_up_seconds > before:
-            self.ledger.count_as_start_up("update", backend.start_up_seconds - before)
+            self.ledger.count_as_start_up(backend.start_up_seconds - before, upstream)
         if self.pipeline_settings.prioritized:
             errors = trainer.algorithm.priority_errors(columns) if errors is None else errors
             widths = {one: batch.columns[one].valid.shape[1] for one in self.policies.played_by(name)}

@@ -60,7 +60,9 @@ class Progress:
         self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.means = Means()
         self.representative = False  # whether the window has come to be a fair sample
-        self._began_at, self._new_episodes, self._new_lengths = self.env_steps, 0, 0.0  # in this life of the run
+        self._began_at = self.env_steps  # in this life of the run
+        self._new_episodes = 0
+        self._new_lengths = 0.0
 
     def add(self, report: ProgressReport) -> None:
         self.env_steps += report.counts["trained"] - self._by_rank.get(report.rank, Counter())["trained"]

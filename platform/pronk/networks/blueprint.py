@@ -189,7 +189,7 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
     """Fill in what `model` leaves to be chosen from the spaces and by the algorithm."""
     spaces = with_images(spaces, model)
     shared = algo.shares_encoder()
-    (widths, activation) = algo.usual_mlp
+    widths, activation = algo.usual_mlp
     sides = [min(part.encoded_shape[1:]) for part in spaces.inputs if part.is_image]
     encoder = model.encoder
     if encoder == "auto":

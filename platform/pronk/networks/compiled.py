@@ -16,7 +16,8 @@ from pronk.kernels.network import LAYER, ROWS, Network, aligned
 from pronk.kernels.normalizers import Features
 from pronk.networks.blueprint import LOG_STD_RANGE, MASKED_LOGIT, OBSERVATION_CLIP, PADDED_LOGIT, Blueprint
 
-PLAIN, PIXEL = -1, -2  # in place of a statistic, for a feature that is not standardised
+PLAIN = -1  # in place of a statistic, for a feature that is not standardised
+PIXEL = -2
 
 
 class Inputs:
@@ -139,7 +140,7 @@ class CompiledActor:
 
     def _run(self, raw: np.ndarray, masks: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
         rows = len(raw)
-        (choices, options) = self._shape
+        choices, options = self._shape
         parameters = np.empty((rows, choices, options), np.float32)
         actions = np.empty((rows, choices), np.float32)
         log_probs = np.empty(rows, np.float32)

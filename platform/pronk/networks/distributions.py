@@ -58,8 +58,8 @@ class Gaussian(Distribution):
         return (self.parameters[..., 1] + (0.5 + LOG_SQRT_2PI)).sum(-1)
 
     def kl(self, other: Self) -> Tensor:
-        (mean, log_std) = self.parameters.unbind(-1)
-        (other_mean, other_log_std) = other.parameters.unbind(-1)
+        mean, log_std = self.parameters.unbind(-1)
+        other_mean, other_log_std = other.parameters.unbind(-1)
         spread = (torch.exp(2 * log_std) + (mean - other_mean).square()) * torch.exp(-2 * other_log_std)
         return (other_log_std - log_std + 0.5 * spread - 0.5).sum(-1)
 
@@ -86,8 +86,8 @@ class Mixed(Distribution):
         return choices.entropy() + normals.entropy()
 
     def kl(self, other: Self) -> Tensor:
-        (choices, normals) = self._halves()
-        (other_choices, other_normals) = other._halves()
+        choices, normals = self._halves()
+        other_choices, other_normals = other._halves()
         return choices.kl(other_choices) + normals.kl(other_normals)
 
     def mode(self) -> Tensor:

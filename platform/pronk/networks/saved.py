@@ -44,7 +44,7 @@ class SavedPolicy:
     def act(self, obs: Any, greedy: bool = True, mask: Any = None) -> Any:
         """The action, as the env takes it. Of the three methods, this alone moves a policy's memory on."""
         actions = self.blueprint.spaces.actions
-        (parts, single) = self._split(obs)
+        parts, single = self._split(obs)
         outputs, self._state = self._outputs(parts, self._state, self._legal(parts, mask, single))
         chosen = self._choose(outputs, None if greedy else self._rng)
         return actions.each(chosen)[0] if single else chosen
@@ -52,7 +52,7 @@ class SavedPolicy:
     def probabilities(self, obs: Any, mask: Any = None) -> np.ndarray:
         """Of each discrete option. With several choices they lie end to end, as in a mask."""
         actions = self.blueprint.spaces.actions
-        (parts, single) = self._split(obs)
+        parts, single = self._split(obs)
         if not actions.sizes:
             raise ValueError("a Box action has no probabilities. Sample it with act(obs, greedy=False).")
         outputs = self._outputs(parts, self._state, self._legal(parts, mask, single))[0]
@@ -66,7 +66,7 @@ class SavedPolicy:
     def value(self, obs: Any, mask: Any = None) -> Any:
         """The critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
         spaces = self.blueprint.spaces
-        (parts, single) = self._split(obs)
+        parts, single = self._split(obs)
         legal = self._legal(parts, mask, single) if self.blueprint.acting_kind == "values" else None
         if legal is not None and spaces.mask:
             parts[spaces.mask] = np.logical_and(parts[spaces.mask], legal.reshape(-1, *parts[spaces.mask].shape[1:]))

@@ -34,7 +34,7 @@ class TorchActor:
         self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         actions = self._policy.blueprint.spaces.actions
-        (parameters, state) = self(obs, starts, state)
+        parameters, state = self(obs, starts, state)
         chosen = acting.sample(actions, parameters, noise)
         return chosen, acting.log_prob(actions, parameters, chosen), state
 

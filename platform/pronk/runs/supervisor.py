@@ -217,7 +217,8 @@ class Supervisor:
         """Once the training envs are closed, since a simulator may allow only one instance."""
         run = self._run
         if run.config.eval.episodes and run.result.stopped_by:
-            stopped_by, run.result.stopped_by = run.result.stopped_by, None  # not finished until this is done
+            stopped_by = run.result.stopped_by
+            run.result.stopped_by = None  # not finished until this is done
             evaluation = self._evaluate()
             run.result.stopped_by = stopped_by
             run.record(evaluation)

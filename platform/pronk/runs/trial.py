@@ -18,7 +18,9 @@ from pronk.networks.network import Policy
 from pronk.rollout import Rollout, Snapshot
 from pronk.runs.job import Job, prepare
 
-SECONDS, EPISODES, LENGTH = 3.0, 200, 8  # it ends at either of the first two, and looks every LENGTH steps
+SECONDS = 3.0  # it ends after so many
+EPISODES = 200  # or after these
+LENGTH = 8  # steps between its looks at both
 RANDOM_EPISODES = 50
 
 
@@ -39,7 +41,8 @@ class Trial:
 
     def add(self, rollout: Rollout) -> None:
         episodes = rollout.info.episodes
-        self.steps, self.env_seconds = self.steps + rollout.info.steps, self.env_seconds + rollout.info.env_seconds
+        self.steps = self.steps + rollout.info.steps
+        self.env_seconds = self.env_seconds + rollout.info.env_seconds
         self.seconds, self.cpu_seconds = (
             self.seconds + rollout.info.seconds,
             self.cpu_seconds + rollout.info.cpu_seconds,

@@ -144,7 +144,7 @@ def _name_statistics(policy: dict[str, Any], gamma: float | None) -> None:
     sums = policy.pop("sums")
     count = sums[0]
     returns = sums[1]
-    (total, squares) = sums[2:].tensor_split(2)
+    total, squares = sums[2:].tensor_split(2)
     inherited = torch.zeros(len(total), dtype=torch.bool)
     policy["observations"] = {"count": count, "total": total, "squares": squares, "inherited": inherited}
     scale = (returns / count).sqrt() if returns > 0 else torch.ones_like(count)

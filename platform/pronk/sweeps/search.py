@@ -178,7 +178,8 @@ class Search:
     def plan_more(self) -> str | None:
         if self._checked or not self._settings.finalists:
             return None
-        self._checked, finalists = True, self._best_trials()[: self._settings.finalists]
+        self._checked = True
+        finalists = self._best_trials()[: self._settings.finalists]
         first = (
             max(stored_config(job).seed for attempt, job in self._jobs.items() if not attempt.finalist) + 1
             if finalists

@@ -17,7 +17,8 @@ from pronk.runs.signals import Signals
 from pronk.runs.trial import try_env
 
 BUDGET = 95.0  # seconds, after which no trial begins
-WARM_UP, TIMED = 0.5, 2.0  # seconds in each trial, and at least two updates of each
+WARM_UP = 0.5  # seconds in each trial, and at least two updates
+TIMED = 2.0  # likewise
 SLOWEST_ROUND = 1.0  # seconds for one worker to step all the envs through a rollout. Trials shorten it to that
 GAIN = 1.1  # a smaller one may be noise
 MORE_LAG = 1.0  # updates, from which a free-running job counts as learning from staler data

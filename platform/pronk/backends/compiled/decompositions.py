@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pronk.backends.compiled.convolution import convolution_backward, unpadded_convolution
 
-NONE, MEAN = 0, 1  # kinds of reduction. The third is a sum
+NONE = 0  # kinds of reduction. The third is a sum
+MEAN = 1
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:

@@ -95,7 +95,8 @@ def _train(run: Run) -> None:
         network = learner.module["default_policy"].policy
         network.load_state_dict(trainer.policy.state_dict())
         network.inputs.load_statistics(trainer.policy.inputs.statistics())
-        trainer.policy, learner.accounts = network, Accounts(network.inputs, trainer.rewards, network.blueprint)
+        trainer.policy = network
+        learner.accounts = Accounts(network.inputs, trainer.rewards, network.blueprint)
         algorithm.env_runner_group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
         _iterate(run, algorithm, learner.accounts)
     weights = policies.snapshot().weights  # raises unless they are finite
