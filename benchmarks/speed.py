@@ -30,11 +30,11 @@ Sides = dict[str, dict[str, Callable[[float], float]]]  # each side's placements
 SAME = [
     *ENDLESS,
     TRACKED,
-    "algo.settings=basic",  # one step on each batch for IMPALA and APPO, as the peers take
     "model.normalize_observations=false",
     "model.normalize_rewards=false",
     "report.every_seconds=1",
 ]
+BASIC = "algo.settings=basic"  # one step on each batch for IMPALA and APPO, as the peers take
 PYTHON = "env.vectorization=python"
 WORK = {
     "IMPALA, native vector env": (["algo=impala"], None),
@@ -57,7 +57,8 @@ COMPILED = {
 
 
 def job_speed(overrides: list[str], seconds: float) -> float:
-    train(*overrides, *SAME, callback=(window := Window(seconds)))
+    is_replayed = {"algo=dqn", "algo=sac"} & set(overrides)
+    train(*overrides, *SAME, *[BASIC] * (not is_replayed), callback=(window := Window(seconds)))
     return window.speed
 
 
@@ -204,7 +205,9 @@ def footprint() -> None:
     def launch(engine: str, attempt: int) -> tuple[float, float]:
         run_dir = f"{engine}{attempt}"
         started = time.time()
-        peak = peak_memory([f"engine={engine}", *SAME, f"stop.seconds={3 if engine == 'native' else 9}"], run_dir)
+        peak = peak_memory(
+            [f"engine={engine}", *SAME, BASIC, f"stop.seconds={3 if engine == 'native' else 9}"], run_dir
+        )
         first, *_, last = rows(run_dir)
         # The first report's clock, taken back to the first update at the pace of the later ones.
         pace = (last["train_seconds"] - first["train_seconds"]) / (last["speed/updates"] - first["speed/updates"])
