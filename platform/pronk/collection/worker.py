@@ -81,4 +81,5 @@ class Worker:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
-        self._runner = self._preemption = None  # so that their finalisers run now, and not while Ray ends the process
+        # So that their finalisers run now, and not while Ray ends the process.
+        self._runner = self._preemption = self._connection = None
