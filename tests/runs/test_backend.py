@@ -41,6 +41,27 @@ def test_auto_says_what_it_chose_and_compiled_is_refused_where_it_cannot_run(job
             quick(*job.split(), "engine.backend=compiled")
 
 
+@pytest.mark.parametrize(
+    "job",
+    [
+        "env=pendulum",
+        "model.layer_norm=true",
+        "model=lstm",
+        "model=transformer model.memory_steps=4",
+        "env.id=toys:Shapes-v0 env.kwargs.obs=grid",
+        "env.id=toys:Shapes-v0 env.kwargs.obs=channels_first",
+        "model.encoder={_target_:extensions.Transposed}",
+        "model.encoder={_target_:extensions.Transposed} algo._target_=extensions:Shifts",
+    ],
+)
+def test_workers_act_with_the_weights_that_the_learner_has(job):
+    """With one step on each batch, the policy that learns is the one that acted, so the KL between them is 0."""
+    one_step = ["algo=ppo", "algo.epochs=1", "algo.minibatch_size=64", "algo.lr=3e-3", "report.every_steps=1"]
+    logged = rows(quick(*one_step, *job.split(), "total_steps=320", "eval.episodes=0").run_dir)
+    divergences = [row["loss/kl"] for row in logged if "loss/kl" in row]
+    assert len(divergences) >= 5 and max(divergences) < 1e-7
+
+
 def test_a_loaded_policys_spare_head_is_left_as_it_was():
     ppg = quick("algo=ppg", "algo.policy_iterations=2")
     runs = [ppg, quick("algo=ppo", f"policies.load.default={ppg.run_dir}")]

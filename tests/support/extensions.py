@@ -42,6 +42,27 @@ class Encoder(nn.Module):
         return torch.sin(self.layer(parts["obs"]))
 
 
+class Transposed(nn.Module):
+    """Its weight does not lie in memory row by row."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(8, shapes["obs"][0]).T)
+        self.register_buffer("shift", torch.zeros(8))
+
+    def forward(self, parts):
+        return parts["obs"] @ self.weight + self.shift
+
+
+class Shifts(pronk.Ppo):
+    """After each update it gives a `Transposed` encoder a new buffer, where others would change the old one."""
+
+    def losses(self, batch):
+        yield from super().losses(batch)
+        encoder = next(one for one in self.policy.actor.modules() if isinstance(one, Transposed))
+        encoder.shift = encoder.shift + 1
+
+
 def no_rewards(batches, value):
     for batch in batches:
         for columns in batch.columns.values():

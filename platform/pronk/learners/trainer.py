@@ -30,14 +30,11 @@ class PolicyTrainer:
         self._attributes = SavedAttributes(algorithm)
         self._weights: np.ndarray | None = None
         self._sums: CompiledSums | None = None
-        self._views: list[np.ndarray] = []
 
     def use_kernels(self) -> None:
-        """Once a scheme has the weights. The compiled back end only ever changes them in place."""
         from pronk.learners.compiled_sums import CompiledSums
 
         self._sums = CompiledSums(self.policy.blueprint)
-        self._views = [tensor.detach().numpy().reshape(-1) for tensor in self.policy.acting_tensors()]
 
     def configure(self, settings: AlgoSettings) -> None:
         self.algorithm.settings = settings
@@ -85,8 +82,7 @@ class PolicyTrainer:
     def weights(self) -> np.ndarray:
         """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
         if self._weights is None:
-            weights = np.concatenate(self._views) if self._views else self.policy.flat_weights()
-            weights.flags.writeable = False
+            weights = self.policy.flat_weights()
             if not np.isfinite(weights).all():
                 raise NotFinite(f"the weights of policy {self.name} are not finite. Lower algo.lr.")
             self._weights = weights
