@@ -60,3 +60,4 @@ bench: $(READY)
 	$(BIN)/python benchmarks/own_code.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/off_policy.py
+	$(BIN)/python benchmarks/memory_and_pixels.py

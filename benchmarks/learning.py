@@ -3,7 +3,7 @@
 learning.py presets [NAME]...       the tuned presets, or some of them
 learning.py defaults [OVERRIDE]...  each algorithm's defaults on five tasks
 learning.py unseen [OVERRIDE]...    the defaults on two tasks that they were not tuned on
-learning.py pixels                  the MinAtar and Pong presets, on one seed
+learning.py pixels                  the MinAtar and Pong presets
 learning.py replayed [NAME]...      the presets of DQN, SAC and TD3, or some of them
 learning.py soonest                 the seconds that IMPALA takes to reach 450 on CartPole
 learning.py modes                   the defaults in every collection mode
@@ -49,7 +49,7 @@ TASKS = {  # the algorithms, and the median final evaluation to reach
     "cartpole": (ALGOS, 500),
     "spread": (("ppo",), None),
 }
-PIXELS = {"breakout": (ALGOS, 20), "space_invaders": (("ppo",), 100), "pong": (("ppo", "small_impala"), 18)}
+PIXELS = {"breakout": (ALGOS, 30), "space_invaders": (("ppo",), 100), "pong": (("ppo", "small_impala"), 18)}
 DEFAULTS = {  # the steps, and the median final evaluation to reach
     "Pendulum-v1": (1_000_000, -200),
     "MountainCarContinuous-v0": (500_000, 90),
@@ -174,14 +174,15 @@ def pixels() -> None:
     for task, (algos, target) in PIXELS.items():
         timed = [f"stop.return_mean={target}"] * (task == "pong")
         jobs = {f"{task}_{algo}": [f"+experiment={task}_{algo}", *timed] for algo in algos}
-        runs |= run_all(jobs, DEFAULT_SEEDS[:1], len(timed))
+        runs |= run_all(jobs, DEFAULT_SEEDS if task == "breakout" else DEFAULT_SEEDS[:1], len(timed))
         for name in jobs:
             result = runs[name][0].result
             assert result
-            returns = f"{result.return_mean:.1f}", f"{result.eval_return_mean:.1f}"
+            training = median(run.result.return_mean for run in runs[name] if run.result)
+            returns = f"{training:.1f}", summed_up(runs[name])
             body.append([f"`{name}`", f"{result.env_steps:,}", *returns, target, f"{result.train_seconds / 60:.1f}"])
     table(["Preset", "Steps", "Last 100 games", "Evaluation", "Target", "Minutes"], body)
-    draw(runs, PIXELS, "pixels")
+    draw(runs, {"breakout": PIXELS["breakout"], "pong": (("ppo",), 18)}, "pixels")
 
 
 def replayed(chosen: list[str]) -> None:

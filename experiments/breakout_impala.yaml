@@ -1,5 +1,5 @@
 # @package _global_
-# MinAtar's Breakout, with the defaults for images. The target is 20 or better; docs/results.md has what it reaches.
+# MinAtar's Breakout. The target is 30 or better; docs/results.md has what it reaches, and why gamma is so high.
 # Needs the minatar extra.
 defaults:
   - override /algo: impala
@@ -7,8 +7,14 @@ defaults:
   - _self_
 
 total_steps: 2_900_000
+algo:
+  gamma: 0.997
+  lr: [[0, 5.5e-4], ["${total_steps}", 1.2e-4]]
+  entropy_coeff: [[0, 0.07], ["${total_steps}", 0.02]]
+  epochs: 2
 collection:
   fixed_lag: 1
+  num_envs: 128
   rollout_length: 16
 eval:
   episodes: 100

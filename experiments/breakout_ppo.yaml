@@ -1,5 +1,5 @@
 # @package _global_
-# MinAtar's Breakout, with the defaults for images. The target is 20 or better; docs/results.md has what it reaches.
+# MinAtar's Breakout, with the defaults for images. The target is 30 or better; docs/results.md has what it reaches.
 # Needs the minatar extra.
 defaults:
   - override /algo: ppo

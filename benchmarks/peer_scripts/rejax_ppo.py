@@ -1,9 +1,9 @@
 """Rejax's PPO on its own compiled CartPole: `rejax_ppo.py EPOCHS MINIBATCH`. It answers as `peers.Peer` expects."""
 
 import sys
-import time
 
 import jax
+from answering import answer
 from rejax import PPO
 
 ENVS = 64
@@ -24,16 +24,13 @@ ppo = PPO.create(
     learning_rate=1e-3,
     max_grad_norm=0.5,
 ).replace(eval_callback=lambda *_: ())
-state = ppo.init_state(jax.random.PRNGKey(0))
-started = time.perf_counter()
-train = jax.jit(lambda state: ppo.train(train_state=state)[0])
-for _ in range(2):  # the first call's result has other types than its argument, and so is compiled for again
-    state = jax.block_until_ready(train(state))
-print("ANSWER", time.perf_counter() - started, flush=True)
-for line in sys.stdin:
-    started = time.perf_counter()
-    calls = 0
-    while time.perf_counter() - started < float(line):
-        state = jax.block_until_ready(train(state))
-        calls = calls + 1
-    print("ANSWER", calls * UPDATES * ENVS * STEPS / (time.perf_counter() - started), flush=True)
+states = [ppo.init_state(jax.random.PRNGKey(0))]
+updated = jax.jit(lambda state: ppo.train(train_state=state)[0])
+
+
+def train() -> int:
+    states.append(jax.block_until_ready(updated(states.pop())))
+    return UPDATES * ENVS * STEPS
+
+
+answer(train)  # the first call's result has other types than its argument, and so is compiled for again

@@ -1,11 +1,11 @@
 """What the RLtools scripts share: their env, and the answers that `peers.Peer` expects."""
 
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+from answering import answer
 
 
 def make_env() -> gym.Env:
@@ -19,13 +19,9 @@ def make_env() -> gym.Env:
 def serve(compile_trainer: Callable[[], Any], steps_per_call: int, warm_up_calls: int) -> None:
     started = time.perf_counter()
     state = compile_trainer().State(0)
-    for _ in range(warm_up_calls):
+
+    def train() -> int:
         state.step()
-    print("ANSWER", time.perf_counter() - started, flush=True)
-    for line in sys.stdin:
-        started = time.perf_counter()
-        calls = 0
-        while time.perf_counter() - started < float(line):
-            state.step()
-            calls += 1
-        print("ANSWER", calls * steps_per_call / (time.perf_counter() - started), flush=True)
+        return steps_per_call
+
+    answer(train, warm_up_calls, started)
