@@ -182,7 +182,6 @@ def pixels() -> None:
             returns = f"{training:.1f}", summed_up(runs[name])
             body.append([f"`{name}`", f"{result.env_steps:,}", *returns, target, f"{result.train_seconds / 60:.1f}"])
     table(["Preset", "Steps", "Last 100 games", "Evaluation", "Target", "Minutes"], body)
-    draw(runs, {"breakout": PIXELS["breakout"], "pong": (("ppo",), 18)}, "pixels")
 
 
 def replayed(chosen: list[str]) -> None:
