@@ -57,8 +57,14 @@ def keeping_freed_memory() -> Iterator[None]:
         _LIBC.malloc_trim(0)
 
 
+def trim() -> None:
+    """Give the heap's free pages back to the system."""
+    if _LIBC:
+        _LIBC.malloc_trim(0)
+
+
 class Trimmer:
-    """Gives the heap's free pages back to the system, when called and at most once in `seconds`.
+    """Trims the heap, when called and at most once in `seconds`.
 
     glibc leaves slivers beside torch's aligned blocks. Small, lasting objects settle in them, and the holes between
     are too short for the next such block. Untrimmed, a worker with a CNN grows by megabytes a second.
@@ -69,6 +75,6 @@ class Trimmer:
         self._due = time.monotonic() + seconds
 
     def __call__(self) -> None:
-        if _LIBC and time.monotonic() >= self._due:
-            _LIBC.malloc_trim(0)
+        if time.monotonic() >= self._due:
+            trim()
             self._due = time.monotonic() + self._seconds

@@ -1,6 +1,7 @@
 """A tape of any tensor operations gives autograd's value and gradient, on inputs that it never saw."""
 
 import math
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from pronk.algorithms.minibatch import Epochs
+from pronk.backends.compiled import simplify
 from pronk.backends.compiled.program import Call
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Recording
@@ -142,6 +144,28 @@ STEPS = st.tuples(st.sampled_from(SMOOTH), st.just(-1), st.integers(0, 1))
 @given(steps=st.lists(STEPS, min_size=2, max_size=4), shape=st.sampled_from(SHAPES), seed=st.integers(0, 999))
 def test_random_losses(player, steps, shape, seed):
     assert_same_as_autograd(steps, shape, seed, player)
+
+
+@settings(max_examples=10, phases=[Phase.generate])
+@given(steps=st.lists(STEPS, min_size=3, max_size=4), shape=st.sampled_from(SHAPES), seed=st.integers(0, 999))
+def test_random_losses_whose_buffers_are_all_used_again(player, steps, shape, seed):
+    with patch.object(simplify, "LARGE", 1):
+        assert_same_as_autograd(steps, shape, seed, player)
+
+
+def test_work_done_in_pieces_takes_the_memory_of_one(player):
+    def function(x, weight):
+        return {"y": torch.cat([((piece * 2) @ weight[0]).tanh().sum(1) for piece in x])}
+
+    def large_buffers(pieces):
+        given = [torch.randn(pieces, 512, 512), torch.randn(1, 512, 512) / 50]
+        recording = Recording(Recorder(player.device, player.lowers), [function])
+        with recording.running(given, may_change=True):
+            recording.keep_outputs(function(*given))
+        used = {span.buffer for one in simplify.simplified(recording.recorder.statements) for span in one.writes()}
+        return sum(one.nbytes >= simplify.LARGE for one in used)
+
+    assert large_buffers(6) == large_buffers(1) > 0
 
 
 @pytest.mark.parametrize("name", ["exp", "log", "log1p", "tanh", "sigmoid", "sin", "cos", "relu", "sqrt", "sign"])

@@ -5,6 +5,7 @@ import pronk
 from helpers import ALGOS, RAW, Bench, quick, rows
 from pronk.data.loader import Loader
 from pronk.ledger import Ledger
+from pronk.networks import network
 from pronk.networks.distributions import Categorical, Gaussian
 from pronk.networks.layers import Mlp
 
@@ -43,6 +44,28 @@ def test_the_learner_sees_the_probabilities_that_the_worker_acted_with(overrides
     torch.testing.assert_close(
         bench.policy.values(batches[0])[-1], bench.policy.values(batches[1])[0], atol=1e-3, rtol=1e-3
     )
+
+
+@pytest.mark.parametrize(
+    ("overrides", "in_pieces"),
+    [
+        ("env.kwargs.obs=grid", True),
+        ("env.kwargs.obs=masked env.kwargs.act=multi", True),
+        ("model=lstm", False),
+        ("model.encoder={_target_:'extensions:Encoder',width:9}", False),
+    ],
+)
+@torch.no_grad()
+def test_a_large_batch_is_encoded_in_pieces_with_the_same_result(overrides, in_pieces, monkeypatch):
+    bench = trained_a_little(*overrides.split())
+    columns = bench.columns()
+    whole = bench.policy.values(columns), bench.policy.dist(columns).log_prob(columns.actions)
+    monkeypatch.setattr(network, "PIECE", sum(x[:3].numel() for x in columns.obs.values()))
+    sizes = []
+    bench.policy.actor.register_forward_hook(lambda module, given, features: sizes.append(len(features)))
+    again = bench.policy.values(columns), bench.policy.dist(columns).log_prob(columns.actions)
+    torch.testing.assert_close(again, whole)
+    assert max(sizes) == (3 if in_pieces else len(columns.starts))
 
 
 def test_memory_is_reset_after_the_row_that_holds_the_last_observation():

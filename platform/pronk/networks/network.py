@@ -18,6 +18,8 @@ from pronk.networks.memory import carried
 from pronk.networks.observations import ObservationNormalizer
 from pronk.networks.tower import Tower
 
+PIECE = 1 << 23  # numbers of observations that are encoded at once, where no gradient needs them all kept
+
 
 class Sequences(Protocol):
     """What a policy reads of a batch or a minibatch."""
@@ -100,11 +102,11 @@ class Policy(nn.Module):
 
     def dist(self, batch: Sequences) -> Distribution:
         """The action distribution alone."""
-        return self._dist(self._features(self.actor, self.inputs(batch.obs), batch), batch)
+        return self._dist(self._in_pieces(self.actor, batch), batch)
 
     def values(self, batch: Sequences) -> Tensor:
         """The values alone."""
-        return self.head("value")(self._features(self.tower_of("value"), self.inputs(batch.obs), batch)).squeeze(-1)
+        return self.head("value")(self._in_pieces(self.tower_of("value"), batch)).squeeze(-1)
 
     def outputs(self, batch: Sequences) -> dict[str, Tensor]:
         """Every head's output for every observation: `[T + 1, B, size]`.
@@ -163,6 +165,18 @@ class Policy(nn.Module):
         self, tower: Tower, parts: dict[str, Tensor], batch: Sequences, actions: Tensor | None = None
     ) -> Tensor:
         return tower(parts, batch.starts, self._state_of(tower, batch.state[0]), self.bf16, actions)
+
+    def _in_pieces(self, tower: Tower, batch: Sequences) -> Tensor:
+        """The features. A user's encoder sees the whole batch, since its rows may depend on each other."""
+        length = batch.starts.shape[0]
+        rows = max(1, PIECE * length // max(1, sum(x.numel() for x in batch.obs.values())))
+        if rows >= length or torch.is_grad_enabled() or self.recurrent or not isinstance(self.blueprint.encoder, str):
+            return self._features(tower, self.inputs(batch.obs), batch)
+        pieces = []
+        for start in range(0, length, rows):
+            obs = {name: x[start : start + rows] for name, x in batch.obs.items()}
+            pieces.append(tower(self.inputs(obs), batch.starts[start : start + rows], batch.state[0], self.bf16))
+        return torch.cat(pieces)
 
     def _state_of(self, tower: Tower, state: Tensor) -> Tensor:
         if tower.memory is None:

@@ -25,6 +25,7 @@ from pronk.backends.compiled.replay import Planned, Player, Replay
 from pronk.backends.compiled.watch import Change, Obstacle, line_of_error, users_line
 from pronk.backends.optimizer import Stepper
 from pronk.errors import Refused
+from pronk.heap import trim
 from pronk.interfaces import Learned
 from pronk.networks.devices import to_device
 
@@ -125,6 +126,7 @@ class CompiledBackend:
                 started = time.perf_counter()
                 is_first = not self._recordings[layout, sizes[done]]
                 taken = self._record(step, epochs, done, (layout, sizes[done]))
+                trim()  # of what torch needed for the step
                 self.start_up_seconds += (time.perf_counter() - started) * is_first
                 yield taken
             done += len(planned) or 1
@@ -207,6 +209,7 @@ class CompiledBackend:
         if checked and checked.fingerprint != replay.fingerprint and not recording.changes:
             self._give_up(Obstacle("has changed in a way that cannot be watched", watch.line_of(None)))
             return recording.taken
+        trim()  # before the tape's own memory is touched
         played = rehearse(recording, replay, self._player, self._scheme.alone)
         if played is None:
             self._fail(kind, Obstacle("gives other numbers when it is replayed", watch.line_of(None)))

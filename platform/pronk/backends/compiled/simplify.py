@@ -1,7 +1,7 @@
 """From statements as they were recorded to fewer, which touch less memory."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,11 +10,12 @@ from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Pla
 
 CHEAP = 3  # nodes, up to which a value is worked out again wherever it is used
 MOST_NODES = 200  # in one loop
+LARGE = 1 << 20  # bytes, from which a buffer is worth using again, though threads must then wait for it
 
 
 def simplified(statements: Sequence[Statement]) -> list[Statement]:
     fused = needed(list(_fused(needed(list(_accumulated(needed(statements)))))))
-    return _in_place([_tidy(one) for one in laid_out(fused)])
+    return _reused(_in_place([_tidy(one) for one in laid_out(fused)]))
 
 
 def needed(statements: Sequence[Statement]) -> list[Statement]:
@@ -192,7 +193,28 @@ def _in_place(statements: list[Statement]) -> list[Statement]:
                 if alike and not load.args and buffer.is_temporary and readers[buffer] == writers[buffer] == 1:
                     homes[own] = homes.get(buffer, buffer)
                     break
+    return _rehoused(statements, homes)
 
+
+def _reused(statements: list[Statement]) -> list[Statement]:
+    """A large buffer takes the place of one of its size that is done with."""
+    called = {view.buffer for one in statements if isinstance(one, Call) for view in one.views}
+    touched = [dict.fromkeys(span.buffer for span in (*one.reads(), *one.writes())) for one in statements]
+    last = {buffer: index for index, buffers in enumerate(touched) for buffer in buffers}
+    free: dict[int, list[Buffer]] = defaultdict(list)
+    homes: dict[Buffer, Buffer] = {}
+    for index, buffers in enumerate(touched):
+        large = [one for one in buffers if one.is_temporary and one.nbytes >= LARGE and one not in called]
+        for buffer in large:
+            if buffer not in homes:
+                homes[buffer] = free[buffer.nbytes].pop() if free[buffer.nbytes] else buffer
+        for buffer in large:
+            if last[buffer] == index:
+                free[buffer.nbytes].append(homes[buffer])
+    return _rehoused(statements, {buffer: home for buffer, home in homes.items() if home is not buffer})
+
+
+def _rehoused(statements: list[Statement], homes: dict[Buffer, Buffer]) -> list[Statement]:
     def rehoused(node: Expr) -> Expr:
         buffer = homes.get(node.place.buffer)
         return Expr(node.op, node.dtype, node.args, node.place._replace(buffer=buffer)) if buffer else node
