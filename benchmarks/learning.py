@@ -169,12 +169,11 @@ def unseen(overrides: list[str]) -> None:
 
 def pixels() -> None:
     """Pong's runs are timed, so each has the machine to itself, and stops at its target."""
-    runs = dict[str, list[Record]]()
     body = []
     for task, (algos, target) in PIXELS.items():
         timed = [f"stop.return_mean={target}"] * (task == "pong")
         jobs = {f"{task}_{algo}": [f"+experiment={task}_{algo}", *timed] for algo in algos}
-        runs |= run_all(jobs, DEFAULT_SEEDS if task == "breakout" else DEFAULT_SEEDS[:1], len(timed))
+        runs = run_all(jobs, DEFAULT_SEEDS if task == "breakout" else DEFAULT_SEEDS[:1], len(timed))
         for name in jobs:
             result = runs[name][0].result
             assert result

@@ -54,7 +54,7 @@ def keeping_freed_memory() -> Iterator[None]:
         # The limits cannot be read. These are where glibc's own tuning settles once it has seen large blocks.
         _LIBC.mallopt(M_MMAP_THRESHOLD, 32 * MB)
         _LIBC.mallopt(M_TRIM_THRESHOLD, 64 * MB)
-        _LIBC.malloc_trim(0)
+        trim()
 
 
 def trim() -> None:

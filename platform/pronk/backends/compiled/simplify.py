@@ -181,7 +181,7 @@ def _in_place(statements: list[Statement]) -> list[Statement]:
     """A loop writes over a buffer that it alone reads, so that more of the step stays in the cache."""
     readers = Counter(buffer for one in statements for buffer, *_ in set(_places_read(one)))
     writers = Counter(span.buffer for one in statements for span in one.writes())
-    called = {view.buffer for one in statements if isinstance(one, Call) for view in one.views}
+    called = _called(statements)
     homes: dict[Buffer, Buffer] = {}
     for one in statements:
         if isinstance(one, Loop) and _fills_its_buffer(one):
@@ -198,7 +198,7 @@ def _in_place(statements: list[Statement]) -> list[Statement]:
 
 def _reused(statements: list[Statement]) -> list[Statement]:
     """A large buffer takes the place of one of its size that is done with."""
-    called = {view.buffer for one in statements if isinstance(one, Call) for view in one.views}
+    called = _called(statements)
     touched = [dict.fromkeys(span.buffer for span in (*one.reads(), *one.writes())) for one in statements]
     last = {buffer: index for index, buffers in enumerate(touched) for buffer in buffers}
     free: dict[int, list[Buffer]] = defaultdict(list)
@@ -212,6 +212,11 @@ def _reused(statements: list[Statement]) -> list[Statement]:
             if last[buffer] == index:
                 free[buffer.nbytes].append(homes[buffer])
     return _rehoused(statements, {buffer: home for buffer, home in homes.items() if home is not buffer})
+
+
+def _called(statements: list[Statement]) -> set[Buffer]:
+    """Those that a call names. Only a loop can be given other buffers."""
+    return {view.buffer for one in statements if isinstance(one, Call) for view in one.views}
 
 
 def _rehoused(statements: list[Statement], homes: dict[Buffer, Buffer]) -> list[Statement]:
