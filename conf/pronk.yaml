@@ -15,6 +15,7 @@ device: auto             # where learners run: cpu, cuda, or auto for a GPU unle
 run_dir: null            # the run's folder; null is a fresh one under outputs/
 name: null               # of the run or sweep, in its folder's name and in MLflow
 trace: false             # write trace.json, a timeline of all stages for Perfetto
+changes: []              # each {step, key, value}: set a key of algo from that env step on, as for one that takes no schedule
 
 stop:
   return_mean: null      # finish once the last 100 episodes average this return
@@ -48,7 +49,7 @@ tracking:
   tags: {}               # free tags, name to value, for MLflow and pronk ls
 
 ray:
-  address: null          # HOST:PORT of a cluster; null is RAY_ADDRESS, or else an embedded Ray
+  address: null          # HOST:PORT of a cluster; null is RAY_ADDRESS, or else this machine
   wait_seconds: 60       # seconds to wait for the cluster, and for its CPUs and GPUs
 
 policies:
@@ -57,6 +58,9 @@ policies:
   load: {}               # policy name to RUN_DIR or RUN_DIR#POLICY, for its first weights
   algo: {}               # policy name to its own algo settings, such as {hunter: {lr: 1e-4}}
   events: []             # each {step, policy, action: freeze | unfreeze | remove, successor}
+  league: []             # patterns of the agents on one side of a game, which past snapshots of the policy play
+  league_size: 20        # most snapshots in the league
+  league_every_steps: null  # env steps between snapshots; null is a fiftieth of total_steps
 
 sweep:
   parallel: null         # most jobs at once; null is as many as the cores allow
@@ -68,3 +72,5 @@ sweep:
   prune_after: null      # share of total_steps after which a search may prune a trial; null never does
   finalists: null        # the best trials of a search that are run again on fresh seeds
   fresh_seeds: null      # seeds for each finalist; null is 5
+  population: null       # members, for population-based training
+  every_steps: null      # env steps between the times at which a population's worst copy its best; null is a tenth of total_steps

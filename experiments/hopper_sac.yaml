@@ -1,8 +1,8 @@
 # @package _global_
-# Hopper to 1,400 or better. Needs the mujoco extra.
+# Hopper to 2,500 or better. Needs the mujoco extra.
 defaults:
   - override /algo: sac
   - override /env: mujoco
   - _self_
 
-total_steps: 149_000
+total_steps: 100_000

@@ -8,6 +8,14 @@ defaults:
 
 total_steps: 30_000
 algo:
+  lr: [[0, 1e-3], ["${total_steps}", 0]]
+  gamma: 0.99
+  n_step: 1
   updates_per_step: 0.5
+  minibatch_size: 128
+  target_rate: 0.005
+  target_entropy: -1.0
+  pessimism: 1.0
+  actor_pessimism: 1.0
 eval:
   episodes: 100

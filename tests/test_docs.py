@@ -19,7 +19,7 @@ from pronk.config.values import flatten
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Blocks marked `sh` are run here, briefly. Those marked `console` need other machines or a terminal of their own.
 BRIEF = ["total_steps=2048", "eval.episodes=1", "eval.max_steps=20", "report.progress=false"]
-HELPERS = ("check", "tune", "eval", "export", "compare", "ls", "repeat", "upload", "--help")
+HELPERS = ("check", "tune", "eval", "export", "record", "compare", "ls", "repeat", "upload", "--help")
 
 
 def blocks(page, language):
@@ -48,7 +48,7 @@ def arguments_of(words):
 def test_the_jobs_on_a_page_compose(page, examples):
     for arguments in filter(None, map(arguments_of, commands(page))):
         line = " ".join(arguments)
-        if arguments[0] not in HELPERS and not re.search("resume=|search|trials", line):
+        if arguments[0] not in HELPERS and not re.search("resume=|search|trials|pbt", line):
             assert main([*arguments, "--cfg"]) == 0, line
 
 
@@ -68,6 +68,7 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
         brief = BRIEF + ["sweep.trials=2"] * bool(re.search("search|trials", line))
         brief += ["seed=0"] * bool(re.search(r"\+sweep|seed=range", line))
         brief += ["eval.min_return=null"] * ("smoke" in line) + ["sweep.max_seeds=2"] * ("max_seeds" in line)
+        brief += ["total_steps=4096", "sweep.every_steps=2048"] * ("pbt" in line)
         assert main([*arguments, *([] if arguments[0] in HELPERS else brief)]) == 0, line
     for code in blocks(page, "python"):
         if not any(code == file.read_text() for file in ROOT.glob("examples/*.py")):
@@ -75,7 +76,16 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    "file", ["corridor.py", "parking.py", "awr.py", "conf/algo/awr.yaml", "qlearning.py", "experiments/reach.yaml"]
+    "file",
+    [
+        "corridor.py",
+        "parking.py",
+        "bit_flipping.py",
+        "awr.py",
+        "conf/algo/awr.yaml",
+        "qlearning.py",
+        "experiments/reach.yaml",
+    ],
 )
 def test_an_example_is_listed_in_the_docs_as_it_is(file):
     assert any((ROOT / "examples" / file).read_text() in page.read_text() for page in PAGES)

@@ -9,6 +9,8 @@ lam: 0.95                     # lambda of GAE or V-trace
 entropy_coeff: 0.0            # weight of the entropy bonus (schedule)
 value_coeff: 0.5              # weight of the value loss
 standardize_advantages: true  # give each batch's advantages mean 0 and deviation 1
+outlier_memory: 100_000       # steps over which advantages far below the rest are averaged into that deviation; 0 is off
+curiosity: 0                  # weight of a bonus for novel observations; at 1 it counts as much as the rewards (schedule)
 max_grad_norm: 0.5            # clip the gradient to this norm; null does not clip
 adam_beta1: 0.9               # Adam's momentum
 adam_beta2: 0.999             # Adam's decay for squared gradients

@@ -12,6 +12,8 @@ value_clip: null     # most that a value may move in one update; it can stop the
 kl_stop: null        # nats; skip a batch's remaining epochs once an epoch's mean KL passes this
 
 defaults_for:
+  basic:
+    outlier_memory: 0
   continuous_actions:
     lr: [[0, 6e-4], ["${total_steps}", 0]]
     critic_lr_factor: 4.0
@@ -22,3 +24,5 @@ defaults_for:
     gamma: 0.99
     entropy_coeff: 0.01
     minibatch_size: 256
+  discrete_league:  # a policy that has become certain cannot answer a new opponent
+    entropy_coeff: 0.1

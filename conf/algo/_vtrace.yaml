@@ -22,6 +22,7 @@ defaults_for:
     lam: 1.0
     entropy_coeff: 0.001
     standardize_advantages: false
+    outlier_memory: 0
     rho_clip: 1.0
     c_clip: 1.0
     pg_rho_clip: 1.0

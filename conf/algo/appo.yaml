@@ -16,6 +16,7 @@ algo:
   target_ratio_clip: 2.0  # cap on behaviour / target probability in the ratio
   kl_coeff: 0.0           # weight of KL(target || policy); 0 leaves the term out
   kl_target: null         # nats; adapt kl_coeff to keep the KL near this
+  runaway_gamma: 0.98     # the most that gamma is, once costs have run away
   defaults_for:
     continuous_actions:
       lr: [[0, 3e-4], ["${total_steps}", 0]]
@@ -29,3 +30,5 @@ algo:
       entropy_coeff: 0.01
       epochs: 1
       adam_beta1: 0.9
+    discrete_league:  # a policy that has become certain cannot answer a new opponent
+      entropy_coeff: 0.1

@@ -46,3 +46,5 @@ algo:
       entropy_coeff: [[0, 0.004], ["${total_steps}", 0.001]]
       adam_eps: 1e-6
       epochs: 2
+    discrete_league:  # a policy that has become certain cannot answer a new opponent
+      entropy_coeff: 0.03

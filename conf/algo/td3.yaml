@@ -25,3 +25,8 @@ algo:
   target_noise_clip: 0.5  # the most that is added to one
   policy_delay: 2         # the critics' updates for each of the actor's
   saturation_coeff: 0.01  # weight of the penalty on actor outputs that lie where tanh is flat
+  critic_steps: 0         # env steps at the start in which only the critics learn
+  defaults_for:
+    offline_start:
+      random_steps: 0
+      critic_steps: 5000

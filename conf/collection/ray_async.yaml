@@ -1,4 +1,4 @@
-# Each worker is a Ray actor that collects while the learner learns.
+# Each worker is a process that collects while the learner learns. On a cluster it is a Ray actor.
 defaults: [_base, _ray, _async, _self_]
 
 name: ray_async

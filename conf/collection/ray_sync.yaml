@@ -1,4 +1,4 @@
-# Each worker is a Ray actor, and each batch takes a rollout from every one.
+# Each worker is a process, and each batch takes a rollout from every one. On a cluster it is a Ray actor.
 defaults: [_base, _ray, _self_]
 
 name: ray_sync

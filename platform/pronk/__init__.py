@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from pronk import returns
     from pronk.algorithms.appo import Appo
     from pronk.algorithms.base import Algorithm, Loss, Mean
+    from pronk.algorithms.bc import Bc
     from pronk.algorithms.dqn import Dqn
     from pronk.algorithms.impala import Impala
+    from pronk.algorithms.iql import Iql
     from pronk.algorithms.ppg import Ppg
     from pronk.algorithms.ppo import Ppo
     from pronk.algorithms.sac import Sac
@@ -20,8 +22,10 @@ if TYPE_CHECKING:
     from pronk.config.algorithms import (
         AlgoSettings,
         AppoSettings,
+        BcSettings,
         DqnSettings,
         ImpalaSettings,
+        IqlSettings,
         PpgSettings,
         PpoSettings,
         SacSettings,
@@ -37,24 +41,26 @@ if TYPE_CHECKING:
     from pronk.store.result import Result
 
 __all__ = [
-    "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Callback", "Dqn", "DqnSettings", "Exploration", "Head",
-    "Impala", "ImpalaSettings", "Loss", "Mean", "Memory", "Ppg", "PpgSettings", "Ppo", "PpoSettings", "Refused",
-    "Result", "Sac", "SacSettings", "Schedule", "Td3", "Td3Settings", "compare", "evaluate", "load_policy", "returns",
-    "sweep", "train",
+    "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Bc", "BcSettings", "Callback", "Dqn", "DqnSettings",
+    "Exploration", "Head", "Impala", "ImpalaSettings", "Iql", "IqlSettings", "Loss", "Mean", "Memory", "Ppg",
+    "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Sac", "SacSettings", "Schedule", "Td3", "Td3Settings",
+    "compare", "evaluate", "load_policy", "returns", "sweep", "train",
 ]  # fmt: skip
 
 _HOMES = (
     ("algorithms.appo", "Appo"),
     ("algorithms.base", "Algorithm Loss Mean"),
+    ("algorithms.bc", "Bc"),
     ("algorithms.dqn", "Dqn"),
     ("algorithms.impala", "Impala"),
+    ("algorithms.iql", "Iql"),
     ("algorithms.ppg", "Ppg"),
     ("algorithms.ppo", "Ppo"),
     ("algorithms.sac", "Sac"),
     ("algorithms.td3", "Td3"),
     ("api", "compare evaluate sweep train"),
     ("config.algorithms", "AlgoSettings AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings"),
-    ("config.algorithms", "SacSettings Td3Settings"),
+    ("config.algorithms", "BcSettings IqlSettings SacSettings Td3Settings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
     ("networks.blueprint", "Head"),

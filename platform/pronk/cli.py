@@ -19,6 +19,7 @@ COMMANDS = {
     "tune": "pronk.commands.tune:tune",
     "eval": "pronk.commands.policy:evaluate",
     "export": "pronk.commands.policy:export",
+    "record": "pronk.commands.policy:record",
     "compare": "pronk.commands.compare:compare_runs",
     "ls": "pronk.commands.ls:list_runs",
     "repeat": "pronk.commands.repeat:repeat",
@@ -51,6 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str], own_process: bool) -> int:
     use_launch_folder()
+    if own_process:
+        heap.claim()
     first = arguments[0] if arguments else ""
     if first in COMMANDS:
         return pkgutil.resolve_name(COMMANDS[first])(arguments[1:])

@@ -20,6 +20,10 @@ def claim() -> None:
     _claimed.set()
 
 
+def is_claimed() -> bool:
+    return _claimed.is_set()
+
+
 def begin_start_up() -> None:
     """Claim the process and, until `end_start_up`, exempt whatever outlives the young collections.
 

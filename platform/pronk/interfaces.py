@@ -63,3 +63,6 @@ class Backend(Protocol):
 
     def learn(self, batch: "Columns[Tensor]", value_unit: "Tensor") -> Learned:
         """One update of one policy. `value_mean` is multiplied by `value_unit`."""
+
+    def precompute(self, function: "Callable[[Any], dict[str, Tensor]]", data: Any) -> "dict[str, Tensor]":
+        """What a method of the algorithm's that needs no gradient gives for the data."""

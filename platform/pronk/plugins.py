@@ -5,6 +5,7 @@ import functools
 import importlib
 import pkgutil
 import sys
+import sysconfig
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,14 @@ def use_launch_folder() -> None:
     """Let `env.id=my_env:Id-v0` and the like find modules there, as `python -m` would."""
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
+
+
+def is_library(module: object) -> bool:
+    """Whether it is pronk's, Python's, or an installed package's."""
+    homes = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
+    homes.append(str(Path(__file__).parent))
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return not isinstance(file, str) or any(map(Path(file).is_relative_to, homes))
 
 
 def target_name(target: Target) -> str:

@@ -7,10 +7,19 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any, TextIO
 
 CORES_VARIABLE = "PRONK_JOB_CORES"  # set for a job that shares its machine with others of a sweep
 QUIET_VARIABLE = "PRONK_COMPILE_QUIETLY"  # set in a worker, whose learner says what is being compiled
+MOST_ON_A_CORE = 8  # of a job's processes, on the user's own machine
+
+
+def own_python_path() -> str:
+    """Another process must find this pronk even when it runs from a checkout that is not installed."""
+    root = Path(__file__).resolve().parents[1]
+    paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
+    return os.pathsep.join(filter(None, paths))
 
 
 def cores() -> int:

@@ -86,6 +86,15 @@ def remember(tree: Any) -> None:
         _seen.update(form for form in forms if len(form) >= SHORTEST)
 
 
+def remembered() -> set[str]:
+    """For `remember_all` in another process."""
+    return set(_seen)
+
+
+def remember_all(secrets: set[str]) -> None:
+    _seen.update(secrets)
+
+
 def hide_passwords(text: str) -> str:
     shown = []
     hidden_to = 0

@@ -36,7 +36,7 @@ def vtrace(
     next_values: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    gamma: float,
+    gamma: float | Tensor,
     lam: float = 1.0,
     rho_clip: float = 1.0,
     c_clip: float = 1.0,
@@ -80,13 +80,13 @@ def n_step(
 
 
 def _one_step(
-    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: float
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: float | Tensor
 ) -> tuple[Tensor, Tensor]:
     """Temporal differences, and the discount with which each step takes in the next one's trace."""
     _check_shapes(rewards, values=values, next_values=next_values, terminated=terminated, truncated=truncated)
     terminated = terminated.bool()
     deltas = rewards + gamma * next_values.masked_fill(terminated, 0) - values
-    return deltas, torch.full_like(deltas, gamma).masked_fill_(terminated | truncated.bool(), 0)
+    return deltas, (gamma * torch.ones_like(deltas)).masked_fill_(terminated | truncated.bool(), 0)
 
 
 def sum_backwards(terms: Tensor, decays: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -53,6 +53,13 @@ class Episodes:
         return Episodes(self.envs[chosen], self.lengths[chosen], returns, info)
 
 
+class Game(NamedTuple):
+    """An episode against a member of a league."""
+
+    opponent: str
+    points: float  # the learner's: 1 for a win, and a half for a draw
+
+
 @dataclass(eq=False)
 class RolloutInfo:
     """What is known of a rollout besides its arrays. It follows them through the pipeline."""
@@ -69,6 +76,7 @@ class RolloutInfo:
     cpu_seconds: float = 0.0  # that the worker's whole process used meanwhile
     worker: int = 0
     dropped: bool = False  # its columns are still in the batch, but masked out
+    games: list[Game] = field(default_factory=list)
 
     @property
     def steps(self) -> int:
@@ -111,3 +119,4 @@ class Snapshot:
     weights: dict[str, np.ndarray]
     explorations: dict[str, Exploration] = field(default_factory=dict)  # a policy that has none is sampled
     attributes: dict[str, float] = field(default_factory=dict)  # the curriculum's values, to set on every env
+    opponents: dict[str, float] = field(default_factory=dict)  # a league's members, by their chances. See `weights`

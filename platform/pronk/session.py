@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.types import Override
 
-from pronk.cluster.start import connect
+from pronk.cluster.start import connect, uses_ray
+from pronk.collection import worker
 from pronk.config import checks, compose
-from pronk.config.revise import revise, without_jumps
+from pronk.config.revise import refuse_changing, revise, without_jumps
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins
 from pronk.envs.probe import Probed
@@ -22,7 +23,7 @@ from pronk.runs.unused import check_unused
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
-from pronk.tracking import mlflow_store
+from pronk.tracking import tracker
 from pronk.tracking.display import number
 
 if TYPE_CHECKING:
@@ -60,12 +61,14 @@ def start(
     env: Probed | None = None,
 ) -> Result:
     """`typed` has the keys that the user gave as overrides, and `origin` is what the run records of its making."""
+    if config.collection.on_ray and not uses_ray(config):
+        worker.server()  # which imports its libraries while this process does
     job = check(config, env=env)
     warnings = [*check_unused([job], typed), *job.warnings]
-    if config.needs_ray and config.tracking.enabled:  # MLflow takes as long to import as Ray does to start
-        connect(config.ray, meanwhile=mlflow_store.import_mlflow)
+    if uses_ray(config) and config.tracking.enabled:  # while the tracker imports MLflow
+        connect(config.ray)
         signals.install()
-    mlflow_store.check(config.tracking)
+    tracker.check(config.tracking)
     folder = Folder.create(config.run_dir, config.name or f"{config.algo.name} {config.env.label}", origin=origin)
     with folder.locked():
         folder.write_config(config)
@@ -80,6 +83,7 @@ def resume(
     shown: bool = True,
     in_sweep: bool = False,
     secrets: Mapping[Path, Any] | None = None,
+    pause_at: int | None = None,
 ) -> Result:
     """Carry on from the newest whole checkpoint, or from the start if there is none."""
     from pronk.store.checkpoints import Checkpoints
@@ -93,15 +97,17 @@ def resume(
             raise Refused(f"engine={config.engine.name} saves no checkpoints, so its finished run cannot be resumed.")
         checkpoint = Checkpoints(folder.path).latest()
         typed = [one.key_or_group for one in overrides]
+        refuse_changing(config, typed)
         config = without_jumps(before, config, typed, checkpoint["env_steps"] if checkpoint else 0)
         job = check(config, checkpoint)
         if not in_sweep:
             check_unused([job], changes)
-        mlflow_store.check(config.tracking, folder)
+            tracker.check(config.tracking, folder)
         if changes:
             folder.write_config(config)
             folder.record_changes(checkpoint["env_steps"] if checkpoint else 0, changes, "resume")
         run = Run(job, folder, signals, callback, shown)
+        run.pause_at = pause_at
         if not in_sweep:
             return _execute_alone(run, checkpoint, job.machine_warnings)
         run.execute(_engine(config).train, checkpoint)
@@ -113,7 +119,7 @@ def _execute_alone(run: Run, checkpoint: dict[str, Any] | None, warnings: list[s
     for warning in (*warnings, *checks.warnings(run.config)):
         log.warning(warning)
     run.execute(_engine(run.config).train, checkpoint)
-    run.display.summary(run.result, run.mirror.link if run.mirror else None)
+    run.display.summary(run.result, run.link)
     if run.result.below_min_return:
         log.warning(
             "The return, %s, is below eval.min_return=%g.", number(run.result.final_return), run.config.eval.min_return

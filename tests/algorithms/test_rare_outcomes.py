@@ -25,3 +25,8 @@ def test_a_rare_penalty_is_not_worth_the_risk(job, chance, scale):
     policy = pronk.load_policy(result.run_dir)
     assert policy.act(OBS) <= 0 and result.eval_return_mean == pytest.approx(0.5 * scale)
     assert policy.value(OBS) == pytest.approx(0.5 * scale, rel=0.4)
+
+
+@pytest.mark.parametrize("job", ["algo=ppo env.id=toys:Risk", "algo=appo env.id=toys:SmoothRisk"])
+def test_standardised_advantages_do_not_hide_a_penalty_that_most_minibatches_lack(job):
+    assert train(*job.split(), *LOCAL, "env.kwargs.chance=0.002", "total_steps=1e5").eval_return_mean == 0.5

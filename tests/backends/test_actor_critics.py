@@ -163,4 +163,6 @@ def test_the_normalisers_sums_equal_torchs(case, sources):
         ours, theirs = sums.rewards(batch, range(sources), 0.9), rewards.measure(batch, range(sources))
         assert list(map(float, ours)) == pytest.approx(list(map(float, theirs)))
         if policy.blueprint.normalized:
-            torch.testing.assert_close(sums.observations(batch), policy.inputs.measure(batch.obs, batch.valid))
+            torch.testing.assert_close(
+                sums.observations(batch, batch.valid), policy.inputs.measure(batch.obs, batch.valid)
+            )

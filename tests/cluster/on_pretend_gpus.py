@@ -6,6 +6,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import ray
 import sitecustomize
 import torch
@@ -14,8 +15,10 @@ import pronk
 from helpers import ALGOS, LOCAL, QUIET, SMALL, checkpoint, configure, quick, rows
 from pronk.cli import main
 from pronk.cluster.start import connect
+from pronk.data.ring import Ring
 from pronk.errors import NotFinite
 from pronk.learners.schemes.collectives import PATIENCE, Collectives, join_store, open_store
+from pronk.process import patched
 
 CUDA = "device=cuda"
 LARGE = "model.hidden=[1024,1024]"
@@ -46,10 +49,22 @@ def each_algorithm_learns_resumes_and_seldom_waits():
         assert pronk.train([f"resume={first.run_dir}", "total_steps=700", "device=cpu"]).eval_return_mean == 4
 
 
-def dqn_and_sac_wait_only_to_publish_and_to_report():
+def dqn_stores_the_weights_of_steps_that_have_run_away():
+    job = ["algo=dqn", "pipeline=transitions", "env.id=raw_simulators:Reactor", "env.kwargs.levels=3"]
+    job += ["collection.rollout_length=64", "total_steps=1500", "pipeline.warmup=5000", "model.hidden=[8]"]
+    stored = []
+    for device in ("device=cpu", CUDA):
+        add, weights = Ring.add, []
+        with patched(Ring, "add", lambda ring, rows, add=add, to=weights: to.append(rows.weight) or add(ring, rows)):
+            quick(*job, device)
+        stored.append(np.stack(weights))
+    assert ((stored[0] > 0) & (stored[0] < 0.01)).any() and np.allclose(*stored, atol=1e-4)
+
+
+def dqn_and_sac_wait_only_to_publish_to_store_and_to_report():
     for job in (["algo=dqn", "env.id=toys:Bandit-v0"], ["algo=sac", "env.id=toys:Aim", "algo.random_steps=0"]):
         job += [CUDA, "pipeline=transitions", "pipeline.warmup=0", "model.hidden=[8]", "algo.updates_per_step=0.25"]
-        for reports, waits in ((RARELY, 1), ("report.every_steps=1", 2)):
+        for reports, waits in ((RARELY, 2), ("report.every_steps=1", 3)):
             first = quick(*job, reports, "total_steps=400", callback=(watch := Watch()))
             assert (watch.devices, max(watch.waits[2:])) == ({"cuda:0"}, waits), (job, watch.waits)
         assert all(math.isfinite(row["loss/total"]) for row in rows(first.run_dir)[2:])
@@ -122,7 +137,8 @@ def hold_gpu(index):
 
 def a_learner_takes_the_gpu_that_is_free_and_so_do_its_threads():
     holder = hold_gpu(0)
-    quick(CUDA, "collection=ray_async", "pipeline=threaded", callback=(watch := Watch()))
+    on_ray = ["collection=ray_sync", "collection.workers=2", "collection.preempt_fraction=1"]
+    quick(CUDA, *on_ray, "pipeline=threaded", callback=(watch := Watch()))
     assert watch.devices == {"cuda:1"} and torch.cuda.current_device() == 0
     ray.kill(holder)
     with torch.cuda.device(1):
@@ -162,7 +178,8 @@ def a_sweeps_jobs_each_have_a_gpu():
 
 for scenario in [
     each_algorithm_learns_resumes_and_seldom_waits,
-    dqn_and_sac_wait_only_to_publish_and_to_report,
+    dqn_stores_the_weights_of_steps_that_have_run_away,
+    dqn_and_sac_wait_only_to_publish_to_store_and_to_report,
     a_metric_may_be_on_the_host,
     a_loss_that_is_not_finite_is_named_though_metrics_are_read_late,
     auto_takes_the_gpu_only_for_work_that_pays,

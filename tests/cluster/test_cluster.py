@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import pronk
-from helpers import QUIET, ROOT, SMALL, child_environment, quick
+from helpers import LOCAL, QUIET, ROOT, SMALL, child_environment, quick
 
 # A network of its own, and a process tree that ends with its root.
 ISOLATED = ["unshare", "-rnpf", "--kill-child", "--mount-proc"]
@@ -101,7 +101,7 @@ def test_a_long_tmpdir_and_uv_are_no_obstacle_and_ray_leaves_nothing_at_home(lau
     Path("run").write_text(
         f"import subprocess, sys\nsys.exit(subprocess.call([{sys.executable!r}, '{ROOT}/run.py', *sys.argv[2:]]))"
     )
-    job = [*QUIET, *SMALL, "env.wrappers=[{_target_:toys.Logged,path:envs.log}]"]
+    job = [*QUIET, *LOCAL, *SMALL, "learners=allreduce", "env.wrappers=[{_target_:toys.Logged,path:envs.log}]"]
     variables = child_environment(TMPDIR=str(long), HOME=str(launch_folder))
     done = subprocess.run(
         ["uv", "run", "python", *job],

@@ -18,7 +18,7 @@ LARGE = "model.hidden=[1024,1024]"
 
 
 def pretending(gpus, *command, status=0, **more):
-    paths = os.pathsep.join(str(ROOT / path) for path in ("tests/support/pretend_cuda", "tests/support"))
+    paths = os.pathsep.join(str(ROOT / path) for path in ("tests/support/pretend_cuda", "tests/support", "benchmarks"))
     variables = child_environment(PYTHONPATH=paths, PRETEND_CUDA=str(gpus), **more)
     done = subprocess.run([sys.executable, *command], env=variables, capture_output=True, text=True, check=False)
     assert done.returncode == status, done.stdout[-3000:] + done.stderr[-3000:]
@@ -40,7 +40,7 @@ def test_the_loader_and_the_checkpoints():
 
 def test_replayed_algorithms_metrics_and_the_choice_of_device():
     printed = pretending(1, Path(__file__).with_name("on_pretend_gpus.py"), "dqn", "a_metric", "a_loss", "auto")
-    assert all(word in printed for word in ("dqn_and", "a_metric", "a_loss", "auto_takes", "all done"))
+    assert all(word in printed for word in ("dqn_stores", "dqn_and", "a_metric", "a_loss", "auto_takes", "all done"))
 
 
 @pytest.mark.parametrize(

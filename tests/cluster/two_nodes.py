@@ -102,6 +102,10 @@ def scenario(stack):
     assert [result_of(path)["status"] for path in Path("sweep").glob("0*")] == ["finished"] * 2
     assert all("/pronk-" in line for line in log.read_text().splitlines())  # the jobs ran in actors, on shipped code
     wait_for(lambda: ray.available_resources().get("CPU") == 8)
+    population = ["+sweep=pbt", "sweep.population=2", "sweep.every_steps=200", "sweep.metric=episode/return_mean"]
+    assert main([*job, *population, "algo=ppo", "collection.workers=1", "total_steps=400", "run_dir=population"]) == 0
+    assert [result_of(path)["stopped_by"] for path in Path("population").glob("0*")] == ["total_steps"] * 2
+    wait_for(lambda: ray.available_resources().get("CPU") == 8)
     a_second_cluster_is_not_mistaken_for_the_first(address)
     sweeps_take_the_room_that_there_is(job, log)
     log.write_text("")

@@ -8,9 +8,10 @@ import psutil
 import pytest
 
 import pronk
-from helpers import SMALL, Bench, actors, assert_adds_up, configure, quick, rows, train, wait_for
+from helpers import SMALL, Bench, assert_adds_up, configure, quick, rows, train, wait_for
 from pronk.collection.collector import Collector
 from pronk.collection.connection import Connection
+from pronk.collection.worker import server
 from pronk.errors import WorkerLost
 from pronk.learners.loop import Learner
 from pronk.ledger import Ledger
@@ -153,10 +154,11 @@ def test_compression_shrinks_rollouts():
 
 @pytest.mark.parametrize(
     ("what", "collection"),
-    [("die", "ray_async"), ("die", "ray_sync"), ("freeze", "ray_sync"), ("hold_gil", "ray_sync")],
+    [("die", "ray_async"), ("die", "ray_sync"), ("freeze", "ray_sync"), ("hold_gil", "ray_sync")]
+    + [(what, "ray_sync collection.preempt_fraction=1") for what in ("die", "hold_gil")],  # as Ray actors
 )
 def test_a_dead_or_frozen_worker_is_named_replaced_and_counted(what, collection, caplog):
-    job = [f"collection={collection}", "collection.stall_seconds=2", "collection.workers=2", "eval.episodes=0"]
+    job = [*f"collection={collection}".split(), "collection.stall_seconds=2", "collection.workers=2", "eval.episodes=0"]
     result = quick(*job, trouble(what, once="done"), "total_steps=2000")
     assert_adds_up(result)
     assert (result.status, result.worker_restarts) == ("finished", 1)
@@ -180,8 +182,6 @@ def test_workers_find_an_env_in_the_launch_folder():
 @pytest.mark.parametrize("jobs", [4, pytest.param(20, marks=pytest.mark.full)])
 def test_nothing_outlives_its_job_in_a_sweep(jobs, store, monkeypatch):
     import gc
-
-    import ray
 
     from pronk.cli import main
     from pronk.sweeps.task import Task
@@ -209,4 +209,4 @@ def test_nothing_outlives_its_job_in_a_sweep(jobs, store, monkeypatch):
     assert files[-1] - files[1] <= 6 and memory[-1] - memory[1] < 40e6
     log = Path("envs.log").read_text()
     assert log.count("open") == log.count("close") > 8 * jobs
-    wait_for(lambda: not actors("Worker") and ray.available_resources()["CPU"] == ray.cluster_resources()["CPU"], 20)
+    wait_for(lambda: not psutil.Process(server().process.pid).children(), 20)

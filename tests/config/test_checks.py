@@ -131,13 +131,18 @@ SHIPPED = [f"experiment={path.stem}" for path in sorted(ROOT.glob("experiments/*
     for path in sorted(ROOT.glob("conf/*/[!_]*.yaml"))
     if path.parent.name != "sweep" and "cnn" not in path.stem
 ]
+# They need data, and `collection/test_datasets.py` runs them.
+OFFLINE = ["algo=bc", "algo=iql", "collection=dataset", "experiment=pendulum_bc", "experiment=pendulum_iql"]
+SHIPPED = [one for one in SHIPPED if one not in OFFLINE]
 NEEDS = {"algo=td3": ["env=pendulum"], "algo=sac": ["env=pendulum"], "pipeline=transitions": ["algo=dqn"]}
 
 
 @pytest.mark.parametrize(
     "choice", [pytest.param(one, marks=[needs_box2d] * ("box2d" in one or "lunarlander" in one)) for one in SHIPPED]
 )
-def test_everything_shipped_composes_validates_and_finds_its_env(choice):
+def test_everything_shipped_composes_validates_and_finds_its_env(choice, examples):
+    if "fetch" in choice:
+        pytest.importorskip("gymnasium_robotics")  # an extra with an older MuJoCo than `make setup` installs
     config = configure(choice, *NEEDS.get(choice, ()))
     assert checks.validate(dump(config)) == config
     assert prepare(config).plan.blueprints

@@ -43,6 +43,8 @@ CHANGES = {
     LAGGED: "algo.rho_clip=0.5 algo.c_clip=0.5 algo.pg_rho_clip=0.5 collection.fixed_lag=1",
     f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
     "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=3 algo.minibatch_size=16",
+    "algo=ppo env.id=toys:Risk env.kwargs.chance=0.02": "algo.outlier_memory=0 algo.curiosity=1",
+    "algo=ppo env.id=hard_tasks:Ramp": "model.tame_runaways=false",
     "algo=ppo": "algo.clip=1e-3 algo.epochs=1 algo.minibatch_size=16 algo.value_clip=1e-3 algo.kl_stop=1e-9",
     "algo=ppg algo.policy_iterations=2": "algo.architecture=detach algo.policy_iterations=3 algo.aux_start_steps=999 "
     "algo.aux_epochs=1 algo.aux_minibatch_size=16 algo.aux_lr=0.1 algo.clone_coeff=9",
@@ -51,9 +53,11 @@ CHANGES = {
     "algo.max_grad_norm=1e-3 algo.gamma=0.5 pipeline.capacity=64 pipeline.warmup=128 pipeline.prioritized=true",
     f"{DQN} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
     f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
-    "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=2 model.log_std=-1",
+    "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=1 model.log_std=-1 algo.pessimism=1 "
+    "algo.actor_pessimism=1 algo.critic_steps=128",
+    f"{DQN} algo=iql": "algo.expectile=0.5 algo.beta=0 algo.max_weight=1",
     f"{DQN} algo=td3 env=pendulum algo.random_steps=0": "algo.noise=0.5 algo.target_noise=0 "
-    "algo.target_noise_clip=0.01 algo.policy_delay=1",
+    "algo.target_noise_clip=0.01 algo.policy_delay=1 algo.critic_steps=128",
     "algo=td3 env=pendulum pipeline=transitions pipeline.warmup=0 algo.lr=0.1": "algo.saturation_coeff=0",
     "pipeline=circular": "pipeline.buffer_batches=2 pipeline.uses=3",
     REPLAY: "pipeline.capacity=64 pipeline.warmup=256 pipeline.replay_ratio=2 pipeline.prioritized=true",
@@ -72,6 +76,8 @@ ELSEWHERE = {
     "collection.compress collection.preempt_fraction",
     "data/test_threaded.py": "pipeline.loader_threads pipeline.loader_queue_size pipeline.learner_queue_size "
     "pipeline.on_full pipeline.max_lag",
+    "collection/test_datasets.py": "collection.dataset pipeline.demonstrations pipeline.demonstration_share",
+    "data/test_hindsight.py": "pipeline.hindsight",
     "data/test_transitions.py": "pipeline.saved_mb",
     "learners/test_group.py": "learners.count learners.compress learners.max_gradient_lag learners.max_restarts",
     "networks/test_network.py": "engine.compile engine.threads",
@@ -83,10 +89,14 @@ ELSEWHERE = {
     "sweeps/test_sweep.py": "sweep.parallel sweep.target_return",
     "sweeps/test_search.py": "sweep.trials sweep.prune_after sweep.metric sweep.direction sweep.finalists "
     "sweep.fresh_seeds",
+    "sweeps/test_population.py": "sweep.population sweep.every_steps changes",
+    "learners/test_league.py": "policies.league policies.league_size policies.league_every_steps",
+    "envs/test_central_critic.py": "model.central_critic",
     "sweeps/test_growth.py": "sweep.max_seeds",
     "runs/test_finding.py": "name tracking.tags eval.min_return",
     "envs/test_own_env.py": "env.mask_key env.find_masks env.strict",
     "envs/test_atari.py": "env.preprocess",
+    "networks/test_runaway.py": "algo.runaway_gamma",
     "networks/test_images.py": "model.channels model.standardize_pixels",
     "networks/test_saved.py": "model.critic_only",
     "runs/test_research.py": "env.info env.schedule eval.greedy eval.variants",
@@ -193,7 +203,8 @@ def test_a_files_idle_key_gets_a_warning_and_a_sweep_needs_a_key_in_one_job(capl
     "job",
     [
         REPLAY,
-        *(f"algo={algo}" for algo in BUILT_IN if algo not in ("sac", "td3")),
+        *(f"algo={algo}" for algo in BUILT_IN if algo not in ("sac", "td3", "bc", "iql")),
+        "algo=iql collection=local_sync",
         "algo=sac env=pendulum",
         "algo=td3 env=pendulum",
     ],
@@ -202,5 +213,5 @@ def test_no_default_is_taken_for_an_idle_key_of_the_users(job):
     """`unused.USUAL` must have the values that `conf/` gives."""
     config = configure(*job.split())
     assert unused.check_unused([prepare(config)], flatten(dump(config))) == []
-    values = flatten(dump(configure("pipeline=replay")))
+    values = flatten(dump(configure("algo=dqn")))
     assert {key: values[key] for key in unused.USUAL} == unused.USUAL

@@ -5,7 +5,7 @@ import pytest
 
 import pronk
 from helpers import ALGOS, Bench, assert_adds_up, checkpoint, quick, rows, train
-from pronk.collection.remote import RayWorkers
+from pronk.collection.remote import RemoteWorkers
 
 TOGETHER = "env.factory=games:Together"
 APART = "policies.mapping={left:a,right:b}"
@@ -51,13 +51,13 @@ def test_a_learner_beats_a_frozen_biased_opponent_whose_weights_are_sent_once(mo
         *LEARN,
     ]
     taught = train(*game, "env.kwargs.teach=true", "policies.train=[rival]", "total_steps=400")
-    sent, request = [], RayWorkers.request
+    sent, request = [], RemoteWorkers.request
 
     def watched(workers, worker, order, turn):
         sent.extend((snapshot := order()).weights)
         return request(workers, worker, lambda: snapshot, turn)
 
-    monkeypatch.setattr(RayWorkers, "request", watched)
+    monkeypatch.setattr(RemoteWorkers, "request", watched)
     result = train(*game, "collection=ray_sync", "policies.train=[hero]", f"policies.load.rival={taught.run_dir}")
     assert result.policies["rival"]["weights_sha256"] == taught.policies["rival"]["weights_sha256"]
     assert result.eval_return_mean == result.policies["hero"]["eval_return_mean"] == 10

@@ -14,6 +14,8 @@ from helpers import QUIET, SMALL, checkpoint, quick, result_of, rows, spawned, w
 from pronk.errors import NotFinite
 from toys import trouble
 
+ON_RAY = ["collection=ray_sync", "collection.workers=2", "collection.preempt_fraction=1"]
+
 
 def test_result_json_keeps_its_contract():
     result = quick()
@@ -159,14 +161,14 @@ def test_a_signal_saves_marks_the_run_killed_and_leaves_no_process(number, whole
 
 
 def test_a_sigterm_while_ray_starts_is_pronks_to_handle():
-    with spawned(*QUIET, *SMALL, "total_steps=1e9", "run_dir=run") as process:
+    with spawned(*QUIET, *SMALL, *ON_RAY, "total_steps=1e9", "run_dir=run") as process:
         wait_for(lambda: any("gcs_server" in name for name in children_of(process.pid)))
         process.terminate()
         assert (process.wait(60), result_of("run")["status"]) == (143, "killed")
 
 
-def test_sigkill_leaves_no_process():
-    with spawned(*QUIET, *SMALL, "total_steps=1e9", "report.every_steps=500", "run_dir=run") as process:
+def test_sigkill_leaves_no_process_of_rays():
+    with spawned(*QUIET, *SMALL, *ON_RAY, "total_steps=1e9", "report.every_steps=500", "run_dir=run") as process:
         wait_for(has_reported)
         family = psutil.Process(process.pid).children(recursive=True)
         process.kill()

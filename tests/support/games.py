@@ -139,3 +139,34 @@ class Scripted(AECEnv):
             (self.truncations if self.cut else self.terminations).update(dict.fromkeys(self.agents, True))
         else:
             self.agent_selection = self.order[self.moves]
+
+
+class Secret(Game):
+    """Each is paid the number that only the other sees. Both are cut off after two rounds."""
+
+    possible_agents = ("left", "right")
+
+    def step(self, actions):
+        paid = {"left": float(self.shown["right"]), "right": float(self.shown["left"])}
+        observations, rewards, ended, going, infos = self.finish(paid, 2)
+        return observations, rewards, going, ended, infos
+
+
+class Stated(Secret):
+    """Its state is the round. It has none once its agents have left."""
+
+    def state(self):
+        return np.array([self.t for _ in self.agents[:1]], float)
+
+
+class Sided(Game):
+    """Each sees which side it is on, and the left is paid its action less the right's."""
+
+    possible_agents = ("left", "right")
+
+    def observe(self, agents):
+        return {agent: self.possible_agents.index(agent) for agent in agents}
+
+    def step(self, actions):
+        lead = float(actions["left"] - actions["right"])
+        return self.finish({"left": lead, "right": -lead}, 7)

@@ -31,7 +31,7 @@ def assert_agrees(run_dir, database="mlflow.db"):
 
 def test_a_store_that_is_killed_while_it_is_made_is_not_there():
     with spawned(*LOCAL, *SMALL) as process:
-        wait_for(lambda: any(path.stat().st_size for path in Path().glob("*mlflow.db*")))
+        wait_for(lambda: any(path.stat().st_size for path in Path().glob(".mlflow.db.making-" + "?" * 32)))
         process.kill()
     assert not Path("mlflow.db").exists()
     assert_agrees(quick(TRACKED).run_dir)

@@ -17,6 +17,7 @@ from pronk.rollout import Columns, Exploration
 
 T = TypeVar("T")
 S = TypeVar("S", bound=AlgoSettings)
+OUTLIER = 5.0  # deviations below the mean
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Algorithm(Generic[S]):
         self.generator = torch.Generator().manual_seed(seed)
         self.total = total  # sums a tensor over the learners that run in step
         self.env_steps = 0  # set before each update, for schedules
+        self.ran_away = torch.zeros((), dtype=torch.bool, device=policy.device)  # whether costs have, kept up to date
+        self._outliers = torch.zeros(2, dtype=torch.float64, device=policy.device)  # their squares, and of what steps
 
     @classmethod
     def make_heads(cls, settings: S) -> dict[str, Head]:
@@ -132,13 +135,23 @@ class Algorithm(Generic[S]):
         self.generator.set_state(state["generator"])
 
     def standardize(self, advantages: Tensor, valid: Tensor) -> Tensor:
-        """Standardise over the valid steps of all learners' batches, if the settings ask for it."""
+        """Standardise over all learners' batches, if the settings ask for it. `valid` may be each step's weight."""
         if not self.settings.standardize_advantages:
             return advantages
-        masked = (advantages * valid).double()
-        sums = self.total(torch.stack([valid.sum().double(), masked.sum(), masked.square().sum()]))
-        mean, mean_square = sums[1:] / sums[0].clamp(min=1)
-        deviation = (mean_square - mean**2).clamp(min=0).sqrt()
+        masked = advantages.double() * valid
+        sums = torch.stack([valid.sum().double(), masked.sum(), (masked * advantages).sum()])
+        if memory := self.settings.outlier_memory:
+            mean, variance = _moments(sums)
+            below = (mean - advantages).relu().square()
+            sums = torch.cat([sums, (below * valid * (below > OUTLIER**2 * variance)).sum().unsqueeze(0)])
+        sums = self.total(sums)
+        mean, variance = _moments(sums)
+        if memory:
+            # A rare penalty would be shrunk by its own batch's deviation, and the batches without one blown up.
+            self._outliers.mul_((-sums[0] / memory).exp()).add_(torch.stack([sums[3], sums[0]]))
+            lately = self._outliers[0] / self._outliers[1].clamp(min=1e-30)
+            variance = (variance - sums[3] / sums[0].clamp(min=1e-30)).clamp(min=0) + lately
+        deviation = variance.sqrt()
         # Advantages that differ only by rounding are not blown up.
         return (advantages - mean) / (deviation.maximum(1e-3 * mean.abs()) + 1e-8)
 
@@ -154,6 +167,12 @@ class Algorithm(Generic[S]):
         }
         total = terms["policy"] + self.settings.value_coeff * terms["value"]
         return Loss(total - bonus * terms["entropy"] if bonus else total, mean.steps, terms | metrics)
+
+
+def _moments(sums: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance, from a count, a sum and a sum of squares."""
+    mean, mean_square = sums[1:3] / sums[0].clamp(min=1e-30)
+    return mean, (mean_square - mean**2).clamp(min=0)
 
 
 class Weighted(Protocol):

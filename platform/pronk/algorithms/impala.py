@@ -41,6 +41,9 @@ class Impala(Algorithm[S]):
         judge_critic(loss, rows, values[:-1], targets)
         return loss
 
+    def _discount(self) -> float | Tensor:
+        return self.settings.gamma
+
     def corrected_returns(self, rows: Rows, values: Tensor, log_ratios: Tensor) -> tuple[Tensor, Tensor]:
         """V-trace's targets and advantages, for the policy that has those ratios to the one that acted."""
         settings = self.settings
@@ -50,7 +53,7 @@ class Impala(Algorithm[S]):
             log_ratios=log_ratios,
             values=values[:-1],
             next_values=values[1:],
-            gamma=settings.gamma,
+            gamma=self._discount(),
             lam=settings.lam,
             rho_clip=settings.rho_clip,
             c_clip=settings.c_clip,
@@ -60,6 +63,6 @@ class Impala(Algorithm[S]):
             # Under the importance weight, not over it: only there is a constant a harmless baseline. Taken off
             # the weighted advantages, it pushes the policy to or from the stale one, and lagged runs oscillate.
             weights = log_ratios.exp().clamp(max=settings.pg_rho_clip)
-            advantages = weights * self.standardize(advantages / weights, rows.valid)
+            advantages = weights * self.standardize(advantages / weights, rows.weight)
         rows.data |= {"values": values[:-1], "targets": targets, "advantages": advantages}
         return targets, advantages

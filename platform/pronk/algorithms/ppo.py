@@ -51,7 +51,7 @@ class Ppo(Algorithm[S]):
             gamma=self.settings.gamma,
             lam=self.settings.lam,
         )
-        return {"values": values[:-1], "targets": targets, "advantages": self.standardize(advantages, rows.valid)}
+        return {"values": values[:-1], "targets": targets, "advantages": self.standardize(advantages, rows.weight)}
 
     def minibatch_loss(self, rows: Rows) -> Loss:
         """`rows.data` has each step's `actions`, `log_probs`, `advantages`, `targets`, and first `values`."""

@@ -19,6 +19,11 @@ from pronk.networks.values import action_values
 from pronk.rollout import Exploration
 
 
+def _agreed(values: Tensor, pessimism: float) -> Tensor:
+    """From the critics' mean at 0 to the lesser of them at 1."""
+    return pessimism * values.amin(0) + (1 - pessimism) * values.mean(0)
+
+
 class Sac(TwinCritics[SacSettings]):
     Settings = SacSettings
 
@@ -50,16 +55,21 @@ class Sac(TwinCritics[SacSettings]):
     @torch.no_grad()
     def targets(self, steps: Transitions, temperature: Tensor) -> Tensor:
         actions, log_probs = self.sample(steps.later)
-        return steps.targets(action_values(self.target, steps.later, actions).amin(0) - temperature * log_probs)
+        both = action_values(self.target, steps.later, actions)
+        values = torch.where(self.ran_away, both.amin(0), _agreed(both, self.settings.pessimism))
+        return steps.targets(values - temperature * log_probs)
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
         rows = steps.rows
         mean = Mean(steps.rows)
         temperature = self.settings.temperature * self.log_tuning.detach().exp()[0]
         yield self.critic_loss(rows, self.targets(steps, temperature))
+        if self.env_steps < self.settings.critic_steps:
+            return
 
         actions, log_probs = self.sample(rows)
-        loss = mean(temperature * log_probs - action_values(self.policy, rows, actions).amin(0))
+        values = _agreed(action_values(self.policy, rows, actions), self.settings.actor_pessimism)
+        loss = mean(temperature * log_probs - values)
         yield Loss(loss, mean.steps, {"policy": loss, "entropy": -mean(log_probs)})
 
         surplus = -mean(log_probs.detach() + self.settings.target_entropy * actions.shape[-1])

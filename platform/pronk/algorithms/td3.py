@@ -52,7 +52,7 @@ class Td3(TwinCritics[Td3Settings]):
         rows = steps.rows
         yield self.critic_loss(rows, self.targets(steps))
 
-        if (self.updates + 1) % self.settings.policy_delay == 0:
+        if (self.updates + 1) % self.settings.policy_delay == 0 and self.env_steps >= self.settings.critic_steps:
             mean = Mean(rows)
             raw = self.policy.dist(rows).mode()
             loss = -mean(self.policy.head("q1")(self.policy.features("q1", rows, raw.tanh())))

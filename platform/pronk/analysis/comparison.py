@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +13,8 @@ from pronk import markup
 from pronk.analysis import tables
 from pronk.analysis.analysis import Analysis, analyse
 from pronk.analysis.decisions import Pair
-from pronk.analysis.groups import telling_keys
+from pronk.analysis.groups import RunGroup, telling_keys
+from pronk.analysis.lineage import Lineage
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record
 from pronk.analysis.verdict import notes, troubles, verdict
@@ -35,6 +37,7 @@ class Comparison:
     analysis: Analysis
     trials: Analysis | None = None  # of a search. If it checked its best on fresh seeds, `analysis` is of those
     folder: Path | None = None  # the sweep's, if it is of one sweep
+    lineage: Lineage | None = None  # of a population
 
     @property
     def analyses(self) -> list[Analysis]:
@@ -42,6 +45,12 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> str:
+        if self.lineage and self.analysis.any_finished:
+            best = self.analysis.scored[0]
+            return (
+                f"{best.name} did best, with {self.analysis.show(best.scores[best.runs[0].env][0])} in "
+                f"{self.analysis.measure.words}. Members share ancestors, so only fresh seeds can test its schedule."
+            )
         if self.trials is self.analysis and self.analysis.any_finished:  # the winner of many is lucky as well as good
             return f"{self.analysis.scored[0].name} did best, but only fresh seeds can tell: set sweep.finalists=3."
         return "On fresh seeds: " * (len(self.analyses) > 1) + verdict(self.analysis)
@@ -86,6 +95,20 @@ class Comparison:
         return f"<p><b>{html.escape(self.verdict)}</b></p>{markup.as_html(self.table)}{paragraphs}"
 
 
+def _of_population(title: str, sweep: Folder, runs: Sequence[Record], measure: Measure) -> Comparison:
+    """Among equal scores, the order is the population's own."""
+    members = analyse(runs, measure, None)
+    if lineage := Lineage.read(sweep):
+        ranking = lineage.generations[-1].ranking
+
+        def standing(group: RunGroup) -> tuple[float, int]:
+            score = measure.standing(group.runs[0])
+            return math.inf if score is None else -score, ranking.index(group.runs[0].folder.index)
+
+        members.groups.sort(key=standing)
+    return Comparison(title, members, members, sweep.path, lineage)
+
+
 def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
     """Of runs and sweeps. One sweep is judged by its own settings, except for those `chosen` here."""
     jobs = dict.fromkeys(job for one in folders for job in (one.jobs if one.is_sweep else [one]))
@@ -100,6 +123,8 @@ def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
     measure = Measure.of(sweep_settings(vars(settings) | given))
     path = sweep.path if sweep else None
     looks = (record["first_looks"], record["retakes"]) if record else ((), 0)
+    if sweep and settings.population:
+        return _of_population(title, sweep, runs, measure)
     if settings.trials is None:
         return Comparison(title, analyse(runs, measure, *looks), folder=path)
     checks = [run for run in runs if run.manifest.get("finalist")]

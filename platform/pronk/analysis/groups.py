@@ -9,6 +9,7 @@ import numpy as np
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record, split
 from pronk.analysis.statistics import is_score
+from pronk.tracking.display import short
 
 # Keys that do not change what is learned.
 IGNORED = (
@@ -43,11 +44,19 @@ class RunGroup:
 
 def group_runs(runs: Sequence[Record], measure: Measure) -> list[RunGroup]:
     keys = telling_keys(runs)
-    named = split(runs, lambda run: label(run, keys) or str(run.params["algo.name"]))
+    several = len({run.folder.path.parent for run in runs}) > 1
+    named = split(runs, lambda run: _member(run, several) or label(run, keys) or str(run.params["algo.name"]))
     return [
         RunGroup(name, own, {env: _scores(each, measure) for env, each in split(own, lambda run: run.env).items()})
         for name, own in named.items()
     ]
+
+
+def _member(run: Record, among_others: bool) -> str | None:
+    """A population's member is no sample of its last settings."""
+    if "member" not in run.manifest:
+        return None
+    return f"{short(run.folder.path.parent)}:" * among_others + run.manifest["name"]
 
 
 def _scores(runs: Sequence[Record], measure: Measure) -> np.ndarray:

@@ -23,11 +23,11 @@ WORDS = {
 TIMED = {"steps_to_target": "env_steps", "seconds_to_target": "train_seconds"}
 LOGGED = (
     "episode/", "eval/", "loss/", "algo/", "speed/", "pipeline/", "learners/", "policy/", "env/", "estimate/",
-    "custom/", "env_steps", "train_seconds",
+    "custom/", "league/", "env_steps", "train_seconds",
 )  # fmt: skip
 # The metrics whose direction pronk knows, with `policy/NAME/` or a variant's name in them too.
 HIGHER = re.compile(
-    r"final|auc|speed/steps_per_second|(policy/[^/]+/)?(loss/explained_variance|(episode|eval(/[^/]+)?)/"
+    r"final|auc|speed/steps_per_second|league/rating|(policy/[^/]+/)?(loss/explained_variance|(episode|eval(/[^/]+)?)/"
     r"(return_mean|success_rate))"
 )
 LOWER = re.compile(
@@ -77,6 +77,13 @@ class Measure:
         if target is None and self.name in TIMED:
             raise Refused(f"sweep.metric={self.name} needs a target, and {env} has none. Set sweep.target_return=R.")
         return target
+
+    def check_offline(self) -> None:
+        if self.name in ("auc", *TIMED) or self.name.startswith("episode/"):
+            raise Refused(
+                f"sweep.metric={self.name} needs training episodes, and collection=dataset plays none. "
+                "Set sweep.metric=eval/return_mean."
+            )
 
     def score(self, run: Record) -> float | None:
         """Only a finished run has one. It is infinite for a target that was never reached."""

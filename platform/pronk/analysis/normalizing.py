@@ -23,11 +23,11 @@ NAMES_CODE = re.compile(r"^(env\.(factory|wrappers)|pipeline\.stages|policies\.l
 
 def store_random_levels(jobs: Sequence[Folder], configs: Sequence[Config]) -> None:
     """If a sweep has several envs, play each at random, and note the return in its first job's folder."""
-    from pronk.runs.trial import random_return
-
     by_env = split([*map(Record.read, jobs)], lambda run: run.env)
     config_of = {one.env.label: one for one in configs[::-1]}
     for env, runs in by_env.items() if len(by_env) > 1 else ():
+        from pronk.runs.trial import random_return
+
         if env in config_of and not any("random_return" in run.manifest for run in runs):
             with contextlib.suppress(Exception):  # an env that has failed its jobs costs no other its report
                 runs[0].folder.update_manifest(random_return=random_return(config_of[env]))

@@ -12,12 +12,12 @@ import matplotlib
 import numpy as np
 
 from pronk import markup
-from pronk.analysis import charts, statistics, tables
+from pronk.analysis import charts, lineage_charts, statistics, tables
 from pronk.analysis.comparison import Comparison
 from pronk.errors import Refused
 from pronk.store.files import write_bytes, writing
 
-CHARTS = ("scores", "return_by_steps", "return_by_time", "speed_by_lag", "profile", "settings")
+CHARTS = ("scores", "return_by_steps", "return_by_time", "speed_by_lag", "profile", "settings", "lineage", "schedule")
 PICTURES = tuple(f"{name}.{kind}" for name in CHARTS for kind in ("png", "pdf"))
 FILES = ("report.html", "runs.csv", "curves.csv", "table.tex", "comparison.json", *PICTURES)
 STYLE = """body{font:15px/1.45 system-ui,sans-serif;max-width:1100px;margin:2em auto;padding:0 1em;color:#222}
@@ -65,7 +65,9 @@ def _pictures(comparison: Comparison) -> dict[str, bytes]:
     files = {}
     with matplotlib.rc_context(charts.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
-        for name, figure in charts.draw(comparison.analysis, comparison.trials).items():
+        figures = lineage_charts.draw(comparison.lineage) if comparison.lineage else {}
+        figures |= charts.draw(comparison.analysis, None if figures else comparison.trials)
+        for name, figure in figures.items():
             for kind in ("png", "pdf"):
                 figure.savefig(picture := io.BytesIO(), format=kind, dpi=220)
                 figure.set_layout_engine("none")  # it has been laid out

@@ -1,6 +1,6 @@
 """The back end that is the reference: torch takes the gradient of each loss that an algorithm yields."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from torch import Tensor
@@ -38,6 +38,9 @@ class TorchBackend:
 
     def learn(self, batch: Columns[Tensor], value_unit: Tensor) -> Learned:
         return in_units(self.apply(self._algorithm.losses(batch)), value_unit)
+
+    def precompute(self, function: Callable[[Any], dict[str, Tensor]], data: Any) -> dict[str, Tensor]:
+        return function(data)
 
     def apply(self, losses: Loss | Iterable[Loss]) -> Learned:
         records = []

@@ -17,12 +17,13 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy, Place
 from pronk.cluster.start import is_embedded
 from pronk.config.sections import CollectionSettings
 from pronk.errors import Refused
+from pronk.process import MOST_ON_A_CORE
 
 log = logging.getLogger("pronk")
 
 QUIET_SECONDS = 5  # of waiting for room, before that is said
 RELEASE_SECONDS = 3.0
-EMBEDDED_CPU_SHARE = 1 / 8  # on the user's own machine, up to eight processes may share a core
+EMBEDDED_CPU_SHARE = 1 / MOST_ON_A_CORE
 SLOT_VARIABLE = "PRONK_SLOT_LEARNERS"  # set for a sweep's job whose room is reserved already, for so many learners
 
 

@@ -1,4 +1,4 @@
-"""Send an object to an actor along with the user's own modules, which it may refer to."""
+"""Send an object to another process along with the user's own modules, which it may refer to."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from typing import Any
 
 import cloudpickle
 
-from pronk.cluster.start import is_embedded
+from pronk.cluster.start import is_on_cluster
 from pronk.errors import Refused
 
 MAX_BYTES = 50 * 1024 * 1024
@@ -23,13 +23,13 @@ OPENED_AT = "PRONK_SHIPPED_CODE"  # lets a learner on another node pass the code
 class CodeArchive:
     payload: bytes
     folder: str
-    search_path: tuple[str, ...]  # on an embedded Ray, whose actors see this machine's files
+    search_path: tuple[str, ...]  # on one machine
     code: bytes  # on a cluster: a zip of the launch folder's modules
 
     @staticmethod
     def pack(item: Any) -> "CodeArchive":
         folder = Path.cwd()
-        if is_embedded():
+        if not is_on_cluster():
             return CodeArchive(cloudpickle.dumps(item), str(folder), tuple(sys.path), b"")
         return CodeArchive(cloudpickle.dumps(item), str(folder), (), _zip(Path(os.environ.get(OPENED_AT, folder))))
 

@@ -12,17 +12,19 @@ import re
 import secrets
 import socket
 import subprocess
+import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
+from pronk.config.schema import Config
 from pronk.config.sections import RaySettings
 from pronk.errors import Refused
-from pronk.process import cores, patched, variables
+from pronk.process import cores, own_python_path, patched, variables
 
 EMBEDDED = "pronk_embedded"  # a resource that marks a Ray which pronk started for itself
 VARIABLES = {
@@ -48,11 +50,19 @@ def is_embedded() -> bool:
     return EMBEDDED in ray.cluster_resources()
 
 
-def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: None) -> None:
-    """Make sure that this process is on the right Ray. An embedded one lasts until the process ends.
+def is_on_cluster() -> bool:
+    """Whether this process has joined a Ray that pronk did not start."""
+    ray = sys.modules.get("ray")
+    return bool(ray and ray.is_initialized()) and not is_embedded()
 
-    If one has to be started, `meanwhile` is called while its processes load.
-    """
+
+def uses_ray(config: Config) -> bool:
+    """Workers alone need it only to reach other machines."""
+    return config.needs_ray or (config.collection.on_ray and (bool(address_of(config.ray)) or is_on_cluster()))
+
+
+def connect(settings: RaySettings) -> None:
+    """Make sure that this process is on the right Ray. An embedded one lasts until the process ends."""
     address = address_of(settings)
     with _quiet(loopback=address is None or _is_loopback(address)) as ray, _our_sigterm():
         if ray.is_initialized():
@@ -64,11 +74,7 @@ def connect(settings: RaySettings, meanwhile: Callable[[], object] = lambda: Non
             ray.shutdown()
         common = {"logging_level": logging.ERROR, "log_to_driver": True}
         if address is None:
-            # Workers must find this pronk even when it runs from a checkout that is not installed.
-            root = Path(__file__).resolve().parents[2]
-            paths = [str(root)] * (root.name == "platform") + [os.environ.get("PYTHONPATH", "")]
-            inherited = variables(PYTHONPATH=os.pathsep.join(filter(None, paths)), **_own_token())
-            with inherited, _tied_to_us(meanwhile), _short_sockets():
+            with variables(PYTHONPATH=own_python_path(), **_own_token()), _tied_to_us(), _short_sockets():
                 ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
@@ -117,7 +123,7 @@ def _our_sigterm() -> AbstractContextManager[None]:
 
 
 @contextmanager
-def _tied_to_us(meanwhile: Callable[[], object]) -> Iterator[None]:
+def _tied_to_us() -> Iterator[None]:
     """Make an embedded Ray's processes last exactly as long as this one, where util-linux is there to do it.
 
     In a session of their own, they miss a SIGTERM to our process group, which leaves us time to save. And Ray's
@@ -131,10 +137,7 @@ def _tied_to_us(meanwhile: Callable[[], object]) -> Iterator[None]:
 
     def start_tied(command: list[str], *args: Any, **kwargs: Any) -> Any:
         tied = ["setsid", *(re.sub(r"^--\w+_agent_command=", rf"\g<0>{with_parent} ", word) for word in command)]
-        process = start(tied if able else command, *args, **kwargs)
-        if Path(command[0]).name == "raylet":  # the last to start, and the slowest
-            meanwhile()
-        return process
+        return start(tied if able else command, *args, **kwargs)
 
     no_autoscaler = patched(node.Node, "start_monitor", lambda *args, **kwargs: None)
     with no_autoscaler, patched(services, "start_ray_process", start_tied):

@@ -138,7 +138,8 @@ class Collector:
         if self._settings.free_running and self._newest:
             snapshot = self._newest
         changed = {name: array for name, array in snapshot.weights.items() if sent.get(name) is not array}
-        sent.update(changed)
+        sent.clear()  # of any that have left a league
+        sent.update(snapshot.weights)
         return dataclasses.replace(snapshot, weights=changed)
 
     def _take(self) -> Rollout | None:

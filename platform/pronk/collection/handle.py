@@ -1,4 +1,4 @@
-"""The learner's end of one Ray worker: it hands over requests, and watches for a stall."""
+"""The learner's end of a worker in another process: it hands over requests, and watches for a stall."""
 
 import functools
 import math
@@ -10,10 +10,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 
-import ray
-from ray.actor import ActorHandle
-from ray.exceptions import RayError
-
+from pronk.cluster.remote import Died, Remote
 from pronk.collection.connection import Connection
 
 START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
@@ -22,14 +19,14 @@ QUICK_SECONDS = 0.05  # for a rollout, under which that is worth it
 
 
 class Handle:
-    def __init__(self, actor: ActorHandle) -> None:
+    def __init__(self, actor: Remote) -> None:
         self.actor = actor
         self.requests: queue.SimpleQueue[tuple[Future[bytes], Callable[[], bytes]] | None] = queue.SimpleQueue()
         self.connected = threading.Event()
         self._connection: Connection | None = None
         self._open: deque[Future[bytes]] = deque()  # the requests that the worker has been sent
         self.stalled = False
-        self.started: Future[None] = actor.start.remote().future()
+        self.started: Future[None] = actor.call("start")
         self._alive_at = time.monotonic()
         self._answer: Future[float] | None = None
         self.thread = threading.Thread(target=self._hand_over, name="pronk-requests", daemon=True)
@@ -39,14 +36,14 @@ class Handle:
         """After a failure, the oldest open request fails with it. The rest are abandoned along with the worker."""
         try:
             self.started.result()
-            node = ray.get_runtime_context().get_node_id()
-            self._connection = Connection.offer(lambda path: self.actor.join.remote(node, path).future().result())
+            if self.actor.shares_node():
+                self._connection = Connection.offer(lambda path: self.actor.call("join", path).result())
             self.connected.set()
             if self._connection:
                 with closing(self._connection) as connection:
                     self._over_connection(connection)
             else:
-                self._through_ray()
+                self._by_calls()
         except BaseException as error:  # the collector re-raises it
             self.connected.set()
             if self._open or self._take_request():
@@ -60,15 +57,14 @@ class Handle:
         self._open.append(request[0])
         return request[1]
 
-    def _through_ray(self) -> None:
+    def _by_calls(self) -> None:
         while message := self._take_request():
-            reply = self.actor.rollout.remote(message())
-            reply.future().add_done_callback(functools.partial(_pass_on, self._open.popleft()))
-            ray.wait([reply], fetch_local=False)  # the next rollout begins while this one is fetched
+            reply = self.actor.call_and_wait("rollout", message())  # the next rollout begins while this one is fetched
+            reply.add_done_callback(functools.partial(_pass_on, self._open.popleft()))
 
     def _over_connection(self, connection: Connection) -> None:
         """So that the worker need not wait for it, a request is sent just before the one ahead should be answered."""
-        serving = self.actor.serve.remote().future()
+        serving = self.actor.call("serve")
         serving.add_done_callback(lambda _: connection.hang_up())
         largest = 0  # of a request
         seconds = math.inf  # of the last rollout
@@ -86,7 +82,7 @@ class Handle:
             if early and not connection.has_news(max(0.0, seconds - LEAD_SECONDS)) and not self.requests.empty():
                 send_next()
             if (data := connection.receive()) is None:
-                raise serving.exception() or RayError()
+                raise serving.exception() or Died()
             seconds = time.perf_counter() - began
             self._open.popleft().set_result(data)
 
@@ -103,10 +99,10 @@ class Handle:
         elif self._answer is None or self._answer.done():
             stalled_for = self._answer.result() if self._answer and not self._answer.exception() else 0
             self._alive_at = now - stalled_for
-            self._answer = self.actor.stalled_for.remote().future()
+            self._answer = self.actor.interrupt("stalled_for")
         if now - self._alive_at > limit and not self.stalled:
             self.stalled = True
-            ray.kill(self.actor)
+            self.actor.kill()
 
 
 def _pass_on(target: Future[bytes], done: Future[bytes]) -> None:

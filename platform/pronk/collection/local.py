@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from pronk.collection.runner import Runner, RunnerPlan
+from pronk.collection.runner import Runner
 from pronk.interfaces import Order
 from pronk.rollout import Rollout
 
@@ -20,14 +20,13 @@ Request = tuple[Future[Rollout], Order]
 
 
 class LocalWorkers:
-    def __init__(
-        self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, preemption: "Preemption | None"
-    ) -> None:
+    def __init__(self, make_runner: Callable[[int], Any], count: int, preemption: "Preemption | None") -> None:
+        """`make_runner` is given a worker's number. Its runner steps envs, or draws from a dataset."""
         self._preemption = preemption
         self._runners: list[Runner] = []
         with ExitStack() as stack:
             for worker in range(count):
-                self._runners.append(Runner(plan, seed(worker, 0), worker))
+                self._runners.append(make_runner(worker))
                 stack.callback(self._runners[-1].close)
             self._stack = stack.pop_all()
 
@@ -60,10 +59,8 @@ class LocalWorkers:
 class ThreadWorkers(LocalWorkers):
     """The threads are daemons, unlike an executor's, so an env that hangs cannot keep the process alive."""
 
-    def __init__(
-        self, plan: RunnerPlan, seed: Callable[[int, int], int], count: int, preemption: "Preemption | None"
-    ) -> None:
-        super().__init__(plan, seed, count, preemption)
+    def __init__(self, make_runner: Callable[[int], Any], count: int, preemption: "Preemption | None") -> None:
+        super().__init__(make_runner, count, preemption)
         self._requests: list[queue.SimpleQueue[Request | None]] = [queue.SimpleQueue() for _ in range(count)]
         self._threads = [
             threading.Thread(target=self._serve, args=(worker,), name=f"pronk-worker-{worker}", daemon=True)

@@ -1,15 +1,18 @@
 """One policy in a runner: it acts, and writes down what happens."""
 
 import math
+from typing import Any
 
 import numpy as np
 
+from pronk.collection.opponents import Opponents
 from pronk.envs.base import Step
 from pronk.envs.checks import Limit
 from pronk.errors import NotFinite
 from pronk.interfaces import Actor
 from pronk.networks import acting
 from pronk.networks.blueprint import Blueprint
+from pronk.process import random_states_kept
 from pronk.rollout import Columns, Exploration
 
 
@@ -27,15 +30,22 @@ def make_actor(blueprint: Blueprint, device: str, compiled: bool) -> Actor:
     return TorchActor(blueprint, device)
 
 
+def make_opponent(blueprint: Blueprint, device: str, compiled: bool) -> Actor:
+    """It acts for another number of columns at each step, and a recorded step has one."""
+    with random_states_kept():
+        return make_actor(blueprint, device, compiled and blueprint.is_plain_mlp)
+
+
 class Recorder:
     """For envs whose agents all act at each step, so that step `t` is row `t` of every column."""
 
     def __init__(self, blueprint: Blueprint, actor: Actor, limits: dict[str, Limit], label: str) -> None:
         self.blueprint = blueprint
         self.spaces = blueprint.spaces
-        self.limits = limits
+        self.limits = {part.name: limits[part.name] for part in self.spaces.parts if part.name in limits}
         self.label = label
         self.actor = actor
+        self.opponents: Opponents | None = None
 
     def restart(self, first: Step) -> None:
         """After the envs have been reset."""
@@ -55,6 +65,7 @@ class Recorder:
         shape = (steps, self.width)
         self.obs = {p.name: np.zeros((steps + 1, self.width, *p.shape), p.dtype) for p in self.spaces.parts}
         self.active, self.starts = np.zeros((2, steps + 1, self.width), bool)
+        self.theirs = np.zeros_like(self.active)  # the rows that a league has played, which teach nothing
         self.terminated, self.truncated = np.zeros((2, *shape), bool)
         self.rewards = np.zeros(shape, np.float32)
         self.log_probs = np.zeros(shape, np.float32)
@@ -76,7 +87,11 @@ class Recorder:
         return self.moving[t] & legal.any(-1).all(-1)
 
     def _at(self, array: np.ndarray, t: int) -> np.ndarray:
-        return array[t]
+        return array[self._place(t)]
+
+    def _place(self, t: int) -> Any:
+        """Of each column's row at this step."""
+        return t
 
     def act(self, t: int) -> object:
         obs = {name: array[t] for name, array in self.obs.items()}
@@ -90,13 +105,25 @@ class Recorder:
             parameters, state = self.actor(obs, starts, self.state)
             chosen, log_probs = acting.explore(self.exploration, actions, parameters, self.rng)
         else:
-            chosen, log_probs, state = self.actor.sample(obs, starts, self.state, self.noise[t])
-            if self.blueprint.squashed:
-                chosen, log_probs = acting.squash(chosen, log_probs)
+            chosen, log_probs, state = self._sample(self.actor, obs, starts, self.state, self.noise[t])
+        if self.opponents:
+            chosen, state = (np.array(one) for one in (chosen, state))
+
+            def choose(actor: Actor, columns: np.ndarray) -> None:
+                own = {name: array[columns] for name, array in obs.items()}
+                given = starts[columns], self.state[columns], self.noise[t][columns]
+                chosen[columns], _, state[columns] = self._sample(actor, own, *given)
+
+            self.opponents.play(self.moving[t], choose)
+            self.theirs[self._place(t)] = self.opponents.columns
         if not actions.discrete and not math.isfinite(chosen.sum()):
             self.check()
             raise NotFinite("the policy's actions are not finite: its weights have diverged. Lower algo.lr.")
         return chosen, log_probs, state
+
+    def _sample(self, actor: Actor, obs: dict[str, np.ndarray], *given: np.ndarray) -> tuple[np.ndarray, ...]:
+        chosen, log_probs, state = actor.sample(obs, *given)
+        return (*(acting.squash(chosen, log_probs) if self.blueprint.squashed else (chosen, log_probs)), state)
 
     def record(self, t: int, step: Step) -> None:
         for name, array in self.obs.items():
@@ -121,7 +148,7 @@ class Recorder:
 
     def _columns(self, rows: int | np.ndarray) -> Columns[np.ndarray]:
         """Each column has `rows` rows that were played. Any others are padding, which no trace may reach."""
-        valid = self.active[:-1].copy()
+        valid = self.active[:-1] & ~self.theirs[:-1]
         if isinstance(rows, np.ndarray) or rows < len(valid):
             steps = np.arange(len(valid))[:, None]
             valid &= steps < rows
@@ -165,8 +192,8 @@ class TurnRecorder(Recorder):
         for array, carried in zip((self.actions, self.log_probs), self._last_move, strict=False):
             array[0] = carried
 
-    def _at(self, array: np.ndarray, t: int) -> np.ndarray:
-        return array[self._row, self._every]
+    def _place(self, t: int) -> Any:
+        return self._row, self._every
 
     def act(self, t: int) -> object:
         obs = {name: self._at(array, t) for name, array in self.obs.items()}

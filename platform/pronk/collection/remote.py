@@ -1,38 +1,43 @@
-"""Workers as Ray actors (`ray_sync`, `ray_async`), with a watchdog for those that stall."""
+"""Workers in processes of their own (`ray_sync`, `ray_async`), with a watchdog for those that stall."""
 
 import pickle
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from typing import TYPE_CHECKING
 
 import cloudpickle
 import lz4.frame
-import ray
-from ray.exceptions import RayError, RayTaskError
 
-from pronk.cluster.placement import Placement, original_error
+from pronk.cluster.children import Child
+from pronk.cluster.remote import Died, Remote
 from pronk.cluster.shipping import CodeArchive
 from pronk.collection.handle import Handle
 from pronk.collection.local import CLOSE_SECONDS
-from pronk.collection.preemption import Preemption
 from pronk.collection.runner import RunnerPlan
-from pronk.collection.worker import Worker
+from pronk.collection.worker import Worker, server
 from pronk.config.sections import CollectionSettings
 from pronk.errors import ReplacementLost, WorkerLost
 from pronk.interfaces import Order
 from pronk.ledger import Ledger
 from pronk.rollout import Rollout
 
+if TYPE_CHECKING:
+    from pronk.cluster.placement import Placement
+    from pronk.collection.preemption import Preemption
 
-class RayWorkers:
+
+class RemoteWorkers:
+    """Ray actors where the job has a `placement`, and otherwise children of this process."""
+
     def __init__(
         self,
         plan: RunnerPlan,
         seed: Callable[[int, int], int],
         settings: CollectionSettings,
-        placement: Placement,
+        placement: "Placement | None",
         ledger: Ledger,
-        preemption: Preemption | None,
+        preemption: "Preemption | None",
     ) -> None:
         self._plan = CodeArchive.pack(plan)
         self._seed = seed
@@ -50,16 +55,21 @@ class RayWorkers:
     def wait_until_ready(self) -> None:
         """A worker that dies meanwhile is replaced at its first request, like any other."""
         for handle in self._handles:
-            if isinstance(error := handle.started.exception(), RayTaskError):
-                raise original_error(error)
+            if (error := handle.started.exception()) and not isinstance(error, Died):
+                raise error
             handle.connected.wait()
 
     def _spawn(self, worker: int) -> Handle:
-        options = self._placement.for_worker(worker)
         seed = self._seed(worker, self._lives[worker])
-        return Handle(
-            Worker.options(**options).remote(self._plan, seed, worker, self._settings.compress, self._preemption)
-        )
+        recipe = Worker, self._plan, seed, worker, self._settings.compress, self._preemption
+        remote: Remote
+        if self._placement:
+            from pronk.cluster.actors import Actor
+
+            remote = Actor(self._placement.for_worker(worker), *recipe)
+        else:
+            remote = Child(server(), {}, *recipe)
+        return Handle(remote)
 
     def _watch(self) -> None:
         limit = self._settings.stall_seconds
@@ -80,21 +90,20 @@ class RayWorkers:
     def result(self, worker: int, future: Future[bytes]) -> Rollout:
         try:
             data = future.result()
-        except RayTaskError as error:
-            raise original_error(error) from None
-        except RayError as error:
+        except Died as error:
             stall = f"took no env step for collection.stall_seconds={self._settings.stall_seconds or 0:g}"
             handle = self._handles[worker]
             unborn = self._lives[worker] and not handle.stalled and handle.started.exception()
             self._retrying[worker] = retry = bool(unborn) and not self._retrying[worker]
-            message = f"{self._placement.name_worker(worker)} {stall if handle.stalled else 'died'}."
+            name = self._placement.name_worker(worker) if self._placement else f"Worker {worker}"
+            message = f"{name} {stall if handle.stalled else 'died'}."
             raise (ReplacementLost if retry else WorkerLost)(message) from error
         self._ledger.add("rollout_bytes", len(data))
         return pickle.loads(lz4.frame.decompress(data) if self._settings.compress else data)
 
     def replace(self, worker: int) -> None:
         self._handles[worker].dismiss()
-        ray.kill(self._handles[worker].actor)
+        self._handles[worker].actor.kill()
         self._lives[worker] += 1
         self._handles[worker] = self._spawn(worker)
 
@@ -107,10 +116,10 @@ class RayWorkers:
         each = self._handles
         self._handles = []
         for handle in each:
-            handle.actor.cancel.remote()
+            handle.actor.interrupt("cancel")
             handle.dismiss()
-        ray.wait([handle.actor.close.remote() for handle in each], num_returns=len(each), timeout=CLOSE_SECONDS)
+        wait([handle.actor.call("close") for handle in each], CLOSE_SECONDS)
         for handle in each:
-            ray.kill(handle.actor)
+            handle.actor.kill()
         for handle in each:
             handle.thread.join(CLOSE_SECONDS)

@@ -1,5 +1,6 @@
 """The one class that steps envs. It runs inline, on a thread or in a Ray actor, and evaluates too."""
 
+import functools
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
@@ -8,12 +9,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pronk.collection.global_random import GlobalRandom
-from pronk.collection.recorder import Recorder, TurnRecorder, make_actor
+from pronk.collection.opponents import Opponents
+from pronk.collection.recorder import Recorder, TurnRecorder, make_actor, make_opponent
 from pronk.envs.episodes import EpisodeCounter, LastInfos
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
 from pronk.networks.blueprint import Blueprint
-from pronk.rollout import Rollout, RolloutInfo, Snapshot
+from pronk.rollout import Game, Rollout, RolloutInfo, Snapshot
 from pronk.seeds import derive
 
 
@@ -28,6 +30,7 @@ class RunnerPlan:
     first_index: int = 0  # the `env_index` of worker 0's first env
     job_envs: int = 1  # how many the whole job trains on
     attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
+    league: tuple[bool, ...] = ()  # for each agent, whether `policies.league` names it
 
 
 class Runner:
@@ -63,6 +66,9 @@ class Runner:
             first = self.envs.reset(derive(seed, "envs"))
         for name, recorder in self._recorders.items():
             recorder.restart(first[name])
+            if self._plan.league:
+                make = functools.partial(make_opponent, recorder.blueprint, self._plan.device, self._plan.compiled)
+                recorder.opponents = Opponents(self._plan.league, self._plan.envs, make, derive(seed, "league"))
         self.episodes = EpisodeCounter(self._plan.envs, list(self._recorders))
 
     def rollout(self, snapshot: Snapshot, preempted: Callable[[], bool] | None = None) -> Rollout:
@@ -74,9 +80,11 @@ class Runner:
         begun = time.perf_counter()
         cpu = time.process_time()
         recorders = self._recorders
-        for name, weights in snapshot.weights.items():
-            recorders[name].actor.load(weights)
         for name, recorder in recorders.items():
+            if name in snapshot.weights:
+                recorder.actor.load(snapshot.weights[name])
+            if recorder.opponents:
+                recorder.opponents.update(snapshot)
             if (exploration := snapshot.explorations.get(name)) is not None:
                 exploration = exploration.for_envs(self._places.repeat(recorder.width // self._plan.envs))
             recorder.begin(self._plan.length, self._rng, exploration)
@@ -88,6 +96,9 @@ class Runner:
         columns = {name: recorder.finish(taken) for name, recorder in recorders.items()}
         live = self._in_each_env([recorder.moving[: taken + 1] for recorder in recorders.values()])
         earned = [one.earned[:taken].reshape(taken, self._plan.envs, -1).mean(-1) for one in recorders.values()]
+        games: list[Game] = []
+        for opponents in (one.opponents for one in recorders.values() if one.opponents):
+            earned[0], games = opponents.finish()
         info = RolloutInfo(
             version=snapshot.version,
             env_steps=live[:-1].sum(0),
@@ -99,6 +110,7 @@ class Runner:
             env_seconds=env_seconds,
             seconds=time.perf_counter() - begun,
             cpu_seconds=time.process_time() - cpu,
+            games=games,
         )
         self._index += 1
         return Rollout(columns, info)
@@ -123,6 +135,8 @@ class Runner:
             env_seconds += time.perf_counter() - before
             for name, recorder in recorders.items():
                 recorder.record(t, steps[name])
+                if recorder.opponents:
+                    recorder.opponents.record(recorder.earned[t], recorder.moving[t + 1])
             while envs.last_infos:
                 env, info = envs.last_infos.popitem()
                 last_infos[t, env] = info

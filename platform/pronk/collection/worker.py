@@ -1,27 +1,37 @@
-"""A runner in a Ray actor."""
+"""A runner in a process of its own."""
 
 import pickle
 import sys
 import time
 from contextlib import closing
+from typing import TYPE_CHECKING
 
 import lz4.frame
-import ray
 
+from pronk.cluster import children
 from pronk.cluster.shipping import CodeArchive
 from pronk.collection.connection import Connection
 from pronk.collection.global_random import seed_globals
-from pronk.collection.preemption import Preemption
 from pronk.collection.runner import Runner
 from pronk.errors import carrying_frames
 from pronk.heap import Trimmer
 from pronk.process import QUIET_VARIABLE, variables
 
+if TYPE_CHECKING:
+    from pronk.collection.preemption import Preemption
 
-@ray.remote(concurrency_groups={"control": 1})
+JOBS = "jobs"  # the server that a sweep's jobs are forked from
+PRELOADED = [__name__, "pronk.networks.compiled"]
+
+
+def server() -> children.Server:
+    """From which workers on this machine are forked. It lasts as long as this process."""
+    return children.SERVERS.get(JOBS) or children.revived("workers", True, PRELOADED)
+
+
 class Worker:
     def __init__(
-        self, plan: CodeArchive, seed: int, worker: int, compress: bool, preemption: Preemption | None
+        self, plan: CodeArchive, seed: int, worker: int, compress: bool, preemption: "Preemption | None"
     ) -> None:
         self._plan = plan
         self._seed = seed
@@ -33,7 +43,7 @@ class Worker:
         self._trim = Trimmer(seconds=10)
 
     def start(self) -> None:
-        """Apart from `__init__`, where Ray would report an env's error as the worker's death."""
+        """Apart from `__init__`, where an env's error would look like the worker's death."""
         seed_globals(self._seed)  # for what the user's modules draw as they are imported
         with carrying_frames(), variables(**{QUIET_VARIABLE: "1"}):
             plan = self._plan.open()
@@ -41,9 +51,9 @@ class Worker:
                 torch.manual_seed(self._seed)
             self._runner = Runner(plan, self._seed, self._worker)
 
-    def join(self, node: str, path: str) -> bool:
-        """Take up the offer of a connection, if it comes from this node."""
-        self._connection = Connection.join(path) if node == ray.get_runtime_context().get_node_id() else None
+    def join(self, path: str) -> bool:
+        """Take up the offer of a connection."""
+        self._connection = Connection.join(path)
         return self._connection is not None
 
     def serve(self) -> None:
@@ -67,13 +77,11 @@ class Worker:
         data = pickle.dumps(rollout, pickle.HIGHEST_PROTOCOL)
         return lz4.frame.compress(data) if self._compress else data
 
-    @ray.method(concurrency_group="control")
     def stalled_for(self) -> float:
         """Seconds in the current env step."""
         stepped_at = getattr(self._runner, "stepped_at", None)
         return 0.0 if stepped_at is None else time.perf_counter() - stepped_at
 
-    @ray.method(concurrency_group="control")
     def cancel(self) -> None:
         if self._runner:
             self._runner.cancelled = True
@@ -81,5 +89,5 @@ class Worker:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
-        # So that their finalisers run now, and not while Ray ends the process.
+        # So that their finalisers run now, since the process is then killed.
         self._runner = self._preemption = self._connection = None

@@ -1,7 +1,8 @@
-"""`pronk eval` and `pronk export`: use a trained policy."""
+"""`pronk eval`, `pronk export` and `pronk record`: use a trained policy."""
 
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from pronk.commands.arguments import Parser, found, positive, store_parser, whole
@@ -70,4 +71,32 @@ def export(arguments: list[str]) -> int:
         policy = load_policy(folder.path, options.checkpoint, options.policy)
     inputs, outputs = export_onnx(policy, options.onnx)
     print(f"Wrote {options.onnx}: {', '.join(inputs)} -> {', '.join(outputs)}")
+    return 0
+
+
+def record(arguments: list[str]) -> int:
+    """Write a trained policy's episodes as a Minari dataset."""
+    parser = store_parser("record", record.__doc__)
+    _policy_arguments(parser)
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as eval.greedy=false seed=1")
+    parser.add_argument("--episodes", type=whole, required=True, help="that the policy plays")
+    parser.add_argument("--random", type=whole, default=0, metavar="N", help="further episodes of random actions")
+    parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="a new folder")
+    options = parser.parse_intermixed_args(arguments)
+    if not options.episodes + options.random:
+        parser.error("there are no episodes to record")
+    overrides = [parse_override(one) for one in options.overrides]
+    from pronk.collection.minari_reader import require_minari
+    from pronk.collection.minari_writer import check_destination
+    from pronk.runs.playback import Playback
+
+    require_minari("pronk record")
+    check_destination(options.out)
+    with found(options.run, options.uri) as folder:
+        playback = Playback(folder, options.checkpoint, overrides)
+    returns = playback.write_dataset(options.out, options.episodes, options.random)
+    print(f"Wrote {options.out}")
+    for whose, each in zip(("of the policy", "of random actions"), returns, strict=True):
+        if each:
+            print(f"  {len(each):,} episodes {whose}, with a mean return of {number(fmean(each))}")
     return 0

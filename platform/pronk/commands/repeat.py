@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.types import Override
 
-from pronk import heap, launch
+from pronk import launch
 from pronk.commands.arguments import found, store_parser
 from pronk.config.compose import GROUPS
 from pronk.config.overrides import parse_override
@@ -35,7 +35,6 @@ def repeat(arguments: list[str]) -> int:
             log.warning(difference)
         if (folder.path / "changes.jsonl").exists():
             log.warning("Its settings were changed on the way, as changes.jsonl shows. This run has the last of them.")
-    heap.claim()
     from pronk import session
 
     with Signals() as signals:

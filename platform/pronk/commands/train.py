@@ -4,9 +4,10 @@ import functools
 import itertools
 import logging
 import textwrap
+from contextlib import ExitStack
 from importlib import metadata
 
-from pronk import launch
+from pronk import heap, launch
 from pronk.commands.arguments import Parser
 from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
@@ -16,21 +17,20 @@ from pronk.runs.first_look import FirstLook
 from pronk.runs.signals import Signals
 from pronk.store.folder import config_text
 from pronk.sweeps.plan import Plan, job_names
+from pronk.tracking import tracker
 
 log = logging.getLogger("pronk")
 
 HELP = """\
 usage: pronk [-m] [--cfg] [--config-dir DIR] [--version] [KEY=VALUE]...
-
   pronk algo=impala +sweep                      a ready sweep, tracked in MLflow
   pronk algo=ppg collection=ray_sync env=Acrobot-v1 seed=3
   pronk +experiment=cartpole_appo               a tuned preset
   pronk -m algo=impala,appo seed=0,1,2          every combination
   pronk resume=RUN_DIR total_steps=2e6          carry on a run or a sweep
   pronk algo=appo --cfg                         print every key, and run nothing
-
 {groups}
-  With -h: pronk check tune eval export compare ls repeat ui upload node"""
+  With -h: pronk check tune eval export record compare ls repeat ui upload node"""
 CFG_JOB = {("--cfg", "job"), ("-c", "job")}
 HYDRAS = {
     **dict.fromkeys(["--config-name", "-cn"], "Put the file in experiments/, and use +experiment=NAME."),
@@ -70,8 +70,14 @@ def train(arguments: list[str]) -> int:
             _print_config(interpret(opens_env=False))
             log.warning("%s These are the defaults for vectors and discrete actions.", refusal.problems[0])
         return 0
-    request = interpret(traits=(traits := FirstLook()))
-    with Signals() as signals:
+    with ExitStack() as stack:
+        # MLflow takes longer to import than all else, so that begins before the config can say whether it is needed.
+        tracking = stack.enter_context(ExitStack())
+        tracking.enter_context(tracker.apart(heap.is_claimed() and "tracking.enabled=false" not in options.overrides))
+        request = interpret(traits=(traits := FirstLook()))
+        if isinstance(request, Config) and not request.tracking.enabled:
+            tracking.close()
+        signals = stack.enter_context(Signals())
         if launch.is_sweep(request):
             return launch.run_sweep(request, options.overrides, options.config_dir, signals).exit_status
         return launch.exit_status(launch.run_one(request, options.overrides, options.config_dir, traits, signals))
@@ -80,7 +86,7 @@ def train(arguments: list[str]) -> int:
 def _print_config(request: object) -> None:
     if isinstance(request, Config):
         print(config_text(request), end="")
-    elif isinstance(request, Plan) and request.settings.trials is None:
+    elif isinstance(request, Plan) and request.settings.kind == "grid":
         jobs = request.grid()
         print(
             *(f"# job {index}: {name}" for index, name in enumerate(job_names(jobs), 1)),

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from pronk import heap, launch
+from pronk import launch
 from pronk.commands.arguments import job_parser
 from pronk.config.schema import Config
 from pronk.errors import Refused
@@ -26,7 +26,6 @@ def tune(arguments: list[str]) -> int:
             raise Refused("pronk tune times one new job, so it takes no sweep and no resume.")
         return config
 
-    heap.claim()  # as a run does
     with Signals() as signals, patched(logging.getLogger("pronk"), "disabled", True):  # each trial would warn again
         tuner = Tuner(compose, signals)
         spent = "mostly waiting, so workers may far outnumber the cores" if tuner.waits else "computing"

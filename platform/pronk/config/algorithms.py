@@ -13,6 +13,7 @@ from pronk.config.values import Count, Fraction, NonNegative, Positive, Range, S
 
 Rate = Annotated[Schedule, Range(0, math.inf)]
 NO_KEY = {"key": False}  # for a field that has no effect on an algorithm
+NEVER = Schedule(((0, 0.0),))
 Beta = Annotated[float, Range(0, 0.999999)]
 
 
@@ -43,6 +44,8 @@ class AlgoSettings:
     fixed_keys: ClassVar[tuple[str, ...]] = ("name", "_target_")
     # The hidden layers and the activation of an MLP, where `model` leaves them null.
     usual_mlp: ClassVar[tuple[tuple[int, ...], str]] = ((64, 64), "tanh")
+    # Whether it reads the batch's `log_probs`.
+    weighs_actions: ClassVar[bool] = False
 
     name: str
     _target_: str | None = None
@@ -57,11 +60,25 @@ class AlgoSettings:
     adam_beta2: Beta
     adam_eps: Positive
     critic_lr_factor: Positive = 1.0
+    outlier_memory: Whole = 0
+    curiosity: Rate = NEVER
+
+    @property
+    def is_curious(self) -> bool:
+        """A user's settings may have a `curiosity` of their own making, which is left to their algorithm."""
+        return self.__dataclass_fields__["curiosity"].default is NEVER and self.curiosity.peak > 0
 
     def find_problems(self, job: JobSettings) -> Iterator[str]:
         """Reasons to refuse the job, each with the override that mends it."""
         if all(value == 0 for _, value in self.lr.points):
             yield "algo.lr must be above 0 at some point, or nothing is learned. Set algo.lr=1e-3."
+        if job.collection.offline and self.is_curious:
+            yield "algo.curiosity explores an env, and collection=dataset steps none. Set algo.curiosity=0."
+        if job.collection.offline and self.weighs_actions:
+            yield (
+                f"algo={self.name} needs the chance with which each action was taken, and a dataset has none. "
+                "Set algo=bc or algo=iql."
+            )
 
     def find_warnings(self, job: JobSettings) -> Iterator[str]:
         """What is allowed, but seldom meant."""
@@ -90,6 +107,8 @@ class AlgoSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ImpalaSettings(AlgoSettings):
+    weighs_actions = True
+
     rho_clip: Positive
     c_clip: Positive
     pg_rho_clip: Positive
@@ -107,6 +126,7 @@ class AppoSettings(ImpalaSettings):
     target_ratio_clip: Positive
     kl_coeff: NonNegative
     kl_target: Positive | None
+    runaway_gamma: Annotated[float, Range(0, 1, above=True)] = 1.0
 
     def find_problems(self, job: JobSettings) -> Iterator[str]:
         yield from super().find_problems(job)
@@ -116,6 +136,8 @@ class AppoSettings(ImpalaSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PpoSettings(AlgoSettings):
+    weighs_actions = True
+
     clip: Positive
     epochs: Count
     minibatch_size: Count
@@ -183,13 +205,37 @@ class PpgSettings(PpoSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OffPolicySettings(AlgoSettings):
+class NoAdvantageSettings(AlgoSettings):
+    """Without the keys that only an actor-critic has a use for."""
+
     lam: float = field(default=0.0, metadata=NO_KEY)
-    entropy_coeff: Schedule = field(default=Schedule(((0, 0.0),)), metadata=NO_KEY)
+    entropy_coeff: Schedule = field(default=NEVER, metadata=NO_KEY)
     value_coeff: float = field(default=1.0, metadata=NO_KEY)
     standardize_advantages: bool = field(default=False, metadata=NO_KEY)
+    outlier_memory: int = field(default=0, metadata=NO_KEY)
     critic_lr_factor: float = field(default=1.0, metadata=NO_KEY)
 
+
+@dataclass(frozen=True, kw_only=True)
+class BcSettings(NoAdvantageSettings):
+    usual_mlp = ((128, 128), "relu")
+
+    gamma: float = field(default=0.99, metadata=NO_KEY)
+    curiosity: Schedule = field(default=NEVER, metadata=NO_KEY)
+
+    minibatch_size: Count
+
+    def find_problems(self, job: JobSettings) -> Iterator[str]:
+        yield from super().find_problems(job)
+        if not job.collection.offline:
+            yield (
+                f"algo={self.name} would copy its own actions under collection={job.collection.name}. "
+                "Set collection=dataset, or go on with algo=ppo."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicySettings(NoAdvantageSettings):
     updates_per_step: Annotated[float, Range(0, 1000, above=True)]
     minibatch_size: Annotated[int, Range(1, 2**16)]
     n_step: Count
@@ -231,6 +277,7 @@ class TwinCriticSettings(OffPolicySettings):
 
     critic_lr_factor: Positive = 1.0
     random_steps: Whole
+    critic_steps: Whole = 0
 
     def exploration_advice(self, env_steps: int) -> str:
         return f"algo.random_steps={max(10_000, 4 * self.random_steps)}"
@@ -241,6 +288,8 @@ class SacSettings(TwinCriticSettings):
     temperature: Positive
     temperature_lr: NonNegative
     target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
+    pessimism: Fraction = 1.0
+    actor_pessimism: Fraction = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,6 +301,18 @@ class Td3Settings(TwinCriticSettings):
     saturation_coeff: NonNegative
 
 
+@dataclass(frozen=True, kw_only=True)
+class IqlSettings(OffPolicySettings):
+    usual_mlp = ((128, 128), "relu")
+
+    expectile: Annotated[float, Range(0.5, 0.999)]
+    beta: NonNegative
+    max_weight: Annotated[float, Range(1, 1e6)]
+
+    def exploration_advice(self, env_steps: int) -> str:
+        return f"algo.beta={self.beta / 2:g}"
+
+
 BUILT_IN: dict[str, type[AlgoSettings]] = {
     "impala": ImpalaSettings,
     "appo": AppoSettings,
@@ -260,4 +321,6 @@ BUILT_IN: dict[str, type[AlgoSettings]] = {
     "dqn": DqnSettings,
     "sac": SacSettings,
     "td3": Td3Settings,
+    "bc": BcSettings,
+    "iql": IqlSettings,
 }

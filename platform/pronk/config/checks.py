@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pronk.config.algorithms import BUILT_IN, AlgoSettings
+from pronk.config.algorithms import BUILT_IN, AlgoSettings, TwinCriticSettings
 from pronk.config.schema import Config
 from pronk.config.sections import PoliciesSettings
 from pronk.config.values import dump, parse, round_up
@@ -30,7 +30,7 @@ def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = Non
     problems = [*_sizes(config), *_evaluation(config), *_env(config)]
     if learns:
         problems += [*_lag(config), *_learners(config), *_algo(config.algo, config)]
-        problems += [*_transitions(config), *_policies(config)]
+        problems += [*_transitions(config), *_other_data(config), *_policies(config)]
     if problems:
         raise Refused(*problems)
     return config
@@ -50,6 +50,8 @@ def algo_for(config: Config, policy: str) -> AlgoSettings:
 
 def warnings(config: Config) -> Iterator[str]:
     """What is allowed, but seldom meant."""
+    if isinstance(config.algo, TwinCriticSettings) and config.total_steps <= config.algo.critic_steps:
+        yield "The policy will not change, since only the critics learn. Raise total_steps, or lower algo.critic_steps."
     yield from config.algo.find_warnings(config.around_algo) or ()
     first_update = round_up(config.pipeline.warmup or 1, config.batch_size) * config.learners.count
     if config.algo.draws() and config.total_steps <= first_update:
@@ -158,6 +160,33 @@ def _transitions(config: Config) -> Iterator[str]:
         yield f"eval.off_policy_episodes cannot weigh the actions of {algo}. Set eval.off_policy_episodes=0."
 
 
+def _other_data(config: Config) -> Iterator[str]:
+    """Rows that the policy has not played as they stand."""
+    collection = config.collection
+    pipeline = config.pipeline
+    used = {
+        "collection=dataset": collection.offline,
+        "pipeline.demonstrations": pipeline.demonstrations,
+        "pipeline.hindsight": pipeline.hindsight,
+    }
+    for key in filter(used.get, used):
+        if config.env.factory:
+            yield f"{key} is for one agent, and env.factory has several. Set env.id to a Gymnasium env."
+        if config.model.memory != "none":
+            yield f"{key} has no states of a memory for its rows. Set model.memory=none, and stack frames in the env."
+    if not collection.offline:
+        return
+    if collection.dataset is None:
+        yield f"algo={config.algo.name} has no data. Set collection.dataset to a Minari dataset's folder or id."
+    on_training_envs = {
+        "stop.return_mean": config.stop.return_mean is not None,
+        "env.schedule": config.env.schedule,
+        "eval.off_policy_episodes": config.eval.off_policy_episodes,
+    }
+    for key in filter(on_training_envs.get, on_training_envs):
+        yield f"{key} has no effect under collection=dataset, which plays no training episodes. Remove it."
+
+
 def _evaluation(config: Config) -> Iterator[str]:
     if config.eval.every_steps and not config.eval.episodes:
         yield "eval.every_steps has no effect with eval.episodes=0. Set eval.episodes=10."
@@ -183,6 +212,12 @@ def _policies(config: Config) -> Iterator[str]:
         yield "policies.mapping names several policies, which needs a multi-agent env. Set env.factory=MODULE:NAME."
     if env.factory and config.eval.off_policy_episodes:
         yield "eval.off_policy_episodes estimates one agent's return. Set eval.off_policy_episodes=0."
+    if config.model.central_critic and not env.factory:
+        yield "model.central_critic is for several agents. Set env.factory=MODULE:NAME, or use model.critic_only."
+    if policies.league and not env.factory:
+        yield f"policies.league needs a game of several agents, and {env.id} has one. Set env.factory=MODULE:NAME."
+    elif policies.league and len(policies.names) > 1:
+        yield "policies.league plays one policy against its own snapshots. Remove policies.mapping."
     unknown = list(_unknown_policies(policies))
     yield from unknown
     if unknown:

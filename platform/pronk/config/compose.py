@@ -100,7 +100,9 @@ class Composer:
     def traits(self, config: Config) -> Collection[str]:
         if config.engine.name == "rllib":  # which cannot run the tuned settings
             return [BASIC]
-        key = repr((config.env, config.model.encoder, config.model.channels, config.policies.mapping))
+        model = config.model
+        data = config.collection.offline, bool(config.pipeline.hindsight)
+        key = repr((config.env, model.encoder, model.channels, config.policies, data))
         if self._find_traits and key not in self._traits:
             self._traits[key] = self._find_traits(config)
         return self._traits.get(key, ())

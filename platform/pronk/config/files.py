@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,20 +29,27 @@ def built_in(folder: str) -> Path:
 
 def read_yaml(path: Path) -> tuple[DictConfig, str]:
     """A file's keys, and its text."""
+    return _read(path, _parsed)
+
+
+def read_plain_yaml(path: Path) -> dict[str, Any]:
+    return _read(path, _plain)[0]
+
+
+def _read(path: Path, parse: Callable[[str, Path], Any]) -> tuple[Any, str]:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise Refused(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a config file.")
         text = Reader(data).prefix(len(data)).strip("\ufeff\0")  # as YAML decodes it: UTF-8, or UTF-16 with a BOM
-        keys = copy.deepcopy(_parsed(text, path))
+        keys = copy.deepcopy(parse(text, path))
     except ReaderError as error:
         raise Refused(
             f"{path} is not UTF-8 text: {error.reason}, at position {error.position}. Save it with the encoding UTF-8."
         ) from error
     except (OSError, yaml.YAMLError, OmegaConfBaseException, ValueError, TypeError) as error:
         raise Refused(f"{path} cannot be read: {' '.join(str(error).split())}") from error
-    assert isinstance(keys, DictConfig)
     return keys, text
 
 
@@ -50,6 +58,12 @@ def _parsed(text: str, path: Path) -> Any:
     """Parsing is most of the time that a short job takes to start, and each job reads the same files."""
     _check_shape(text, path)
     return OmegaConf.create(text)
+
+
+@functools.lru_cache(maxsize=2048)
+def _plain(text: str, path: Path) -> Any:
+    """A sweep reads each job's config many times."""
+    return OmegaConf.to_container(_parsed.__wrapped__(text, path))
 
 
 def _check_shape(text: str, path: Path) -> None:

@@ -3,11 +3,12 @@
 import dataclasses
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 from pronk.config.checks import validate
+from pronk.config.overrides import assign
 from pronk.config.schema import Config
 from pronk.config.secrets import stored_form
 from pronk.config.values import Schedule, dump, flatten
@@ -17,6 +18,7 @@ from pronk.errors import Refused
 FIXED = (
     "seed", "run_dir", "name", "model.*", "env.id", "env.factory", "engine.name", "collection.name", "pipeline.name",
     "collection.rollout_length", "learners.name", "learners.count", "policies.mapping*", "policies.load*",
+    "policies.league",
 )  # fmt: skip
 # What a running job reads afresh at each update.
 LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")
@@ -25,6 +27,31 @@ CLIMB = 0.25  # the share of a resume's steps over which a learning rate that ha
 
 def is_rate(key: str) -> bool:
     return _matches(key, ("algo.*", "policies.algo.*")) and bool(re.search(r"[._](lr|learning_rate)$", key))
+
+
+def is_live(key: str, config: Config) -> bool:
+    """Whether a job can change how it learns by that key while it runs."""
+    fixed = (*config.algo.fixed_keys, "settings")
+    return _matches(key, LIVE) and not key.startswith("stop.") and key not in (f"algo.{one}" for one in fixed)
+
+
+def changed(config: Config, values: Mapping[str, Any]) -> tuple[Config, dict[str, Any]]:
+    """As `revise`, for keys that are set while the job runs."""
+    raw = dump(config)
+    for key, value in values.items():
+        assign(raw, key, value)
+    return revise(config, validate(raw, config.references), running=True)
+
+
+def with_changes(config: Config, env_steps: int) -> Config:
+    """As its `changes` have made it by then. That is never stored, since a resume may go back to before one."""
+    due = sorted((one for one in config.changes if one.step <= env_steps), key=lambda one: one.step)
+    return changed(config, {one.key: one.value for one in due})[0] if due else config
+
+
+def refuse_changing(config: Config, keys: Collection[str]) -> None:
+    if taken := [one.key for one in config.changes if one.key in keys]:
+        raise Refused(f"{taken[0]} is set by changes, which would undo another value. Edit changes instead.")
 
 
 def stretched(old: Config, new: Config, tied: Collection[str] = ()) -> Config:

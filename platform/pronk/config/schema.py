@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pronk.config.algorithms import AlgoSettings, JobSettings
 from pronk.config.sections import (
+    Change,
     CheckpointSettings,
     CollectionSettings,
     EngineSettings,
@@ -31,6 +32,7 @@ class Config:
     run_dir: str | None
     name: str | None = None
     trace: bool
+    changes: tuple[Change, ...] = ()
     algo: AlgoSettings
     collection: CollectionSettings
     pipeline: PipelineSettings
@@ -68,7 +70,8 @@ class Config:
 
     @property
     def needs_ray(self) -> bool:
-        return self.collection.on_ray or self.learners.name != "single" or self.engine.name == "rllib"
+        """Even on one machine."""
+        return self.learners.name != "single" or self.engine.name == "rllib" or bool(self.collection.preempt_fraction)
 
     @property
     def around_algo(self) -> JobSettings:

@@ -23,7 +23,7 @@ REPLAY = Only("replay", "transitions")
 
 @dataclass(frozen=True, kw_only=True)
 class CollectionSettings:
-    name: Literal["local_sync", "local_async", "ray_sync", "ray_async"]
+    name: Literal["local_sync", "local_async", "ray_sync", "ray_async", "dataset"]
     num_envs: Count
     rollout_length: Count
     workers: Few
@@ -34,6 +34,11 @@ class CollectionSettings:
     stall_seconds: Annotated[Seconds | None, ON_RAY] = None
     compress: Annotated[bool, ON_RAY] = False
     device: Annotated[Literal["cpu", "cuda"], Only("local_sync", "local_async")] = "cpu"
+    dataset: Annotated[str | None, Only("dataset")] = None
+
+    @property
+    def offline(self) -> bool:
+        return self.name == "dataset"
 
     @property
     def on_ray(self) -> bool:
@@ -47,7 +52,7 @@ class CollectionSettings:
     @property
     def side_by_side(self) -> int:
         """The workers that step at the same time."""
-        return 1 if self.name == "local_sync" else self.workers
+        return self.workers if self.on_ray or self.overlaps else 1
 
     @property
     def free_running(self) -> bool:
@@ -78,6 +83,9 @@ class PipelineSettings:
     alpha: Annotated[Fraction, REPLAY] = 0.0
     beta: Annotated[Schedule, Range(0, 1), REPLAY] = field(default=Schedule(((0, 1.0),)))
     saved_mb: Annotated[NonNegative | None, REPLAY] = None
+    hindsight: Annotated[NonNegative, Only("transitions")] = 0.0
+    demonstrations: Annotated[str | None, Only("transitions")] = None
+    demonstration_share: Annotated[float, Range(0, 0.99, above=True), Only("transitions")] = 0.5
 
     @property
     def replays(self) -> bool:
@@ -145,6 +153,8 @@ class ModelSettings:
     reward_limit: Positive | None = None
     layer_norm: bool = False
     memory_steps: Annotated[int, Range(1, 4096)] = 64
+    tame_runaways: bool = True
+    central_critic: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,6 +181,9 @@ class PoliciesSettings:
     load: dict[str, str]
     algo: dict[str, dict[str, Any]]
     events: tuple[PolicyEvent, ...]
+    league: tuple[str, ...] = ()
+    league_size: Annotated[int, Range(2, 1000)] = 20
+    league_every_steps: Count | None = None
 
     @property
     def names(self) -> list[str]:
@@ -186,6 +199,13 @@ class PoliciesSettings:
         """The policies whose returns are averaged into the job's: those that ever learn."""
         unfrozen = {event.policy for event in self.events if event.action == "unfreeze"}
         return [name for name in self.names if name in self.trained or name in unfrozen]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    step: Whole
+    key: str
+    value: Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -251,8 +271,23 @@ class SweepSettings:
     prune_after: NonNegative | None = None
     finalists: Few | None = None
     fresh_seeds: Few | None = None
+    population: Annotated[int, Range(1, 1000)] | None = None
+    every_steps: Count | None = None
+
+    @property
+    def kind(self) -> Literal["grid", "search", "population"]:
+        return "population" if self.population else "search" if self.trials else "grid"
 
     def find_problems(self) -> Iterator[str]:
+        if self.population == 1:
+            yield "sweep.population=1 leaves no member to copy from. Set sweep.population=8."
+        if self.population:
+            for key in ("trials", "max_seeds", "prune_after", "finalists", "fresh_seeds"):
+                if getattr(self, key) is not None:
+                    yield f"sweep.{key} has no effect on a population. Remove it."
+            return
+        if self.every_steps:
+            yield "sweep.every_steps has no effect without a population. Add +sweep=pbt."
         for key in ("prune_after", "finalists", "fresh_seeds") if self.trials is None else ():
             if getattr(self, key) is not None:
                 yield f"sweep.{key} has no effect on a grid. Set sweep.trials=20 to search."

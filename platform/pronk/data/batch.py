@@ -22,6 +22,8 @@ class Batch:
     copied: Event | None = None  # on CUDA, the event that follows the copy to the device
     sources: Sequence[Rollout] = ()  # on CUDA, the rollouts that it is a copy of
     updates: int = 1  # that it is for: none if it is only to be stored, and several if it is of replayed windows
+    # Of a fresh batch, by policy: a sample of what replay adds to such rows, for the normalisers to measure too.
+    drawn: dict[str, Columns[Tensor]] = field(default_factory=dict)
 
     @property
     def fresh(self) -> bool:

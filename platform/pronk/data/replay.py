@@ -1,6 +1,7 @@
 """The replay buffer: a ring for each policy, on the host. `sequences.py` and `transitions.py` say when it is drawn."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ import torch
 
 from pronk.config.sections import PipelineSettings
 from pronk.data.batch import Batch
+from pronk.data.demonstrations import Demonstrations
+from pronk.data.hindsight import HindsightRing
 from pronk.data.pieces import Pieces
 from pronk.data.ring import Ring
+from pronk.envs.goals import Goals
 from pronk.networks.devices import to_device
 from pronk.rollout import Columns
 
@@ -23,6 +27,8 @@ class ReplayBuffer:
         env_steps: Callable[[], int],
         seed: int,
         state: Mapping[str, Any] | None,
+        goals: Goals | None = None,
+        demonstrations: Demonstrations | None = None,
     ) -> None:
         """`stacked` is by policy. `state` is a checkpoint's."""
         self.settings = settings
@@ -30,6 +36,8 @@ class ReplayBuffer:
         self.rings: dict[str, Ring] = {}
         self._batch_size = batch_size
         self._stacked = stacked
+        self._goals = goals
+        self._demonstrations = demonstrations
         self._rng = np.random.default_rng(seed)
         self._loaded: dict[str, Any] = state["rings"] if state else {}  # each goes into its ring when that is made
         # It counts whole batches, so that the warm-up ends for all learners at once whatever each has dropped.
@@ -43,6 +51,10 @@ class ReplayBuffer:
     def pass_on(self, batch: Batch) -> Iterator[Batch]:
         """Yield a fresh batch, and then store it as the user's stages and the learner have left it."""
         self._waiting = batch, self.env_steps()
+        if self._goals or self._demonstrations:
+            for name in self.rings:
+                length, width = batch.columns[name].valid.shape
+                batch.drawn[name] = _on(batch.device, self._windows(name, width, length, 0)[0])
         yield batch
         self._store()
 
@@ -64,13 +76,20 @@ class ReplayBuffer:
         is_unchanged = not self.settings.stages and len(batch.kept) == len(batch.infos)
         if batch.sources and is_unchanged:
             first, *rest = (rollout.columns[name] for rollout in batch.sources)
-            return first.map(lambda *arrays: np.concatenate(arrays, 1), *rest)
+            columns = first.map(lambda *arrays: np.concatenate(arrays, 1), *rest)
+            return replace(columns, weight=batch.columns[name].weight.numpy(force=True))  # the learner has set it
         return batch.columns[name].map(lambda tensor: tensor.numpy(force=True))
 
     def _make_ring(self, name: str, like: Columns[np.ndarray]) -> Ring:
         whole = self.settings.name == "replay"
         agents = like.valid.size // self._batch_size if whole else 1
-        ring = Ring(like, self.settings.capacity * agents, self._stacked[name], whole)
+        ring: Ring
+        if self._goals:
+            ring = HindsightRing(
+                like, self.settings.capacity, self._stacked[name], self._goals, self.settings.hindsight
+            )
+        else:
+            ring = Ring(like, self.settings.capacity * agents, self._stacked[name], whole)
         if name in self._loaded:
             state = self._loaded.pop(name)
             if not self.settings.prioritized:  # it may have been before the resume
@@ -83,15 +102,24 @@ class ReplayBuffer:
         settings = self.settings
         batch = Batch({}, (), 0, updates=updates)
         firsts = {}
+        own = {}
         beta = settings.beta(self.env_steps()) if settings.prioritized else 0
         for name, (count, steps) in windows.items():
             ring = self.rings[name]
-            drawn, firsts[name] = ring.draw(count, steps, beta, self._rng)
-            batch.columns[name] = drawn.map(lambda array: to_device(torch.from_numpy(array), device))
+            drawn, firsts[name], own[name] = self._windows(name, count, steps, beta)
+            batch.columns[name] = _on(device, drawn)
             batch.steps = max(batch.steps, int(drawn.valid[: ring.length if ring.sequences else 1].sum()))
         yield batch
         for name, errors in batch.errors.items():
-            self.rings[name].set_errors(firsts[name], errors.numpy(force=True), settings.alpha)
+            self.rings[name].set_errors(firsts[name], errors.numpy(force=True)[own[name]], settings.alpha)
+
+    def _windows(self, name: str, count: int, steps: int, beta: float) -> tuple[Columns[Any], np.ndarray, Any]:
+        """With the first rows of those that are the ring's own, and their places among them."""
+        if not self._demonstrations:
+            return *self.rings[name].draw(count, steps, beta, self._rng), slice(None)
+        shown = self._demonstrations.places(count)
+        drawn, firsts = self.rings[name].draw(int((~shown).sum()), steps, beta, self._rng)
+        return self._demonstrations.among(drawn, shown, self._rng), firsts, ~shown
 
     @property
     def rows(self) -> int:
@@ -108,3 +136,7 @@ class ReplayBuffer:
             return None
         rings = self._loaded | {name: ring.state_dict() for name, ring in self.rings.items()}
         return {"rings": rings, "stored_rows": self._stored_rows}
+
+
+def _on(device: torch.device, columns: Columns[np.ndarray]) -> Columns[torch.Tensor]:
+    return columns.map(lambda array: to_device(torch.from_numpy(array), device))

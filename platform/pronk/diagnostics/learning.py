@@ -15,6 +15,7 @@ HIGH_LAG = 8.0  # versions
 HIGH_KL = 0.1  # nats from the acting policy, at which any lag is too much
 COLLAPSED = 0.1  # of a uniform choice's entropy, or of a Gaussian's first deviation
 CHANCE = 0.3  # of the episodes' deviation: about three standard errors of a mean of 100
+FAR = 100  # times another return, at which one has run away
 POOR_FIT = 0.1  # explained variance
 
 
@@ -40,10 +41,31 @@ def diagnose(run: History) -> list[str]:
         return []
     stall = _stall(run, run.first_return)
     causes = [*_lag(run), *_entropy(run), *_critic(run)]
+    if stall and _has_run_away(run):
+        return [stall, _tamer(run)] if _still_runs_away(run, run.first_return) else []
     if stall and _has_fallen(run, run.first_return):
         return [stall, *causes, _haste(run)]
     lines = [*([stall, *(causes or _other_cause(run))] if stall else ()), *_greedy_gap(run, run.first_return)]
     return list(dict.fromkeys(lines))
+
+
+def _has_run_away(run: History) -> bool:
+    if run.config.model.tame_runaways:
+        return any("algo/runaway_share" in row for row in run.rows)
+    return min(run.last_returns) < FAR * max(run.last_returns) < 0
+
+
+def _still_runs_away(run: History, first: float) -> bool:
+    """One such episode sets the mean of the last hundred, which may reach back to before it had learned."""
+    return run.rows[-1].get("eval/return_mean", run.last_returns[-1]) < first / FAR
+
+
+def _tamer(run: History) -> str:
+    mend = "model.tame_runaways=true"
+    if run.config.model.tame_runaways:
+        narrower = f"model.log_std={run.blueprint.log_std - 1:g}" if run.blueprint.spaces.actions.low else "more steps"
+        mend = f"{narrower} or algo.gamma=0.95, or end an episode once it is past saving"
+    return f"Costs have run away: they grow through an episode, and the policy does not hold them. Try {mend}."
 
 
 def _has_fallen(run: History, first: float) -> bool:
@@ -125,7 +147,8 @@ def _other_cause(run: History) -> list[str]:
     if not pstdev(run.last_returns):
         return [
             "Every episode has the same return, so there is nothing to learn from. "
-            f"Try {run.config.algo.exploration_advice(run.config.total_steps)} {longer}, or a denser reward."
+            f"Try {run.config.algo.exploration_advice(run.config.total_steps)} {longer}, "
+            f"{'algo.curiosity=1, ' * (not run.config.algo.is_curious)}or a denser reward."
         ]
     if run.config.algo.draws():
         return [f"Try {longer}, a lower algo.lr, or {run.config.algo.exploration_advice(run.config.total_steps)}."]

@@ -11,23 +11,27 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from pronk.backends.base import SMALL_MODEL, TorchBackend
-from pronk.cluster.start import connect
+from pronk.cluster.start import connect, uses_ray
 from pronk.collection.collector import Collector
+from pronk.collection.dataset import DatasetRunner
 from pronk.collection.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
+from pronk.collection.runner import Runner
 from pronk.data.assemble import Pipeline
 from pronk.engines.base import build_policies, spare_cores
-from pronk.errors import LearnerLost
+from pronk.errors import LearnerLost, Refused
 from pronk.heap import keeping_freed_memory
 from pronk.interfaces import Backend, Workers
+from pronk.learners.league import League
 from pronk.learners.loop import Learner, take_charge
 from pronk.learners.policies import PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.single import Single
 from pronk.ledger import Ledger
-from pronk.process import random_states_kept
+from pronk.process import MOST_ON_A_CORE, cores, random_states_kept
 from pronk.runs.job import Job
+from pronk.runs.other_data import open_goals
 from pronk.runs.run import Run
 from pronk.runs.signals import Killed
 from pronk.runs.supervisor import Supervisor
@@ -48,11 +52,17 @@ class NativeEngine:
     saves_checkpoints = True
 
     def check(self, job: Job) -> None:
-        """It runs every job that `prepare` accepts."""
+        collection = job.config.collection
+        if collection.on_ray and not uses_ray(job.config) and collection.workers > MOST_ON_A_CORE * cores():
+            raise Refused(
+                f"This machine is too small for collection.workers={collection.workers}: "
+                f"{collection.workers / MOST_ON_A_CORE:g} CPUs requested, {cores()} available. "
+                "Ask for fewer, or use a cluster."
+            )
 
     def train(self, run: Run, checkpoint: dict[str, Any] | None) -> None:
         """A group that loses a learner starts again from the last checkpoint."""
-        if run.config.needs_ray:
+        if uses_ray(run.config):
             connect(run.config.ray)
             run.signals.install()
             run.job = _on_devices_that_exist(run.job)
@@ -93,7 +103,7 @@ def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -
     preemption = None
     group = None
     with run.signals.raising():
-        if job.config.needs_ray:
+        if uses_ray(job.config):
             placement, preemption, group = _use_ray(job, stack)
         if group:
             group.start(build, preemption)
@@ -196,7 +206,7 @@ def build_learner(
     # Not by rank, and not as ready: synchronous learners must reuse batches at the same moments.
     seed = derive(config.seed, "pipeline", progress.env_steps)
     as_ready = collection.free_running and not config.learners.synchronous
-    replay = _replay(job, progress, checkpoint, rank) if config.pipeline.replays else None
+    replay = _replay(job, progress, checkpoint, rank, stack) if config.pipeline.replays else None
     pipeline = Pipeline(
         config.pipeline,
         rollouts,
@@ -221,6 +231,9 @@ def build_learner(
         config.pipeline,
         config.env.schedule,
     )
+    if config.policies.league:
+        (trainer,) = policies.trainers.values()
+        learner.league = League(config.policies, config.total_steps, trainer, checkpoint and checkpoint["league"])
     learner.publish()
     return learner
 
@@ -238,19 +251,30 @@ def _stored_replay(job: Job, checkpoint: dict[str, Any], rank: int) -> dict[str,
     return None
 
 
-def _replay(job: Job, progress: Progress, checkpoint: dict[str, Any] | None, rank: int) -> "ReplayBuffer":
+def _replay(
+    job: Job, progress: Progress, checkpoint: dict[str, Any] | None, rank: int, stack: ExitStack
+) -> "ReplayBuffer":
+    from pronk.data.demonstrations import Demonstrations
     from pronk.data.replay import ReplayBuffer
 
     config = job.config
     stored = _stored_replay(job, checkpoint, rank) if checkpoint else None
     seed = derive(config.seed, "replay", rank, progress.env_steps)
-    return ReplayBuffer(config.pipeline, config.batch_size, job.stacked, lambda: progress.env_steps, seed, stored)
+    settings = config.pipeline
+    goals = stack.enter_context(open_goals(job.env)) if settings.hindsight else None
+    source = job.datasets.get("pipeline.demonstrations")
+    shown = Demonstrations(source.read(), settings.demonstration_share) if source else None
+    return ReplayBuffer(
+        settings, config.batch_size, job.stacked, lambda: progress.env_steps, seed, stored, goals, shown
+    )
 
 
 def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -> dict[str, Backend]:
     """For each policy that ever learns, with the threads that suit them."""
     config = job.config
-    algorithms: dict[str, Any] = {name: policies.trainers[name].algorithm for name in config.policies.scored}
+    trainers = [policies.trainers[name] for name in config.policies.scored]
+    algorithms: dict[str, Any] = {one.name: one.algorithm for one in trainers}
+    algorithms |= {one.curiosity_name: one.curiosity for one in trainers if one.curiosity}
 
     def suit_torch() -> None:
         large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
@@ -289,12 +313,16 @@ def _workers(
     def seed(worker: int, life: int) -> int:
         return derive(job.config.seed, "worker", rank, worker, life, env_steps)
 
+    if source := job.datasets.get("collection.dataset"):
+        drawing = functools.partial(DatasetRunner, source.read(), next(iter(job.plan.blueprints)), settings)
+        return LocalWorkers(lambda worker: drawing(seed(worker, 0), worker), settings.workers, None)
     attributes = job.config.env.attributes_at(env_steps)
     plan = dataclasses.replace(job.plan, first_index=rank * settings.num_envs, attributes=attributes)
     if plan.device == "cuda":  # by its number, since each thread starts on GPU 0
         plan = dataclasses.replace(plan, device=f"cuda:{torch.cuda.current_device()}")
-    if placement and settings.on_ray:
-        from pronk.collection.remote import RayWorkers
+    if settings.on_ray:
+        from pronk.collection.remote import RemoteWorkers
 
-        return RayWorkers(plan, seed, settings, placement, ledger, preemption)
-    return (ThreadWorkers if settings.overlaps else LocalWorkers)(plan, seed, settings.workers, preemption)
+        return RemoteWorkers(plan, seed, settings, placement, ledger, preemption)
+    kind = ThreadWorkers if settings.overlaps else LocalWorkers
+    return kind(lambda worker: Runner(plan, seed(worker, 0), worker), settings.workers, preemption)

@@ -1,9 +1,10 @@
 """An action space as the policy sees it: some discrete choices, and then some real numbers."""
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -28,34 +29,34 @@ class Actions:
         children = tuple((key, Actions.from_dict(child)) for key, child in stored.get("children", ()))
         return Actions(**{**stored, "children": children})
 
-    @cached_property
+    @functools.cached_property
     def discrete(self) -> bool:
         """Whether it has only choices."""
         return not self.low
 
-    @cached_property
+    @functools.cached_property
     def mixed(self) -> bool:
         return bool(self.sizes and self.low)
 
-    @cached_property
+    @functools.cached_property
     def choices(self) -> "Actions":
         return Actions((len(self.sizes),), "int64", self.sizes, self.starts)
 
-    @cached_property
+    @functools.cached_property
     def numbers(self) -> "Actions":
         return Actions((len(self.low),), "float32", low=self.low, high=self.high)
 
-    @cached_property
+    @functools.cached_property
     def head_shape(self) -> tuple[int, int]:
         """`[K, M]` of what the policy acts by. A choice has padded logits; a number, a mean and log deviation."""
         return len(self.sizes) + len(self.low), max((*self.sizes, 2 if self.low else 0))
 
-    @cached_property
+    @functools.cached_property
     def logits(self) -> int:
         """How many of the acting head's outputs are logits. The means follow them."""
         return len(self.sizes) * max(self.sizes, default=0)
 
-    @cached_property
+    @functools.cached_property
     def slots(self) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays with a row for each choice: each logit's place in a flat mask, and whether it is padding."""
         sizes = np.array(self.sizes)[:, None]
@@ -63,12 +64,12 @@ class Actions:
         padding = offsets >= sizes
         return np.where(padding, 0, np.cumsum(sizes, 0) - sizes + offsets), padding
 
-    @cached_property
+    @functools.cached_property
     def bounded(self) -> np.ndarray:
         """Whether each number has two finite bounds. Envs also write "no bound" as float max."""
         return (np.abs(self.low) < 1e30) & (np.abs(self.high) < 1e30)
 
-    @cached_property
+    @functools.cached_property
     def affine(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
         """Scale, shift, low and high. Two finite bounds are -1 and 1 to the policy."""
         low = np.array(self.low)
@@ -83,7 +84,7 @@ class Actions:
         for key, child in self.children:
             yield from child.leaves((*path, key))
 
-    @cached_property
+    @functools.cached_property
     def places(self) -> list[tuple[str, "Actions", slice]]:
         """Each leaf, with its name in an exported model and its place among the policy's K samples."""
         places = []
@@ -111,6 +112,18 @@ class Actions:
             if not self.dtype.startswith("float"):
                 actions = actions.round()
         return actions.astype(self.dtype).reshape(len(sampled), *self.shape)
+
+    def from_env(self, actions: Any) -> np.ndarray:
+        """The inverse of `to_env`, as float64."""
+        if self.container:
+            each = [(leaf, functools.reduce(operator.getitem, path, actions)) for path, leaf in self.leaves()]
+            return np.hstack([leaf.from_env(own) for leaf, own in sorted(each, key=lambda one: not one[0].discrete)])
+        flat = np.reshape(actions, (len(actions), self.head_shape[0])).astype(float)
+        if self.discrete:
+            return flat - self.starts
+        scale, shift, low, high = self.affine
+        inside = np.where(np.isfinite(flat), flat.clip(low, high), flat)
+        return (inside - shift) / np.where(scale, scale, 1)
 
     def _nest(self, leaves: Iterator[np.ndarray]) -> Any:
         if not self.container:

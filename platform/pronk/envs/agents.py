@@ -1,6 +1,6 @@
 """PettingZoo envs as columns. An agent that is absent, or waits for its turn, is a column that is not active."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -8,6 +8,8 @@ import numpy as np
 
 from pronk.envs import checks
 from pronk.envs.base import Envs, Observations, ReadingSettings, Step, env_seed
+from pronk.envs.central import ObservationsView, Source, StateView
+from pronk.envs.spaces import Spaces
 from pronk.errors import EnvFault, Refused
 
 
@@ -32,6 +34,21 @@ def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, li
     return assigned
 
 
+def league_seats(agents: Sequence[Any], patterns: Sequence[str]) -> tuple[bool, ...]:
+    """Whether `policies.league` names each agent."""
+    names = list(map(str, agents))
+    known = f"The env has {', '.join(names)}."
+    if idle := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
+        raise Refused(*(f"policies.league: {pattern} matches no agent. {known}" for pattern in idle))
+    seats = tuple(any(fnmatchcase(name, pattern) for pattern in patterns) for name in names)
+    if all(seats):
+        raise Refused(
+            f"policies.league names every agent, which leaves none to learn. {known} Name one side, such as "
+            f"policies.league=[{names[-1]}]: the sides are swapped in half of the episodes."
+        )
+    return seats
+
+
 class AgentEnvs(Envs):
     """What parallel and turn-based envs share."""
 
@@ -40,6 +57,9 @@ class AgentEnvs(Envs):
         assigned = assign_agents(list(copies[0].possible_agents), reading.mapping)
         for policy, agents in assigned.items():
             self._add_agents(policy, agents)
+        self.agents = assigned
+        self._view = None if reading.central is None else self._add_view(reading.central)
+        self._central: dict[str, np.ndarray] = {}  # what it shows of the env that is being stepped
         self._columns = [
             {
                 agent: (policy, index * len(agents) + place)
@@ -72,6 +92,25 @@ class AgentEnvs(Envs):
                 for name, limit in self.limits[policy].items()
                 if name in own
             }
+
+    def _add_view(self, source: Source) -> StateView | ObservationsView:
+        each = {agent: self.spaces[policy] for policy, own in self.agents.items() for agent in own}
+        ordered = {agent: each[agent] for agent in self.copies[0].possible_agents}
+        is_state = not isinstance(source, str)
+        view = StateView(source, self.count, self.label) if is_state else ObservationsView(ordered, self.label)  # type: ignore[arg-type]
+        for policy, own in self.spaces.items():
+            self.spaces[policy] = Spaces((*own.parts, *view.parts), own.actions)
+            self.limits[policy] |= {part.name: checks.finite_limit(part) for part in view.parts}
+        return view
+
+    def _look(self, index: int, observe: Callable[[Any], Any]) -> None:
+        if self._view:
+            self._central = self._view.look(index, self.copies[index], observe)
+
+    def _write(self, policy: str, column: int, observation: Any) -> None:
+        self._obs[policy].write(column, observation)
+        for name, seen in self._central.items():
+            self._obs[policy].arrays[name][column] = seen
 
     def reset(self, seed: int) -> dict[str, Step]:
         steps = self._blank()
@@ -116,7 +155,7 @@ class AgentEnvs(Envs):
     def _admit(self, index: int, agent: Any, observation: Any, info: Any, steps: dict[str, Step]) -> None:
         """The agent acts next."""
         policy, column = self._columns[index][agent]
-        self._obs[policy].write(column, observation)
+        self._write(policy, column, observation)
         if self._read_mask and self.spaces[policy].mask:
             self._obs[policy].write_mask(column, self._read_mask[index](info or {}, agent))
         steps[policy].active[column] = True
@@ -130,12 +169,14 @@ class AgentEnvs(Envs):
         steps[policy].truncated[column] = bool(timed_out)
         self._left_with[index].append(info)
         if observation is not None:
-            self._obs[policy].write(column, observation)
+            self._write(policy, column, observation)
 
 
 class ParallelEnvs(AgentEnvs):
     def _begin(self, index: int, steps: dict[str, Step], **arguments: Any) -> None:
-        self._admit_all(index, *checks.reset(self.copies[index], self.label, **arguments), set(), steps)
+        observations, infos = checks.reset(self.copies[index], self.label, **arguments)
+        self._look(index, observations.get)
+        self._admit_all(index, observations, infos, set(), steps)
 
     def _play(self, index: int, actions: dict[Any, Any], steps: dict[str, Step]) -> None:
         env = self.copies[index]
@@ -146,6 +187,7 @@ class ParallelEnvs(AgentEnvs):
             checks.explain_step(error, self.label)
             raise
         infos = infos or {}
+        self._look(index, observations.get)
         for agent in actions:
             self._pay(index, agent, rewards.get(agent, 0.0), steps)
             died = terminations.get(agent, False)
@@ -185,6 +227,7 @@ class TurnEnvs(AgentEnvs):
         env = self.copies[index]
         playing = self._playing[index]
         self._acting[index] = []
+        self._look(index, lambda agent: env.observe(agent) if agent in env.agents else None)
         while env.agents and not self._acting[index]:
             agent = env.agent_selection
             observation, reward, died, timed_out, info = env.last()

@@ -9,9 +9,9 @@ import numpy as np
 
 from pronk.config.sections import EnvSettings
 from pronk.envs import checks
+from pronk.envs.central import Source
 from pronk.envs.masks import MaskSource, flat, holder
 from pronk.envs.spaces import Spaces, describe
-from pronk.errors import EnvFault
 from pronk.seeds import derive
 
 SUCCESS = "is_success"
@@ -35,6 +35,7 @@ class ReadingSettings:
     settings: EnvSettings
     mapping: dict[str, str] = field(default_factory=dict)  # from patterns of agents to policies
     mask: MaskSource = field(default_factory=MaskSource)
+    central: Source | None = None  # what a central critic sees
 
     @property
     def only_policy(self) -> str:
@@ -109,17 +110,12 @@ class Observations:
         self.arrays = {part.name: np.zeros((columns, *part.shape), part.dtype) for part in spaces.parts}
         self._spaces = spaces
         self._label = label
-        self._parts = [(part, self.arrays[part.name]) for part in spaces.parts if not part.apart]
+        self._parts = [(part, self.arrays[part.name]) for part in spaces.parts if not (part.apart or part.is_central)]
         self._mask = next((part for part in spaces.parts if part.apart), None)
 
     def write(self, column: int, observation: Any) -> None:
         for part, array in self._parts:
-            try:
-                value = part.pick(observation)
-            except (KeyError, IndexError, TypeError) as error:
-                raise EnvFault(
-                    f"{self._label} gave an observation that lacks {part.name}, which its space has."
-                ) from error
+            value = checks.picked(part, observation, self._label)
             usual = type(value) is int and part.kind == "choice" and not part.shape
             array[column] = value if usual else checks.conformed(part, value, self._label)
 

@@ -68,6 +68,18 @@ def as_number(value: Any, what: str, label: str) -> float:
         raise EnvFault(f"{label} gave the {what} {value!r:.60}, which is not one number.") from error
 
 
+def picked(part: Part, observation: Any, label: str) -> Any:
+    try:
+        return part.pick(observation)
+    except (KeyError, IndexError, TypeError) as error:
+        raise EnvFault(f"{label} gave an observation that lacks {part.name}, which its space has.") from error
+
+
+def finite_limit(part: Part) -> "Limit":
+    largest = np.full(part.shape, np.finfo(np.float32).max)
+    return Limit(-largest, largest, gym.spaces.Box(-np.inf, np.inf, part.shape))
+
+
 def conformed(part: Part, value: Any, label: str, batch: tuple[int, ...] = ()) -> np.ndarray:
     """`value` with the part's shape, and a type that is stored without loss."""
     if type(value) is np.ndarray and value.dtype == part.dtype and value.shape == batch + part.shape:

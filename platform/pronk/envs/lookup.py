@@ -18,6 +18,7 @@ REGISTERED_BY = (
     (r"ALE/|\w+NoFrameskip-v", "ale_py", "atari"),
     (r"MiniGrid-|BabyAI-", "minigrid", "minigrid"),
     (r"MinAtar/", "minatar", "minatar"),
+    (r"Fetch[A-Z]|Hand[A-Z]|PointMaze_|AntMaze_|Adroit|Franka", "gymnasium_robotics", "robotics"),
 )
 # Gymnasium's own envs that need more: their entry point, the package, and the extra.
 NEEDS = (("gymnasium.envs.box2d", "Box2D", "box2d"), ("gymnasium.envs.mujoco", "mujoco", "mujoco"))

@@ -13,6 +13,7 @@ from pronk.config.sections import EnvSettings
 from pronk.envs import checks, lookup, masks
 from pronk.envs.autoreset import resets_on_next_step
 from pronk.envs.base import ReadingSettings
+from pronk.envs.central import find_source
 from pronk.envs.recipe import Recipe, creator_of
 from pronk.envs.spaces import Spaces
 from pronk.envs.vector import NativeEnvs
@@ -26,6 +27,7 @@ class Probed:
     spaces: dict[str, Spaces]  # by policy
     attributes: frozenset[str]  # that a curriculum could set
     warnings: tuple[str, ...]
+    agents: tuple[str, ...]  # of a PettingZoo env
 
     @property
     def reward_threshold(self) -> float | None:
@@ -39,10 +41,13 @@ class Probed:
             raise Refused(f"env.schedule.{name}: {settings.label} has no attribute {name} to set.{hint}")
 
 
-def probe(settings: EnvSettings, mapping: dict[str, str]) -> Probed:
+def probe(settings: EnvSettings, mapping: dict[str, str], central: bool = False) -> Probed:
+    """With `central`, each policy's spaces also have what a central critic sees."""
     source = lookup.find(settings)
     wrappers = tuple(bind(one, "env.wrappers") for one in settings.wrappers)
-    looped = Recipe(ReadingSettings(settings, mapping), source, wrappers, native=False)
+    looped = Recipe(
+        ReadingSettings(settings, mapping, central="observations" if central else None), source, wrappers, native=False
+    )
     try:
         obstacle = _against_vector_form(looped)
         if looped.vector_only:
@@ -126,7 +131,8 @@ def _probe(recipe: Recipe) -> Probed:
             checks.refuse_stateful_wrappers(env, settings.label)
         observed, infos = _first_look(env, recipe)
         mask = masks.find_mask(settings, env, observed, infos)
-        recipe = dataclasses.replace(recipe, reading=dataclasses.replace(recipe.reading, mask=mask))
+        central = None if recipe.reading.central is None else find_source(env, settings.label)
+        recipe = dataclasses.replace(recipe, reading=dataclasses.replace(recipe.reading, mask=mask, central=central))
         columns = recipe.as_columns([env])
         spaces = columns.spaces
         if isinstance(columns, NativeEnvs):
@@ -138,7 +144,8 @@ def _probe(recipe: Recipe) -> Probed:
             for options in {sum(one.actions.sizes) for one in spaces.values() if settings.find_masks} - {0}:
                 warnings += [one for space in observed for one in masks.unused_masks(env, space, infos, options)]
         attributes = frozenset(name for layer in checks.layers(env) for name in _settable(layer))
-    probed = Probed(recipe, spaces, attributes, tuple(dict.fromkeys(warnings)))
+        agents = tuple(map(str, env.possible_agents)) if settings.factory else ()
+    probed = Probed(recipe, spaces, attributes, tuple(dict.fromkeys(warnings)), agents)
     probed.check_schedule(settings)
     return probed
 

@@ -13,6 +13,7 @@ from pronk.envs.actions import Actions, choices_of, describe_actions, shape_of
 from pronk.errors import Refused
 
 MASK_KEY = "action_mask"
+CENTRAL = "central_critic"  # how the path begins of a part that pronk adds for such a critic
 
 Path = tuple[str | int, ...]
 
@@ -34,6 +35,10 @@ class Part:
     @cached_property
     def name(self) -> str:
         return ".".join(map(str, self.path)) or "obs"
+
+    @property
+    def is_central(self) -> bool:
+        return self.path[:1] == (CENTRAL,)
 
     @property
     def is_image(self) -> bool:
@@ -78,8 +83,14 @@ class Spaces:
         """The parts that the network reads."""
         return tuple(part for part in self.parts if part.kind != "mask") or self.parts
 
+    @property
+    def is_central(self) -> bool:
+        return any(part.is_central for part in self.parts)
+
     def read_as(self, trained: "Spaces") -> "Spaces | None":
         """These spaces, with their images taken as a trained network takes them. None if it cannot read them."""
+        if self.is_central and not trained.is_central:
+            return Spaces(tuple(part for part in self.parts if not part.is_central), self.actions).read_as(trained)
         ours, theirs = ([(p.path, p.shape, p.dtype, p.sizes, p.starts) for p in one.inputs] for one in (self, trained))
         if ours != theirs or self.actions != trained.actions:
             return None
@@ -103,9 +114,11 @@ def describe(
 ) -> Spaces:
     """Refuses any part that a policy cannot read or produce, naming it and its `owner`."""
     actions = describe_actions(action_space, owner)
-    parts = [_part(path, space, owner, mask_key) for path, space in leaves(observation_space)]
+    parts = observation_parts(observation_space, owner, mask_key)
     if not parts:
         raise Refused(f"{owner}: the observation space is empty.")
+    if any(part.is_central for part in parts):
+        raise Refused(f"{owner}: the observation has the key {CENTRAL}, which pronk uses itself. Rename it.")
     options = sum(actions.sizes)
     for part in parts:
         if f"{part.name}.".startswith(f"{mask_key}.") and (part.kind != "mask" or math.prod(part.shape) != options):
@@ -118,7 +131,11 @@ def describe(
     return Spaces(tuple(parts), actions)
 
 
-def _part(path: Path, space: spaces.Space, owner: str, mask_key: str) -> Part:
+def observation_parts(space: spaces.Space, owner: str, mask_key: str | None) -> list[Part]:
+    return [_part(path, leaf, owner, mask_key) for path, leaf in leaves(space)]
+
+
+def _part(path: Path, space: spaces.Space, owner: str, mask_key: str | None) -> Part:
     shape = shape_of(space)
     is_mask = ".".join(map(str, path)) == mask_key
     if is_mask and isinstance(space, spaces.Box | spaces.MultiBinary | spaces.MultiDiscrete):

@@ -22,7 +22,7 @@ from pronk.store.archive import NotStorable, copied
 
 log = logging.getLogger("pronk")
 
-GIVEN = ("settings", "policy", "generator", "total", "env_steps", "_replayer")
+GIVEN = ("settings", "policy", "generator", "total", "env_steps", "ran_away", "_replayer")
 REBUILDS = 12  # so that even the toss of a coin is seen to be random
 SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
 

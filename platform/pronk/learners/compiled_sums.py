@@ -26,8 +26,8 @@ class CompiledSums:
         sum_rows(np.zeros((0, 0), np.float32), flags.ravel(), *np.zeros((2, 0)))  # so that they are compiled now
         sum_squared_returns(np.zeros((0, 0), np.float32), flags, flags, 0.0, np.zeros(0))
 
-    def observations(self, columns: Columns[Tensor]) -> ObservationSums:
-        valid = as_array(columns.valid, bool, -1)
+    def observations(self, columns: Columns[Tensor], observed: Tensor) -> ObservationSums:
+        valid = as_array(observed, bool, -1)
         obs = {name: tensor.numpy(force=True)[: len(columns.valid)] for name, tensor in columns.obs.items()}
         raw = self._inputs.raw(obs, len(valid))
         sum_rows(raw, valid, *(sums := np.zeros((2, raw.shape[1]))))

@@ -1,12 +1,14 @@
 """The learner: take a batch, apply each loss, publish when due. Several learners are copies of this."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pronk.algorithms.curiosity import Curiosity
 from pronk.collection.collector import Collector
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import PipelineSettings
@@ -16,13 +18,15 @@ from pronk.data.batch import Batch
 from pronk.errors import NotFinite
 from pronk.heap import Trimmer
 from pronk.interfaces import Backend
+from pronk.learners.league import League
 from pronk.learners.loss_log import LossLog
 from pronk.learners.policies import Measured, PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer
 from pronk.ledger import Ledger
-from pronk.rollout import Columns, Episodes
+from pronk.rollout import Columns, RolloutInfo
+from pronk.store.archive import copied
 
 ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters")  # of a learner's own state, each by policy
 
@@ -57,6 +61,7 @@ class Learner:
     total_steps: int
     pipeline_settings: PipelineSettings
     curriculum: dict[str, Schedule]  # by attribute of the envs
+    league: League | None = None
     version: int = 0
     whole: bool = True  # False during an update, when the state must not be saved
     stopping: bool = False
@@ -84,6 +89,8 @@ class Learner:
             self.whole = False
             for trainer, columns in self.policies.training_data(batch):
                 trainer.changed()
+                if trainer.curiosity:
+                    columns = self._with_bonus(trainer, trainer.curiosity, columns, batch)
                 if batch.updates:
                     self._learn(trainer, columns, batch)
                 if batch.fresh:  # only now, so that an on-policy batch is learned under the statistics that acted
@@ -110,17 +117,35 @@ class Learner:
                 self.new_settings = None
                 self.curriculum = vote.settings.curriculum
                 self.policies.configure(vote.settings.algos)
-            self.policies.add(vote.measured)
+            self.policies.add(vote.measured, self.progress.env_steps / self.total_steps)
         return True
 
-    def _learn(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> None:
-        name = trainer.name
+    @contextmanager
+    def _using(self, name: str) -> Iterator[Backend]:
+        """What it spends on recording a new kind of step does not count as training."""
         backend = self.backends[name]
         before = backend.start_up_seconds
         upstream = self.ledger.seconds_upstream()
-        records, errors = backend.learn(columns, trainer.rewards.scale)
+        yield backend
         if backend.start_up_seconds > before:
             self.ledger.count_as_start_up(backend.start_up_seconds - before, upstream)
+
+    def _with_bonus(
+        self, trainer: PolicyTrainer, curiosity: Curiosity, columns: Columns[Tensor], batch: Batch
+    ) -> Columns[Tensor]:
+        """Replayed rows get the bonus that they deserve by now. Only fresh ones make an observation familiar."""
+        with self._using(trainer.curiosity_name) as backend:
+            bonus = curiosity.bonus(columns, batch.fresh, backend.precompute)
+            bonus = bonus * trainer.algorithm.settings.curiosity(self.progress.env_steps)
+            if batch.fresh:
+                records = backend.learn(columns, trainer.rewards.scale).records
+                self.losses.add(trainer.name, self.progress.updates + 1, records)
+        return replace(columns, rewards=columns.rewards + bonus)
+
+    def _learn(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> None:
+        name = trainer.name
+        with self._using(name) as backend:
+            records, errors = backend.learn(columns, trainer.rewards.scale)
         if self.pipeline_settings.prioritized:
             errors = trainer.algorithm.priority_errors(columns) if errors is None else errors
             widths = {one: batch.columns[one].valid.shape[1] for one in self.policies.played_by(name)}
@@ -136,8 +161,7 @@ class Learner:
         for info in kept:
             for name, steps in info.agent_steps.items():
                 self.ledger.add(f"agent_steps/{name}", steps)
-        lags = [self.version - info.version for info in kept]
-        reports = self._share_progress([info.episodes for info in kept], lags)
+        reports = self._share_progress(kept)
         self.progress.updates += batch.updates if self.scheme.synchronous else reports
         self.policies.advance(self.progress.env_steps)
         if batch.fresh:
@@ -146,12 +170,16 @@ class Learner:
             if due and self.progress.env_steps < self.total_steps:
                 self.publish()
 
-    def _share_progress(self, episodes: list[Episodes], lags: list[int]) -> int:
+    def _share_progress(self, kept: list[RolloutInfo]) -> int:
         """Returns how many reports came, this learner's own among them."""
-        own = ProgressReport(self.scheme.rank, self.ledger.counts(), episodes, lags)
+        lags = [self.version - info.version for info in kept]
+        games = [game for info in kept for game in info.games]
+        own = ProgressReport(self.scheme.rank, self.ledger.counts(), [info.episodes for info in kept], lags, games)
         reports = self.scheme.exchange("progress", own)
         for report in reports:
             self.progress.add(report)
+            if self.league:
+                self.league.add(report.games)
         return len(reports)
 
     def publish(self) -> None:
@@ -161,6 +189,9 @@ class Learner:
         except NotFinite:
             self.losses.read()  # a loss may say where it began
             raise
+        if self.league:
+            self.league.advance(self.progress.env_steps)
+            snapshot = self.league.joined_to(snapshot)
         self.collector.publish(replace(snapshot, attributes=attributes))
         if self.scheme.rank == 0:
             self.ledger.add("broadcasts")
@@ -169,7 +200,7 @@ class Learner:
         """Stop the pipeline, close the accounts with the other learners, and return the final state."""
         self.pipeline.close()
         self.scheme.finish()
-        self._share_progress([], [])
+        self._share_progress([])
         for trainer in self.policies.trainers.values():
             trainer.changed()
         return self.state_dict()
@@ -180,6 +211,8 @@ class Learner:
         trainers = self.policies.trainers
         states = {name: trainer.algorithm_state() for name, trainer in trainers.items()}
         own: dict[str, Any] = {part: {name: state[part] for name, state in states.items()} for part in ALGORITHM_PARTS}
+        curious = {one.curiosity_name: one.curiosity for one in trainers.values() if one.curiosity}
+        own["curiosity"] = {name: copied(one.state_dict(), "cpu") for name, one in curious.items()}
         own["torch_rng"] = torch.get_rng_state()
         if self.pipeline.replay:
             own["replay"] = self.pipeline.replay.state_dict()
@@ -188,8 +221,9 @@ class Learner:
         return {
             "env_steps": self.progress.env_steps,
             "policies": self.policies.state_dict(),
-            "optimizers": {name: self.scheme.moments(name) for name in trainers},
+            "optimizers": {name: self.scheme.moments(name) for name in (*trainers, *curious)},
             "progress": self.progress.state_dict(),
+            "league": self.league and self.league.state_dict(),
             "learners": self.scheme.gather(own),
         }
 
@@ -201,6 +235,12 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
         if own:
             trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS})
         scheme.adopt(name, *trainer.parameters(), checkpoint["optimizers"][name] if checkpoint else {})
+        if curiosity := trainer.curiosity:  # a resume may be the first to ask for it
+            key = trainer.curiosity_name
+            if stored := own and own["curiosity"].get(key):
+                curiosity.load_state_dict(stored)
+            moments = checkpoint["optimizers"][key] if checkpoint and stored else {}
+            scheme.adopt(key, curiosity.parameters(), curiosity.parameter_groups(), moments)
     if own:
         torch.set_rng_state(own["torch_rng"])
         if "cuda_rng" in own and policies.device.type == "cuda":

@@ -10,12 +10,10 @@ from torch import Tensor
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import PoliciesSettings
 from pronk.data.batch import Batch
-from pronk.learners.trainer import PolicyTrainer
-from pronk.networks.observations import ObservationSums
-from pronk.networks.rewards import RewardSums
+from pronk.learners.trainer import PolicyTrainer, Sums
 from pronk.rollout import Columns, Snapshot
 
-Measured = list[tuple[str, ObservationSums | RewardSums]]  # each with the policy that it is for
+Measured = list[tuple[str, Sums]]  # each with the policy that it is for
 
 
 class PolicySet:
@@ -55,19 +53,19 @@ class PolicySet:
 
     def measure(self, batch: Batch) -> Measured:
         """What a fresh batch adds to the statistics of the policies that learn."""
-        return [
-            (player, sums)
-            for player in self.learning
-            for name in self.played_by(player)
-            for sums in self.trainers[player].measure(batch.columns[name], [(name, one.worker) for one in batch.infos])
-        ]
+        measured: Measured = []
+        for player in self.learning:
+            trainer = self.trainers[player]
+            for name in self.played_by(player):
+                sums = list(trainer.measure(batch.columns[name], [(name, one.worker) for one in batch.infos]))
+                sums += trainer.measure_drawn(batch.drawn[name]) if name in batch.drawn else []
+                measured += [(player, one) for one in sums]
+        return measured
 
-    def add(self, measured: Measured) -> None:
+    def add(self, measured: Measured, progress: float = 0.0) -> None:
+        """`progress` is the share of the run that is done."""
         for name, sums in measured:
-            if isinstance(sums, RewardSums):
-                self.trainers[name].rewards.add(sums)
-            else:
-                self.trainers[name].policy.inputs.add(sums)
+            self.trainers[name].add(sums, progress)
 
     def training_data(self, batch: Batch) -> Iterator[tuple[PolicyTrainer, Columns[Tensor]]]:
         """Each learning policy with its columns, their rewards as it should see them."""

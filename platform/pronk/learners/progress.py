@@ -6,7 +6,7 @@ from statistics import fmean, pstdev
 from typing import Any
 
 from pronk.envs.episodes import LastInfo
-from pronk.rollout import Episodes
+from pronk.rollout import Episodes, Game
 
 WINDOW = 100  # episodes
 FEW = 50  # episodes, below which a mean is too rough to judge a run by
@@ -25,6 +25,7 @@ class ProgressReport:
     counts: Counter[str]  # its ledger's running totals
     episodes: list[Episodes] = field(default_factory=list)
     lags: list[int] = field(default_factory=list)
+    games: list[Game] = field(default_factory=list)
 
 
 class Means:

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from pronk.algorithms.base import Algorithm
+from pronk.algorithms.curiosity import Curiosity
 from pronk.backends.optimizer import Groups
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import NotFinite, Refused
@@ -15,18 +16,29 @@ from pronk.learners.attributes import SavedAttributes
 from pronk.networks.network import Policy
 from pronk.networks.observations import ObservationSums
 from pronk.networks.rewards import RewardScaler, RewardSums
+from pronk.networks.runaway import RunawayGuard, RunawaySums
 from pronk.rollout import Columns
 
 if TYPE_CHECKING:
     from pronk.learners.compiled_sums import CompiledSums
 
+Sums = ObservationSums | RewardSums | RunawaySums
+
 
 class PolicyTrainer:
-    def __init__(self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any]) -> None:
+    def __init__(
+        self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any], runaways: RunawayGuard | None
+    ) -> None:
+        self.offline = False  # whether it learns from a dataset alone
         self.name = name
         self.policy = policy
         self.rewards = rewards
         self.algorithm = algorithm
+        self.runaways = runaways
+        if runaways:
+            algorithm.ran_away = runaways.alarmed
+        self.curiosity: Curiosity | None = None
+        self.curiosity_name = f"{name}/curiosity"  # of its weights and its back end
         self._attributes = SavedAttributes(algorithm)
         self._weights: np.ndarray | None = None
         self._sums: CompiledSums | None = None
@@ -39,6 +51,8 @@ class PolicyTrainer:
     def configure(self, settings: AlgoSettings) -> None:
         self.algorithm.settings = settings
         self.rewards.use_gamma(settings.gamma)
+        if self.curiosity:
+            self.curiosity.settings = settings
 
     def parameters(self) -> tuple[list[nn.Parameter], Groups]:
         """All that the algorithm trains, and its groups."""
@@ -67,17 +81,53 @@ class PolicyTrainer:
         policys = set(self.policy.parameters())
         return [parameter for parameter in self.parameters()[0] if parameter not in policys]
 
-    def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> Iterator[ObservationSums | RewardSums]:
-        """What the columns add to the statistics. `sources` name their rollouts' runners."""
+    def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> Iterator[Sums]:
+        """What fresh columns add to the statistics. `sources` name their rollouts' runners.
+
+        It also lowers the columns' `weight` where costs have run away, for this update and for replay.
+        """
+        if not self.runaways:
+            yield from self._sums_of(columns, columns.valid, sources)
+            return
+        found = self.runaways.measure(columns, sources)
+        yield found.sums
+        columns.weight = found.weight
+        tamed = dataclasses.replace(columns, rewards=found.rewards)
+        yield from self._sums_of(tamed, found.calm, sources, found.counted)
+
+    def measure_drawn(self, columns: Columns[Tensor]) -> Iterator[Sums]:
+        return self._sums_of(dataclasses.replace(columns, rewards=self._tamed(columns)), columns.valid, ["drawn"])
+
+    def _sums_of(
+        self, columns: Columns[Tensor], observed: Tensor, sources: Sequence[Hashable], counted: Tensor | None = None
+    ) -> Iterator[Sums]:
         sums = self._sums
         rewards = self.rewards
         if self.policy.blueprint.normalized:
-            yield sums.observations(columns) if sums else self.policy.inputs.measure(columns.obs, columns.valid)
-        if rewards.mode == "scaled":
-            yield sums.rewards(columns, sources, rewards.gamma) if sums else rewards.measure(columns, sources)
+            yield sums.observations(columns, observed) if sums else self.policy.inputs.measure(columns.obs, observed)
+        if rewards.mode == "scaled" and sums and counted is None:
+            yield sums.rewards(columns, sources, rewards.gamma)
+        elif rewards.mode == "scaled":
+            yield rewards.measure(columns, sources, counted)
+
+    def add(self, sums: Sums, progress: float) -> None:
+        if isinstance(sums, ObservationSums):
+            self.policy.inputs.add(sums)
+        elif isinstance(sums, RewardSums):
+            self.rewards.add(sums)
+        elif self.runaways:
+            self.rewards.fade(self.runaways.add(sums, progress))
+
+    def _tamed(self, columns: Columns[Tensor]) -> Tensor:
+        return self.runaways(columns.rewards) if self.runaways else columns.rewards
 
     def scaled(self, columns: Columns[Tensor]) -> Columns[Tensor]:
-        return dataclasses.replace(columns, rewards=self.rewards(columns.rewards))
+        return dataclasses.replace(columns, rewards=self.rewards(self._tamed(columns)))
+
+    def counters(self) -> dict[str, float]:
+        """Logged as algo/NAME."""
+        own = {"curiosity": float(self.curiosity.usual)} if self.curiosity else {}
+        return own | (self.runaways.counters() if self.runaways else {}) | self.algorithm.counters()
 
     def weights(self) -> np.ndarray:
         """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
@@ -98,14 +148,23 @@ class PolicyTrainer:
             "weights": self.policy.state_dict(),
             "observations": self.policy.inputs.statistics(),
             "rewards": self.rewards.statistics(),
+            "offline": self.offline,
+            "runaways": self.runaways and self.runaways.statistics(),
         }
 
 
-def restore(policy: Policy, rewards: RewardScaler, stored: Mapping[str, Any], same_run: bool) -> None:
-    """From `PolicyTrainer.state_dict`. Heads that were not stored keep their first weights."""
-    policy.load_state_dict(policy.state_dict() | stored["weights"])
+def restore(
+    policy: Policy, rewards: RewardScaler, runaways: RunawayGuard | None, stored: Mapping[str, Any], same_run: bool
+) -> None:
+    """From `PolicyTrainer.state_dict`. Heads that were not stored keep their first weights.
+
+    A dataset's statistics are of the env that its policy goes on in, so they are kept as a run's own are.
+    """
+    policy.load_state_dict(policy.state_dict() | stored["weights"], strict=not stored["offline"])
     rewards.load_statistics(stored["rewards"])
-    if same_run:
+    if same_run and runaways:
+        runaways.load_statistics(stored["runaways"])
+    if same_run or stored["offline"]:
         policy.inputs.load_statistics(stored["observations"])
     else:
         policy.inputs.inherit()

@@ -17,6 +17,7 @@ from pronk.networks.images import with_images
 from pronk.redaction import redacted
 
 OBSERVATION_CLIP = 10.0  # standard deviations
+FINEST = 1e-10  # above float64's rounding of numbers near 1, and below any sensor's unit
 LOG_STD_RANGE = (-10.0, 2.0)
 MASKED_LOGIT = -1e9
 PADDED_LOGIT = -2e9  # lower still, so padding loses even when every action is masked
@@ -33,8 +34,13 @@ class Head:
     gain: float = 1.0  # of its first weights
     acts: bool = False  # whether actions come from it. A greedy policy takes its largest output, or its mean
     # Of the head that acts. `values` are never sampled. `squashed` has a mean and a log deviation for each number of
-    # a Box, and the action is the tanh of what they give.
-    kind: Literal["plain", "values", "squashed"] = "plain"
+    # a Box, and the action is the tanh of what they give. `bounded` is squashed where it can be, or else plain.
+    kind: Literal["plain", "values", "squashed", "bounded"] = "plain"
+
+    def suited_to(self, actions: Actions) -> "Head":
+        if self.kind != "bounded":
+            return self
+        return dataclasses.replace(self, kind="plain" if actions.sizes or not actions.bounded.all() else "squashed")
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,7 @@ class Blueprint:
     standardize_pixels: bool = False
     layer_norm: bool = False
     memory_steps: int = 64
+    finest: float = dataclasses.field(default=1e-4, compare=False)  # the least deviation that a feature is divided by
 
     @cached_property
     def actor_inputs(self) -> tuple[Part, ...]:
@@ -155,16 +162,24 @@ class Blueprint:
         heads = {name: Head(**head) for name, head in stored["heads"].items()}
         return Blueprint(**{**stored, "spaces": Spaces.from_dict(stored["spaces"]), "heads": heads})
 
-    def with_heads(self, heads: Mapping[str, Head], policy: str) -> "Blueprint":
-        """A saved policy's blueprint, with those heads added that its new algorithm needs and it lacks."""
+    def with_heads(self, heads: Mapping[str, Head], policy: str, only: bool = False) -> "Blueprint":
+        """A saved policy's blueprint, with those heads added that its new algorithm needs and it lacks.
+
+        With `only`, it loses any others.
+        """
+        fitted = {}
         for name, head in heads.items():
             own = self.heads.get(name, dataclasses.replace(head, acts=False))
-            if dataclasses.replace(own, gain=head.gain) != head:
+            # What only samples and weighs actions can do so through tanh, or without.
+            either = head.kind in ("plain", "bounded") and own.kind != "values"
+            fitted[name] = dataclasses.replace(head, kind=own.kind) if either else head
+            if dataclasses.replace(own, gain=head.gain) != fitted[name]:
                 raise Refused(
                     f"The saved policy {policy} has the heads {', '.join(self.heads)}, and none fits this "
-                    f"algorithm's head {name}. Use the algorithm that trained it."
+                    f"algorithm's head {name}. Use the algorithm that trained it"
+                    + ("." if self.acting_kind == "values" else ", or algo=ppo.")
                 )
-        return dataclasses.replace(self, heads=self.heads | dict(heads))
+        return dataclasses.replace(self, heads=fitted if only else self.heads | fitted)
 
 
 def check_heads(heads: Mapping[str, Head], algorithm: str, actions: Actions) -> None:
@@ -178,7 +193,7 @@ def check_heads(heads: Mapping[str, Head], algorithm: str, actions: Actions) -> 
         if head.kind == "values" and not actions.discrete:
             other = "ppo" if actions.mixed else "sac"
             raise Refused(f"{algorithm} needs discrete actions, and the env has a Box of them. Set algo={other}.")
-        if (head.kind == "squashed" or head.tower == "q") and actions.sizes:
+        if head.kind == "squashed" and actions.sizes:
             other = "ppo" if actions.mixed else "dqn"
             raise Refused(f"{algorithm} needs a Box of actions, and the env has discrete ones. Set algo={other}.")
         if head.kind == "squashed" and not actions.bounded.all():
@@ -187,7 +202,8 @@ def check_heads(heads: Mapping[str, Head], algorithm: str, actions: Actions) -> 
 
 def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: AlgoSettings) -> Blueprint:
     """Fill in what `model` leaves to be chosen from the spaces and by the algorithm."""
-    spaces = with_images(spaces, model)
+    own = tuple(part for part in spaces.parts if model.central_critic or not part.is_central)
+    spaces = with_images(Spaces(own, spaces.actions), model)
     shared = algo.shares_encoder()
     widths, activation = algo.usual_mlp
     sides = [min(part.encoded_shape[1:]) for part in spaces.inputs if part.is_image]
@@ -200,11 +216,13 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
     if encoder == "nature_cnn" and min(sides) < NATURE_SMALLEST:
         raise Refused(f"nature_cnn needs images of {NATURE_SMALLEST} pixels a side. Set model=grid_cnn.")
     usual_hidden = HEAD_WIDTHS.get(encoder, widths) if isinstance(encoder, str) else ()
-    critic_only = _critic_only(model.critic_only, spaces)
+    central = tuple(part.name for part in spaces.parts if part.is_central)
+    critic_only = _critic_only(model.critic_only, spaces) + central
     usually_shared = convolves and not critic_only if shared is None else shared
     if critic_only and (model.shared or usually_shared or all(head.tower == "actor" for head in heads.values())):
         mend = "model.shared=false" if model.shared else "an algorithm or architecture that has one"
-        raise Refused(f"model.critic_only needs a critic with a network of its own. Use {mend}.")
+        key = "central_critic" if central else "critic_only"
+        raise Refused(f"model.{key} needs a critic with a network of its own. Use {mend}.")
     return Blueprint(
         spaces=spaces,
         encoder=encoder,
@@ -215,17 +233,18 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
         memory_size=model.memory_size,
         log_std=model.log_std,
         normalize=model.normalize_observations,
-        heads=dict(heads),
+        heads={name: head.suited_to(spaces.actions) for name, head in heads.items()},
         critic_only=critic_only,
         standardize_pixels=model.standardize_pixels,
         layer_norm=model.layer_norm,
         memory_steps=model.memory_steps,
+        finest=FINEST,
     )
 
 
 def _critic_only(wanted: tuple[str, ...], spaces: Spaces) -> tuple[str, ...]:
     """The name of a Dict or Tuple stands for all that is in it."""
-    names = [part.name for part in spaces.inputs]
+    names = [part.name for part in spaces.inputs if not part.is_central]
     found = {one: [name for name in names if f"{name}.".startswith(f"{one}.")] for one in wanted}
     if missing := [one for one in wanted if not found[one]]:
         raise Refused(

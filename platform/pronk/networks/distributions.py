@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+INSIDE = 1 - 2**-23  # near the last float32 below 1
 
 
 @dataclass
@@ -65,6 +66,16 @@ class Gaussian(Distribution):
 
     def mode(self) -> Tensor:
         return self.parameters[..., 0]
+
+
+class Squashed(Gaussian):
+    """The tanh of K normals. `entropy` and `mode` are those of the normals."""
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        inside = actions.clamp(-INSIDE, INSIDE)
+        above = torch.log(1 + inside)
+        below = torch.log(1 - inside)
+        return super().log_prob(0.5 * (above - below)) - (above + below).sum(-1)
 
 
 @dataclass

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from pronk.errors import PronkError
 from pronk.networks.blueprint import LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT, Blueprint
-from pronk.networks.distributions import Categorical, Distribution, Gaussian, Mixed
+from pronk.networks.distributions import Categorical, Distribution, Gaussian, Mixed, Squashed
 from pronk.networks.layers import linear
 from pronk.networks.memory import carried
 from pronk.networks.observations import ObservationNormalizer
@@ -46,6 +46,7 @@ class Policy(nn.Module):
         self.bf16 = False
         actions = blueprint.spaces.actions
         numbers = len(actions.low)
+        judged = actions.logits + numbers  # what a q tower reads of an action
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             self.inputs = ObservationNormalizer(blueprint)
@@ -53,7 +54,7 @@ class Policy(nn.Module):
             self.critic = Tower(blueprint, blueprint.spaces.inputs) if blueprint.has_critic else None
             for name, head in blueprint.heads.items():
                 if head.tower == "q":
-                    self.add_module(f"{name}_tower", Tower(blueprint, blueprint.spaces.inputs, numbers))
+                    self.add_module(f"{name}_tower", Tower(blueprint, blueprint.spaces.inputs, judged))
                 self.add_module(f"{name}_head", linear(self.tower_of(name).width, blueprint.size_of(name), head.gain))
         self.log_std: nn.Parameter | None = None
         if blueprint.squashed:
@@ -120,6 +121,10 @@ class Policy(nn.Module):
 
     def features(self, head: str, batch: Sequences, actions: Tensor | None = None) -> Tensor:
         """What a head reads, `[T, B, F]`. One on a `q` tower needs an action for each observation."""
+        sizes = self.blueprint.spaces.actions.sizes
+        if actions is not None and sizes:
+            one_hot = actions[..., : len(sizes), None] == torch.arange(max(sizes), device=actions.device)
+            actions = torch.cat([one_hot.flatten(-2).float(), actions[..., len(sizes) :].float()], -1)
         return self._features(self.tower_of(head), self.inputs(batch.obs), batch, actions)
 
     def step(self, obs: dict[str, Tensor], starts: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -192,7 +197,9 @@ class Policy(nn.Module):
         if actions.mixed:
             choices = len(actions.sizes)
             return Mixed(torch.cat([outputs[..., :choices, :].log_softmax(-1), outputs[..., choices:, :]], -2), choices)
-        return Categorical(outputs.log_softmax(-1)) if actions.discrete else Gaussian(outputs)
+        if actions.discrete:
+            return Categorical(outputs.log_softmax(-1))
+        return Squashed(outputs) if self.blueprint.squashed else Gaussian(outputs)
 
     def _acting_output(self, features: Tensor, obs: dict[str, Tensor]) -> Tensor:
         actions = self.blueprint.spaces.actions

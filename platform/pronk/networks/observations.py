@@ -42,6 +42,7 @@ class ObservationNormalizer(nn.Module):
         super().__init__()
         self._parts = blueprint.spaces.inputs
         self._normalized = blueprint.normalized
+        self._least_variance = blueprint.finest**2
         size = blueprint.normalized_size
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
@@ -96,7 +97,7 @@ class ObservationNormalizer(nn.Module):
         mean = self.total / count
         variance = (self.squares / count - mean**2).clamp(min=0)
         # The floor keeps float32's rounding of a constant feature from being blown up into a signal.
-        floor = 1e-8 + 1e-10 * mean**2
+        floor = self._least_variance + 1e-10 * mean**2
         keep = self.count == 0
         if self._inherits:
             width = variance.sqrt() * self.scale

@@ -40,9 +40,12 @@ class RewardScaler:
             return scaled if self._limit is None else scaled.clamp_(-self._limit, self._limit)
         return rewards.sign() if self.mode == "sign" else rewards
 
-    def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> RewardSums:
+    def measure(
+        self, columns: Columns[Tensor], sources: Sequence[Hashable], weight: Tensor | None = None
+    ) -> RewardSums:
         """`columns` are rollouts side by side. Each carries on the returns of the last from the same source."""
         valid = columns.valid
+        counted = valid if weight is None else weight.double()
         decays = torch.full_like(valid, self.gamma, dtype=torch.float64).masked_fill_(~valid, 1)
         decays.masked_fill_(columns.starts[:-1], 0)
         returns = sum_backwards((columns.rewards * valid).double().flip(0), decays.flip(0)).flip(0)
@@ -51,13 +54,18 @@ class RewardScaler:
             if (before := self._returns.get(source)) is not None and before.shape == own[-1].shape:
                 own += carried * before
             self._returns[source] = own[-1]
-        return RewardSums(self.gamma, valid.sum(), (returns.square() * valid).sum())
+        return RewardSums(self.gamma, counted.sum(), (returns.square() * counted).sum())
 
     def add(self, sums: RewardSums) -> None:
         if sums.gamma == self.gamma:  # they may have been measured just before a change
             self.count += sums.rows.to(self.count.device)
             self.squares += sums.squares.to(self.count.device)
             self.scale = torch.where(self.squares > 0, (self.squares / self.count).sqrt(), self.scale)
+
+    def fade(self, kept: Tensor) -> None:
+        """What has been measured so far counts for that share of what it did."""
+        self.count *= kept
+        self.squares *= kept
 
     def use_gamma(self, gamma: float) -> None:
         if gamma != self.gamma:

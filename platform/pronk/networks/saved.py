@@ -11,6 +11,7 @@ import torch
 
 from pronk.envs.masks import flat
 from pronk.envs.spaces import Part
+from pronk.errors import PronkError
 from pronk.networks import acting
 from pronk.networks.blueprint import MASKED_LOGIT, Blueprint
 from pronk.networks.network import Policy
@@ -66,6 +67,10 @@ class SavedPolicy:
     def value(self, obs: Any, mask: Any = None) -> Any:
         """The critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
         spaces = self.blueprint.spaces
+        if len(self.blueprint.heads) == 1 and self.blueprint.acting_kind != "values":
+            raise PronkError("This policy was trained without a critic, so it has no value head to estimate a return.")
+        if spaces.is_central:
+            raise PronkError("This policy has a central critic, which cannot judge one agent's observation alone.")
         parts, single = self._split(obs)
         legal = self._legal(parts, mask, single) if self.blueprint.acting_kind == "values" else None
         if legal is not None and spaces.mask:
@@ -87,7 +92,7 @@ class SavedPolicy:
 
     def _split(self, obs: Any) -> tuple[dict[str, np.ndarray], bool]:
         """The parts that `obs` has, each with a batch axis, and whether it was one observation."""
-        nested = [part for part in self.blueprint.spaces.parts if not part.apart]
+        nested = [part for part in self.blueprint.spaces.parts if not (part.apart or part.is_central)]
         listed = bool(nested[0].path) and isinstance(obs, list) and all(isinstance(one, Mapping | tuple) for one in obs)
         parts = {}
         for part in nested:

@@ -36,6 +36,7 @@ def state_values(policy: Policy, batch: Sequences) -> Tensor:
     """`[T, B]`: the critic's, or else that of the greedy action."""
     if policy.blueprint.acting_kind == "values":
         return option_values(policy, batch).amax(-1).sum(-1)
-    if policy.blueprint.squashed and "value" not in policy.blueprint.heads:
+    heads = policy.blueprint.heads
+    if policy.blueprint.squashed and "value" not in heads and any(head.tower == "q" for head in heads.values()):
         return action_values(policy, batch, policy.dist(batch).mode().tanh()).amin(0)
     return policy.values(batch)

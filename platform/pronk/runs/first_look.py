@@ -1,8 +1,10 @@
-"""What an env's spaces are like, as far as the algorithms' defaults depend on it."""
+"""What a job's env and data are like, as far as the algorithms' defaults depend on it."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from pronk.config.schema import Config
+from pronk.errors import Refused
 
 if TYPE_CHECKING:
     from pronk.envs.probe import Probed
@@ -35,5 +37,17 @@ def _traits(config: Config, env: "Probed") -> set[str]:
         "continuous_actions": not all(one.actions.discrete for one in spaces),
         "images": bool(kinds & {"grid", "pixels"}),
         "pixels": "pixels" in kinds,
+        "offline_start": _starts_offline(config),
+        "hindsight": bool(config.pipeline.hindsight),
+        "discrete_league": bool(config.policies.league) and all(one.actions.discrete for one in spaces),
+        "live_env": not config.collection.offline,
     }
     return {trait for trait, holds in traits.items() if holds}
+
+
+def _starts_offline(config: Config) -> bool:
+    from pronk.runs.job import load_policies
+
+    with suppress(Refused):  # the job's own check says what is wrong
+        return any(stored["offline"] for stored in load_policies(config).values())
+    return False

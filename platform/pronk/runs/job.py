@@ -8,10 +8,13 @@ from typing import Any
 from pronk.cluster.start import address_of
 from pronk.collection.evaluation import Evaluator
 from pronk.collection.global_random import GlobalRandom
+from pronk.collection.minari_reader import DatasetSource
 from pronk.collection.runner import RunnerPlan
 from pronk.config.checks import algo_for
+from pronk.config.revise import with_changes
 from pronk.config.schema import Config
 from pronk.config.sections import EnvSettings
+from pronk.envs.agents import league_seats
 from pronk.envs.probe import Probed, probe
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused, missing_extra, with_frames
@@ -23,6 +26,7 @@ from pronk.redaction import redacted
 from pronk.runs.backend import Choice, acts_compiled, choose_backend
 from pronk.runs.device import Device, choose_device
 from pronk.runs.memory import check_memory
+from pronk.runs.other_data import check_goals, find_datasets
 from pronk.runs.stacks import find_stacks
 from pronk.seeds import derive
 
@@ -37,6 +41,10 @@ class Job:
     loaded: dict[str, Any]  # the policies that `policies.load` starts from another run's weights
     stacked: dict[str, dict[str, int]]  # by policy, the axis of each part that a replay buffer may store by frame
     machine_warnings: list[str]  # that a resume gives too
+
+    @property
+    def datasets(self) -> dict[str, DatasetSource]:
+        return find_datasets(self.config, self.env)
 
     @property
     def backend(self) -> Choice:
@@ -55,16 +63,23 @@ def prepare(
     config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True, env: Probed | None = None
 ) -> Job:
     """`env` is the job's, if it has been probed already."""
-    env = env or probe_env(config)
+    loaded = {} if checkpoint else load_policies(config)
+    stored = checkpoint["policies"] if checkpoint else loaded
+    central = has_central_critic(config, stored)
+    env = env if env and central == config.model.central_critic else probe_env(config, central=central)
     stacked = find_stacks(config, env)
     check_memory(config, env.spaces, stacked, 1 if address_of(config.ray) else config.learners.count)
-    loaded = {} if checkpoint else _load_policies(config)
-    stored = checkpoint["policies"] if checkpoint else loaded
     blueprints = {name: _blueprint(config, name, own, stored.get(name)) for name, own in env.spaces.items()}
     for event in config.policies.events:
         if event.successor and blueprints[event.successor] != blueprints[event.policy]:
             raise Refused(f"policies.events: {event.successor} has other spaces or another model than {event.policy}.")
+    for step in {change.step for change in config.changes}:
+        _check_changes(config, env, step)
     _check_users_code(config, blueprints, fresh=not checkpoint)
+    if config.pipeline.hindsight:
+        check_goals(config, env)
+    for source in find_datasets(config, env).values():
+        source.check()
     by_life = env.recipe.is_atari and any(map(config.env.kwargs.get, ("episodic_life", "life_loss_info")))
     if by_life and config.eval.off_policy_episodes:
         raise Refused("eval.off_policy_episodes cannot join the lives of a game. Set eval.off_policy_episodes=0.")
@@ -76,21 +91,30 @@ def prepare(
     )
     runners = dataclasses.replace(runners, job_envs=config.learners.count * collection.num_envs)
     evaluator = make_evaluator(config, env, runners)
+    if config.policies.league:
+        runners = dataclasses.replace(runners, league=league_seats(env.agents, config.policies.league))
     device = choose_device(config, blueprints.values()) if here else Device("cpu")
     return Job(config, env, runners, evaluator, device.name, loaded, stacked, [*filter(None, [device.warning])])
 
 
-def probe_env(config: Config, settings: EnvSettings | None = None) -> Probed:
+def probe_env(config: Config, settings: EnvSettings | None = None, central: bool = False) -> Probed:
     """The user's modules may draw random numbers as they are imported, so that is seeded too."""
     with GlobalRandom(derive(config.seed, "probe")).swapped_in():
-        return probe(settings or config.env, config.policies.mapping)
+        return probe(settings or config.env, config.policies.mapping, central or config.model.central_critic)
+
+
+def has_central_critic(config: Config, stored: dict[str, Any]) -> bool:
+    """A stored policy keeps its own."""
+    saved = (Blueprint.from_dict(one["blueprint"]).spaces.is_central for one in stored.values())
+    return bool(config.env.factory) and (config.model.central_critic or any(saved))
 
 
 def make_evaluator(config: Config, env: Probed, runners: RunnerPlan) -> Evaluator:
     variants = {}
     for name, variant in config.eval.variants.items():
         try:
-            probed = probe_env(config, dataclasses.replace(config.env.with_kwargs(variant.kwargs), schedule={}))
+            settings = dataclasses.replace(config.env.with_kwargs(variant.kwargs), schedule={})
+            probed = probe_env(config, settings, env.recipe.reading.central is not None)
         except Refused as refusal:
             raise Refused(*(f"eval.variants.{name}: {problem}" for problem in refusal.problems)) from refusal
         if probed.spaces != env.spaces:
@@ -119,10 +143,10 @@ def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, An
     check_heads(heads, f"algo={algo.name}" if algo._target_ is None else algorithm.__name__, spaces.actions)
     if stored is None:
         return plan(config.model, spaces, heads, algo)
-    return fitted(stored, spaces, policy, config).with_heads(heads, policy)
+    return fitted(stored, spaces, policy, config).with_heads(heads, policy, only=stored["offline"])
 
 
-def _load_policies(config: Config) -> dict[str, Any]:
+def load_policies(config: Config) -> dict[str, Any]:
     if not config.policies.load:
         return {}
     from pronk.networks.loading import pick_policy, read_policies
@@ -133,6 +157,17 @@ def _load_policies(config: Config) -> dict[str, Any]:
         policies = read_policies(run, "last")
         stored[name] = pick_policy(policies, wanted or (name if name in policies else None))
     return stored
+
+
+def _check_changes(config: Config, env: Probed, env_steps: int) -> None:
+    if others := [one.key for one in config.changes if not one.key.startswith(("algo.", "policies.algo."))]:
+        raise Refused(f"changes: {others[0]} is not a key of algo or policies.algo.")
+    try:
+        later = with_changes(config, env_steps)
+    except Refused as refusal:
+        raise Refused(*(f"changes: {problem}" for problem in refusal.problems)) from refusal
+    if any(algo_for(later, name).is_curious > algo_for(config, name).is_curious for name in env.spaces):
+        raise Refused("changes cannot turn algo.curiosity on. Give it a schedule.")
 
 
 def _check_users_code(config: Config, blueprints: dict[str, Blueprint], fresh: bool) -> None:

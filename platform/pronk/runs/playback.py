@@ -1,4 +1,4 @@
-"""Play a stored run's policies again, to evaluate them or to record a video."""
+"""Play a stored run's policies again, to evaluate them, or to record a video or a dataset."""
 
 import dataclasses
 import importlib.util
@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 from hydra.core.override_parser.types import Override
 
-from pronk.collection.evaluation import Evaluation
+from pronk.collection.evaluation import Evaluation, Evaluator
 from pronk.collection.global_random import GlobalRandom
+from pronk.collection.minari_writer import write_dataset
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
 from pronk.errors import NotWritten, Refused, missing_extra
+from pronk.networks.acting import Uniform
 from pronk.networks.loading import read_policies
 from pronk.networks.saved import SavedPolicy
+from pronk.rollout import Snapshot
 from pronk.runs.backend import acts_compiled
-from pronk.runs.job import fitted, make_evaluator, probe_env
+from pronk.runs.job import fitted, has_central_critic, make_evaluator, probe_env
 from pronk.seeds import derive
 from pronk.store.files import replacing
 from pronk.store.folder import Folder
@@ -57,7 +60,7 @@ class Playback:
         raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # they belong to training
         self._config = config = reopen(raw, overrides, learns=False)
         refuse_stand_ins(config, ("env", "eval", "model"))
-        self._env = probe_env(config)
+        self._env = probe_env(config, central=has_central_critic(config, stored))
         if self._env.spaces.keys() != stored.keys():
             raise Refused(f"{config.env.label} has other policies than this run was trained with.")
         self._policies = {}
@@ -68,6 +71,20 @@ class Playback:
 
     def evaluate(self, episodes: int | None) -> Evaluation:
         """With the run's own seed and episodes, this repeats its final evaluation."""
+        return self._evaluator(episodes)(self._weights())
+
+    def write_dataset(self, out: Path, episodes: int, random: int) -> list[list[float]]:
+        """The returns of the policy's episodes, and of the random ones."""
+        if self._config.env.factory:
+            raise Refused(f"A Minari dataset has one agent, and {self._config.env.label} has several.")
+        own = Snapshot(0, self._weights())
+        aimless = dataclasses.replace(own, explorations=dict.fromkeys(own.weights, Uniform()))
+        return write_dataset(out, self._evaluator(None), [(own, episodes), (aimless, random)])
+
+    def _weights(self) -> dict[str, np.ndarray]:
+        return {name: policy.network.flat_weights() for name, policy in self._policies.items()}
+
+    def _evaluator(self, episodes: int | None) -> Evaluator:
         config = self._config
         config = dataclasses.replace(
             config, eval=dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)
@@ -76,8 +93,7 @@ class Playback:
         plan = RunnerPlan(
             self._env.recipe, blueprints, config.collection.envs_per_worker, 1, compiled=acts_compiled(config)
         )
-        weights = {name: policy.network.flat_weights() for name, policy in self._policies.items()}
-        return make_evaluator(config, self._env, plan)(weights)
+        return make_evaluator(config, self._env, plan)
 
     def record(self, path: Path) -> int:
         """Write one episode to a file that `check_video` has passed, and return how many frames it has."""

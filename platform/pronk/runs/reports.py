@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING
 
 from pronk.collection.evaluation import Evaluation
+from pronk.config.algorithms import NoAdvantageSettings
 from pronk.config.schema import Config
 from pronk.diagnostics import bottleneck
 from pronk.store.metrics import Row
@@ -37,9 +38,10 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
     for name in policies.learning:
         algorithm = policies.trainers[name].algorithm
         settings = {"lr": algorithm.learning_rate("main")}
-        if not algorithm.settings.draws():
+        if not isinstance(algorithm.settings, NoAdvantageSettings):
             settings["entropy_coeff"] = algorithm.settings.entropy_coeff(progress.env_steps)
-        by_policy |= {f"policy/{name}/algo/{key}": value for key, value in (settings | algorithm.counters()).items()}
+        settings |= policies.trainers[name].counters()
+        by_policy |= {f"policy/{name}/algo/{key}": value for key, value in settings.items()}
     row |= _across_policies(by_policy, keep_each=len(policies.trainers) > 1)
     if config.env.factory:
         row["speed/agent_steps"] = sum(counts[f"agent_steps/{name}"] for name in policies.trainers)
@@ -47,6 +49,7 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
         row[f"policy/{name}/agent_steps"] = counts[f"agent_steps/{name}"]
         if progress.lengths and policies.players[name] == name:
             row[f"policy/{name}/episode/return_mean"] = fmean(progress.returns[name])
+    row |= {f"league/{name}": value for name, value in (learner.league.metrics() if learner.league else {}).items()}
     row["pipeline/lag_max"] = progress.lag_max
     row |= {f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))}
     row |= {f"pipeline/{name}_queue": len(queue) for name, queue in learner.pipeline.queues.items()}

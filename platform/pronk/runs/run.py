@@ -18,10 +18,10 @@ from pronk.runs.signals import Killed, Signals
 from pronk.store.files import write_text, writing
 from pronk.store.folder import Folder
 from pronk.store.metrics import MetricsFile
-from pronk.store.result import Result, kind_of_failure
+from pronk.store.result import PAUSED, Result, kind_of_failure
 from pronk.tracking.display import Display
-from pronk.tracking.mirror import Mirror
 from pronk.tracking.provenance import find_origin
+from pronk.tracking.tracker import Tracked
 
 
 class Run:
@@ -38,8 +38,10 @@ class Run:
         self.result = Result(folder.path)
         self.metrics = MetricsFile(folder.path)
         self.display = Display(folder.manifest["name"], job.config.total_steps, shown and job.config.report.progress)
+        self.pause_at: int | None = None  # the env steps at which its generation ends, in a population
         self.saved_steps = 0  # of the newest checkpoint
-        self.mirror: Mirror | None = None
+        self.link: str | None = None  # to its MLflow run, once that is whole
+        self._tracked: Tracked | None = None
 
     def report(self, row: dict[str, float]) -> None:
         self.metrics.append(row)
@@ -48,8 +50,8 @@ class Run:
     def rewind(self, env_steps: int) -> None:
         """Forget the reports that came after the checkpoint from which the run goes on."""
         self.metrics.cut_back(env_steps)
-        if self.mirror:
-            self.mirror.rewind(env_steps)
+        if self._tracked:
+            self._tracked.rewind(env_steps)
 
     def record(self, evaluation: Evaluation) -> None:
         """Put the final evaluation in the result."""
@@ -100,8 +102,7 @@ class Run:
 
     def _start_tracking(self, stack: ExitStack) -> None:
         if self.config.tracking.enabled:
-            self.mirror = Mirror(self.folder, self.config.tracking, lambda: flatten(stored_form(self.config)))
-            self.mirror.start()
+            self._tracked = Tracked(self.folder, self.config.tracking, flatten(stored_form(self.config)))
         if port := self.config.report.prometheus_port:
             from pronk.tracking.prometheus import serving
 
@@ -113,8 +114,8 @@ class Run:
             result.stopped_by = signal.Signals(self.signals.received or signal.SIGINT).name
         if (least := self.config.eval.min_return) is not None and result.status == "finished":
             reached = result.final_return is not None and result.final_return >= least
-            result.below_min_return = not reached and result.stopped_by != "pruned"
-        result.mlflow_run_id = self.folder.manifest.get("mlflow", {}).get("run_id")
+            result.below_min_return = not reached and result.stopped_by not in ("pruned", PAUSED)
+        result.mlflow_run_id = self.folder.mlflow_run_id
         try:
             self.folder.write_result(result)
         except NotWritten:
@@ -123,13 +124,12 @@ class Run:
                 result.failure = "unsaved"
                 raise
         finally:
-            if self.mirror:
-                self.mirror.finish(result.status)
-                result.mlflow_run_id = self.mirror.run_id
+            if self._tracked:
+                result.mlflow_run_id, self.link = self._tracked.finish(result.status, flatten(stored_form(self.config)))
 
     def _abandon(self) -> None:
         self.result.status = "killed"
         self.result.stopped_by = "SIGINT"
-        self.result.mlflow_run_id = self.mirror.run_id if self.mirror else None
+        self.result.mlflow_run_id = self.folder.mlflow_run_id
         self.folder.write_result(self.result)
         self.display.restore_terminal()

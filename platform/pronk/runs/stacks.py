@@ -21,17 +21,20 @@ def find_stacks(config: Config, env: Probed) -> dict[str, dict[str, int]]:
     parts = {name: [part.name for part in one.inputs if len(part.shape) > 1] for name, one in env.spaces.items()}
     if not config.pipeline.replays or not any(parts.values()):
         return {name: {} for name in parts}
+    return {
+        name: {part: axis for part in parts[name] for axis in (-1, 0) if _is_stack(columns, part, axis)}
+        for name, columns in play_at_random(config, env, STEPS).items()
+    }
+
+
+def play_at_random(config: Config, env: Probed, steps: int) -> dict[str, Columns[np.ndarray]]:
     heads = {"action": Head(acts=True)}
     idle = {
         name: Blueprint(one, "mlp", (), "relu", True, "none", 1, 0.0, False, heads) for name, one in env.spaces.items()
     }
-    plan = RunnerPlan(env.recipe, idle, 1, STEPS, compiled=False, attributes=config.env.attributes_at(0))
+    plan = RunnerPlan(env.recipe, idle, 1, steps, compiled=False, attributes=config.env.attributes_at(0))
     with carrying_frames(), closing(Runner(plan, config.seed)) as runner:
-        played = runner.rollout(Snapshot(0, {}, dict.fromkeys(parts, Uniform()))).columns
-    return {
-        name: {part: axis for part in parts[name] for axis in (-1, 0) if _is_stack(columns, part, axis)}
-        for name, columns in played.items()
-    }
+        return runner.rollout(Snapshot(0, {}, dict.fromkeys(idle, Uniform()))).columns
 
 
 def _is_stack(columns: Columns[np.ndarray], part: str, axis: int) -> bool:

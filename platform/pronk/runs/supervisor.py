@@ -6,9 +6,9 @@ from contextlib import suppress
 from typing import Any
 
 from pronk.collection.evaluation import Evaluation
-from pronk.config.checks import algo_for, validate
-from pronk.config.overrides import assign
-from pronk.config.revise import revise
+from pronk.config.checks import algo_for
+from pronk.config.revise import changed, refuse_changing, with_changes
+from pronk.config.schema import Config
 from pronk.config.values import dump
 from pronk.data.batch import Batch
 from pronk.diagnostics import bottleneck, learning
@@ -16,10 +16,12 @@ from pronk.diagnostics.estimates import Estimator
 from pronk.errors import NotWritten, Refused
 from pronk.learners.loop import Learner, LiveSettings
 from pronk.runs import reports
+from pronk.runs.league_files import write_league
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
 from pronk.store import archive, checkpoints
 from pronk.store.metrics import read_rows
+from pronk.store.result import PAUSED
 from pronk.tracking import trace
 
 log = logging.getLogger("pronk")
@@ -45,6 +47,10 @@ class Supervisor:
         self._evaluations = Every(config.eval.every_steps, None, steps, 0)
         kept = config.eval.off_policy_episodes
         self._estimator = Estimator(kept, config.eval.max_steps) if kept else None
+        self._changed_to = steps or -1
+        if config.changes:
+            self._use(config)
+            self._make_changes()
 
     def _stored_best_score(self, checkpoint: dict[str, Any]) -> float | None:
         """`best.pt` is the later of the two, since the final evaluation follows the last checkpoint."""
@@ -70,6 +76,7 @@ class Supervisor:
             self._estimator.add(batch)
         if steps >= run.config.total_steps:
             return
+        self._make_changes()
         evaluated = self._evaluations.due(steps, now)
         if self._reports.due(steps, now) or evaluated:
             self._report(self._evaluate() if evaluated else None)
@@ -80,6 +87,8 @@ class Supervisor:
             self.stop("stop.seconds")
         elif stop.return_mean is not None and self._has_reached(stop.return_mean):
             self.stop("stop.return_mean")
+        elif run.pause_at is not None and steps >= run.pause_at:
+            self.stop(PAUSED)
 
     def _has_reached(self, target: float) -> bool:
         mean = self._progress.return_mean(self._run.config.policies.scored)
@@ -87,16 +96,31 @@ class Supervisor:
 
     def set(self, key: str, value: Any) -> None:
         run = self._run
-        raw = dump(self._run.config)
-        assign(raw, key, dump(value.tolist() if hasattr(value, "tolist") else value))
-        config, changes = revise(run.config, validate(raw, run.config.references), running=True)
+        refuse_changing(run.config, [key])
+        config, changes = changed(run.config, {key: dump(value.tolist() if hasattr(value, "tolist") else value)})
         run.job.env.check_schedule(config.env)
         if changes:
+            self._use(config)
             run.config = config
-            algos = {name: algo_for(config, name) for name in self._learner.policies.trainers}
-            self._learner.new_settings = LiveSettings(algos, config.env.schedule)
             run.folder.write_config(run.config)
             run.folder.record_changes(self._progress.env_steps, changes, "callback")
+
+    def _use(self, config: Config) -> None:
+        """From the next update, with those of its `changes` that are due."""
+        config = with_changes(config, self._progress.env_steps)
+        trainers = self._learner.policies.trainers
+        algos = {name: algo_for(config, name) for name in trainers}
+        if any(algos[name].is_curious and not one.curiosity for name, one in trainers.items()):
+            raise Refused("algo.curiosity cannot be turned on while the job runs. Give it a schedule, or resume.")
+        self._learner.new_settings = LiveSettings(algos, config.env.schedule)
+
+    def _make_changes(self) -> None:
+        run = self._run
+        steps = self._progress.env_steps
+        if due := {one.key: one.value for one in run.config.changes if self._changed_to < one.step <= steps}:
+            self._use(run.config)
+            run.folder.record_changes(steps, due, "changes")
+        self._changed_to = steps
 
     def stop(self, reason: str = "callback") -> None:
         self._run.result.stopped_by = self._run.result.stopped_by or reason
@@ -142,7 +166,10 @@ class Supervisor:
 
         Until there is such a score, the newest policy is the best.
         """
-        if self._run.config.eval.every_steps:
+        score: float | None
+        if self._learner.league:  # against itself and its like, a return says nothing
+            score = self._learner.league.rating
+        elif self._run.config.eval.every_steps:
             score = row.get("eval/return_mean")
         else:
             score = row.get("episode/return_mean") if self._progress.representative else None
@@ -207,6 +234,8 @@ class Supervisor:
             kept = f"its last checkpoint is of step {run.saved_steps:,}" if run.saved_steps else "it has no checkpoint"
             raise NotWritten(f"The run was not saved at step {state['env_steps']:,}, and {kept}. {error}") from error
         archive.write(*final)
+        if league := self._learner.league:
+            write_league(run.folder.path / "league", league, run.config.policies.names[0], state["env_steps"])
         remaining = [name for name, player in policies.players.items() if player == name]
         run.result.weights_sha256 = policies.sha256(*remaining)
         run.result.policies = {
@@ -232,6 +261,8 @@ class Supervisor:
         run = self._run
         progress = self._progress
         name = self._run.config.policies.scored[0]
+        if self._learner.league:  # whose opponents learn as fast as it does
+            return
         if progress.representative and (rows := [row for _, row in read_rows(run.folder.path)]):
             history = learning.History(
                 config=run.config,

@@ -64,7 +64,7 @@ def try_env(job: Job) -> Trial:
     trial = Trial()
     envs = min(2, collection.envs_per_worker if collection.on_ray else collection.num_envs)
     plan = dataclasses.replace(
-        job.plan, envs=envs, length=LENGTH, device="cpu", attributes=job.config.env.attributes_at(0)
+        job.plan, envs=envs, length=LENGTH, device="cpu", attributes=job.config.env.attributes_at(0), league=()
     )
     weights = {name: Policy(blueprint).flat_weights() for name, blueprint in plan.blueprints.items()}
 

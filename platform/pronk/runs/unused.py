@@ -26,11 +26,15 @@ USUAL: dict[str, Any] = {
     "model.log_std": 0.0,
     "model.channels": "auto",
     "model.critic_only": [],
+    "model.central_critic": False,
+    "policies.league_size": 20,
+    "policies.league_every_steps": None,
     "model.standardize_pixels": False,
     "model.reward_limit": None,
     "eval.greedy": True,
     "collection.max_restarts": 3,
     "pipeline.alpha": 0.6,
+    "pipeline.demonstration_share": 0.5,
     "checkpoint.every_seconds": 60,
     "checkpoint.keep": 3,
     "ray.address": None,
@@ -107,6 +111,8 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         why = "on a loaded policy, which keeps the model that it was saved with. Remove it."
         if not any(one.critic_only for one in blueprints):
             yield "model.critic_only", why
+        if not any(one.spaces.is_central for one in blueprints):
+            yield "model.central_critic", why
         for key in MODEL_KEYS:
             if all(getattr(one, key) != getattr(config.model, key) for one in blueprints):
                 yield f"model.{key}", why
@@ -117,11 +123,15 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "pipeline.alpha", why
         if [value for _, value in config.pipeline.beta.points] != USUAL_BETA:
             yield "pipeline.beta", why
+    if config.pipeline.name == "transitions" and not config.pipeline.demonstrations:
+        yield "pipeline.demonstration_share", "with no demonstrations. Remove it, or set pipeline.demonstrations."
     for name in config.policies.algo.keys() - set(config.policies.scored):
         yield f"policies.algo.{name}", "on a policy that never learns. Remove it, or add the policy to policies.train."
+    for key in () if config.policies.league else ("policies.league_size", "policies.league_every_steps"):
+        yield key, "with no league. Remove it, or set policies.league=[AGENT_PATTERN]."
     if config.engine.name == "rllib":
         for key in ("checkpoint.every_seconds", "checkpoint.keep"):
             yield key, "under engine=rllib, which saves no checkpoints. Remove it."
-    if not (config.needs_ray or in_sweep):
+    if not (config.needs_ray or config.collection.on_ray or in_sweep):
         for key in ("ray.address", "ray.wait_seconds"):
             yield key, "on a job that runs in one process. Remove it, or use collection=ray_sync."

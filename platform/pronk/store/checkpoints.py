@@ -1,12 +1,14 @@
 """A run's checkpoints: the newest few, the best policy, and the replay buffers that they share."""
 
 import logging
+import shutil
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pronk.errors import Refused
 from pronk.store.archive import Damaged, read, write
+from pronk.store.files import replacing, writing
 from pronk.store.replay import ReplayFiles, piece_names
 
 log = logging.getLogger("pronk")
@@ -43,6 +45,19 @@ class Checkpoints:
         with suppress(Refused):  # a damaged one needs none
             return self._pieces[path] if path in self._pieces else piece_names(read(path, mapped=True))
         return set()
+
+    def take_over(self, other: "Checkpoints") -> None:
+        """Make another run's newest checkpoint this one's only one. Doing it again does no harm."""
+        newest = other._steps()[-1]
+        pieces = other.replay.files(other._pieces_of(newest)) if other.replay.exist else []
+        for file in [*pieces, newest]:
+            own = self._folder / file.relative_to(other._folder)
+            with writing(own):
+                own.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(own) as partial, writing(own):
+                shutil.copyfile(file, partial)
+        for old in (one for one in self._steps() if one.name != newest.name):
+            old.unlink()
 
     def latest(self) -> dict[str, Any] | None:
         """The newest whole checkpoint, or None if the run has not saved any."""

@@ -15,16 +15,15 @@ from typing import Any
 
 import filelock
 import yaml
-from omegaconf import OmegaConf
 
-from pronk.config.files import read_yaml
+from pronk.config.files import read_plain_yaml
 from pronk.config.schema import Config
 from pronk.config.secrets import stored_form, typed_fingerprints
 from pronk.errors import NotWritten, Refused, explain_file_error
 from pronk.redaction import redact, redacted
 from pronk.store import migrations
 from pronk.store.files import check_format, write_text, writing
-from pronk.store.result import Result
+from pronk.store.result import PAUSED, Result
 
 log = logging.getLogger("pronk")
 
@@ -35,6 +34,7 @@ JOB = "[0-9][0-9][0-9][0-9]_*"
 WRITTEN = (
     "run.json", "config.yaml", "metrics.jsonl", "result.json", "error.txt", "changes.jsonl", "trace.json", "policy.pt",
     "checkpoints/best.pt", "checkpoints/step-*.pt", "checkpoints/replay", "report/*", "best.yaml", "search.log*", JOB,
+    "league/step-*.pt", "league/table.csv",
 )  # fmt: skip
 
 
@@ -150,6 +150,10 @@ class Folder:
         return "sweep" in self.manifest
 
     @property
+    def mlflow_run_id(self) -> str | None:
+        return self.manifest.get("mlflow", {}).get("run_id")
+
+    @property
     def jobs(self) -> list["Folder"]:
         """A sweep's runs, in order."""
         files = sorted(self.path.glob(f"{JOB}/config.yaml"))
@@ -179,7 +183,7 @@ class Folder:
     def read_config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
         try:
-            stored: Any = OmegaConf.to_container(read_yaml(path)[0])
+            stored: Any = read_plain_yaml(path)
             if lacking := [key for key in migrations.SECTIONS if not isinstance(stored.get(key), dict)]:
                 raise Refused(f"It has no {lacking[0]} section.")
         except Refused as error:
@@ -199,15 +203,17 @@ class Folder:
 
     def outcome(self) -> str:
         result = self.read_result()
-        return "unfinished" if result is None else "pruned" if result.stopped_by == "pruned" else result.status
+        if result is None or (result.stopped_by == PAUSED and result.status == "finished"):
+            return "unfinished"
+        return "pruned" if result.stopped_by == "pruned" else result.status
 
     def sweep_outcome(self) -> str:
-        """That of its worst job, except that a search succeeds if any trial does."""
+        """That of its worst job, except that a search or a population succeeds if any job does."""
         manifest = self.manifest
         outcomes = {job.outcome() for job in self.jobs}
         if not outcomes or (manifest.get("verdict", "") is None and "killed" not in outcomes):
             return "unfinished"  # it is between two jobs, or was stopped there
-        if manifest["sweep"]["settings"].get("trials") and "finished" in outcomes:
+        if any(map(manifest["sweep"]["settings"].get, ("trials", "population"))) and "finished" in outcomes:
             outcomes.discard("failed")
         return next((one for one in ("unfinished", "killed", "failed") if one in outcomes), "finished")
 

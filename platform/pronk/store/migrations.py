@@ -24,7 +24,7 @@ SECTIONS = ("algo", "collection", "pipeline", "env", "model", "policies", "eval"
 EARLIER_VALUES = {
     "env": {"find_masks": False, "strict": False},
     "engine": {"backend": "torch"},
-    "model": {"reward_limit": 10.0},
+    "model": {"reward_limit": 10.0, "tame_runaways": False},
 }
 LOWER_WAS_BETTER = ("_to_target", "_seconds", "env_steps", "lag_mean", "lag_max", "loss/total", "loss/value")
 # How a run had failed, by its error's words. Any other had crashed.
@@ -58,7 +58,7 @@ def _had_raw_frames(env: Mapping[str, Any]) -> bool:
 
 def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
     """A stored config, with the keys that have been added since. Unlike checking it, this imports no user's code."""
-    filled = dict(stored)
+    filled: dict[str, Any] = {"changes": []} | stored
     for name, kind in ((one.name, one.type) for one in fields(Config) if is_dataclass(one.type)):
         option = stored.get(name, {}).get("name")
         kind = BUILT_IN.get(option, kind) if name == "algo" else kind
@@ -126,6 +126,11 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
             _add_attributes(learner)
             for ring in learner["replay"]["rings"].values() if learner.get("replay") else ():
                 _make_one_piece(ring)
+    for policy in state.get("policies", {}).values():
+        policy.setdefault("offline", False)
+    for learner in learners:
+        learner.setdefault("curiosity", {})
+        state.setdefault("league", None)
     return state | {"format": FORMAT}
 
 

@@ -70,6 +70,9 @@ class ReplayFiles:
     def exist(self) -> bool:
         return self._folder.exists()
 
+    def files(self, names: Collection[str]) -> list[Path]:
+        return [file for file in self._folder.glob(PIECE) if file.stem in names]
+
     def keep_only(self, names: Collection[str]) -> None:
         for file in [*self._folder.glob(PIECE), *self._folder.glob(f".{PIECE}.partial")]:
             if file.stem not in names:

@@ -8,6 +8,7 @@ from typing import Any
 from pronk.errors import LearnerLost, NotFinite, NotWritten, Refused, WorkerLost
 from pronk.markup import as_html
 
+PAUSED = "population"  # the `stopped_by` of a member that waits for its next generation
 BELOW_MIN_RETURN = 3  # the exit status
 SHOWN = ("status", "env_steps", "train_seconds", "return_mean", "eval_return_mean", "error", "run_dir")  # in a notebook
 OWN_FAULTS = ("diverged", "crashed")  # the failures that count against a run's settings

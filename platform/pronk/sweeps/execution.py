@@ -20,12 +20,11 @@ from pronk.config.values import dump, flatten
 from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
-from pronk.store.result import BELOW_MIN_RETURN, Result
+from pronk.store.result import BELOW_MIN_RETURN, PAUSED, Result
 from pronk.sweeps.pool import InTurn, open_pool
 from pronk.sweeps.task import Task
-from pronk.tracking import mlflow_store
+from pronk.tracking import mlflow_store, tracker
 from pronk.tracking.display import labelled, number, say, short
-from pronk.tracking.mirror import Mirror
 from pronk.tracking.upload import common_params, upload
 
 log = logging.getLogger("pronk")
@@ -34,7 +33,7 @@ TRIES = 3  # of a job that is lost. One that dies every time has crashed
 
 
 class Jobs(Protocol):
-    """A grid or a search."""
+    """A grid, a search or a population."""
 
     skipped: list[Folder]  # that have ended already
 
@@ -87,17 +86,18 @@ class Execution:
         tracking = self.jobs.configs[0].tracking
         for warning in dict.fromkeys(warning for config in configs for warning in checks.warnings(config)):
             log.warning(warning)
-        mirror = None
+        tracked = None
+        link = None
         outcome = Outcome()
         folder.update_manifest(verdict=None)
         if tracking.enabled:
             params = common_params([flatten(stored_form(one)) for one in configs])
-            mirror = Mirror(folder, tracking, lambda: params | flatten({"sweep": dump(self.settings)}))
-            mirror.start()
+            params |= flatten({"sweep": dump(self.settings)})
+            tracked = tracker.Tracked(folder, tracking, params)
         try:
-            for job in self.jobs.skipped if mirror and mirror.run_id else ():
+            for job in self.jobs.skipped if tracked and folder.mlflow_run_id else ():
                 if not self.signals.received:  # a kill may have come between its end and its upload
-                    upload(job, mlflow_store.locate(tracking.uri, folder), only_if_behind=True)
+                    tracker.call(upload, job, mlflow_store.locate(tracking.uri, folder), True)
             self._run_round(folder.manifest["name"])
             while not self.signals.received and (
                 purpose := "again, what was lost" if self.jobs.count else self.jobs.plan_more()
@@ -110,11 +110,9 @@ class Execution:
         except Refused as refusal:
             raise Refused(*refusal.problems, f"Carry the sweep on with resume={short(folder.path)}") from refusal
         finally:
-            if mirror:
-                mirror.finish(outcome.status)
-        self._say(
-            f"Folder  {short(folder.path)}", *([labelled("MLflow  ", mirror.link)] if mirror and mirror.link else [])
-        )
+            if tracked:
+                link = tracked.finish(outcome.status, params).link
+        self._say(f"Folder  {short(folder.path)}", *([labelled("MLflow  ", link)] if link else []))
         if outcome.comparison:
             self._say("", outcome.comparison.verdict)
         if outcome.status != "finished":
@@ -175,11 +173,11 @@ class Execution:
             self._unsaved |= bool(self.signals.received)
             log.warning("%s failed: %s (see %s)", head, result.error, short(run.folder.path))
             return
-        parts = [run.outcome, f"return {number(result.final_return)}"]
+        parts = ["paused" if result.stopped_by == PAUSED else run.outcome, f"return {number(result.final_return)}"]
         if measure.name != "final" and (score := measure.score(run)) is not None:
             parts.append(f"{measure.words} {measure.show(score)}")
         elif measure.is_logged and run.outcome == "finished":
             log.warning("%s: %s", run.manifest["name"], measure.not_logged([run]))
         self._say(f"{head}: {', '.join(parts)}, {result.steps_per_second:,.0f} steps/s")
-        if result.diagnosis and self.settings.trials is None:  # a search expects bad trials
+        if result.diagnosis and self.settings.kind == "grid":  # the others expect bad settings
             self._say(f"  Not learning: {' '.join(result.diagnosis)}")

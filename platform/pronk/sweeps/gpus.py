@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from pronk.cluster.start import is_embedded
+from pronk.cluster.start import is_on_cluster
 from pronk.config.schema import Config
 from pronk.config.values import dump
 from pronk.errors import Refused
@@ -30,7 +30,7 @@ def _need(config: Config, auto: bool) -> float:
         blueprints = prepare(config, here=False).plan.blueprints
     except Refused:  # it may yet resume from its checkpoint, or else will say why not
         return math.inf
-    if not wants_gpu(config, blueprints.values()) or (config.device == "auto" and is_embedded() and gpu_fault()):
+    if not wants_gpu(config, blueprints.values()) or (config.device == "auto" and not is_on_cluster() and gpu_fault()):
         return CONTEXT_BYTES * acts
     return gpu_bytes(config, blueprints)
 

@@ -1,42 +1,75 @@
-"""A sweep's jobs as Ray actors. An actor serves job after job, so that it imports torch and MLflow once."""
+"""A sweep's jobs, each in another process than the sweep's."""
 
-import logging
 import os
 import queue
-import time
+import signal
+import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-
-import ray
+from concurrent.futures import Future, wait
+from typing import Any, Protocol
 
 from pronk import heap
-from pronk.cluster.placement import QUIET_SECONDS, amounts, too_small
+from pronk.cluster.remote import Remote
 from pronk.cluster.shipping import CodeArchive
+from pronk.plugins import is_library
 from pronk.runs.signals import Signals
 from pronk.store.result import Result
-from pronk.sweeps.slots import Slot, Slots
 from pronk.sweeps.task import Task
 
-log = logging.getLogger("pronk")
-
-MOST_WAITING = 64  # slots that wait for room at once
-LOOK_SECONDS = 0.1  # between looks at them
+LOOK_SECONDS = 0.1  # between looks at the slots that wait for room
+ABANDON_SECONDS = 1.0
 
 
-@ray.remote(concurrency_groups={"control": 1})
 class JobRunner:
-    def __init__(self, variables: dict[str, str]) -> None:
-        heap.begin_start_up()
+    def __init__(self, variables: dict[str, str], forked: bool) -> None:
+        heap.claim()
         os.environ.update(variables)
+        self._forked = forked
         self._signals = Signals()
+        self._modules = set(sys.modules)
+        self._finished = True
+        if forked:
+            self._signals.install()
+        else:
+            heap.begin_start_up()
 
-    def run(self, task: CodeArchive) -> Result:
-        return task.open().run(self._signals, shown=False)
+    def run(self, task: CodeArchive, shown: bool) -> Result:
+        result = task.open().run(self._signals, shown)
+        self._finished = result.status == "finished"
+        return result
 
-    @ray.method(concurrency_group="control")
+    def is_fresh(self) -> bool:
+        """Whether another job would run here as in a new process. The user's own modules may keep any state."""
+        return self._finished and all(is_library(sys.modules[name]) for name in sys.modules.keys() - self._modules)
+
     def signal(self, number: int) -> None:
-        if self._signals.received is None:  # it may be told again, and a second SIGINT would end it unsaved
-            self._signals.receive(number)
+        """It may be told again, and a second SIGINT would end it unsaved."""
+        if self._signals.received is None:
+            if self._forked:
+                os.kill(os.getpid(), signal.Signals(number))  # which also ends a wait
+            else:
+                self._signals.receive(number)
+
+    def give_up(self) -> None:
+        for callback in self._signals.on_second:
+            callback()
+
+
+class Slots(Protocol):
+    """A slot is room for any one of the jobs."""
+
+    def ask_for(self, count: int, idle: bool) -> None:
+        """Have that many waiting for room. If no job runs, and so none will free any, that wait is bounded."""
+
+    def placed(self) -> list[Any]:
+        """Those that have been given room since the last call."""
+
+    def runner(self, slot: Any) -> Remote:
+        """A `JobRunner` for the slot's next job."""
+
+    def give_back(self, *slots: Any) -> None: ...
+
+    def close(self) -> None: ...
 
 
 class SideBySide:
@@ -45,14 +78,16 @@ class SideBySide:
         self._most = most
         self.width = width
         self._signals = signals
-        self._running: dict[Future[Result], tuple[Task, Slot]] = {}
+        self._running: dict[Future[Result], tuple[Task, Any, Remote]] = {}
         self._ended: queue.SimpleQueue[Future[Result]] = queue.SimpleQueue()
-        self._idle_since: float | None = None
-        self._said = False
+        self._told: set[Future[Result]] = set()  # of a signal
+        signals.on_second.append(self._abandon)
 
     def run(self, next_task: Callable[[], Task | None], count: int) -> Iterator[tuple[Task, Result]]:
-        free: list[Slot] = []
+        free: list[Any] = []
         while True:
+            count = 0 if self._signals.received else count
+            self._slots.ask_for(min(count, self._most - len(self._running)) - len(free), not (self._running or free))
             for slot in [*free, *self._slots.placed()]:
                 task = None if self._signals.received or not count else next_task()
                 count = count - 1 if task else 0
@@ -61,19 +96,17 @@ class SideBySide:
                 else:
                     self._slots.give_back(slot)
             free = []
-            count = 0 if self._signals.received else count
-            self._slots.ask_for(min(count, self._most - len(self._running), MOST_WAITING))
             if not (count or self._running):
+                self._slots.ask_for(0, False)
                 return
-            self._watch_the_wait()
-            for _, slot in self._running.values() if self._signals.received else ():
-                assert slot.actor
-                slot.actor.signal.remote(self._signals.received)
+            for future in self._running.keys() - self._told if self._signals.received else ():
+                self._told.add(future)
+                self._running[future][2].interrupt("signal", self._signals.received)
             try:
                 future = self._ended.get(timeout=LOOK_SECONDS)
             except queue.Empty:
                 continue
-            task, slot = self._running.pop(future)
+            task, slot, _ = self._running.pop(future)
             if future.exception() is None:
                 free.append(slot)
                 yield task, future.result()
@@ -81,25 +114,15 @@ class SideBySide:
                 self._slots.give_back(slot)
                 yield task, task.fail("The job's process died.", "lost")
 
-    def _watch_the_wait(self) -> None:
-        """While any job runs, its slot will come free. With none, the wait for room is bounded."""
-        self._idle_since = None if self._running else self._idle_since or time.monotonic()
-        waited = time.monotonic() - (self._idle_since or time.monotonic())
-        seconds = self._slots.seconds
-        if self._idle_since and waited > seconds:
-            reason = f"The cluster had no room within ray.wait_seconds={seconds:g}"
-            raise too_small("one job of the sweep", self._slots.wanted, reason)
-        if waited > QUIET_SECONDS and not self._said:
-            self._said = True
-            log.warning("Waiting up to ray.wait_seconds=%g for room: %s.", seconds, amounts(self._slots.wanted))
-
-    def _submit(self, task: Task, slot: Slot) -> None:
-        if slot.actor is None:
-            variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
-            slot.actor = JobRunner.options(**self._slots.options(slot)).remote(variables | self._slots.variables)
-        future = slot.actor.run.remote(CodeArchive.pack(task)).future()
-        self._running[future] = (task, slot)
+    def _submit(self, task: Task, slot: Any) -> None:
+        runner = self._slots.runner(slot)
+        future = runner.call("run", CodeArchive.pack(task), self._most == 1)
+        self._running[future] = (task, slot, runner)
         future.add_done_callback(self._ended.put)
 
+    def _abandon(self) -> None:
+        wait([runner.interrupt("give_up") for *_, runner in self._running.values()], ABANDON_SECONDS)
+
     def close(self) -> None:
+        self._signals.on_second.remove(self._abandon)
         self._slots.close()

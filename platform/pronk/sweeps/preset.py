@@ -1,5 +1,6 @@
-"""`best.yaml`: a search's best job as a preset, with only what sets it apart from the defaults."""
+"""`best.yaml` and `schedule.yaml`: a sweep's best job as a preset, with only what sets it apart from the defaults."""
 
+import functools
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -11,8 +12,8 @@ from pronk.sweeps.plan import Plan, Point
 LEFT_OUT = ("run_dir", "name", "seed", "sweep", "hydra", "tracking", "ray", "report")
 
 
-def preset_text(plan: Plan, point: Point, total_steps: int, about: str) -> str:
-    """`${...}` references are kept, so that it can be overridden."""
+def preset_text(plan: Plan, point: Point, total_steps: int, about: str, more: Mapping[str, Any] | None = None) -> str:
+    """`${...}` references are kept, so that it can be overridden. `more` is by dotted key."""
     composer = plan.composer
     overrides = plan.overrides(point)
     chosen = composer.defaults(overrides)
@@ -23,7 +24,10 @@ def preset_text(plan: Plan, point: Point, total_steps: int, about: str) -> str:
         parse_override(f"{'+' * group.startswith('/')}{group.partition('/')[2]}={groups[group]}") for group in groups
     ]
     changed = _changed(composer.unresolved(bare, traits), composer.unresolved(overrides, traits))
-    keys = {key: value for key, value in changed.items() if key not in LEFT_OUT} | {"total_steps": total_steps}
+    keys: Any = {key: value for key, value in changed.items() if key not in LEFT_OUT} | {"total_steps": total_steps}
+    for key, value in (more or {}).items():
+        *sections, last = key.split(".")
+        functools.reduce(lambda tree, name: tree.setdefault(name, {}), sections, keys)[last] = value
     defaults = "".join(f"  - {group}: {json.dumps(name)}\n" for group, name in groups.items())
     return f"# @package _global_\n# {about}\ndefaults:\n{defaults}  - _self_\n\n{yaml_text(keys)}"
 

@@ -114,7 +114,7 @@ class Search:
             own = {"seed": attempt.seed, "finalist": attempt.finalist}
             self._jobs[attempt] = add_job(self._folder, attempt.trial, name, seed | draw | seed, planned, **own)
         config = reopen(self._jobs[attempt].read_config(), self._overrides, secrets_of(planned))
-        pruner = Pruner(self._folder, self._measure, attempt.trial, config.total_steps, self._settings.prune_after)
+        pruner = Pruner(self._folder, self._measure, attempt.trial, config, self._settings.prune_after)
         return Task(
             self._jobs[attempt],
             config,
@@ -138,8 +138,9 @@ class Search:
         attempt = _attempt(task.folder)
         run = Record.read(task.folder)
         self._running[attempt.trial] -= 1
-        if run.outcome == "finished" and (result.return_mean is None or self._measure.score(run) is None):
-            why = "finished no episode" if result.return_mean is None else f"logged no {self._measure.name}"
+        unplayed = result.return_mean is None and run.params["collection.name"] != "dataset"
+        if run.outcome == "finished" and (unplayed or self._measure.score(run) is None):
+            why = "finished no episode" if unplayed else f"logged no {self._measure.name}"
             result.status = "failed"
             result.error = f"The trial {why}, so it has no score."
             task.fail(result.error, "unscored")

@@ -1,36 +1,42 @@
 """Room on Ray for a sweep's jobs. A slot is a placement group that holds any one of them, with all its actors.
 
-Ray places each slot wherever there is room, and an autoscaler sees those that wait.
+Ray places each slot wherever there is room, and an autoscaler sees those that wait. Its actor serves job after job, so
+that it imports torch and MLflow once.
 """
 
 import logging
 import math
+import os
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import ray
-from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
-from pronk.cluster.placement import EMBEDDED_CPU_SHARE, SLOT_VARIABLE, bundles_for, release
+from pronk.cluster import placement
+from pronk.cluster.actors import Actor
+from pronk.cluster.placement import EMBEDDED_CPU_SHARE, QUIET_SECONDS, SLOT_VARIABLE, bundles_for
 from pronk.cluster.start import is_embedded
 from pronk.config.schema import Config
 from pronk.process import CORES_VARIABLE
 from pronk.store.folder import Folder
+from pronk.sweeps.parallel import JobRunner
 from pronk.sweeps.task import job_cores, learner_cores
 
 log = logging.getLogger("pronk")
+
+MOST_WAITING = 64  # slots that wait for room at once
 
 
 @dataclass(eq=False)
 class Slot:
     group: PlacementGroup
     node: ray.ObjectRef | None = None  # the answer of `_look`, until it has come
-    actor: ActorHandle | None = None
+    actor: Actor | None = None
 
 
 @ray.remote(num_cpus=0)
@@ -38,10 +44,10 @@ def _look(path: str) -> tuple[str, str, bool]:
     return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), Path(path, "run.json").exists()
 
 
-class Slots:
+class RaySlots:
     def __init__(self, sweep: Folder, configs: Sequence[Config], gpu: float) -> None:
         self._path = str(sweep.path)
-        self.seconds = configs[0].ray.wait_seconds
+        self._seconds = configs[0].ray.wait_seconds
         self._embedded = is_embedded()
         cpu = EMBEDDED_CPU_SHARE if self._embedded else 1.0
         learners = max(config.learners.count for config in configs)
@@ -50,24 +56,38 @@ class Slots:
         )
         self._own = {"CPU": cpu if self._embedded else max(map(learner_cores, configs))} | ({"GPU": gpu} if gpu else {})
         self._bundles = [self._own, *bundles_for(learners, workers, bool(gpu), cpu)]
-        self.wanted = {kind: math.fsum(one.get(kind, 0) for one in self._bundles) for kind in ("CPU", "GPU")}
-        self.variables = {CORES_VARIABLE: str(max(map(job_cores, configs))), SLOT_VARIABLE: str(learners)}
+        self._wanted = {kind: math.fsum(one.get(kind, 0) for one in self._bundles) for kind in ("CPU", "GPU")}
+        self._variables = {CORES_VARIABLE: str(max(map(job_cores, configs))), SLOT_VARIABLE: str(learners)}
         if not gpu:  # a job that has reserved no GPU must not find one
-            self.variables["CUDA_VISIBLE_DEVICES"] = ""
+            self._variables["CUDA_VISIBLE_DEVICES"] = ""
         self._blind: set[str] = set()  # the nodes that cannot see the sweep's folder
         self._all: list[Slot] = []
         self._waiting: list[Slot] = []
+        self._idle_since: float | None = None
+        self._said = False
 
-    def __len__(self) -> int:
-        return len(self._all)
+    def runner(self, slot: Slot) -> Actor:
+        if slot.actor is None:
+            where = PlacementGroupSchedulingStrategy(slot.group, 0)
+            options = {"num_cpus": self._own["CPU"], "num_gpus": self._own.get("GPU", 0), "scheduling_strategy": where}
+            variables = {name: value for name, value in os.environ.items() if name.startswith("MLFLOW_")}
+            slot.actor = Actor(options, JobRunner, variables | self._variables, False)
+        return slot.actor
 
-    def options(self, slot: Slot) -> dict[str, Any]:
-        """For the job's own process."""
-        strategy = PlacementGroupSchedulingStrategy(slot.group, 0)
-        return {"num_cpus": self._own["CPU"], "num_gpus": self._own.get("GPU", 0), "scheduling_strategy": strategy}
+    def _watch_the_wait(self, idle: bool) -> None:
+        self._idle_since = (self._idle_since or time.monotonic()) if idle else None
+        waited = time.monotonic() - (self._idle_since or time.monotonic())
+        if idle and waited > self._seconds:
+            reason = f"The cluster had no room within ray.wait_seconds={self._seconds:g}"
+            raise placement.too_small("one job of the sweep", self._wanted, reason)
+        if waited > QUIET_SECONDS and not self._said:
+            self._said = True
+            wanted = placement.amounts(self._wanted)
+            log.warning("Waiting up to ray.wait_seconds=%g for room: %s.", self._seconds, wanted)
 
-    def ask_for(self, count: int) -> None:
-        """Have that many slots waiting for room."""
+    def ask_for(self, count: int, idle: bool) -> None:
+        self._watch_the_wait(idle and count > 0)
+        count = min(count, MOST_WAITING)
         while len(self._waiting) > max(0, count):
             self.give_back(self._waiting[-1])
         while len(self._waiting) < count:
@@ -80,7 +100,6 @@ class Slots:
             self._waiting.append(slot)
 
     def placed(self) -> list[Slot]:
-        """Those that have been given room since the last call."""
         asked = {slot.node: slot for slot in self._waiting}
         slots = []
         for answer in ray.wait(list(asked), num_returns=len(asked), timeout=0)[0] if asked else ():
@@ -107,8 +126,8 @@ class Slots:
             if slot in self._waiting:
                 self._waiting.remove(slot)
             if slot.actor:
-                ray.kill(slot.actor)
-        release([slot.group for slot in slots])
+                slot.actor.kill()
+        placement.release([slot.group for slot in slots])
 
     def close(self) -> None:
         self.give_back(*self._all)

@@ -77,5 +77,5 @@ def _distributions(plan: Plan, keys: Sequence[str]) -> dict[str, Any]:
         except (ValueError, IndexError) as error:
             raise Refused(f"{key} cannot be searched: {error}") from error
     if not space:
-        raise Refused("A search needs an axis, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'.")
+        raise Refused("A search or a population needs an axis, such as 'algo.lr=tag(log,interval(1e-4,1e-2))'.")
     return space

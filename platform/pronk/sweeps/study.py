@@ -10,6 +10,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import RETURN
+from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
 from pronk.store.folder import Folder
@@ -48,14 +49,15 @@ def open_study(folder: Folder, seed: int | None = None) -> optuna.Study:
 
 
 class Pruner(Callback):
-    """Runs inside the job, which may be another process. It follows a logged measure, or else the training return."""
+    """Runs inside the job, which may be another process. It follows a logged measure, or else the return."""
 
-    def __init__(self, sweep: Folder, measure: Measure, trial: int, total_steps: int, after: float | None) -> None:
+    def __init__(self, sweep: Folder, measure: Measure, trial: int, config: Config, after: float | None) -> None:
         self._sweep = sweep
         self._number = trial
-        self._total_steps = total_steps
+        self._total_steps = config.total_steps
         self._after = after
-        self._metric = measure.name if measure.is_logged else RETURN
+        returns = "eval/return_mean" if config.collection.offline else RETURN
+        self._metric = measure.name if measure.is_logged else returns
         self._sign = 1 if measure.name.endswith("_to_target") else measure.sign
         self._rung = 0
         self._trial: optuna.Trial | None = None

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from pronk.analysis.groups import fewest_seeds, group_runs
 from pronk.analysis.looks import FRESH_SEEDS, can_decide, plan_rounds
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record
-from pronk.cluster.start import address_of, connect
+from pronk.cluster.start import address_of
 from pronk.config.compose import GROUPS, sweep_settings
 from pronk.config.overrides import apply, parse_override
 from pronk.config.schema import Config
@@ -25,12 +26,13 @@ from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.runs.unused import check_unused
 from pronk.store.folder import Folder
+from pronk.sweeps import forks
 from pronk.sweeps.execution import Execution, Jobs, Outcome
 from pronk.sweeps.grid import Grid
 from pronk.sweeps.growth import stored_plan
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, refuse_shared
-from pronk.sweeps.pool import may_use_ray
-from pronk.tracking import mlflow_store
+from pronk.sweeps.pool import warming_up
+from pronk.tracking import tracker
 from pronk.tracking.provenance import find_origin
 
 log = logging.getLogger("pronk")
@@ -39,23 +41,22 @@ log = logging.getLogger("pronk")
 def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path], signals: Signals) -> Outcome:
     settings = plan.settings
     measure = Measure.of(plan.settings)
-    if settings.trials is None:
+    if settings.kind == "grid":
         planned = plan.grid()
         configs = [config for _, config in planned]
         _check_seeds(settings, [point for point, _ in planned])
+    elif settings.kind == "population":
+        from pronk.sweeps.population import check_population, found_population
+
+        configs = check_population(plan, settings)
     else:
         from pronk.sweeps.space import Space
 
         configs = Space(plan).corners()
         if len({config.env.label for config in configs}) > 1:
             log.warning("This search draws the env too, so it will favour whichever has the highest scores.")
-    _preflight(configs, [*plan.axes, *(one.key_or_group for one in plan.fixed)], measure)
     first = configs[0]
-    count = settings.trials or len(configs)
-    if first.tracking.enabled and (first.needs_ray or may_use_ray(configs, min(count, settings.parallel or count))):
-        connect(first.ray, meanwhile=mlflow_store.import_mlflow)
-        signals.install()
-    mlflow_store.check(first.tracking)
+    count = settings.trials or settings.population or len(configs)
     record = {
         "arguments": [storable(parse_override(argument)) for argument in arguments],
         "config_dirs": [str(Path(one).resolve()) for one in (*config_dirs, "conf")],
@@ -64,24 +65,33 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         "secret_axes": [key for key, axis in plan.axes.items() if has_secret(axis)],
         "pending": [],
         "literal": False,
-        "first_looks": None if settings.trials is None else [settings.fresh_seeds or FRESH_SEEDS],
+        "first_looks": None if settings.kind == "grid" else [settings.fresh_seeds or FRESH_SEEDS],
         "retakes": 0,
     }
-    name = first.name or "sweep " + (" x ".join(plan.axes) or first.algo.name)
-    folder = Folder.create(first.run_dir, name, sweep=record, origin=find_origin(arguments, config_dirs, "-m"))
-    with folder.locked():
-        if settings.trials is None:
+    name = first.name or ("population " if settings.population else "sweep ") + (
+        " x ".join(plan.axes) or first.algo.name
+    )
+    with ExitStack() as stack:
+        stack.enter_context(warming_up(configs, min(count, settings.parallel or count)))
+        forks.call(_preflight, configs, [*plan.axes, *(one.key_or_group for one in plan.fixed)], measure)
+        tracker.check(first.tracking)
+        folder = Folder.create(first.run_dir, name, sweep=record, origin=find_origin(arguments, config_dirs, "-m"))
+        stack.enter_context(folder.locked())
+        if settings.kind == "grid":
             grid = Grid(folder, lambda: plan, settings)
             grid.add(planned)
-            _plan_looks(folder, settings)
+            if settings.max_seeds:  # its one look is otherwise fixed by the first resume, before that adds anything
+                _plan_looks(folder, settings)
+        elif settings.kind == "population":
+            found_population(folder, plan, settings)
         folder.update_manifest(planned=True)
-        jobs = grid if settings.trials is None else _search(folder, plan, settings, [])
+        jobs = grid if settings.kind == "grid" else _chosen_jobs(folder, plan, settings, [])
         return Execution(folder, jobs, settings, signals).run()
 
 
 def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outcome:
     """Its overrides are remembered until every job has had them, in case it is stopped again."""
-    with folder.locked():
+    with folder.locked(), ExitStack() as stack:
         _fix_first_looks(folder)
         record = folder.manifest["sweep"]
         own = [one for one in typed if one.key_or_group.startswith("sweep.")]
@@ -91,7 +101,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         overrides = [one for one in given if one not in axes]
         jobs: Jobs
         new: list[tuple[Point, Config]] = []
-        if settings.trials is None:
+        if settings.kind == "grid":
             jobs = grid = Grid(folder, functools.cache(lambda: stored_plan(folder, overrides)), settings)
             grid.reopen(overrides)
             for job in folder.jobs if own else ():
@@ -101,20 +111,23 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
                 _preflight([one for _, one in new], [one.key_or_group for one in axes], Measure.of(settings))
             _check_seeds(settings, [*(job.manifest.get("point", {}) for job in folder.jobs), *(one for one, _ in new)])
         elif axes:
-            raise Refused(f"A search cannot take other values of {axes[0].key_or_group}. Start a new one.")
+            raise Refused(f"A {settings.kind} cannot take other values of {axes[0].key_or_group}. Start a new one.")
         else:
-            jobs = _search(folder, stored_plan(folder, overrides), settings, overrides)
-        mlflow_store.check(jobs.configs[0].tracking, folder)
+            jobs = _chosen_jobs(folder, stored_plan(folder, overrides), settings, overrides)
+        if count := settings.population or jobs.count + len(new):
+            stack.enter_context(warming_up(jobs.configs, min(count, settings.parallel or count)))
+        tracker.check(jobs.configs[0].tracking, folder)
         deleted = {one.key_or_group for one in given if one.is_delete()}  # a key cannot be deleted twice
         pending = [str(one.input_line) for one in given if not (has_secret(one) or one.key_or_group in deleted)]
         record["axes"] = list(dict.fromkeys([*record["axes"], *(one.key_or_group for one in axes)]))
+        record = folder.manifest["sweep"] | {"axes": record["axes"]}  # a population has made its copies meanwhile
         folder.update_manifest(sweep=record | {"settings": dump(settings), "pending": pending})
-        if settings.trials is None:
+        if settings.kind == "grid":
             if new:
                 grid.add(new)
             _plan_looks(folder, settings)
         outcome = Execution(folder, jobs, settings, signals).run()
-        if outcome.status != "killed" and settings.trials is None:  # a search's later trials need them too
+        if outcome.status != "killed" and settings.kind == "grid":  # a search's later trials need them too
             folder.update_manifest(sweep=folder.manifest["sweep"] | {"pending": []})
         return outcome
 
@@ -125,15 +138,17 @@ def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSett
     settings = sweep_settings(apply({"sweep": record["settings"]}, overrides)["sweep"])
     if settings.metric != before.metric and all(one.key_or_group != "sweep.direction" for one in overrides):
         settings = dataclasses.replace(settings, direction=None)  # it was the other metric's
-    if (settings.trials is None) != (before.trials is None):
+    if settings.population != before.population:
+        raise Refused("sweep.population cannot change on resume. Start a new sweep.")
+    if settings.kind != before.kind:
         raise Refused("sweep.trials cannot turn a grid into a search, or back. Start a new sweep.")
     measure = Measure.of(settings)
     earlier = Measure.of(before)
     if not measure.name.endswith("_to_target"):
         earlier = dataclasses.replace(earlier, target=measure.target)
-    if settings.trials is not None and measure != earlier:
+    if settings.kind != "grid" and measure != earlier:
         raise Refused(
-            "A search keeps the measure that its trials were drawn by. Use pronk compare --metric for another."
+            f"A {settings.kind} keeps the measure that its jobs were chosen by. Use pronk compare --metric for another."
         )
     if problems := list(settings.find_problems()):
         raise Refused(*problems)
@@ -182,10 +197,12 @@ def _shape(folder: Folder) -> tuple[int, int, int]:
     return fewest_seeds(groups), len(groups), len({run.env for run in runs})
 
 
-def _search(folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> Jobs:
+def _chosen_jobs(folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> Jobs:
+    """Of a sweep that chooses its jobs as it goes."""
+    from pronk.sweeps.population import Population
     from pronk.sweeps.search import Search
 
-    return Search(folder, plan, settings, overrides)
+    return (Population if settings.population else Search)(folder, plan, settings, overrides)
 
 
 def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure) -> None:
@@ -195,6 +212,8 @@ def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure
     for config in {repr(dump(one) | {"seed": 0}): one for one in configs}.values():
         try:
             jobs.append(session.check(config, here=address_of(config.ray) is None))
+            if config.collection.offline:
+                measure.check_offline()
             measure.target_on(config.env.label, jobs[-1].env.reward_threshold)
         except Refused as refusal:
             problems |= dict.fromkeys(refusal.problems)

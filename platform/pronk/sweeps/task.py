@@ -19,6 +19,7 @@ from pronk.store.files import write_text
 from pronk.store.folder import Folder, slug
 from pronk.store.result import Result, kind_of_failure
 from pronk.sweeps.plan import Point
+from pronk.tracking import tracker
 from pronk.tracking.upload import upload
 
 
@@ -28,13 +29,16 @@ class Task:
     config: Config  # with its secrets, which the folder lacks
     overrides: list[Override]
     callback: Callback | None = None
+    pause_at: int | None = None  # env steps
 
     def run(self, signals: Signals, shown: bool) -> Result:
         """A job's failure is its result, and no error of the sweep's."""
         before = self.folder.read_result()
         secrets = secrets_of(self.config)
         try:
-            return session.resume(self.folder, self.overrides, signals, self.callback, shown, True, secrets)
+            return session.resume(
+                self.folder, self.overrides, signals, self.callback, shown, True, secrets, self.pause_at
+            )
         except Exception as error:
             if (result := self.folder.read_result()) and result != before:
                 return result
@@ -52,7 +56,7 @@ class Task:
             self.folder.write_result(result)
         if self.config.tracking.enabled:
             with suppress(Refused, NotWritten):  # the store may be what the job failed on
-                upload(self.folder, self.config.tracking.uri)
+                tracker.call(upload, self.folder, self.config.tracking.uri)
         return result
 
 

@@ -107,9 +107,8 @@ class Display:
         lines = {
             "Steps": f"{result.env_steps:,} in {result.train_seconds:,.1f} s, {result.steps_per_second:,.0f} a second"
         }
-        lines["Return"] = (
-            f"{number(result.return_mean)} in training" if result.return_mean is not None else "no episode ended"
-        )
+        none = "no training episode ended"
+        lines["Return"] = none if result.return_mean is None else f"{number(result.return_mean)} in training"
         if result.eval_return_mean is not None:
             capped = f" ({result.eval_capped} episodes cut short)" * bool(result.eval_capped)
             lines["Return"] += f", {number(result.eval_return_mean)} in evaluation{capped}"
@@ -124,6 +123,9 @@ class Display:
             lines["Policies"] = ", ".join(
                 f"{name} {number(one['eval_return_mean'])}" for name, one in result.policies.items()
             )
+        if "league/rating" in row:
+            table = short(result.run_dir / "league" / "table.csv")
+            lines["League"] = f"rating {row['league/rating']:,.0f}, among {row['league/size']:.0f} snapshots: {table}"
         if result.diagnosis:
             lines["Not learning"] = "\n".join(result.diagnosis)
         if result.backend:

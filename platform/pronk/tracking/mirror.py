@@ -5,6 +5,7 @@ costs training nothing, and whatever it missed can be copied later by the same c
 """
 
 import dataclasses
+import functools
 import json
 import logging
 import re
@@ -12,7 +13,7 @@ import tempfile
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,7 @@ ARTIFACTS = (
     "policy.pt",
     "checkpoints/best.pt",
     "best.yaml",
+    "league/table.csv",
 )
 LONGEST_VALUE = 500  # characters; every MLflow store takes this many
 PAUSE_SECONDS = 5.0  # at least, between uploads
@@ -54,10 +56,10 @@ DOWN = ("Connection refused", "NameResolutionError", "timed out")  # no further 
 
 
 class Mirror:
-    def __init__(self, folder: Folder, settings: TrackingSettings, params: Callable[[], Mapping[str, Any]]) -> None:
+    def __init__(self, folder: Folder, settings: TrackingSettings, params: Mapping[str, Any]) -> None:
         self._folder = folder
         self._settings = settings
-        self._params = params
+        self.params = params
         self._uri = mlflow_store.locate(settings.uri, folder)
         self._mlflow = mlflow_store.import_mlflow()
         known = folder.manifest.get("mlflow", {})
@@ -77,6 +79,7 @@ class Mirror:
         self._failing = False
         self._complete = False
         self._patient = False
+        self._abandoned = False
         self._thread = threading.Thread(target=self._run, name="pronk-mlflow", daemon=True)
 
     def _moved(self, known: dict[str, Any]) -> bool:
@@ -121,15 +124,17 @@ class Mirror:
         while self._thread.is_alive() and (patient or time.monotonic() - self._progress_at < PATIENCE_SECONDS):
             self._thread.join(1)
         if not self._complete:
-            log.warning(
-                "MLflow does not have all of this run. Send it later with: pronk upload %s",
-                short(self._folder.path),
-            )
+            warn_of_rest(self._folder)
         return self._complete
+
+    def abandon(self) -> None:
+        """Its job has died. Whoever carries that on has a mirror of their own."""
+        self._abandoned = True
+        self._finishing.set()
 
     def _run(self) -> None:
         pauses = iter(RETRY_SECONDS)
-        while True:
+        while not self._abandoned:
             last = self._finishing.is_set()
             cpu = time.thread_time()
             try:
@@ -234,7 +239,7 @@ class Mirror:
     def _describe(self, client: "MlflowClient") -> None:
         """Log the params that are new. MLflow refuses to change one, so a changed value becomes a tag."""
         run = client.get_run(self.run_id)
-        params = _clean(self._params())
+        params = _clean(self.params)
         logged = run.data.params
         self._experiment_id = run.info.experiment_id
         tags = {f"changed.{key}": value for key, value in params.items() if logged.get(key, value) != value}
@@ -262,17 +267,23 @@ class Mirror:
     def _upload_metrics(self) -> None:
         rows = read_rows(self._folder.path, self._offset)
         rows = [(offset, row) for offset, row in rows if row["env_steps"] >= self._uploaded_to]
-        for start in range(0, len(rows), 16):
-            chunk = rows[start : start + 16]
+        path = sqlite_store.path_of(self._uri)
+        at_once = 1000 if path else 16
+        for start in range(0, len(rows), at_once):
+            chunk = rows[start : start + at_once]
             points = [
-                self._mlflow.entities.Metric(_key(name), value, int(row["time"] * 1000), int(row["env_steps"]))
+                (_key(name), value, int(row["time"] * 1000), int(row["env_steps"]))
                 for _, row in chunk
                 for name, value in row.items()
                 if name not in ("env_steps", "time")
                 and (row["env_steps"], value) != (self._sent.get("env_steps"), self._sent.get(name))
             ]
+            if path and self.run_id:
+                latest = {point[0]: point for point in points}
+                if sqlite_store.add_points(path, self.run_id, [one for one in points if one is not latest[one[0]]]):
+                    points = list(latest.values())
             if points:
-                self._client.log_batch(self.run_id, metrics=points)
+                self._client.log_batch(self.run_id, metrics=[self._mlflow.entities.Metric(*one) for one in points])
             self._offset, self._sent = chunk[-1]
             self._uploaded_to = int(self._sent["env_steps"])
             self._progress_at = time.monotonic()
@@ -298,13 +309,16 @@ class Mirror:
                 self._client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
 
 
+def warn_of_rest(folder: Folder) -> None:
+    log.warning("MLflow does not have all of this run. Send it later with: pronk upload %s", short(folder.path))
+
+
 def _parent_run(folder: Folder) -> str | None:
     parent = Folder(folder.path.parent)
-    if parent.is_pronks and parent.is_sweep:
-        return parent.manifest.get("mlflow", {}).get("run_id")
-    return None
+    return parent.mlflow_run_id if parent.is_pronks and parent.is_sweep else None
 
 
+@functools.lru_cache(maxsize=4096)
 def _key(name: str) -> str:
     """MLflow takes few characters in a key, and only keys that are tidy as paths."""
     parts = re.sub(r"[^\w\-. /]", "_", name).split("/")

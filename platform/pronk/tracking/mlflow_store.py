@@ -83,6 +83,16 @@ def import_mlflow() -> ModuleType:
     return mlflow
 
 
+def preload() -> None:
+    """What opening a database needs."""
+    import_mlflow()
+    import sqlalchemy.orm
+    from mlflow.store.tracking import sqlalchemy_store  # noqa: F401
+
+    sqlalchemy.orm.configure_mappers()
+    schema.newest_version()
+
+
 def open_client(uri: str) -> "MlflowClient":
     """For a store that is there already."""
     mlflow = import_mlflow()

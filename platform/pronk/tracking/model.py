@@ -6,13 +6,13 @@ import platform
 import shutil
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import yaml
 
-from pronk.networks.loading import load_policy
-from pronk.networks.saved import SavedPolicy
+if TYPE_CHECKING:
+    from pronk.networks.saved import SavedPolicy
 
 
 def save_model(policy_file: Path, folder: Path) -> None:
@@ -39,9 +39,10 @@ class _Model:
         """Greedy actions for a batch: an array, or a mapping of the ONNX export's inputs.
 
         With memory, or a Dict or Tuple action, the answer is a mapping of the export's outputs.
-        In a run with several policies,
-        the mapping's `policy` names one.
+        In a run with several policies, the mapping's `policy` names one.
         """
+        from pronk.networks.loading import load_policy  # here, so that saving a model needs no torch
+
         inputs: dict[str, Any] = (
             dict(model_input) if isinstance(model_input, dict) else {"obs": np.asarray(model_input)}
         )

@@ -26,6 +26,10 @@ def _migrations() -> "ScriptDirectory":
     return ScriptDirectory.from_config(utils._get_alembic_config(""))
 
 
+def newest_version() -> str | None:
+    return _migrations().get_current_head()
+
+
 def require_current(uri: str) -> None:
     import sqlalchemy
     from mlflow.store.db import utils
@@ -34,7 +38,7 @@ def require_current(uri: str) -> None:
     engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
     tables = set(sqlalchemy.inspect(engine).get_table_names()) - {"alembic_version"}
     version = utils._get_schema_version(engine)
-    if not tables or version == _migrations().get_current_head():
+    if not tables or version == newest_version():
         return
     shown = redact(uri)
     if not tables & {SqlRun.__tablename__, "experiments"}:

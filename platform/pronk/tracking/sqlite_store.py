@@ -4,7 +4,7 @@ import logging
 import shutil
 import sqlite3
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -21,6 +21,8 @@ PREFIX = "sqlite:///"
 DEFAULT = Path("mlflow.db")  # in the launch folder
 ARTIFACTS = "mlartifacts"  # beside the file
 BARE_TABLES = ("alembic_version", "experiments", "workspaces", "_alembic_tmp_experiments")  # a new store has rows there
+
+Point = tuple[str, float, int, int]  # of a metric: its key, value, milliseconds and step
 
 
 def uri_of(path: Path) -> str:
@@ -120,6 +122,19 @@ def _is_half_made(path: Path) -> bool:
         rows = {name: store.execute(f'SELECT count(*) FROM "{name}"').fetchone()[0] for name in tables}
         bare = all(count <= (name in BARE_TABLES) for name, count in rows.items())
         return bare and (not tables or "experiments" in tables)
+    return False
+
+
+def add_points(path: Path, run_id: str, points: Sequence[Point]) -> bool:
+    """To a run's curves, but not its latest values. Through MLflow, that takes as long as a short job's start-up."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=30)) as store:
+        with store:
+            store.executemany(
+                "INSERT INTO metrics (key, value, timestamp, step, run_uuid, is_nan) VALUES (?, ?, ?, ?, ?, 0) "
+                "ON CONFLICT DO NOTHING",
+                [(*point, run_id) for point in points],
+            )
+        return True
     return False
 
 

@@ -26,7 +26,7 @@ def upload(folder: Folder, uri: str | None, only_if_behind: bool = False, patien
     mlflow_store.check(settings, folder)
     outcome = folder.sweep_outcome() if folder.is_sweep else folder.outcome()
     status = {"unfinished": "killed", "pruned": "finished"}.get(outcome, outcome)
-    mirror = Mirror(folder, settings, lambda: common_params([flatten(redacted(one)) for one in stored]))
+    mirror = Mirror(folder, settings, common_params([flatten(redacted(one)) for one in stored]))
     if not (only_if_behind and mirror.is_complete(status)):
         mirror.start()
         mirror.finish(status, patient)

@@ -9,6 +9,8 @@ from pronk.runs.job import Job
 # The values that each key may have, wherever the key exists.
 EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "algo._target_": (None,),
+    "algo.curiosity": (0.0,),
+    "algo.outlier_memory": (0,),
     "algo.c_clip": (1.0,),
     "algo.value_clip": (None,),
     "algo.kl_stop": (None,),
@@ -31,6 +33,7 @@ EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "checkpoint.every_steps": (None,),
     "policies.events": ([],),
     "trace": (False,),
+    "changes": ([],),
     "algo.critic_lr_factor": (1.0,),
 }
 VTRACE = {

@@ -1,0 +1,81 @@
+"""What became of a population's members: who was copied from whom, and the settings that led to each."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pronk.config.values import Schedule
+from pronk.store.folder import Folder
+
+
+@dataclass
+class Generation:
+    """Its lists are by member. Those from `scores` on are filled once it has ended."""
+
+    until: int  # env steps
+    parents: list[int]  # whose state each began from: its own, unless it is a copy
+    points: list[dict[str, str]]
+    ready: bool = False  # whether the copies have been made
+    scores: list[list[float] | None] = field(default_factory=list)  # higher is better, and any second breaks a tie
+    steps: list[int] = field(default_factory=list)  # at which each ended
+    values: list[dict[str, Any]] = field(default_factory=list)  # of the keys that vary, as its config had them
+
+    @property
+    def ranking(self) -> list[int]:
+        """The members, best first. One that failed is last."""
+        return sorted(range(len(self.scores)), key=lambda one: self.scores[one] or [-float("inf")], reverse=True)
+
+
+def generations_of(sweep: Folder) -> list[Generation]:
+    return [Generation(**one) for one in sweep.manifest["sweep"].get("generations", ())]
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Of training, under one member's settings."""
+
+    member: int
+    start: int
+    end: int
+    values: dict[str, Any]
+
+    def points(self, key: str) -> list[list[Any]]:
+        """Of a number or a schedule, as a schedule from this stretch's first step to its last."""
+        value = self.values[key]
+        schedule = Schedule(tuple(map(tuple, value)) if isinstance(value, list) else ((0, value),))
+        inner = [steps for steps, _ in schedule.points if self.start < steps < self.end - 1]
+        return [
+            [steps, float(f"{schedule(steps):.6g}")]
+            for steps in dict.fromkeys([self.start, *inner, max(self.start, self.end - 1)])
+        ]
+
+
+@dataclass
+class Lineage:
+    generations: list[Generation]  # that have ended
+
+    @staticmethod
+    def read(sweep: Folder) -> "Lineage | None":
+        ended = [one for one in generations_of(sweep) if one.scores]
+        return Lineage(ended) if ended else None
+
+    @property
+    def size(self) -> int:
+        return len(self.generations[0].parents)
+
+    @property
+    def winner(self) -> int | None:
+        last = self.generations[-1]
+        return last.ranking[0] if last.scores[last.ranking[0]] else None
+
+    def stretch(self, generation: int, member: int) -> Stretch:
+        own = self.generations[generation]
+        start = self.generations[generation - 1].steps[own.parents[member]] if generation else 0
+        return Stretch(member, start, own.steps[member], own.values[member])
+
+    def ancestry(self, member: int) -> list[Stretch]:
+        """All that went into its last weights, in order."""
+        stretches = []
+        for generation in reversed(range(len(self.generations))):
+            stretches.append(self.stretch(generation, member))
+            member = self.generations[generation].parents[member]
+        return [one for one in reversed(stretches) if one.end > one.start]

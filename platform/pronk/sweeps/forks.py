@@ -1,0 +1,95 @@
+"""A sweep's jobs on this machine, in forks of a process that has only imported pronk's libraries.
+
+A fork serves job after job, until one fails or loads code of the user's own, which might leave something behind.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pronk import heap
+from pronk.cluster import children
+from pronk.cluster.children import Child
+from pronk.cluster.remote import Died
+from pronk.collection.worker import JOBS, PRELOADED
+from pronk.config.algorithms import BUILT_IN
+from pronk.config.schema import Config
+from pronk.process import CORES_VARIABLE
+from pronk.runs.backend import acts_compiled
+from pronk.sweeps.parallel import JobRunner
+from pronk.sweeps.task import job_cores
+from pronk.tracking import tracker
+
+T = TypeVar("T")
+
+EVERY_JOB = [__name__, "pronk.engines.native", "pronk.collection.remote", "joblib", *PRELOADED]
+
+
+def load_compiler() -> None:
+    from pronk.backends.compiled import backend, graph, machine_code, player  # noqa: F401
+    from pronk.learners import compiled_sums  # noqa: F401
+
+    player.CpuPlayer(1).close()
+    machine_code.compiler()
+
+
+def _modules(configs: Sequence[Config]) -> list[str]:
+    algorithms = {f"pronk.algorithms.{config.algo.name}" for config in configs if config.algo.name in BUILT_IN}
+    return EVERY_JOB + sorted(algorithms) + [f"{__name__}:load_compiler"] * any(map(acts_compiled, configs))
+
+
+@contextmanager
+def servers(configs: Sequence[Config]) -> Iterator[None]:
+    """The tracker comes first, so that the jobs can reach it."""
+    with tracker.apart(configs[0].tracking.enabled), children.serving(JOBS, True, _modules(configs)):
+        yield
+
+
+def call(function: Callable[..., T], *args: Any) -> T:
+    """Of a function that needs torch. On the command line a fork has that, and the sweep's own process need not."""
+    return children.call_in(JOBS, function, *args) if heap.is_claimed() else function(*args)
+
+
+@dataclass(eq=False)
+class Slot:
+    child: Child | None = None
+
+
+class Forks:
+    def __init__(self, configs: Sequence[Config], shares_machine: bool) -> None:
+        self._modules = _modules(configs)
+        self._variables = {}
+        if shares_machine:  # a job that has reserved no GPU must not find one
+            self._variables = {CORES_VARIABLE: str(max(map(job_cores, configs))), "CUDA_VISIBLE_DEVICES": ""}
+        self._asked = 0
+        self._all: list[Slot] = []
+        self._stack = ExitStack()
+        self._stack.enter_context(servers(configs))
+
+    def ask_for(self, count: int, idle: bool) -> None:
+        self._asked = count
+
+    def placed(self) -> list[Slot]:
+        slots = [Slot() for _ in range(self._asked)]
+        self._all += slots
+        return slots
+
+    def runner(self, slot: Slot) -> Child:
+        if slot.child:
+            with suppress(Died):
+                if slot.child.call("is_fresh").result():
+                    return slot.child
+            slot.child.kill()
+        slot.child = Child(children.revived(JOBS, True, self._modules), self._variables, JobRunner, {}, True)
+        return slot.child
+
+    def give_back(self, *slots: Slot) -> None:
+        for slot in slots:
+            self._all.remove(slot)
+            if slot.child:
+                slot.child.kill()
+
+    def close(self) -> None:
+        self.give_back(*self._all)
+        self._stack.close()
