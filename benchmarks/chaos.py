@@ -150,7 +150,8 @@ def check_folder(run: Path, kept: list[dict[str, float]]) -> None:
 
 def is_worker(process: psutil.Process) -> bool:
     with suppress(psutil.NoSuchProcess):
-        return "".join(process.cmdline()).startswith("ray::Worker")
+        parent = process.parent()
+        return process.cmdline()[-1:] == ["workers"] and parent is not None and parent.cmdline() == process.cmdline()
     return False
 
 

@@ -43,6 +43,13 @@ def scratch() -> Iterator[None]:
         yield
 
 
+def checked_out(commit: str) -> Path:
+    """The project as it was, in the launch folder."""
+    archive = subprocess.run(["git", "archive", "--prefix=earlier/", commit], cwd=ROOT, check=True, capture_output=True)
+    subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
+    return Path("earlier").resolve()
+
+
 def train(*overrides: str, callback: pronk.Callback | None = None) -> pronk.Result:
     return pronk.train([*UNTRACKED, *overrides], callback)
 

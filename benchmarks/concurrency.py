@@ -1,13 +1,10 @@
-"""What running side by side gains: preemption, parallel sweeps, and the costs that limit a cluster."""
+"""What running side by side gains: preemption; and the costs that limit a cluster."""
 
-import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 
 import psutil
 
-from common import ENDLESS, RUN, rows, scratch, table, train
+from common import ENDLESS, rows, scratch, table, train
 
 
 def preemption() -> None:
@@ -21,32 +18,6 @@ def preemption() -> None:
     table(
         ["Steps a second, waiting", "Preempting", "Ratio"],
         [[f"{waiting:,.0f}", f"{preempting:,.0f}", f"{preempting / waiting:.2f}"]],
-    )
-
-
-def parallel_sweep() -> None:
-    job = ["algo=ppo", "total_steps=1e6", "seed=range(6)"]
-
-    def seconds(*launches: list[str]) -> float:
-        def launch(overrides: list[str]) -> None:
-            subprocess.run([*RUN, "-m", *job, *overrides], check=True, capture_output=True)
-
-        started = time.perf_counter()
-        with ThreadPoolExecutor() as pool:
-            list(pool.map(launch, launches))
-        return time.perf_counter() - started
-
-    def one_round() -> list[str]:
-        """Two launches of three jobs each use no Ray, and so show what the machine allows."""
-        in_turn = seconds(["sweep.parallel=1"])
-        parallel = seconds([])
-        halves = seconds(*(["sweep.parallel=1", f"seed={seeds}"] for seeds in ("0,1,2", "3,4,5")))
-        return [f"{in_turn:.0f}", *(cell for s in (parallel, halves) for cell in (f"{s:.0f}", f"{in_turn / s:.2f}"))]
-
-    seconds(["seed=0", "total_steps=1"])  # makes the MLflow store
-    table(
-        ["Six PPO jobs in turn, s", "In parallel", "Ratio", "As two launches", "Ratio"],
-        (one_round() for _ in range(3)),
     )
 
 
@@ -109,7 +80,6 @@ def gradients() -> None:
 
 if __name__ == "__main__":
     with scratch():
-        parallel_sweep()
         preemption()
         costs()
         gradients()

@@ -1,13 +1,12 @@
 """Each built-in algorithm and model at its defaults, beside itself at an earlier commit: `earlier.py COMMIT`."""
 
 import os
-import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
-from common import ENDLESS, ROOT, UNTRACKED, peak_memory, rows, scratch, table
+from common import ENDLESS, ROOT, UNTRACKED, checked_out, peak_memory, rows, scratch, table
 
 ROUNDS = 3
 SECONDS = {  # of training, for each job
@@ -41,8 +40,4 @@ def compared(earlier: Path) -> Iterator[list[str]]:
 
 if __name__ == "__main__":
     with scratch():
-        archive = subprocess.run(
-            ["git", "archive", "--prefix=earlier/", sys.argv[1]], cwd=ROOT, check=True, capture_output=True
-        )
-        subprocess.run(["tar", "-x"], input=archive.stdout, check=True)
-        table(["Job", "Steps a second", "Ratio", "Peak MB", "Ratio"], compared(Path("earlier").resolve()))
+        table(["Job", "Steps a second", "Ratio", "Peak MB", "Ratio"], compared(checked_out(sys.argv[1])))

@@ -58,7 +58,7 @@ DEFAULTS = {  # the steps, and the median final evaluation to reach
     "Hopper-v5": (1_000_000, 1500),
 }
 REPLAYED = {
-    "cartpole_dqn": 495, "acrobot_dqn": -85, "mountaincar_dqn": -115, "pendulum_sac": -170, "hopper_sac": 1400,
+    "cartpole_dqn": 495, "acrobot_dqn": -85, "mountaincar_dqn": -115, "pendulum_sac": -170, "hopper_sac": 2500,
     "pendulum_td3": -170, "hopper_td3": 1400, "stateless_pendulum_sac": -200, "apex": 12,
 }  # fmt: skip
 UNSEEN = {"InvertedPendulum-v5": 300_000, "Blackjack-v1": 300_000}
@@ -137,7 +137,7 @@ def draw(runs: dict[str, list[Record]], tasks: dict[str, tuple[tuple[str, ...], 
 
 
 def with_defaults(steps: dict[str, int], algos: tuple[str, ...], overrides: list[str]) -> dict[str, list[Record]]:
-    """Only the algorithm, the env and the steps are set, so IMPALA and APPO run free on Ray."""
+    """Only the algorithm, the env and the steps are set, so IMPALA and APPO run free."""
     jobs = {f"{env}_{a}": [f"algo={a}", f"env={env}", f"total_steps={steps[env]}"] for env in steps for a in algos}
     return run_all({name: job + overrides for name, job in jobs.items()}, DEFAULT_SEEDS)
 

@@ -24,7 +24,9 @@ WORK = {
 
 
 def speed(job: str, backend: str) -> float:
-    warm = ["pipeline.warmup=0"] * ("algo=sac" in job)
+    warm = ["pipeline.warmup=0", "algo.updates_per_step=1", "algo.minibatch_size=128", "algo.n_step=1"] * (
+        "algo=sac" in job
+    )
     window = Window(SECONDS)
     train(*job.split(), *warm, *ENDLESS, f"engine.backend={backend}", "report.every_seconds=0.5", callback=window)
     return window.speed
