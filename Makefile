@@ -11,10 +11,10 @@ APART := not browser and not install
 
 setup: $(READY)
 
-# What a run needs.
+# What a run needs, on either engine.
 $(RUNS): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(INSTALL) .
+	$(INSTALL) ".[rllib]"
 	touch $@
 
 # With every extra, and the tools of the tests.
@@ -36,6 +36,8 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
+	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
 
 smoke: $(READY)

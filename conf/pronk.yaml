@@ -7,6 +7,7 @@ defaults:
   - pipeline: direct
   - learners: single
   - engine: native
+  - hydra/_launcher
   - algo: impala  # last, because each algorithm chooses its usual collection and pipeline
 
 seed: 0                  # every random stream derives from it
@@ -47,6 +48,7 @@ tracking:
   experiment: ${oc.env:MLFLOW_EXPERIMENT_NAME,pronk}  # the MLflow experiment's name
   artifacts: null        # a folder or URI for a new experiment's files; null is where the store keeps them
   tags: {}               # free tags, name to value, for MLflow and pronk ls
+  tensorboard: false     # also write TensorBoard's event files, in the run's tensorboard/
 
 ray:
   address: null          # HOST:PORT of a cluster; null is RAY_ADDRESS, or else this machine

@@ -21,7 +21,7 @@ An algorithm's defaults [depend on the env](algorithms.md#defaults), and these a
 def lines_of(file: Path) -> Iterator[tuple[str, str, str]]:
     """Each key that a file sets, after those of the files that it extends, with its value as typed and its comment."""
     for name in yaml.safe_load(file.read_text()).get("defaults", ()):
-        if isinstance(name, str) and name != "_self_":
+        if isinstance(name, str) and name != "_self_" and "/" not in name:
             yield from lines_of(file.with_stem(name))
     is_global = file.parent == CONF or "@package _global_" in file.read_text()
     path = [] if is_global else [file.parent.name]

@@ -1,17 +1,16 @@
 """Tune Python's garbage collector and glibc's allocator, whose defaults cost a run time and memory."""
 
-import ctypes
 import gc
-import platform
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pronk.system import GLIBC
+
 M_TRIM_THRESHOLD = -1
 M_MMAP_THRESHOLD = -3
 MB = 1 << 20
-_LIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _claimed = threading.Event()
 
 
@@ -46,25 +45,25 @@ def _exempt(phase: str, info: dict[str, int]) -> None:
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
     """glibc otherwise hands each large tensor back to the system, and faulting it in is a fifth of a CNN's update."""
-    if _LIBC is None or not _claimed.is_set():
+    if GLIBC is None or not _claimed.is_set():
         yield
         return
-    if not _LIBC.mallopt(M_MMAP_THRESHOLD, 512 * MB):
-        _LIBC.mallopt(M_MMAP_THRESHOLD, 32 * MB)  # the most that glibc before 2.35 takes
-    _LIBC.mallopt(M_TRIM_THRESHOLD, 2047 * MB)
+    if not GLIBC.mallopt(M_MMAP_THRESHOLD, 512 * MB):
+        GLIBC.mallopt(M_MMAP_THRESHOLD, 32 * MB)  # the most that glibc before 2.35 takes
+    GLIBC.mallopt(M_TRIM_THRESHOLD, 2047 * MB)
     try:
         yield
     finally:
         # The limits cannot be read. These are where glibc's own tuning settles once it has seen large blocks.
-        _LIBC.mallopt(M_MMAP_THRESHOLD, 32 * MB)
-        _LIBC.mallopt(M_TRIM_THRESHOLD, 64 * MB)
+        GLIBC.mallopt(M_MMAP_THRESHOLD, 32 * MB)
+        GLIBC.mallopt(M_TRIM_THRESHOLD, 64 * MB)
         trim()
 
 
 def trim() -> None:
     """Give the heap's free pages back to the system."""
-    if _LIBC:
-        _LIBC.malloc_trim(0)
+    if GLIBC:
+        GLIBC.malloc_trim(0)
 
 
 class Trimmer:

@@ -38,6 +38,12 @@ def test_the_loader_and_the_checkpoints():
     assert "6 passed" in printed and "skipped" not in printed
 
 
+def test_batched_envs():
+    tests = ROOT / "tests/envs/test_batched.py"
+    printed = pretending(1, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "cuda or the_device", tests)
+    assert "17 passed" in printed and "skipped" not in printed
+
+
 def test_replayed_algorithms_metrics_and_the_choice_of_device():
     printed = pretending(1, Path(__file__).with_name("on_pretend_gpus.py"), "dqn", "a_metric", "a_loss", "auto")
     assert all(word in printed for word in ("dqn_stores", "dqn_and", "a_metric", "a_loss", "auto_takes", "all done"))

@@ -9,8 +9,8 @@ import pytest
 
 import pronk
 from helpers import SMALL, Bench, assert_adds_up, configure, quick, rows, train, wait_for
+from pronk.cluster.connection import Connection
 from pronk.collection.collector import Collector
-from pronk.collection.connection import Connection
 from pronk.collection.worker import server
 from pronk.errors import WorkerLost
 from pronk.learners.loop import Learner

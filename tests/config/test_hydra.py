@@ -17,7 +17,7 @@ FILES = {
     "experiments/ppg.yaml": "defaults:\n  - override /algo: ppg",
     "experiments/team/eight.yaml": "seed: 8",
     "experiments/here.yaml": "defaults:\n  - /site: lab\n  - _self_\nseed: 2",
-    "experiments/slurm.yaml": "defaults:\n  - override /hydra/launcher: submitit_slurm",
+    "experiments/joblib.yaml": "defaults:\n  - override /hydra/launcher: joblib",
     "conf/site/lab.yaml": "# @package _global_\ntotal_steps: 99",
     "conf/site/home.yaml": "# @package _global_\ntotal_steps: 11",
     "conf/paths/nas.yaml": "root: /nas",
@@ -61,7 +61,7 @@ def test_it_composes(typed, expected, caplog):
     [
         ("job total_steps=1", "'job' is not an override"),
         ("hydra/launcher=joblib -m seed=1,2", "sweep.parallel"),
-        ("+experiment=slurm", "sweep.parallel"),
+        ("+experiment=joblib", "sweep.parallel"),
         ("hydra/sweeper=optuna", "sweep.trials"),
         ("tracking.experiment=${hydra:job.name}", "Use a key such as ${algo.name}"),
         ("--config-name mine", "+experiment=NAME"),

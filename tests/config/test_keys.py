@@ -84,6 +84,7 @@ ELSEWHERE = {
     "networks/test_normalizers.py": "policies.load",
     "cluster/two_nodes.py": "ray.address ray.wait_seconds",
     "tracking/test_mlflow.py": "tracking.enabled tracking.uri report.progress",
+    "tracking/test_tensorboard.py": "tracking.tensorboard",
     "tracking/test_rebuild.py": "tracking.artifacts tracking.experiment",
     "diagnostics/test_bottleneck.py": "report.prometheus_port",
     "sweeps/test_sweep.py": "sweep.parallel sweep.target_return",

@@ -1,5 +1,6 @@
 """Short ways to build the real parts, and to run real jobs."""
 
+import importlib.util
 import json
 import os
 import socket
@@ -40,6 +41,7 @@ SMALL = [
 ]
 RAW = ["model.normalize_rewards=false", "model.normalize_observations=false"]
 ALGOS = ["impala", "appo", "ppo", "ppg"]
+needs_rllib = pytest.mark.skipif(not importlib.util.find_spec("ormsgpack"), reason="needs the rllib extra")
 needs_box2d = pytest.mark.skipif(sys.version_info >= (3, 14), reason="Box2D has no build for this Python")
 
 

@@ -18,6 +18,7 @@ import pronk
 from helpers import Store, quick
 from pronk.cli import main
 from pronk.config.sections import TrackingSettings
+from pronk.internals.mlflow import migrations
 from pronk.tracking import mlflow_store, schema
 
 TRACKED = "tracking.enabled=true"
@@ -33,7 +34,7 @@ def older(tmp_path_factory):
 
     path = tmp_path_factory.mktemp("older") / "older.db"
     utils.InitialBase.metadata.create_all(sqlalchemy.create_engine(f"sqlite:///{path}"))
-    revision = [*schema._migrations().walk_revisions()][20].revision
+    revision = [*migrations().walk_revisions()][20].revision
     command.upgrade(utils._get_alembic_config(f"sqlite:///{path}"), revision)
     return path
 

@@ -1,8 +1,7 @@
 """Start or join Ray without contacting anything outside.
 
 Even with statistics off, Ray's API server process queries cloud metadata addresses, and a cluster that
-`ray.init` did not start posts one report. pronk needs neither, so it leaves that process out. For that
-it reaches into Ray's private API, as `engines/rllib/` does, so `pyproject.toml` bounds Ray's version.
+`ray.init` did not start posts one report. pronk needs neither, so it leaves that process out.
 """
 
 import ipaddress
@@ -11,20 +10,20 @@ import os
 import re
 import secrets
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
-from typing import Any
+from types import ModuleType
 from urllib.parse import urlsplit
 
+from pronk import system
 from pronk.config.schema import Config
 from pronk.config.sections import RaySettings
 from pronk.errors import Refused
-from pronk.process import cores, own_python_path, patched, variables
+from pronk.internals import ray as internals
+from pronk.process import cores, own_python_path, variables
 
 EMBEDDED = "pronk_embedded"  # a resource that marks a Ray which pronk started for itself
 VARIABLES = {
@@ -64,7 +63,7 @@ def uses_ray(config: Config) -> bool:
 def connect(settings: RaySettings) -> None:
     """Make sure that this process is on the right Ray. An embedded one lasts until the process ends."""
     address = address_of(settings)
-    with _quiet(loopback=address is None or _is_loopback(address)) as ray, _our_sigterm():
+    with _quiet(loopback=address is None or _is_loopback(address)) as ray, internals.without_sigterm_handler():
         if ray.is_initialized():
             if address is None:
                 return
@@ -87,25 +86,17 @@ def connect(settings: RaySettings) -> None:
 def run_node(arguments: Sequence[str]) -> None:
     """`ray start --block`, quietly. Given a loopback address, the node listens on loopback alone."""
     loopback = any(_is_loopback(argument.rpartition("=")[2]) for argument in arguments)
-    with _quiet(loopback):
-        from ray.scripts import scripts
-
-        head = ["--include-dashboard=false", "--disable-usage-stats"] if "--head" in arguments else []
-        # The switch that keeps Ray on loopback would also make this one command refuse to join a head.
-        constants = SimpleNamespace(**vars(scripts.ray_constants) | {"ENABLE_RAY_CLUSTER": True})
-        with patched(scripts, "ray_constants", constants), _short_sockets():
-            scripts.start.main([*arguments, *head, "--block"], prog_name="pronk node")
+    head = ["--include-dashboard=false", "--disable-usage-stats"] if "--head" in arguments else []
+    with _quiet(loopback), _short_sockets():
+        internals.start_node([*arguments, *head, "--block"], "pronk node")
 
 
 @contextmanager
 def _quiet(loopback: bool) -> Iterator[ModuleType]:
     os.environ.update(VARIABLES, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER=str(int(not loopback)))
     import ray
-    from ray._private import node, ray_constants
 
-    ray_constants.ENABLE_RAY_CLUSTER = not loopback  # in case Ray was imported before the variable was set
-    ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    with patched(node.Node, "start_api_server", lambda *args, **kwargs: None):
+    with internals.without_api_server(loopback):
         yield ray
 
 
@@ -115,33 +106,19 @@ def _own_token() -> dict[str, str]:
     return {} if given else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
-def _our_sigterm() -> AbstractContextManager[None]:
-    """Ray's own handler would exit on the spot, with status 15 or 1."""
-    from ray._private import utils
-
-    return patched(utils, "set_sigterm_handler", lambda handler: None)
-
-
-@contextmanager
-def _tied_to_us() -> Iterator[None]:
-    """Make an embedded Ray's processes last exactly as long as this one, where util-linux is there to do it.
+def _tied_to_us() -> AbstractContextManager[None]:
+    """Make an embedded Ray's processes last exactly as long as this one, where the system can.
 
     In a session of their own, they miss a SIGTERM to our process group, which leaves us time to save. And Ray's
     two agents die with their parent, rather than spend minutes trying to report its death.
     """
-    from ray._private import node, services
+    able = system.has_util_linux()
 
-    start = services.start_ray_process
-    with_parent = "setpriv --pdeathsig KILL"
-    able = subprocess.run(f"setsid {with_parent} true", shell=True, capture_output=True, check=False).returncode == 0
+    def tied(command: list[str]) -> list[str]:
+        words = (re.sub(r"^--\w+_agent_command=", rf"\g<0>{system.WITH_PARENT} ", word) for word in command)
+        return [system.OWN_SESSION, *words] if able else command
 
-    def start_tied(command: list[str], *args: Any, **kwargs: Any) -> Any:
-        tied = ["setsid", *(re.sub(r"^--\w+_agent_command=", rf"\g<0>{with_parent} ", word) for word in command)]
-        return start(tied if able else command, *args, **kwargs)
-
-    no_autoscaler = patched(node.Node, "start_monitor", lambda *args, **kwargs: None)
-    with no_autoscaler, patched(services, "start_ray_process", start_tied):
-        yield
+    return internals.embedded(tied)
 
 
 def _short_sockets() -> AbstractContextManager[None]:

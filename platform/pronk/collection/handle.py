@@ -10,8 +10,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import closing
 
+from pronk.cluster.connection import Connection
 from pronk.cluster.remote import Died, Remote
-from pronk.collection.connection import Connection
 
 START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
 LEAD_SECONDS = 0.001  # how early a request is sent
@@ -37,7 +37,7 @@ class Handle:
         try:
             self.started.result()
             if self.actor.shares_node():
-                self._connection = Connection.offer(lambda path: self.actor.call("join", path).result())
+                self._connection = Connection.offer(lambda invitation: self.actor.call("join", invitation).result())
             self.connected.set()
             if self._connection:
                 with closing(self._connection) as connection:

@@ -8,6 +8,7 @@ import numpy as np
 from pronk.collection.opponents import Opponents
 from pronk.envs.base import Step
 from pronk.envs.checks import Limit
+from pronk.envs.spaces import Part
 from pronk.errors import NotFinite
 from pronk.interfaces import Actor
 from pronk.networks import acting
@@ -46,6 +47,8 @@ class Recorder:
         self.label = label
         self.actor = actor
         self.opponents: Opponents | None = None
+        self.is_full = False  # before all the steps have been taken
+        self.ends: np.ndarray | None = None  # by step, where `moving` does not show them
 
     def restart(self, first: Step) -> None:
         """After the envs have been reset."""
@@ -53,9 +56,13 @@ class Recorder:
         self.state = np.zeros((self.width, self.blueprint.state_size), np.float32)
         self.last = (first.obs, first.active, first.active)  # the next rollout's first obs, active and starts
         if not self.blueprint.is_plain_mlp:  # so that its step is recorded during start-up
-            self.actor(
-                {p.name: np.array(first.obs[p.name], p.dtype) for p in self.spaces.parts}, first.active, self.state
-            )
+            obs = {part.name: self._blank(part, 1)[0] for part in self.spaces.parts}
+            for name, array in obs.items():
+                array[:] = first.obs[name]
+            self.actor(obs, first.active, self.state)
+
+    def _blank(self, part: Part, rows: int) -> Any:
+        return np.zeros((rows, self.width, *part.shape), part.dtype)
 
     def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
         """Make the arrays of a new rollout."""
@@ -63,7 +70,7 @@ class Recorder:
         self.exploration = exploration
         actions = self.spaces.actions
         shape = (steps, self.width)
-        self.obs = {p.name: np.zeros((steps + 1, self.width, *p.shape), p.dtype) for p in self.spaces.parts}
+        self.obs = {part.name: self._blank(part, steps + 1) for part in self.spaces.parts}
         self.active, self.starts = np.zeros((2, steps + 1, self.width), bool)
         self.theirs = np.zeros_like(self.active)  # the rows that a league has played, which teach nothing
         self.terminated, self.truncated = np.zeros((2, *shape), bool)
@@ -138,7 +145,11 @@ class Recorder:
         seen = self.active.copy()
         seen[1:] |= self.terminated | self.truncated
         for name, limit in self.limits.items():
-            limit.check(name, self.obs[name], seen, self.label)
+            limit.check(name, *self._checked(self.obs[name], seen), self.label)
+
+    def _checked(self, obs: Any, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What stands for the observations that were `seen`, and which of its rows count."""
+        return obs, seen
 
     def finish(self, taken: int) -> Columns[np.ndarray]:
         """The rollout's arrays, after `taken` steps."""
@@ -146,13 +157,13 @@ class Recorder:
         self.last = {name: x[taken].copy() for name, x in self.obs.items()}, self.active[taken], self.starts[taken]
         return self._columns(taken)
 
-    def _columns(self, rows: int | np.ndarray) -> Columns[np.ndarray]:
+    def _columns(self, rows: int | np.ndarray, length: int | None = None) -> Columns[np.ndarray]:
         """Each column has `rows` rows that were played. Any others are padding, which no trace may reach."""
         valid = self.active[:-1] & ~self.theirs[:-1]
         if isinstance(rows, np.ndarray) or rows < len(valid):
             steps = np.arange(len(valid))[:, None]
             valid &= steps < rows
-            self.truncated |= (steps == rows - 1) & (rows < len(valid)) & valid & ~self.terminated
+            self.truncated |= (steps == rows - 1) & (rows < (length or len(valid))) & valid & ~self.terminated
         self.rewards *= valid
         return Columns(
             obs=self.obs,

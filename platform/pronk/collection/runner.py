@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class RunnerPlan:
     job_envs: int = 1  # how many the whole job trains on
     attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
     league: tuple[bool, ...] = ()  # for each agent, whether `policies.league` names it
+    first_episodes: bool = False  # whether only each env's first episode is read, as in an evaluation
+    hands_over_tensors: bool = False  # whether a batched env's observations may stay on its device in the rollout
 
 
 class Runner:
@@ -47,14 +50,22 @@ class Runner:
             with self._global_random.swapped_in():
                 self.envs = stack.enter_context(plan.recipe.open(plan.envs, first_index))
             self.envs.set_attributes(plan.attributes)
-            kind = TurnRecorder if self.envs.turn_based else Recorder
-            self._recorders = {
-                name: kind(one, make_actor(one, plan.device, plan.compiled), self.envs.limits[name], self.envs.label)
-                for name, one in plan.blueprints.items()
-            }
+            self._recorders = {name: self._make_recorder(name, one) for name, one in plan.blueprints.items()}
             self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
             self.restart(seed)
             self.close = stack.pop_all().close
+
+    def _make_recorder(self, name: str, blueprint: Blueprint) -> Recorder:
+        plan = self._plan
+        envs: Any = self.envs
+        if plan.recipe.settings.batched and not plan.first_episodes:
+            from pronk.collection.batched import BatchedRecorder
+
+            envs.keeps_device = envs.device.type != "cpu"
+            actor = make_actor(blueprint, str(envs.device) if envs.keeps_device else plan.device, plan.compiled)
+            return BatchedRecorder(blueprint, actor, envs, plan.hands_over_tensors)
+        kind = TurnRecorder if envs.turn_based else Recorder
+        return kind(blueprint, make_actor(blueprint, plan.device, plan.compiled), envs.limits[name], envs.label)
 
     def restart(self, seed: int) -> None:
         """Begin new episodes, with new random streams."""
@@ -96,6 +107,7 @@ class Runner:
         columns = {name: recorder.finish(taken) for name, recorder in recorders.items()}
         live = self._in_each_env([recorder.moving[: taken + 1] for recorder in recorders.values()])
         earned = [one.earned[:taken].reshape(taken, self._plan.envs, -1).mean(-1) for one in recorders.values()]
+        ends = next((one.ends[:taken] for one in recorders.values() if one.ends is not None), None)
         games: list[Game] = []
         for opponents in (one.opponents for one in recorders.values() if one.opponents):
             earned[0], games = opponents.finish()
@@ -103,7 +115,7 @@ class Runner:
             version=snapshot.version,
             env_steps=live[:-1].sum(0),
             agent_steps={name: int(np.count_nonzero(one.valid)) for name, one in columns.items()},
-            episodes=self.episodes.add(live, earned, last_infos),
+            episodes=self.episodes.add(live, earned, last_infos, ends),
             stream=self._stream,
             index=self._index,
             started=started,
@@ -140,7 +152,7 @@ class Runner:
             while envs.last_infos:
                 env, info = envs.last_infos.popitem()
                 last_infos[t, env] = info
-            if self.cancelled or (preempted and 4 * (t + 1) >= length and preempted()):
+            if self.cancelled or recorder.is_full or (preempted and 4 * (t + 1) >= length and preempted()):
                 break
         self.stepped_at = None
         return t + 1, env_seconds, last_infos

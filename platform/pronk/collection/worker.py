@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import lz4.frame
 
-from pronk.cluster import children
+from pronk.cluster import servers
+from pronk.cluster.connection import Connection, Invitation
 from pronk.cluster.shipping import CodeArchive
-from pronk.collection.connection import Connection
 from pronk.collection.global_random import seed_globals
 from pronk.collection.runner import Runner
 from pronk.errors import carrying_frames
@@ -24,9 +24,9 @@ JOBS = "jobs"  # the server that a sweep's jobs are forked from
 PRELOADED = [__name__, "pronk.networks.compiled"]
 
 
-def server() -> children.Server:
-    """From which workers on this machine are forked. It lasts as long as this process."""
-    return children.SERVERS.get(JOBS) or children.revived("workers", True, PRELOADED)
+def server() -> servers.Provider:
+    """Of the workers' processes on this machine. It lasts as long as this process."""
+    return servers.SERVERS.get(JOBS) or servers.processes("workers", PRELOADED)
 
 
 class Worker:
@@ -51,10 +51,9 @@ class Worker:
                 torch.manual_seed(self._seed)
             self._runner = Runner(plan, self._seed, self._worker)
 
-    def join(self, path: str) -> bool:
+    def join(self, invitation: Invitation) -> None:
         """Take up the offer of a connection."""
-        self._connection = Connection.join(path)
-        return self._connection is not None
+        self._connection = Connection.join(invitation)
 
     def serve(self) -> None:
         """Answer requests on the connection until it is hung up."""

@@ -55,10 +55,12 @@ def _show(lines: Iterator[tuple[str, str]]) -> None:
 
 def _chosen(job: Job) -> Iterator[tuple[str, str]]:
     recipe = job.env.recipe
-    yield (
-        "Runs as",
-        "its own vector env" if recipe.native else "copies in a loop" + ", each a vector of one" * recipe.singled,
-    )
+    if recipe.settings.batched:
+        yield "Runs as", f"a batch of tensors, which resets in the {'next' if recipe.next_step else 'same'} step"
+    elif recipe.native:
+        yield "Runs as", "its own vector env"
+    else:
+        yield "Runs as", "copies in a loop" + ", each a vector of one" * recipe.singled
     for name, blueprint in job.plan.blueprints.items():
         if len(job.plan.blueprints) > 1:
             yield "Policy", name

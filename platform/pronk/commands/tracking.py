@@ -5,6 +5,7 @@ import socket
 import sys
 from contextlib import nullcontext
 
+from pronk import system
 from pronk.commands.arguments import positive, store_parser
 from pronk.errors import Refused
 from pronk.redaction import redact
@@ -56,4 +57,4 @@ def serve_ui(arguments: list[str]) -> int:
     variables |= {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_REGISTRY_STORE_URI": uri, "PYTHONWARNINGS": "ignore"}
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
-    os.execve(sys.executable, [sys.executable, *command], os.environ | variables)
+    system.become([sys.executable, *command], os.environ | variables)

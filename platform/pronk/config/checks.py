@@ -170,7 +170,7 @@ def _other_data(config: Config) -> Iterator[str]:
         "pipeline.hindsight": pipeline.hindsight,
     }
     for key in filter(used.get, used):
-        if config.env.factory:
+        if config.env.has_agents:
             yield f"{key} is for one agent, and env.factory has several. Set env.id to a Gymnasium env."
         if config.model.memory != "none":
             yield f"{key} has no states of a memory for its rows. Set model.memory=none, and stack frames in the env."
@@ -201,20 +201,22 @@ def _env(config: Config) -> Iterator[str]:
         yield f"env.info: {key} would be logged as episode/{key}_mean, which is taken. Rename it in the env."
     if env.id is None and env.factory is None:
         yield "env.id is missing. Set env.id=CartPole-v1, or env.factory for a PettingZoo env."
-    if env.factory and env.vectorization in ("native", "envpool"):
+    if env.has_agents and env.vectorization in ("native", "envpool"):
         yield f"A PettingZoo env has no {env.vectorization} vector form. Set env.vectorization=auto."
+    if env.batched and config.collection.rollout_length < 2:
+        yield "env.vectorization=batched takes two rows for an episode's last step. Set collection.rollout_length=2."
 
 
 def _policies(config: Config) -> Iterator[str]:
     env = config.env
     policies = config.policies
-    if not env.factory and len(policies.names) > 1:
+    if not env.has_agents and len(policies.names) > 1:
         yield "policies.mapping names several policies, which needs a multi-agent env. Set env.factory=MODULE:NAME."
-    if env.factory and config.eval.off_policy_episodes:
+    if env.has_agents and config.eval.off_policy_episodes:
         yield "eval.off_policy_episodes estimates one agent's return. Set eval.off_policy_episodes=0."
-    if config.model.central_critic and not env.factory:
+    if config.model.central_critic and not env.has_agents:
         yield "model.central_critic is for several agents. Set env.factory=MODULE:NAME, or use model.critic_only."
-    if policies.league and not env.factory:
+    if policies.league and not env.has_agents:
         yield f"policies.league needs a game of several agents, and {env.id} has one. Set env.factory=MODULE:NAME."
     elif policies.league and len(policies.names) > 1:
         yield "policies.league plays one policy against its own snapshots. Remove policies.mapping."

@@ -15,10 +15,6 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.config_repository import CachingConfigRepository
-from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
-from hydra._internal.defaults_list import create_defaults_list
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
@@ -33,18 +29,21 @@ from pronk.config.secrets import find_references
 from pronk.config.sections import SweepSettings
 from pronk.config.values import flatten, parse
 from pronk.errors import Refused, suggest
+from pronk.internals.hydra import Loader
 from pronk.redaction import leaves
 
 log = logging.getLogger("pronk")
 
 GROUPS = ("algo", "collection", "pipeline", "learners", "env", "model", "engine", "experiment", "sweep")
 ADDED_GROUPS = ("experiment", "sweep")  # not in the defaults list, so Hydra wants a +
+LAUNCHER = "hydra/launcher"
 TRAITS = "defaults_for"
 BASIC = "basic"
 INSTEAD = {
-    "launcher": "Jobs run side by side by themselves, up to sweep.parallel, and on a cluster with ray.address.",
+    "launcher": "Jobs run side by side by themselves, up to sweep.parallel. For a cluster, set ray.address or "
+    "hydra/launcher=submitit_slurm.",
     "sweeper": "List the axes in hydra.sweeper.params, and set sweep.trials=20 to search them with Optuna.",
-    "": "pronk reads only hydra.sweeper.params and hydra.mode. Its own folder is run_dir.",
+    "": "pronk reads only hydra.sweeper.params, hydra.launcher and hydra.mode. Its own folder is run_dir.",
 }
 
 
@@ -71,12 +70,9 @@ class Composer:
             if not Path(folder).is_dir():
                 raise Refused(f"--config-dir {folder} is not a folder.")
         Plugins.instance().register(Source)
-        search_path = ConfigSearchPathImpl()
         # Hydra takes the primary config from the first folder that has one, hence its private name.
-        for folder in dict.fromkeys(Path(f).resolve() for f in (*config_dirs, "conf", built_in("conf"))):
-            search_path.append("main", f"pronk://{folder}")
-        search_path.append("schema", "structured://")
-        self._loader = ConfigLoaderImpl(search_path)
+        folders = dict.fromkeys(Path(folder).resolve() for folder in (*config_dirs, "conf", built_in("conf")))
+        self._loader = Loader([f"pronk://{folder}" for folder in folders])
         self._merged: dict[tuple[str, ...], tuple[dict[str, Any], dict[str, Any]]] = {}
         self._resolve = Resolver()
         self._find_traits = find_traits
@@ -84,7 +80,7 @@ class Composer:
         self._warned: set[str] = set()
 
     def options(self, group: str) -> list[str]:
-        return [name for name in self._loader.get_group_options(group) if not name.startswith("_")]
+        return [name for name in self._loader.options(group) if not name.startswith("_")]
 
     def config(self, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
         """One job's."""
@@ -169,7 +165,7 @@ class Composer:
         return {
             f"{'override ' * (group in GROUPS)}/{group}": name
             for group, name in chosen.items()
-            if group not in ADDED_GROUPS
+            if group not in (*ADDED_GROUPS, LAUNCHER)
         }
 
     def _split(self, overrides: Sequence[Override]) -> tuple[tuple[str, ...], list[Override]]:
@@ -180,7 +176,7 @@ class Composer:
         for override in overrides:
             group = override.key_or_group
             value = override.value()
-            if group.startswith("hydra/"):
+            if group.startswith("hydra/") and not (group == LAUNCHER and self._option(group, value)):
                 problems.append(refuse_hydras(group))
             elif isinstance(value, dict) or not self._is_group(group) or (override.is_delete() and group in GROUPS):
                 values.append(override)
@@ -248,18 +244,10 @@ class Composer:
     def _merge(self, choices: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
         if choices in self._merged:
             return self._merged[choices]
-        repository = CachingConfigRepository(self._loader.repository)
         try:
-            defaults = create_defaults_list(
-                repo=repository,
-                config_name="pronk",
-                overrides_list=[parse_override(choice) for choice in choices],
-                prepend_hydra=False,
-                skip_missing=False,
-            )
-            compose = self._loader._compose_config_from_defaults_list
-            composed = compose(defaults.defaults, repository)
-            chosen = compose([one for one in defaults.defaults if not self._is_usual(str(one.config_path))], repository)
+            files, options = self._loader.defaults("pronk", [parse_override(choice) for choice in choices])
+            composed = self._loader.merged(files)
+            chosen = self._loader.merged([one for one in files if not self._is_usual(str(one.config_path))])
         except (HydraException, OmegaConfBaseException, ValueError, OSError, RecursionError) as error:
             reason = " ".join(str(error).split("\n\n")[0].split())
             if plugin := re.search(r"hydra/\w+", reason):
@@ -275,5 +263,5 @@ class Composer:
         theirs = chosen.get("algo") or ()
         tables = tree["algo"].get(TRAITS, {})
         tables.update({trait: {key: own[key] for key in own if key not in theirs} for trait, own in tables.items()})
-        self._merged[choices] = tree, defaults.overrides.known_choices
+        self._merged[choices] = tree, options
         return self._merged[choices]

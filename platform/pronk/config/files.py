@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.object_type import ObjectType
-from hydra.plugins.config_source import ConfigLoadError, ConfigResult
+from hydra.plugins.config_source import ConfigLoadError, ConfigResult, ConfigSource
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from yaml.reader import Reader, ReaderError
@@ -93,7 +92,7 @@ def _check_shape(text: str, path: Path) -> None:
             raise Refused(f"{path} expands to more than the limit of {MAX_NODES:,} values.")
 
 
-class Source(FileConfigSource):
+class Source(ConfigSource):
     """A config folder. Its `experiment` group also takes in the `experiments` folder beside it."""
 
     @staticmethod

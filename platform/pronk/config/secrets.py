@@ -13,6 +13,7 @@ from pronk.config.overrides import as_typed
 from pronk.config.schema import Config
 from pronk.config.values import dump, flatten
 from pronk.errors import Refused
+from pronk.internals.hydra import plain_value
 from pronk.redaction import HIDDEN, Path, leaves, redacted, secrets_in
 
 VARIABLE = re.compile(r"\$\{oc\.env:(\w+)\}")
@@ -109,7 +110,7 @@ def refuse_stand_ins(config: Config, sections: Collection[str] | None = None) ->
 
 def _plain(override: Override) -> Any:
     """Of a sweep over choices, the list of them."""
-    return list(override.sweep_iterator(Override._convert_value)) if override.is_choice_sweep() else override.value()
+    return list(override.sweep_iterator(plain_value)) if override.is_choice_sweep() else override.value()
 
 
 def has_secret(override: Override) -> bool:

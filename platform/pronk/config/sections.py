@@ -116,7 +116,7 @@ class EnvSettings:
     factory: str | None
     kwargs: dict[str, Any]
     wrappers: tuple[Target, ...]
-    vectorization: Literal["auto", "python", "native", "envpool"]
+    vectorization: Literal["auto", "python", "native", "envpool", "batched"]
     mask_key: str | None = None
     find_masks: bool = True
     strict: bool = True
@@ -133,6 +133,15 @@ class EnvSettings:
     @property
     def label(self) -> str:
         return str(self.factory or self.id)
+
+    @property
+    def batched(self) -> bool:
+        return self.vectorization == "batched"
+
+    @property
+    def has_agents(self) -> bool:
+        """Whether it is a PettingZoo env."""
+        return bool(self.factory) and not self.batched
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,6 +261,7 @@ class TrackingSettings:
     experiment: str
     artifacts: str | None = None
     tags: dict[str, Any] = field(default_factory=dict)
+    tensorboard: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

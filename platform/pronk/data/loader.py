@@ -3,6 +3,7 @@
 import itertools
 import threading
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +47,9 @@ class Loader:
         return batch
 
 
-def _side_by_side(*arrays: np.ndarray) -> Tensor:
+def _side_by_side(*arrays: Any) -> Tensor:
+    if isinstance(arrays[0], Tensor):  # a batched env's observations
+        return torch.cat(arrays, 1).cpu()
     return torch.from_numpy(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, 1))
 
 
@@ -71,7 +74,14 @@ class _Copier:
         self._stream.synchronize()  # the last copy may still be reading the buffers
         places = itertools.count()
 
-        def copy(*arrays: np.ndarray) -> Tensor:
+        usual = torch.cuda.current_stream(self._device)
+        stayed = []
+
+        def copy(*arrays: Any) -> Tensor:
+            if isinstance(arrays[0], Tensor):  # a batched env's observations, which that stream has written
+                with torch.cuda.stream(usual):
+                    stayed.append(torch.cat(arrays, 1).to(self._device))
+                return stayed[-1]
             if (place := next(places)) == len(self._pinned):
                 self._pinned.append(_side_by_side(*arrays).pin_memory())
             else:
@@ -80,6 +90,6 @@ class _Copier:
 
         with torch.cuda.stream(self._stream):
             batch = _assemble(rollouts, copy)
-        batch.sources = rollouts
+        batch.sources = () if stayed else rollouts
         batch.copied = self._stream.record_event()
         return batch

@@ -78,7 +78,7 @@ def _stall(run: History, first: float) -> str | None:
     last = fmean(run.last_returns)
     spread = pstdev(run.last_returns)
     # These returns need not rise: the opponents learn too, the task gets harder, or the policy came trained.
-    if config.env.factory or config.env.schedule or config.policies.load:
+    if config.env.has_agents or config.env.schedule or config.policies.load:
         return None
     if run.solved_at is not None and last >= run.solved_at:
         return None

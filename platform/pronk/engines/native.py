@@ -324,5 +324,6 @@ def _workers(
         from pronk.collection.remote import RemoteWorkers
 
         return RemoteWorkers(plan, seed, settings, placement, ledger, preemption)
+    plan = dataclasses.replace(plan, hands_over_tensors=True)
     kind = ThreadWorkers if settings.overlaps else LocalWorkers
     return kind(lambda worker: Runner(plan, seed(worker, 0), worker), settings.workers, preemption)

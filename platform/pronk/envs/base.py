@@ -54,6 +54,7 @@ class Envs:
     """
 
     turn_based = False
+    device: Any = "cpu"  # of its observations, as torch names it
 
     def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:
         self.copies = copies

@@ -18,13 +18,20 @@ class EpisodeCounter:
         self._policies = policies
         self._open = np.zeros((envs, 1 + len(policies)))  # each env's length and returns so far
 
-    def add(self, live: np.ndarray, rewards: list[np.ndarray], infos: LastInfos | None = None) -> Episodes:
+    def add(
+        self,
+        live: np.ndarray,
+        rewards: list[np.ndarray],
+        infos: LastInfos | None = None,
+        ends: np.ndarray | None = None,
+    ) -> Episodes:
         """The episodes that ended in a rollout.
 
-        `live` is `[T + 1, envs]`: whether any agent acts in that row. `rewards` are `[T, envs]` by policy.
+        `live` is `[T + 1, envs]`: whether any agent acts in that row. `rewards` are `[T, envs]` by policy. `ends` is
+        `[T, envs]`, for envs that do not rest for a step after an episode.
         """
         totals = self._open + np.stack([live[:-1], *rewards], -1).cumsum(0, dtype=np.float64)
-        envs, rows = np.nonzero((live[:-1] & ~live[1:]).T)  # env by env, each in time order
+        envs, rows = np.nonzero((live[:-1] & ~live[1:] if ends is None else ends).T)  # env by env, each in time order
         at_ends = totals[rows, envs]
         episodes = at_ends.copy()
         same_env = envs[1:] == envs[:-1]

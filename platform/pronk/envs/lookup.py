@@ -26,7 +26,8 @@ NEEDS = (("gymnasium.envs.box2d", "Box2D", "box2d"), ("gymnasium.envs.mujoco", "
 
 def find(settings: EnvSettings) -> EnvSpec | Callable[..., Any]:
     if settings.factory:
-        _require("pettingzoo", "pettingzoo", "env.factory")
+        if settings.has_agents:
+            _require("pettingzoo", "pettingzoo", "env.factory")
         return bind(settings.factory, "env.factory")
     if settings.vectorization == "envpool":
         _require("envpool", "envpool", "env.vectorization=envpool")

@@ -28,6 +28,7 @@ class Probed:
     attributes: frozenset[str]  # that a curriculum could set
     warnings: tuple[str, ...]
     agents: tuple[str, ...]  # of a PettingZoo env
+    on_gpu: bool  # whether it is a batched env whose tensors are there
 
     @property
     def reward_threshold(self) -> float | None:
@@ -49,6 +50,8 @@ def probe(settings: EnvSettings, mapping: dict[str, str], central: bool = False)
         ReadingSettings(settings, mapping, central="observations" if central else None), source, wrappers, native=False
     )
     try:
+        if settings.batched:
+            return _probe(dataclasses.replace(looped, native=True))
         obstacle = _against_vector_form(looped)
         if looped.vector_only:
             return _probe_vector_only(looped, obstacle)
@@ -137,6 +140,7 @@ def _probe(recipe: Recipe) -> Probed:
         spaces = columns.spaces
         if isinstance(columns, NativeEnvs):
             recipe = dataclasses.replace(recipe, next_step=resets_on_next_step(columns))
+        on_gpu = str(columns.device).startswith("cuda")
         warnings: list[str] = []
         if not any(one.mask for one in spaces.values()):
             if settings.mask_key:
@@ -144,8 +148,8 @@ def _probe(recipe: Recipe) -> Probed:
             for options in {sum(one.actions.sizes) for one in spaces.values() if settings.find_masks} - {0}:
                 warnings += [one for space in observed for one in masks.unused_masks(env, space, infos, options)]
         attributes = frozenset(name for layer in checks.layers(env) for name in _settable(layer))
-        agents = tuple(map(str, env.possible_agents)) if settings.factory else ()
-    probed = Probed(recipe, spaces, attributes, tuple(dict.fromkeys(warnings)), agents)
+        agents = tuple(map(str, env.possible_agents)) if settings.has_agents else ()
+    probed = Probed(recipe, spaces, attributes, tuple(dict.fromkeys(warnings)), agents, on_gpu)
     probed.check_schedule(settings)
     return probed
 
@@ -153,7 +157,7 @@ def _probe(recipe: Recipe) -> Probed:
 def _first_look(env: Any, recipe: Recipe) -> tuple[list[gym.Space], list[Mapping[str, Any]]]:
     """Reset the env. Returns its agents' observation spaces, and their infos."""
     label = recipe.settings.label
-    if not recipe.settings.factory:
+    if not recipe.settings.has_agents:
         space = env.single_observation_space if recipe.native else env.observation_space
         return [space], [_reset(env, label)]
     if hasattr(env, "agent_iter"):

@@ -45,7 +45,7 @@ class Recipe:
 
     @property
     def vector_only(self) -> bool:
-        return isinstance(self.source, EnvSpec) and self.source.entry_point is None
+        return self.settings.batched or (isinstance(self.source, EnvSpec) and self.source.entry_point is None)
 
     @property
     def takes_index(self) -> bool:
@@ -69,7 +69,10 @@ class Recipe:
             copies: list[Any] = []
             for index in range(1 if self.native else count):
                 try:
-                    copies.append(self._make_vector(count) if self.native else self.make_one(first_index + index))
+                    if self.settings.batched:
+                        copies.append(self._make_batched(count, first_index))
+                    else:
+                        copies.append(self._make_vector(count) if self.native else self.make_one(first_index + index))
                 except Exception as error:
                     if not copies or isinstance(error, PronkError):
                         raise
@@ -78,6 +81,10 @@ class Recipe:
             yield copies
 
     def as_columns(self, copies: list[Any]) -> Envs:
+        if self.settings.batched:
+            from pronk.envs.batched import BatchedEnvs
+
+            return BatchedEnvs(copies[0], self.reading, self.next_step)
         if self.native:
             return NativeEnvs(copies[0], self.reading)
         if not self.settings.factory:
@@ -101,6 +108,27 @@ class Recipe:
             limit = kwargs.pop("max_episode_steps", None) if limited else None
             env = self._checked(self.source(**kwargs))
             env = gym.wrappers.TimeLimit(env, limit) if limit else env
+        return self._wrapped(env, index)
+
+    def _make_batched(self, count: int, index: int) -> gym.vector.VectorEnv:
+        from pronk.envs.batched import Batched
+
+        creator = creator_of(self.source, vector=True) or creator_of(self.source)
+        label = self.settings.label
+        if not _may_take(creator, "num_envs") or "num_envs" in self.settings.kwargs:
+            raise Refused(
+                f"env.vectorization=batched calls {label} with num_envs, from collection.num_envs. It must take that "
+                "argument, and env.kwargs must not give it."
+            )
+        kwargs = (self.source.kwargs if isinstance(self.source, EnvSpec) else {}) | self.settings.kwargs
+        if limit := getattr(self.source, "max_episode_steps", None):
+            if not _takes(creator, "max_episode_steps"):
+                raise Refused(f"{label} is registered with max_episode_steps. A batched env must take that argument.")
+            kwargs = {"max_episode_steps": limit} | kwargs
+        own = {INDEX: index} if _takes(creator, INDEX) else {}
+        return Batched(self._wrapped(creator(num_envs=count, **own | copy.deepcopy(kwargs)), index), count, label)
+
+    def _wrapped(self, env: Any, index: int) -> Any:
         for wrapper in self.wrappers:
             own = {INDEX: index} if _takes(wrapper, INDEX) else {}
             env = wrapper.func(env, **own | copy.deepcopy(wrapper.keywords))
@@ -136,6 +164,11 @@ class Recipe:
 def creator_of(source: EnvSpec | Callable[..., Any], vector: bool = False) -> Any:
     entry = (source.vector_entry_point if vector else source.entry_point) if isinstance(source, EnvSpec) else source
     return load_env_creator(entry) if isinstance(entry, str) else entry
+
+
+def _may_take(creator: Callable[..., Any], argument: str) -> bool:
+    parameters = inspect.signature(creator).parameters.values()
+    return any(one.name == argument or one.kind == one.VAR_KEYWORD for one in parameters)
 
 
 def _takes(creator: Callable[..., Any] | None, argument: str) -> bool:

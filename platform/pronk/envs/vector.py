@@ -123,12 +123,17 @@ class NativeEnvs(Envs):
             filled[index] = checks.conformed(part, flat(masks[index], self.spaces[self._policy]), self.label)
         return filled
 
+    def _read(self, part: Part, observations: Any) -> Any:
+        return checks.conformed(part, part.pick(observations), self.label, (self.count,))
+
     def _step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> dict[str, Step]:
         obs = {}
         batch = (self.count,)
         for part in self.spaces[self._policy].parts:
-            given = self._masks(part, info or {}) if part.apart else part.pick(observations)
-            obs[part.name] = checks.conformed(part, given, self.label, batch)
+            if part.apart:
+                obs[part.name] = checks.conformed(part, self._masks(part, info or {}), self.label, batch)
+            else:
+                obs[part.name] = self._read(part, observations)
         if np.shape(rewards) != batch:
             if np.size(rewards) != self.count:
                 raise EnvFault(f"{self.label} gave rewards of shape {np.shape(rewards)} for {self.count} envs.")

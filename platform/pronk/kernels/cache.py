@@ -6,15 +6,14 @@ Numba's own cache has one index for all CPUs, which two of them can write at onc
 import hashlib
 import pickle
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import filelock
 import numba
-from numba.core.caching import FunctionCache
-from numba.core.serialize import dumps
+
+from pronk.internals.numba import dumps
 
 DIGEST_BYTES = hashlib.sha256().digest_size
 LONGEST_COMPILE = 120  # seconds for which another process is waited for
@@ -65,19 +64,3 @@ class Entries:
             finally:
                 partial.unlink(missing_ok=True)
         self._release(key)
-
-
-class KernelCache(FunctionCache):
-    """An entry that cannot be read or written costs a compile, and no more."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        self._cache_file = Entries(self.cache_path, self._impl.filename_base)
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Numba's own first loads all that it could compile, SciPy too: 60 MB and 0.4 s in each process."""
-        return self._load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        with suppress(OSError):
-            self._save_overload(sig, data)

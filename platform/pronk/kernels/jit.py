@@ -17,7 +17,8 @@ import numba
 import numpy as np
 from numba.core import event
 
-from pronk.kernels.cache import KernelCache
+from pronk.internals import numba as internals
+from pronk.kernels.cache import Entries
 from pronk.process import QUIET_VARIABLE, Forgiving
 
 T = TypeVar("T", bound=Callable[..., Any])
@@ -36,27 +37,24 @@ def kernel(function: T) -> T:
     function.__qualname__ += f"_{SOURCES}"
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
     with suppress(RuntimeError):  # neither folder can be written
-        compiled._cache = KernelCache(function)
+        internals.cache_in(compiled, Entries)
     return compiled
 
 
 def callable_kernel(function: T) -> T:
     """A kernel of one integer, that machine code can call at `address_of` it."""
-    compiled: Any = kernel(function)
-    compiled.targetoptions["no_cfunc_wrapper"] = False
+    internals.allow_c_calls(compiled := kernel(function))
     return compiled
 
 
 def address_of(function: Any) -> int:
     function.compile((numba.int64,))
-    (only,) = function.overloads.values()
-    return only.library.get_pointer_to_function(only.fndesc.llvm_cfunc_wrapper_name)
+    return internals.c_address(function)
 
 
 def compiled_form(function: T) -> T:
     """Of a kernel that has been called. It skips working out the arguments' types, so they must be the same again."""
-    (only,) = function.overloads.values()  # type: ignore[attr-defined]
-    return only.entry_point
+    return internals.entry_point(function)
 
 
 def part(function: T) -> T:

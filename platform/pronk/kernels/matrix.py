@@ -10,12 +10,12 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, codegen
 from numba.extending import intrinsic
 
+from pronk.internals.numba import cgutils, cpu_features
 from pronk.kernels.jit import Int, inlined, part
 
-_AVX512 = "+avx512f" in (numba.config.CPU_FEATURES or codegen.get_host_cpu_features())
+_AVX512 = "+avx512f" in cpu_features()
 LANES, WIDE_ROWS, WIDE_VECTORS = (16, 4, 4) if _AVX512 else (8, 6, 2)  # what the registers hold
 NARROW_ROWS = 8
 DEPTH = 128  # terms of each sum at a time, so that the right operand's panel stays in the cache

@@ -11,11 +11,12 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pronk.internals.numba import cgutils
 from pronk.kernels.jit import callable_kernel, inlined, kernel, part
 from pronk.kernels.matrix import product
+from pronk.system import YIELD_CORE
 
 WORD = 8  # bytes
 # A tape. LANES has an address for each thread, of a list of tasks that ends in 0. One more list has a task that needs
@@ -80,7 +81,7 @@ def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
 def _yield_core(_: Any) -> Any:
     def write(context: Any, builder: ir.IRBuilder, *_: Any) -> None:
         kind = ir.FunctionType(ir.IntType(32), [])
-        builder.call(cgutils.get_or_insert_function(builder.module, kind, "sched_yield"), [])
+        builder.call(cgutils.get_or_insert_function(builder.module, kind, YIELD_CORE), [])
 
     return numba.void(), write
 

@@ -39,4 +39,4 @@ class TorchActor:
         return chosen, acting.log_prob(actions, parameters, chosen), state
 
     def _tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self._device)
+        return torch.as_tensor(array).to(self._device)

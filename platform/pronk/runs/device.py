@@ -28,12 +28,12 @@ def _most_rows(config: Config) -> int:
     return config.pipeline.capacity if config.algo.draws() else config.batch_size
 
 
-def wants_gpu(config: Config, blueprints: Iterable[Blueprint]) -> bool:
+def wants_gpu(config: Config, blueprints: Iterable[Blueprint], env_on_gpu: bool) -> bool:
     """Whether it would learn on a GPU, if it had one."""
     if config.device != "auto" or config.engine.backend == "compiled":
         return config.device == "cuda"
     rows = step_rows(config) + ADAM_ROWS
-    return any(one.may_convolve or one.dense_weights * rows > GPU_WORK for one in blueprints)
+    return env_on_gpu or any(one.may_convolve or one.dense_weights * rows > GPU_WORK for one in blueprints)
 
 
 def in_bf16(config: Config, blueprint: Blueprint, device: str) -> bool:
@@ -60,12 +60,12 @@ def gpu_fault() -> str | None:
     return None
 
 
-def choose_device(config: Config, blueprints: Iterable[Blueprint]) -> Device:
+def choose_device(config: Config, blueprints: Iterable[Blueprint], env_on_gpu: bool) -> Device:
     import torch
 
     asked = {"device": config.device, "collection.device": config.collection.device}
     keys = [key for key, device in asked.items() if device == "cuda"]
-    wanted = wants_gpu(config, blueprints)
+    wanted = wants_gpu(config, blueprints, env_on_gpu)
     if not (keys or wanted):
         return Device("cpu")
     found = torch.cuda.is_available()

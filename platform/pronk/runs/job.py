@@ -93,7 +93,7 @@ def prepare(
     evaluator = make_evaluator(config, env, runners)
     if config.policies.league:
         runners = dataclasses.replace(runners, league=league_seats(env.agents, config.policies.league))
-    device = choose_device(config, blueprints.values()) if here else Device("cpu")
+    device = choose_device(config, blueprints.values(), env.on_gpu) if here else Device("cpu")
     return Job(config, env, runners, evaluator, device.name, loaded, stacked, [*filter(None, [device.warning])])
 
 
@@ -106,7 +106,7 @@ def probe_env(config: Config, settings: EnvSettings | None = None, central: bool
 def has_central_critic(config: Config, stored: dict[str, Any]) -> bool:
     """A stored policy keeps its own."""
     saved = (Blueprint.from_dict(one["blueprint"]).spaces.is_central for one in stored.values())
-    return bool(config.env.factory) and (config.model.central_critic or any(saved))
+    return config.env.has_agents and (config.model.central_critic or any(saved))
 
 
 def make_evaluator(config: Config, env: Probed, runners: RunnerPlan) -> Evaluator:
@@ -121,7 +121,7 @@ def make_evaluator(config: Config, env: Probed, runners: RunnerPlan) -> Evaluato
             raise Refused(f"eval.variants.{name} has other spaces than the policy is trained on. Change its kwargs.")
         variants[name] = probed.recipe
     after_training_envs = config.learners.count * config.collection.num_envs
-    plan = dataclasses.replace(runners, first_index=after_training_envs)
+    plan = dataclasses.replace(runners, first_index=after_training_envs, first_episodes=True)
     return Evaluator(plan, variants, config.eval, config.policies.scored, config.seed)
 
 

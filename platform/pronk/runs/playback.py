@@ -75,7 +75,7 @@ class Playback:
 
     def write_dataset(self, out: Path, episodes: int, random: int) -> list[list[float]]:
         """The returns of the policy's episodes, and of the random ones."""
-        if self._config.env.factory:
+        if self._config.env.has_agents:
             raise Refused(f"A Minari dataset has one agent, and {self._config.env.label} has several.")
         own = Snapshot(0, self._weights())
         aimless = dataclasses.replace(own, explorations=dict.fromkeys(own.weights, Uniform()))

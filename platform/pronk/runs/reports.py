@@ -43,7 +43,7 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
         settings |= policies.trainers[name].counters()
         by_policy |= {f"policy/{name}/algo/{key}": value for key, value in settings.items()}
     row |= _across_policies(by_policy, keep_each=len(policies.trainers) > 1)
-    if config.env.factory:
+    if config.env.has_agents:
         row["speed/agent_steps"] = sum(counts[f"agent_steps/{name}"] for name in policies.trainers)
     for name in policies.trainers if len(policies.trainers) > 1 else ():
         row[f"policy/{name}/agent_steps"] = counts[f"agent_steps/{name}"]

@@ -4,7 +4,7 @@ import signal
 import traceback
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pronk import heap
 from pronk.collection.evaluation import Evaluation
@@ -22,6 +22,9 @@ from pronk.store.result import PAUSED, Result, kind_of_failure
 from pronk.tracking.display import Display
 from pronk.tracking.provenance import find_origin
 from pronk.tracking.tracker import Tracked
+
+if TYPE_CHECKING:
+    from pronk.tracking.tensorboard import Events
 
 
 class Run:
@@ -42,16 +45,32 @@ class Run:
         self.saved_steps = 0  # of the newest checkpoint
         self.link: str | None = None  # to its MLflow run, once that is whole
         self._tracked: Tracked | None = None
+        self._events: Events | None = None
 
     def report(self, row: dict[str, float]) -> None:
         self.metrics.append(row)
         self.display.show(self.metrics.last)
+        if self._events:
+            self._events.add(self.metrics.last)
 
     def rewind(self, env_steps: int) -> None:
         """Forget the reports that came after the checkpoint from which the run goes on."""
         self.metrics.cut_back(env_steps)
         if self._tracked:
             self._tracked.rewind(env_steps)
+        self._open_events()
+
+    def _open_events(self) -> None:
+        self._close_events()
+        if self.config.tracking.tensorboard:
+            from pronk.tracking.tensorboard import Events
+
+            self._events = Events(self.folder.path)
+
+    def _close_events(self) -> None:
+        if self._events:
+            self._events.close()
+        self._events = None
 
     def record(self, evaluation: Evaluation) -> None:
         """Put the final evaluation in the result."""
@@ -79,8 +98,11 @@ class Run:
             with ExitStack() as stack:
                 stack.enter_context(closing(self.display))
                 self._start_tracking(stack)
+                stack.callback(self._close_events)
                 if resumed:
                     self.rewind(checkpoint["env_steps"] if checkpoint else 0)
+                else:
+                    self._open_events()
                 heap.end_start_up()
                 train(self, checkpoint)
             result.status = "killed" if self.signals.received and not result.stopped_by else "finished"

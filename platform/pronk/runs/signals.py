@@ -1,4 +1,4 @@
-"""SIGINT, SIGTERM and SIGHUP ask a run to save and stop. A second SIGINT ends the process at once."""
+"""SIGINT, SIGTERM, SIGHUP and SIGBREAK ask a run to save and stop. A second SIGINT ends the process at once."""
 
 import os
 import signal
@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
+
+from pronk import system
 
 
 class Killed(BaseException):
@@ -31,9 +33,9 @@ class Signals:
     def install(self) -> None:
         """Call it again after `ray.init`, whose native code takes SIGTERM for itself."""
         if threading.current_thread() is threading.main_thread():
-            hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]  # as under nohup
-            for number in (signal.SIGINT, signal.SIGTERM, *hangup):
-                self._previous.setdefault(number, signal.signal(number, self.receive))
+            for number in system.ENDING:
+                if number != system.HANG_UP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                    self._previous.setdefault(number, signal.signal(number, self.receive))
 
     def receive(self, number: int, _frame: object = None) -> None:
         if self.received is None:

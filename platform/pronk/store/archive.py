@@ -13,6 +13,7 @@ import torch
 from pronk.errors import Refused, explain_file_error
 from pronk.store.files import check_format, write_bytes
 from pronk.store.migrations import FORMAT, migrate_checkpoint
+from pronk.system import DELETES_MAPPED
 
 # What NumPy's arrays and scalars of numbers are unpickled with. None of it runs other code.
 NUMPY: list[Any] = [bytes, np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
@@ -62,7 +63,7 @@ def read(path: Path, mapped: bool = False) -> dict[str, Any]:
             if member := archive.testzip():  # torch itself does not check the checksums
                 raise zipfile.BadZipFile(f"{member} fails its checksum")
         with torch.serialization.safe_globals(NUMPY):
-            state = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped)
+            state = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped and DELETES_MAPPED)
         version = state["format"]
     except pickle.UnpicklingError as error:
         kind = re.search(r"GLOBAL ([\w.]+)", str(error))

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from pronk import system
 from pronk.errors import NotWritten, Refused, explain_file_error
 
 
@@ -35,7 +36,7 @@ def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
         with writing(path):
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            partial.replace(path)
+            system.replace(partial, path)
     except BaseException:
         with suppress(OSError):
             partial.unlink()

@@ -34,7 +34,7 @@ JOB = "[0-9][0-9][0-9][0-9]_*"
 WRITTEN = (
     "run.json", "config.yaml", "metrics.jsonl", "result.json", "error.txt", "changes.jsonl", "trace.json", "policy.pt",
     "checkpoints/best.pt", "checkpoints/step-*.pt", "checkpoints/replay", "report/*", "best.yaml", "search.log*", JOB,
-    "league/step-*.pt", "league/table.csv",
+    "league/step-*.pt", "league/table.csv", "tensorboard/*.pronk",
 )  # fmt: skip
 
 

@@ -68,8 +68,11 @@ def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
-    if not (sweep := manifest.get("sweep")) or "first_looks" in sweep:
+    if not (sweep := manifest.get("sweep")):
         return manifest
+    sweep = {"launcher": None} | sweep
+    if "first_looks" in sweep:
+        return manifest | {"sweep": sweep}
     settings = dict(sweep["settings"])
     if settings.get("metric") and not settings["direction"]:  # it was guessed from the name
         settings["direction"] = "minimize" if settings["metric"].endswith(LOWER_WAS_BETTER) else "maximize"

@@ -21,6 +21,7 @@ from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import BELOW_MIN_RETURN, PAUSED, Result
+from pronk.sweeps.launcher import Launcher
 from pronk.sweeps.pool import InTurn, open_pool
 from pronk.sweeps.task import Task
 from pronk.tracking import mlflow_store, tracker
@@ -30,6 +31,7 @@ from pronk.tracking.upload import common_params, upload
 log = logging.getLogger("pronk")
 
 TRIES = 3  # of a job that is lost. One that dies every time has crashed
+TRIALS_AT_ONCE = 4  # under a scheduler, which would take them all, so that none could learn from another
 
 
 class Jobs(Protocol):
@@ -71,6 +73,7 @@ class Execution:
     folder: Folder
     jobs: Jobs
     settings: SweepSettings
+    launcher: Launcher | None
     signals: Signals
     _losses: Counter[Folder] = field(default_factory=Counter)  # of each job's process or workers
     _apart: bool = False  # whether a job has taken its process with it, and so must not run in this one
@@ -148,7 +151,9 @@ class Execution:
             return
         lost = []
         most = min(count, self.settings.parallel or count)
-        with closing(open_pool(self.folder, jobs.configs, most, self.signals, self._apart)) as pool:
+        if self.launcher and self.settings.kind == "search" and not self.settings.parallel:
+            most = min(most, TRIALS_AT_ONCE)
+        with closing(open_pool(self.folder, jobs.configs, most, self.signals, self._apart, self.launcher)) as pool:
             self._say(f"{title}: {count} job{'s' * (count > 1)}, {pool.width}")
             heap.end_start_up()
             for ended, (task, result) in enumerate(pool.run(jobs.next, count), 1):

@@ -1,6 +1,7 @@
 """A sweep's jobs on this machine, in forks of a process that has only imported pronk's libraries.
 
 A fork serves job after job, until one fails or loads code of the user's own, which might leave something behind.
+On a system that cannot fork, a spawned process takes its place.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from pronk import heap
-from pronk.cluster import children
+from pronk.cluster import children, servers
 from pronk.cluster.children import Child
 from pronk.cluster.remote import Died
 from pronk.collection.worker import JOBS, PRELOADED
@@ -40,9 +41,9 @@ def _modules(configs: Sequence[Config]) -> list[str]:
 
 
 @contextmanager
-def servers(configs: Sequence[Config]) -> Iterator[None]:
+def warm(configs: Sequence[Config]) -> Iterator[None]:
     """The tracker comes first, so that the jobs can reach it."""
-    with tracker.apart(configs[0].tracking.enabled), children.serving(JOBS, True, _modules(configs)):
+    with tracker.apart(configs[0].tracking.enabled), servers.serving(JOBS, True, _modules(configs)):
         yield
 
 
@@ -65,7 +66,7 @@ class Forks:
         self._asked = 0
         self._all: list[Slot] = []
         self._stack = ExitStack()
-        self._stack.enter_context(servers(configs))
+        self._stack.enter_context(warm(configs))
 
     def ask_for(self, count: int, idle: bool) -> None:
         self._asked = count
@@ -81,7 +82,7 @@ class Forks:
                 if slot.child.call("is_fresh").result():
                     return slot.child
             slot.child.kill()
-        slot.child = Child(children.revived(JOBS, True, self._modules), self._variables, JobRunner, {}, True)
+        slot.child = Child(servers.processes(JOBS, self._modules), self._variables, JobRunner, {}, True)
         return slot.child
 
     def give_back(self, *slots: Slot) -> None:

@@ -24,13 +24,18 @@ def largest_need(configs: Sequence[Config], auto: bool) -> float:
 
 def _need(config: Config, auto: bool) -> float:
     acts = config.collection.device == "cuda"
-    if config.device == "cpu" or (config.device == "auto" and not auto):
+    on_cpu = config.device == "cpu" or (config.device == "auto" and not auto)
+    if on_cpu and not config.env.batched:
         return CONTEXT_BYTES * acts
     try:
-        blueprints = prepare(config, here=False).plan.blueprints
+        job = prepare(config, here=False)
     except Refused:  # it may yet resume from its checkpoint, or else will say why not
         return math.inf
-    if not wants_gpu(config, blueprints.values()) or (config.device == "auto" and not is_on_cluster() and gpu_fault()):
+    if job.env.on_gpu:  # nothing says how much a simulator takes
+        return math.inf
+    blueprints = job.plan.blueprints
+    wanted = not on_cpu and wants_gpu(config, blueprints.values(), env_on_gpu=False)
+    if not wanted or (config.device == "auto" and not is_on_cluster() and gpu_fault()):
         return CONTEXT_BYTES * acts
     return gpu_bytes(config, blueprints)
 

@@ -23,10 +23,13 @@ from pronk.store.folder import Folder
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, make_plan, refuse_shared
 
 
+def stored_composer(record: dict[str, Any]) -> Composer:
+    return Composer([path for path in record["config_dirs"] if Path(path).is_dir()], FirstLook())
+
+
 def stored_plan(sweep: Folder, overrides: Sequence[Override]) -> Plan:
     record = sweep.manifest["sweep"]
-    composer = Composer([path for path in record["config_dirs"] if Path(path).is_dir()], FirstLook())
-    plan = make_plan(composer, [*map(parse_override, record["arguments"]), *overrides], True)
+    plan = make_plan(stored_composer(record), [*map(parse_override, record["arguments"]), *overrides], True)
     assert plan
     return plan
 

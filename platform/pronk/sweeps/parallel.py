@@ -2,13 +2,12 @@
 
 import os
 import queue
-import signal
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any, Protocol
 
-from pronk import heap
+from pronk import heap, system
 from pronk.cluster.remote import Remote
 from pronk.cluster.shipping import CodeArchive
 from pronk.plugins import is_library
@@ -21,14 +20,14 @@ ABANDON_SECONDS = 1.0
 
 
 class JobRunner:
-    def __init__(self, variables: dict[str, str], forked: bool) -> None:
+    def __init__(self, variables: dict[str, str], is_child: bool) -> None:
         heap.claim()
         os.environ.update(variables)
-        self._forked = forked
+        self._is_child = is_child
         self._signals = Signals()
         self._modules = set(sys.modules)
         self._finished = True
-        if forked:
+        if is_child:
             self._signals.install()
         else:
             heap.begin_start_up()
@@ -45,8 +44,8 @@ class JobRunner:
     def signal(self, number: int) -> None:
         """It may be told again, and a second SIGINT would end it unsaved."""
         if self._signals.received is None:
-            if self._forked:
-                os.kill(os.getpid(), signal.Signals(number))  # which also ends a wait
+            if self._is_child:
+                system.signal_self(number)
             else:
                 self._signals.receive(number)
 

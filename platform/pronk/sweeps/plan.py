@@ -9,16 +9,17 @@ from typing import Any
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 
 from pronk.analysis.groups import describe
-from pronk.config.compose import ADDED_GROUPS, Composer, refuse_hydras, sweep_settings
+from pronk.config.compose import ADDED_GROUPS, LAUNCHER, Composer, refuse_hydras, sweep_settings
 from pronk.config.overrides import parse_override, resolve
 from pronk.config.schema import Config
 from pronk.config.secrets import storable
 from pronk.config.sections import SweepSettings
 from pronk.config.values import flatten
 from pronk.errors import Refused
+from pronk.sweeps.launcher import Launcher
 
 MAX_JOBS = 1000
-SHARED = ("run_dir", "name", "tracking.", "ray.", "sweep", "hydra.")  # one value serves the whole sweep
+SHARED = ("run_dir", "name", "tracking.", "ray.", "sweep", "hydra.", "hydra/")  # one value serves the whole sweep
 
 Point = dict[str, str]  # a value for each axis, as it would be typed
 
@@ -29,6 +30,7 @@ class Plan:
     fixed: list[Override]
     axes: dict[str, Override]
     settings: SweepSettings
+    launcher: Launcher | None = None
 
     def overrides(self, point: Point) -> list[Override]:
         keys = {key: self.axes[key].get_key_element() if key in self.axes else key for key in point}
@@ -100,6 +102,7 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
     fixed = [one for one in overrides if one.key_or_group not in replaced and not one.is_sweep_override()]
     raw = composer.unresolved(fixed)
     hydra = raw.pop("hydra", {})
+    launcher = Launcher.of(hydra.pop("launcher", None)) if isinstance(hydra, dict) else None
     hydra = flatten({"hydra": hydra}) if hydra else {}
     multirun |= str(hydra.pop("hydra.mode", "")).upper() == "MULTIRUN"
     prefix = "hydra.sweeper.params."
@@ -110,6 +113,8 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
             raise Refused(
                 *(f"{key} has several values. Add -m to sweep them, or write [a,b] for a list." for key in typed)
             )
+        if launcher and LAUNCHER in last:  # one that a file names is for its sweeps, as in Hydra
+            raise Refused(f"{LAUNCHER} has no effect on a single job. Add -m, to send it as a sweep of one.")
         return None
     listed = [parse_override(f"{key.removeprefix(prefix)}={_as_typed(value)}") for key, value in hydra.items()]
     # A key on the command line replaces the file's axis, so `+sweep seed=7` runs each job once.
@@ -118,7 +123,7 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
     settings = sweep_settings(resolve({"sweep": raw.get("sweep")})["sweep"])
     if problems := list(settings.find_problems()):
         raise Refused(*problems)
-    return Plan(composer, fixed, axes, settings)
+    return Plan(composer, fixed, axes, settings, launcher)
 
 
 def refuse_shared(axes: Iterable[str]) -> None:

@@ -1,4 +1,4 @@
-"""Where a sweep's jobs run: in turn in a user's own process, in forks on this machine, or on Ray."""
+"""Where a sweep's jobs run: in turn in a user's own process, in forks on this machine, on Ray, or under Slurm."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,6 +13,7 @@ from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import Result
 from pronk.sweeps import forks
+from pronk.sweeps.launcher import Launcher
 from pronk.sweeps.parallel import SideBySide
 from pronk.sweeps.task import Task, job_cores
 
@@ -57,12 +58,18 @@ def warming_up(configs: Sequence[Config], most: int) -> Iterator[None]:
         if not (_has_cluster(configs) or any(config.needs_ray for config in configs)) and (
             heap.is_claimed() or _most_here(configs, most) > 1
         ):
-            stack.enter_context(forks.servers(configs))
+            stack.enter_context(forks.warm(configs))
         yield
 
 
-def open_pool(sweep: Folder, configs: Sequence[Config], most: int, signals: Signals, apart: bool) -> Pool:
+def open_pool(
+    sweep: Folder, configs: Sequence[Config], most: int, signals: Signals, apart: bool, launcher: Launcher | None
+) -> Pool:
     """At most `most` jobs at once. `apart` keeps even a lone job out of this process."""
+    if launcher:
+        from pronk.sweeps.submitted import Submitted
+
+        return Submitted(launcher, sweep, configs, most if launcher.is_slurm else _most_here(configs, most), signals)
     if _has_cluster(configs) and not any(config.report.prometheus_port for config in configs):
         return _on_cluster(sweep, configs, most, signals, apart)
     most, gpu = forks.call(_share_gpus, configs, _most_here(configs, most))

@@ -15,6 +15,8 @@ from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
 from pronk.store.folder import Folder
 
+STUDY = "search"
+LOG = "search.log"
 RUNGS = 10  # points in a run at which trials are compared
 STARTUP_TRIALS = 4  # drawn at random, and never pruned
 
@@ -32,20 +34,24 @@ class _Lock:
         self._lock.release()
 
 
+def _storage(folder: Folder) -> JournalStorage:
+    lock: Any = _Lock(folder.path / LOG)
+    return JournalStorage(JournalFileBackend(str(folder.path / LOG), lock))
+
+
 def open_study(folder: Folder, seed: int | None = None) -> optuna.Study:
     optuna.logging.set_verbosity(optuna.logging.ERROR)
-    log: Any = folder.path / "search.log"
     try:
         return optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(log), _Lock(log))),
+            storage=_storage(folder),
             sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed),
             pruner=optuna.pruners.MedianPruner(STARTUP_TRIALS),
-            study_name="search",
+            study_name=STUDY,
             direction="maximize",
             load_if_exists=True,
         )
     except (ValueError, KeyError) as error:
-        raise Refused(f"{log} is damaged ({error}). Restore it, or start a new search.") from error
+        raise Refused(f"{folder.path / LOG} is damaged ({error}). Restore it, or start a new search.") from error
 
 
 class Pruner(Callback):
@@ -68,9 +74,12 @@ class Pruner(Callback):
             return
         if self._trial is None:
             study = open_study(self._sweep)
-            frozen = study.trials[self._number]
-            self._trial = optuna.Trial(study, frozen._trial_id)
-            self._rung = frozen.last_step or 0
+            storage = _storage(self._sweep)
+            trial_id = storage.get_trial_id_from_study_id_trial_number(
+                storage.get_study_id_from_name(STUDY), self._number
+            )
+            self._rung = study.trials[self._number].last_step or 0
+            self._trial = optuna.Trial(study, trial_id)
         if rung > self._rung:
             self._rung = rung
             self._trial.report(self._sign * metrics[self._metric], rung)

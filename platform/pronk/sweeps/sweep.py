@@ -16,7 +16,7 @@ from pronk.analysis.looks import FRESH_SEEDS, can_decide, plan_rounds
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record
 from pronk.cluster.start import address_of
-from pronk.config.compose import GROUPS, sweep_settings
+from pronk.config.compose import GROUPS, LAUNCHER, sweep_settings
 from pronk.config.overrides import apply, parse_override
 from pronk.config.schema import Config
 from pronk.config.secrets import has_secret, storable
@@ -29,7 +29,9 @@ from pronk.store.folder import Folder
 from pronk.sweeps import forks
 from pronk.sweeps.execution import Execution, Jobs, Outcome
 from pronk.sweeps.grid import Grid
-from pronk.sweeps.growth import stored_plan
+from pronk.sweeps.growth import stored_composer, stored_plan
+from pronk.sweeps.launcher import KEY as LAUNCHER_KEY
+from pronk.sweeps.launcher import Launcher
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, refuse_shared
 from pronk.sweeps.pool import warming_up
 from pronk.tracking import tracker
@@ -56,6 +58,8 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         if len({config.env.label for config in configs}) > 1:
             log.warning("This search draws the env too, so it will favour whichever has the highest scores.")
     first = configs[0]
+    if plan.launcher:
+        plan.launcher.check(first)
     count = settings.trials or settings.population or len(configs)
     record = {
         "arguments": [storable(parse_override(argument)) for argument in arguments],
@@ -67,13 +71,15 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         "literal": False,
         "first_looks": None if settings.kind == "grid" else [settings.fresh_seeds or FRESH_SEEDS],
         "retakes": 0,
+        "launcher": plan.launcher and plan.launcher.settings,
     }
     name = first.name or ("population " if settings.population else "sweep ") + (
         " x ".join(plan.axes) or first.algo.name
     )
     with ExitStack() as stack:
         stack.enter_context(warming_up(configs, min(count, settings.parallel or count)))
-        forks.call(_preflight, configs, [*plan.axes, *(one.key_or_group for one in plan.fixed)], measure)
+        typed = [*plan.axes, *(one.key_or_group for one in plan.fixed)]
+        forks.call(_preflight, configs, typed, measure, plan.launcher)
         tracker.check(first.tracking)
         folder = Folder.create(first.run_dir, name, sweep=record, origin=find_origin(arguments, config_dirs, "-m"))
         stack.enter_context(folder.locked())
@@ -86,7 +92,7 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
             found_population(folder, plan, settings)
         folder.update_manifest(planned=True)
         jobs = grid if settings.kind == "grid" else _chosen_jobs(folder, plan, settings, [])
-        return Execution(folder, jobs, settings, signals).run()
+        return Execution(folder, jobs, settings, plan.launcher, signals).run()
 
 
 def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outcome:
@@ -95,7 +101,9 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         _fix_first_looks(folder)
         record = folder.manifest["sweep"]
         own = [one for one in typed if one.key_or_group.startswith("sweep.")]
-        given = [*map(parse_override, record["pending"]), *(one for one in typed if one not in own)]
+        hydras = [one for one in typed if one.key_or_group.startswith((LAUNCHER, LAUNCHER_KEY))]
+        given = [*map(parse_override, record["pending"]), *(one for one in typed if one not in own + hydras)]
+        launcher = _relaunched(record, hydras)
         settings = _revised(record, own)
         axes = [one for one in given if _grows(one, record)]
         overrides = [one for one in given if one not in axes]
@@ -108,7 +116,8 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
                 run = Record.read(job)
                 Measure.of(settings).target_on(run.env, run.threshold)
             if axes and (new := grid.grown(axes)):
-                _preflight([one for _, one in new], [one.key_or_group for one in axes], Measure.of(settings))
+                keys = [one.key_or_group for one in axes]
+                _preflight([one for _, one in new], keys, Measure.of(settings), launcher)
             _check_seeds(settings, [*(job.manifest.get("point", {}) for job in folder.jobs), *(one for one, _ in new)])
         elif axes:
             raise Refused(f"A {settings.kind} cannot take other values of {axes[0].key_or_group}. Start a new one.")
@@ -116,20 +125,33 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
             jobs = _chosen_jobs(folder, stored_plan(folder, overrides), settings, overrides)
         if count := settings.population or jobs.count + len(new):
             stack.enter_context(warming_up(jobs.configs, min(count, settings.parallel or count)))
+        if launcher:
+            launcher.check(jobs.configs[0], folder)
         tracker.check(jobs.configs[0].tracking, folder)
         deleted = {one.key_or_group for one in given if one.is_delete()}  # a key cannot be deleted twice
         pending = [str(one.input_line) for one in given if not (has_secret(one) or one.key_or_group in deleted)]
         record["axes"] = list(dict.fromkeys([*record["axes"], *(one.key_or_group for one in axes)]))
         record = folder.manifest["sweep"] | {"axes": record["axes"]}  # a population has made its copies meanwhile
+        record["launcher"] = launcher and launcher.settings
         folder.update_manifest(sweep=record | {"settings": dump(settings), "pending": pending})
         if settings.kind == "grid":
             if new:
                 grid.add(new)
             _plan_looks(folder, settings)
-        outcome = Execution(folder, jobs, settings, signals).run()
+        outcome = Execution(folder, jobs, settings, launcher, signals).run()
         if outcome.status != "killed" and settings.kind == "grid":  # a search's later trials need them too
             folder.update_manifest(sweep=folder.manifest["sweep"] | {"pending": []})
         return outcome
+
+
+def _relaunched(record: dict[str, Any], overrides: Sequence[Override]) -> Launcher | None:
+    """The sweep's own launcher, with any changes to it, or else the one that is now chosen."""
+    refuse_shared(one.key_or_group for one in overrides if one.is_sweep_override())
+    if any(one.key_or_group == LAUNCHER for one in overrides):
+        tree = stored_composer(record).unresolved(overrides)
+    else:
+        tree = apply({"hydra": {"launcher": record["launcher"] or {}}}, overrides)
+    return Launcher.of(tree["hydra"].get("launcher"))
 
 
 def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSettings:
@@ -205,13 +227,14 @@ def _chosen_jobs(folder: Folder, plan: Plan, settings: SweepSettings, overrides:
     return (Population if settings.population else Search)(folder, plan, settings, overrides)
 
 
-def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure) -> None:
+def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure, launcher: Launcher | None) -> None:
     """Refuse now what any job would refuse later. Jobs that differ only in their seed are checked once."""
     problems: dict[str, None] = {}
     jobs = []
     for config in {repr(dump(one) | {"seed": 0}): one for one in configs}.values():
         try:
-            jobs.append(session.check(config, here=address_of(config.ray) is None))
+            elsewhere = address_of(config.ray) or (launcher and launcher.is_slurm)
+            jobs.append(session.check(config, here=not elsewhere))
             if config.collection.offline:
                 measure.check_offline()
             measure.target_on(config.env.label, jobs[-1].env.reward_threshold)

@@ -2,6 +2,8 @@
 
 import logging
 
+from pronk.internals.mlflow import ask_workspace, workspace_login
+
 log = logging.getLogger("pronk")
 
 
@@ -11,12 +13,9 @@ def is_workspace(uri: str) -> bool:
 
 def experiment_path(uri: str, name: str) -> str:
     """A plain name is in the user's own folder."""
-    from mlflow.utils.databricks_utils import get_databricks_host_creds
-    from mlflow.utils.rest_utils import http_request
-
     if name.startswith("/"):
         return name
-    answer = http_request(get_databricks_host_creds(uri), "/api/2.0/preview/scim/v2/Me", "GET")
+    answer = ask_workspace(uri, "/api/2.0/preview/scim/v2/Me")
     if answer.status_code in (403, 404):
         log.warning("The workspace does not say who you are, so the experiment is /Shared/%s.", name)
         return f"/Shared/{name}"
@@ -25,6 +24,4 @@ def experiment_path(uri: str, name: str) -> str:
 
 
 def link(uri: str, experiment_id: str, run_id: str) -> str:
-    from mlflow.utils.databricks_utils import get_databricks_host_creds
-
-    return f"{get_databricks_host_creds(uri).host.rstrip('/')}/ml/experiments/{experiment_id}/runs/{run_id}"
+    return f"{workspace_login(uri).host.rstrip('/')}/ml/experiments/{experiment_id}/runs/{run_id}"

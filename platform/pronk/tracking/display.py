@@ -1,7 +1,6 @@
 """Progress on the terminal, drawn on a thread of its own: a live bar, or plain lines anywhere else."""
 
 import re
-import shlex
 import sys
 import threading
 from pathlib import Path
@@ -9,6 +8,7 @@ from pathlib import Path
 from pronk.process import Forgiving
 from pronk.store.metrics import Row
 from pronk.store.result import Result
+from pronk.system import quoted
 
 BAR_SECONDS = 0.5
 LINE_SECONDS = 2.0
@@ -20,7 +20,7 @@ def say(*lines: str) -> None:
 
 def short(path: Path) -> str:
     """As the user would type it in the launch folder."""
-    return shlex.quote(str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path))
+    return quoted((path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix())
 
 
 def number(value: float | None) -> str:

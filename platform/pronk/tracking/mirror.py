@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from pronk.config.sections import TrackingSettings
 from pronk.errors import NotWritten, PronkError
+from pronk.internals.mlflow import forget_artifact_place
 from pronk.redaction import hide_passwords, redact, redacted
 from pronk.store.folder import Folder, yaml_text
 from pronk.store.metrics import Row, read_rows
@@ -206,7 +207,7 @@ class Mirror:
         elif self._status is None:
             client.update_run(run.info.run_id, status="RUNNING")
         self.run_id = run.info.run_id
-        mlflow_store.forget_artifact_place(run.info.run_id)
+        forget_artifact_place(run.info.run_id)
         self._remember()
         self._describe(client)
         return client

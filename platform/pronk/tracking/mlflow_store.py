@@ -2,7 +2,6 @@
 
 import logging
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -12,8 +11,10 @@ from urllib.parse import urlsplit
 
 from pronk.config.sections import TrackingSettings
 from pronk.errors import Refused
+from pronk.internals.mlflow import sql_store
 from pronk.redaction import HIDDEN, hide_passwords, redact
 from pronk.store.folder import Folder
+from pronk.system import quoted
 from pronk.tracking import databricks, schema, sqlite_store
 
 if TYPE_CHECKING:
@@ -87,8 +88,8 @@ def preload() -> None:
     """What opening a database needs."""
     import_mlflow()
     import sqlalchemy.orm
-    from mlflow.store.tracking import sqlalchemy_store  # noqa: F401
 
+    sql_store()
     sqlalchemy.orm.configure_mappers()
     schema.newest_version()
 
@@ -113,13 +114,6 @@ def waiting_for_files() -> Iterator[None]:
         yield
     finally:
         os.environ[TIMEOUT] = usual
-
-
-def forget_artifact_place(run_id: str) -> None:
-    """MLflow keeps it for as long as the process lives, although the store may have moved."""
-    from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
-
-    _artifact_repos_cache.pop(run_id, None)
 
 
 def open_experiment(uri: str, settings: TrackingSettings) -> tuple["MlflowClient", "Experiment"]:
@@ -200,4 +194,4 @@ def link(uri: str, experiment_id: str, run_id: str) -> str:
     if served:
         return url
     elsewhere = sqlite_store.path_of(uri) != sqlite_store.DEFAULT.resolve()
-    return f"{url}\n(start it with: pronk ui{f' --uri {shlex.quote(redact(uri))}' if elsewhere else ''})"
+    return f"{url}\n(start it with: pronk ui{f' --uri {quoted(redact(uri))}' if elsewhere else ''})"

@@ -3,57 +3,47 @@
 So a database is looked at first, and is opened only if it is empty or has this MLflow's schema.
 """
 
-import functools
-import shlex
-from typing import TYPE_CHECKING
+import subprocess
+import sys
 
 from pronk.errors import Refused
+from pronk.internals.mlflow import migrations
 from pronk.redaction import redact
-
-if TYPE_CHECKING:
-    from alembic.script import ScriptDirectory
+from pronk.system import quoted
 
 
 class Outdated(Refused):
     """The database is of an older MLflow."""
 
 
-@functools.cache
-def _migrations() -> "ScriptDirectory":
-    from alembic.script import ScriptDirectory
-    from mlflow.store.db import utils
-
-    return ScriptDirectory.from_config(utils._get_alembic_config(""))
-
-
 def newest_version() -> str | None:
-    return _migrations().get_current_head()
+    return migrations().get_current_head()
 
 
 def require_current(uri: str) -> None:
     import sqlalchemy
-    from mlflow.store.db import utils
-    from mlflow.store.tracking.dbmodels.models import SqlRun
+    from alembic.runtime.migration import MigrationContext
 
     engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
     tables = set(sqlalchemy.inspect(engine).get_table_names()) - {"alembic_version"}
-    version = utils._get_schema_version(engine)
+    with engine.connect() as connection:
+        version = MigrationContext.configure(connection).get_current_revision()
     if not tables or version == newest_version():
         return
     shown = redact(uri)
-    if not tables & {SqlRun.__tablename__, "experiments"}:
+    if not tables & {"runs", "experiments"}:
         raise Refused(f"{shown} holds tables that are not MLflow's, so pronk adds none. Set tracking.uri to a new one.")
-    if version and version not in {one.revision for one in _migrations().walk_revisions()}:
+    if version and version not in {one.revision for one in migrations().walk_revisions()}:
         raise Refused(f"The MLflow store {shown} is of a newer MLflow than this one. Run: pip install --upgrade mlflow")
     raise Outdated(
         f"The MLflow store {shown} cannot be opened: it is of an older MLflow, which could not use it once it was "
         "upgraded. Set tracking.uri to its server or to another store. Or back it up, agree with all who use it, and "
-        f"run: mlflow db upgrade {shlex.quote(shown)}"
+        f"run: mlflow db upgrade {quoted(shown)}"
     )
 
 
 def upgrade(uri: str) -> None:
-    import sqlalchemy
-    from mlflow.store.db import utils
-
-    utils._upgrade_db(sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool))
+    done = subprocess.run([sys.executable, "-m", "mlflow", "db", "upgrade", uri], capture_output=True, check=False)
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise Refused(f"The MLflow store cannot be upgraded, and is as it was: {reason} Set tracking.uri to another.")

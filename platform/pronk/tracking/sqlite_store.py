@@ -12,6 +12,7 @@ from urllib.request import url2pathname
 
 import filelock
 
+from pronk.internals.mlflow import disconnect
 from pronk.store.files import replacing
 from pronk.tracking import schema
 
@@ -94,7 +95,7 @@ def _upgrade(path: Path) -> None:
         shutil.copy(kept, partial)
         shutil.copymode(path, partial)
         schema.upgrade(uri_of(partial))
-    _disconnect(path)
+    disconnect(uri_of(path))
     log.warning("%s was of an older MLflow, and has been upgraded. %s is as it was.", path, kept.name)
 
 
@@ -104,16 +105,9 @@ def _create(path: Path, open_store: Callable[[str], object]) -> None:
             left.unlink()
     partial = path.with_name(f".{path.name}.making-{uuid.uuid4().hex}")
     open_store(uri_of(partial))
-    _disconnect(partial)
+    disconnect(uri_of(partial))
     partial.replace(path)
-    _disconnect(path)  # from an earlier file of that name
-
-
-def _disconnect(path: Path) -> None:
-    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
-
-    if engine := SqlAlchemyStore._engine_map.get(uri_of(path)):
-        engine.dispose()
+    disconnect(uri_of(path))  # from an earlier file of that name
 
 
 def _is_half_made(path: Path) -> bool:

@@ -7,8 +7,9 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any, NamedTuple, TypeVar
 
-from pronk.cluster.children import SERVERS, Child, call_in, serving
+from pronk.cluster.children import Child, call_in
 from pronk.cluster.remote import Died
+from pronk.cluster.servers import SERVERS, serving
 from pronk.config.sections import TrackingSettings
 from pronk.store.folder import Folder
 from pronk.tracking import mlflow_store

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from pronk.backends.compiled.lowering import assign
 from pronk.backends.compiled.numbers import Live, LiveNumbers, is_live, value_of
 from pronk.backends.compiled.program import SIZES, Buffer, Expr, View, constant
 from pronk.backends.compiled.recorder import Recorder
+from pronk.internals.torch import tree_leaves, tree_map
 
 # They take a tensor of one number wherever they take a number.
 TAKE_TENSORS = frozenset([

@@ -17,6 +17,7 @@ from pronk.backends.compiled.program import View
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Recording
 from pronk.backends.optimizer import Stepper, StepSettings
+from pronk.internals.torch import storage_of
 
 
 class GradientStep(Recording):
@@ -52,8 +53,8 @@ class GradientStep(Recording):
 
     def _take_gradient(self, operation: Any, given: list[Any]) -> bool:
         """Autograd adds each parameter's gradient to the flat one. The tape reads it where it was made instead."""
-        flat = self._flat.gradient.untyped_storage()._cdata
-        if not any(isinstance(one, Tensor) and one.untyped_storage()._cdata == flat for one in given):
+        flat = storage_of(self._flat.gradient)
+        if not any(isinstance(one, Tensor) and storage_of(one) == flat for one in given):
             return False
         if operation is not torch.ops.aten.add_.Tensor or given[0].storage_offset() in self._gradients:
             self.recorder.give_up("works out gradients by itself")

@@ -17,6 +17,7 @@ from pronk.backends.compiled.recording import Recording, Taken
 from pronk.backends.compiled.replay import Planned
 from pronk.backends.compiled.simplify import needed
 from pronk.backends.compiled.tape import WORD, round_up
+from pronk.internals.torch import without_function_modes
 from pronk.networks.devices import to_device
 
 Memory = dict[Buffer, Tensor]  # each buffer's bytes
@@ -80,7 +81,7 @@ class Graph:
         memory = dict(self._memory)
         used = [{span.buffer for span in (*one.reads(), *one.writes())} for one in self._statements]
         last_use = {buffer: index for index, buffers in enumerate(used) for buffer in buffers}
-        with torch._C.DisableTorchFunction():
+        with without_function_modes():
             for index, one in enumerate(self._statements):
                 if isinstance(one, Call):
                     self._call(one, memory)

@@ -5,7 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+
+from pronk.internals.torch import (
+    tree_flatten,
+    tree_leaves,
+    tree_unflatten,
+)
 
 
 class Answers:

@@ -7,10 +7,9 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core import codegen
-from numba.core.compiler_lock import global_compiler_lock
 
 from pronk.backends.compiled.assembly import NAME, Function
+from pronk.internals.numba import cpu_features, global_compiler_lock
 from pronk.kernels.cache import Entries
 from pronk.kernels.player import play
 
@@ -20,8 +19,7 @@ class Compiler:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         self._cpu = numba.config.CPU_NAME or llvm.get_host_cpu_name()
-        named = numba.config.CPU_FEATURES
-        self._features = codegen.get_host_cpu_features() if named is None else named
+        self._features = cpu_features()
         self._machine = self._target_machine()
         self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self._target_machine())
         self._addresses: dict[str, int] = {}
@@ -45,7 +43,7 @@ class Compiler:
         return [self._addresses[text] for text in texts]
 
     def _object_code(self, source: str) -> bytes:
-        key = (llvm.llvm_version_info, self._cpu, self._features, source)
+        key = (llvm.llvm_version_info, self._machine.triple, self._cpu, self._features, source)
         if self._stored and (code := self._stored.load(key)):
             return code
         module = llvm.parse_assembly(source)

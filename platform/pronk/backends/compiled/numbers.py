@@ -125,7 +125,7 @@ class Live:
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         """It is reached only outside the recording, or in its backward pass."""
-        from torch.utils._pytree import tree_map
+        from pronk.internals.torch import tree_map
 
         arguments, keywords = tree_map(lambda x: x.fixed() if type(x) is Live else x, (arguments, keywords or {}))
         return function(*arguments, **keywords)

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from pronk.internals.torch import identity_of
 from pronk.networks.blueprint import Blueprint
 
 LARGEST = 2000  # items of a container or an array that can be watched
@@ -44,11 +45,6 @@ def is_own(module: str | None) -> bool:
     """Whether it is the user's, or a library of theirs that pronk knows nothing of."""
     package = _package(module)
     return package not in STEADY and package not in sys.stdlib_module_names
-
-
-def identity_of(generator: Any) -> int:
-    """An operation is given another Python object for the same generator."""
-    return generator._cdata
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:

@@ -14,8 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from pronk.backends.compiled.decompositions import DECOMPOSITIONS
 from pronk.backends.compiled.invocation import Answers, Invocation
@@ -23,6 +21,14 @@ from pronk.backends.compiled.lowering import assign, fills_all, lower
 from pronk.backends.compiled.pointwise import TESTS, NoKernel
 from pronk.backends.compiled.program import HALVES, SIZES, Buffer, Call, Statement, View
 from pronk.backends.compiled.watch import Obstacle, users_line
+from pronk.internals.torch import (
+    TorchDispatchMode,
+    identity_of,
+    schema_of,
+    storage_of,
+    tree_leaves,
+    without_function_modes,
+)
 
 MOST_STATEMENTS = 20_000
 UNTAGGED_WRITERS = ("batch_norm", "instance_norm", "rrelu")  # they change arguments that their schemas do not mark
@@ -72,7 +78,7 @@ class Recorder(TorchDispatchMode):
         self._paused = True
         sys.setprofile(None)
         try:
-            with torch._C.DisableTorchFunction():
+            with without_function_modes():
                 yield
         finally:
             self._paused = was
@@ -83,16 +89,16 @@ class Recorder(TorchDispatchMode):
 
     def view(self, tensor: Tensor) -> View:
         storage = tensor.untyped_storage()
-        if storage._cdata not in self._buffers:
-            self._buffers[storage._cdata] = Buffer(storage.nbytes(), storage.data_ptr())
+        if identity_of(storage) not in self._buffers:
+            self._buffers[identity_of(storage)] = Buffer(storage.nbytes(), storage.data_ptr())
             self.outside.append(tensor.detach())
         layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-        return View(self._buffers[storage._cdata], dtype_name(tensor.dtype), *layout)  # type: ignore[arg-type]
+        return View(self._buffers[identity_of(storage)], dtype_name(tensor.dtype), *layout)  # type: ignore[arg-type]
 
     def fresh(self, tensor: Tensor, kept: bool = False, read_only: bool = False) -> View:
         """Give the tensor's storage a new buffer."""
         storage = tensor.untyped_storage()
-        self._buffers[storage._cdata] = buffer = Buffer(storage.nbytes(), kept=kept)
+        self._buffers[identity_of(storage)] = buffer = Buffer(storage.nbytes(), kept=kept)
         self._reserved.append(StorageWeakRef(storage))
         if read_only:
             self._read_only.add(buffer)
@@ -100,7 +106,7 @@ class Recorder(TorchDispatchMode):
 
     def will_change(self, tensor: Tensor) -> None:
         buffer = self.view(tensor).buffer
-        storage = tensor.untyped_storage()._cdata
+        storage = storage_of(tensor)
         if buffer in self._read_only:
             self.give_up("changes its batch in place")
         elif buffer.address is not None and storage not in self.before:
@@ -130,12 +136,9 @@ class Recorder(TorchDispatchMode):
             return operation(*arguments, **keywords)
         if operation.is_view and operation is not torch.ops.aten.lift_fresh.default:
             result = operation(*arguments, **keywords)
-            if (
-                not isinstance(result, Tensor)
-                or result.untyped_storage()._cdata == arguments[0].untyped_storage()._cdata
-            ):
+            if not isinstance(result, Tensor) or storage_of(result) == storage_of(arguments[0]):
                 return result  # `reshape`, `contiguous` and `to` may have copied instead
-        schema = operation._schema
+        schema = schema_of(operation)
         name = operation.overloadpacket.__name__
         rest = schema.arguments[len(arguments) :]
         given = [*arguments, *(keywords.get(one.name, one.default_value) for one in rest)]
@@ -174,13 +177,13 @@ class Recorder(TorchDispatchMode):
     def _decomposed(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
         if not self.lowers and not operation.is_view:
             return NotImplemented
-        function = DECOMPOSITIONS.get(f"{name}.{operation._overloadname}") or DECOMPOSITIONS.get(name)
-        is_plain = not operation._schema.is_mutable and all(one.numel() for one in given if isinstance(one, Tensor))
+        function = DECOMPOSITIONS.get(operation.__name__) or DECOMPOSITIONS.get(name)
+        is_plain = not schema_of(operation).is_mutable and all(one.numel() for one in given if isinstance(one, Tensor))
         with self:
             return function(*given) if function and is_plain else operation.decompose(*arguments, **keywords)
 
     def _record(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
-        marked = zip(given, operation._schema.arguments, strict=True)
+        marked = zip(given, schema_of(operation).arguments, strict=True)
         changed = tree_leaves([one for one, about in marked if about.alias_info and about.alias_info.is_write])
         if torch.Tag.inplace_view in operation.tags:
             return operation(*arguments, **keywords)
@@ -205,8 +208,8 @@ class Recorder(TorchDispatchMode):
         self._check_kinds(made)
         if any(one.untyped_storage().nbytes() != self.view(one).buffer.nbytes for one in changed):
             self.give_up("resizes a tensor")
-        storages = {one.untyped_storage()._cdata for one in tensors}
-        are_new = [one.untyped_storage()._cdata not in storages for one in made]
+        storages = {storage_of(one) for one in tensors}
+        are_new = [storage_of(one) not in storages for one in made]
         if any(are_new) and (changed or not all(are_new)):
             self.give_up(f"uses {name}")
         if self.obstacle or not (changed or any(are_new)):
@@ -215,7 +218,7 @@ class Recorder(TorchDispatchMode):
         key = (operation, self._key(views)) if isinstance(result, Tensor) and (renews or not changed) else None
         buffer, version = self._known.get(key, (None, 0))
         if buffer and self._versions[buffer] == version:
-            self._buffers[result.untyped_storage()._cdata] = buffer
+            self._buffers[storage_of(result)] = buffer
             self._shared.add(buffer)
             self._reserved.append(StorageWeakRef(result.untyped_storage()))
             return result

@@ -12,9 +12,9 @@ from pronk.backends.compiled.feeding import Feeding
 from pronk.backends.compiled.lowering import assign
 from pronk.backends.compiled.numbers import LiveNumbers, Slot, live_math, value_of
 from pronk.backends.compiled.program import View
-from pronk.backends.compiled.reach import identity_of
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.watch import Change, Obstacle, Watch
+from pronk.internals.torch import identity_of, validates_distributions
 
 
 class Taken(NamedTuple):
@@ -112,7 +112,7 @@ class Recording:
 @contextmanager
 def _unvalidated() -> Iterator[None]:
     """`torch.distributions` would read its arguments' values. One that is not valid still gives a NaN."""
-    was = Distribution._validate_args
+    was = validates_distributions()
     Distribution.set_default_validate_args(False)
     try:
         yield

@@ -3,12 +3,14 @@
 import threading
 import weakref
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from pronk.config.algorithms import AlgoSettings
+from pronk.internals.rllib import BatchHook
 from pronk.learners.progress import WINDOW
 from pronk.networks.blueprint import Blueprint
 from pronk.networks.observations import ObservationNormalizer
@@ -97,7 +99,7 @@ class Accounts:
 def accounted(base: Any, algo: AlgoSettings) -> Any:
     """RLlib's learner class with Adam's settings applied, and a hook where each batch is made and used."""
 
-    class Learner(base):
+    class Learner(BatchHook, base):
         accounts: Accounts
 
         def configure_optimizers_for_module(self, module_id: str, **_: Any) -> None:
@@ -105,12 +107,12 @@ def accounted(base: Any, algo: AlgoSettings) -> Any:
             for group in self.get_optimizer(module_id).param_groups:
                 group.update(betas=(algo.adam_beta1, algo.adam_beta2), eps=algo.adam_eps)
 
-        def _make_batch_if_necessary(self, training_data: Any) -> Any:
+        def around_batch(self, training_data: Any, make_batch: Callable[[], Any]) -> Any:
             if training_data.episodes is None:  # the learner thread, about to use a batch
                 self.accounts.use(training_data.batch)
-                return super()._make_batch_if_necessary(training_data=training_data)
+                return make_batch()
             steps = self.accounts.receive(training_data.episodes)
-            batch = super()._make_batch_if_necessary(training_data=training_data)
+            batch = make_batch()
             self.accounts.queue(batch, steps)
             if algo.name == "ppo":  # it has no queue
                 self.accounts.use(batch)

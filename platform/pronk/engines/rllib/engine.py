@@ -89,7 +89,7 @@ def _train(run: Run) -> None:
             algorithm = _build(run)
         stack.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # an empty folder in ~/ray_results
         stack.callback(algorithm.stop)
-        learner = algorithm.learner_group._learner
+        (learner,) = (one.get() for one in algorithm.learner_group.foreach_learner(lambda own: own))
         if hasattr(learner, "shutdown"):  # `stop` leaves the learner's thread running
             stack.callback(learner.shutdown)
         network = learner.module["default_policy"].policy

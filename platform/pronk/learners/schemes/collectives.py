@@ -16,6 +16,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from pronk.errors import LearnerLost
+from pronk.internals.torch import gloo_group, nccl_group
 from pronk.learners.schemes.messages import pickled
 
 MEET = timedelta(seconds=60)
@@ -56,12 +57,8 @@ class Collectives:
     def __init__(self, store: dist.Store, rank: int, size: int, host: str, device: torch.device) -> None:
         self.rank = rank
         self.size = size
-        backends: Any = dist
-        options = backends.ProcessGroupGloo._Options()
-        options._devices = [backends.ProcessGroupGloo.create_device(hostname=host)]
-        options._timeout = MEET
         try:
-            self._gloo = backends.ProcessGroupGloo(dist.PrefixStore("gloo", store), rank, size, options)
+            self._gloo = gloo_group(dist.PrefixStore("gloo", store), rank, size, host, MEET)
         except RuntimeError as error:
             raise Disconnected(f"The learners could not connect: {error}") from error
         self._gloo.set_timeout(PATIENCE)
@@ -70,9 +67,7 @@ class Collectives:
             on_loopback = {"NCCL_SOCKET_IFNAME": "lo"} if ipaddress.ip_address(host).is_loopback else {}
             for name, value in (NCCL_DEFAULTS | on_loopback).items():
                 os.environ.setdefault(name, value)
-            options = backends.ProcessGroupNCCL.Options()
-            options._timeout = PATIENCE
-            self._nccl = backends.ProcessGroupNCCL(dist.PrefixStore("nccl", store), rank, size, options)
+            self._nccl = nccl_group(dist.PrefixStore("nccl", store), rank, size, PATIENCE)
 
     def _run(self, like: Tensor, start: Callable[[Any], Any]) -> None:
         try:

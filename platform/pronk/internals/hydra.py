@@ -1,0 +1,41 @@
+"""Hydra: composing with a loader of pronk's own. The public `compose` needs the global one, which may be the user's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.config_repository import CachingConfigRepository
+from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
+from hydra._internal.defaults_list import create_defaults_list
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from omegaconf import DictConfig
+
+
+def plain_value(parsed: Any) -> Any:
+    """One of a sweep's choices, as `Override.value` gives a single one."""
+    return Override._convert_value(parsed)
+
+
+class Loader:
+    def __init__(self, places: Sequence[str]) -> None:
+        Plugins.instance()  # which registers the kinds of places
+        search_path = ConfigSearchPathImpl()
+        for place in places:
+            search_path.append("main", place)
+        search_path.append("schema", "structured://")
+        self._loader = ConfigLoaderImpl(search_path)
+        self.repository = self._loader.repository
+        self._cached = CachingConfigRepository(self.repository)
+
+    def options(self, group: str) -> list[str]:
+        return self._loader.get_group_options(group)
+
+    def defaults(self, name: str, choices: Sequence[Override]) -> tuple[list[Any], dict[str, Any]]:
+        """The files that are to be merged, in order, and each group's option."""
+        self._cached = CachingConfigRepository(self.repository)  # merging changes what it has kept
+        found = create_defaults_list(self._cached, name, list(choices), prepend_hydra=False, skip_missing=False)
+        return found.defaults, found.overrides.known_choices
+
+    def merged(self, files: list[Any]) -> DictConfig:
+        return self._loader._compose_config_from_defaults_list(files, self._cached)

@@ -1,0 +1,96 @@
+"""The settings of Hydra's submitit launcher, under `hydra.launcher`."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from pronk import system
+from pronk.config.compose import refuse_hydras
+from pronk.config.schema import Config
+from pronk.errors import Refused, suggest
+from pronk.store.folder import Folder
+
+KEY = "hydra.launcher"
+CLUSTERS = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}  # submitit's name for each of the plugin's classes
+
+
+@dataclass(frozen=True)
+class Launcher:
+    settings: Mapping[str, Any]  # as they were given, with any `${...}`
+
+    @staticmethod
+    def of(settings: Any) -> "Launcher | None":
+        """None for Hydra's basic launcher, or for none."""
+        if not settings:
+            return None
+        if not isinstance(settings, Mapping):
+            raise Refused(f"{KEY} has the launcher's keys. To choose one, write hydra/launcher={settings}.")
+        if (kind := _kind(settings)) in CLUSTERS:
+            (launcher := Launcher(settings)).resolved(Path())
+            return launcher
+        if kind not in ("", "BasicLauncher"):
+            raise Refused(refuse_hydras("hydra/launcher"))
+        if keys := settings.keys() - {"_target_"}:
+            raise Refused(*(f"{KEY}.{key} has no effect. Add hydra/launcher=submitit_slurm." for key in keys))
+        return None
+
+    @property
+    def cluster(self) -> str:
+        return CLUSTERS[_kind(self.settings)]
+
+    @property
+    def is_slurm(self) -> bool:
+        return self.cluster == "slurm"
+
+    def resolved(self, sweep: Path) -> dict[str, Any]:
+        from hydra_plugins.hydra_submitit_launcher.config import LocalQueueConf, SlurmQueueConf
+
+        schema = OmegaConf.structured(SlurmQueueConf if self.is_slurm else LocalQueueConf)
+        if unknown := [key for key in self.settings if key not in schema]:
+            raise Refused(*(f"{KEY}.{key} does not exist.{suggest(key, schema, f'{KEY}.')}" for key in unknown))
+        try:
+            own = OmegaConf.merge(schema, dict(self.settings))
+            hydra = {"launcher": own, "job": {"name": "pronk"}, "sweep": {"dir": str(sweep).replace("${", "\\${")}}
+            values: Any = OmegaConf.to_container(OmegaConf.create({"hydra": hydra}).hydra.launcher, resolve=True)
+        except OmegaConfBaseException as error:
+            raise Refused(f"{KEY}.{error.key or ''}: {str(error).splitlines()[0]}") from error
+        for key in ("nodes", "tasks_per_node"):
+            if values[key] != 1:
+                raise Refused(f"{KEY}.{key} must be 1, or each job would run {values[key]} times in one folder.")
+        for key in ("timeout_min", "array_parallelism", "cpus_per_task"):
+            if values.get(key) is not None and values[key] < 1:
+                raise Refused(f"{KEY}.{key} must be at least 1, not {values[key]}.")
+        del values["_target_"]
+        return values
+
+    def check(self, config: Config, sweep: Folder | None = None) -> None:
+        """Of any one of the sweep's jobs."""
+        if system.PREEMPTING is None:
+            raise Refused("submitit does not run on Windows. Remove hydra/launcher.")
+        if not self.is_slurm:
+            return
+        from pronk.tracking import mlflow_store
+
+        problems = []
+        tracking = config.tracking
+        if tracking.enabled and mlflow_store.locate(tracking.uri, sweep).startswith(("sqlite", "file")):
+            problems.append(
+                "Slurm's nodes cannot share one SQLite file, which they would damage. Set tracking.uri to an MLflow "
+                "server or a PostgreSQL database. Or set tracking.enabled=false, and afterwards run: pronk upload SWEEP"
+            )
+        if missing := [command for command in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(command)]:
+            problems.append(
+                f"hydra/launcher=submitit_slurm needs Slurm, and there is no {missing[0]} here. Launch from the "
+                "cluster's login node, or try the sweep with hydra/launcher=submitit_local."
+            )
+        if problems:
+            raise Refused(*problems)
+
+
+def _kind(settings: Mapping[str, Any]) -> str:
+    return str(settings.get("_target_", "")).rpartition(".")[2]

@@ -1,0 +1,92 @@
+"""Slurm, or submitit's stand-in for it on this machine: jobs are handed over, followed and cancelled."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import submitit
+from hydra_plugins.hydra_submitit_launcher.config import BaseQueueConf
+
+from pronk import system
+from pronk.errors import Refused
+from pronk.sweeps.launcher import KEY, Launcher
+
+CANCELLED = "CANCELLED"
+TAKEN_AWAY = ("PREEMPTED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL")
+ENDED = ("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE", CANCELLED, *TAKEN_AWAY)
+GONE = "COMPLETED"  # the state of a job of which no more is known
+
+Job = submitit.Job[Any]
+
+
+class Local:
+    look_seconds = 0.1
+
+    def __init__(self, launcher: Launcher, sweep: Path, cores: int) -> None:
+        """`cores` are what each job keeps busy."""
+        settings = launcher.resolved(sweep)
+        self.most: int | None = settings.get("array_parallelism")
+        self._executor = submitit.AutoExecutor(settings.pop("submitit_folder"), launcher.cluster)
+        settings.pop("max_num_timeout", None)  # a job is resumed for as long as it gets further
+        if not (settings["cpus_per_task"] or settings.get("cpus_per_gpu")):
+            settings["cpus_per_task"] = cores
+        if launcher.is_slurm:
+            settings["additional_parameters"].setdefault("export", "ALL")  # the job's key is in the environment
+        given = {key: value for key, value in settings.items() if value is not None}
+        self._executor.update_parameters(
+            **{key if hasattr(BaseQueueConf, key) else f"slurm_{key}": value for key, value in given.items()}
+        )
+
+    def submit(self, function: Callable[[bytes], Any], arguments: Sequence[bytes]) -> list[Job]:
+        """As one array."""
+        try:
+            with system.starting_deaf():  # or Ctrl-C would make a local job's controller kill it unsaved
+                return self._executor.map_array(function, arguments)
+        except submitit.core.utils.FailedJobError as error:
+            raise Refused(f"Slurm has refused the jobs: {' '.join(str(error).split())}. Check {KEY}.") from error
+
+    def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
+        """With Slurm's word for how."""
+        return {job: GONE for job in jobs if job.done()}
+
+    def waiting(self, ids: Collection[str]) -> list[str]:
+        """Those of an earlier launch that may still run."""
+        return []
+
+    def cancel(self, jobs: Collection[Job]) -> None:
+        """Each is given time to save."""
+        for job in jobs:
+            with suppress(ProcessLookupError):
+                os.kill(int(job.job_id), signal.SIGTERM)
+
+
+class Slurm(Local):
+    """It asks the queue, since submitit asks the accounting database, which is minutes behind and may not exist."""
+
+    look_seconds = 5.0
+
+    def _states(self) -> dict[str, str] | None:
+        """None while Slurm does not answer."""
+        command = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", "--format=%i %T"]
+        filters = [name for name in os.environ if name.startswith("SQUEUE_")]  # the user's own could hide jobs
+        variables = {name: value for name, value in os.environ.items() if name not in filters}
+        done = subprocess.run(command, capture_output=True, text=True, env=variables, start_new_session=True)
+        return None if done.returncode else dict(line.split() for line in done.stdout.splitlines())
+
+    def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
+        """A job that Slurm has itself put back in the queue has not."""
+        if (states := self._states()) is None:
+            return {}
+        return {job: state for job in jobs if (state := states.get(job.job_id, GONE)) in ENDED}
+
+    def waiting(self, ids: Collection[str]) -> list[str]:
+        states = (self._states() if ids else None) or {}
+        return [one for one in ids if states.get(one, GONE) not in ENDED]
+
+    def cancel(self, jobs: Collection[Job]) -> None:
+        if jobs:
+            subprocess.run(["scancel", *(job.job_id for job in jobs)], capture_output=True, start_new_session=True)

@@ -1,0 +1,143 @@
+"""A sweep's jobs under a scheduler. One that is pre-empted or runs out of time saves, and is sent again."""
+
+import logging
+import os
+import pickle
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from cryptography.fernet import Fernet
+
+from pronk import heap, system
+from pronk.cluster.shipping import CodeArchive
+from pronk.config.schema import Config
+from pronk.errors import Refused
+from pronk.process import CORES_VARIABLE, own_python_path, variables
+from pronk.redaction import remember_all, remembered
+from pronk.runs.signals import Signals
+from pronk.store.folder import Folder
+from pronk.store.result import Result
+from pronk.sweeps import schedulers
+from pronk.sweeps.launcher import KEY, Launcher
+from pronk.sweeps.schedulers import CANCELLED, TAKEN_AWAY, Job
+from pronk.sweeps.task import Task, job_cores
+from pronk.tracking import tracker
+from pronk.tracking.display import short
+
+log = logging.getLogger("pronk")
+
+JOB_KEY = "PRONK_JOB_KEY"  # submitit leaves each job in a file, and its config may have secrets
+FRUITLESS_TRIES = 3  # in a row, that were stopped before a new checkpoint
+NAP_SECONDS = 0.1
+
+
+def run_job(sealed: bytes) -> Result:
+    """What the scheduler runs."""
+    heap.begin_start_up()
+    with Signals() as signals:
+        assert system.PREEMPTING
+        signal.signal(system.PREEMPTING, signals.receive)
+        archive, secrets = pickle.loads(Fernet(os.environ.pop(JOB_KEY)).decrypt(sealed))
+        remember_all(secrets)
+        task: Task = archive.open()
+        with tracker.apart(task.config.tracking.enabled):
+            return task.run(signals, shown=True)
+
+
+class Submitted:
+    def __init__(
+        self, launcher: Launcher, sweep: Folder, configs: Sequence[Config], most: int, signals: Signals
+    ) -> None:
+        cores = max(map(job_cores, configs))
+        self._scheduler = (schedulers.Slurm if launcher.is_slurm else schedulers.Local)(launcher, sweep.path, cores)
+        self._most = min(most, self._scheduler.most or most)
+        self.width = f"up to {self._most} at a time, through {'Slurm' if launcher.is_slurm else 'submitit'}"
+        self._sweep = sweep
+        self._signals = signals
+        self._key = Fernet.generate_key()
+        self._variables = {JOB_KEY: self._key.decode(), "PYTHONPATH": own_python_path()}
+        if self._most > 1 and not launcher.is_slurm:
+            self._variables[CORES_VARIABLE] = str(cores)
+        self._out: dict[Job, tuple[Task, Path | None]] = {}  # with the checkpoint that each began from
+        self._fruitless: Counter[Folder] = Counter()
+        self._cancelled = False
+        if ids := self._scheduler.waiting(sweep.manifest.get("submitted", ())):
+            raise Refused(f"Slurm still has jobs of this sweep. Wait for them, or run: scancel {' '.join(ids)}")
+        if busy := next((job for job in sweep.jobs if job.is_in_use), None):
+            raise Refused(f"{short(busy.path)} is still running. Wait for it, or stop it first.")
+
+    def run(self, next_task: Callable[[], Task | None], count: int) -> Iterator[tuple[Task, Result]]:
+        tasks: list[Task] = []
+        while True:
+            while count and len(self._out) + len(tasks) < self._most and not self._signals.received:
+                task = next_task()
+                count = count - 1 if task else 0
+                tasks += [task] if task else []
+            if self._signals.received:
+                self.close()
+            elif tasks:
+                self._submit(tasks)
+            tasks = []
+            if not self._out:
+                return
+            self._wait()
+            for job, state in self._scheduler.ended(self._out).items():
+                task, began_from = self._out.pop(job)
+                if result := self._outcome(job, state, task, began_from):
+                    yield task, result
+                else:
+                    tasks.append(task)
+
+    def _submit(self, tasks: Sequence[Task]) -> None:
+        saved = [_newest_checkpoint(task) for task in tasks]
+        sealed = [Fernet(self._key).encrypt(pickle.dumps((CodeArchive.pack(task), remembered()))) for task in tasks]
+        with variables(**self._variables):
+            jobs = self._scheduler.submit(run_job, sealed)
+        self._out.update(zip(jobs, zip(tasks, saved, strict=True), strict=True))
+        self._sweep.update_manifest(submitted=[job.job_id for job in self._out])
+
+    def _wait(self) -> None:
+        until = time.monotonic() + self._scheduler.look_seconds
+        while time.monotonic() < until and (self._cancelled or not self._signals.received):
+            time.sleep(NAP_SECONDS)
+
+    def _outcome(self, job: Job, state: str, task: Task, began_from: Path | None) -> Result | None:
+        """None if it is to be sent again."""
+        result = _returned(job)
+        if result and result.status != "killed":
+            return result
+        if self._signals.received:
+            return result
+        if state == CANCELLED:
+            return result or Result(task.folder.path, status="killed", stopped_by="SIGTERM")
+        if not (result or state in TAKEN_AWAY):
+            cause = f"The job needs more than {KEY}.mem_gb." if state == "OUT_OF_MEMORY" else "The job's process died."
+            return task.fail(f"{cause} Its log is {short(job.paths.stderr)}", "lost")
+        self._fruitless[task.folder] = (self._fruitless[task.folder] + 1) * (_newest_checkpoint(task) == began_from)
+        if self._fruitless[task.folder] >= FRUITLESS_TRIES:
+            reason = f"It was stopped {FRUITLESS_TRIES} times in a row before it got further. Raise {KEY}.timeout_min."
+            return task.fail(reason, "crashed")
+        log.warning("%s was pre-empted or ran out of time, and will be resumed.", task.folder.manifest["name"])
+        return None
+
+    def close(self) -> None:
+        if not self._cancelled:
+            self._cancelled = True
+            self._scheduler.cancel(self._out)
+
+
+def _returned(job: Job) -> Result | None:
+    """None if it did not. submitit's own reader would wait for that, and ask Slurm's database why."""
+    path = job.paths.result_pickle
+    list(path.parent.iterdir())  # so that a shared file system shows what another node has just written
+    if not path.exists():
+        return None
+    outcome, result = pickle.loads(path.read_bytes())
+    return result if outcome == "success" else None
+
+
+def _newest_checkpoint(task: Task) -> Path | None:
+    return max(task.folder.path.glob("checkpoints/step-*.pt"), default=None)

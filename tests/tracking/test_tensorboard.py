@@ -1,0 +1,33 @@
+from collections import defaultdict
+
+import numpy as np
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import pronk
+from helpers import quick, rows
+
+
+def assert_agrees(run_dir):
+    events = EventAccumulator(str(run_dir / "tensorboard"), {"scalars": 0}, purge_orphaned_data=False).Reload()
+    curves = defaultdict(list)
+    for row in rows(run_dir):
+        for name in row.keys() - {"env_steps", "time"}:
+            curves[name].append((row["env_steps"], np.float32(row[name])))
+    assert {"loss/total", "episode/return_mean", "eval/return_mean"} < curves.keys() == {*events.Tags()["scalars"]}
+    for name, points in curves.items():
+        assert [(one.step, one.value) for one in events.Scalars(name)] == points
+
+
+def test_events_have_every_metric_once_even_after_a_resume_from_an_earlier_checkpoint():
+    run_dir = quick("tracking.tensorboard=true", "checkpoint.every_steps=300", "eval.every_steps=200").run_dir
+    assert_agrees(run_dir)
+    max(run_dir.glob("checkpoints/step-*")).unlink()
+    pronk.train([f"resume={run_dir}", "total_steps=900"])
+    assert_agrees(run_dir)
+
+
+def test_a_resume_can_write_them_for_a_run_that_had_none():
+    run_dir = quick().run_dir
+    assert not (run_dir / "tensorboard").exists()
+    pronk.train([f"resume={run_dir}", "tracking.tensorboard=true"])
+    assert_agrees(run_dir)
