@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest -q
 SHARED := --numprocesses 2 --dist worksteal
 APART := not browser and not install
 
-.PHONY: setup run ui docs lint smoke test test-all test-ui test-install bench
+.PHONY: setup run ui docs manual lint smoke test test-all test-newest test-ui test-install bench
 
 setup: $(READY)
 
@@ -32,6 +32,9 @@ ui: $(RUNS)
 docs: $(RUNS)
 	$(BIN)/python docs/keys.py
 
+manual: $(READY)
+	$(BIN)/python -m mkdocs build
+
 lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -43,11 +46,17 @@ lint: $(READY)
 smoke: $(READY)
 	$(PYTEST) -m "smoke and not full"
 
-test: lint
+test: lint manual
 	$(PYTEST) $(SHARED) -m "not full and $(APART)"
 
-test-all: lint
+test-all: lint manual
 	$(PYTEST) $(SHARED) -m "$(APART)"
+
+# Without RLlib, which pins Gymnasium, and without constraints.txt.
+test-newest:
+	$(PYTHON) -m venv .venv-newest
+	.venv-newest/bin/python -m pip install --quiet --upgrade --upgrade-strategy eager --editable ".[all,test]"
+	.venv-newest/bin/python -m pytest -q $(SHARED) -m "not full and $(APART)"
 
 # Needs Chromium on PATH, or named by CHROMIUM.
 test-ui: $(READY)

@@ -12,6 +12,7 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from helpers import ROOT, Store
+from pronk.system import HANG_UP
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -20,8 +21,8 @@ settings.load_profile("quick")
 
 os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_AUDIODRIVER="dummy")
 
-if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # under nohup: jobs would inherit that, but not a handler
-    signal.signal(signal.SIGHUP, lambda *_: None)
+if HANG_UP and signal.getsignal(HANG_UP) == signal.SIG_IGN:  # under nohup: jobs would inherit that, but not a handler
+    signal.signal(HANG_UP, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,9 @@ from helpers import ROOT
 
 def test_whatever_the_source_imports_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = [one for name, each in project["optional-dependencies"].items() if name != "dev" for one in each]
+    extras = [
+        one for name, each in project["optional-dependencies"].items() if name not in ("all", "dev") for one in each
+    ]
     declared = {re.match(r"[\w-]+", one)[0].lower() for one in project["dependencies"] + extras}
     nodes = [node for file in ROOT.glob("platform/pronk/**/*.py") for node in ast.walk(ast.parse(file.read_text()))]
     modules = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}

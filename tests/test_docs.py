@@ -16,7 +16,7 @@ from pronk.config.compose import GROUPS, Composer
 from pronk.config.overrides import parse_override
 from pronk.config.values import flatten
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/**/*.md"))]
 # Blocks marked `sh` are run here, briefly. Those marked `console` need other machines or a terminal of their own.
 BRIEF = ["total_steps=2048", "eval.episodes=1", "eval.max_steps=20", "report.progress=false"]
 HELPERS = ("check", "tune", "eval", "export", "record", "compare", "ls", "repeat", "upload", "--help")
@@ -132,6 +132,10 @@ def test_the_list_of_keys_is_that_of_the_files_and_has_them_all():
     choices = [f"{group}={option}" for group in GROUPS[:7] for option in composer.options(group)]
     keys = {key for choice in choices for key in flatten(composer.unresolved([parse_override(choice)]))}
     assert [key for key in keys if f"| `{key}` |" not in text and not key.endswith(".name")] == []
+
+
+def test_the_api_reference_has_every_public_name():
+    assert {*re.findall(r"^::: pronk\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.MULTILINE)} == {*pronk.__all__}
 
 
 def form_of(text):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import SMALL, child_environment
+from helpers import SMALL, child_environment, needs_rllib
 
 # In a process of its own, where nothing has yet started Ray or imported MLflow.
 SCRIPT = """
@@ -54,7 +54,7 @@ signal.raise_signal(signal.SIGTERM)
 """
 
 
-@pytest.mark.parametrize("engine", ["native", pytest.param("rllib", marks=pytest.mark.full)])
+@pytest.mark.parametrize("engine", ["native", pytest.param("rllib", marks=[pytest.mark.full, needs_rllib])])
 def test_the_process_is_as_it_was_after_each_job(engine, store):
     Path("script").mkdir()
     Path("script/main.py").write_text(SCRIPT)

@@ -3,13 +3,15 @@
 import ast
 import inspect
 import re
+import sys
 import tomllib
 
 import numba
 import pytest
 import torch
 
-from helpers import ROOT, needs_rllib
+from helpers import ROOT, needs_rllib, train
+from pronk import Refused
 from pronk.internals import hydra, mlflow, ray
 from pronk.internals import numba as of_numba
 from pronk.internals import torch as of_torch
@@ -96,6 +98,12 @@ def test_ray():
     with ray.without_api_server(loopback=True), ray.without_sigterm_handler(), ray.embedded(list):
         assert node.Node.start_api_server() is None and services.start_ray_process is not before
     assert "self.start_api_server(" in inspect.getsource(node.Node.start_head_processes)
+
+
+def test_without_its_extra_rllib_is_refused(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ormsgpack", None)
+    with pytest.raises(Refused, match="needs the rllib extra"):
+        train("engine=rllib", "algo=ppo")
 
 
 @needs_rllib

@@ -4,6 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from helpers import needs_rllib
 from pronk.returns import gae, vtrace
 
 
@@ -52,6 +53,7 @@ def test_vtrace_and_gae_match_the_slow_sum(seed, steps, gamma, lam, clips):
     torch.testing.assert_close(vtrace(log_ratios=0 * log_ratios, **inputs), on_policy)
 
 
+@needs_rllib
 def test_both_agree_with_rllib():
     from ray.rllib.algorithms.impala.torch.vtrace_torch_v2 import vtrace_torch
     from ray.rllib.utils.postprocessing.value_predictions import compute_value_targets

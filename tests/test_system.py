@@ -20,14 +20,17 @@ from pronk.store.folder import Folder
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it stands in for another system")
 BARE = {"PYTHONPATH": f"{ROOT / 'tests/support/bare_system'}:{ROOT / 'tests/support'}"}
-WORKERS = ["algo=impala", "collection=ray_sync", "collection.workers=2", *SMALL]
+WORKERS = ["algo=impala", "collection=ray_sync", "collection.workers=2", *SMALL, "eval.episodes=0"]
 OF_ONE_SYSTEM = (
     r"sys\.platform|os\.name|SIGHUP|SIGUSR|SIGKILL\)|AF_UNIX|select\.poll|sched_yield|killpg|os\.exec|os\.fork"
 )
 
 
 def test_what_differs_by_system_is_in_one_file():
-    code = {file.name: re.sub(r'(?s)""".*?"""|#[^\n]*', "", file.read_text()) for file in ROOT.glob("platform/**/*.py")}
+    code = {
+        file.name: re.sub(r'(?s)""".*?"""|#[^\n]*', "", file.read_text("utf-8"))
+        for file in ROOT.glob("platform/**/*.py")
+    }
     assert {name for name, text in code.items() if re.search(OF_ONE_SYSTEM, text)} == {"system.py", "forking.py"}
 
 
@@ -41,8 +44,8 @@ def test_spawned_workers_give_the_weights_that_forked_ones_do(store):
 
 @on_linux
 def test_a_sweep_of_spawned_jobs_is_stopped_leaves_no_process_and_resumes(store):
-    job = [*QUIET, *LOCAL, *SMALL, *store.overrides, "total_steps=1e9", "report.every_steps=64", "run_dir=sweep"]
-    with spawned("-m", "seed=0,1", *job, **BARE) as process:
+    job = [*QUIET, *LOCAL, *SMALL, *store.overrides, "total_steps=1e9", "eval.episodes=0", "run_dir=sweep"]
+    with spawned("-m", "seed=0,1", "report.every_steps=64", *job, **BARE) as process:
         wait_for(lambda: len([one for one in Path().glob("sweep/*/metrics.jsonl") if one.stat().st_size]) == 2)
         family = psutil.Process(process.pid).children(recursive=True)
         assert [one.cmdline()[-2:] for one in family] == [["pronk.cluster.hosting", "jobs"]] * 2

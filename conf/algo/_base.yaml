@@ -4,6 +4,7 @@
 settings: tuned               # tuned: the defaults that suit the env's spaces; basic: one simple set for every env
 lr: 1e-3                      # Adam's step size (schedule)
 critic_lr_factor: 1.0         # the critic's own weights step at this multiple of lr
+noise_lr_factor: 1.0          # the log deviation of continuous actions steps at this multiple of lr
 gamma: 0.99                   # discount per step
 lam: 0.95                     # lambda of GAE or V-trace
 entropy_coeff: 0.0            # weight of the entropy bonus (schedule)

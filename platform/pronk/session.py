@@ -1,6 +1,5 @@
 """One run from start to end: prepare its job, choose the engine, open the folder, and train."""
 
-import importlib.util
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from pronk.config.revise import refuse_changing, revise, without_jumps
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins
 from pronk.envs.probe import Probed
-from pronk.errors import Refused, missing_extra
+from pronk.errors import Refused
 from pronk.redaction import Path
 from pronk.runs.callback import Callback
 from pronk.runs.job import Job, prepare
@@ -35,8 +34,6 @@ log = logging.getLogger("pronk")
 
 def _engine(config: Config) -> "Engine":
     if config.engine.name == "rllib":
-        if not all(map(importlib.util.find_spec, ("tree", "ormsgpack"))):  # Ray has RLlib, but not these
-            raise missing_extra("engine=rllib", "rllib")
         from pronk.engines.rllib.engine import RllibEngine
 
         return RllibEngine()

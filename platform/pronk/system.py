@@ -20,6 +20,7 @@ ENDING: tuple[signal.Signals, ...] = tuple(
     getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, name)
 )
 PREEMPTING: signal.Signals | None = getattr(signal, "SIGUSR2", None)  # what submitit has Slurm send ahead of the end
+KILL = 9  # SIGKILL. On Windows any number ends the process
 UNIX_SOCKETS: socket.AddressFamily | None = getattr(socket, "AF_UNIX", None)
 # macOS has `fork`, but its system libraries, which NumPy and torch load, may crash in the child.
 FORKS = sys.platform == "linux" and hasattr(os, "fork") and UNIX_SOCKETS is not None
@@ -63,16 +64,16 @@ def has_util_linux() -> bool:
 
 def kill_group(leader: int) -> None:
     """A process that was started apart or has its own group, with all that it has started. It may be this one."""
-    if sys.platform != "win32" and hasattr(os, "killpg"):
+    if hasattr(os, "killpg"):
         with suppress(OSError):
-            os.killpg(leader, signal.SIGKILL)
+            os.killpg(leader, KILL)
         return
     import psutil
 
     with suppress(psutil.Error):
         for process in [*psutil.Process(leader).children(recursive=True), psutil.Process(leader)]:
-            with suppress(psutil.Error):
-                process.kill()
+            with suppress(OSError):
+                os.kill(process.pid, KILL)
 
 
 def send_socket(over: socket.socket, sent: socket.socket) -> None:

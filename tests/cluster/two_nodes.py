@@ -58,6 +58,11 @@ def sweeps_take_the_room_that_there_is(job, log):
     assert main(["resume=full", "ray.wait_seconds=60", "device=auto"]) == 0
     assert {line.split()[0] for line in log.read_text().splitlines()} == {nodes[1]}
     ray.kill(others[0])
+    log.write_text("")
+    with pytest.MonkeyPatch.context() as patch:  # so that the other node seems to be another machine
+        patch.setattr(socket, "gethostname", lambda: "launcher")
+        assert main([*sweep, "seed=range(6)", "tracking.enabled=true", "run_dir=tracked"]) == 0
+    assert {line.split()[0] for line in log.read_text().splitlines()} == {ray.get_runtime_context().get_node_id()}
     assert main([*sweep, "collection=ray_sync", "run_dir=workers"]) == 0
 
 

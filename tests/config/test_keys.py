@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pronk
-from helpers import LOCAL, QUIET, ROOT, SMALL, configure, quick, rows
+from helpers import LOCAL, QUIET, ROOT, SMALL, configure, needs_rllib, quick, rows
 from pronk.cli import main
 from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import GROUPS, Composer
@@ -168,7 +168,7 @@ def test_no_key_goes_untested():
         (REPLAY, "pipeline.beta=0.1"),
         (PAIR, "env.id=Acrobot-v1"),
         (f"{PAIR} policies.train=[a]", "policies.algo.b.lr=0.1"),
-        ("algo=ppo engine=rllib", "checkpoint.keep=1"),
+        pytest.param("algo=ppo engine=rllib", "checkpoint.keep=1", marks=needs_rllib),
         ("", "ray.wait_seconds=1"),
         ("", "model.channels=first"),
         ("", "model.standardize_pixels=true"),

@@ -4,7 +4,9 @@ import threading
 import pytest
 
 import pronk
-from helpers import assert_adds_up, rows, train
+from helpers import assert_adds_up, needs_rllib, rows, train
+
+pytestmark = needs_rllib
 
 JOB = ["collection.num_envs=16", "collection.rollout_length=16", "total_steps=3000", "eval.episodes=4"]
 SHARED = "episode/return_mean episode/length_mean eval/return_mean speed/steps_per_second"

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.browser
 OFFLINE = "--disable-background-networking --disable-component-update --disable-sync --disable-quic --no-first-run"
 
 
-def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(capsys):
+def test_the_link_opens_a_sweep_at_its_report_and_a_run_at_its_charts(capsys):
     from playwright.sync_api import expect, sync_playwright
 
     chromium = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
@@ -22,6 +22,8 @@ def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(ca
     assert main(["algo=impala", "+sweep", "seed=0,1,2"]) == 0
     port = free_port()
     link = re.search(r"MLflow +(http\S+)", capsys.readouterr().out)[1].replace(":5000/", f":{port}/")
+    assert main(["total_steps=2e4"]) == 0
+    alone = re.search(r"MLflow +(http\S+)", capsys.readouterr().out)[1].replace(":5000/", f":{port}/")
     shots = ROOT / "outputs/screenshots"
     expect.set_options(timeout=30_000)
     with spawned("ui", "--port", str(port)), sync_playwright() as playwright:
@@ -31,12 +33,16 @@ def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(ca
         page = browser.new_page(viewport={"width": 1500, "height": 720})
         try:
             page.goto(link)
+            expect(page.frame_locator("iframe").get_by_text("(IQM)")).to_be_visible()
+            expect(page.get_by_text("Model registry")).to_be_visible()  # which the GenAI menu lacks
+            page.screenshot(path=shots / "report.png")
+            page.get_by_role("tab", name="Overview").click()
             expect(page.get_by_text("pronk.verdict").first).to_be_visible()
             if (assistant := page.get_by_role("button", name="Close", exact=True)).count():
                 assistant.last.click()
             page.screenshot(path=shots / "sweep.png")
 
-            runs = link.rpartition("/")[0]
+            runs = link.partition("/runs/")[0] + "/runs"
             page.goto(runs + "?workflowType=machine_learning")
             sweep = page.get_by_text("sweep pipeline.broadcast_interval x seed").first
             expect(sweep).to_be_visible()
@@ -53,11 +59,10 @@ def test_the_link_leads_to_the_sweep_its_children_their_charts_and_the_report(ca
             page.wait_for_timeout(2000)
             page.screenshot(path=shots / "charts.png")
 
-            sweep.click()
-            page.get_by_role("tab", name="Artifacts").click()
-            page.get_by_text("report", exact=True).click()
-            page.get_by_text("report.html").first.click()
-            expect(page.frame_locator("iframe").get_by_text("(IQM)")).to_be_visible()
-            page.screenshot(path=shots / "report.png")
+            page = browser.new_page(viewport={"width": 1500, "height": 720})
+            page.goto(alone)
+            expect(page.locator(".js-plotly-plot .scatterlayer .js-line").first).to_be_attached()
+            expect(page.get_by_text("Model registry")).to_be_visible()
+            page.screenshot(path=shots / "run.png")
         finally:
             page.screenshot(path=shots / "last.png")

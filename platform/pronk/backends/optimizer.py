@@ -25,24 +25,26 @@ class StepSettings(NamedTuple):
     beta2: float
     eps: float
     max_grad_norm: float | None
-    critic_factor: float = 1.0  # of `lr`
-    critic: tuple[slice, ...] = ()  # where its own weights are in the flat buffer, if the factor is not 1
+    factors: tuple[tuple[slice, float], ...] = ()  # the stretches of the flat buffer that step at a multiple of `lr`
 
     @staticmethod
     def of(algorithm: Algorithm[Any], optimizer: str) -> "StepSettings":
         algo = algorithm.settings
         lr = algorithm.learning_rate(optimizer)
         adam = algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm
-        critic = () if algo.critic_lr_factor == 1 else _critic_spans(algorithm)
-        return StepSettings(optimizer, lr, *adam, algo.critic_lr_factor, critic)
+        return StepSettings(optimizer, lr, *adam, _factors(algorithm))
 
 
-def _critic_spans(algorithm: Algorithm[Any]) -> tuple[slice, ...]:
+def _factors(algorithm: Algorithm[Any]) -> tuple[tuple[slice, float], ...]:
     """The flat buffer begins with `algorithm.parameters()`."""
-    parameters = algorithm.parameters()
-    critics = algorithm.policy.critic_parameters
-    ends = itertools.accumulate(one.numel() for one in parameters)
-    return tuple(slice(end - one.numel(), end) for one, end in zip(parameters, ends, strict=True) if one in critics)
+    algo = algorithm.settings
+    policy = algorithm.policy
+    factors = dict.fromkeys(policy.critic_parameters, algo.critic_lr_factor) if algo.critic_lr_factor != 1 else {}
+    if policy.log_std is not None and algo.noise_lr_factor != 1:
+        factors[policy.log_std] = algo.noise_lr_factor
+    parameters = algorithm.parameters() if factors else []
+    ends = zip(parameters, itertools.accumulate(one.numel() for one in parameters), strict=True)
+    return tuple((slice(end - one.numel(), end), factors[one]) for one, end in ends if one in factors)
 
 
 class Optimizer:
@@ -74,7 +76,7 @@ class Optimizer:
         if settings.max_grad_norm is not None:
             gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
         state = self.moments_of(settings.optimizer)
-        critic = [self.weights[span].clone() for span in settings.critic]
+        scaled = [(span, factor, self.weights[span].clone()) for span, factor in settings.factors]
         # The functional form, because building a `torch.optim.Adam` imports the compiler and takes seconds.
         adam(
             [weights], [gradient], [state["first"]], [state["second"]], [], [state["steps"]],
@@ -83,8 +85,8 @@ class Optimizer:
         )  # fmt: skip
         if isinstance(place, Tensor):  # then `weights` is a copy
             self.weights[place] = weights
-        for span, before in zip(settings.critic, critic, strict=True):
-            self.weights[span].lerp_(before, 1 - settings.critic_factor)
+        for span, factor, before in scaled:
+            self.weights[span].lerp_(before, 1 - factor)
         if gradient.is_cpu and int(state["steps"]) % FLUSH_STEPS == 0:
             # A dead unit's moments decay into denormals and stay there, which makes Adam four times slower.
             for moment in (state["first"], state["second"]):

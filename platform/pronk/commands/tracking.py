@@ -47,7 +47,7 @@ def serve_ui(arguments: list[str]) -> int:
     except (OSError, OverflowError) as error:
         raise Refused(f"Port {options.port} cannot be opened: {error}. Give --port.") from error
     print(
-        f"{redact(uri)} at http://127.0.0.1:{options.port}/#/experiments?workflowType=machine_learning",
+        f"{redact(uri)} at http://127.0.0.1:{options.port}/#/experiments?{mlflow_store.NOT_GENAI}",
         "It opens in a few seconds. Ctrl-C ends it.",
         sep="\n",
         flush=True,

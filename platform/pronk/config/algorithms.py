@@ -60,6 +60,7 @@ class AlgoSettings:
     adam_beta2: Beta
     adam_eps: Positive
     critic_lr_factor: Positive = 1.0
+    noise_lr_factor: Positive = 1.0
     outlier_memory: Whole = 0
     curiosity: Rate = NEVER
 
@@ -214,6 +215,7 @@ class NoAdvantageSettings(AlgoSettings):
     standardize_advantages: bool = field(default=False, metadata=NO_KEY)
     outlier_memory: int = field(default=0, metadata=NO_KEY)
     critic_lr_factor: float = field(default=1.0, metadata=NO_KEY)
+    noise_lr_factor: float = field(default=1.0, metadata=NO_KEY)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -76,13 +76,7 @@ class Launcher:
             return
         from pronk.tracking import mlflow_store
 
-        problems = []
-        tracking = config.tracking
-        if tracking.enabled and mlflow_store.locate(tracking.uri, sweep).startswith(("sqlite", "file")):
-            problems.append(
-                "Slurm's nodes cannot share one SQLite file, which they would damage. Set tracking.uri to an MLflow "
-                "server or a PostgreSQL database. Or set tracking.enabled=false, and afterwards run: pronk upload SWEEP"
-            )
+        problems = [mlflow_store.ONE_MACHINE] * mlflow_store.is_for_one_machine(config.tracking, sweep)
         if missing := [command for command in ("sbatch", "srun", "squeue", "scancel") if not shutil.which(command)]:
             problems.append(
                 f"hydra/launcher=submitit_slurm needs Slurm, and there is no {missing[0]} here. Launch from the "

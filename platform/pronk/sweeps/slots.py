@@ -7,6 +7,7 @@ that it imports torch and MLflow once.
 import logging
 import math
 import os
+import socket
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from pronk.process import CORES_VARIABLE
 from pronk.store.folder import Folder
 from pronk.sweeps.parallel import JobRunner
 from pronk.sweeps.task import job_cores, learner_cores
+from pronk.tracking import mlflow_store
 
 log = logging.getLogger("pronk")
 
@@ -40,8 +42,9 @@ class Slot:
 
 
 @ray.remote(num_cpus=0)
-def _look(path: str) -> tuple[str, str, bool]:
-    return ray.get_runtime_context().get_node_id(), ray.util.get_node_ip_address(), Path(path, "run.json").exists()
+def _look(path: str) -> tuple[str, str, str, bool]:
+    node = ray.get_runtime_context().get_node_id()
+    return node, ray.util.get_node_ip_address(), socket.gethostname(), Path(path, "run.json").exists()
 
 
 class RaySlots:
@@ -60,7 +63,8 @@ class RaySlots:
         self._variables = {CORES_VARIABLE: str(max(map(job_cores, configs))), SLOT_VARIABLE: str(learners)}
         if not gpu:  # a job that has reserved no GPU must not find one
             self._variables["CUDA_VISIBLE_DEVICES"] = ""
-        self._blind: set[str] = set()  # the nodes that cannot see the sweep's folder
+        self._blind: set[str] = set()  # the nodes that cannot run jobs
+        self._is_tracked_here = mlflow_store.is_for_one_machine(configs[0].tracking, sweep)
         self._all: list[Slot] = []
         self._waiting: list[Slot] = []
         self._idle_since: float | None = None
@@ -104,21 +108,26 @@ class RaySlots:
         slots = []
         for answer in ray.wait(list(asked), num_returns=len(asked), timeout=0)[0] if asked else ():
             self._waiting.remove(slot := asked[answer])
-            if self._embedded or self._sees_folder(answer):
+            if self._embedded or self._can_run_jobs(answer):
                 slots.append(slot)
             else:
                 self.give_back(slot)
         return slots
 
-    def _sees_folder(self, answer: ray.ObjectRef) -> bool:
+    def _can_run_jobs(self, answer: ray.ObjectRef) -> bool:
         try:
-            node, address, sees = ray.get(answer)
+            node, address, host, sees = ray.get(answer)
         except RayError:  # the node has gone
             return False
-        if not sees and node not in self._blind:
-            self._blind.add(node)
+        is_ours = host == socket.gethostname() or node == ray.get_runtime_context().get_node_id()
+        if sees and (is_ours or not self._is_tracked_here):
+            return True
+        if node not in self._blind and not sees:
             log.warning("Node %s cannot see %s, so it runs workers but no jobs.", address, self._path)
-        return sees
+        elif node not in self._blind:
+            log.warning("Node %s runs workers but no jobs. %s", address, mlflow_store.ONE_MACHINE)
+        self._blind.add(node)
+        return False
 
     def give_back(self, *slots: Slot) -> None:
         for slot in slots:

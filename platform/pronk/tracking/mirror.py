@@ -103,7 +103,10 @@ class Mirror:
     def link(self) -> str | None:
         if not (self._complete and self.run_id):
             return None
-        return mlflow_store.link(self._uri, self._experiment_id, self.run_id)
+        page = mlflow_store.CHARTS
+        if self._folder.is_sweep:  # MLflow's own charts leave its jobs out until they are unfolded
+            page = mlflow_store.REPORT if self._folder.manifest.get("verdict") else ""
+        return mlflow_store.link(self._uri, self._experiment_id, self.run_id, page)
 
     def start(self) -> None:
         """Waits for the run to be made, but not long."""

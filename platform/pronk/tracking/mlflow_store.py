@@ -24,6 +24,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("pronk")
 
 UI_PORT = 5000
+NOT_GENAI = "workflowType=machine_learning"  # or the UI opens with its menu for language models
+CHARTS = "/model-metrics"
+REPORT = "/artifacts/report/report.html"
+ONE_MACHINE = (
+    "Several machines cannot share one SQLite file, which they would damage. Set tracking.uri to an MLflow server or a "
+    "PostgreSQL database. Or set tracking.enabled=false, and afterwards run: pronk upload SWEEP"
+)
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
 FILE_SECONDS = 600  # that `pronk upload` waits for a server to take a file
 MLFLOW_DEFAULTS = {
@@ -68,6 +75,11 @@ def _find_again(old: Path, folder: Folder, run_id: str | None) -> str | None:
     nearby = (place / tail for place in (*folder.path.parents, Path.cwd()) for tail in tails)
     found = next((path for path in nearby if sqlite_store.has_run(path, run_id)), old if old.parent.exists() else None)
     return sqlite_store.uri_of(found) if found else None
+
+
+def is_for_one_machine(settings: TrackingSettings, folder: Folder | None) -> bool:
+    """Whether runs go to a file, whose locks may not hold on a shared file system."""
+    return settings.enabled and locate(settings.uri, folder).startswith(("sqlite", "file"))
 
 
 def is_server(uri: str) -> bool:
@@ -181,8 +193,8 @@ def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
         )
 
 
-def link(uri: str, experiment_id: str, run_id: str) -> str:
-    """Where the UI shows a run, and on a second line how to start the UI, if that is up to the user."""
+def link(uri: str, experiment_id: str, run_id: str, page: str = "") -> str:
+    """Where the UI shows that page of a run, and on a second line how to start the UI, if that is up to the user."""
     if databricks.is_workspace(uri):
         return databricks.link(uri, experiment_id, run_id)
     served = is_server(uri)
@@ -190,7 +202,7 @@ def link(uri: str, experiment_id: str, run_id: str) -> str:
     if served:
         parts = urlsplit(uri)
         base = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
-    url = f"{base}/#/experiments/{experiment_id}/runs/{run_id}"
+    url = f"{base}/#/experiments/{experiment_id}/runs/{run_id}{page}?{NOT_GENAI}"
     if served:
         return url
     elsewhere = sqlite_store.path_of(uri) != sqlite_store.DEFAULT.resolve()

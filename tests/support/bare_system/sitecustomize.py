@@ -12,7 +12,7 @@ import subprocess
 import psutil  # noqa: F401  Its build for Linux needs the names
 
 LACKING = {
-    os: "fork forkpty killpg setsid setpgid getpgid sched_yield sched_getaffinity sched_setaffinity WNOHANG",
+    os: "fork forkpty killpg setsid setpgid getpgid sched_yield sched_getaffinity sched_setaffinity",
     signal: "SIGHUP SIGUSR1 SIGUSR2 SIGKILL SIGCHLD SIGCONT pthread_sigmask pthread_kill",
     select: "poll epoll",
     selectors: "PollSelector EpollSelector",

@@ -15,7 +15,7 @@ class Stepped(NamedTuple):
     gradient: View | None
     first: View
     second: View
-    of_critic: bool
+    factor: float  # of the learning rate
 
 
 def adam(parameters: Sequence[Stepped], steps: View, lr: Expr, settings: StepSettings, norm: View) -> Iterator[Loop]:
@@ -44,7 +44,7 @@ def adam(parameters: Sequence[Stepped], steps: View, lr: Expr, settings: StepSet
         value = one.gradient.load() * clip if one.gradient else constant(0, "float32")
         first = one.first.load() * settings.beta1 + value * (1 - settings.beta1)
         second = one.second.load() * settings.beta2 + value * value * (1 - settings.beta2)
-        size = size * settings.critic_factor if one.of_critic else size
+        size = size if one.factor == 1 else size * one.factor
         weights = one.weights.load() - size * first / (apply("sqrt", second) * unbias + settings.eps)
         moments = [where(apply("abs", moment) < NEGLIGIBLE, 0, moment) for moment in (first, second)]
         yield Loop(shape, [one.weights.load(), one.first.load(), one.second.load()], [weights, *moments])

@@ -111,8 +111,8 @@ class GradientStep(Recording):
         parameters = []
         for weights, start in self._members(settings.optimizer):
             first, second = (weights._replace(buffer=moments[one].buffer, offset=start) for one in ("first", "second"))
-            of_critic = any(span.start <= weights.offset < span.stop for span in settings.critic)
-            parameters.append(Stepped(weights, self._gradients.get(weights.offset), first, second, of_critic))
+            factor = next((own for span, own in settings.factors if span.start <= weights.offset < span.stop), 1.0)
+            parameters.append(Stepped(weights, self._gradients.get(weights.offset), first, second, factor))
         norm = self._scheme.step(self._policy, gradient, steps, settings)
         recorder.add(*adam(parameters, moments["steps"], self.feeding.expression(lr), settings, recorder.fresh(norm)))
         return norm

@@ -1,9 +1,10 @@
 """What RLlib cannot do is refused by key, so that a side-by-side never quietly compares different jobs."""
 
+import importlib.util
 from typing import Any
 
 from pronk.config.values import dump, flatten
-from pronk.errors import Refused
+from pronk.errors import Refused, missing_extra
 from pronk.runs.job import Job
 
 # The values that each key may have, wherever the key exists.
@@ -35,6 +36,7 @@ EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "trace": (False,),
     "changes": ([],),
     "algo.critic_lr_factor": (1.0,),
+    "algo.noise_lr_factor": (1.0,),
 }
 VTRACE = {
     "algo.lam": (1.0,),
@@ -89,6 +91,8 @@ def check_supported(job: Job) -> None:
             problems.append("engine=rllib needs Discrete actions from 0, or a flat, bounded Box. Set engine=native.")
     if problems:
         raise Refused(*problems)
+    if not all(map(importlib.util.find_spec, ("tree", "ormsgpack"))):  # Ray has RLlib in it, but not what that imports
+        raise missing_extra("engine=rllib", "rllib")
 
 
 def _override(key: str, value: Any) -> str:
