@@ -31,6 +31,7 @@ plugins:
             show_source: false
             show_signature_annotations: true
             separate_signature: true
+            merge_init_into_class: true
             members_order: source
             filters: ["!^_"]
 

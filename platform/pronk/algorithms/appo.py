@@ -18,6 +18,8 @@ from pronk.rollout import Columns
 
 
 class Appo(Impala[AppoSettings]):
+    """APPO, as `algo=appo` runs it. Extend it to change a loss."""
+
     Settings = AppoSettings
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

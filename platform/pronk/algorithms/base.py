@@ -99,6 +99,7 @@ class Algorithm(Generic[S]):
         return total / steps.clamp(min=1)
 
     def parameters(self) -> list[nn.Parameter]:
+        """All that are trained."""
         return [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
@@ -106,6 +107,7 @@ class Algorithm(Generic[S]):
         return {"main": self.parameters()}
 
     def learning_rate(self, optimizer: str) -> float:
+        """Of that optimiser, at this point of the run."""
         return self.settings.lr(self.env_steps)
 
     @torch.no_grad()
@@ -132,6 +134,7 @@ class Algorithm(Generic[S]):
         return {"generator": self.generator.get_state()}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
+        """On resume, take back what `state_dict` gave."""
         self.generator.set_state(state["generator"])
 
     def standardize(self, advantages: Tensor, valid: Tensor) -> Tensor:

@@ -26,6 +26,8 @@ def imitation_errors(dist: Distribution, actions: Tensor) -> Tensor:
 
 
 class Bc(Algorithm[BcSettings]):
+    """Behaviour cloning, as `algo=bc` runs it. Extend it to change a loss."""
+
     Settings = BcSettings
 
     @classmethod

@@ -37,6 +37,8 @@ class EpsilonGreedy(Exploration):
 
 
 class Dqn(OffPolicy[DqnSettings]):
+    """DQN, as `algo=dqn` runs it. Extend it to change a loss."""
+
     Settings = DqnSettings
 
     @classmethod

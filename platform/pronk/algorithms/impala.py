@@ -15,6 +15,8 @@ S = TypeVar("S", bound=ImpalaSettings)
 
 
 class Impala(Algorithm[S]):
+    """IMPALA, as `algo=impala` runs it. Extend it to change a loss."""
+
     Settings: ClassVar[type[AlgoSettings]] = ImpalaSettings
 
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:

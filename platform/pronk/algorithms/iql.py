@@ -17,6 +17,8 @@ from pronk.networks.values import action_values
 
 
 class Iql(OffPolicy[IqlSettings]):
+    """Implicit Q-learning, as `algo=iql` runs it. Extend it to change a loss."""
+
     Settings = IqlSettings
 
     @classmethod

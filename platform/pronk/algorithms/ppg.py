@@ -16,6 +16,8 @@ from pronk.rollout import Columns
 
 
 class Ppg(Ppo[PpgSettings]):
+    """Phasic policy gradient, as `algo=ppg` runs it. Extend it to change a loss."""
+
     Settings = PpgSettings
     detaches_value = True  # a shared encoder learns from the value loss in the aux phase alone
 

@@ -22,6 +22,8 @@ def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, clip: float) -> tu
 
 
 class Ppo(Algorithm[S]):
+    """PPO, as `algo=ppo` runs it. Extend it to change a loss."""
+
     Settings: ClassVar[type[AlgoSettings]] = PpoSettings
     detaches_value: ClassVar[bool] = False  # whether the value's gradient stops short of a shared network
 

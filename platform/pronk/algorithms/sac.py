@@ -25,6 +25,8 @@ def _agreed(values: Tensor, pessimism: float) -> Tensor:
 
 
 class Sac(TwinCritics[SacSettings]):
+    """Soft actor-critic, as `algo=sac` runs it. Extend it to change a loss."""
+
     Settings = SacSettings
 
     def __init__(self, settings: SacSettings, policy: Policy, *others: Any) -> None:

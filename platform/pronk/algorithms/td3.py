@@ -36,6 +36,8 @@ def greedy(policy: Policy, rows: Rows) -> Tensor:
 
 
 class Td3(TwinCritics[Td3Settings]):
+    """TD3, as `algo=td3` runs it. Extend it to change a loss."""
+
     Settings = Td3Settings
 
     def make_exploration(self) -> Exploration:

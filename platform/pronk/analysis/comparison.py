@@ -57,6 +57,7 @@ class Comparison:
 
     @property
     def pairs(self) -> list[Pair]:
+        """Each two settings, with the test between them."""
         return [] if self.trials is self.analysis else self.analysis.pairs
 
     @cached_property

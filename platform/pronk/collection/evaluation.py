@@ -21,6 +21,8 @@ LENGTH = 16  # steps between looks at which episodes have ended
 
 @dataclass(frozen=True)
 class Evaluation:
+    """What `pronk.evaluate` found."""
+
     returns: list[float]  # of each episode. With several policies, the mean over those that learn
     policy_returns: dict[str, list[float]]
     lengths: list[float]
@@ -30,13 +32,16 @@ class Evaluation:
 
     @property
     def return_mean(self) -> float:
+        """Over the episodes."""
         return float(np.mean(self.returns))
 
     @property
     def length_mean(self) -> float:
+        """In env steps."""
         return float(np.mean(self.lengths))
 
     def policy_mean(self, policy: str) -> float:
+        """The mean return of one policy among several."""
         return float(np.mean(self.policy_returns[policy]))
 
     def _repr_html_(self) -> str:

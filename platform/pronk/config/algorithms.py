@@ -108,6 +108,8 @@ class AlgoSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class ImpalaSettings(AlgoSettings):
+    """The keys of `algo=impala`. `conf/algo/` says what each means."""
+
     weighs_actions = True
 
     rho_clip: Positive
@@ -122,6 +124,8 @@ class ImpalaSettings(AlgoSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class AppoSettings(ImpalaSettings):
+    """The keys of `algo=appo`. `conf/algo/` says what each means."""
+
     clip: Positive
     target_period: Count
     target_ratio_clip: Positive
@@ -137,6 +141,8 @@ class AppoSettings(ImpalaSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PpoSettings(AlgoSettings):
+    """The keys of `algo=ppo`. `conf/algo/` says what each means."""
+
     weighs_actions = True
 
     clip: Positive
@@ -171,6 +177,8 @@ class PpoSettings(AlgoSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class PpgSettings(PpoSettings):
+    """The keys of `algo=ppg`. `conf/algo/` says what each means."""
+
     fixed_keys = (*PpoSettings.fixed_keys, "architecture")
 
     architecture: Literal["dual", "detach"]
@@ -220,6 +228,8 @@ class NoAdvantageSettings(AlgoSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class BcSettings(NoAdvantageSettings):
+    """The keys of `algo=bc`. `conf/algo/` says what each means."""
+
     usual_mlp = ((128, 128), "relu")
 
     gamma: float = field(default=0.99, metadata=NO_KEY)
@@ -260,6 +270,8 @@ class OffPolicySettings(NoAdvantageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class DqnSettings(OffPolicySettings):
+    """The keys of `algo=dqn`. `conf/algo/` says what each means."""
+
     fixed_keys = (*OffPolicySettings.fixed_keys, "dueling")
     usual_mlp = ((128, 128), "relu")
 
@@ -287,6 +299,8 @@ class TwinCriticSettings(OffPolicySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SacSettings(TwinCriticSettings):
+    """The keys of `algo=sac`. `conf/algo/` says what each means."""
+
     temperature: Positive
     temperature_lr: NonNegative
     target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
@@ -296,6 +310,8 @@ class SacSettings(TwinCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class Td3Settings(TwinCriticSettings):
+    """The keys of `algo=td3`. `conf/algo/` says what each means."""
+
     noise: Rate
     target_noise: NonNegative
     target_noise_clip: NonNegative
@@ -305,6 +321,8 @@ class Td3Settings(TwinCriticSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class IqlSettings(OffPolicySettings):
+    """The keys of `algo=iql`. `conf/algo/` says what each means."""
+
     usual_mlp = ((128, 128), "relu")
 
     expectile: Annotated[float, Range(0.5, 0.999)]
