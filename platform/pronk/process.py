@@ -146,6 +146,8 @@ class Forgiving:
         if not self.broken:
             try:
                 getattr(self._stream, method)(*arguments)
+            except UnicodeEncodeError:  # such as a pipe on Windows
+                self._try(method, arguments[0].encode("ascii", "backslashreplace").decode())
             except OSError:
                 self.broken = True
 

@@ -41,7 +41,7 @@ def test_the_loader_and_the_checkpoints():
 def test_batched_envs():
     tests = ROOT / "tests/envs/test_batched.py"
     printed = pretending(1, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "cuda or the_device", tests)
-    assert "17 passed" in printed and "skipped" not in printed
+    assert "18 passed" in printed and "skipped" not in printed
 
 
 def test_replayed_algorithms_metrics_and_the_choice_of_device():

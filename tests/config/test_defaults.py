@@ -62,6 +62,18 @@ def test_the_critics_factor_scales_the_step_of_its_own_weights_alone(backend, sh
     assert (once["value_head.bias"] - start["value_head.bias"]).abs() > 1e-3
 
 
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_the_noises_factor_scales_the_step_of_the_log_deviation_alone(backend):
+    def weights(factor):
+        job = ["algo.settings=basic", "total_steps=1", f"engine.backend={backend}", "env=pendulum"]
+        return pronk.load_policy(quick(*job, f"algo.noise_lr_factor={factor}").run_dir).network.state_dict()
+
+    once, thrice = weights(1), weights(3)
+    assert once["log_std"].abs() > 1e-3
+    assert thrice.pop("log_std") == pytest.approx(3 * once.pop("log_std"))
+    assert all(thrice[name].equal(once[name]) for name in once)
+
+
 @pytest.mark.parametrize("algo", ["impala", pytest.param("appo", marks=pytest.mark.full)])
 def test_the_defaults_swing_the_pendulum_up_under_lag(algo):
     job = ["env=pendulum", "env.vectorization=envpool", "collection=local_async", "collection.fixed_lag=1"]

@@ -44,6 +44,7 @@ CHANGES = {
     f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
     "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=3 algo.minibatch_size=16",
     "algo=ppo env.id=toys:Risk env.kwargs.chance=0.02": "algo.outlier_memory=0 algo.curiosity=1",
+    "algo=ppo env=pendulum": "algo.noise_lr_factor=9",
     "algo=ppo env.id=hard_tasks:Ramp": "model.tame_runaways=false",
     "algo=ppo": "algo.clip=1e-3 algo.epochs=1 algo.minibatch_size=16 algo.value_clip=1e-3 algo.kl_stop=1e-9",
     "algo=ppg algo.policy_iterations=2": "algo.architecture=detach algo.policy_iterations=3 algo.aux_start_steps=999 "
@@ -168,6 +169,7 @@ def test_no_key_goes_untested():
         (REPLAY, "pipeline.beta=0.1"),
         (PAIR, "env.id=Acrobot-v1"),
         (f"{PAIR} policies.train=[a]", "policies.algo.b.lr=0.1"),
+        ("algo=ppo", "algo.noise_lr_factor=3"),
         pytest.param("algo=ppo engine=rllib", "checkpoint.keep=1", marks=needs_rllib),
         ("", "ray.wait_seconds=1"),
         ("", "model.channels=first"),

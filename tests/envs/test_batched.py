@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import pronk
-from batches import LONGEST, Walk
+from batches import LONGEST, Draws, Walk
 from helpers import LOCAL, Bench, assert_adds_up, quick, rows, train
 from pronk.cli import main
 from pronk.collection.runner import Runner
@@ -142,6 +142,7 @@ def test_a_bad_observation_stops_the_run(device, poison, error):
     [
         ("env.id=batches:Walk", "must take that argument"),
         ("env.id=CartPole-v1", "needs torch tensors"),
+        ("env.kwargs.resets=never", "does not reset a copy"),
         ("env.kwargs.num_envs=4", "env.kwargs must not give it"),
         ("collection.rollout_length=1", "rollout_length=2"),
         ("engine=rllib", "needs single envs"),
@@ -151,6 +152,19 @@ def test_a_bad_observation_stops_the_run(device, poison, error):
 def test_what_cannot_work_is_refused(overrides, cause):
     with pytest.raises(Refused, match=cause):
         quick(*BATCHED, overrides)
+
+
+def test_an_evaluation_leaves_trainings_torch_stream_alone_and_repeats():
+    Draws.drawn.clear()
+    result = quick(*BATCHED, "env.id=batches:Draws", "eval.every_steps=100")
+    assert len(set(Draws.drawn)) == len(Draws.drawn) >= 600 / 8
+    assert pronk.evaluate(result.run_dir).return_mean == result.eval_return_mean
+
+
+@on_each_device
+def test_a_copy_that_has_restarted_keeps_to_its_new_mask(device):
+    result = quick(*BATCHED, "env.id=batches:Masked", f"env.kwargs.device={device}", "eval.episodes=8")
+    assert result.eval_length_mean == pytest.approx(4, abs=1 / 8)
 
 
 def test_the_example_is_checked_and_learned(examples, capsys):

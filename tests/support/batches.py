@@ -1,5 +1,7 @@
 """One task, as a plain env and as a batched one that may reset in each of the ways that simulators do."""
 
+from typing import ClassVar
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -28,7 +30,7 @@ class Walk(gym.Env):
 
 
 class Walks:
-    """`resets` is same (with the last observation in its info), lost (without it, as in Isaac Lab) or next."""
+    """`resets` is same (with the last observation in its info), lost (without it, as in Isaac Lab) next or never."""
 
     single_action_space = gym.spaces.Discrete(2)
 
@@ -65,9 +67,41 @@ class Walks:
             info["final_obs"] = self.seen(self.state.clone())
         if self.resets == "next":
             self.ended = terminated | truncated
-        else:
+        elif self.resets != "never":
             self.state *= ~(terminated | truncated)[:, None]
         return self.seen(self.state), (1.0 + actions) * playing, terminated, truncated, info
+
+
+class Draws(Walks):
+    """As Isaac Lab's envs do, it seeds torch's global stream and draws from that."""
+
+    drawn: ClassVar = []
+
+    def reset(self, *, seed=None, options=None):
+        torch.manual_seed(seed)
+        return super().reset()
+
+    def step(self, actions):
+        seen, rewards, *rest = super().step(actions)
+        draw = torch.rand(2, dtype=torch.float64).sum().item()
+        self.drawn.extend([draw] * (self.num_envs == 8))
+        return seen, rewards + draw, *rest
+
+
+class Masked(Walks):
+    """Only a first step may be 0, and it must be."""
+
+    def mask(self):
+        return {"action_mask": torch.stack([self.state[:, 0] == 0, self.state[:, 0] > 0], 1) | self.free[:, None]}
+
+    def reset(self, *, seed=None, options=None):
+        self.free = torch.arange(self.num_envs, device=self.device) == 1
+        return super().reset()[0], self.mask()
+
+    def step(self, actions):
+        assert self.mask()["action_mask"].gather(1, actions[:, None]).all()
+        *step, info = super().step(actions)
+        return *step, info | self.mask()
 
 
 class Stays(Walks):

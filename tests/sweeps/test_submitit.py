@@ -17,7 +17,7 @@ from pronk.store.folder import Folder
 JOB = [*QUIET, *LOCAL, *SMALL]
 # It waits at its 300th step for as long as a file is there, so that a test can act in mid-run.
 GATED = """
-import os, time, toys
+import logging, os, time, toys
 class Gated(toys.Lucky):
     def __init__(self, crash=False, api_key=None):
         super().__init__(0)
@@ -28,6 +28,7 @@ class Gated(toys.Lucky):
         if self.crash and self.steps == 50:
             os.abort()
         if self.steps == 50 and os.path.exists("gate"):
+            logging.getLogger("pronk").warning("at the gate")
             open(f"waits-{os.getpid()}", "w").close()
             while os.path.exists("gate"):
                 time.sleep(0.02)
@@ -129,6 +130,30 @@ def test_slurm_may_requeue_or_cancel_a_job_and_a_second_launch_waits_for_the_fir
     assert process.returncode == 1 and "will be resumed" not in printed
 
 
+@pytest.mark.full
+def test_a_job_that_is_sent_again_has_its_overrides_once_and_its_warnings_are_shown(gated):
+    Path("gate").unlink()
+    pronk.sweep([*gated[1:], "env.kwargs.crash=false"], {"seed": [0]})
+    Path("gate").touch()
+    changes = ["total_steps=3000", "~env.kwargs.crash", "checkpoint.keep=1"]
+    with spawned("resume=sweep", "hydra/launcher=submitit_local", *changes) as process:
+        waiting(1)[0].send_signal(signal.SIGUSR2)
+        Path("gate").unlink()
+        printed = process.communicate(timeout=200)[0]
+    assert process.returncode == 0 and "will be resumed" in printed and "warning: at the gate" in printed, printed
+
+
+def test_no_job_is_sent_to_a_slurm_that_does_not_answer_and_the_login_node_is_not_judged(monkeypatch):
+    Path("bin").mkdir()
+    for command in ("sbatch", "srun", "squeue", "scancel"):
+        Path("bin", command).write_text(f"#!/bin/sh\necho {command} is down >&2; exit 1")
+        Path("bin", command).chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
+    large = ["algo=dqn", "pipeline=transitions", "pipeline.capacity=1e11", "device=cuda"]
+    with pytest.raises(Refused, match="squeue has failed: squeue is down"):
+        pronk.sweep([*JOB, *large, "hydra/launcher=submitit_slurm"], {"seed": [0]})
+
+
 def test_a_file_may_choose_the_launcher_and_a_single_job_then_runs_here(capsys):
     Path("conf/hydra/launcher").mkdir(parents=True)
     Path("conf/hydra/launcher/lab.yaml").write_text("defaults: [submitit_slurm]\npartition: short\n")
@@ -152,6 +177,7 @@ def test_a_file_may_choose_the_launcher_and_a_single_job_then_runs_here(capsys):
         ("hydra/launcher=submitit_slurm hydra.launcher.timeout_min=soon", "hydra.launcher.timeout_min"),
         ("hydra/launcher=submitit_local hydra.launcher.tasks_per_node=2", "must be 1"),
         ("hydra/launcher=submitit_local,submitit_slurm", "takes one value"),
+        ("hydra/launcher=submitit_slurm hydra.launcher.setup=['X=postgresql://me:hunter2@db/x']", "has a secret"),
         ("hydra.launcher.partition=a", "Add hydra/launcher=submitit_slurm"),
         ("hydra.launcher=submitit_slurm", "write hydra/launcher=submitit_slurm"),
     ],

@@ -2,9 +2,11 @@ from collections import defaultdict
 
 import numpy as np
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from tensorboardX.event_file_writer import EventsWriter
 
 import pronk
-from helpers import quick, rows
+from helpers import LOCAL, QUIET, SMALL, quick, rows
+from pronk.store.folder import Folder
 
 
 def assert_agrees(run_dir):
@@ -31,3 +33,19 @@ def test_a_resume_can_write_them_for_a_run_that_had_none():
     assert not (run_dir / "tensorboard").exists()
     pronk.train([f"resume={run_dir}", "tracking.tensorboard=true"])
     assert_agrees(run_dir)
+
+
+def test_so_can_a_resume_of_a_sweep_whose_jobs_have_finished():
+    pronk.sweep([*QUIET, *LOCAL, *SMALL, "run_dir=sweep", "sweep.parallel=1"], {"seed": [0, 1]})
+    pronk.sweep(["resume=sweep", "tracking.tensorboard=true"])
+    for job in Folder.open("sweep").jobs:
+        assert_agrees(job.path)
+
+
+def test_a_full_disk_costs_only_the_events(monkeypatch, caplog):
+    def flush(writer):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(EventsWriter, "flush", flush)
+    assert quick("tracking.tensorboard=true").status == "finished"
+    assert caplog.text.count("TensorBoard") == 1

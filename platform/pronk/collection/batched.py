@@ -14,6 +14,19 @@ from pronk.networks.blueprint import Blueprint
 from pronk.rollout import Columns, Exploration
 
 
+class FirstEpisodes(Recorder):
+    """Step `t` is row `t`, as for any env. So each later episode lacks its first step, though that is played."""
+
+    def __init__(self, blueprint: Blueprint, actor: Actor, envs: BatchedEnvs) -> None:
+        (limits,) = envs.limits.values()
+        super().__init__(blueprint, actor, limits, envs.label)
+        self._envs = envs
+
+    def act(self, t: int) -> object:
+        self.actions[t], self.log_probs[t], self.state = self._choose(self._envs.current, self.starts[t], t)
+        return self.spaces.actions.to_env(self.actions[t])
+
+
 class BatchedRecorder(Recorder):
     """A copy that ends and restarts in one step takes two rows for it, so each column has its own place.
 

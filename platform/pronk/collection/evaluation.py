@@ -82,7 +82,7 @@ class Evaluator:
                     try:
                         runner = Runner(plan, seed, greedy=settings.greedy)
                     except Exception:  # perhaps a simulator that allows one instance, and training has or had it
-                        if alone or played or self.plan.envs > 1:
+                        if alone or played or (self.plan.envs > 1 and not recipe.settings.batched):
                             raise
                         return self._play_in_new_process(recipe, weights)
                     stack.callback(runner.close)

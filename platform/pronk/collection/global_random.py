@@ -1,9 +1,10 @@
-"""Envs that draw from `np.random` or `random` get streams of their own, wherever they run."""
+"""Envs that draw from `np.random` or `random` get streams of their own, as do batched ones from torch."""
 
 import random
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import Any
 
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
@@ -16,8 +17,34 @@ def seed_globals(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-class GlobalRandom:
+class _TorchStreams:
+    """Of the CPU and of each GPU."""
+
     def __init__(self, seed: int) -> None:
+        self._seed = seed
+        self._states: dict[Any, Any] = {}  # by generator
+
+    @contextmanager
+    def swapped_in(self) -> Iterator[None]:
+        import torch
+
+        theirs = {one: one.get_state() for one in (torch.default_generator, *torch.cuda.default_generators)}
+        for one in theirs:
+            if one in self._states:
+                one.set_state(self._states[one])
+            else:
+                one.manual_seed(self._seed)
+        try:
+            yield
+        finally:
+            for one, state in theirs.items():
+                self._states[one] = one.get_state()
+                one.set_state(state)
+
+
+class GlobalRandom:
+    def __init__(self, seed: int, with_torch: bool = False) -> None:
+        self._torch = _TorchStreams(seed) if with_torch else None
         self._python = random.Random(seed).getstate()
         self._numpy = np.random.MT19937(seed)
         self._first = self._fingerprint()
@@ -29,7 +56,7 @@ class GlobalRandom:
 
     @contextmanager
     def swapped_in(self) -> Iterator[None]:
-        with _ONE_AT_A_TIME:
+        with _ONE_AT_A_TIME, self._torch.swapped_in() if self._torch else nullcontext():
             python = random.getstate()
             numpy = get_bit_generator()
             random.setstate(self._python)
@@ -44,5 +71,5 @@ class GlobalRandom:
     def was_used(self) -> bool:
         """By the time that this is first asked."""
         if self._used is None:
-            self._used = self._fingerprint() != self._first
+            self._used = self._torch is not None or self._fingerprint() != self._first
         return self._used

@@ -65,6 +65,8 @@ def write_dataset(out: Path, evaluator: Evaluator, players: Sequence[tuple[Snaps
         named = name if re.search(r".-v\d+$", name) else f"{name}-v0"
         storage.update_metadata({"dataset_id": named, "minari_version": minari.__version__})
         storage.update_episodes(buffers())
+        if out.exists():  # empty, and Windows would not replace it
+            out.rmdir()
         whole.replace(out)
     return returns
 

@@ -43,7 +43,7 @@ class Runner:
         self.cancelled = False  # set from any thread to end the current rollout at its next step
         self.stepped_at: float | None = None  # `perf_counter` at the last env step, while in a rollout
         self.shares_process = False  # whether other runners step on other threads meanwhile
-        self._global_random = GlobalRandom(derive(seed, "constructors"))
+        self._global_random = GlobalRandom(derive(seed, "constructors"), plan.recipe.settings.batched)
         first_index = plan.first_index + worker * plan.envs
         self._places = np.minimum((first_index + np.arange(plan.envs)) / max(1, plan.job_envs - 1), 1)
         with ExitStack() as stack:
@@ -58,9 +58,11 @@ class Runner:
     def _make_recorder(self, name: str, blueprint: Blueprint) -> Recorder:
         plan = self._plan
         envs: Any = self.envs
-        if plan.recipe.settings.batched and not plan.first_episodes:
-            from pronk.collection.batched import BatchedRecorder
+        if plan.recipe.settings.batched:
+            from pronk.collection.batched import BatchedRecorder, FirstEpisodes
 
+            if plan.first_episodes:
+                return FirstEpisodes(blueprint, make_actor(blueprint, plan.device, plan.compiled), envs)
             envs.keeps_device = envs.device.type != "cpu"
             actor = make_actor(blueprint, str(envs.device) if envs.keeps_device else plan.device, plan.compiled)
             return BatchedRecorder(blueprint, actor, envs, plan.hands_over_tensors)
@@ -72,7 +74,7 @@ class Runner:
         self._stream = seed
         self._index = 0
         self._rng = None if self._greedy else np.random.default_rng(derive(seed, "actions"))
-        self._global_random = GlobalRandom(derive(seed, "global"))
+        self._global_random = GlobalRandom(derive(seed, "global"), self._plan.recipe.settings.batched)
         with self._global_random.swapped_in():
             first = self.envs.reset(derive(seed, "envs"))
         for name, recorder in self._recorders.items():

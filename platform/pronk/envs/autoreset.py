@@ -22,6 +22,7 @@ from pronk.errors import EnvFault, Refused
 FINAL_OBSERVATIONS = ("final_obs", "final_observation")  # keys of the info, where an env resets in the same step
 LIBRARIES = ("gymnasium.", "ale_py.", "pronk.")  # whose word is taken
 MOST_STEPS = 1000  # that are played to see an episode end
+STUCK_STEPS = 200  # in a row that each end an episode, in an env whose episodes can be longer
 TRIES = 4  # actions that are tried in one state
 
 
@@ -51,6 +52,21 @@ def resets_on_next_step(columns: NativeEnvs) -> bool:
     return mode is not None
 
 
+def refuse_without_resets(columns: NativeEnvs) -> None:
+    """Of a vector of one that is taken to reset in the same step."""
+    step = _after(columns, [])
+    last_going = None
+    for draw in range(MOST_STEPS + STUCK_STEPS):
+        step = _act(columns, step, draw)
+        if step.active.all():
+            last_going = draw
+        elif last_going is not None and draw - last_going >= STUCK_STEPS:
+            raise Refused(
+                f"{columns.label} does not reset a copy whose episode has ended. Make it do so in step, or add its "
+                "library's wrapper for that to env.wrappers."
+            )
+
+
 def _act(columns: NativeEnvs, step: Step, draw: int) -> Step:
     """A legal action, which is the same for the same draw."""
     ((policy, spaces),) = columns.spaces.items()
@@ -59,7 +75,7 @@ def _act(columns: NativeEnvs, step: Step, draw: int) -> Step:
     sampled = rng.uniform(-1, 1, len(actions.low))
     if actions.sizes:
         slots, padding = actions.slots
-        legal = step.obs[spaces.mask].reshape(-1)[slots] != 0 if spaces.mask else ~padding
+        legal = columns.to_act_on(step)[spaces.mask].reshape(-1)[slots] != 0 if spaces.mask else ~padding
         sampled = np.concatenate([(rng.random(slots.shape) + legal - 2 * padding).argmax(1), sampled])
     return columns.step({policy: actions.to_env(sampled[None])})[policy]
 

@@ -47,7 +47,7 @@ class Batched(gym.vector.VectorEnv):
         return self.env.step(actions)
 
     def render(self) -> Any:
-        frames = _on_host(self.env.render())
+        frames = _on_host(self.env.render()) if hasattr(self.env, "render") else None
         return [frames] if frames is None or np.ndim(frames) == 3 else list(frames)
 
     def close_extras(self, **_: Any) -> None:
@@ -106,6 +106,9 @@ class BatchedEnvs(NativeEnvs):
             own = before[part.name] if final is None or part.apart else self._read(part, final)
             last[part.name] = _where(step.active, step.obs[part.name], own)
         return {self._policy: step._replace(obs=last)}
+
+    def to_act_on(self, step: Step) -> dict[str, np.ndarray]:
+        return self.current
 
     def _by_env(self, values: Any, what: str) -> np.ndarray:
         array = np.ravel(_on_host(values))

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from pronk.config.sections import EnvSettings
 from pronk.envs import checks, lookup, masks
-from pronk.envs.autoreset import resets_on_next_step
+from pronk.envs.autoreset import refuse_without_resets, resets_on_next_step, stated_mode
 from pronk.envs.base import ReadingSettings
 from pronk.envs.central import find_source
 from pronk.envs.recipe import Recipe, creator_of
@@ -140,6 +141,9 @@ def _probe(recipe: Recipe) -> Probed:
         spaces = columns.spaces
         if isinstance(columns, NativeEnvs):
             recipe = dataclasses.replace(recipe, next_step=resets_on_next_step(columns))
+            if settings.batched and not recipe.next_step and not stated_mode(env):
+                with suppress(EnvFault):  # training meets it too, and tells of it
+                    refuse_without_resets(columns)
         on_gpu = str(columns.device).startswith("cuda")
         warnings: list[str] = []
         if not any(one.mask for one in spaces.values()):

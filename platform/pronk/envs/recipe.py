@@ -74,7 +74,7 @@ class Recipe:
                     else:
                         copies.append(self._make_vector(count) if self.native else self.make_one(first_index + index))
                 except Exception as error:
-                    if not copies or isinstance(error, PronkError):
+                    if not (copies or (self.settings.batched and count > 1)) or isinstance(error, PronkError):
                         raise
                     raise Refused(with_frames(self._second_copy_advice(count), error)) from error
                 stack.callback(getattr(copies[-1], "close", lambda: None))
@@ -154,6 +154,11 @@ class Recipe:
         return env
 
     def _second_copy_advice(self, count: int) -> str:
+        if self.settings.batched:
+            return (
+                f"{self.settings.label} opened with num_envs=1, but then not with num_envs={count}. If a process can "
+                "open it only once, set collection=ray_sync collection.workers=1."
+            )
         return (
             f"{self.settings.label} opened once in this process, but not {count} times. If each copy needs a port or a "
             f"folder of its own, give its constructor an {INDEX} argument. If a process can hold only one, set "

@@ -109,6 +109,10 @@ class NativeEnvs(Envs):
     def step(self, actions: dict[str, Any]) -> dict[str, Step]:
         return self._step(*self._envs.step(actions[self._policy]))
 
+    def to_act_on(self, step: Step) -> dict[str, np.ndarray]:
+        """The observations that the next actions answer."""
+        return step.obs
+
     def render(self) -> Any:
         return (self._envs.render() or [None])[0]
 

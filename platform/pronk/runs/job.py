@@ -68,7 +68,8 @@ def prepare(
     central = has_central_critic(config, stored)
     env = env if env and central == config.model.central_critic else probe_env(config, central=central)
     stacked = find_stacks(config, env)
-    check_memory(config, env.spaces, stacked, 1 if address_of(config.ray) else config.learners.count)
+    if here:
+        check_memory(config, env.spaces, stacked, 1 if address_of(config.ray) else config.learners.count)
     blueprints = {name: _blueprint(config, name, own, stored.get(name)) for name, own in env.spaces.items()}
     for event in config.policies.events:
         if event.successor and blueprints[event.successor] != blueprints[event.policy]:
@@ -99,7 +100,7 @@ def prepare(
 
 def probe_env(config: Config, settings: EnvSettings | None = None, central: bool = False) -> Probed:
     """The user's modules may draw random numbers as they are imported, so that is seeded too."""
-    with GlobalRandom(derive(config.seed, "probe")).swapped_in():
+    with GlobalRandom(derive(config.seed, "probe"), config.env.batched).swapped_in():
         return probe(settings or config.env, config.policies.mapping, central or config.model.central_critic)
 
 

@@ -128,7 +128,7 @@ class Playback:
         seed = derive(config.seed, "video")
         for policy in self._policies.values():
             policy.reset(seed)
-        with GlobalRandom(seed).swapped_in(), probe_env(config, settings).recipe.open(1) as envs:
+        with GlobalRandom(seed, settings.batched).swapped_in(), probe_env(config, settings).recipe.open(1) as envs:
             steps = envs.reset(seed)
             for _ in range(min(LONGEST_VIDEO, config.eval.max_steps)):
                 yield envs.render()

@@ -6,6 +6,7 @@ A key that depends only on its group's option is marked `Only` in the schema. Th
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from pronk.config.algorithms import NoAdvantageSettings
 from pronk.config.values import dump, flatten
 from pronk.envs.lookup import is_atari
 from pronk.errors import Refused
@@ -24,6 +25,7 @@ USUAL: dict[str, Any] = {
     "model.memory_size": 64,
     "model.memory_steps": 64,
     "model.log_std": 0.0,
+    "algo.noise_lr_factor": 1.0,
     "model.channels": "auto",
     "model.critic_only": [],
     "model.central_critic": False,
@@ -93,6 +95,8 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "model.memory_steps", "on a model that does not attend. Remove it, or set model.memory=transformer."
     if all(one.spaces.actions.discrete for one in blueprints):
         yield "model.log_std", "on discrete actions. Remove it."
+        if not isinstance(config.algo, NoAdvantageSettings):
+            yield "algo.noise_lr_factor", "on discrete actions. Remove it."
     if not any(part.is_image and len(part.shape) > 2 for one in blueprints for part in one.spaces.parts):
         yield "model.channels", "with no image that has a channel axis. Remove it."
     if not any(one.normalize and part.kind == "pixels" for one in blueprints for part in one.spaces.parts):

@@ -31,7 +31,7 @@ from pronk.tracking.upload import common_params, upload
 log = logging.getLogger("pronk")
 
 TRIES = 3  # of a job that is lost. One that dies every time has crashed
-TRIALS_AT_ONCE = 4  # under a scheduler, which would take them all, so that none could learn from another
+SEARCH_AT_ONCE = 4  # jobs under a scheduler. It would take them all, and then no trial could learn from another
 
 
 class Jobs(Protocol):
@@ -101,6 +101,10 @@ class Execution:
             for job in self.jobs.skipped if tracked and folder.mlflow_run_id else ():
                 if not self.signals.received:  # a kill may have come between its end and its upload
                     tracker.call(upload, job, mlflow_store.locate(tracking.uri, folder), True)
+            for job in self.jobs.skipped if tracking.tensorboard else ():  # it may have been turned on since they ran
+                from pronk.tracking.tensorboard import Events
+
+                Events(job.path).close()
             self._run_round(folder.manifest["name"])
             while not self.signals.received and (
                 purpose := "again, what was lost" if self.jobs.count else self.jobs.plan_more()
@@ -152,7 +156,7 @@ class Execution:
         lost = []
         most = min(count, self.settings.parallel or count)
         if self.launcher and self.settings.kind == "search" and not self.settings.parallel:
-            most = min(most, TRIALS_AT_ONCE)
+            most = min(most, SEARCH_AT_ONCE)
         with closing(open_pool(self.folder, jobs.configs, most, self.signals, self._apart, self.launcher)) as pool:
             self._say(f"{title}: {count} job{'s' * (count > 1)}, {pool.width}")
             heap.end_start_up()

@@ -10,9 +10,11 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pronk import system
+from pronk.cluster.start import address_of
 from pronk.config.compose import refuse_hydras
 from pronk.config.schema import Config
 from pronk.errors import Refused, suggest
+from pronk.redaction import redacted
 from pronk.store.folder import Folder
 
 KEY = "hydra.launcher"
@@ -31,6 +33,11 @@ class Launcher:
         if not isinstance(settings, Mapping):
             raise Refused(f"{KEY} has the launcher's keys. To choose one, write hydra/launcher={settings}.")
         if (kind := _kind(settings)) in CLUSTERS:
+            if redacted(settings) != settings:
+                raise Refused(
+                    f"{KEY} has a secret, which would be left in Slurm's scripts. Export it as an environment variable "
+                    "before you launch, and the jobs will have it."
+                )
             (launcher := Launcher(settings)).resolved(Path())
             return launcher
         if kind not in ("", "BasicLauncher"):
@@ -84,6 +91,11 @@ class Launcher:
             )
         if problems:
             raise Refused(*problems)
+
+
+def runs_here(config: Config, launcher: Launcher | None) -> bool:
+    """Whether this machine's memory and GPUs are those that the job will have."""
+    return not (address_of(config.ray) or (launcher and launcher.is_slurm))
 
 
 def _kind(settings: Mapping[str, Any]) -> str:

@@ -21,7 +21,6 @@ from pronk.analysis.comparison import Comparison
 from pronk.analysis.lineage import Generation, Lineage, generations_of
 from pronk.analysis.measure import TIMED, Measure
 from pronk.analysis.records import RETURN, Record
-from pronk.cluster.start import address_of
 from pronk.config.revise import is_live, refuse_changing, revise
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins, secrets_of
@@ -34,10 +33,11 @@ from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import PAUSED, Result
 from pronk.sweeps import growth, perturbing
+from pronk.sweeps.launcher import runs_here
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, describe
 from pronk.sweeps.preset import preset_text
 from pronk.sweeps.space import Space
-from pronk.sweeps.task import Task, add_job
+from pronk.sweeps.task import Task, add_job, still_to_apply
 from pronk.tracking.display import say, short
 
 GENERATIONS = 10  # unless sweep.every_steps says otherwise
@@ -117,23 +117,16 @@ class Population:
         self._secrets = secrets_of(corners[0])
         self.configs = [self._config(job) for job in self._members]
         if overrides:  # or one that every member refuses would fail them all
-            session.check(self.configs[0], here=address_of(self.configs[0].ray) is None)
+            session.check(self.configs[0], here=runs_here(self.configs[0], plan.launcher))
         _check_settings(self.configs[0], settings)
         self._total_steps = self.configs[0].total_steps
         self._waiting = deque[int]()
         self._begin()
         self.skipped = [job for job in self._members if job.index not in self._waiting]
 
-    def _overrides_for(self, job: Folder) -> list[Override]:
-        """A key cannot be deleted twice."""
-
-        def has(name: str) -> bool:
-            return any(f"{key}.".startswith(f"{name}.") for key in flatten(job.read_config()))
-
-        return [one for one in self._overrides if not one.is_delete() or has(one.key_or_group)]
-
     def _config(self, job: Folder) -> Config:
-        return revise(stored_config(job), reopen(job.read_config(), self._overrides_for(job), self._secrets))[0]
+        overrides = still_to_apply(self._overrides, job)
+        return revise(stored_config(job), reopen(job.read_config(), overrides, self._secrets))[0]
 
     def _save(self) -> None:
         generations = [*map(vars, self._generations)]
@@ -188,7 +181,7 @@ class Population:
         if not self._waiting:
             return None
         job = self._members[self._waiting.popleft()]
-        return Task(job, self._config(job), self._overrides_for(job), pause_at=self._generations[-1].until)
+        return Task(job, self._config(job), self._overrides, pause_at=self._generations[-1].until)
 
     def done(self, task: Task, result: Result) -> None:
         if result.status == "failed" and task.folder.outcome() != "failed":  # it could not be reopened

@@ -18,6 +18,7 @@ from pronk.sweeps.launcher import KEY, Launcher
 CANCELLED = "CANCELLED"
 TAKEN_AWAY = ("PREEMPTED", "TIMEOUT", "NODE_FAIL", "BOOT_FAIL")
 ENDED = ("COMPLETED", "FAILED", "OUT_OF_MEMORY", "DEADLINE", CANCELLED, *TAKEN_AWAY)
+SQUEUE_SECONDS = 60
 GONE = "COMPLETED"  # the state of a job of which no more is known
 
 Job = submitit.Job[Any]
@@ -50,12 +51,8 @@ class Local:
             raise Refused(f"Slurm has refused the jobs: {' '.join(str(error).split())}. Check {KEY}.") from error
 
     def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
-        """With Slurm's word for how."""
+        """With Slurm's word for how. Raises `Refused` if that cannot be found out."""
         return {job: GONE for job in jobs if job.done()}
-
-    def waiting(self, ids: Collection[str]) -> list[str]:
-        """Those of an earlier launch that may still run."""
-        return []
 
     def cancel(self, jobs: Collection[Job]) -> None:
         """Each is given time to save."""
@@ -69,24 +66,26 @@ class Slurm(Local):
 
     look_seconds = 5.0
 
-    def _states(self) -> dict[str, str] | None:
-        """None while Slurm does not answer."""
-        command = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", "--format=%i %T"]
-        filters = [name for name in os.environ if name.startswith("SQUEUE_")]  # the user's own could hide jobs
-        variables = {name: value for name, value in os.environ.items() if name not in filters}
-        done = subprocess.run(command, capture_output=True, text=True, env=variables, start_new_session=True)
-        return None if done.returncode else dict(line.split() for line in done.stdout.splitlines())
-
     def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
         """A job that Slurm has itself put back in the queue has not."""
-        if (states := self._states()) is None:
-            return {}
+        states = slurm_states()
         return {job: state for job in jobs if (state := states.get(job.job_id, GONE)) in ENDED}
-
-    def waiting(self, ids: Collection[str]) -> list[str]:
-        states = (self._states() if ids else None) or {}
-        return [one for one in ids if states.get(one, GONE) not in ENDED]
 
     def cancel(self, jobs: Collection[Job]) -> None:
         if jobs:
             subprocess.run(["scancel", *(job.job_id for job in jobs)], capture_output=True, start_new_session=True)
+
+
+def slurm_states() -> dict[str, str]:
+    """Of the user's jobs, by id."""
+    command = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", "--format=%i %T"]
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}  # they hide jobs
+    try:
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=variables, start_new_session=True, timeout=SQUEUE_SECONDS
+        )
+    except subprocess.TimeoutExpired as error:
+        raise Refused(f"squeue has not answered in {SQUEUE_SECONDS} s.") from error
+    if done.returncode:
+        raise Refused(f"squeue has failed: {' '.join(done.stderr.split())}")
+    return dict(line.split() for line in done.stdout.splitlines())

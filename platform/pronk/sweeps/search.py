@@ -14,7 +14,6 @@ from pronk.analysis.comparison import Comparison
 from pronk.analysis.looks import FRESH_SEEDS
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record
-from pronk.cluster.start import address_of
 from pronk.config.revise import revise
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins, secrets_of
@@ -26,6 +25,7 @@ from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.sweeps import growth
+from pronk.sweeps.launcher import runs_here
 from pronk.sweeps.plan import Plan, Point, describe
 from pronk.sweeps.preset import preset_text
 from pronk.sweeps.space import Space
@@ -54,7 +54,7 @@ class Search:
         self._jobs = {_attempt(job): job for job in folder.jobs}
         for job in folder.jobs[:1] if overrides else ():  # or one that every job refuses would use up the trials
             config = reopen(job.read_config(), overrides, secrets_of(self.configs[0]))
-            session.check(revise(stored_config(job), config)[0], here=address_of(config.ray) is None)
+            session.check(revise(stored_config(job), config)[0], here=runs_here(config, plan.launcher))
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
         self._study = open_study(folder, derive(self.configs[0].seed, "search", len(self._jobs)) >> 32)
         self._waiting = deque[Attempt]()

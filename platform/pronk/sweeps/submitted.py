@@ -3,7 +3,9 @@
 import logging
 import os
 import pickle
+import shutil
 import signal
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -15,14 +17,14 @@ from pronk import heap, system
 from pronk.cluster.shipping import CodeArchive
 from pronk.config.schema import Config
 from pronk.errors import Refused
-from pronk.process import CORES_VARIABLE, own_python_path, variables
-from pronk.redaction import remember_all, remembered
+from pronk.process import CORES_VARIABLE, Forgiving, own_python_path, variables
+from pronk.redaction import redact, remember_all, remembered
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import Result
 from pronk.sweeps import schedulers
 from pronk.sweeps.launcher import KEY, Launcher
-from pronk.sweeps.schedulers import CANCELLED, TAKEN_AWAY, Job
+from pronk.sweeps.schedulers import CANCELLED, ENDED, GONE, TAKEN_AWAY, Job
 from pronk.sweeps.task import Task, job_cores
 from pronk.tracking import tracker
 from pronk.tracking.display import short
@@ -33,10 +35,26 @@ JOB_KEY = "PRONK_JOB_KEY"  # submitit leaves each job in a file, and its config 
 FRUITLESS_TRIES = 3  # in a row, that were stopped before a new checkpoint
 NAP_SECONDS = 0.1
 
+Returned = tuple[Result | None, list[str]]  # with its warnings
 
-def run_job(sealed: bytes) -> Result:
+
+class _Kept(logging.Handler):
+    """Nobody watches a job's log, so the sweep shows its warnings too."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warnings: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.warnings.append(redact(record.getMessage()))
+        print(f"warning: {self.warnings[-1]}", file=Forgiving(sys.stderr), flush=True)
+
+
+def run_job(sealed: bytes) -> Returned:
     """What the scheduler runs."""
     heap.begin_start_up()
+    log.handlers = [kept := _Kept()]
+    log.propagate = False
     with Signals() as signals:
         assert system.PREEMPTING
         signal.signal(system.PREEMPTING, signals.receive)
@@ -44,7 +62,17 @@ def run_job(sealed: bytes) -> Result:
         remember_all(secrets)
         task: Task = archive.open()
         with tracker.apart(task.config.tracking.enabled):
-            return task.run(signals, shown=True)
+            return task.run(signals, shown=True), kept.warnings
+
+
+def refuse_while_out(sweep: Folder, launcher: Launcher) -> None:
+    """Jobs outlive a launch that is killed."""
+    if launcher.is_slurm and shutil.which("squeue"):
+        states = schedulers.slurm_states()
+        if ids := [one for one in sweep.manifest.get("submitted", ()) if states.get(one, GONE) not in ENDED]:
+            raise Refused(f"Slurm still has jobs of this sweep. Wait for them, or run: scancel {' '.join(ids)}")
+    if busy := next((job for job in sweep.jobs if job.is_in_use), None):
+        raise Refused(f"{short(busy.path)} is still running. Wait for it, or stop it first.")
 
 
 class Submitted:
@@ -64,10 +92,8 @@ class Submitted:
         self._out: dict[Job, tuple[Task, Path | None]] = {}  # with the checkpoint that each began from
         self._fruitless: Counter[Folder] = Counter()
         self._cancelled = False
-        if ids := self._scheduler.waiting(sweep.manifest.get("submitted", ())):
-            raise Refused(f"Slurm still has jobs of this sweep. Wait for them, or run: scancel {' '.join(ids)}")
-        if busy := next((job for job in sweep.jobs if job.is_in_use), None):
-            raise Refused(f"{short(busy.path)} is still running. Wait for it, or stop it first.")
+        self._is_unanswered = False
+        self._scheduler.ended([])  # if it cannot be asked, no job is sent
 
     def run(self, next_task: Callable[[], Task | None], count: int) -> Iterator[tuple[Task, Result]]:
         tasks: list[Task] = []
@@ -84,7 +110,7 @@ class Submitted:
             if not self._out:
                 return
             self._wait()
-            for job, state in self._scheduler.ended(self._out).items():
+            for job, state in self._ended().items():
                 task, began_from = self._out.pop(job)
                 if result := self._outcome(job, state, task, began_from):
                     yield task, result
@@ -104,9 +130,23 @@ class Submitted:
         while time.monotonic() < until and (self._cancelled or not self._signals.received):
             time.sleep(NAP_SECONDS)
 
+    def _ended(self) -> dict[Job, str]:
+        try:
+            ended = self._scheduler.ended(self._out)
+        except Refused as refusal:
+            if not self._is_unanswered:
+                log.warning("%s Until it answers, only the jobs that finish are seen.", refusal)
+            self._is_unanswered = True
+            results = {job: _returned(job)[0] for job in self._out}
+            return {job: GONE for job, one in results.items() if self._cancelled or (one and one.status != "killed")}
+        self._is_unanswered = False
+        return ended
+
     def _outcome(self, job: Job, state: str, task: Task, began_from: Path | None) -> Result | None:
         """None if it is to be sent again."""
-        result = _returned(job)
+        result, warnings = _returned(job)
+        for warning in warnings:
+            log.warning("%s", warning)
         if result and result.status != "killed":
             return result
         if self._signals.received:
@@ -129,14 +169,14 @@ class Submitted:
             self._scheduler.cancel(self._out)
 
 
-def _returned(job: Job) -> Result | None:
-    """None if it did not. submitit's own reader would wait for that, and ask Slurm's database why."""
+def _returned(job: Job) -> Returned:
+    """With no result if it did not. submitit's own reader would wait for that, and ask Slurm's database why."""
     path = job.paths.result_pickle
     list(path.parent.iterdir())  # so that a shared file system shows what another node has just written
     if not path.exists():
-        return None
-    outcome, result = pickle.loads(path.read_bytes())
-    return result if outcome == "success" else None
+        return None, []
+    outcome, returned = pickle.loads(path.read_bytes())
+    return returned if outcome == "success" else (None, [])
 
 
 def _newest_checkpoint(task: Task) -> Path | None:

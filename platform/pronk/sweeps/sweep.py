@@ -15,7 +15,6 @@ from pronk.analysis.groups import fewest_seeds, group_runs
 from pronk.analysis.looks import FRESH_SEEDS, can_decide, plan_rounds
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record
-from pronk.cluster.start import address_of
 from pronk.config.compose import GROUPS, LAUNCHER, sweep_settings
 from pronk.config.overrides import apply, parse_override
 from pronk.config.schema import Config
@@ -31,7 +30,7 @@ from pronk.sweeps.execution import Execution, Jobs, Outcome
 from pronk.sweeps.grid import Grid
 from pronk.sweeps.growth import stored_composer, stored_plan
 from pronk.sweeps.launcher import KEY as LAUNCHER_KEY
-from pronk.sweeps.launcher import Launcher
+from pronk.sweeps.launcher import Launcher, runs_here
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, refuse_shared
 from pronk.sweeps.pool import warming_up
 from pronk.tracking import tracker
@@ -104,6 +103,10 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         hydras = [one for one in typed if one.key_or_group.startswith((LAUNCHER, LAUNCHER_KEY))]
         given = [*map(parse_override, record["pending"]), *(one for one in typed if one not in own + hydras)]
         launcher = _relaunched(record, hydras)
+        if earlier := Launcher.of(record["launcher"]):
+            from pronk.sweeps.submitted import refuse_while_out
+
+            refuse_while_out(folder, earlier)
         settings = _revised(record, own)
         axes = [one for one in given if _grows(one, record)]
         overrides = [one for one in given if one not in axes]
@@ -122,7 +125,8 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         elif axes:
             raise Refused(f"A {settings.kind} cannot take other values of {axes[0].key_or_group}. Start a new one.")
         else:
-            jobs = _chosen_jobs(folder, stored_plan(folder, overrides), settings, overrides)
+            plan = dataclasses.replace(stored_plan(folder, overrides), launcher=launcher)
+            jobs = _chosen_jobs(folder, plan, settings, overrides)
         if count := settings.population or jobs.count + len(new):
             stack.enter_context(warming_up(jobs.configs, min(count, settings.parallel or count)))
         if launcher:
@@ -233,8 +237,7 @@ def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure
     jobs = []
     for config in {repr(dump(one) | {"seed": 0}): one for one in configs}.values():
         try:
-            elsewhere = address_of(config.ray) or (launcher and launcher.is_slurm)
-            jobs.append(session.check(config, here=not elsewhere))
+            jobs.append(session.check(config, here=runs_here(config, launcher)))
             if config.collection.offline:
                 measure.check_offline()
             measure.target_on(config.env.label, jobs[-1].env.reward_threshold)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +12,7 @@ from hydra.core.override_parser.types import Override
 from pronk import session
 from pronk.config.schema import Config
 from pronk.config.secrets import secrets_of
+from pronk.config.values import flatten
 from pronk.errors import NotWritten, Refused
 from pronk.redaction import redact
 from pronk.runs.callback import Callback
@@ -36,9 +38,8 @@ class Task:
         before = self.folder.read_result()
         secrets = secrets_of(self.config)
         try:
-            return session.resume(
-                self.folder, self.overrides, signals, self.callback, shown, True, secrets, self.pause_at
-            )
+            overrides = still_to_apply(self.overrides, self.folder)
+            return session.resume(self.folder, overrides, signals, self.callback, shown, True, secrets, self.pause_at)
         except Exception as error:
             if (result := self.folder.read_result()) and result != before:
                 return result
@@ -58,6 +59,15 @@ class Task:
             with suppress(Refused, NotWritten):  # the store may be what the job failed on
                 tracker.call(upload, self.folder, self.config.tracking.uri)
         return result
+
+
+def still_to_apply(overrides: Sequence[Override], job: Folder) -> list[Override]:
+    """A job may be run again with the overrides that it has had, and a key cannot be deleted twice."""
+
+    def has(name: str) -> bool:
+        return any(f"{key}.".startswith(f"{name}.") for key in flatten(job.read_config()))
+
+    return [one for one in overrides if not one.is_delete() or has(one.key_or_group)]
 
 
 def add_job(sweep: Folder, index: int, name: str, point: Point, config: Config, **manifest: Any) -> Folder:

@@ -1,14 +1,22 @@
 """A run's metrics as TensorBoard's event files."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tensorboardX import SummaryWriter
+# Its `SummaryWriter` has a thread that dies on a full disk, after which each call waits for ever.
+from tensorboardX.event_file_writer import EventsWriter
+from tensorboardX.proto.event_pb2 import Event, SessionLog
+from tensorboardX.proto.summary_pb2 import Summary
 
-from pronk.store.files import writing
+from pronk.errors import explain_file_error
 from pronk.store.metrics import Row, read_rows
 
+log = logging.getLogger("pronk")
+
 FOLDER = "tensorboard"
-FLUSH_SECONDS = 5
+SUFFIX = ".pronk"
 NOT_CURVES = ("env_steps", "time")
 
 
@@ -16,15 +24,26 @@ class Events:
     """They are written anew from `metrics.jsonl`, so a resumed run has no step twice and none missing."""
 
     def __init__(self, run_dir: Path) -> None:
-        folder = run_dir / FOLDER
-        with writing(folder):
-            for old in folder.glob("events.out.tfevents.*.pronk"):
-                old.unlink()
-            # `purge_step` tells a TensorBoard that is open to forget what it has read of the old file.
-            self._writer = SummaryWriter(str(folder), purge_step=0, flush_secs=FLUSH_SECONDS, filename_suffix=".pronk")
+        self._folder = run_dir / FOLDER
+        self._writer: EventsWriter | None = None
         self._last: Row = {}
+        with self._stopping_at_a_fault():
+            self._folder.mkdir(exist_ok=True)
+            for old in self._folder.glob(f"events.out.tfevents.*{SUFFIX}"):
+                old.unlink()
+            self._writer = EventsWriter(str(self._folder / "events"), SUFFIX)
+            # This tells a TensorBoard that is open to forget what it has read of the old file.
+            self._writer.write_event(Event(step=0, session_log=SessionLog(status=SessionLog.START)))
         for _, row in read_rows(run_dir):
             self.add(row)
+
+    @contextmanager
+    def _stopping_at_a_fault(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            log.warning("%s A resume writes TensorBoard's events again.", explain_file_error(error, self._folder))
+            self._let_go()
 
     def add(self, row: Row) -> None:
         """Each is held until the next, since it may be given again with more in it."""
@@ -33,9 +52,21 @@ class Events:
         self._last = row
 
     def _write_last(self) -> None:
-        for name in self._last.keys() - NOT_CURVES:
-            self._writer.add_scalar(name, self._last[name], int(self._last["env_steps"]), self._last.get("time"))
+        row = self._last
+        if self._writer and row:
+            values = [Summary.Value(tag=name, simple_value=row[name]) for name in row if name not in NOT_CURVES]
+            with self._stopping_at_a_fault():
+                self._writer.write_event(
+                    Event(wall_time=row.get("time"), step=int(row["env_steps"]), summary=Summary(value=values))
+                )
+                self._writer.flush()
+
+    def _let_go(self) -> None:
+        if self._writer:
+            with suppress(OSError):
+                self._writer.close()
+        self._writer = None
 
     def close(self) -> None:
         self._write_last()
-        self._writer.close()
+        self._let_go()
