@@ -58,9 +58,11 @@ def test_a_sweep_of_spawned_jobs_is_stopped_leaves_no_process_and_resumes(store)
     assert [run.info.status for run in store.runs()] == ["FINISHED"] * 3
 
 
-def test_a_name_that_the_output_cannot_encode_is_printed_escaped():
-    with spawned(*QUIET, *LOCAL, *SMALL, "report.progress=true", "name=试验", PYTHONIOENCODING="cp1252") as process:
-        assert r"\u8bd5\u9a8c: finished" in process.communicate()[0] and process.returncode == 0
+def test_a_sweep_prints_into_a_pipe_that_has_a_windows_code_page():
+    job = ["-m", *QUIET, *LOCAL, *SMALL, "report.progress=true", "name=试验"]
+    with spawned(*job, PYTHONIOENCODING="cp1252") as process:
+        printed = process.communicate()[0]
+    assert process.returncode == 0 and r"\u8bd5\u9a8c: 1 job" in printed and "-" * 20 in printed
 
 
 def test_a_stranger_on_the_port_is_turned_away(monkeypatch):

@@ -32,7 +32,8 @@ def as_text(table: Table, left: int = 1) -> str:
         grid.add_row(*map(Text, row))
     terminal = Console(force_jupyter=False)
     Console(file=text, width=terminal.width if terminal.is_terminal else 300, force_jupyter=False).print(grid)
-    return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+    drawn = text.getvalue().replace("─", "-") if terminal.options.ascii_only else text.getvalue()
+    return "\n".join(line.rstrip() for line in drawn.splitlines())
 
 
 def as_html(table: Table) -> str:

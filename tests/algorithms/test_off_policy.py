@@ -34,8 +34,9 @@ both = pytest.mark.parametrize("algo", JOBS)
     ],
 )
 def test_dqn_learns_the_values_of_a_chain_through_its_time_limit(changes):
+    """The rewards' scale must settle before the learning rate runs out, or the values are left behind it."""
     result = train(
-        *JOBS["dqn"], "total_steps=6000", "algo.target_rate=0.1", "algo.lr=[[0,5e-3],[6e3,0]]", *changes.split()
+        *JOBS["dqn"], "total_steps=12e3", "algo.target_rate=0.1", "algo.lr=[[0,5e-3],[12e3,0]]", *changes.split()
     )
     policy, places = pronk.load_policy(result.run_dir), np.arange(4)
     right = 0.8 ** (3 - places)
