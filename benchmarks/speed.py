@@ -105,6 +105,26 @@ def flops_per_step(job: str, epochs: int) -> int:
     return actor + critic * ("algo=ppo" in job) + epochs * passes
 
 
+def headline() -> None:
+    """The README's figures: a user's own loss beside the fastest peer's built-in one, and untouched defaults."""
+    shutil.copy(ROOT / "benchmarks/ideas.py", ".")
+    own = ["algo=ppo", "algo._target_=ideas:Penalised", "algo.penalty=0.5", "algo.epochs=4", "algo.minibatch_size=512"]
+    with closing(Peer("rejax_ppo", 4, 512)) as rejax:
+        best, rounds = race({"pronk": candidates(own, "native"), "Rejax": {"": rejax.speed}}, 4)
+    ratios = [one["pronk"] / one["Rejax"] for one in rounds]
+    speeds = [f"{median(one[side] for one in rounds):,.0f}" for side in ("pronk", "Rejax")]
+    row = [f"PPO with a KL penalty ({best['pronk']})", *speeds]
+    table(
+        ["Steps a second", "pronk", "Rejax's PPO", "Ratio"],
+        [[*row, f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"]],
+    )
+    results = {algo: [train(f"algo={algo}", TRACKED) for _ in range(ROUNDS)] for algo in ("impala", "ppo")}
+    table(
+        ["At default settings", "Steps a second"],
+        [[algo, f"{median(one.steps_per_second for one in each):,.0f}"] for algo, each in results.items()],
+    )
+
+
 def compiled() -> None:
     shutil.copy(ROOT / "examples/fast_cartpole.py", ".")
     brief = [*RUN, "algo=ppo", "total_steps=1", "tracking.enabled=false"]
@@ -236,7 +256,9 @@ def tracking() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (compiled, footprint, tuning, throughput, solving, tracking)}
+    sections = {
+        section.__name__: section for section in (headline, compiled, footprint, tuning, throughput, solving, tracking)
+    }
     if unknown := set(sys.argv[1:]) - set(sections):
         sys.exit(f"{', '.join(unknown)}: the sections are {', '.join(sections)}")
     os.environ.pop("MLFLOW_TRACKING_URI", None)
