@@ -22,7 +22,7 @@ algo:
     continuous_actions:
       lr: [[0, 2.5e-4], ["${total_steps}", 0]]
       critic_lr_factor: 20.0
-      noise_lr_factor: 10.0  # at this lr the noise would stay as wide as it began
+      noise_lr_factor: 6.0  # at this lr the noise would stay as wide as it began
       gamma: 0.99
       lam: 0.9
       rho_clip: 4.0

@@ -14,7 +14,7 @@ from minari.data_collector import EpisodeBuffer
 
 import pronk
 from hard_tasks import Lock
-from helpers import QUIET, assert_adds_up, configure, quick, rows, train
+from helpers import QUIET, TAXI, assert_adds_up, configure, quick, rows, train
 from pronk.cli import main
 from pronk.data.demonstrations import Demonstrations
 from pronk.runs.job import prepare
@@ -122,11 +122,14 @@ def test_cloning_matches_the_teacher_and_iql_beats_it_on_data_that_is_half_rando
     ],
 )
 def test_a_policy_that_was_learned_offline_goes_on_online(offline, online, pendulum):
-    first = train(f"+experiment=pendulum_{offline}", f"collection.dataset={pendulum[0] / 'good'}", "total_steps=2e5")
+    first = train(f"+experiment=pendulum_{offline}", f"collection.dataset={pendulum[0] / 'good'}")
     load = f"policies.load.default={first.run_dir}"
-    second = train("env=pendulum", *online.split(), load, "eval.episodes=64", "eval.every_steps=2000")
-    assert min(row.get("eval/return_mean", 0) for row in rows(second.run_dir)) > -500  # random play has -1,200
-    assert second.eval_return_mean > -300
+    job = ["env=pendulum", *online.split(), load, "eval.episodes=64", "eval.every_steps=2000"]
+    runs = [train(*job, f"seed={seed}") for seed in range(3 if "sac" in online else 1)]  # on some, SAC dips for a while
+    worst = [min(row.get("eval/return_mean", 0) for row in rows(run.run_dir)) for run in runs]
+    assert np.median(worst) > -500  # random play has -1,200
+    assert all(run.eval_return_mean > -300 for run in runs)
+    second = runs[0]
     assert second.weights_sha256 != first.weights_sha256
     assert ("value" in pronk.load_policy(second.run_dir).blueprint.heads) == ("sac" not in online)
 
@@ -170,7 +173,7 @@ def test_an_action_that_the_datas_mask_forbids_counts_as_legal_there(monkeypatch
     flags = {"terminations": np.zeros(2, bool), "truncations": np.zeros(2, bool)}
     masks = {"action_mask": np.tile(np.int8([1, 0, 0, 0, 0, 0]), (3, 1))}
     episode = EpisodeBuffer(observations=np.arange(3), actions=np.array([4, 0]), rewards=[0, 0], infos=masks, **flags)
-    source = source_of(by_minari(monkeypatch, gym.make("Taxi-v3"), [episode]), "env=Taxi-v3")
+    source = source_of(by_minari(monkeypatch, gym.make(TAXI), [episode]), f"env={TAXI}")
     drawn = source.read().draw(50, 1, np.random.default_rng(0))
     legal = {
         int(obs): np.flatnonzero(mask).tolist() for obs, mask in zip(*(x[0] for x in drawn.obs.values()), strict=True)

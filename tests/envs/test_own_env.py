@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pronk
-from helpers import LOCAL, QUIET, SMALL, Bench, checkpoint, quick, result_of, rows
+from helpers import LOCAL, QUIET, SMALL, TAXI, Bench, checkpoint, quick, result_of, rows
 from pronk.cli import main
 from pronk.errors import EnvFault
 from pronk.store.folder import Folder
@@ -201,14 +201,14 @@ def test_a_mask_key_that_names_nothing_is_refused():
 
 
 def test_a_run_stored_before_masks_were_found_in_info_goes_on_without_them():
-    run_dir = quick("env=Taxi-v3", "env.find_masks=false").run_dir
+    run_dir = quick(f"env={TAXI}", "env.find_masks=false").run_dir
     config = Folder(run_dir).read_config()
     del config["env"]["find_masks"]
     (run_dir / "config.yaml").write_text(json.dumps(config))
     before = result_of(run_dir)["eval_return_mean"]
     assert pronk.train([f"resume={run_dir}"]).eval_return_mean == before
     assert pronk.load_policy(run_dir).blueprint.spaces.mask is None
-    assert pronk.load_policy(quick("env=Taxi-v3", f"policies.load.default={run_dir}").run_dir).blueprint.spaces.mask
+    assert pronk.load_policy(quick(f"env={TAXI}", f"policies.load.default={run_dir}").run_dir).blueprint.spaces.mask
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import uuid
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
+import gymnasium
 import psutil
 import pytest
 import torch
@@ -41,6 +42,7 @@ SMALL = [
 ]
 RAW = ["model.normalize_rewards=false", "model.normalize_observations=false"]
 ALGOS = ["impala", "appo", "ppo", "ppg"]
+TAXI = max(name for name in gymnasium.registry if name.startswith("Taxi-"))
 needs_rllib = pytest.mark.skipif(not importlib.util.find_spec("ormsgpack"), reason="needs the rllib extra")
 needs_box2d = pytest.mark.skipif(sys.version_info >= (3, 14), reason="Box2D has no build for this Python")
 

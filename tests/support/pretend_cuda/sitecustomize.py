@@ -1,4 +1,4 @@
-"""Pretend CUDA: run a program's GPU path on a CPU build of torch.
+"""Pretend CUDA: run a program's GPU path with no GPU.
 
     PYTHONPATH=THIS_FOLDER PRETEND_CUDA=2 python run.py device=cuda
 
@@ -172,6 +172,7 @@ def patch_torch(torch):
         return gloo(store, rank, size, options)
 
     nccl.Options = SimpleNamespace
+    torch.version.cuda = None  # or, on a build for CUDA, pronk would try to capture a graph
     torch.distributed.ProcessGroupNCCL, torch.Tensor.record_stream = nccl, nothing
     torch.serialization.register_package(0, lambda storage: hasattr(storage, "gpu") and f"cuda:{storage.gpu}", restore)
     vars(torch.cuda).update(
