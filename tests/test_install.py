@@ -39,6 +39,9 @@ def test_the_main_job_runs_from_an_empty_folder(source):
     search = ["+sweep=search", "algo=dqn", "total_steps=2000", "sweep.trials=3", "tracking.enabled=false"]
     run(Path("venv/bin/pronk").absolute(), *search, "run_dir=search", cwd="empty")
     run(Path("venv/bin/python").absolute(), "-c", "import pronk; print(pronk.compare('search').runs)", cwd="empty")
+    extras = ["-m", "total_steps=2000", "hydra/launcher=submitit_local", "tracking.tensorboard=true"]
+    run(Path("venv/bin/pronk").absolute(), *extras, "tracking.enabled=false", "run_dir=sent", cwd="empty")
+    assert list(Path("empty/sent").glob("*/tensorboard/events*"))
     client = Store(f"sqlite:///{Path('empty/mlflow.db').resolve()}").client
     runs = client.search_runs([client.get_experiment_by_name("pronk").experiment_id])
     assert [one.info.status for one in runs] == ["FINISHED"] * 13

@@ -128,7 +128,7 @@ def test_its_mixture_is_far_less_exploitable_than_self_plays_last_policy(monkeyp
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from populations import exploitability
 
-    job = ["algo=ppo", "env.factory=populations:RockPaperScissors", "total_steps=1e5"]
+    job = ["algo=ppo", "env.factory=populations:RockPaperScissors", "total_steps=2e5"]
     alone = exploitability(train(*job).run_dir)
     assert exploitability(*train(*job, "policies.league=[right]").run_dir.glob("league/*.pt")) < min(0.2, alone / 3)
 
