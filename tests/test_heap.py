@@ -87,7 +87,7 @@ def test_an_older_glibc_is_given_a_threshold_that_it_takes(monkeypatch):
         taken[option] = value
         return 1
 
-    monkeypatch.setattr(heap, "_LIBC", SimpleNamespace(mallopt=mallopt, malloc_trim=lambda _: 0))
+    monkeypatch.setattr(heap, "GLIBC", SimpleNamespace(mallopt=mallopt, malloc_trim=lambda _: 0))
     monkeypatch.setattr(heap, "_claimed", SimpleNamespace(is_set=lambda: True))
     with heap.keeping_freed_memory():
         assert taken[heap.M_MMAP_THRESHOLD] == 32 * heap.MB

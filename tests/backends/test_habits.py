@@ -1,8 +1,10 @@
 """Whatever a step does in Python, the compiled back end gives torch's answer: from a tape, or else on torch."""
 
 import dataclasses
+import importlib
 import random
 import re
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,7 @@ from cases import Case, Side, random_batch
 from helpers import checkpoint, quick, rows
 from pronk.backends.compiled import replay
 from pronk.backends.compiled.graph import GraphPlayer
+from pronk.backends.compiled.watch import Watch
 from pronk.cli import main
 from pronk.errors import NotFinite
 
@@ -122,3 +125,19 @@ def test_a_loss_that_stops_being_finite_is_named():
     habits.OPTIONS["poison"] = 0.0
     with pytest.raises(NotFinite, match=r"loss/extra .* in update 5\."):
         quick("algo=ppo", "algo._target_=habits:Poisoned", "engine.backend=compiled", callback=Breaks())
+
+
+def test_a_hook_that_a_librarys_late_import_calls_is_not_taken_for_the_users_code(monkeypatch):
+    """Or a process's first job would take a step on torch that its later ones take on the tape, and round otherwise."""
+    asked = []
+
+    class Hook:
+        def find_spec(self, name, *_):
+            asked.append(name)
+
+    monkeypatch.setattr(sys, "meta_path", [Hook(), *sys.meta_path])
+    monkeypatch.delitem(sys.modules, "colorsys", raising=False)
+    watch = Watch([], [])
+    with watch.following():
+        importlib.import_module("colorsys")
+    assert asked == ["colorsys"] and not watch.users_code

@@ -55,7 +55,7 @@ def test_the_link_opens_a_sweep_at_its_report_and_a_run_at_its_charts(capsys):
             page.reload()
             page.get_by_placeholder("Search metric charts").fill("episode/")
             lines = page.locator(".js-plotly-plot").nth(2).locator(".scatterlayer .js-line")
-            expect(lines).to_have_count(2 * 6)  # each run raw and smoothed
+            expect(lines).to_have_count(2 * 7)  # the jobs and the lone run, raw and smoothed
             page.wait_for_timeout(2000)
             page.screenshot(path=shots / "charts.png")
 

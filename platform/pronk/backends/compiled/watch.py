@@ -62,6 +62,16 @@ def line_of_error(error: BaseException) -> str | None:
     return _line(own[-1][0].f_code.co_filename, own[-1][1]) if own else None
 
 
+def _serves_an_import(frame: types.FrameType) -> bool:
+    """torch imports some modules in a process's first step, and any package may have a hook that looks for them."""
+    for one, _ in traceback.walk_stack(frame):
+        if one.f_code.co_name == "<module>":
+            return False
+        if str(one.f_globals.get("__name__")).startswith("importlib._bootstrap"):
+            return True
+    return False
+
+
 class Watch:
     def __init__(self, roots: Collection[Any], ignored: Collection[Any]) -> None:
         self._roots = roots
@@ -79,7 +89,9 @@ class Watch:
 
         def note(frame: types.FrameType, event: str, _: Any) -> None:
             if event == "call" and frame.f_code not in self._ran:
-                self._ran[frame.f_code] = is_own(frame.f_globals.get("__name__"))
+                own = is_own(frame.f_globals.get("__name__"))
+                if not (own and _serves_an_import(frame)):
+                    self._ran[frame.f_code] = own
 
         before = sys.getprofile()
         collects = gc.isenabled()
