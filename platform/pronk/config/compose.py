@@ -254,6 +254,8 @@ class Composer:
                 raise Refused(refuse_hydras(plugin[0])) from error
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(composed)
+        if tree.get("hydra") == {}:  # no launcher is chosen
+            del tree["hydra"]
         for group in (group for group in GROUPS if group not in ADDED_GROUPS):
             if not isinstance(tree.get(group), dict):
                 raise Refused(
