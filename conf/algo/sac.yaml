@@ -30,7 +30,7 @@ algo:
   defaults_for:
     hindsight:  # the paper's caution, since values for goals that were never set are easily overrated
       lr: [[0, 1e-3], ["${total_steps}", 0]]
-      gamma: 0.99
+      gamma: 0.95  # at 0.99, an overrating of 1% a step makes it pay never to arrive
       n_step: 1
       updates_per_step: 1.0
       minibatch_size: 128

@@ -27,6 +27,8 @@ algo:
   saturation_coeff: 0.01  # weight of the penalty on actor outputs that lie where tanh is flat
   critic_steps: 0         # env steps at the start in which only the critics learn
   defaults_for:
+    hindsight:
+      gamma: 0.95
     offline_start:
       random_steps: 0
       critic_steps: 5000

@@ -216,5 +216,5 @@ def test_no_default_is_taken_for_an_idle_key_of_the_users(job):
     """`unused.USUAL` must have the values that `conf/` gives."""
     config = configure(*job.split())
     assert unused.check_unused([prepare(config)], flatten(dump(config))) == []
-    values = flatten(dump(configure("algo=dqn")))
+    values = flatten(dump(configure("algo=ppo"))) | flatten(dump(configure("algo=dqn")))
     assert {key: values[key] for key in unused.USUAL} == unused.USUAL

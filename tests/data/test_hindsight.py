@@ -59,7 +59,7 @@ def test_fifteen_bits_are_flipped_with_it_and_not_without(examples):
     assert rows(with_it.run_dir)[-1]["eval/success_rate"] >= 0.95 > 0.1 > rows(without.run_dir)[-1]["eval/success_rate"]
 
 
-@pytest.mark.parametrize("job", ["algo=sac env.kwargs.fixed=true", "algo=td3"])
+@pytest.mark.parametrize("job", [*(f"algo=sac env.kwargs.fixed=true seed={seed}" for seed in (0, 1)), "algo=td3"])
 def test_a_point_is_steered_to_its_goal(job):
     result = train(*job.split(), "env.id=hard_tasks:Dock", "total_steps=8000", "pipeline.hindsight=4")
     assert rows(result.run_dir)[-1]["eval/success_rate"] >= 0.9
