@@ -36,8 +36,8 @@ def test_the_main_job_runs_from_an_empty_folder(source):
     Path("empty").mkdir()
     run(Path("venv/bin/pronk").absolute(), "algo=impala", "+sweep", cwd="empty")
     run(Path("venv/bin/pronk").absolute(), "+experiment=cartpole_ppo", "--cfg", cwd="empty")
-    search = ["+sweep=search", "algo=dqn", "total_steps=2000", "sweep.trials=3", "tracking.enabled=false"]
-    run(Path("venv/bin/pronk").absolute(), *search, "run_dir=search", cwd="empty")
+    search = ["-m", "algo=dqn", "algo.lr=interval(1e-4,1e-3)", "total_steps=2000", "sweep.trials=3"]
+    run(Path("venv/bin/pronk").absolute(), *search, "tracking.enabled=false", "run_dir=search", cwd="empty")
     run(Path("venv/bin/python").absolute(), "-c", "import pronk; print(pronk.compare('search').runs)", cwd="empty")
     extras = ["-m", "total_steps=2000", "hydra/launcher=submitit_local", "tracking.tensorboard=true"]
     run(Path("venv/bin/pronk").absolute(), *extras, "tracking.enabled=false", "run_dir=sent", cwd="empty")
