@@ -14,8 +14,8 @@ from pronk.networks.blueprint import Blueprint
 from pronk.rollout import Columns, Exploration
 
 
-class FirstEpisodes(Recorder):
-    """Step `t` is row `t`, as for any env. So each later episode lacks its first step, though that is played."""
+class BatchedRecorder(Recorder):
+    """Step `t` is row `t`, as for any env. So each episode after a copy's first lacks a step, though that is played."""
 
     def __init__(self, blueprint: Blueprint, actor: Actor, envs: BatchedEnvs) -> None:
         (limits,) = envs.limits.values()
@@ -23,11 +23,12 @@ class FirstEpisodes(Recorder):
         self._envs = envs
 
     def act(self, t: int) -> object:
-        self.actions[t], self.log_probs[t], self.state = self._choose(self._envs.current, self.starts[t], t)
-        return self.spaces.actions.to_env(self.actions[t])
+        place = self._place(t)
+        self.actions[place], self.log_probs[place], self.state = self._choose(self._envs.current, self.starts[place], t)
+        return self.spaces.actions.to_env(self.actions[place])
 
 
-class BatchedRecorder(Recorder):
+class EveryStepRecorder(BatchedRecorder):
     """A copy that ends and restarts in one step takes two rows for it, so each column has its own place.
 
     The rollout ends once any column is full, and the others are padded. So every step that was played is kept. The
@@ -37,9 +38,7 @@ class BatchedRecorder(Recorder):
     ends: np.ndarray
 
     def __init__(self, blueprint: Blueprint, actor: Actor, envs: BatchedEnvs, hands_over_tensors: bool) -> None:
-        (limits,) = envs.limits.values()
-        super().__init__(blueprint, actor, limits, envs.label)
-        self._envs = envs
+        super().__init__(blueprint, actor, envs)
         self._hands_over_tensors = hands_over_tensors
 
     def restart(self, first: Step) -> None:
@@ -73,11 +72,6 @@ class BatchedRecorder(Recorder):
         self.active[place] = active
         self.starts[place] = starts
         self._newest = (active, starts)
-
-    def act(self, t: int) -> object:
-        place = self._place(t)
-        self.actions[place], self.log_probs[place], self.state = self._choose(self._envs.current, self.starts[place], t)
-        return self.spaces.actions.to_env(self.actions[place])
 
     def record(self, t: int, step: Step) -> None:
         for array, given in zip((self.rewards, self.terminated, self.truncated), step[1:4], strict=True):

@@ -59,13 +59,13 @@ class Runner:
         plan = self._plan
         envs: Any = self.envs
         if plan.recipe.settings.batched:
-            from pronk.collection.batched import BatchedRecorder, FirstEpisodes
+            from pronk.collection.batched import BatchedRecorder, EveryStepRecorder
 
             if plan.first_episodes:
-                return FirstEpisodes(blueprint, make_actor(blueprint, plan.device, plan.compiled), envs)
+                return BatchedRecorder(blueprint, make_actor(blueprint, plan.device, plan.compiled), envs)
             envs.keeps_device = envs.device.type != "cpu"
             actor = make_actor(blueprint, str(envs.device) if envs.keeps_device else plan.device, plan.compiled)
-            return BatchedRecorder(blueprint, actor, envs, plan.hands_over_tensors)
+            return EveryStepRecorder(blueprint, actor, envs, plan.hands_over_tensors)
         kind = TurnRecorder if envs.turn_based else Recorder
         return kind(blueprint, make_actor(blueprint, plan.device, plan.compiled), envs.limits[name], envs.label)
 

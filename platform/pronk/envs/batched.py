@@ -74,10 +74,6 @@ class BatchedEnvs(NativeEnvs):
             )
         self.device = first.device
 
-    def reset(self, seed: int) -> dict[str, Step]:
-        self.current = {}
-        return super().reset(seed)
-
     def step(self, actions: dict[str, Any]) -> dict[str, Step]:
         given = _each(actions[self._policy], lambda array: torch.from_numpy(array).to(self.device))
         try:
