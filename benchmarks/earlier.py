@@ -11,7 +11,7 @@ from common import ENDLESS, ROOT, UNTRACKED, checked_out, peak_memory, rows, scr
 ROUNDS = 3
 SECONDS = {  # of training, for each job
     **dict.fromkeys(["algo=impala", "algo=appo", "algo=ppo", "algo=ppg", "algo=dqn", "algo=sac env=pendulum"], 3),
-    **dict.fromkeys(["algo=ppo model=lstm", "algo=ppo model=gru", "+experiment=breakout_ppo"], 3),
+    **dict.fromkeys(["algo=ppo model=lstm", "algo=ppo model=gru", "algo=ppo env=minatar"], 3),
     "+experiment=pong_ppo": 4,
     "algo=ppo env=atari": 10,
 }
