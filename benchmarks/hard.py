@@ -54,7 +54,6 @@ SPARSE = {
     "mountaincar_curious_ppo": "algo.curiosity=0",
     "multiroom_curious_ppo": "algo.curiosity=0",
 }
-ONE_THREAD = ["engine.threads=1"]  # a core for each run
 
 
 def played(env: raw_simulators.Simulator, best: bool) -> float:
@@ -75,7 +74,7 @@ def raw(algos: list[str]) -> None:
         kind = getattr(raw_simulators, name)
         episodes = min(2000, EVALUATED_STEPS // kind.length)
         env = [f"env.id=raw_simulators:{name}", f"env.kwargs.reward_unit={unit}", f"eval.episodes={episodes}"]
-        runs = run_all({f"{name}_{a}": [f"algo={a}", *env, *RAW_JOBS[a], *ONE_THREAD] for a in algos}, FIVE_SEEDS)
+        runs = run_all({f"{name}_{a}": [f"algo={a}", *env, *RAW_JOBS[a]] for a in algos}, FIVE_SEEDS)
         levels = {options: [played(kind(options), best) for best in (False, True)] for options in (None, 11)}
         row = [f"`{name}`", *(f"{level:.3g}" for level in levels[None])]
         for algo in algos:
@@ -89,7 +88,7 @@ def raw(algos: list[str]) -> None:
 
 def mujoco() -> None:
     targets = {"Hopper-v5": 2500, "HalfCheetah-v5": 6500}
-    jobs = {f"{env}_sac": ["algo=sac", f"env={env}", "total_steps=1e5", *ONE_THREAD] for env in targets}
+    jobs = {f"{env}_sac": ["algo=sac", f"env={env}", "total_steps=1e5"] for env in targets}
     runs = run_all(jobs, UNTUNED_SEEDS)
     table(["Task", "Median (seeds)", "Target"], [[env, summed_up(runs[f"{env}_sac"]), targets[env]] for env in targets])
 
@@ -102,7 +101,7 @@ def outcome(runs: list[Record]) -> str:
 def sparse(presets: list[str]) -> None:
     body = []
     for name in presets or SPARSE:
-        job = [f"+experiment={name}", *ONE_THREAD]
+        job = [f"+experiment={name}"]
         runs = run_all({name: job, f"{name}_without": [*job, SPARSE[name]]}, DEFAULT_SEEDS)
         body.append([f"`{name}`", f"{runs[name][0].params['total_steps']:,}", *map(outcome, runs.values())])
     table(["Preset", "Steps", "With it", "Without"], body)
@@ -123,14 +122,14 @@ def data() -> None:
         good, teacher = recorded(preset, episodes)
         mixed, _ = recorded(preset, episodes, random)
         jobs = {"bc_good": ("bc", good), "bc_mixed": ("bc", mixed), "iql_mixed": ("iql", mixed)}
-        common = [f"env={env}", "eval.episodes=100", *ONE_THREAD]
+        common = [f"env={env}", "eval.episodes=100"]
         runs = run_all(
             {f"{env}_{name}": [f"algo={a}", f"collection.dataset={d}", *common] for name, (a, d) in jobs.items()},
             DEFAULT_SEEDS,
         )
         body.append([env, f"{teacher:.4g}", *map(summed_up, runs.values())])
     table(["Task", "Teacher", "`bc`", "`bc`, half random", "`iql`, half random"], body)
-    job = ["+experiment=mountaincar_shown_dqn", *ONE_THREAD]
+    job = ["+experiment=mountaincar_shown_dqn"]
     shown, _ = recorded("mountaincar_curious_ppo", 20)
     runs = run_all({"shown": [*job, f"pipeline.demonstrations={shown}"], "not_shown": job}, DEFAULT_SEEDS)
     table(["Preset", "With demonstrations", "Without"], [["`mountaincar_shown_dqn`", *map(summed_up, runs.values())]])

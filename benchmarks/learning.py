@@ -29,7 +29,7 @@ from pronk import launch
 from pronk.analysis.charts import draw_band, look, mark_level
 from pronk.analysis.records import Record
 from pronk.config.schema import Config
-from pronk.process import cores
+from pronk.process import CORES_VARIABLE, cores, variables
 from pronk.runs.trial import random_return
 from pronk.store.folder import Folder, config_text
 from pronk.store.reopen import stored_config
@@ -78,7 +78,12 @@ def run(name: str, overrides: list[str]) -> Folder:
 
 
 def run_all(jobs: dict[str, list[str]], seeds: tuple[int, ...], at_once: int = 0) -> dict[str, list[Record]]:
-    with ProcessPoolExecutor(at_once or cores(), multiprocessing.get_context("spawn")) as pool:
+    """The runs share out the cores, as a sweep's jobs do."""
+    at_once = at_once or cores()
+    with (
+        variables(**{CORES_VARIABLE: str(cores() // at_once)}),
+        ProcessPoolExecutor(at_once, multiprocessing.get_context("spawn")) as pool,
+    ):
         futures = {
             name: [pool.submit(run, f"{name}_{s}", [*job, f"seed={s}"]) for s in seeds] for name, job in jobs.items()
         }

@@ -20,7 +20,6 @@ from common import UNTRACKED, table
 from learning import DEFAULT_SEEDS, OUT, run_all
 from pronk.analysis.comparison import Comparison
 
-ONE_THREAD = ["engine.threads=1"]
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 Squares = frozenset[int]
 
@@ -38,7 +37,7 @@ def pbt() -> None:
         axis = "algo.lr=tag(log,interval(1e-6,1e-1))"
         population = swept(f"pbt_{seed}", "+sweep=pbt", axis, f"seed={seed}", "sweep.every_steps=2e4", *job)
         best = max(population.analysis.runs, key=lambda run: run.final_return or -np.inf).folder.path
-        alone = {f"pbt_alone_{one:.4g}": [*job, f"algo.lr=[[0,{one:.4g}],[160000,0]]", *ONE_THREAD] for one in rates}
+        alone = {f"pbt_alone_{one:.4g}": [*job, f"algo.lr=[[0,{one:.4g}],[160000,0]]"] for one in rates}
         fixed = max((run for (run,) in run_all(alone, (seed,)).values()), key=lambda run: run.final_return).folder.path
         # The best of eight is lucky too, so both play other episodes.
         body.append([seed, *(f"{pronk.evaluate(one, 500, ['seed=1']).return_mean:.0f}" for one in (best, fixed))])
@@ -79,7 +78,7 @@ def losses_to_perfect(run_dir: Path, games: int = 1000) -> list[float]:
 
 
 def tictactoe() -> None:
-    runs = run_all({"tictactoe_league": ["+experiment=tictactoe_league", *ONE_THREAD]}, DEFAULT_SEEDS)
+    runs = run_all({"tictactoe_league": ["+experiment=tictactoe_league"]}, DEFAULT_SEEDS)
     body = [[run.seed, *(f"{x:.1%}" for x in losses_to_perfect(run.folder.path))] for run in runs["tictactoe_league"]]
     table(["Seed", "Lost, moving first", "Moving second"], body)
 
@@ -112,7 +111,7 @@ def exploitability(*policies: Path) -> float:
 
 
 def rps() -> None:
-    job = ["algo=ppo", "env.factory=populations:RockPaperScissors", "total_steps=2e5", *ONE_THREAD]
+    job = ["algo=ppo", "env.factory=populations:RockPaperScissors", "total_steps=2e5"]
     kinds = {"rps_alone": [], "rps_entropy": ["algo.entropy_coeff=0.1"], "rps_league": ["policies.league=[right]"]}
     runs = run_all({name: [*job, *own] for name, own in kinds.items()}, DEFAULT_SEEDS)
     body = []
