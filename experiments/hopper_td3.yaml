@@ -1,5 +1,5 @@
 # @package _global_
-# Hopper to 1,400 or better. Needs the mujoco extra.
+# Hopper. The target is 1,400, which only some seeds reach; docs/results.md has their returns. Needs the mujoco extra.
 defaults:
   - override /algo: td3
   - override /env: mujoco
