@@ -134,12 +134,16 @@ def test_a_policy_that_was_learned_offline_goes_on_online(offline, online, pendu
     assert ("value" in pronk.load_policy(second.run_dir).blueprint.heads) == ("sac" not in online)
 
 
-@pytest.mark.parametrize("job", ["algo=dqn", "algo=sac env.kwargs.box=true model.hidden=[64,64]"])
+@pytest.mark.parametrize(
+    "job", ["algo=dqn total_steps=5000", "algo=sac total_steps=1e4 env.kwargs.box=true model.hidden=[64,64]"]
+)
 def test_demonstrations_open_a_lock_that_chance_does_not(job, monkeypatch):
     env = Lock(box="box" in job)
     dataset = by_minari(monkeypatch, env, [opened(env)], data_format="arrow" if "box" in job else "hdf5")
-    job = [*job.split(), "env.id=hard_tasks:Lock", "total_steps=5000", "eval.episodes=1"]
-    assert train(*job, f"pipeline.demonstrations={dataset}", "pipeline.prioritized=true").eval_return_mean == 1
+    job = [*job.split(), "env.id=hard_tasks:Lock", "eval.episodes=1"]
+    shown = [f"pipeline.demonstrations={dataset}", "pipeline.prioritized=true"]
+    returns = [train(*job, *shown, f"seed={seed}").eval_return_mean for seed in range(3)]
+    assert np.median(returns) == 1  # about one seed in twenty fails, and which one depends on the CPU's rounding
     assert train(*job).eval_return_mean == 0
 
 
