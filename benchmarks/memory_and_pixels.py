@@ -10,7 +10,7 @@ from typing import NamedTuple
 from common import scratch, table
 from peers import Peer
 from pronk.process import cores
-from speed import Sides, job_speed, matrix_rate, race
+from speed import Sides, job_speed, race
 
 SCRIPTS = {
     "JAX": "rejax_style_ppo",
@@ -76,17 +76,17 @@ def measured(names: list[str]) -> Iterator[list[str]]:
     for name in names:
         with ExitStack() as stack:
             best, rounds = race(sides_of(name, stack), WORK[name].seconds)
-        most = matrix_rate() / WORK[name].flops_per_step
+        gigaflops = WORK[name].flops_per_step / 1e9
         for side, placement in best.items():
             speed = median(one[side] for one in rounds)
             ratios = [one["pronk"] / one[side] for one in rounds]
             ratio = f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})" * (side != "pronk")
-            yield [name, f"{side} ({placement})", f"{speed:,.0f}", f"{speed / most:.0%}", ratio]
+            yield [name, f"{side} ({placement})", f"{speed:,.0f}", f"{speed * gigaflops:.0f}", ratio]
 
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(WORK):
         sys.exit(f"{', '.join(unknown)}: the kinds of work are {', '.join(WORK)}")
     with scratch():
-        header = ["Work", "Trainer", "Steps a second", "Share of the arithmetic", "pronk's speed over it"]
+        header = ["Work", "Trainer", "Steps a second", "GFLOPs a second", "pronk's speed over it"]
         table(header, measured(sys.argv[1:] or [*WORK]))

@@ -15,9 +15,6 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from statistics import median
 
-import numpy as np
-from threadpoolctl import threadpool_limits
-
 import baselines3
 from common import ENDLESS, ROOT, RUN, Window, peak_memory, rows, scratch, table, train
 from peers import Peer
@@ -81,21 +78,6 @@ def race(sides: Sides, seconds: float) -> tuple[dict[str, str], list[dict[str, f
     return best, [{side: sides[side][best[side]](seconds) for side in sides} for _ in range(ROUNDS)]
 
 
-def matrix_rate() -> float:
-    """FLOPs a second of all the cores, each at one core's best in a large float32 product.
-
-    BLAS on several threads falls short of that, by an amount that varies from one product to the next.
-    """
-    square = np.ones((1024, 1024), np.float32)
-    best = 0.0
-    with threadpool_limits(1, user_api="blas"):
-        for _ in range(50):
-            started = time.perf_counter()
-            square @ square
-            best = max(best, 2 * len(square) ** 3 / (time.perf_counter() - started))
-    return cores() * best
-
-
 def flops_per_step(job: str, epochs: int) -> int:
     """Acting; PPO's valuing of the batch; and a forward and a backward pass of both networks in each epoch."""
     (features, outputs) = (3, 1) if "pendulum" in job else (4, 2)
@@ -156,11 +138,11 @@ def compiled() -> None:
                 f"{ours:,.0f} ({best['pronk']})",
                 f"{peer} {median(one[peer] for one in rounds):,.0f}",
                 f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})",
-                f"{ours * flops_per_step(job, epochs) / matrix_rate():.0%}",
+                f"{ours * flops_per_step(job, epochs) / 1e9:.0f}",
                 compiling,
             ]
 
-    table(["Steps a second", "pronk", "Peer", "Ratio", "Share of the arithmetic", "Peer's compiling"], measured())
+    table(["Steps a second", "pronk", "Peer", "Ratio", "GFLOPs a second", "Peer's compiling"], measured())
 
 
 def tuning() -> None:
