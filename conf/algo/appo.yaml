@@ -16,7 +16,6 @@ algo:
   target_ratio_clip: 2.0  # cap on behaviour / target probability in the ratio
   kl_coeff: 0.0           # weight of KL(target || policy); 0 leaves the term out
   kl_target: null         # nats; adapt kl_coeff to keep the KL near this
-  runaway_gamma: 0.98     # the most that gamma is, once costs have run away
   defaults_for:
     continuous_actions:
       lr: [[0, 3e-4], ["${total_steps}", 0]]

@@ -12,7 +12,7 @@ normalize_observations: true  # standardise observations with running statistics
 standardize_pixels: false     # pixels too, by channel, rather than divide them by 255
 normalize_rewards: true       # divide rewards by the running root mean square of discounted returns
 reward_limit: null            # cap on the size of a normalised reward, which undervalues rare ones; null has none
-tame_runaways: true           # learn from the logarithm of costs that grow without bound, until the policy holds them
+tame_runaways: true           # while costs grow without bound on most steps, learn most from the steps before they do
 clip_rewards: false           # learn from each reward's sign, as is usual on Atari
 channels: auto                # an image's channel axis: first, last, or auto to tell from its shape
 central_critic: false         # several agents: the critic also sees the env's state(), or else all their observations

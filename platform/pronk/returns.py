@@ -36,7 +36,7 @@ def vtrace(
     next_values: Tensor,
     terminated: Tensor,
     truncated: Tensor,
-    gamma: float | Tensor,
+    gamma: float,
     lam: float = 1.0,
     rho_clip: float = 1.0,
     c_clip: float = 1.0,
@@ -80,7 +80,7 @@ def n_step(
 
 
 def _one_step(
-    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: float | Tensor
+    rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: float
 ) -> tuple[Tensor, Tensor]:
     """Temporal differences, and the discount with which each step takes in the next one's trace."""
     _check_shapes(rewards, values=values, next_values=next_values, terminated=terminated, truncated=truncated)

@@ -98,7 +98,6 @@ ELSEWHERE = {
     "runs/test_finding.py": "name tracking.tags eval.min_return",
     "envs/test_own_env.py": "env.mask_key env.find_masks env.strict",
     "envs/test_atari.py": "env.preprocess",
-    "networks/test_runaway.py": "algo.runaway_gamma",
     "networks/test_images.py": "model.channels model.standardize_pixels",
     "networks/test_saved.py": "model.critic_only",
     "runs/test_research.py": "env.info env.schedule eval.greedy eval.variants",

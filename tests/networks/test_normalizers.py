@@ -110,3 +110,22 @@ def test_a_loaded_policy_keeps_its_skill_on_its_own_task_and_across_a_resume():
     before, after = (checkpoint(one.run_dir)["policies"]["default"]["weights"] for one in (first, again))
     assert torch.equal(before["inputs.scale"], after["inputs.scale"])
     assert again.eval_return_mean == pytest.approx(first.eval_return_mean, rel=0.02)
+
+
+@pytest.mark.parametrize(("level", "rounding"), [(0, 0), (0, 1e-17), (0.3, 0), (-101_325, 0)])
+def test_a_feature_that_never_varied_has_no_effect_until_it_does(level, rounding):
+    inputs = Bench().policy.inputs
+    obs = torch.randn(64, 8, 4, generator=torch.Generator().manual_seed(0)) * torch.tensor([1, 1e-9, rounding, 1])
+    obs[..., 2] += level
+    valid = torch.ones(64, 8, dtype=torch.bool)
+    for _ in range(100):
+        inputs.add(inputs.measure({"obs": obs}, valid))
+    inputs.refresh()
+    seen = inputs({"obs": obs})["obs"]
+    assert seen.std(0).tolist() == pytest.approx([1, 1, 0, 1], abs=0.02)
+    for noise in (1e-9, 1e-3, 5):
+        assert torch.equal(inputs({"obs": obs + torch.tensor([0, 0, noise, 0])})["obs"], seen)
+    obs[0, 0, 2] += 50
+    inputs.add(inputs.measure({"obs": obs}, valid))
+    inputs.refresh()
+    assert inputs({"obs": obs})["obs"][0, 2] > 5

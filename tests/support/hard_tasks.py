@@ -102,3 +102,35 @@ class Ramp(gym.Env):
     def step(self, action):
         self.time += 1
         return np.float32([self.time]), -(self.time**2) / (1 + action), self.time == 32, False, {}
+
+
+class Shortcut(gym.Env):
+    """The first action picks a route for 24 steps. The long one costs `toll` a step, and the short one costs 1.
+
+    But with some `chance` the short one overheats the engine, and its cost then grows by `growth` in each step.
+    """
+
+    LENGTH = 24
+
+    def __init__(self, chance=0.05, growth=1.3, toll=2.0, gauge="light", box=False):
+        self.chance = chance
+        self.growth = growth
+        self.toll = toll
+        self.gauge = gauge
+        self.observation_space = spaces.Box(0, np.inf, (3,))
+        self.action_space = spaces.Box(-1, 1, (1,)) if box else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return np.zeros(3, np.float32), {}
+
+    def step(self, action):
+        if self.time == 0:
+            self.short = bool(np.all(action > 0))
+            self.hot = self.short and self.np_random.random() < self.chance
+        heat = self.hot * self.growth**self.time
+        self.time += 1
+        shown = {"light": self.hot, "dial": heat, "none": 0}[self.gauge]
+        cost = max(heat, 1.0) if self.short else self.toll
+        return np.float32([self.time, self.short, shown]), -cost, self.time == self.LENGTH, False, {}

@@ -67,13 +67,6 @@ class Appo(Impala[AppoSettings]):
         judge_critic(loss, rows, values[:-1], targets)
         return loss
 
-    def _discount(self) -> float | Tensor:
-        """Over a long horizon, the critic's errors on states that have run away drown the advantages of the rest."""
-        settings = self.settings
-        if settings.runaway_gamma >= settings.gamma:
-            return settings.gamma
-        return settings.gamma + self.ran_away * (settings.runaway_gamma - settings.gamma)
-
     def _adapt(self, kl: Tensor, target: float) -> None:
         change = torch.where(kl > 2 * target, 1.5, torch.where(kl < target / 2, 0.5, 1.0))
         self.kl_factor.mul_(change).clamp_(1e-4, 1e4)  # bounded, so that it can come back

@@ -53,7 +53,6 @@ class Algorithm(Generic[S]):
         self.generator = torch.Generator().manual_seed(seed)
         self.total = total  # sums a tensor over the learners that run in step
         self.env_steps = 0  # set before each update, for schedules
-        self.ran_away = torch.zeros((), dtype=torch.bool, device=policy.device)  # whether costs have, kept up to date
         self._outliers = torch.zeros(2, dtype=torch.float64, device=policy.device)  # their squares, and of what steps
 
     @classmethod

@@ -43,9 +43,6 @@ class Impala(Algorithm[S]):
         judge_critic(loss, rows, values[:-1], targets)
         return loss
 
-    def _discount(self) -> float | Tensor:
-        return self.settings.gamma
-
     def corrected_returns(self, rows: Rows, values: Tensor, log_ratios: Tensor) -> tuple[Tensor, Tensor]:
         """V-trace's targets and advantages, for the policy that has those ratios to the one that acted."""
         settings = self.settings
@@ -55,7 +52,7 @@ class Impala(Algorithm[S]):
             log_ratios=log_ratios,
             values=values[:-1],
             next_values=values[1:],
-            gamma=self._discount(),
+            gamma=settings.gamma,
             lam=settings.lam,
             rho_clip=settings.rho_clip,
             c_clip=settings.c_clip,

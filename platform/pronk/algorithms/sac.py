@@ -57,8 +57,7 @@ class Sac(TwinCritics[SacSettings]):
     @torch.no_grad()
     def targets(self, steps: Transitions, temperature: Tensor) -> Tensor:
         actions, log_probs = self.sample(steps.later)
-        both = action_values(self.target, steps.later, actions)
-        values = torch.where(self.ran_away, both.amin(0), _agreed(both, self.settings.pessimism))
+        values = _agreed(action_values(self.target, steps.later, actions), self.settings.pessimism)
         return steps.targets(values - temperature * log_probs)
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:

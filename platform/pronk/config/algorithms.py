@@ -14,6 +14,7 @@ from pronk.config.values import Count, Fraction, NonNegative, Positive, Range, S
 Rate = Annotated[Schedule, Range(0, math.inf)]
 NO_KEY = {"key": False}  # for a field that has no effect on an algorithm
 NEVER = Schedule(((0, 0.0),))
+Passes = Annotated[int, Range(1, 1000)]
 Beta = Annotated[float, Range(0, 0.999999)]
 
 
@@ -115,7 +116,7 @@ class ImpalaSettings(AlgoSettings):
     rho_clip: Positive
     c_clip: Positive
     pg_rho_clip: Positive
-    epochs: Count = 1
+    epochs: Passes = 1
     minibatch_size: Count | None = None
 
     def speed_advice(self, job: JobSettings) -> str | None:
@@ -131,7 +132,6 @@ class AppoSettings(ImpalaSettings):
     target_ratio_clip: Positive
     kl_coeff: NonNegative
     kl_target: Positive | None
-    runaway_gamma: Annotated[float, Range(0, 1, above=True)] = 1.0
 
     def find_problems(self, job: JobSettings) -> Iterator[str]:
         yield from super().find_problems(job)
@@ -146,7 +146,7 @@ class PpoSettings(AlgoSettings):
     weighs_actions = True
 
     clip: Positive
-    epochs: Count
+    epochs: Passes
     minibatch_size: Count
     value_clip: Positive | None
     kl_stop: Positive | None
@@ -184,7 +184,7 @@ class PpgSettings(PpoSettings):
     architecture: Literal["dual", "detach"]
     policy_iterations: Count
     aux_start_steps: Whole
-    aux_epochs: Count
+    aux_epochs: Passes
     aux_minibatch_size: Count
     aux_lr: Rate
     clone_coeff: NonNegative
@@ -250,7 +250,7 @@ class BcSettings(NoAdvantageSettings):
 class OffPolicySettings(NoAdvantageSettings):
     updates_per_step: Annotated[float, Range(0, 1000, above=True)]
     minibatch_size: Annotated[int, Range(1, 2**16)]
-    n_step: Count
+    n_step: Annotated[int, Range(1, 10_000)]
     target_period: Count
     target_rate: Annotated[float, Range(0, 1, above=True)]
 

@@ -14,6 +14,7 @@ from pronk.config.values import Count, Fraction, NonNegative, Only, Positive, Ra
 Target = str | dict[str, Any]
 Few = Annotated[int, Range(1, 10_000)]
 Width = Annotated[int, Range(1, 65_536)]
+EpisodeCount = Annotated[int, Range(0, 1_000_000)]
 
 ASYNC = Only("local_async", "ray_async")
 ON_RAY = Only("ray_sync", "ray_async")
@@ -75,7 +76,7 @@ class PipelineSettings:
     learner_queue_size: Annotated[Count, THREADED] = 0
     on_full: Annotated[Literal["block", "drop_oldest"], THREADED] = "block"
     buffer_batches: Annotated[Count, Only("circular")] = 0
-    uses: Annotated[Count, Only("circular")] = 1
+    uses: Annotated[Few, Only("circular")] = 1
     capacity: Annotated[Count, REPLAY] = 0
     warmup: Annotated[Whole, REPLAY] = 0
     replay_ratio: Annotated[float, Range(0, 1000, above=True), Only("replay")] = 0.0
@@ -230,10 +231,10 @@ class Variant:
 
 @dataclass(frozen=True, kw_only=True)
 class EvalSettings:
-    episodes: Whole
+    episodes: EpisodeCount
     every_steps: Count | None
     max_steps: Count
-    off_policy_episodes: Whole
+    off_policy_episodes: EpisodeCount
     greedy: bool = True
     variants: dict[str, Variant] = field(default_factory=dict)
     min_return: float | None = None

@@ -33,13 +33,14 @@ def replay_transitions(
         while owed >= 1:
             updates = min(int(owed), MOST_UPDATES, max(1, most))
             owed -= updates
-            windows = {name: (updates * _windows(buffer.rings[name], one), one.n_step) for name, one in specs.items()}
+            windows = {name: _windows(buffer.rings[name], one, updates) for name, one in specs.items()}
             yield from buffer.draw(windows, batch.device, updates)
 
 
-def _windows(ring: Ring, spec: ReplaySpec) -> int:
-    """In one update."""
-    return max(1, spec.minibatch_size // ring.length) if ring.sequences else spec.minibatch_size
+def _windows(ring: Ring, spec: ReplaySpec, updates: int) -> tuple[int, int]:
+    """Return the number of windows that so many updates need, and their steps. No window outlasts a rollout."""
+    each = max(1, spec.minibatch_size // ring.length) if ring.sequences else spec.minibatch_size
+    return updates * each, min(spec.n_step, ring.length)
 
 
 def _update_bytes(like: Columns[Tensor], spec: ReplaySpec) -> int:

@@ -8,12 +8,12 @@ from pronk.algorithms.curiosity import Curiosity
 from pronk.algorithms.lookup import algorithm_class
 from pronk.config.checks import algo_for
 from pronk.config.schema import Config
+from pronk.learners.interest import Interest
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer, restore
 from pronk.networks.network import Policy
 from pronk.networks.rewards import Mode, RewardScaler
-from pronk.networks.runaway import RunawayGuard
 from pronk.process import cores
 from pronk.runs.device import in_bf16
 from pronk.runs.job import Job
@@ -48,16 +48,15 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
         policy = Policy(blueprint, derive(config.seed, "policy", name)).to(device)
         policy.bf16 = in_bf16(config, blueprint, device.type)
         rewards = RewardScaler(mode, algo.gamma, device, model.reward_limit)
-        tames = model.tame_runaways and not model.clip_rewards
-        runaways = RunawayGuard(device, replayed=algo.draws() is not None) if tames else None
+        interest = Interest(device) if model.tame_runaways and not model.clip_rewards else None
         if name in stored:
-            restore(policy, rewards, runaways, stored[name], same_run=checkpoint is not None)
+            restore(policy, rewards, interest, stored[name], same_run=checkpoint is not None)
             if mode != "scaled" and name in config.policies.scored:  # its critic will learn this run's units
                 rewards.scale.fill_(1)
         algorithm = algorithm_class(algo)(
             algo, policy, derive(config.seed, "algorithm", name, scheme.rank), scheme.total
         )
-        trainers[name] = PolicyTrainer(name, policy, rewards, algorithm, runaways)
+        trainers[name] = PolicyTrainer(name, policy, rewards, algorithm, interest)
         trainers[name].offline = config.collection.offline
         if algo.is_curious:
             trainers[name].curiosity = Curiosity(algo, policy, derive(config.seed, "curiosity", name), scheme.total)

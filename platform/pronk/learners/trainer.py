@@ -13,30 +13,29 @@ from pronk.backends.optimizer import Groups
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import NotFinite, Refused
 from pronk.learners.attributes import SavedAttributes
+from pronk.learners.interest import SLIGHT, CostSums, Interest
 from pronk.networks.network import Policy
 from pronk.networks.observations import ObservationSums
 from pronk.networks.rewards import RewardScaler, RewardSums
-from pronk.networks.runaway import RunawayGuard, RunawaySums
 from pronk.rollout import Columns
 
 if TYPE_CHECKING:
     from pronk.learners.compiled_sums import CompiledSums
 
-Sums = ObservationSums | RewardSums | RunawaySums
+Sums = ObservationSums | RewardSums | CostSums
+LARGEST_COST = 1e14  # The squares of larger ones, summed over a batch, would not fit in a float32.
 
 
 class PolicyTrainer:
     def __init__(
-        self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any], runaways: RunawayGuard | None
+        self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any], interest: Interest | None
     ) -> None:
         self.offline = False  # whether it learns from a dataset alone
         self.name = name
         self.policy = policy
         self.rewards = rewards
         self.algorithm = algorithm
-        self.runaways = runaways
-        if runaways:
-            algorithm.ran_away = runaways.alarmed
+        self.interest = interest
         self.curiosity: Curiosity | None = None
         self.curiosity_name = f"{name}/curiosity"  # of its weights and its back end
         self._attributes = SavedAttributes(algorithm)
@@ -86,48 +85,49 @@ class PolicyTrainer:
 
         It also lowers the columns' `weight` where costs have run away, for this update and for replay.
         """
-        if not self.runaways:
-            yield from self._sums_of(columns, columns.valid, sources)
-            return
-        found = self.runaways.measure(columns, sources)
-        yield found.sums
-        columns.weight = found.weight
-        tamed = dataclasses.replace(columns, rewards=found.rewards)
-        yield from self._sums_of(tamed, found.calm, sources, found.counted)
+        if self.interest:
+            sums, interest = self.interest.measure(columns, sources)
+            yield sums
+            if interest is not None:
+                columns.weight = columns.weight * interest
+                yield from self._sums_of(columns, sources, weighted=True)
+                return
+        yield from self._sums_of(columns, sources, weighted=False)
 
     def measure_drawn(self, columns: Columns[Tensor]) -> Iterator[Sums]:
-        return self._sums_of(dataclasses.replace(columns, rewards=self._tamed(columns)), columns.valid, ["drawn"])
+        return self._sums_of(columns, ["drawn"], weighted=self._has_runaways)
 
-    def _sums_of(
-        self, columns: Columns[Tensor], observed: Tensor, sources: Sequence[Hashable], counted: Tensor | None = None
-    ) -> Iterator[Sums]:
+    @property
+    def _has_runaways(self) -> bool:
+        return self.interest is not None and not self.interest.is_idle
+
+    def _sums_of(self, columns: Columns[Tensor], sources: Sequence[Hashable], weighted: bool) -> Iterator[Sums]:
         sums = self._sums
         rewards = self.rewards
+        observed = columns.weight >= SLIGHT if weighted else columns.valid
         if self.policy.blueprint.normalized:
             yield sums.observations(columns, observed) if sums else self.policy.inputs.measure(columns.obs, observed)
-        if rewards.mode == "scaled" and sums and counted is None:
+        if rewards.mode == "scaled" and sums and not weighted:
             yield sums.rewards(columns, sources, rewards.gamma)
         elif rewards.mode == "scaled":
-            yield rewards.measure(columns, sources, counted)
+            yield rewards.measure(columns, sources, columns.weight if weighted else None)
 
     def add(self, sums: Sums, progress: float) -> None:
         if isinstance(sums, ObservationSums):
             self.policy.inputs.add(sums)
         elif isinstance(sums, RewardSums):
             self.rewards.add(sums)
-        elif self.runaways:
-            self.rewards.fade(self.runaways.add(sums, progress))
-
-    def _tamed(self, columns: Columns[Tensor]) -> Tensor:
-        return self.runaways(columns.rewards) if self.runaways else columns.rewards
+        elif self.interest:
+            self.rewards.fade(self.interest.add(sums, progress))
 
     def scaled(self, columns: Columns[Tensor]) -> Columns[Tensor]:
-        return dataclasses.replace(columns, rewards=self.rewards(self._tamed(columns)))
+        rewards = self.rewards(columns.rewards)
+        return dataclasses.replace(columns, rewards=rewards.clamp(min=-LARGEST_COST) if self._has_runaways else rewards)
 
     def counters(self) -> dict[str, float]:
         """Logged as algo/NAME."""
         own = {"curiosity": float(self.curiosity.usual)} if self.curiosity else {}
-        return own | (self.runaways.counters() if self.runaways else {}) | self.algorithm.counters()
+        return own | (self.interest.counters() if self.interest else {}) | self.algorithm.counters()
 
     def weights(self) -> np.ndarray:
         """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
@@ -149,12 +149,12 @@ class PolicyTrainer:
             "observations": self.policy.inputs.statistics(),
             "rewards": self.rewards.statistics(),
             "offline": self.offline,
-            "runaways": self.runaways and self.runaways.statistics(),
+            "interest": self.interest and self.interest.statistics(),
         }
 
 
 def restore(
-    policy: Policy, rewards: RewardScaler, runaways: RunawayGuard | None, stored: Mapping[str, Any], same_run: bool
+    policy: Policy, rewards: RewardScaler, interest: Interest | None, stored: Mapping[str, Any], same_run: bool
 ) -> None:
     """From `PolicyTrainer.state_dict`. Heads that were not stored keep their first weights.
 
@@ -162,8 +162,8 @@ def restore(
     """
     policy.load_state_dict(policy.state_dict() | stored["weights"], strict=not stored["offline"])
     rewards.load_statistics(stored["rewards"])
-    if same_run and runaways:
-        runaways.load_statistics(stored["runaways"])
+    if same_run and interest:
+        interest.load_statistics(stored["interest"])
     if same_run or stored["offline"]:
         policy.inputs.load_statistics(stored["observations"])
     else:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from pronk.envs.spaces import Part
-from pronk.networks.blueprint import OBSERVATION_CLIP, Blueprint
+from pronk.networks.blueprint import FINEST, OBSERVATION_CLIP, Blueprint
 
 # A loaded policy's standardisation of a feature suits a new task while the feature's mean there, and its deviation,
 # are within these many of the old deviations. The first steps of an episode are often far narrower than the rest.
@@ -104,7 +104,9 @@ class ObservationNormalizer(nn.Module):
             suits = ((mean - self.mean).abs() * self.scale < FARTHEST_MEAN) & (width < WIDEST)
             self.inherited &= keep | (suits & ((width > NARROWEST) | (variance < floor)))
             keep = keep | self.inherited
-        self.scale.copy_(torch.where(keep, self.scale, (variance + floor) ** -0.5))
+        # No weight has learned anything about a feature that has never varied, so it reads as 0 until it does.
+        varies = variance > (0.01 * FINEST) ** 2 + 1e-12 * mean**2
+        self.scale.copy_(torch.where(keep, self.scale, varies * (variance + floor) ** -0.5))
         self.mean.copy_(torch.where(keep, self.mean, mean))
 
     def inherit(self) -> None:

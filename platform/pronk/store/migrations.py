@@ -1,6 +1,6 @@
 """All that pronk knows of what earlier releases stored. It is brought up to date in memory, as it is read.
 
-Format 1 is the first release's, and format 2 the second's. Only `.pt` files carry those numbers. The other files are
+Formats 1, 2 and 3 are those of the first three releases. Only `.pt` files carry those numbers. The other files are
 told apart by the keys that they lack.
 """
 
@@ -16,7 +16,7 @@ from pronk.config.algorithms import BUILT_IN
 from pronk.config.schema import Config
 from pronk.config.values import defaults_of, merged
 
-FORMAT = 3  # of `.pt` files
+FORMAT = 4  # of `.pt` files
 
 # Every release's config has these.
 SECTIONS = ("algo", "collection", "pipeline", "env", "model", "policies", "eval", "tracking", "ray")
@@ -42,7 +42,15 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
         config["env"]["preprocess"] = not _had_raw_frames(config["env"])
     if "reward_limit" not in stored["model"] and config["pipeline"].get("saved_mb") == 200:
         config["pipeline"]["saved_mb"] = None  # format 2's default, which lost a larger buffer
+    config["algo"] = _without_runaway_gamma(config["algo"])
+    if by_policy := config["policies"].get("algo"):
+        config["policies"]["algo"] = {name: _without_runaway_gamma(algo) for name, algo in by_policy.items()}
     return config
+
+
+def _without_runaway_gamma(algo: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 3's APPO lowered its discount once costs had run away. Such a run goes on with `gamma` itself."""
+    return {key: value for key, value in algo.items() if key != "runaway_gamma"}
 
 
 def _had_raw_frames(env: Mapping[str, Any]) -> bool:
@@ -131,10 +139,19 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
                 _make_one_piece(ring)
     for policy in state.get("policies", {}).values():
         policy.setdefault("offline", False)
+        if "interest" not in policy:
+            policy["interest"] = (stored := policy.pop("runaways", None)) and _as_interest(stored)
     for learner in learners:
         learner.setdefault("curiosity", {})
         state.setdefault("league", None)
     return state | {"format": FORMAT}
+
+
+def _as_interest(runaways: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 3 has a knee at three times the largest sudden reward, and no count of the steps that passed it."""
+    none = runaways["batches"] * 0
+    kept = {name: runaways[name] for name in ("progress", "batches")}
+    return kept | {"base": runaways["knee"] / 3, "active": runaways["alarmed"], "steps": none, "far": none}
 
 
 def _stored_gamma(checkpoint: Path, policy: str) -> float | None:
