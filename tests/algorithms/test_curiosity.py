@@ -20,6 +20,31 @@ def test_it_opens_a_lock_that_chance_does_not(job):
     assert train(*LOCK, *job.split()).eval_return_mean == 0
 
 
+@pytest.mark.full
+def test_a_constant_weight_does_not_keep_the_policy_from_a_reward_that_it_has_found():
+    field = "[" + ",".join(["SFFFFFF", *["FFFFFFF"] * 5, "FFFFFFG"]) + "]"
+    job = ["algo=dqn", "env.id=FrozenLake-v1", f"env.kwargs={{desc:{field},is_slippery:false,max_episode_steps:15}}"]
+    runs = [train(*job, "algo.curiosity=1", "total_steps=6e4", f"seed={seed}") for seed in range(3)]
+    assert [run.eval_return_mean for run in runs] == [1, 1, 1]
+
+
+def test_the_bonus_shrinks_once_the_env_pays_and_fades_as_observations_become_familiar():
+    bench = Bench("algo=ppo", "algo.curiosity=1", "algo.gamma=0.98", *LOCK, "collection.num_envs=64")
+    curiosity = bench.trainer.curiosity
+    backend = TorchBackend(bench.trainer.curiosity_name, curiosity, bench.scheme)
+    columns = bench.columns()
+
+    def size():
+        return float(curiosity.bonus(columns, True, backend.precompute)[columns.valid].std())
+
+    assert size() == pytest.approx(0.2, rel=0.02)
+    columns.rewards[0, 0] = 1
+    assert size() == pytest.approx(1 - 0.98, rel=0.02)
+    for _ in range(300):
+        backend.learn(columns, torch.ones(()))
+    assert size() < 0.002
+
+
 def test_the_bonus_is_for_what_is_new_and_averages_zero():
     bench = Bench("algo=ppo", "algo.curiosity=1", *LOCK, "collection.num_envs=64")
     curiosity = bench.trainer.curiosity
@@ -68,7 +93,7 @@ def test_a_resume_keeps_what_is_familiar_or_may_turn_it_on():
     after = checkpoint(first.run_dir)
     old, new = (state["learners"][0]["curiosity"]["default/curiosity"] for state in (before, after))
     torch.testing.assert_close(old["predictor"], new["predictor"], atol=3e-3, rtol=0)
-    assert new["scaler"]["count"] > old["scaler"]["count"] > 0
+    assert new["widest"] >= old["widest"] > 0
     steps = [state["optimizers"]["default/curiosity"]["curiosity"]["steps"] for state in (before, after)]
     assert steps[1] == steps[0] + 1
     plain = quick("algo=ppo")

@@ -117,25 +117,36 @@ def test_cloning_matches_the_teacher_and_iql_beats_it_on_data_that_is_half_rando
     ("offline", "online"),
     [
         ("bc", "algo=ppo total_steps=2e4"),
-        ("iql", "algo=sac total_steps=7000"),
         ("iql", "algo=iql collection=local_sync total_steps=2e4"),
     ],
 )
 def test_a_policy_that_was_learned_offline_goes_on_online(offline, online, pendulum):
     first = train(f"+experiment=pendulum_{offline}", f"collection.dataset={pendulum[0] / 'good'}")
     load = f"policies.load.default={first.run_dir}"
-    job = ["env=pendulum", *online.split(), load, "eval.episodes=64", "eval.every_steps=2000"]
-    runs = [train(*job, f"seed={seed}") for seed in range(3 if "sac" in online else 1)]  # on some, SAC dips for a while
-    worst = [min(row.get("eval/return_mean", 0) for row in rows(run.run_dir)) for run in runs]
-    assert np.median(worst) > -500  # random play has -1,200
-    assert all(run.eval_return_mean > -300 for run in runs)
-    second = runs[0]
-    assert second.weights_sha256 != first.weights_sha256
-    assert ("value" in pronk.load_policy(second.run_dir).blueprint.heads) == ("sac" not in online)
+    second = train("env=pendulum", *online.split(), load, "eval.episodes=64", "eval.every_steps=2000")
+    assert min(row.get("eval/return_mean", 0) for row in rows(second.run_dir)) > -500  # random play has -1,200
+    assert second.eval_return_mean > -300 and second.weights_sha256 != first.weights_sha256
+    assert "value" in pronk.load_policy(second.run_dir).blueprint.heads
+
+
+@pytest.mark.full
+def test_sac_keeps_an_offline_policy_while_its_critics_learn_and_any_dip_after_that_is_short(pendulum):
+    first = train("+experiment=pendulum_iql", f"collection.dataset={pendulum[0] / 'good'}")
+    job = ["algo=sac", "env=pendulum", f"policies.load.default={first.run_dir}", "total_steps=7000"]
+    for seed in range(3):
+        run = train(*job, "eval.episodes=32", "eval.every_steps=250", f"seed={seed}")
+        poor = [row["env_steps"] for row in rows(run.run_dir) if row.get("eval/return_mean", 0) < -500]
+        assert all(5000 < steps < 6500 for steps in poor)
+        assert run.eval_return_mean > -300 and run.weights_sha256 != first.weights_sha256
+        assert "value" not in pronk.load_policy(run.run_dir).blueprint.heads
 
 
 @pytest.mark.parametrize(
-    "job", ["algo=dqn total_steps=5000", "algo=sac total_steps=1e4 env.kwargs.box=true model.hidden=[64,64]"]
+    "job",
+    [
+        "algo=dqn total_steps=5000",
+        pytest.param("algo=sac total_steps=2e4 env.kwargs.box=true model.hidden=[64,64]", marks=pytest.mark.full),
+    ],
 )
 def test_demonstrations_open_a_lock_that_chance_does_not(job, monkeypatch):
     env = Lock(box="box" in job)
@@ -143,7 +154,7 @@ def test_demonstrations_open_a_lock_that_chance_does_not(job, monkeypatch):
     job = [*job.split(), "env.id=hard_tasks:Lock", "eval.episodes=1"]
     shown = [f"pipeline.demonstrations={dataset}", "pipeline.prioritized=true"]
     returns = [train(*job, *shown, f"seed={seed}").eval_return_mean for seed in range(3)]
-    assert np.median(returns) == 1  # about one seed in twenty fails, and which one depends on the CPU's rounding
+    assert returns == [1, 1, 1]
     assert train(*job).eval_return_mean == 0
 
 

@@ -15,7 +15,6 @@ from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.config.algorithms import AlgoSettings
 from pronk.networks.layers import linear
 from pronk.networks.network import Policy
-from pronk.networks.rewards import RewardScaler, RewardSums
 from pronk.networks.tower import Tower
 from pronk.rollout import Columns
 
@@ -23,6 +22,8 @@ HIDDEN = (64, 64)
 OUTPUTS = 32
 LR = 1e-3
 MINIBATCH = 256  # rows
+FIRST_HORIZON = 5  # steps, until the env pays. A smaller bonus would be lost in the noise of the advantages
+LONGEST_HORIZON = 1000  # steps, for a discount at or near 1
 STUDIED = 4  # the predictor learns from one row in so many, so that novelty lasts until the policy has acted on it
 
 Precompute = Callable[[Callable[[Any], dict[str, Tensor]], Any], dict[str, Tensor]]
@@ -48,7 +49,8 @@ class Curiosity(Algorithm[AlgoSettings]):
             self.predictor = Embedding(policy).to(policy.device)
             self.target = Embedding(policy).to(policy.device).requires_grad_(False).eval()
         self.usual = torch.zeros((), device=policy.device)  # the mean error on the newest fresh batch
-        self.scaler = RewardScaler("scaled", settings.gamma, policy.device)
+        self.widest = torch.zeros((), device=policy.device)  # the largest deviation of the errors in any fresh batch
+        self.paid = torch.zeros((), dtype=torch.bool, device=policy.device)  # whether any step has had a reward
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.predictor.parameters() if parameter.requires_grad]
@@ -65,20 +67,27 @@ class Curiosity(Algorithm[AlgoSettings]):
         return {"errors": self.errors(rows).sqrt()}
 
     def bonus(self, batch: Columns[Tensor], fresh: bool, precompute: Precompute) -> Tensor:
-        """`[T, B]`, in units in which its discounted sums are near 1.
+        """Return each step's bonus, as `[T, B]`. It is 0 on average, so ending an episode neither gains nor loses any.
 
-        It is 0 on average, so that ending an episode neither gains nor loses any.
+        Its unit never shrinks, so it fades as the errors do. Once the env has paid anything, it is spread over the
+        discount's whole horizon. One deviation of it in every step for ever is then worth no more than a usual scaled
+        return, so it does not keep the policy from a reward that has been found.
         """
         errors = precompute(self.novelty, _led_to(batch))["errors"]
         if fresh:
-            total, rows = self.total(torch.stack([(errors * batch.valid).sum(), batch.valid.sum()]))
+            counted = errors * batch.valid
+            terms = (batch.valid, counted, counted.square(), batch.valid & (batch.rewards != 0))
+            rows, total, squares, paid = self.total(torch.stack([one.sum().float() for one in terms]))
+            self.paid.logical_or_(paid > 0)
             self.usual.copy_(total / rows.clamp(min=1))
-        surprise = (errors - self.usual) * batch.valid
-        if fresh:
-            self.scaler.use_gamma(self.settings.gamma)
-            gamma, *sums = self.scaler.measure(dataclasses.replace(batch, rewards=surprise), [None])
-            self.scaler.add(RewardSums(gamma, *self.total(torch.stack(sums))))
-        return self.scaler(surprise)
+            deviation = (squares / rows.clamp(min=1) - self.usual.square()).clamp(min=0).sqrt()
+            self.widest.copy_(self.widest.maximum(deviation))
+        whole = 1 / max(1 - self.settings.gamma, 1 / LONGEST_HORIZON)
+        # Values that are learned from replay would stay inflated by a larger bonus long after it had gone.
+        first = whole if self.settings.draws() else min(whole, FIRST_HORIZON)
+        horizon = torch.where(self.paid, whole, first)
+        unit = self.widest.maximum(0.01 * self.usual)  # Errors that differ only by rounding are not blown up.
+        return (errors - self.usual) * batch.valid / (horizon * unit + 1e-12)
 
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         every = Epochs.shuffled(_led_to(batch), 1, MINIBATCH, False, self.generator)
@@ -92,14 +101,15 @@ class Curiosity(Algorithm[AlgoSettings]):
 
     def state_dict(self) -> dict[str, Any]:
         networks = {"predictor": self.predictor.state_dict(), "target": self.target.state_dict()}
-        return super().state_dict() | networks | {"usual": self.usual, "scaler": self.scaler.statistics()}
+        return super().state_dict() | networks | {"usual": self.usual, "widest": self.widest, "paid": self.paid}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
         self.predictor.load_state_dict(state["predictor"])
         self.target.load_state_dict(state["target"])
         self.usual.copy_(state["usual"])
-        self.scaler.load_statistics(state["scaler"])
+        self.widest.copy_(state["widest"])
+        self.paid.copy_(state["paid"])
 
 
 def _led_to(batch: Columns[Tensor]) -> Rows:

@@ -142,7 +142,9 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
         if "interest" not in policy:
             policy["interest"] = (stored := policy.pop("runaways", None)) and _as_interest(stored)
     for learner in learners:
-        learner.setdefault("curiosity", {})
+        for curiosity in learner.setdefault("curiosity", {}).values():
+            for name in ("widest", "paid"):  # Format 3 has neither, so they are measured anew.
+                curiosity.setdefault(name, curiosity["usual"] * 0)
         state.setdefault("league", None)
     return state | {"format": FORMAT}
 
