@@ -144,6 +144,7 @@ def form_of(text):
     return " ".join(re.sub(r"(-?\d[\d,]*(\.\d+)?\s*)+", "# ", text).split())
 
 
+@pytest.mark.full
 def test_the_tutorial_works_as_written_and_prints_what_it_shows(store, monkeypatch, capsys):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", store.uri)
     page, printed = ROOT / "docs/tutorial.md", ""

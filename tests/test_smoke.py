@@ -21,9 +21,8 @@ def test_a_preset_learns_and_logs(algo, store, capsys):
     assert set(names.split()) <= set(run.data.metrics)
 
 
-@pytest.mark.parametrize(
-    ("preset", "least"), [("cartpole_dqn", 150), pytest.param("pendulum_sac", -250, marks=pytest.mark.full)]
-)
+@pytest.mark.full
+@pytest.mark.parametrize(("preset", "least"), [("cartpole_dqn", 150), ("pendulum_sac", -250)])
 def test_an_off_policy_preset_learns(preset, least):
     assert main([f"+experiment={preset}", f"eval.min_return={least}", "tracking.enabled=false"]) == 0
 

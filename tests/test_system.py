@@ -42,6 +42,7 @@ def test_spawned_workers_give_the_weights_that_forked_ones_do(store):
     assert [run.info.status for run in store.runs()] == ["FINISHED"]
 
 
+@pytest.mark.full
 @on_linux
 def test_a_sweep_of_spawned_jobs_is_stopped_leaves_no_process_and_resumes(store):
     job = [*QUIET, *LOCAL, *SMALL, *store.overrides, "total_steps=1e9", "eval.episodes=0", "run_dir=sweep"]
@@ -88,6 +89,7 @@ def test_a_stranger_on_the_port_is_turned_away(monkeypatch):
     assert Connection.offer(lambda invitation: None) is None
 
 
+@pytest.mark.full
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="elsewhere the usual CPU is no more")
 def test_kernels_for_a_generic_cpu_agree_with_torch():
     """No FMA and no vectors wider than 128 bits. Each tape is compared with torch as it is made."""

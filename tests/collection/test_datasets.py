@@ -60,6 +60,14 @@ def pendulum(tmp_path_factory):
     return folder, teacher.eval_return_mean
 
 
+@pytest.fixture(scope="module")
+def untrained(tmp_path_factory):
+    """Episodes of Pendulum, for the tests that learn nothing from them."""
+    folder = tmp_path_factory.mktemp("untrained")
+    record(quick("env=pendulum", f"run_dir={folder}/run"), folder / "data", "--episodes", "60", "eval.max_steps=200")
+    return folder / "data"
+
+
 def test_recorded_episodes_are_the_envs_own_and_minari_makes_that_env():
     dataset = record(
         quick("env=pendulum"), "some where/run 1", "--episodes", "11", "--random", "2", "eval.max_steps=999"
@@ -103,6 +111,7 @@ def test_any_spaces_go_out_and_come_back_and_are_learned_from(obs, act):
         assert_adds_up(train(f"algo={algo}", "collection.dataset=data", *env, *BRIEF, *small))
 
 
+@pytest.mark.full
 def test_cloning_matches_the_teacher_and_iql_beats_it_on_data_that_is_half_random(pendulum):
     folder, teacher = pendulum
     good, mixed, judged = (
@@ -113,6 +122,7 @@ def test_cloning_matches_the_teacher_and_iql_beats_it_on_data_that_is_half_rando
     assert good.return_mean is None and judged.backend == "compiled"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("offline", "online"),
     [
@@ -127,6 +137,14 @@ def test_a_policy_that_was_learned_offline_goes_on_online(offline, online, pendu
     assert min(row.get("eval/return_mean", 0) for row in rows(second.run_dir)) > -500  # random play has -1,200
     assert second.eval_return_mean > -300 and second.weights_sha256 != first.weights_sha256
     assert "value" in pronk.load_policy(second.run_dir).blueprint.heads
+
+
+@pytest.mark.parametrize(("offline", "online"), [("bc", "ppo"), ("iql", "sac")])
+def test_an_offline_policy_is_where_an_online_run_starts(offline, online, untrained):
+    first = train(f"algo={offline}", "env=pendulum", f"collection.dataset={untrained}", *BRIEF)
+    job = [f"algo={online}", "env=pendulum", f"policies.load.default={first.run_dir}", *BRIEF, "algo.lr=1e-30"]
+    second = train(*job, "total_steps=64")
+    assert second.eval_return_mean == pytest.approx(first.eval_return_mean, rel=0.01)
 
 
 @pytest.mark.full
@@ -173,8 +191,8 @@ def test_each_update_has_its_share_of_demonstrations(share, monkeypatch):
     assert not (~mixed.valid[1] & mixed.valid[2])[places].any()
 
 
-def test_an_offline_job_resumes_and_sweeps(pendulum, capsys):
-    job = ["env=pendulum", f"collection.dataset={pendulum[0] / 'mixed'}", *BRIEF]
+def test_an_offline_job_resumes_and_sweeps(untrained, capsys):
+    job = ["env=pendulum", f"collection.dataset={untrained}", *BRIEF]
     first = train("algo=iql", *job)
     assert pronk.train([f"resume={first.run_dir}", "total_steps=9000"]).updates > first.updates > 0
     assert rows(first.run_dir)[-1]["env_steps"] >= 9000
@@ -251,9 +269,9 @@ def in_metadata(**changes):
         (in_episode("truncations", lambda x: None), "episode 7 cannot be read"),
     ],
 )
-def test_a_damaged_dataset_is_refused_with_the_cause(damage, words, pendulum, monkeypatch):
+def test_a_damaged_dataset_is_refused_with_the_cause(damage, words, untrained, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", "store")
-    damage(Path(shutil.copytree(pendulum[0] / "good", "copy"), "data"))
+    damage(Path(shutil.copytree(untrained, "copy"), "data"))
     with pytest.raises(pronk.Refused, match=f"collection.dataset=copy .*{words}"):
         train("algo=bc", "env=pendulum", "collection.dataset=copy")
     assert not Path("outputs").exists()
@@ -273,10 +291,10 @@ def test_a_damaged_dataset_is_refused_with_the_cause(damage, words, pendulum, mo
         ("algo=dqn pipeline.demonstration_share=0.2", "has no effect with no demonstrations"),
     ],
 )
-def test_a_job_that_does_not_fit_its_data_is_refused(job, words, pendulum):
+def test_a_job_that_does_not_fit_its_data_is_refused(job, words, untrained):
     wrapper = "{_target_:gymnasium.wrappers.RescaleAction,min_action:0,max_action:1}"
     with pytest.raises(pronk.Refused, match=words):
-        train(*job.replace("W", wrapper).replace("=D", f"={pendulum[0] / 'good'}").split())
+        train(*job.replace("W", wrapper).replace("=D", f"={untrained}").split())
 
 
 def test_a_recording_never_replaces_a_folder_or_leaves_half_of_one(capsys):

@@ -74,7 +74,8 @@ def test_the_noises_factor_scales_the_step_of_the_log_deviation_alone(backend):
     assert all(thrice[name].equal(once[name]) for name in once)
 
 
-@pytest.mark.parametrize("algo", ["impala", pytest.param("appo", marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ["impala", "appo"])
 def test_the_defaults_swing_the_pendulum_up_under_lag(algo):
     job = ["env=pendulum", "env.vectorization=envpool", "collection=local_async", "collection.fixed_lag=1"]
     assert train(f"algo={algo}", *job, "total_steps=1e6").eval_return_mean > -250

@@ -19,7 +19,9 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize(
+    "kind", [one if one in ("scaled", "recurrent") else pytest.param(one, marks=pytest.mark.full) for one in KINDS]
+)
 def test_onnx_and_the_mlflow_model_act_as_load_policy_does(kind, store):
     obs, act, model = KINDS[kind]
     result = quick(
@@ -70,7 +72,7 @@ def test_a_loaded_policy_plays_what_it_learned_and_reset_clears_its_memory():
         policy.act([1, 2])
 
 
-@pytest.mark.parametrize("key", ["view", "action", "policy"])
+@pytest.mark.parametrize("key", ["action", *(pytest.param(one, marks=pytest.mark.full) for one in ("view", "policy"))])
 def test_any_key_of_an_observation_gives_a_model_that_loads(key, store):
     wrapper = f"env.wrappers=[{{_target_:'toys:Keyed',key:{key}}}]"
     result = quick(wrapper, "total_steps=200", *store.overrides)

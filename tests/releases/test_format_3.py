@@ -39,7 +39,7 @@ def test_a_run_whose_costs_had_run_away_goes_on_with_the_true_rewards_and_discou
     run_dir = copy("appo")
     assert checkpoint(run_dir)["policies"]["default"]["interest"]["active"]
     pronk.train([f"resume={run_dir}", "total_steps=640"], keep := Keep())
-    assert keep.ratios and all(one.min() == pytest.approx(one.max(), rel=1e-5) for one in keep.ratios)
+    assert keep.ratios and all(one.allclose(one[0]) for one in keep.ratios)
     assert "runaway_gamma" not in (run_dir / "config.yaml").read_text()
 
 
