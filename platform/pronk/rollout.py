@@ -14,7 +14,8 @@ class Columns(Generic[A]):
     """One policy's experience, time-major, with a column for each env (or each agent of each env).
 
     The row after an episode's end holds its true last observation and is not valid. So the
-    observation that step `t` led to is always `obs[t + 1]`.
+    observation that step `t` led to is always `obs[t + 1]`. If an env withholds that observation at a time limit,
+    the last step is not valid either, and the one before it is the truncated one.
     """
 
     obs: dict[str, A]  # [T + 1, B, ...], by part of the observation
@@ -45,7 +46,7 @@ class Episodes:
     envs: np.ndarray  # [N], which of the worker's envs played it
     lengths: np.ndarray  # [N]
     returns: dict[str, np.ndarray]  # [N] by policy: raw, and averaged over the policy's agents
-    info: dict[str, np.ndarray] = field(default_factory=dict)  # [N] by key of the last step's info; NaN where absent
+    info: dict[str, np.ndarray] = field(default_factory=dict)  # [N] by key: last values and sums; NaN if absent
 
     def select(self, chosen: np.ndarray) -> "Episodes":
         returns, info = ({key: x[chosen] for key, x in each.items()} for each in (self.returns, self.info))

@@ -1,11 +1,13 @@
 """The env always gets the real value, and no name, file or MLflow record does."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 
 import pronk
+import quirks
 from helpers import LOCAL, QUIET, SMALL, quick, result_of
 from pronk import redaction
 from pronk.cli import main
@@ -114,11 +116,133 @@ def test_an_envs_error_that_quotes_a_secret_is_shown_without_it(capsys):
         ("eos_token", "</s>", False),
         ("secret", 3, False),
         ("token", "", False),
+        ("obs_key", "observation", False),
+        ("sort_key", "episode/return_mean", False),
+        ("goal_key", "desired_goal", False),
+        ("view_key", "robot0_eye_in_hand_image", False),
+        ("cache_key", "9e107d9d372bb6826bd81d3542a419d6", False),
+        ("key", "C#", False),
+        ("door_keys", ["red", "YellowKey2"], False),
+        ("OBS_KEY", "observation", False),
+        ("key_file", "/home/me/.ssh/id_ed25519", False),
+        ("api_key_env", "SIM_KEY", False),
+        ("render_pass", "depth", False),
+        ("monkey", "a81f3c9d", False),
+        ("auth", "basic", False),
+        ("walls", ["***", "*.*"], False),
+        ("words", ["password", "banana"], False),
+        ("revision", "9e107d9d372bb6826bd81d3542a419d6aa01bc23", False),
+        ("image", "ubuntu:22.04@sha256:0123", False),
+        ("model", "models:/walker@champion", False),
+        ("model", "hf_walker_with_a_long_name", False),
+        ("url", "ssh://git@host/sim.git", False),
+        ("url", "postgresql://me@db/runs", False),
+        ("url", "abfss://runs@lab.dfs.core.windows.net/a", False),
+        ("url", "https://sim/a?key=level&sort_key=time", False),
+        ("url", "https://${oc.env:SIM_TOKEN}@sim/a", False),
+        ("headers", {"Authorization": "Bearer ${oc.env:SIM_TOKEN}"}, False),
+        ("prompt", "The bearer holds the key: find the secret door", False),
     ],
 )
 def test_what_counts_as_a_secret(key, value, hidden):
     tree = {"env": {"kwargs": {key: value}}}
     assert (redaction.redacted(tree) != tree) == hidden
+
+
+PLAIN = "opensesame"
+DRAWN = "q7Zp2Lx9Vb4Nc8Rt1Ks6"
+
+
+@pytest.mark.parametrize(
+    "kwargs",
+    [
+        *(
+            {name: PLAIN}
+            for name in ("wandb_key", "openaiKey", "LAB_KEY", "db_pass", "api_key_2", "github_pat", "auth")
+        ),
+        *({name: DRAWN} for name in ("key", "lab_key", "token_for_sim", "license", "cookie")),
+        {"wandb": {"key": PLAIN}},
+        {"secrets": {"sim": PLAIN}},
+        {"api_keys": [PLAIN]},
+        {"auth": ["me", PLAIN]},
+        {"headers": {"X-Api-Key": PLAIN}},
+        {"headers": [["Authorization", PLAIN]]},
+        {"headers": [f"Authorization: Basic {PLAIN}"]},
+        {"variables": [{"name": "SIM_PASSWORD", "value": PLAIN}]},
+        {"arguments": ["--fast", "--token", PLAIN]},
+        *(
+            {"given": text}
+            for text in (
+                f"https://{PLAIN}@sim/a",
+                f"git+https://{PLAIN}:x-oauth-basic@host/sim.git",
+                f"wss://{PLAIN}:@sim",
+                f"https://{DRAWN}:{PLAIN}@sim",
+                f"ssh://{DRAWN}@sim",
+                f"redis://:{PLAIN}@sim",
+                f"https://proxy/?to=https://{PLAIN}@sim",
+                f"https://sim/a?key={DRAWN}",
+                f"https://sim/a?sv=2024&sig={DRAWN}%3D",
+                f"https://sim/a?X-Amz-Credential={PLAIN}&X-Amz-Signature={DRAWN}",
+                f"https://sim/a?code={DRAWN}",
+                f"https://sim/a#access_token={PLAIN}",
+                f"https://sim/t/{DRAWN}/a",
+                f"https://hooks.slack.com/services/T0/B0/{DRAWN}",
+                f"https://discord.com/api/webhooks/12/{DRAWN}",
+                f"https://api.telegram.org/bot12:{DRAWN}/send",
+                f"me:{PLAIN}@sim:5432",
+                f"host=db password={PLAIN} user=me",
+                f"AccountKey={PLAIN}==;AccountName=lab",
+                f"sim --api-key {PLAIN} --fast",
+                f"sim --token={PLAIN}",
+                f'{{"user": "me", "password": "{PLAIN}"}}',
+                f"Bearer {DRAWN}",
+                f"eyJ{DRAWN}.{DRAWN}.{DRAWN}",
+                f"-----BEGIN RSA PRIVATE KEY-----\n{DRAWN}\n-----END RSA PRIVATE KEY-----",
+                *(prefix + DRAWN for prefix in ("ghp_", "hf_", "sk-proj-", "glpat-", "xoxb-", "AIza")),
+            )
+        ),
+    ],
+    ids=lambda kwargs: re.sub(r"\W+", " ", str(kwargs))[:50],
+)
+def test_a_secret_is_hidden_however_it_is_given_and_its_stand_in_is_known(kwargs):
+    tree = {"env": {"kwargs": kwargs}}
+    stored = redaction.redacted(tree)
+    assert not re.search(f"{PLAIN}|{DRAWN}", str(stored))
+    assert redaction.redacted(stored) == stored
+    found = redaction.secrets_in(stored)
+    assert found.keys() == redaction.secrets_in(tree).keys()
+    assert all(redaction.HIDDEN in secrets for secrets in found.values())
+
+
+def test_tokens_reach_no_file_and_ordinary_keys_resume_unasked(store, monkeypatch):
+    monkeypatch.setenv("LAB_API_KEY", "KEY123-b")
+    typed = ["env.kwargs.url='https://hunter2@sim/x'", "env.kwargs.wandb_key=KEY123"]
+    others = ["env.kwargs.obs_key=pixels", "env.kwargs.sort_key=step", "env.kwargs.login=${oc.env:LAB_API_KEY}"]
+    job = ["env.id=quirks:TakesAnything", *typed, *others, "tracking.tags.comet_key=KEY123-c", *store.overrides]
+    assert main([*QUIET, *LOCAL, *SMALL, *job, "report.progress=true", "run_dir=run"]) == 0
+    with pytest.raises(pronk.Refused) as refusal:
+        pronk.train(["resume=run"])
+    assert [problem.split()[0] for problem in refusal.value.problems] == ["env.kwargs.url", "env.kwargs.wandb_key"]
+    assert pronk.train(["resume=run", *typed, "total_steps=700"]).env_steps >= 700
+    assert quirks.TakesAnything.given == {
+        "url": "https://hunter2@sim/x",
+        "wandb_key": "KEY123",
+        "obs_key": "pixels",
+        "sort_key": "step",
+        "login": "KEY123-b",
+    }
+
+
+def test_a_secret_that_an_earlier_release_stored_still_works_and_is_not_uploaded(store):
+    run_dir = quick("env.id=quirks:TakesAnything", "env.kwargs.wandb_key=standing").run_dir
+    Folder(run_dir).update_manifest(origin={"versions": {}, "command": "pronk env.kwargs.wandb_key=KEY123"})
+    (run_dir / "error.txt").write_text("KEY123 was not accepted")
+    config = run_dir / "config.yaml"
+    config.write_text(config.read_text().replace("'***'", "KEY123"))
+    assert main(["upload", str(run_dir), "--uri", store.uri]) == 0
+    assert pronk.train([f"resume={run_dir}"]).status == "finished"
+    assert quirks.TakesAnything.given == {"wandb_key": "KEY123"}
+    shutil.rmtree(run_dir)
 
 
 @pytest.mark.parametrize(

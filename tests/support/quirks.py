@@ -308,3 +308,36 @@ class Remote(Doors):
 
     def score(self, action):
         return self.prize
+
+
+class TakesAnything(Doors):
+    """Notes the arguments of the copy that was made last."""
+
+    def __init__(self, **given):
+        TakesAnything.given = given
+
+
+class Costly(Doors):
+    """Its second and third steps cost 1.5 each, and its reset reports a cost that is no step's."""
+
+    def report(self):
+        return {"cost": {0: 100, 2: 1.5, 3: 1.5}.get(self.round, 0)}
+
+
+gym.register("Costly-v0", Costly, vector_entry_point=lambda num_envs: gym.vector.SyncVectorEnv([Costly] * num_envs))
+
+
+class Improving(Doors):
+    """A copy's nth episode returns n, whatever is played, except that its `lucky` one returns 1,000."""
+
+    episodes = 0
+
+    def __init__(self, lucky=None):
+        self.lucky = lucky
+
+    def score(self, action):
+        self.episodes += self.round == 0
+        return (1000 if self.episodes == self.lucky else self.episodes) * (self.round == 0)
+
+    def report(self):
+        return {"is_success": self.episodes > 20}

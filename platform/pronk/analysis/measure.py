@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pronk.analysis.episodes import final_mean, first_at_target
 from pronk.analysis.records import RETURN, Record
 from pronk.analysis.statistics import FAILED, NEVER, has_failed, is_score
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused, suggest
+from pronk.store.metrics import steady_name
 from pronk.tracking.display import number
 
 WORDS = {
@@ -27,7 +29,7 @@ LOGGED = (
 )  # fmt: skip
 # The metrics whose direction pronk knows, with `policy/NAME/` or a variant's name in them too.
 HIGHER = re.compile(
-    r"final|auc|speed/steps_per_second|league/rating|(policy/[^/]+/)?(loss/explained_variance|(episode|eval(/[^/]+)?)/"
+    r"final|auc|speed/steps_per_second|league/rating|(policy/[^/]+/)?(loss/explained_variance|(episode|eval)(/[^/]+)?/"
     r"(return_mean|success_rate))"
 )
 LOWER = re.compile(
@@ -91,7 +93,9 @@ class Measure:
             return run.final_return
         if self.name in TIMED:
             target = self.target_on(run.env, run.threshold)
-            return None if target is None else run.reaches(target, TIMED[self.name])
+            return None if target is None else first_at_target(run.rows, target, TIMED[self.name])
+        if any(steady_name(self.name) in row.keys() - {self.name} for row in run.rows[-1:]):
+            return final_mean(run.rows, self.name)
         steps, values = run.curve("env_steps", self.name if self.is_logged else RETURN)
         if not steps.size:
             return None

@@ -2,12 +2,13 @@
 
 import dataclasses
 import logging
+import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -25,6 +26,25 @@ QUIET_SECONDS = 5  # of waiting for room, before that is said
 RELEASE_SECONDS = 3.0
 EMBEDDED_CPU_SHARE = 1 / MOST_ON_A_CORE
 SLOT_VARIABLE = "PRONK_SLOT_LEARNERS"  # set for a sweep's job whose room is reserved already, for so many learners
+SHARING_LEARNER = 0.51  # of a GPU that it shares with workers. It is over half, since NCCL takes one learner on each
+
+
+class GpuShares(NamedTuple):
+    """The part of a GPU that each learner reserves, and each worker."""
+
+    learner: float = 0
+    worker: float = 0
+
+
+def gpu_shares(learners: int, workers: int, cuda: bool, workers_use_gpu: bool) -> GpuShares:
+    """Give each process that uses a GPU one of its own if there are enough, and otherwise let them share."""
+    gpus = gpus_within_reach() if workers and workers_use_gpu else 0
+    if not gpus:
+        return GpuShares(int(cuda))
+    if gpus >= learners * cuda + workers:
+        return GpuShares(int(cuda), 1)
+    learner = SHARING_LEARNER * cuda
+    return GpuShares(learner, math.floor(1e4 * (1 - learner) / math.ceil(workers / gpus)) / 1e4)  # Ray's precision
 
 
 @dataclass(frozen=True)
@@ -33,7 +53,7 @@ class Placement:
 
     group: PlacementGroup | None  # None if the job has no actors
     cpu: float
-    gpu: int
+    gpus: GpuShares
     learners: int
     workers: int  # on Ray, for each learner
     first_learner: int  # the bundle of learner 1
@@ -44,10 +64,10 @@ class Placement:
         return dataclasses.replace(self, rank=rank)
 
     def for_learner(self) -> dict[str, Any]:
-        return self._options(self.first_learner + self.rank - 1) | {"num_gpus": self.gpu}
+        return self._options(self.first_learner + self.rank - 1) | {"num_gpus": self.gpus.learner}
 
     def for_worker(self, worker: int) -> dict[str, Any]:
-        return self._options(self.first_worker + self.rank * self.workers + worker)
+        return self._options(self.first_worker + self.rank * self.workers + worker) | {"num_gpus": self.gpus.worker}
 
     def name_worker(self, worker: int) -> str:
         return f"Worker {worker}" + (f" of learner {self.rank}" if self.learners > 1 else "")
@@ -73,9 +93,10 @@ class _GpuClaim:
         return str(ray.get_gpu_ids()[0])
 
 
-def bundles_for(learners: int, workers: int, cuda: bool, cpu: float) -> list[dict[str, float]]:
-    """For the learners after the first, and then for all learners' workers."""
-    return [{"CPU": cpu} | ({"GPU": 1} if cuda else {})] * (learners - 1) + [{"CPU": cpu}] * workers
+def bundles_for(learners: int, workers: int, gpu: float, cpu: float, worker_gpu: float = 0) -> list[dict[str, float]]:
+    """Return the bundles of the learners after the first, and then those of all learners' workers."""
+    shares = [gpu] * (learners - 1) + [worker_gpu] * workers
+    return [{"CPU": cpu} | ({"GPU": float(share)} if share else {}) for share in shares]
 
 
 def gpus_within_reach() -> int:
@@ -91,22 +112,28 @@ def _must_claim_gpu() -> bool:
 
 @contextmanager
 def reserve(
-    learners: int, collection: CollectionSettings, cuda: bool, seconds: float
+    learners: int, collection: CollectionSettings, cuda: bool, seconds: float, env_on_gpu: bool = False
 ) -> Iterator[tuple[Placement, int | None]]:
     """Yields the placement, and the index of the GPU that has been claimed for learner 0, if any."""
     embedded = is_embedded()
     workers = collection.workers if collection.on_ray else 0
     cpu = EMBEDDED_CPU_SHARE if embedded else 1.0
     if slot := int(os.environ.get(SLOT_VARIABLE, 0)):  # its first bundle is this process's
-        yield Placement(ray.util.get_current_placement_group(), cpu, int(cuda), learners, workers, 1, slot), None
+        own: Any = ray.util.get_current_placement_group()
+        later = [bundle.get("GPU", 0) for bundle in own.bundle_specs[1:]]
+        shares = GpuShares(cuda * max(later[: slot - 1], default=0), max(later[slot - 1 :], default=0))
+        yield Placement(own, cpu, shares, learners, workers, 1, slot), None
         return
     job = f"learners.count={learners} with collection.workers={collection.workers}"
-    bundles = bundles_for(learners, learners * workers, cuda, cpu)
+    shares = gpu_shares(learners, learners * workers, cuda, env_on_gpu)
+    bundles = bundles_for(learners, learners * workers, shares.learner, cpu, shares.worker)
     claims = cuda and _must_claim_gpu()
     wanted = {"CPU": cpu * len(bundles), "GPU": learners if cuda and (claims or learners > 1) else 0}
+    if shares.worker and learners * cuda <= gpus_within_reach():
+        wanted["GPU"] = round(shares.learner * claims + sum(bundle.get("GPU", 0) for bundle in bundles), 4)
     if embedded and any(amount > ray.cluster_resources().get(kind, 0) for kind, amount in wanted.items()):
         raise too_small(job, wanted, "This machine is too small")  # it will not grow, so do not wait
-    claim = _GpuClaim.options(**beside_launcher()).remote() if claims else None
+    claim = _GpuClaim.options(num_gpus=shares.learner, **beside_launcher()).remote() if claims else None
     group = None
     try:
         asked = [claim.gpu.remote()] if claim else []
@@ -117,7 +144,7 @@ def reserve(
         if not placed:
             raise too_small(job, wanted, f"The cluster had no room within ray.wait_seconds={seconds:g}")
         gpu = _index_of(ray.get(asked[0])) if asked else None
-        yield Placement(group, cpu, int(cuda), learners, workers, 0, learners - 1), gpu
+        yield Placement(group, cpu, shares, learners, workers, 0, learners - 1), gpu
     finally:
         if claim:
             ray.kill(claim)

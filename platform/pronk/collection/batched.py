@@ -76,6 +76,8 @@ class EveryStepRecorder(BatchedRecorder):
     def record(self, t: int, step: Step) -> None:
         for array, given in zip((self.rewards, self.terminated, self.truncated), step[1:4], strict=True):
             array[self._place(t)] = given
+        if step.unseen is not None:
+            self.unseen[self._place(t)] = step.unseen
         self.earned[t] = step.rewards
         self.ends[t] = self.moving[t] & ~step.active
         self._row = self._row + 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.sections import EvalSettings
-from pronk.envs.episodes import LastInfo
+from pronk.envs.episodes import LastInfo, by_key
 from pronk.envs.recipe import Recipe
 from pronk.errors import carrying_frames
 from pronk.markup import as_html
@@ -27,7 +27,7 @@ class Evaluation:
     policy_returns: dict[str, list[float]]
     lengths: list[float]
     capped: int  # episodes cut short at eval.max_steps
-    info: dict[str, float]  # `success_rate`, and `KEY_mean` for each key of `env.info`
+    info: dict[str, float]  # `success_rate`, and for each key of `env.info`, `KEY_sum` and the last step's `KEY_mean`
     variants: dict[str, "Evaluation"] = field(default_factory=dict)
 
     @property
@@ -126,4 +126,6 @@ def _first_episodes(runner: Runner, snapshot: Snapshot, rollouts: int) -> tuple[
         playing[episodes.envs] = False
         if not playing.any():
             break
-    return ended, runner.episodes.unfinished().select(np.flatnonzero(playing))
+    unfinished = runner.episodes.unfinished()
+    unfinished.info = by_key([runner.envs.sums.take(env) for env in range(runner.envs.count)])
+    return ended, unfinished.select(np.flatnonzero(playing))

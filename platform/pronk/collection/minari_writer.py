@@ -107,6 +107,8 @@ def _joined(pieces: list[Columns[np.ndarray]], most: int) -> Columns[np.ndarray]
     """The first episode in an env's rollouts, cut short at so many steps."""
     whole = pieces[0].map(lambda *each: np.concatenate([*(x[:LENGTH] for x in each), each[-1][LENGTH:]]), *pieces[1:])
     steps = min(most, int(np.logical_and.accumulate(whole.valid).sum()))
+    if not steps:
+        raise Refused("An episode was cut off after one step, with no last observation. Give info['final_obs'].")
     episode = whole.map(lambda x: x[: steps + (len(x) > len(whole.valid))])
     episode.truncated[-1] |= ~episode.terminated[-1]
     return episode

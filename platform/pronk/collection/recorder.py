@@ -74,6 +74,7 @@ class Recorder:
         self.active, self.starts = np.zeros((2, steps + 1, self.width), bool)
         self.theirs = np.zeros_like(self.active)  # the rows that a league has played, which teach nothing
         self.terminated, self.truncated = np.zeros((2, *shape), bool)
+        self.unseen = np.zeros(shape, bool)  # the steps after which the env did not show where they had led
         self.rewards = np.zeros(shape, np.float32)
         self.log_probs = np.zeros(shape, np.float32)
         self.actions = np.zeros((*shape, actions.head_shape[0]), np.int64 if actions.discrete else np.float32)
@@ -135,7 +136,9 @@ class Recorder:
     def record(self, t: int, step: Step) -> None:
         for name, array in self.obs.items():
             array[t + 1] = step.obs[name]
-        self.rewards[t], self.terminated[t], self.truncated[t], self.active[t + 1] = step[1:]
+        self.rewards[t], self.terminated[t], self.truncated[t], self.active[t + 1] = step[1:5]
+        if step.unseen is not None:
+            self.unseen[t] = step.unseen
         np.greater(step.active, self.active[t], out=self.starts[t + 1])
 
     def check(self) -> None:
@@ -164,6 +167,8 @@ class Recorder:
             steps = np.arange(len(valid))[:, None]
             valid &= steps < rows
             self.truncated |= (steps == rows - 1) & (rows < (length or len(valid))) & valid & ~self.terminated
+        if self.unseen.any():
+            self._end_before_unseen(valid)
         self.rewards *= valid
         return Columns(
             obs=self.obs,
@@ -177,6 +182,14 @@ class Recorder:
             weight=valid.astype(np.float32),
             state=self.first_state,
         )
+
+    def _end_before_unseen(self, valid: np.ndarray) -> None:
+        """A step that was cut off has no target without the observation that it led to, so it is left out."""
+        lost = self.unseen & ~self.terminated
+        valid &= ~lost
+        self.truncated &= ~lost
+        self.truncated[:-1] |= lost[1:] & valid[:-1]
+        self.rewards = self.rewards.copy()  # its reward still counts in `earned`
 
 
 class TurnRecorder(Recorder):

@@ -12,6 +12,7 @@ import numpy as np
 from pronk.collection.global_random import GlobalRandom
 from pronk.collection.opponents import Opponents
 from pronk.collection.recorder import Recorder, TurnRecorder, make_actor, make_opponent
+from pronk.envs.autoreset import is_trusted
 from pronk.envs.episodes import EpisodeCounter, LastInfos
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
@@ -52,6 +53,7 @@ class Runner:
             self.envs.set_attributes(plan.attributes)
             self._recorders = {name: self._make_recorder(name, one) for name, one in plan.blueprints.items()}
             self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
+            self._doubts_resets = plan.recipe.native and not is_trusted(self.envs.copies[0])
             self.restart(seed)
             self.close = stack.pop_all().close
 
@@ -106,6 +108,8 @@ class Runner:
         with nullcontext() if without else self._global_random.swapped_in():
             self.envs.set_attributes(snapshot.attributes)
             taken, env_seconds, last_infos = self._play(preempted)
+        if self._doubts_resets:
+            self._check_resets(taken)
         columns = {name: recorder.finish(taken) for name, recorder in recorders.items()}
         live = self._in_each_env([recorder.moving[: taken + 1] for recorder in recorders.values()])
         earned = [one.earned[:taken].reshape(taken, self._plan.envs, -1).mean(-1) for one in recorders.values()]
@@ -158,6 +162,16 @@ class Runner:
                 break
         self.stepped_at = None
         return t + 1, env_seconds, last_infos
+
+    def _check_resets(self, taken: int) -> None:
+        """The probe may not have seen an episode's end, or only one after which nothing was paid."""
+        (recorder,) = self._recorders.values()
+        if np.nan_to_num(recorder.earned[:taken][~recorder.moving[:taken]]).any():
+            raise EnvFault(
+                f"{self.envs.label} paid a reward on the step after an episode's end. If it resets then, pay 0. "
+                "If it resets in the step that ends, set metadata['autoreset_mode'] to "
+                "gymnasium.vector.AutoresetMode.SAME_STEP."
+            )
 
     def _check_masks(self, t: int) -> None:
         """An agent with no legal action is waiting, so long as another in its env has one."""

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
 
@@ -12,11 +12,12 @@ from pronk import launch, session
 from pronk.commands.arguments import job_parser
 from pronk.config.schema import Config
 from pronk.envs.actions import Actions
+from pronk.envs.info_sums import SUM
 from pronk.errors import Refused
 from pronk.networks.blueprint import Blueprint
 from pronk.plugins import target_name
 from pronk.runs.job import Job
-from pronk.tracking.display import duration, number
+from pronk.tracking.display import duration, info_figures, number
 
 if TYPE_CHECKING:
     from pronk.runs.trial import Trial
@@ -80,7 +81,13 @@ def _chosen(job: Job) -> Iterator[tuple[str, str]]:
 def _action(leaf: Actions) -> str:
     if leaf.discrete:
         return f"Discrete({leaf.sizes[0]})" if not leaf.shape else f"MultiDiscrete({list(leaf.sizes)})"
-    return f"Box({min(leaf.low):g}, {max(leaf.high):g}, {leaf.shape})"
+    return f"Box({_bound(leaf.low)}, {_bound(leaf.high)}, {leaf.shape})"
+
+
+def _bound(values: Sequence[float]) -> str:
+    """Show a bound as one number only if every dimension has the same."""
+    texts = [f"{value:g}" for value in values]
+    return texts[0] if len(set(texts)) == 1 else f"[{', '.join(texts)}]"
 
 
 def _model(blueprint: Blueprint) -> str:
@@ -105,7 +112,7 @@ def _measured(job: Job, trial: "Trial") -> Iterator[tuple[str, str]]:
     else:
         yield "Random play", f"no episode ended in {trial.steps:,} steps"
     if means := trial.last_info.means(job.config.env.info):
-        yield "Info", ", ".join(f"{name} {number(value)}" for name, value in means.items())
+        yield "Info", info_figures(means)
     seconds = trial.env_seconds / max(1, trial.steps)
     shared = "; less with more copies" * job.env.recipe.native
     yield "Step", f"{duration(seconds)}, or {math.floor(1 / seconds):,} steps a second on one core{shared}"
@@ -120,8 +127,8 @@ def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
     if not trial.rewarded and (trial.lengths or trial.steps > LONG):
         yield f"Every reward in {trial.steps:,} random steps was 0, so learning may be slow to start."
     for key in job.config.env.info if trial.lengths else ():
-        if key not in trial.last_info.values:
-            yield f"env.info names {key}, but no episode's last info had that key."
+        if not trial.last_info.values.keys() & {key, key + SUM}:
+            yield f"env.info names {key}, but no episode's info had that key."
     if all(np.array_equal(*seen) for seen in trial.ranges.values()):
         yield "The observation never changed."
     for (policy, name), (least, most) in trial.ranges.items():

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 from pronk.commands.arguments import Parser, found, positive, store_parser, whole
 from pronk.config.overrides import parse_override
-from pronk.tracking.display import number
+from pronk.errors import Refused
+from pronk.tracking.display import info_figures, number
 
 if TYPE_CHECKING:
     from pronk.collection.evaluation import Evaluation
@@ -54,7 +55,7 @@ def _describe(played: "Evaluation") -> Iterator[str]:
     capped = f", {played.capped} cut short at eval.max_steps" * bool(played.capped)
     yield f"over {len(played.lengths)} episodes of mean length {number(played.length_mean)}{capped}"
     if played.info:
-        yield ", ".join(f"{name} {number(value)}" for name, value in played.info.items())
+        yield info_figures(played.info)
 
 
 def export(arguments: list[str]) -> int:
@@ -64,6 +65,8 @@ def export(arguments: list[str]) -> int:
     parser.add_argument("--onnx", type=Path, metavar="FILE", required=True)
     parser.add_argument("--policy", help="which policy, if the run has several")
     options = parser.parse_args(arguments)
+    if options.onnx.is_file() and options.onnx.suffix.lower() != ".onnx":
+        raise Refused(f"--onnx {options.onnx} exists, and is not an .onnx file to replace. Name another.")
     from pronk.networks.export import export_onnx
     from pronk.networks.loading import load_policy
 

@@ -14,7 +14,7 @@ from pronk.config.schema import Config
 from pronk.config.values import dump, flatten
 from pronk.errors import Refused
 from pronk.internals.hydra import plain_value
-from pronk.redaction import HIDDEN, Path, leaves, redacted, secrets_in
+from pronk.redaction import HIDDEN, Path, leaves, redacted, remember, secrets_in
 
 VARIABLE = re.compile(r"\$\{oc\.env:(\w+)\}")
 
@@ -23,7 +23,10 @@ def find_references(unresolved: Mapping[str, Any], resolved: Mapping[str, Any]) 
     """What to store for each value that has a secret in it by way of `${...}`."""
     values = dict(leaves(resolved))
     written = dict(leaves(unresolved))
-    secrets = {secret for path, value in values.items() for secret in secrets_in(path, value)}
+    names = {name for text in written.values() for name in re.findall(r"\$\{oc\.env:(\w+)", str(text))}
+    variables = {name: os.environ[name] for name in names & os.environ.keys()}  # their names may tell of a secret too
+    remember(variables)
+    secrets = {*_listed(resolved), *_listed(variables)}
     references = {}
     for path, value in values.items():
         text = written.get(path)
@@ -33,6 +36,10 @@ def find_references(unresolved: Mapping[str, Any], resolved: Mapping[str, Any]) 
             plain = re.sub(r"\$\{[\w.:]+\}", "", text)
             references[path] = HIDDEN if "${" in plain or any(one in plain for one in secrets - {HIDDEN}) else text
     return references
+
+
+def _listed(tree: Any, path: Path = ()) -> list[str]:
+    return [secret for secrets in secrets_in(tree, path).values() for secret in secrets]
 
 
 def _inlined(match: re.Match[str], written: Mapping[Path, Any]) -> str:
@@ -61,7 +68,7 @@ def fingerprints(tree: Mapping[str, Any]) -> dict[str, str]:
     """
     prints = {}
     for key, value in flatten({name: one for name, one in tree.items() if name not in ("tracking", "ray")}).items():
-        secrets = [one for leaf in leaves(value, tuple(key.split("."))) for one in secrets_in(*leaf)]
+        secrets = _listed(value, tuple(key.split(".")))
         if secrets and HIDDEN not in secrets:
             prints[key] = _fingerprint(repr(secrets), key)
     return prints
@@ -96,10 +103,11 @@ def unset_variables(tree: Mapping[str, Any]) -> dict[Path, str]:
 def refuse_stand_ins(config: Config, sections: Collection[str] | None = None) -> None:
     """The tracking URI is left to the store, which may find it in MLFLOW_TRACKING_URI."""
     problems = []
+    secrets = secrets_in(dump(config))
     for path, value in leaves(dump(config)):
         reference = config.references.get(path, "")
         needed = path[0] != "tracking" if sections is None else path[0] in sections
-        if needed and (HIDDEN in secrets_in(path, value) or (reference and value == HIDDEN)):
+        if needed and (HIDDEN in secrets.get(path, ()) or (reference and value == HIDDEN)):
             key = ".".join(map(str, path))
             names = " and ".join(VARIABLE.findall(reference))
             instead = f", or set the environment variable {names}" if names else ""
@@ -115,7 +123,7 @@ def _plain(override: Override) -> Any:
 
 def has_secret(override: Override) -> bool:
     path = tuple(override.key_or_group.split("."))
-    return any(secrets_in(*leaf) for leaf in leaves(_plain(override), path))
+    return bool(secrets_in(_plain(override), path))
 
 
 def storable(override: Override) -> str:

@@ -56,7 +56,7 @@ class Ring:
         width = columns.valid.shape[1]
         slots = (self._next + np.arange(width)) % self.slots
         rows = self._rows_of(slots)
-        places = {name: one.add(columns.obs[name]) for name, one in self._frames.items()}
+        places = {name: one.add(columns.obs[name], self._first_kept(name, width)) for name, one in self._frames.items()}
 
         def write(stored: np.ndarray, new: np.ndarray) -> None:
             stored[slots[None] if stored is self._rows.state else rows[: len(new)]] = new
@@ -67,12 +67,13 @@ class Ring:
         self._next = (self._next + width) % self.slots
         self.held = min(self.slots, self.held + width)
         self.pieces.unsaved += width
-        for name, frames in self._frames.items():  # each new episode takes more frames, so these may run out first
-            held = self._oldest_first()
-            lost = self._rows_of(held[self._rows.obs[name][held * self._stride] < frames.oldest])
-            self._tree.set(lost, np.zeros(lost.shape))
-            self.held -= lost.shape[1]
         return rows[0]
+
+    def _first_kept(self, name: str, width: int) -> int:
+        """Return the place of the oldest frame that a slot still needs, once so many slots have been added."""
+        if not (kept := min(self.held, self.slots - width)):
+            return self._frames[name].added
+        return int(self._rows.obs[name][(self._next - kept) % self.slots * self._stride])
 
     def draw(self, count: int, steps: int, beta: float, rng: np.random.Generator) -> tuple[Columns[Any], np.ndarray]:
         """Windows of `steps`, and their first rows. The rows of a window that are past its episode are not valid."""
@@ -114,7 +115,7 @@ class Ring:
         for name, one in self._frames.items():
             places = rows.obs[name]
             used = np.arange(int(places.min()), int(places.max()) + one.depth)
-            frames[name] = (torch.from_numpy(one.frames[used % len(one.frames)]), self._stacked[name], one.depth)
+            frames[name] = (torch.from_numpy(one.at(used)), self._stacked[name], one.depth)
             places -= int(used[0])
         return {"rows": vars(rows), "frames": frames, "order": np.arange(len(slots))}
 

@@ -9,6 +9,7 @@ import numpy as np
 from pronk.envs import checks
 from pronk.envs.base import Envs, Observations, ReadingSettings, Step, env_seed
 from pronk.envs.central import ObservationsView, Source, StateView
+from pronk.envs.info_sums import InfoSums
 from pronk.envs.spaces import Spaces
 from pronk.errors import EnvFault, Refused
 
@@ -58,6 +59,8 @@ class AgentEnvs(Envs):
         for policy, agents in assigned.items():
             self._add_agents(policy, agents)
         self.agents = assigned
+        self._seats = {agent: seat for seat, agent in enumerate(copies[0].possible_agents)}
+        self.sums = InfoSums(reading.settings.info, self.count, len(self._seats))
         self._view = None if reading.central is None else self._add_view(reading.central)
         self._central: dict[str, np.ndarray] = {}  # what it shows of the env that is being stepped
         self._columns = [
@@ -114,6 +117,7 @@ class AgentEnvs(Envs):
 
     def reset(self, seed: int) -> dict[str, Step]:
         steps = self._blank()
+        self.sums.clear()
         for index in range(self.count):
             self._left_with[index] = []
             self._begin(index, steps, seed=env_seed(seed, index))
@@ -190,6 +194,7 @@ class ParallelEnvs(AgentEnvs):
         self._look(index, observations.get)
         for agent in actions:
             self._pay(index, agent, rewards.get(agent, 0.0), steps)
+            self.sums.add(index, infos.get(agent), self._seats[agent])
             died = terminations.get(agent, False)
             timed_out = truncations.get(agent, False)
             if died or timed_out or agent not in env.agents:
@@ -232,6 +237,8 @@ class TurnEnvs(AgentEnvs):
             agent = env.agent_selection
             observation, reward, died, timed_out, info = env.last()
             self._pay(index, agent, reward, steps)
+            if agent in playing:
+                self.sums.add(index, info, self._seats[agent])
             if died or timed_out:
                 self._dismiss(index, agent, observation, info, died, timed_out, steps)
                 playing.pop(agent, None)

@@ -15,7 +15,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
 
 from pronk.envs import checks
-from pronk.envs.base import Step
+from pronk.envs.base import LAST_UNSEEN, Step
 from pronk.envs.vector import NativeEnvs
 from pronk.errors import EnvFault, Refused
 
@@ -24,6 +24,7 @@ LIBRARIES = ("gymnasium.", "ale_py.", "pronk.")  # whose word is taken
 MOST_STEPS = 1000  # that are played to see an episode end
 STUCK_STEPS = 200  # in a row that each end an episode, in an env whose episodes can be longer
 TRIES = 4  # actions that are tried in one state
+STARTS = 16  # seeds that are tried, to see whether every episode begins alike
 
 
 def stated_mode(envs: VectorEnv) -> AutoresetMode | None:
@@ -36,18 +37,23 @@ def stated_mode(envs: VectorEnv) -> AutoresetMode | None:
     return mode
 
 
-def resets_on_next_step(columns: NativeEnvs) -> bool:
-    """Of a vector of one. What it says of itself is checked, and where it says nothing it must be seen to."""
+def is_trusted(envs: VectorEnv) -> bool:
+    """Tell whether an env and all its wrappers are of libraries that reset as they say they do."""
+    return all(type(layer).__module__.startswith(LIBRARIES) for layer in checks.layers(envs))
+
+
+def resets_on_next_step(columns: NativeEnvs, batched: bool) -> bool:
+    """Test a vector of one. What it says of itself is checked, and where it says nothing it must be seen to."""
     envs = columns.copies[0]
     mode = stated_mode(envs)
     if mode not in (None, AutoresetMode.NEXT_STEP):
         return False
-    if mode and type(envs).__module__.startswith(LIBRARIES):
+    if mode and is_trusted(envs):
         return True
     with suppress(EnvFault):  # training meets it too, and tells of it
         if draws := _episode(columns):
             if mode:
-                return _is_quiet(_after(columns, [*draws, len(draws)]))
+                return not _has_begun_again(columns, draws, batched)
             return _ignores_action(columns, draws) and not _ignores_action(columns, [])
     return mode is not None
 
@@ -101,15 +107,38 @@ def _is_quiet(step: Step) -> bool:
     return bool(step.active.all()) and not np.any(step.rewards)
 
 
-def _ignores_action(columns: NativeEnvs, draws: list[int]) -> bool:
-    """Whether the step after those pays nothing and leads to one place, as a reset does."""
-    seen = []
+def _has_begun_again(columns: NativeEnvs, draws: list[int], batched: bool) -> bool:
+    """Tell whether the step after an episode's end is seen to be played, which a reset would not be."""
+    starts = {_seen(*columns.reset(seed).values()) for seed in range(STARTS)}
+    at_end = _seen(_after(columns, draws))
+    outcomes, is_quiet = _outcomes(columns, draws)
+    repeats = outcomes == _outcomes(columns, draws)[0]
+    if repeats and (len(outcomes) > 1 or starts == {at_end} != outcomes):
+        return True
+    if batched and repeats and len(_outcomes(columns, [])[0]) > 1:
+        return False  # only this step ignores its action, so it is a reset. If it pays, the runner says so
+    return not is_quiet
+
+
+def _outcomes(columns: NativeEnvs, draws: list[int]) -> tuple[set[bytes], bool]:
+    """Try a few actions after those. Return where they lead, and whether none of them pays or ends the episode."""
+    seen = set()
+    is_quiet = True
     for last in range(MOST_STEPS, MOST_STEPS + TRIES):
         step = _after(columns, [*draws, last])
-        if not _is_quiet(step):
-            return False
-        seen.append([part.tobytes() for part in step.obs.values()])
-    return all(one == seen[0] for one in seen)
+        seen.add(_seen(step))
+        is_quiet &= _is_quiet(step)
+    return seen, is_quiet
+
+
+def _seen(step: Step) -> bytes:
+    return b"".join(part.tobytes() for part in step.obs.values())
+
+
+def _ignores_action(columns: NativeEnvs, draws: list[int]) -> bool:
+    """Tell whether the step after those pays nothing and leads to one place, as a reset does."""
+    seen, is_quiet = _outcomes(columns, draws)
+    return is_quiet and len(seen) == 1
 
 
 class SingleCopy(gym.Env):
@@ -157,12 +186,14 @@ class SingleCopy(gym.Env):
         return observation, np.ravel(rewards)[0], bool(np.any(terminated)), bool(np.any(truncated)), info
 
     def _ending(self, observation: Any, info: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
-        """Where the last observation is lost, the one before it is nearer to it than the next episode's first."""
+        """Return the episode's last observation and info. Where that is lost, the one before it stands in."""
         finals = [info[key] for key in FINAL_OBSERVATIONS if info.get(key) is not None]
         if finals or self._mode == AutoresetMode.SAME_STEP:
             self._begun = observation, info
-            return copy.deepcopy(finals[0]) if finals else self._last, info.get("final_info") or info
-        return observation if self._keeps_last else self._last, info
+            info = info.get("final_info") or info
+        elif self._keeps_last:
+            return observation, info
+        return (copy.deepcopy(finals[0]), info) if finals else (self._last, {**info, LAST_UNSEEN: True})
 
     def _first(self, observations: Any) -> Any:
         return copy.deepcopy(next(iter(iterate(self._batched, observations))))

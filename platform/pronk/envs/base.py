@@ -10,12 +10,14 @@ import numpy as np
 from pronk.config.sections import EnvSettings
 from pronk.envs import checks
 from pronk.envs.central import Source
+from pronk.envs.info_sums import InfoSums
 from pronk.envs.masks import MaskSource, flat, holder
 from pronk.envs.spaces import Spaces, describe
 from pronk.seeds import derive
 
 SUCCESS = "is_success"
 LIFE_LOST = "pronk.life_lost"  # in a step's info: the future is not to be valued, though the episode goes on
+LAST_UNSEEN = "pronk.last_unseen"  # in a last step's info: its observation only stands in for the true one
 
 
 class Step(NamedTuple):
@@ -26,6 +28,7 @@ class Step(NamedTuple):
     terminated: Any
     truncated: Any
     active: np.ndarray  # [B], whether the column's next action counts
+    unseen: np.ndarray | None = None  # [B], whether an episode has ended and `obs` only stands in for its last
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Envs:
         self.spaces: dict[str, Spaces] = {}
         self.limits: dict[str, dict[str, checks.Limit]] = {}
         self.last_infos: dict[int, dict[str, float]] = {}  # by env, for episodes that have ended. The reader clears it
+        self.sums = InfoSums(reading.settings.info, self.count)
         self._settings = reading.settings
         self._mask = reading.mask
         self._read_mask = [reading.mask.reader(copy) for copy in copies] if reading.mask.apart else []
@@ -98,6 +102,8 @@ class Envs:
 
     def _keep_info(self, env: int, *infos: Mapping[str, Any] | None) -> None:
         """At an episode's end. With several agents, a key's value is the mean over those that have it."""
+        if self.sums.keys:
+            self.last_infos.setdefault(env, {}).update(self.sums.take(env))
         for key in self._info_keys:
             given = [info[key] for info in infos if info and info.get(key) is not None]
             if values := [checks.as_number(one, f"info ({key})", self.label) for one in given]:

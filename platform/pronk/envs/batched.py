@@ -87,21 +87,24 @@ class BatchedEnvs(NativeEnvs):
     def _step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> dict[str, Step]:
         info = info or {}
         terminated, truncated = (self._by_env(one, "end flags").astype(bool) for one in (terminated, truncated))
-        at_ends = {**info, **(info.get("final_info") or {})}
-        read = {key: self._by_env(at_ends[key], f"info ({key})") for key in self._info_keys & at_ends.keys()}
+        read = {key: self._by_env(info[key], f"info ({key})") for key in self._info_keys & info.keys()}
+        at_ends = info.get("final_info") or {}
+        for key in self._info_keys & at_ends.keys():
+            given = self._by_env(at_ends[key], f"info ({key})")
+            read[key] = np.where(terminated | truncated, given, read.get(key, np.nan))
         read |= {key: _on_host(info[key]) for key in {MASK_KEY, self._mask.key} & info.keys()}
         (step,) = super()._step(observations, self._by_env(rewards, "rewards"), terminated, truncated, read).values()
         before = self.current
         self.current = step.obs
         if self.next_step or step.active.all():
             return {self._policy: step}
+        self._stepping = np.ones(self.count, bool)
         final = next((info[key] for key in FINAL_OBSERVATIONS if info.get(key) is not None), None)
         last = {}
         for part in self._parts:
-            # Where the last observation is lost, the one before it is nearer to it than the next episode's first.
             own = before[part.name] if final is None or part.apart else self._read(part, final)
             last[part.name] = _where(step.active, step.obs[part.name], own)
-        return {self._policy: step._replace(obs=last)}
+        return {self._policy: step._replace(obs=last, unseen=~step.active if final is None else None)}
 
     def to_act_on(self, step: Step) -> dict[str, np.ndarray]:
         return self.current

@@ -2,12 +2,13 @@
 
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 import numpy as np
 
 from pronk.envs.base import SUCCESS
+from pronk.envs.info_sums import SUM
 from pronk.rollout import Episodes
 
 LastInfos = dict[tuple[int, int], dict[str, float]]  # by the row and env in which an episode ended
@@ -42,8 +43,8 @@ class EpisodeCounter:
         by_time = np.argsort(rows, kind="stable")
         ended = self._episodes(envs[by_time], episodes[by_time])
         if infos:
-            each = [infos.get(end, {}) for end in zip(rows[by_time].tolist(), envs[by_time].tolist(), strict=True)]
-            ended.info = {key: np.array([one.get(key, np.nan) for one in each]) for key in set().union(*each)}
+            places = zip(rows[by_time].tolist(), envs[by_time].tolist(), strict=True)
+            ended.info = by_key([infos.get(place, {}) for place in places])
         return ended
 
     def unfinished(self) -> Episodes:
@@ -53,8 +54,27 @@ class EpisodeCounter:
         return Episodes(envs, sums[:, 0], {name: sums[:, 1 + i] for i, name in enumerate(self._policies)})
 
 
+def by_key(infos: Sequence[dict[str, float]]) -> dict[str, np.ndarray]:
+    """Turn each episode's values into each key's, with NaN for an episode that lacks the key."""
+    return {key: np.array([one.get(key, np.nan) for one in infos]) for key in set().union(*infos)}
+
+
+def metric_name(key: str) -> str:
+    """Return the name under which the mean of one key of `Episodes.info` is logged."""
+    return f"{key.removesuffix(SUM)}_sum" if key.endswith(SUM) else f"{key}_mean"
+
+
+def info_means(episodes: Episodes) -> Iterator[tuple[str, float, int]]:
+    """Yield each metric of `LastInfo.means` for these episodes alone, with the number of episodes that it is of."""
+    count = len(episodes.lengths)
+    yield "success_rate", float(np.nansum(episodes.info[SUCCESS])) / count if SUCCESS in episodes.info else 0.0, count
+    for key, values in episodes.info.items():
+        if (given := values[~np.isnan(values)]).size:
+            yield metric_name(key), float(given.mean()), given.size
+
+
 class LastInfo:
-    """Values from the last steps' infos of the newest episodes."""
+    """It holds what the infos of the newest episodes gave: their last steps' values, and their sums."""
 
     def __init__(self, window: int | None = None, stored: dict[str, list[float]] | None = None) -> None:
         self._window = window
@@ -68,11 +88,12 @@ class LastInfo:
             values.extend(episodes.info[key].tolist() if key in episodes.info else [math.nan] * len(episodes.lengths))
 
     def means(self, keys: Sequence[str]) -> dict[str, float]:
-        """`KEY_mean` over the episodes that have the key. An episode that does not say it succeeded has failed."""
+        """Average over the episodes that have each key. An episode that does not say it succeeded has failed."""
+        keys = [one for key in keys for one in (key + SUM, key)]
         given = {
             key: [value for value in self.values.get(key, ()) if not math.isnan(value)] for key in (SUCCESS, *keys)
         }
-        means = {f"{key}_mean": fmean(given[key]) for key in keys if given[key]}
+        means = {metric_name(key): fmean(given[key]) for key in keys if given[key]}
         if SUCCESS in self.values:
             means["success_rate"] = sum(given[SUCCESS]) / len(self.values[SUCCESS])
         return means

@@ -140,8 +140,8 @@ def _probe(recipe: Recipe) -> Probed:
         columns = recipe.as_columns([env])
         spaces = columns.spaces
         if isinstance(columns, NativeEnvs):
-            recipe = dataclasses.replace(recipe, next_step=resets_on_next_step(columns))
-            if settings.batched and not recipe.next_step and not stated_mode(env):
+            recipe = dataclasses.replace(recipe, next_step=resets_on_next_step(columns, settings.batched))
+            if settings.batched and not recipe.next_step and stated_mode(env) != gym.vector.AutoresetMode.SAME_STEP:
                 with suppress(EnvFault):  # training meets it too, and tells of it
                     refuse_without_resets(columns)
         on_gpu = str(columns.device).startswith("cuda")

@@ -7,7 +7,8 @@ import gymnasium as gym
 import numpy as np
 
 from pronk.envs import checks
-from pronk.envs.base import LIFE_LOST, Envs, Observations, ReadingSettings, Step, env_seed
+from pronk.envs.base import LAST_UNSEEN, LIFE_LOST, Envs, Observations, ReadingSettings, Step, env_seed
+from pronk.envs.info_sums import InfoSums
 from pronk.envs.masks import flat
 from pronk.envs.spaces import MASK_KEY, Part
 from pronk.errors import EnvFault
@@ -30,6 +31,7 @@ class PythonEnvs(Envs):
         self._plain_shape = first.shape if not first.path and first.dtype == "float32" else NotImplemented
 
     def reset(self, seed: int) -> dict[str, Step]:
+        self.sums.clear()
         for index, env in enumerate(self.copies):
             observation, info = checks.reset(env, self.label, seed=env_seed(seed, index))
             self._ended[index] = False
@@ -44,6 +46,8 @@ class PythonEnvs(Envs):
         active = np.ones(self.count, bool)
         ended = self._ended
         masked = self._masked
+        summed = self.sums.keys
+        unseen = None
         shape = self._plain_shape
         plain = self._obs.arrays.get("obs", rewards)
         listed = self.spaces[self._policy].actions.each(actions[self._policy])
@@ -60,12 +64,17 @@ class PythonEnvs(Envs):
                 rewards[index] = (
                     reward if isinstance(reward, checks.NUMBER) else checks.as_number(reward, "reward", self.label)
                 )
+                if summed:
+                    self.sums.add(index, info)
                 if died or timed_out:
                     terminated[index] = bool(died)
                     truncated[index] = bool(timed_out)
                     active[index] = False
                     ended[index] = True
                     self._keep_info(index, info)
+                    if info and LAST_UNSEEN in info:
+                        unseen = np.zeros(self.count, bool) if unseen is None else unseen
+                        unseen[index] = True
                 elif info:
                     terminated[index] = self._read_info(info)
             if getattr(observation, "shape", None) == shape:
@@ -74,7 +83,7 @@ class PythonEnvs(Envs):
                 self._obs.write(index, observation)
             if masked:
                 self._write_mask(index, info)
-        return {self._policy: Step(self._obs.arrays, rewards, terminated, truncated, active)}
+        return {self._policy: Step(self._obs.arrays, rewards, terminated, truncated, active, unseen)}
 
     def _read_info(self, info: Mapping[str, Any]) -> bool:
         """Returns whether a life was lost."""
@@ -97,6 +106,8 @@ class NativeEnvs(Envs):
         self.count = envs.num_envs
         self._policy = reading.only_policy
         self._envs = envs
+        self.sums = InfoSums(reading.settings.info, self.count)
+        self._stepping = np.zeros(self.count, bool)  # which envs take their next action, and do not reset instead
         self._add_policy(self._policy, envs.single_observation_space, envs.single_action_space, self.label)
         spaces = self.spaces[self._policy]
         self._may_miss_mask = reading.settings.find_masks and bool(spaces.actions.sizes) and not spaces.mask
@@ -104,6 +115,8 @@ class NativeEnvs(Envs):
     def reset(self, seed: int) -> dict[str, Step]:
         observations, info = checks.reset(self._envs, self.label, seed=env_seed(seed, 0))
         nothing = np.zeros(self.count, bool)
+        self._stepping = nothing
+        self.sums.clear()
         return self._step(observations, np.zeros(self.count), nothing, nothing, info)
 
     def step(self, actions: dict[str, Any]) -> dict[str, Step]:
@@ -143,12 +156,18 @@ class NativeEnvs(Envs):
                 raise EnvFault(f"{self.label} gave rewards of shape {np.shape(rewards)} for {self.count} envs.")
             rewards = np.ravel(rewards)
         ended = np.logical_or(terminated, truncated)
-        if info:
+        info = info or {}
+        if self.sums.keys:
+            self.sums.add_all(info, self._stepping)
+        if info or self.sums.keys:
             if self._may_miss_mask and MASK_KEY in info:
                 raise EnvFault(f"{self.label} has {MASK_KEY} in some infos, but not in its first. Give it there too.")
-            for index in np.flatnonzero(ended).tolist() if not self._info_keys.isdisjoint(info) else ():
+            for index in (
+                np.flatnonzero(ended).tolist() if self.sums.keys or not self._info_keys.isdisjoint(info) else ()
+            ):
                 given = [key for key in self._info_keys if key in info and info.get(f"_{key}", ended)[index]]
                 self._keep_info(index, {key: info[key][index] for key in given})
             if LIFE_LOST in info:
                 terminated = np.logical_or(terminated, info[LIFE_LOST])
-        return {self._policy: Step(obs, rewards, terminated, truncated, ~ended)}
+        self._stepping = ~ended
+        return {self._policy: Step(obs, rewards, terminated, truncated, self._stepping)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from statistics import fmean, pstdev
 from typing import Any
 
-from pronk.envs.episodes import LastInfo
+from pronk.envs.episodes import LastInfo, info_means
 from pronk.rollout import Episodes, Game
 
 WINDOW = 100  # episodes
@@ -60,6 +60,7 @@ class Progress:
         self.first_return: float | None = state.get("first_return")  # before it had learned
         self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.means = Means()
+        self.recent = Means()  # of the episodes that have ended since the last report
         self.representative = False  # whether the window has come to be a fair sample
         self._began_at = self.env_steps  # in this life of the run
         self._new_episodes = 0
@@ -73,6 +74,7 @@ class Progress:
             self.means.add("pipeline/lag_mean", lag)
         for episodes in report.episodes:
             self.last_info.add(episodes, self.episodes)
+            self._add_recent(episodes)
             self.episodes += len(episodes.lengths)
             self._new_episodes += len(episodes.lengths)
             self._new_lengths += float(episodes.lengths.sum())
@@ -84,6 +86,14 @@ class Progress:
             self._revise_first_return(representative)
         if representative:
             self.representative = True
+
+    def _add_recent(self, episodes: Episodes) -> None:
+        if count := len(episodes.lengths):
+            self.recent.add("episode/length_mean", float(episodes.lengths.sum()) / count, count)
+            for name, returns in episodes.returns.items():
+                self.recent.add(f"policy/{name}/episode/return_mean", float(returns.sum()) / count, count)
+            for name, mean, weight in info_means(episodes):
+                self.recent.add(f"episode/{name}", mean, weight)
 
     def _revise_first_return(self, representative: bool) -> None:
         """The lowest so far, since an early window may be of lucky episodes, and a later one of a policy that has

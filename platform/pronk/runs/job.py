@@ -69,7 +69,7 @@ def prepare(
     env = env if env and central == config.model.central_critic else probe_env(config, central=central)
     stacked = find_stacks(config, env)
     if here:
-        check_memory(config, env.spaces, stacked, 1 if address_of(config.ray) else config.learners.count)
+        check_memory(config, env, stacked, 1 if address_of(config.ray) else config.learners.count)
     blueprints = {name: _blueprint(config, name, own, stored.get(name)) for name, own in env.spaces.items()}
     for event in config.policies.events:
         if event.successor and blueprints[event.successor] != blueprints[event.policy]:

@@ -5,8 +5,11 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
+import psutil
 
+from pronk.cluster.start import address_of
 from pronk.config.schema import Config
+from pronk.envs.probe import Probed
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused
 from pronk.machine import memory_bytes
@@ -19,6 +22,9 @@ WEIGHT_COPIES = 6  # weights, gradient, two Adam moments, a snapshot and an acto
 STATE_COPIES = 16  # of one tower's, between two towers, an actor and a learner
 CONTEXT_BYTES = 700 * 2**20  # that CUDA and its libraries take in each process
 SLACK = 1.5  # for workspaces, and blocks that torch has freed and keeps
+MOST_LOOPED = 100_000  # copies of an env that one worker steps in a loop
+MANY_COPIES = 256  # in one worker, from which on a few are opened to see what they take
+WEIGHED_COPIES = 8
 
 
 def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
@@ -57,10 +63,32 @@ def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, M
     }
 
 
-def check_memory(
-    config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, Mapping[str, int]], learners_here: int
-) -> None:
-    needs = _needs(config, spaces, stacked)
+def _copies_bytes(config: Config, env: Probed) -> int:
+    """Estimate what one learner's envs take on this machine, if they are many and each is an object of its own."""
+    collection = config.collection
+    if env.recipe.native or collection.offline:
+        return 0
+    if collection.envs_per_worker > MOST_LOOPED:
+        raise Refused(
+            f"collection.num_envs={collection.num_envs} gives a worker {collection.envs_per_worker:,} copies of "
+            f"{config.env.label} to step in a loop, and the limit is {MOST_LOOPED:,}. Lower collection.num_envs, or give "
+            "the env a vector form."
+        )
+    if collection.envs_per_worker < MANY_COPIES or (collection.on_ray and address_of(config.ray)):
+        return 0
+    process = psutil.Process()
+    with random_states_kept(), env.recipe.open(1) as first:  # which pays for what all copies share
+        first.reset(0)
+        before = process.memory_info().rss
+        with env.recipe.open(WEIGHED_COPIES, 1) as others:
+            others.reset(0)
+            return max(0, process.memory_info().rss - before) * collection.num_envs // WEIGHED_COPIES
+
+
+def check_memory(config: Config, env: Probed, stacked: Mapping[str, Mapping[str, int]], learners_here: int) -> None:
+    """Refuse a job that cannot fit in this machine's memory."""
+    spaces = env.spaces
+    needs = _needs(config, spaces, stacked) | {"collection.num_envs": _copies_bytes(config, env)}
     row = sum(_row_bytes(one, {}, 1) for one in spaces.values())
     total = learners_here * sum(needs.values())
     limit = memory_bytes()

@@ -8,7 +8,7 @@ from pronk.collection.evaluation import Evaluation
 from pronk.config.algorithms import NoAdvantageSettings
 from pronk.config.schema import Config
 from pronk.diagnostics import bottleneck
-from pronk.store.metrics import Row
+from pronk.store.metrics import RETURN, Row, steady_name
 
 if TYPE_CHECKING:
     from pronk.learners.loop import Learner
@@ -17,8 +17,8 @@ COUNTS = ("sampled", "dropped", "in_flight", "replayed", "lost_rollouts", "worke
 BYTES = ("rollout_bytes", "broadcast_bytes")
 
 
-def training(config: Config, learner: "Learner", train_seconds: float, elapsed: float) -> Row:
-    """`elapsed` is the part of `train_seconds` that the learner's ledger covers."""
+def training(config: Config, learner: "Learner", train_seconds: float, elapsed: float, before: Row) -> Row:
+    """`elapsed` is the part of `train_seconds` that the learner's ledger covers, and `before` is the last report."""
     progress = learner.progress
     policies = learner.policies
     counts = progress.counts()
@@ -30,9 +30,7 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
         "speed/updates": progress.updates,
         "episode/count": progress.episodes,
     }
-    if (return_mean := progress.return_mean(config.policies.scored)) is not None:
-        row |= {"episode/return_mean": return_mean, "episode/length_mean": fmean(progress.lengths)}
-    row |= {f"episode/{name}": value for name, value in progress.last_info.means(config.env.info).items()}
+    row |= _episodes(config, learner, before)
     row |= {f"env/{name}": value for name, value in config.env.attributes_at(progress.env_steps).items()}
     by_policy = progress.means.take()
     for name in policies.learning:
@@ -47,8 +45,6 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
         row["speed/agent_steps"] = sum(counts[f"agent_steps/{name}"] for name in policies.trainers)
     for name in policies.trainers if len(policies.trainers) > 1 else ():
         row[f"policy/{name}/agent_steps"] = counts[f"agent_steps/{name}"]
-        if progress.lengths and policies.players[name] == name:
-            row[f"policy/{name}/episode/return_mean"] = fmean(progress.returns[name])
     row |= {f"league/{name}": value for name, value in (learner.league.metrics() if learner.league else {}).items()}
     row["pipeline/lag_max"] = progress.lag_max
     row |= {f"pipeline/{name}": counts[name] for name in (*COUNTS, *(BYTES if config.collection.on_ray else ()))}
@@ -60,6 +56,27 @@ def training(config: Config, learner: "Learner", train_seconds: float, elapsed: 
         row |= {f"pipeline/{stage}_busy": share, f"pipeline/{stage}_waiting": 1 - share}
     row |= {f"learners/{name}": value for name, value in learner.scheme.metrics().items()}
     return {name: value for name, value in row.items() if math.isfinite(value)}
+
+
+def _episodes(config: Config, learner: "Learner", before: Row) -> Row:
+    progress = learner.progress
+    policies = learner.policies
+    if (return_mean := progress.return_mean(config.policies.scored)) is None:
+        return {}
+    steady = {RETURN: return_mean, "episode/length_mean": fmean(progress.lengths)}
+    steady |= {f"episode/{name}": value for name, value in progress.last_info.means(config.env.info).items()}
+    for name in policies.trainers if len(policies.trainers) > 1 else ():
+        if policies.players[name] == name:
+            steady[f"policy/{name}/{RETURN}"] = fmean(progress.returns[name])
+    if recent := progress.recent.take():
+        recent[RETURN] = fmean(recent[f"policy/{name}/{RETURN}"] for name in config.policies.scored)
+    return episode_means(steady, recent, before)
+
+
+def episode_means(steady: Row, recent: Row, before: Row) -> Row:
+    """Name the means of the last 100 episodes, and of those since the last report. With none, that report's stand."""
+    row = {name: recent.get(name, before.get(name, value)) for name, value in steady.items()}
+    return row | {steady_name(name): value for name, value in steady.items()}
 
 
 def evaluation(played: Evaluation, prefix: str = "eval") -> Row:

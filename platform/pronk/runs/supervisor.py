@@ -20,7 +20,7 @@ from pronk.runs.league_files import write_league
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
 from pronk.store import archive, checkpoints
-from pronk.store.metrics import read_rows
+from pronk.store.metrics import read_rows, with_steady_means
 from pronk.store.result import PAUSED
 from pronk.tracking import trace
 
@@ -48,6 +48,7 @@ class Supervisor:
         kept = config.eval.off_policy_episodes
         self._estimator = Estimator(kept, config.eval.max_steps) if kept else None
         self._changed_to = steps or -1
+        self._began_at = steps
         if config.changes:
             self._use(config)
             self._make_changes()
@@ -142,7 +143,9 @@ class Supervisor:
         run = self._run
         learner = self._learner
         learner.losses.read()
-        row = reports.training(run.config, learner, self._seconds_before + self._elapsed, self._elapsed)
+        row = reports.training(
+            run.config, learner, self._seconds_before + self._elapsed, self._elapsed, run.metrics.last
+        )
         if self._estimator:
             (trainer,) = learner.policies.trainers.values()
             row |= self._estimator.estimate(trainer.policy)
@@ -157,8 +160,10 @@ class Supervisor:
 
     def _warn_of_missing_info(self, row: dict[str, float]) -> None:
         if self._progress.representative or (self._ended and self._progress.episodes):
-            for key in (key for key in self._awaited_info if f"episode/{key}_mean" not in row):
-                log.warning("env.info names %s, but no episode's last info has had that key.", key)
+            for key in (
+                key for key in self._awaited_info if not {f"episode/{key}_mean", f"episode/{key}_sum"} & row.keys()
+            ):
+                log.warning("env.info names %s, but no episode's info has had that key.", key)
             self._awaited_info = []
 
     def _consider_best(self, row: dict[str, float]) -> None:
@@ -172,7 +177,9 @@ class Supervisor:
         elif self._run.config.eval.every_steps:
             score = row.get("eval/return_mean")
         else:
-            score = row.get("episode/return_mean") if self._progress.representative else None
+            score = (
+                self._progress.return_mean(self._run.config.policies.scored) if self._progress.representative else None
+            )
         if self._best_score is None or (score is not None and score >= self._best_score):
             self._best_score = score
             state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
@@ -191,7 +198,8 @@ class Supervisor:
         run = self._run
         self._learner.policies.snapshot()  # raises unless the weights are finite
         self._checkpoints.replay.take_from(state)
-        if self._ended or run.metrics.last.get("env_steps") != state["env_steps"]:
+        has_trained = state["env_steps"] > self._began_at  # if not, the report that it resumed from stands
+        if (self._ended and has_trained) or run.metrics.last.get("env_steps") != state["env_steps"]:
             self._report(None)
         run.metrics.sync()
         self._save_best()
@@ -263,7 +271,7 @@ class Supervisor:
         name = self._run.config.policies.scored[0]
         if self._learner.league:  # whose opponents learn as fast as it does
             return
-        if progress.representative and (rows := [row for _, row in read_rows(run.folder.path)]):
+        if progress.representative and (rows := [with_steady_means(row) for _, row in read_rows(run.folder.path)]):
             history = learning.History(
                 config=run.config,
                 blueprint=run.job.plan.blueprints[name],

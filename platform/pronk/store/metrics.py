@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import os
 import time
 from collections.abc import Sequence
@@ -14,6 +15,7 @@ from pronk.store.files import writing
 log = logging.getLogger("pronk")
 
 FILE = "metrics.jsonl"
+RETURN = "episode/return_mean"
 Row = dict[str, float]
 
 
@@ -32,8 +34,31 @@ def read_rows(run_dir: Path, offset: int = 0) -> list[tuple[int, Row]]:
     return rows
 
 
+def steady_name(name: str) -> str:
+    """Return the name of an episode metric's mean over the last 100 episodes."""
+    return name.replace("episode/", "episode/last_100/", 1)
+
+
+def new_episodes(rows: Sequence[Row]) -> list[float]:
+    """Return how many episodes each row's means are of. It is 0 for a row that only repeats the one before.
+
+    A row of an earlier release has the means of the last 100 episodes under the plain names, and counts as infinite.
+    """
+    counts = [row.get("episode/count", 0) for row in rows]
+    return [
+        count - before if steady_name(RETURN) in row else math.inf
+        for row, count, before in zip(rows, counts, [0, *counts], strict=False)
+    ]
+
+
 def settled(rows: Sequence[Row]) -> Sequence[Row]:
-    """From the first report at which half of all steps are in episodes that have ended, or else the last alone.
+    """Return the rows that make a curve of episodes: the last one, and those before it in which episodes have ended."""
+    news = new_episodes(rows)
+    return [rows[index] for index in range(first_settled(rows), len(rows)) if news[index] or index == len(rows) - 1]
+
+
+def first_settled(rows: Sequence[Row]) -> int:
+    """Find the first report at which half of all steps are in episodes that have ended, or else the last report.
 
     All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
     """
@@ -44,8 +69,14 @@ def settled(rows: Sequence[Row]) -> Sequence[Row]:
             their_steps += (row["episode/count"] - episodes) * row["episode/length_mean"]
             episodes = row["episode/count"]
         if 2 * their_steps >= row["env_steps"]:
-            return rows[index:]
-    return rows[-1:] if episodes else rows
+            return index
+    return len(rows) - 1 if episodes else 0
+
+
+def with_steady_means(row: Row) -> Row:
+    """Return a row whose episode metrics are their means over the last 100 episodes."""
+    steady = steady_name("episode/")
+    return {name: row.get(steady_name(name), value) for name, value in row.items() if steady not in name}
 
 
 class MetricsFile:

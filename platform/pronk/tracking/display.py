@@ -1,17 +1,20 @@
 """Progress on the terminal, drawn on a thread of its own: a live bar, or plain lines anywhere else."""
 
+import math
 import re
 import sys
 import threading
+from collections.abc import Mapping
 from pathlib import Path
 
 from pronk.process import Forgiving
-from pronk.store.metrics import Row
+from pronk.store.metrics import RETURN, Row, steady_name
 from pronk.store.result import Result
 from pronk.system import quoted
 
 BAR_SECONDS = 0.5
 LINE_SECONDS = 2.0
+FEW_EPISODES = 500  # in a run, below which the last 100 reach far back in it
 
 
 def say(*lines: str) -> None:
@@ -25,6 +28,12 @@ def short(path: Path) -> str:
 
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def info_figures(means: Mapping[str, float]) -> str:
+    """Describe the means of episodes' infos, so that a last step's value is not taken for an episode's."""
+    notes = {"sum": " (whole episode)", "mean": " (last step only)"}
+    return ", ".join(f"{name} {number(value)}{notes.get(name.rpartition('_')[2], '')}" for name, value in means.items())
 
 
 def labelled(label: str, text: str) -> str:
@@ -109,11 +118,20 @@ class Display:
         }
         none = "no training episode ended"
         lines["Return"] = none if result.return_mean is None else f"{number(result.return_mean)} in training"
+        if (
+            RETURN in row
+            and row.get("episode/count", math.inf) < FEW_EPISODES
+            and number(row[RETURN]) != number(result.return_mean)
+        ):
+            lines["Return"] += (
+                f" (last {min(row['episode/count'], 100):.0f} episodes; {number(row[RETURN])} at the end)"
+            )
         if result.eval_return_mean is not None:
             capped = f" ({result.eval_capped} episodes cut short)" * bool(result.eval_capped)
             lines["Return"] += f", {number(result.eval_return_mean)} in evaluation{capped}"
         rates = [
-            (row.get(f"{key}/success_rate"), where) for key, where in (("episode", "training"), ("eval", "evaluation"))
+            (row.get(steady_name("episode/success_rate")), "training"),
+            (row.get("eval/success_rate"), "evaluation"),
         ]
         if succeeded := [f"{rate:.0%} in {where}" for rate, where in rates if rate is not None]:
             lines["Success"] = ", ".join(succeeded)

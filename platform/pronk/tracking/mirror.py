@@ -5,11 +5,8 @@ costs training nothing, and whatever it missed can be copied later by the same c
 """
 
 import dataclasses
-import functools
 import json
 import logging
-import re
-import tempfile
 import threading
 import time
 import uuid
@@ -22,9 +19,10 @@ from pronk.config.sections import TrackingSettings
 from pronk.errors import NotWritten, PronkError
 from pronk.internals.mlflow import forget_artifact_place
 from pronk.redaction import hide_passwords, redact, redacted
-from pronk.store.folder import Folder, yaml_text
-from pronk.store.metrics import Row, read_rows
-from pronk.tracking import mlflow_store, sqlite_store
+from pronk.store.folder import Folder
+from pronk.store.metrics import read_rows
+from pronk.tracking import curves, mlflow_store, sqlite_store
+from pronk.tracking.artifacts import upload_files
 from pronk.tracking.display import short
 from pronk.tracking.provenance import as_tags, find_origin
 
@@ -34,19 +32,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("pronk")
 
-ARTIFACTS = (
-    "run.json",
-    "config.yaml",
-    "result.json",
-    "changes.jsonl",
-    "error.txt",
-    "trace.json",
-    "metrics.jsonl",
-    "policy.pt",
-    "checkpoints/best.pt",
-    "best.yaml",
-    "league/table.csv",
-)
 LONGEST_VALUE = 500  # characters; every MLflow store takes this many
 PAUSE_SECONDS = 5.0  # at least, between uploads
 CPU_SHARE = 0.01  # at most, because uploading holds the GIL that the learner needs
@@ -64,14 +49,14 @@ class Mirror:
         self._uri = mlflow_store.locate(settings.uri, folder)
         self._mlflow = mlflow_store.import_mlflow()
         known = folder.manifest.get("mlflow", {})
-        known = known if known.get("uri") == hide_passwords(self._uri) or self._moved(known) else {}
+        known = known if hide_passwords(known.get("uri", "")) == hide_passwords(self._uri) or self._moved(known) else {}
         self.run_id: str | None = known.get("run_id")
         self._uploaded_to: int = known.get("uploaded_to", -1)  # env steps; that row itself may have grown
         self._was_complete: bool = known.get("complete", False)
         self._client: MlflowClient = None  # until the store has answered
         self._experiment_id = ""
         self._offset = 0
-        self._sent: Row = {}
+        self._has_past = False  # whether MLflow may hold points that the folder no longer has
         self._rewinds: list[int] = []
         self._status: str | None = None
         self._tried = threading.Event()
@@ -116,7 +101,7 @@ class Mirror:
         self._tried.wait(START_SECONDS)
 
     def rewind(self, env_steps: int) -> None:
-        """`metrics.jsonl` was cut back. MLflow cannot delete points, so the run is tagged instead."""
+        """Note that `metrics.jsonl` was cut back to that step."""
         self._rewinds.append(env_steps)
 
     def finish(self, status: str, patient: bool = False) -> bool:
@@ -164,23 +149,29 @@ class Mirror:
             self._finishing.wait(min(max(PAUSE_SECONDS, spent / CPU_SHARE), 60))
 
     def _sync(self, last: bool) -> None:
-        if self._client is None:
+        is_opening = self._client is None
+        if is_opening:
             self._client = self._open()
-        while self._rewinds:
+        rewinds = list(self._rewinds)
+        if rewinds:
+            self._has_past = True
             self._offset = 0
-            self._sent = {}
-            self._uploaded_to = min(self._uploaded_to, self._rewinds[0])
+            self._uploaded_to = min(self._uploaded_to, *rewinds)
+        if self._has_past and (is_opening or rewinds or last):
+            self._drop_outdated_points()
+        if rewinds:
             self._remember()
-            self._client.set_tag(self.run_id, "pronk.resumed_at", self._rewinds[0])
-            del self._rewinds[0]
-        self._upload_metrics()
+            self._client.set_tag(self.run_id, "pronk.resumed_at", rewinds[-1])
+            del self._rewinds[: len(rewinds)]
+        self._upload_metrics(last)
         if last:
             if (result := self._folder.read_result()) and result.mlflow_run_id != self.run_id:
                 self._folder.write_result(dataclasses.replace(result, mlflow_run_id=self.run_id))
             self._describe(self._client)
             self._client.set_terminated(self.run_id, str(self._status).upper())  # first, since files may be slow
             with mlflow_store.waiting_for_files() if self._patient else nullcontext():
-                self._upload_files()
+                for _ in upload_files(self._client, str(self.run_id), self._folder):
+                    self._progress_at = time.monotonic()
             self._remember(complete=True)
             self._complete = True
 
@@ -188,17 +179,13 @@ class Mirror:
         client, experiment = mlflow_store.open_experiment(self._uri, self._settings)
         self._experiment_id = experiment.experiment_id
         if (run := self._own_run(client)) is None:
-            self._offset = 0
-            self._sent = {}
-            self._uploaded_to = -1
+            self._start_again()
             # An earlier try may have made the run without learning its id.
             wanted = f"tags.`pronk.id` = '{self._folder.manifest['id']}'"
             run = next(iter(client.search_runs([self._experiment_id], wanted, max_results=1)), None)
         if run and self._is_a_copy(run):
             self._folder.update_manifest(id=uuid.uuid4().hex)
-            self._offset = 0
-            self._sent = {}
-            self._uploaded_to = -1
+            self._start_again()
             run = None
         if run is None:
             manifest = self._folder.manifest
@@ -207,8 +194,10 @@ class Mirror:
             run = client.create_run(
                 self._experiment_id, tags=tags, run_name=manifest.get("title", manifest["name"])[:250]
             )
-        elif self._status is None:
-            client.update_run(run.info.run_id, status="RUNNING")
+        else:
+            self._has_past = True
+            if self._status is None:
+                client.update_run(run.info.run_id, status="RUNNING")
         self.run_id = run.info.run_id
         forget_artifact_place(run.info.run_id)
         self._remember()
@@ -258,7 +247,7 @@ class Mirror:
             tags |= {"mlflow.parentRunId": parent, "pronk.sweep": parent}
         if result := self._folder.read_result():
             named = {name: getattr(result, name) for name in ("stopped_by", "bottleneck", "advice", "error")}
-            tags |= {f"pronk.{name}": value for name, value in named.items() if value}
+            tags |= {f"pronk.{name}": redact(value) for name, value in named.items() if value}
             for name in (name for name, value in named.items() if not value and f"pronk.{name}" in run.data.tags):
                 client.delete_tag(self.run_id, f"pronk.{name}")  # from before a resume
         entities = self._mlflow.entities
@@ -268,49 +257,36 @@ class Mirror:
             tags=[entities.RunTag(key, value) for key, value in _clean(tags).items()],
         )
 
-    def _upload_metrics(self) -> None:
-        rows = read_rows(self._folder.path, self._offset)
-        rows = [(offset, row) for offset, row in rows if row["env_steps"] >= self._uploaded_to]
+    def _drop_outdated_points(self) -> None:
+        """MLflow has no call that deletes a point. So the run is replaced, unless its store is a file of our own."""
+        old = str(self.run_id)
+        if not curves.are_outdated(self._client, old, [row for _, row in read_rows(self._folder.path)]):
+            return
+        self._start_again()
+        self._remember()
         path = sqlite_store.path_of(self._uri)
-        at_once = 1000 if path else 16
+        if not (path and sqlite_store.delete_reports(path, old, curves.CLOCK)):
+            curves.retire(self._client, old)
+            self._client = self._open()
+            self._client.set_tag(old, "pronk.superseded_by", self.run_id)
+
+    def _start_again(self) -> None:
+        self._offset = 0
+        self._uploaded_to = -1
+
+    def _upload_metrics(self, last: bool) -> None:
+        """The newest row waits for the next, since it may yet be written again with other values."""
+        found = read_rows(self._folder.path, self._offset)
+        rows = [row for _, row in (found if last else found[:-1]) if row["env_steps"] >= self._uploaded_to]
+        at_once = 1000 if sqlite_store.path_of(self._uri) else 16
         for start in range(0, len(rows), at_once):
             chunk = rows[start : start + at_once]
-            points = [
-                (_key(name), value, int(row["time"] * 1000), int(row["env_steps"]))
-                for _, row in chunk
-                for name, value in row.items()
-                if name not in ("env_steps", "time")
-                and (row["env_steps"], value) != (self._sent.get("env_steps"), self._sent.get(name))
-            ]
-            if path and self.run_id:
-                latest = {point[0]: point for point in points}
-                if sqlite_store.add_points(path, self.run_id, [one for one in points if one is not latest[one[0]]]):
-                    points = list(latest.values())
-            if points:
-                self._client.log_batch(self.run_id, metrics=[self._mlflow.entities.Metric(*one) for one in points])
-            self._offset, self._sent = chunk[-1]
-            self._uploaded_to = int(self._sent["env_steps"])
+            curves.send(self._client, self._uri, str(self.run_id), chunk)
+            self._uploaded_to = int(chunk[-1]["env_steps"])
             self._progress_at = time.monotonic()
         if rows:
+            self._offset = found[-1][0]
             self._remember()
-
-    def _upload_files(self) -> None:
-        path = self._folder.path
-        for file in (path / name for name in ARTIFACTS if (path / name).exists()):
-            if file.name == "config.yaml" and (config := self._folder.read_config()) != redacted(config):
-                self._client.log_text(self.run_id, yaml_text(config), file.name)  # whoever wrote a secret in it
-            else:
-                self._client.log_artifact(self.run_id, str(file), None if file.parent == path else file.parent.name)
-            self._progress_at = time.monotonic()
-        if (path / "report").is_dir():
-            self._client.log_artifacts(self.run_id, str(path / "report"), "report")
-            self._progress_at = time.monotonic()
-        if (path / "policy.pt").exists():
-            from pronk.tracking.model import save_model
-
-            with tempfile.TemporaryDirectory() as scratch:
-                save_model(path / "policy.pt", Path(scratch, "model"))
-                self._client.log_artifacts(self.run_id, str(Path(scratch, "model")), "model")
 
 
 def warn_of_rest(folder: Folder) -> None:
@@ -322,17 +298,10 @@ def _parent_run(folder: Folder) -> str | None:
     return parent.mlflow_run_id if parent.is_pronks and parent.is_sweep else None
 
 
-@functools.lru_cache(maxsize=4096)
-def _key(name: str) -> str:
-    """MLflow takes few characters in a key, and only keys that are tidy as paths."""
-    parts = re.sub(r"[^\w\-. /]", "_", name).split("/")
-    return "/".join(part if part.strip(".") else "_" for part in parts)[:240]
-
-
 def _clean(values: Mapping[str, Any]) -> dict[str, str]:
     cleaned = {}
     for key, value in values.items():
         text = hide_passwords(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
         note = f"... [shortened from {len(text):,} characters]"
-        cleaned[_key(key)] = text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - len(note)] + note
+        cleaned[curves.tidy_key(key)] = text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - len(note)] + note
     return cleaned

@@ -201,7 +201,7 @@ def link(uri: str, experiment_id: str, run_id: str, page: str = "") -> str:
     base = f"http://127.0.0.1:{UI_PORT}"
     if served:
         parts = urlsplit(uri)
-        base = parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/")
+        base = hide_passwords(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl().rstrip("/"))
     url = f"{base}/#/experiments/{experiment_id}/runs/{run_id}{page}?{NOT_GENAI}"
     if served:
         return url

@@ -132,6 +132,20 @@ def add_points(path: Path, run_id: str, points: Sequence[Point]) -> bool:
     return False
 
 
+def delete_reports(path: Path, run_id: str, clock: str) -> bool:
+    """Delete the points that were logged together with a point of `clock`. Any others are not pronk's."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=30)) as store:
+        with store:
+            for table in ("latest_metrics", "metrics"):
+                store.execute(
+                    f"DELETE FROM {table} WHERE run_uuid = :run AND (step, timestamp) IN "
+                    "(SELECT step, timestamp FROM metrics WHERE run_uuid = :run AND key = :clock)",
+                    {"run": run_id, "clock": clock},
+                )
+        return True
+    return False
+
+
 def has_run(path: Path, run_id: str | None) -> bool:
     with suppress(sqlite3.Error), closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as store:
         return bool(store.execute("SELECT 1 FROM runs WHERE run_uuid = ?", [run_id]).fetchone())

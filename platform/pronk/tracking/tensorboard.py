@@ -29,9 +29,11 @@ class Events:
         self._last: Row = {}
         with self._stopping_at_a_fault():
             self._folder.mkdir(exist_ok=True)
-            for old in self._folder.glob(f"events.out.tfevents.*{SUFFIX}"):
-                old.unlink()
-            self._writer = EventsWriter(str(self._folder / "events"), SUFFIX)
+            # A TensorBoard that is open waits for ever for a file that has gone, and then wants one of a later name.
+            earlier = list(self._folder.glob(f"events.out.tfevents.*{SUFFIX}"))
+            for old in earlier:
+                old.write_bytes(b"")
+            self._writer = EventsWriter(str(self._folder / "events"), f".{len(earlier):06d}{SUFFIX}")
             # This tells a TensorBoard that is open to forget what it has read of the old file.
             self._writer.write_event(Event(step=0, session_log=SessionLog(status=SessionLog.START)))
         for _, row in read_rows(run_dir):

@@ -11,7 +11,7 @@ import torch
 
 from pronk.config.algorithms import AlgoSettings
 from pronk.internals.rllib import BatchHook
-from pronk.learners.progress import WINDOW
+from pronk.learners.progress import WINDOW, Means
 from pronk.networks.blueprint import Blueprint
 from pronk.networks.observations import ObservationNormalizer
 from pronk.networks.rewards import RewardScaler, RewardSums
@@ -32,6 +32,7 @@ class Accounts:
         self.counts: Counter[str] = Counter()
         self.returns: deque[float] = deque(maxlen=WINDOW)
         self.lengths: deque[float] = deque(maxlen=WINDOW)
+        self.recent = Means()  # of the episodes that have ended since the last report
         self._open: dict[str, tuple[float, int, float]] = {}  # each episode's return, length and discounted return
         self._waiting: dict[int, int] = {}  # steps of each batch that has not been used yet
 
@@ -50,6 +51,8 @@ class Accounts:
             if episode.is_done:
                 self.returns.append(total)
                 self.lengths.append(length)
+                self.recent.add("episode/return_mean", total)
+                self.recent.add("episode/length_mean", length)
                 self.counts["episodes"] += 1
                 self.counts["episode_steps"] += length
             else:

@@ -150,6 +150,9 @@ def _iterate(run: Run, algorithm: "Algorithm", accounts: Accounts) -> None:
             control.stop("stop.return_mean")
         last = result.stopped_by or run.signals.received
         if result.env_steps and (reports_due.due(result.env_steps, result.train_seconds) or last):
+            if result.return_mean is not None:
+                steady = {"episode/return_mean": result.return_mean, "episode/length_mean": fmean(accounts.lengths)}
+                row |= reports.episode_means(steady, accounts.recent.take(), run.metrics.last)
             run.report(row)
             if run.callback:
                 run.callback.on_report(dict(run.metrics.last), control)
@@ -167,8 +170,6 @@ def _row(run: Run, accounts: Accounts, theirs: dict[str, Any]) -> Row:
         "pipeline/worker_restarts": result.worker_restarts,
     }
     row |= {f"pipeline/{key}": count for key, count in result.steps.items() if key != "trained"}
-    if result.return_mean is not None:
-        row |= {"episode/return_mean": result.return_mean, "episode/length_mean": fmean(accounts.lengths)}
     row |= {ours: float(learned[name]) for name, ours in NAMES if name in learned}
     if math.isinf(row.get("loss/total", 0)):  # RLlib reports NaN for a metric that has no new value
         raise NotFinite(f"loss/total became {row['loss/total']}. Lower algo.lr.")
