@@ -1,5 +1,6 @@
 """`pronk check`."""
 
+import re
 from pathlib import Path
 
 import pytest
@@ -41,3 +42,27 @@ def test_it_names_what_is_wrong(job, status, message, capsys):
 def test_it_finds_nothing_wrong_with_a_sound_env(env, capsys):
     assert main(["check", env]) == 0
     assert capsys.readouterr().out.endswith("Nothing is wrong.\n")
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "shown"),
+    [("[0,-4]", "[3,4]", "Box([0, -4], [3, 4], (2,))"), ("[-1,-1]", "[1,2]", "Box(-1, [1, 2], (2,))")],
+)
+def test_each_dimensions_bounds_are_shown(low, high, shown, capsys):
+    assert main(["check", "env.id=quirks:Levers", f"env.kwargs={{low:{low},high:{high}}}"]) == 0
+    assert f"action: {shown}\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("job", "message"),
+    [
+        ("env.vectorization=python collection.num_envs=2000000", "the limit is 100,000"),
+        (
+            "env.id=quirks:Heavy collection.num_envs=90000",
+            r"GiB for collection\.num_envs.*Lower collection\.num_envs\.",
+        ),
+    ],
+)
+def test_more_copies_than_can_be_held_or_stepped_are_refused(job, message, capsys):
+    assert main(["algo=ppo", "tracking.enabled=false", *job.split()]) == 2
+    assert re.search(message, capsys.readouterr().err) and not list(Path().iterdir())

@@ -170,6 +170,36 @@ def more_learners_than_gpus_fall_back_unless_cuda_was_asked_for():
         raise AssertionError("it was not refused")
 
 
+@ray.remote
+class Looker:
+    def gpus(self):
+        return ray.get_gpu_ids()
+
+
+def the_workers_of_a_simulator_on_a_gpu_each_have_one_or_a_share_of_one():
+    from pronk.cluster.placement import reserve
+
+    connect(configure().ray)
+    for learners, workers, on_gpu, share in [
+        (1, 1, True, 1),
+        (1, 3, True, 0.245),
+        (2, 1, True, 0.49),
+        (1, 1, False, 0),
+    ]:
+        collection = configure(
+            "collection=ray_sync", f"collection.workers={workers}", "collection.num_envs=6"
+        ).collection
+        with reserve(learners, collection, True, 60, on_gpu) as (placement, first_gpu):
+            options = [placement.of(rank).for_worker(one) for rank in range(learners) for one in range(workers)]
+            assert {one["num_gpus"] for one in options} == {share}
+            options += [placement.of(rank).for_learner() for rank in range(1, learners)]
+            lookers = [Looker.options(**one).remote() for one in options]
+            seen = ray.get([one.gpus.remote() for one in lookers])
+            assert [len(one) for one in seen] == [int(on_gpu)] * len(seen)
+            if learners == 2 or share == 1:
+                assert int(seen[-1][0]) != first_gpu
+
+
 def a_sweeps_jobs_each_have_a_gpu():
     logged = "pipeline.stages=[{_target_:extensions.log_gpu,path:gpus.log}]"
     assert main(["-m", "seed=0,1", *QUIET, *LOCAL, *SMALL, CUDA, logged, "run_dir=sweep"]) == 0
@@ -190,6 +220,7 @@ for scenario in [
     a_learner_takes_the_gpu_that_is_free_and_so_do_its_threads,
     several_learners_exchange_only_cpu_tensors_whichever_gpu_the_first_has,
     more_learners_than_gpus_fall_back_unless_cuda_was_asked_for,
+    the_workers_of_a_simulator_on_a_gpu_each_have_one_or_a_share_of_one,
     a_sweeps_jobs_each_have_a_gpu,
 ]:
     if not sys.argv[1:] or scenario.__name__.startswith(tuple(sys.argv[1:])):

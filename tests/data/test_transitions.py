@@ -78,7 +78,7 @@ def test_targets_equal_a_slow_reference_at_every_kind_of_end_and_across_the_wrap
     targets, drawn = steps.targets(steps.later.obs["id"])[0], {}
     for index, number in enumerate(steps.rows.obs["id"][0].tolist()):
         drawn[divmod(int(number), length + 1)] = index
-    assert width <= ring.held <= max(capacity // length, width)
+    assert ring.held == min(len(columns), max(capacity // length, width))
     newest = range(len(columns) - ring.held, len(columns))
     assert drawn.keys() == {(slot, t) for slot in newest for t in np.flatnonzero(columns[slot].valid)}
     for (slot, t), index in drawn.items():
@@ -138,6 +138,19 @@ def test_a_saved_ring_keeps_its_newest_rows_and_their_priorities_in_a_ring_of_an
     assert set(ids // 6) == set(range(len(columns) - min(capacity, 60) // 5, len(columns)))
     assert windows.weight[0] == pytest.approx(ids.min() / ids, rel=1e-4)
     assert (windows.obs["stack"][0, :, 0, -1] == ids).all()
+
+
+@pytest.mark.parametrize("ends", [0.02, 0.3, 1])
+def test_a_ring_of_stacks_holds_its_capacity_however_short_the_episodes_and_so_does_a_restored_one(ends):
+    ring, columns, rng = filled(0, 8, 2, 400, 90, ends=ends)
+    restored = Ring(rollout(rng, 8, 2, 0), 400, {"stack": -1})
+    restored.load_state_dict(ring.state_dict(), 2)
+    for one in (ring, restored):
+        windows = one.draw(3000, 1, 0, rng)[0]
+        slots, steps = np.divmod(windows.obs["id"][0].astype(int), 9)
+        assert one.held * one.length == 400 and set(slots) == set(range(130, 180))
+        given = [columns[slot].obs["stack"][t : t + 2] for slot, t in zip(slots, steps, strict=True)]
+        np.testing.assert_array_equal(windows.obs["stack"], np.stack(given, 1))
 
 
 def test_stacks_are_found_and_an_atari_frame_is_stored_once():

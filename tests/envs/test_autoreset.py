@@ -7,8 +7,10 @@ import pytest
 import pronk
 from helpers import Bench, quick, rows
 from pronk.cli import main
+from pronk.errors import EnvFault
 
 TICKS = "env.id=vectors:Ticks"
+TORCH_TICKS = ["env.id=vectors:TorchTicks", "env.vectorization=batched"]
 KINDS = {  # whether its envs are stepped together
     "resets:next,says:NEXT_STEP": True,
     "resets:next": True,
@@ -18,6 +20,7 @@ KINDS = {  # whether its envs are stepped together
     "resets:same,says:SAME_STEP": False,
     "resets:same,says:SAME_STEP,final:final_obs": False,
     "resets:same,says:NEXT_STEP": False,
+    "resets:same,says:NEXT_STEP,sparse:true": False,
     "resets:never,says:DISABLED": False,
 }
 
@@ -40,6 +43,40 @@ def test_every_episode_has_all_its_steps(kind, caplog):
 def test_a_time_limit_is_never_valued_by_the_next_episodes_start(kind, last):
     columns = Bench(TICKS, f"env.kwargs={{truncates:true,{kind}}}", "collection.rollout_length=33").columns()
     assert columns.obs["obs"][1:][columns.truncated].unique().tolist() == [last]
+    assert columns.obs["obs"][:-1, 0, 0][columns.valid[:, 0]].tolist() == [*range(last)] * 3
+
+
+@pytest.mark.parametrize("env", [[TICKS], TORCH_TICKS])
+@pytest.mark.parametrize("length", [3, 10, 33])
+@pytest.mark.parametrize("truncates", [True, False])
+def test_a_cut_off_step_whose_outcome_is_withheld_counts_in_the_return_and_not_in_the_loss(env, length, truncates):
+    rollouts = Bench(*env, f"env.kwargs.truncates={truncates}", f"collection.rollout_length={length}").rollouts(12)
+    learned = set()
+    for columns in (rollout.columns["default"] for rollout in rollouts):
+        seen = columns.obs["obs"][..., 0]
+        bootstraps = columns.valid & ~columns.terminated
+        assert (seen[1:] == seen[:-1] + 1)[bootstraps].all() and (columns.weight == columns.valid).all()
+        assert (columns.truncated[:-1] | columns.valid[1:])[bootstraps[:-1]].all()  # no trace reaches the lost step
+        learned |= set(seen[:-1][columns.valid].tolist())
+    assert learned == set(range(9 if truncates else 10))
+    ended = [rollout.info.episodes for rollout in rollouts]
+    assert {x for one in ended for x in zip(one.lengths, one.returns["default"], strict=True)} == {(10, 10)}
+
+
+@pytest.mark.parametrize("kind", ["resets:same", "resets:same,sparse:true", "resets:next", "resets:next,sparse:true"])
+def test_a_batched_envs_claim_to_reset_on_the_next_step_is_checked(kind):
+    bench = Bench(*TORCH_TICKS, f"env.kwargs={{{kind},says:NEXT_STEP}}", "collection.rollout_length=33")
+    assert bench.job.env.recipe.next_step == ("next" in kind)
+    columns = bench.columns()
+    assert columns.obs["obs"][:-1, 0, 0][columns.valid[:, 0]].tolist() == [*range(10)] * 3
+
+
+@pytest.mark.parametrize(
+    "env", [["env.id=vectors:Late"], [*TORCH_TICKS, "env.kwargs={resets:next,says:NEXT_STEP,sloppy:true}"]]
+)
+def test_a_reward_on_a_step_that_was_said_to_be_a_reset_stops_the_run(env):
+    with pytest.raises(EnvFault, match="paid a reward on the step after an episode's end"):
+        Bench(*env, "collection.rollout_length=600").rollouts(2)
 
 
 def test_the_last_info_and_a_curriculum_reach_an_env_that_resets_in_the_same_step():

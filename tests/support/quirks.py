@@ -341,3 +341,66 @@ class Improving(Doors):
 
     def report(self):
         return {"is_success": self.episodes > 20}
+
+
+class Levers(Doors):
+    def __init__(self, low, high):
+        self.action_space = spaces.Box(np.float32(low), np.float32(high))
+
+    def score(self, action):
+        return action[0]
+
+
+class Heavy(Doors):
+    """Each copy takes 40 MB."""
+
+    def __init__(self):
+        self.world = np.ones(5_000_000)
+
+
+class Noisy(Doors):
+    """Its frames do not compress."""
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def render(self):
+        return self.np_random.integers(256, size=(256, 256, 3), dtype=np.uint8)
+
+
+def costly_pair():
+    """Two agents play `Costly` side by side, and the second one's costs are double."""
+    from pettingzoo import ParallelEnv
+
+    class Pair(ParallelEnv):
+        possible_agents = ("a", "b")
+        metadata = {}  # noqa: RUF012
+        render_mode = None
+
+        def observation_space(self, agent):
+            return Doors.observation_space
+
+        def action_space(self, agent):
+            return Doors.action_space
+
+        def reset(self, seed=None, options=None):
+            self.agents = list(self.possible_agents)
+            self.game = Costly()
+            return self.for_both(*self.game.reset(seed=seed))
+
+        def step(self, actions):
+            outcome = self.game.step(actions["a"])
+            self.agents = [] if outcome[2] else self.agents
+            return self.for_both(*outcome)
+
+        def for_both(self, *outcome):
+            *shared, info = outcome
+            return *({"a": one, "b": one} for one in shared), {"a": info, "b": {"cost": 2 * info["cost"]}}
+
+    return Pair()
+
+
+def costly_turns():
+    from pettingzoo.utils.conversions import parallel_to_aec
+
+    return parallel_to_aec(costly_pair())

@@ -64,3 +64,40 @@ class SomeMasks(Ticks):
         assert (actions[(self.t % 2 == 0) & (self.t < 10)] == 2).all()
         *outcome, _ = super().step(actions)
         return *outcome, self.masked()
+
+
+class Late(Ticks):
+    """It says that it resets on the next step, and does not. Its episodes are too long for a probe to see one end."""
+
+    single_observation_space = spaces.Box(0, 2000, (1,))
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs, says="NEXT_STEP")
+
+    def step(self, actions):
+        ended = self.t == 1099
+        self.t = np.where(ended, 0, self.t + 1)
+        return self.observe(), np.ones(self.num_envs), ended, np.zeros_like(ended), {}
+
+
+class TorchTicks(Ticks):
+    """The same on tensors. Each step of an episode costs a half, and the reset of a `sloppy` one pays."""
+
+    def __init__(self, num_envs, sloppy=False, **kind):
+        super().__init__(num_envs, **kind)
+        self.sloppy = sloppy
+
+    def reset(self, *, seed=None, options=None):
+        import torch
+
+        return torch.from_numpy(super().reset()[0]), {}
+
+    def step(self, actions):
+        import torch
+
+        fresh = self.t == 0
+        seen, rewards, *ends, info = super().step(actions)
+        if self.sloppy:
+            seen = seen + (fresh * actions.numpy() / 4)[:, None]
+            rewards = np.ones(self.num_envs)
+        return *map(torch.as_tensor, (seen, rewards, *ends)), info | {"cost": torch.full((self.num_envs,), 0.5)}

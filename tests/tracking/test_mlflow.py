@@ -1,4 +1,5 @@
 import http.client
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 import pronk
 from helpers import LOCAL, SMALL, Store, child_environment, free_port, is_listening, quick, rows, spawned, wait_for
 from pronk.cli import main
+from pronk.process import patched
 from pronk.tracking import mirror
 from pronk.tracking.mlflow_store import import_mlflow
 
@@ -129,6 +131,68 @@ def proxy(server):
     front.open.set()
     front.shutdown()
     front.server_close()
+
+
+@pytest.mark.parametrize("served", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_after_a_resume_each_step_is_there_once_with_the_value_that_the_run_has(served, store, request):
+    uri = f"http://127.0.0.1:{request.getfixturevalue('server')}" if served else store.uri
+    job = ["algo=ppo", "env.id=toys:Bandit-v0", "checkpoint.every_steps=300", "eval.every_steps=200", "run_dir=run"]
+    first = quick(*job, *store.overrides, f"tracking.uri={uri}")
+    store.client.log_metric(first.mlflow_run_id, "theirs", 7)
+
+    def resumed(*overrides):
+        result = pronk.train(["resume=run", *overrides])
+        for name in ("train_seconds", "eval/return_mean", "loss/total"):
+            assert store.history(result.mlflow_run_id, name) == [
+                (row["env_steps"], row[name]) for row in rows("run") if name in row
+            ]
+        assert store.client.get_run(result.mlflow_run_id).data.metrics["eval/return_mean"] == result.eval_return_mean
+        return result
+
+    assert resumed().mlflow_run_id == resumed("total_steps=700").mlflow_run_id == first.mlflow_run_id
+    lower = resumed("eval.greedy=false", "eval.episodes=50")
+    assert lower.eval_return_mean < first.eval_return_mean
+    max(Path("run").glob("checkpoints/step-*")).unlink()
+    last = resumed("total_steps=650")
+    assert (last.mlflow_run_id == first.mlflow_run_id) == (not served)
+    assert store.client.get_run(first.mlflow_run_id).data.metrics["theirs"] == 7
+    superseded = [run for run in store.runs() if run.info.run_id != last.mlflow_run_id]
+    assert [run.data.tags["pronk.superseded_by"] for run in superseded] == served * [
+        lower.mlflow_run_id,
+        last.mlflow_run_id,
+    ]
+
+
+def test_an_upload_mends_what_an_untracked_resume_has_changed(store):
+    first = quick(*store.overrides, "checkpoint.every_steps=300", "run_dir=run")
+    max(Path("run").glob("checkpoints/step-*")).unlink()
+    pronk.train(["resume=run", "tracking.enabled=false"])
+    assert main(["upload", "run"]) == 0
+    assert_mirrored(store, first.mlflow_run_id, "run")
+
+
+def test_a_database_that_fills_up_costs_two_lines_and_no_run(store, capfd, caplog):
+    import sqlalchemy
+
+    def fail(connection, cursor, statement, *_):
+        if statement.startswith("INSERT") and any(table in statement for table in full):
+            raise sqlalchemy.exc.OperationalError(statement, [], sqlite3.OperationalError("database or disk is full"))
+
+    store.client.search_experiments()
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", fail)
+    try:
+        full = ["experiments"]
+        with pytest.raises(pronk.Refused, match=r"opened: database or disk is full\. Free some space"):
+            quick(*store.overrides)
+        full = ["metrics"]
+        with patched(mirror, "RETRY_SECONDS", ()):
+            result = quick(*store.overrides)
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", fail)
+    assert result.status == "finished" and "Traceback" not in capfd.readouterr().err + caplog.text
+    assert len(caplog.messages) == 2 and "(database or disk is full)" in caplog.messages[0]
+    assert main(["upload", str(result.run_dir)]) == 0
+    assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
 def test_training_goes_on_while_the_server_hangs(proxy, store, monkeypatch):

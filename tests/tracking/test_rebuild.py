@@ -1,6 +1,7 @@
 """The folder is the record, and MLflow can always be rebuilt from it."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,7 +13,7 @@ import pronk
 from helpers import LOCAL, QUIET, SMALL, Store, configure, quick, result_of, rows, spawned, wait_for
 from pronk.cli import main
 from pronk.store.folder import Folder
-from pronk.tracking import download, mlflow_store
+from pronk.tracking import download, mlflow_store, sqlite_store
 
 TRACKED = "tracking.enabled=true"
 SWEEP = ["-m", "seed=0,1,2", "sweep.parallel=1", *QUIET, *LOCAL, *SMALL, "run_dir=sweep"]
@@ -122,3 +123,13 @@ def test_artifacts_go_where_they_are_told_or_where_a_shared_database_keeps_its_o
         uri := f"sqlite:///{Path('lab.db').resolve()}", "s3://lab/files"
     )  # as `mlflow server` would make it
     assert mlflow_store._artifacts(Store(uri).client, "postgresql://db/lab", configure().tracking) == "s3://lab/files"
+
+
+def test_a_store_may_be_in_a_folder_whose_name_a_url_would_escape(store):
+    folder = Path("100%25 sure" + "?" * (os.name != "nt"))
+    folder.mkdir()
+    store.client.search_experiments()
+    shutil.copy(store.uri.removeprefix("sqlite:///"), folder / "copy.db")
+    run_id = quick(*store.overrides, f"tracking.uri='{folder}/copy.db'").mlflow_run_id
+    assert sqlite_store.has_run(folder.resolve() / "copy.db", run_id)
+    assert sorted(path.name for path in Path().iterdir()) == [folder.name, "outputs"]

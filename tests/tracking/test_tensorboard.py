@@ -1,6 +1,7 @@
 from collections import defaultdict
 
 import numpy as np
+from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX.event_file_writer import EventsWriter
 
@@ -26,6 +27,15 @@ def test_events_have_every_metric_once_even_after_a_resume_from_an_earlier_check
     max(run_dir.glob("checkpoints/step-*")).unlink()
     pronk.train([f"resume={run_dir}", "total_steps=900"])
     assert_agrees(run_dir)
+
+
+def test_an_open_tensorboard_follows_each_resume():
+    run_dir = quick("tracking.tensorboard=true", "checkpoint.every_steps=300").run_dir
+    board = plugin_event_accumulator.EventAccumulator(str(run_dir / "tensorboard")).Reload()
+    max(run_dir.glob("checkpoints/step-*")).unlink()
+    for steps in (700, 800):
+        pronk.train([f"resume={run_dir}", f"total_steps={steps}"])
+        assert [one.step for one in board.Reload().Tensors("loss/total")] == [row["env_steps"] for row in rows(run_dir)]
 
 
 def test_a_resume_can_write_them_for_a_run_that_had_none():

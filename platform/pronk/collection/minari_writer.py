@@ -22,6 +22,10 @@ from pronk.rollout import Columns, Snapshot
 from pronk.seeds import derive
 from pronk.store.files import writing
 
+GROUP_BYTES = 2**20  # that are written at a time
+ARRAY_BYTES = 2**13  # that HDF5 takes for an array besides its numbers, at most
+SWELLING = 4  # at most, as an array gets its space's dtype and is padded to whole chunks
+
 
 def check_destination(out: Path) -> None:
     if out.exists() and not (out.is_dir() and not any(out.iterdir())):
@@ -45,11 +49,11 @@ def write_dataset(out: Path, evaluator: Evaluator, players: Sequence[tuple[Snaps
         acted = getattr(env, f"{single}action_space")
     returns: list[list[float]] = [[] for _ in players]
 
-    def buffers() -> Iterator[Any]:
+    def played() -> Iterator[Columns[np.ndarray]]:
         for index, (snapshot, count) in enumerate(players):
             for episode in _episodes(evaluator, snapshot, count, index):
                 returns[index].append(float(episode.rewards.sum(dtype=float)))
-                yield EpisodeBuffer(**_as_stored(episode, blueprint.spaces, observed))
+                yield episode
 
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -60,15 +64,42 @@ def write_dataset(out: Path, evaluator: Evaluator, players: Sequence[tuple[Snaps
         warnings.filterwarnings("ignore", "env_spec is not serializable")
         whole = Path(scratch.name, "dataset")
         whole.mkdir()
+        _require_room(whole, GROUP_BYTES // 16)
         storage = MinariStorage.new(whole / "data", observed, acted, _spec_of(evaluator), jpeg_encoding=False)
         name = re.sub(r"[^-\w]", "_", out.resolve().name)
         named = name if re.search(r".-v\d+$", name) else f"{name}-v0"
         storage.update_metadata({"dataset_id": named, "minari_version": minari.__version__})
-        storage.update_episodes(buffers())
+        for group, size in _groups(played(), len(names)):
+            _require_room(whole / "data", size)
+            storage.update_episodes([EpisodeBuffer(**_as_stored(one, blueprint.spaces, observed)) for one in group])
         if out.exists():  # empty, and Windows would not replace it
             out.rmdir()
         whole.replace(out)
     return returns
+
+
+def _groups(episodes: Iterator[Columns[np.ndarray]], parts: int) -> Iterator[tuple[list[Columns[np.ndarray]], int]]:
+    """Yield a few episodes at a time, with a bound on the bytes that they take in the file."""
+    group = []
+    size = 0
+    for episode in episodes:
+        group.append(episode)
+        arrays = (*episode.obs.values(), episode.actions, episode.rewards)
+        size += SWELLING * sum(array.nbytes for array in arrays) + ARRAY_BYTES * (parts + 4)
+        if size >= GROUP_BYTES:
+            yield group, size
+            group = []
+            size = 0
+    if group:
+        yield group, size
+
+
+def _require_room(folder: Path, size: int) -> None:
+    """Raise unless a file there can grow by so many bytes, since HDF5 crashes the process when a write fails."""
+    with tempfile.TemporaryFile(dir=folder) as trial:
+        trial.seek(sum(file.stat().st_size for file in folder.iterdir()))
+        trial.write(bytes(size))
+        trial.flush()
 
 
 def _spec_of(evaluator: Evaluator) -> EnvSpec | None:

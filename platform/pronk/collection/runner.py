@@ -53,7 +53,7 @@ class Runner:
             self.envs.set_attributes(plan.attributes)
             self._recorders = {name: self._make_recorder(name, one) for name, one in plan.blueprints.items()}
             self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
-            self._doubts_resets = plan.recipe.native and not is_trusted(self.envs.copies[0])
+            self._doubts_resets = plan.recipe.native and plan.recipe.next_step and not is_trusted(self.envs.copies[0])
             self.restart(seed)
             self.close = stack.pop_all().close
 

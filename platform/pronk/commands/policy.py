@@ -32,7 +32,8 @@ def evaluate(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     seed = [] if options.seed is None else [f"seed={options.seed}"]
     overrides = [parse_override(one) for one in (*options.overrides, *seed)]
-    from pronk.runs.playback import Playback, check_video
+    from pronk.runs.playback import Playback
+    from pronk.runs.video import check_video
 
     if options.video:
         check_video(options.video)

@@ -109,8 +109,8 @@ def _is_quiet(step: Step) -> bool:
 
 def _has_begun_again(columns: NativeEnvs, draws: list[int], batched: bool) -> bool:
     """Tell whether the step after an episode's end is seen to be played, which a reset would not be."""
-    starts = {_seen(*columns.reset(seed).values()) for seed in range(STARTS)}
-    at_end = _seen(_after(columns, draws))
+    starts = {_seen(columns, *columns.reset(seed).values()) for seed in range(STARTS)}
+    at_end = _seen(columns, _after(columns, draws))
     outcomes, is_quiet = _outcomes(columns, draws)
     repeats = outcomes == _outcomes(columns, draws)[0]
     if repeats and (len(outcomes) > 1 or starts == {at_end} != outcomes):
@@ -126,13 +126,13 @@ def _outcomes(columns: NativeEnvs, draws: list[int]) -> tuple[set[bytes], bool]:
     is_quiet = True
     for last in range(MOST_STEPS, MOST_STEPS + TRIES):
         step = _after(columns, [*draws, last])
-        seen.add(_seen(step))
+        seen.add(_seen(columns, step))
         is_quiet &= _is_quiet(step)
     return seen, is_quiet
 
 
-def _seen(step: Step) -> bytes:
-    return b"".join(part.tobytes() for part in step.obs.values())
+def _seen(columns: NativeEnvs, step: Step) -> bytes:
+    return b"".join(part.tobytes() for part in columns.to_act_on(step).values())
 
 
 def _ignores_action(columns: NativeEnvs, draws: list[int]) -> bool:

@@ -71,8 +71,8 @@ def _copies_bytes(config: Config, env: Probed) -> int:
     if collection.envs_per_worker > MOST_LOOPED:
         raise Refused(
             f"collection.num_envs={collection.num_envs} gives a worker {collection.envs_per_worker:,} copies of "
-            f"{config.env.label} to step in a loop, and the limit is {MOST_LOOPED:,}. Lower collection.num_envs, or give "
-            "the env a vector form."
+            f"{config.env.label} to step in a loop, and the limit is {MOST_LOOPED:,}. Lower collection.num_envs, "
+            "or give the env a vector form."
         )
     if collection.envs_per_worker < MANY_COPIES or (collection.on_ray and address_of(config.ray)):
         return 0

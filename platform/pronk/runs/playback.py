@@ -1,7 +1,7 @@
 """Play a stored run's policies again, to evaluate them, or to record a video or a dataset."""
 
 import dataclasses
-import importlib.util
+import itertools
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,15 +14,15 @@ from pronk.collection.global_random import GlobalRandom
 from pronk.collection.minari_writer import write_dataset
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
-from pronk.errors import NotWritten, Refused, missing_extra
+from pronk.errors import Refused
 from pronk.networks.acting import Uniform
 from pronk.networks.loading import read_policies
 from pronk.networks.saved import SavedPolicy
 from pronk.rollout import Snapshot
 from pronk.runs.backend import acts_compiled
 from pronk.runs.job import fitted, has_central_critic, make_evaluator, probe_env
+from pronk.runs.video import write_video
 from pronk.seeds import derive
-from pronk.store.files import replacing
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen
 
@@ -37,13 +37,6 @@ PLAYING_KEYS = (
     "seed",
     "collection.num_envs",
 )
-
-
-def check_video(path: Path) -> None:
-    if not all(map(importlib.util.find_spec, ("imageio", "imageio_ffmpeg"))):
-        raise missing_extra("--video", "video")
-    if path.suffix.lower() not in (".mp4", ".gif") or not path.parent.is_dir():
-        raise Refused(f"--video {path} must end in .mp4 or .gif, in a folder that exists.")
 
 
 class Playback:
@@ -97,25 +90,11 @@ class Playback:
 
     def record(self, path: Path) -> int:
         """Write one episode to a file that `check_video` has passed, and return how many frames it has."""
-        import imageio.v2 as imageio
-
         frames = self._frames()
         first = next(frames)
-        count = 1
         if np.ndim(first) not in (2, 3):
             raise Refused(f"{self._config.env.label} draws no frames with render_mode=rgb_array.")
-        options: Any = (
-            {"fps": 30, "macro_block_size": 2} if path.suffix.lower() == ".mp4" else {"duration": 33, "loop": 0}
-        )
-        with replacing(path, path.suffix) as partial:
-            with imageio.get_writer(partial, **options) as writer:
-                writer.append_data(first)
-                for frame in frames:
-                    writer.append_data(frame)
-                    count += 1
-            if not partial.stat().st_size:  # ffmpeg has failed, which its writer does not say
-                raise NotWritten(f"{path} cannot be written: the frames could not be encoded.")
-        return count
+        return write_video(path, itertools.chain([first], frames))
 
     def _frames(self) -> Iterator[Any]:
         config = self._config

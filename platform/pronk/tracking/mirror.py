@@ -137,7 +137,7 @@ class Mirror:
                     time.sleep(pause)
                     continue
                 if not self._failing:
-                    reason = redact(" ".join(str(error).split()))[:200]
+                    reason = mlflow_store.explain(error)
                     log.warning(
                         "MLflow at %s is not taking data (%s). metrics.jsonl keeps it all.", redact(self._uri), reason
                     )

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -93,6 +94,7 @@ def import_mlflow() -> ModuleType:
     import mlflow
 
     logging.getLogger("alembic").setLevel(logging.WARNING)
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it logs each error that it also raises
     return mlflow
 
 
@@ -165,6 +167,14 @@ def is_database(uri: str) -> bool:
     return urlsplit(uri).scheme.partition("+")[0] in ("postgresql", "mysql", "mssql")
 
 
+def explain(error: BaseException) -> str:
+    """Say in one line why a store failed. A database driver's words are plainer than those wrapped around them."""
+    cause: BaseException | None = error
+    while cause and not getattr(cause, "orig", None):
+        cause = cause.__cause__ or cause.__context__
+    return redact(" ".join(str(getattr(cause, "orig", error)).split()))[:200]
+
+
 @contextmanager
 def refusing_faults(uri: str) -> Iterator[None]:
     try:
@@ -172,8 +182,9 @@ def refusing_faults(uri: str) -> Iterator[None]:
     except Refused:
         raise
     except Exception as error:  # MLflow, SQLAlchemy and each driver have their own
-        reason = str(error).strip().splitlines()[0]
-        raise Refused(redact(f"The MLflow store {uri} cannot be opened: {reason}. Name another.")) from None
+        reason = explain(error)
+        mend = "Free some space, or name another" if re.search("is full|No space|disk I/O", reason) else "Name another"
+        raise Refused(redact(f"The MLflow store {uri} cannot be opened: {reason}. {mend}.")) from None
 
 
 def check(settings: TrackingSettings, folder: Folder | None = None) -> None:

@@ -104,9 +104,13 @@ def _create(path: Path, open_store: Callable[[str], object]) -> None:
         if left.name.startswith(f".{path.name}.making-"):  # by a kill
             left.unlink()
     partial = path.with_name(f".{path.name}.making-{uuid.uuid4().hex}")
-    open_store(uri_of(partial))
-    disconnect(uri_of(partial))
-    partial.replace(path)
+    try:
+        open_store(uri_of(partial))
+        disconnect(uri_of(partial))
+        partial.replace(path)
+    finally:
+        with suppress(OSError):  # on a full disk, it would keep the last of the space
+            partial.unlink()
     disconnect(uri_of(path))  # from an earlier file of that name
 
 
