@@ -39,7 +39,7 @@ _ORDINARY = re.compile(
     r"|.*_(file|path|dir|folder|name|env|var|type|hash)"
 )
 _COPY = re.compile(r"_?\d+$|_(prod|dev|test|old|new|backup|value|str|string|b64|base64)$")  # as in `api_key_2`
-_HOLDERS = ("credentials", "creds", "secrets")  # of values that are all secret
+_HOLDERS = {"credentials": "password", "creds": "password", "secrets": "secret"}  # what all that is in one counts as
 
 # These are for values.
 _PIECE = re.compile(r".{1,3}|[A-Za-z]{1,5}|<\S{1,20}>|\[\w{1,20}\]")  # such as X, blue, <eos> or [CLS]
@@ -162,8 +162,8 @@ def _is_named_secret(names: tuple[str, ...], value: Any) -> bool:
         return False
     if not isinstance(value, str):
         return type(value) is int and names[-1].lower().endswith(("password", "passwd", "pwd", "passcode"))
-    if any(name.lower() in _HOLDERS for name in names):
-        return _names_a_secret("password", value)
+    if any(_names_a_secret(_HOLDERS[name], value) for name in _HOLDERS.keys() & map(str.lower, names)):
+        return True
     is_bare = names[-1].lower() in ("key", "pass", "pat")  # as in `wandb.key`
     return _names_a_secret("_".join(names[-2:]) if is_bare else names[-1], value) or _names_a_secret(names[-1], value)
 

@@ -129,6 +129,7 @@ def test_an_envs_error_that_quotes_a_secret_is_shown_without_it(capsys):
         ("render_pass", "depth", False),
         ("monkey", "a81f3c9d", False),
         ("auth", "basic", False),
+        ("secrets", ["red", "blue"], False),
         ("walls", ["***", "*.*"], False),
         ("words", ["password", "banana"], False),
         ("revision", "9e107d9d372bb6826bd81d3542a419d6aa01bc23", False),

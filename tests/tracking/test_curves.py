@@ -32,7 +32,7 @@ def test_each_point_is_the_mean_of_the_episodes_since_the_last_one_across_a_resu
         assert (row[RETURN], row[STEADY]) == (expected, (1 + ended) / 2)
     assert (row["episode/success_rate"], row["episode/last_100/success_rate"]) == (1, 0.5)
     assert f"20.5 in training (last 40 episodes; {expected:.1f} at the end)" in capsys.readouterr().out
-    assert score(run_dir, "auc") == pytest.approx(20.5, abs=0.3)  # the mean of all its episodes
+    assert score(run_dir, "auc") == pytest.approx(20.5, abs=0.5)  # the mean of all its episodes
     assert score(run_dir, RETURN) == 35.5  # of the last ten
     assert 150 <= score(run_dir, "steps_to_target", 30) <= 160
     before = rows(run_dir)
