@@ -45,7 +45,12 @@ def room_for(size):
 
 @pytest.mark.parametrize(
     ("name", "room"),
-    [("a.mp4", 20_000), ("a.gif", 20_000), ("data", 200_000), pytest.param("a.onnx", 5_000, marks=pytest.mark.full)],
+    [
+        ("a.mp4", 20_000),
+        pytest.param("a.gif", 20_000, marks=pytest.mark.full),
+        ("data", 200_000),
+        pytest.param("a.onnx", 5_000, marks=pytest.mark.full),
+    ],
 )
 def test_without_room_nothing_is_changed_and_one_line_says_so(name, room, trained, capsys):
     if name != "data":

@@ -95,6 +95,7 @@ def test_a_default_run_starts_no_ray_and_leaves_no_process_when_it_is_killed(sto
         wait_for(lambda: all(map(is_gone, family)), 30)
 
 
+@pytest.mark.full
 def test_a_signal_to_every_process_of_a_sweep_saves_its_jobs_and_closes_their_runs(store):
     job = ["-m", "seed=0,1", *LOCAL, "total_steps=1e9", "report.every_steps=2048", "run_dir=sweep", *store.overrides]
     with spawned(*job) as process:
@@ -106,6 +107,7 @@ def test_a_signal_to_every_process_of_a_sweep_saves_its_jobs_and_closes_their_ru
     assert [run.info.status for run in store.runs()] == ["KILLED"] * 3
 
 
+@pytest.mark.full
 def test_jobs_in_turn_have_the_weights_that_they_have_alone_and_a_crash_costs_no_other(store):
     Path("counting.py").write_text(COUNTING)
     job = [*QUIET, *LOCAL, *SMALL, "env.id=counting:Counted"]

@@ -56,6 +56,7 @@ def run_watched(*command):
     return done.stdout
 
 
+@pytest.mark.full
 def test_an_embedded_ray_with_two_learners_and_mlflow_contacts_nothing_outside():
     if not can_isolate():
         pytest.skip("needs strace, iproute2 and network namespaces")
@@ -95,6 +96,7 @@ def test_an_absent_cluster_is_refused_after_a_bounded_wait():
             _wait_for(f"127.0.0.1:{ours.getsockname()[1]}", 0.3)
 
 
+@pytest.mark.full
 def test_a_long_tmpdir_and_uv_are_no_obstacle_and_ray_leaves_nothing_at_home(launch_folder):
     """Ray knows that it is under `uv run` by an ancestor's command line."""
     (long := launch_folder / ("x" * 60)).mkdir()

@@ -30,6 +30,12 @@ def test_training_resuming_and_sharing_out_two_gpus():
     assert "all done" in pretending(2, Path(__file__).with_name("on_pretend_gpus.py"))
 
 
+def test_the_choice_of_device_and_a_metric_on_the_host():
+    printed = pretending(1, Path(__file__).with_name("on_pretend_gpus.py"), "a_metric", "auto")
+    assert all(word in printed for word in ("a_metric", "auto_takes", "all done"))
+
+
+@pytest.mark.full
 def test_the_loader_and_the_checkpoints():
     tests = ROOT / "tests/data/test_cuda.py"
     printed = pretending(
@@ -38,25 +44,28 @@ def test_the_loader_and_the_checkpoints():
     assert "6 passed" in printed and "skipped" not in printed
 
 
+@pytest.mark.full
 def test_batched_envs():
     tests = ROOT / "tests/envs/test_batched.py"
     printed = pretending(1, "-m", "pytest", "-q", "-p", "no:cacheprovider", "-k", "cuda or the_device", tests)
     assert "18 passed" in printed and "skipped" not in printed
 
 
+@pytest.mark.full
 def test_replayed_algorithms_metrics_and_the_choice_of_device():
     printed = pretending(1, Path(__file__).with_name("on_pretend_gpus.py"), "dqn", "a_metric", "a_loss", "auto")
     assert all(word in printed for word in ("dqn_stores", "dqn_and", "a_metric", "a_loss", "auto_takes", "all done"))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("job", "variables", "width", "device"),
     [
         ("device=auto", {}, 2, "cpu@"),
         ("device=cuda", {"PRETEND_CUDA_GIB": "1.45"}, 2, "cuda:0@0"),
         (f"device=auto {LARGE} total_steps=64", {"PRETEND_CUDA_GIB": "1.45"}, 1, "cuda:0@None"),
-        pytest.param(f"device=auto {LARGE}", {"PRETEND_CUDA_OLD": "1"}, 2, "cpu@", marks=pytest.mark.full),
-        pytest.param(f"device=auto {LARGE}", {"PRETEND_CUDA_APPLE": "1"}, 2, "cpu@", marks=pytest.mark.full),
+        (f"device=auto {LARGE}", {"PRETEND_CUDA_OLD": "1"}, 2, "cpu@"),
+        (f"device=auto {LARGE}", {"PRETEND_CUDA_APPLE": "1"}, 2, "cpu@"),
     ],
 )
 def test_a_sweeps_jobs_share_a_gpu_as_far_as_they_need_it_and_it_holds_them(job, variables, width, device):
@@ -66,6 +75,7 @@ def test_a_sweeps_jobs_share_a_gpu_as_far_as_they_need_it_and_it_holds_them(job,
     assert Path("gpus.log").read_text().split() == [device] * 2
 
 
+@pytest.mark.full
 def test_a_gpu_that_is_too_old_for_torch_costs_one_line():
     job = [ROOT / "run.py", *QUIET, *LOCAL, *SMALL, LARGE, "total_steps=64", "eval.episodes=0"]
     (line,) = pretending(1, *job, "device=auto", PRETEND_CUDA_OLD="1").splitlines()

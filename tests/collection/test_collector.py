@@ -115,6 +115,7 @@ def test_a_sync_batch_is_one_fresh_rollout_from_each_worker(infos):
     assert result.steps["sampled"] == result.steps["trained"]
 
 
+@pytest.mark.full
 def test_a_slow_healthy_env_is_waited_for(infos):
     """Each rollout takes longer than the stall limit, but no step does."""
     slow = trouble("slow", at=1, seconds=0.4)
@@ -135,6 +136,7 @@ def test_a_preempted_rollout_is_padded_and_the_next_one_carries_on():
     assert set(second.info.episodes.lengths) == {3}
 
 
+@pytest.mark.full
 def test_a_straggler_is_preempted(infos):
     job = ["collection=ray_sync", "collection.workers=3", "collection.num_envs=3", "collection.rollout_length=16"]
     slow = trouble("slow", at=1, seconds=0.1, once="slow")
@@ -154,8 +156,14 @@ def test_compression_shrinks_rollouts():
 
 @pytest.mark.parametrize(
     ("what", "collection"),
-    [("die", "ray_async"), ("die", "ray_sync"), ("freeze", "ray_sync"), ("hold_gil", "ray_sync")]
-    + [(what, "ray_sync collection.preempt_fraction=1") for what in ("die", "hold_gil")],  # as Ray actors
+    [
+        ("die", "ray_async"),
+        ("die", "ray_sync"),
+        ("freeze", "ray_sync"),
+        pytest.param("hold_gil", "ray_sync", marks=pytest.mark.full),
+        pytest.param("die", "ray_sync collection.preempt_fraction=1", marks=pytest.mark.full),  # as Ray actors
+        pytest.param("hold_gil", "ray_sync collection.preempt_fraction=1", marks=pytest.mark.full),
+    ],
 )
 def test_a_dead_or_frozen_worker_is_named_replaced_and_counted(what, collection, caplog):
     job = [*f"collection={collection}".split(), "collection.stall_seconds=2", "collection.workers=2", "eval.episodes=0"]
@@ -179,7 +187,8 @@ def test_workers_find_an_env_in_the_launch_folder():
     assert train(*SMALL, "env.id=my_env:Mine-v0").env_steps >= 600
 
 
-@pytest.mark.parametrize("jobs", [4, pytest.param(20, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("jobs", [4, 20])
 def test_nothing_outlives_its_job_in_a_sweep(jobs, store, monkeypatch):
     import gc
 

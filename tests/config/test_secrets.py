@@ -60,7 +60,8 @@ def test_a_secret_from_the_environment_is_found_again(url, store, monkeypatch):
         pronk.evaluate(run_dir)
 
 
-@pytest.mark.parametrize("parallel", [1, pytest.param(2, marks=pytest.mark.full)])
+@pytest.mark.full
+@pytest.mark.parametrize("parallel", [1, 2])
 def test_each_job_of_a_sweep_gets_its_own_secret(parallel, store, capsys):
     axis = "env.kwargs.url='tcp://me:hunter2@sim/a','tcp://me:hunter2@sim/b'"
     assert (
@@ -249,7 +250,7 @@ def test_a_secret_that_an_earlier_release_stored_still_works_and_is_not_uploaded
 @pytest.mark.parametrize(
     ("axis", "names"),
     [
-        ("start_token=X,O", ["start_token=X", "start_token=O"]),
+        pytest.param("start_token=X,O", ["start_token=X", "start_token=O"], marks=pytest.mark.full),
         ("api_key=first-key,KEY123", ["api_key=***(1)", "api_key=***(2)"]),
     ],
 )

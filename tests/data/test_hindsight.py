@@ -52,6 +52,7 @@ def test_a_new_goal_pays_and_ends_the_episode_as_the_envs_own_would(succeeds):
     assert (windows.terminated[0] == (fell | (hits[0] & succeeds))).all() and fell.any()
 
 
+@pytest.mark.full
 def test_fifteen_bits_are_flipped_with_it_and_not_without(examples):
     job = ["+experiment=bit_flipping_dqn", "total_steps=4e4"]
     with_it, without = train(*job), train(*job, "pipeline.hindsight=0")
@@ -59,6 +60,7 @@ def test_fifteen_bits_are_flipped_with_it_and_not_without(examples):
     assert rows(with_it.run_dir)[-1]["eval/success_rate"] >= 0.95 > 0.1 > rows(without.run_dir)[-1]["eval/success_rate"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("job", [*(f"algo=sac env.kwargs.fixed=true seed={seed}" for seed in (0, 1)), "algo=td3"])
 def test_a_point_is_steered_to_its_goal(job):
     result = train(*job.split(), "env.id=hard_tasks:Dock", "total_steps=8000", "pipeline.hindsight=4")

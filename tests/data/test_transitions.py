@@ -215,7 +215,7 @@ def test_a_resume_without_priorities_draws_uniformly():
     assert priorities() == [0, 1]
 
 
-@pytest.mark.parametrize("backend", ["compiled", "torch"])
+@pytest.mark.parametrize("backend", ["compiled", pytest.param("torch", marks=pytest.mark.full)])
 def test_a_removed_policys_rows_go_on_getting_priorities_from_its_successor(backend):
     pair = ["env.factory=games:Together", "policies.mapping={left:a,right:b}", f"engine.backend={backend}"]
     removed = "policies.events=[{step:64,policy:b,action:remove,successor:a}]"

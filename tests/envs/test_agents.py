@@ -31,8 +31,8 @@ def cases():
     for index, algo in enumerate(ALGOS):
         for shared in (True, False):
             for collection in ("local_sync", "ray_sync"):
-                pairwise = (collection == "ray_sync") == (shared == (index % 2 == 0))
-                yield pytest.param(algo, shared, collection, marks=[] if pairwise else [pytest.mark.full])
+                is_quick = (shared, collection == "ray_sync") == divmod(index, 2)  # each algorithm in another way
+                yield pytest.param(algo, shared, collection, marks=[] if is_quick else [pytest.mark.full])
 
 
 @pytest.mark.parametrize(("algo", "shared", "collection"), list(cases()))
@@ -120,10 +120,8 @@ def test_a_policy_is_frozen_unfrozen_and_removed_on_schedule():
     assert checkpoint(result.run_dir)["policies"]["a"]["rewards"]["count"] == 600 + 120  # it learns from b's agent too
 
 
-@pytest.mark.parametrize(
-    "scheme",
-    ["allreduce", pytest.param("ps_sync", marks=pytest.mark.full), pytest.param("ps_async", marks=pytest.mark.full)],
-)
+@pytest.mark.full
+@pytest.mark.parametrize("scheme", ["allreduce", "ps_sync", "ps_async"])
 def test_several_learners_run_several_policies(scheme):
     result = quick(TOGETHER, APART, f"learners={scheme}", *LEARN, "total_steps=10000")
     assert_adds_up(result)

@@ -15,18 +15,19 @@ def shape_of(*overrides):
 @pytest.mark.parametrize(
     "job",
     [
-        f"env=ALE/Pong-v5 {SIGN}",
+        pytest.param(f"env=ALE/Pong-v5 {SIGN}", marks=pytest.mark.full),
         f"env=atari env.vectorization=native {SIGN}",
-        "env=atari env.vectorization=python",
-        "env=atari env.kwargs.max_episode_steps=9",
-        "env=PongNoFrameskip-v4",
-        f"env=Pong-v4 {SIGN}",
+        pytest.param("env=atari env.vectorization=python", marks=pytest.mark.full),
+        pytest.param("env=atari env.kwargs.max_episode_steps=9", marks=pytest.mark.full),
+        pytest.param("env=PongNoFrameskip-v4", marks=pytest.mark.full),
+        pytest.param(f"env=Pong-v4 {SIGN}", marks=pytest.mark.full),
     ],
 )
 def test_the_preprocessing_stays(job):
     assert shape_of(*job.split()) == (4, 84, 84)
 
 
+@pytest.mark.full
 def test_raw_frames_have_to_be_asked_for():
     with pytest.raises(pronk.Refused, match=r"env\.kwargs\.difficulty is not an argument.*env\.preprocess=false"):
         shape_of("env=atari", "env.kwargs.difficulty=1")
@@ -40,7 +41,7 @@ def test_an_older_id_skips_frames_and_has_no_sticky_actions():
     assert (kwargs["frameskip"], kwargs["repeat_action_probability"]) == (4, 0)
 
 
-@pytest.mark.parametrize("vectorization", ["native", "python"])
+@pytest.mark.parametrize("vectorization", ["native", pytest.param("python", marks=pytest.mark.full)])
 def test_a_lost_life_ends_bootstrapping_but_returns_are_of_whole_games(vectorization):
     job = [*FEW, "env=ALE/Breakout-v5", f"env.vectorization={vectorization}", "collection.rollout_length=700"]
     job += ["model=mlp", "model.hidden=[]", "env.kwargs={img_height:8,img_width:8}"]

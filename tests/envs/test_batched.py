@@ -19,6 +19,7 @@ from pronk.ledger import Ledger
 from pronk.returns import gae
 
 BATCHED = ["env.id=batches:Walks", "env.vectorization=batched"]
+PENDULUMS = ["env.id=batched_pendulum:Pendulums", "env.vectorization=batched"]
 NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 on_each_device = pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=NO_CUDA)])
 
@@ -133,7 +134,13 @@ def test_observations_stay_on_the_device_and_the_learner_goes_there():
 
 @on_each_device
 @pytest.mark.parametrize(
-    "job", ["algo=impala collection=local_async pipeline=threaded", "algo=ppo model=gru", "algo=dqn", "algo=ppg"]
+    "job",
+    [
+        "algo=impala collection=local_async pipeline=threaded",
+        pytest.param("algo=ppo model=gru", marks=pytest.mark.full),
+        "algo=dqn",
+        pytest.param("algo=ppg", marks=pytest.mark.full),
+    ],
 )
 def test_it_trains_evaluates_and_resumes(device, job):
     parts = ["pipeline=transitions", "pipeline.warmup=64"] if "dqn" in job else []
@@ -181,9 +188,12 @@ def test_a_copy_that_has_restarted_keeps_to_its_new_mask(device):
     assert result.eval_length_mean == pytest.approx(4, abs=1 / 8)
 
 
-def test_the_example_is_checked_and_learned(examples, capsys):
-    env = ["env.id=batched_pendulum:Pendulums", "env.vectorization=batched"]
-    assert main(["check", *env]) == 0
+def test_the_example_is_checked(examples, capsys):
+    assert main(["check", *PENDULUMS]) == 0
     printed = capsys.readouterr().out
     assert "resets in the same step" in printed and "mean length 200" in printed and "Nothing is wrong" in printed
-    assert train("algo=ppo", *env, "total_steps=5e5").eval_return_mean > -300
+
+
+@pytest.mark.full
+def test_the_example_is_learned(examples):
+    assert train("algo=ppo", *PENDULUMS, "total_steps=5e5").eval_return_mean > -300

@@ -35,13 +35,14 @@ def test_in_a_turn_based_game_it_sees_what_all_see_at_that_move():
     assert (seen.argmax(-1) == columns.obs["obs"][:-1][columns.valid][:, None]).all() and len(seen) > 3
 
 
+@pytest.mark.full
 def test_its_critic_explains_what_an_agents_own_cannot():
     job = ["algo=ppo", "env.factory=games:Secret", "algo.gamma=0.01", "total_steps=2e4", "collection.num_envs=16"]
     own, central = (rows(train(*job, f"model.central_critic={flag}").run_dir)[-1] for flag in (False, True))
     assert own["loss/explained_variance"] < 0.1 and central["loss/explained_variance"] > 0.95
 
 
-@pytest.mark.parametrize("model", ["mlp", "lstm"])
+@pytest.mark.parametrize("model", ["mlp", pytest.param("lstm", marks=pytest.mark.full)])
 def test_the_policy_learns_and_acts_without_what_its_critic_saw(model):
     result = train(
         *CENTRAL, "env.factory=games:Together", f"model={model}", "total_steps=2e4", "collection.num_envs=16"
@@ -64,6 +65,7 @@ def test_a_saved_policy_keeps_its_own_kind_of_critic_beside_another():
         assert pronk.evaluate(second.run_dir, 2).returns
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("algo", ["impala", "ppg"])
 def test_it_runs_on_mpe_with_workers_in_other_processes(algo):
     job = ["env.factory=mpe2.simple_spread_v4:parallel_env", "collection=ray_sync", "model.central_critic=true"]

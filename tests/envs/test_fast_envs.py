@@ -13,6 +13,7 @@ from pronk.collection.runner import Runner
 POOL, FAST = "env.vectorization=envpool", "env.id=fast_cartpole:FastCartPole"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("env", [POOL, FAST])
 def test_ppo_learns_cartpole_on_it(env, examples):
     assert train("algo=ppo", env, "total_steps=150_000").eval_return_mean > 475
@@ -33,6 +34,7 @@ def test_envpool_keeps_the_last_observation_and_tells_a_time_limit_from_an_end()
     assert (columns.terminated == fell)[~columns.truncated].all() and not (columns.terminated & ~fell).any()
 
 
+@pytest.mark.full
 def test_envpools_atari_keeps_the_ids_sticky_actions():
     with closing(Runner(Bench(POOL, "env=atari", "collection.num_envs=1").job.plan, 0)) as runner:
         assert runner.envs.copies[0]._pool.config["repeat_action_probability"] == 0.25

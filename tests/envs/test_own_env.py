@@ -133,8 +133,11 @@ def test_an_error_while_the_users_module_is_imported_shows_its_line(code, shown)
     "job",
     [
         "collection.num_envs=1",
-        "collection.num_envs=1 eval.every_steps=50",
-        "collection=ray_sync collection.num_envs=2 collection.workers=2 env.kwargs.ever=true",
+        pytest.param("collection.num_envs=1 eval.every_steps=50", marks=pytest.mark.full),
+        pytest.param(
+            "collection=ray_sync collection.num_envs=2 collection.workers=2 env.kwargs.ever=true",
+            marks=pytest.mark.full,
+        ),
     ],
 )
 def test_a_simulator_that_allows_one_instance_in_a_process_trains_and_is_evaluated(job, monkeypatch):
@@ -149,6 +152,7 @@ def test_too_many_instances_for_a_process_get_the_way_out():
         quick("env.id=quirks:Sole")
 
 
+@pytest.mark.full
 def test_each_live_copy_has_an_index_of_its_own_over_workers_learners_and_evaluation():
     job = ["collection=ray_sync", "collection.workers=2", "collection.num_envs=4", "learners=allreduce"]
     quick("env.id=quirks:PortersChild", *job, "eval.every_steps=200")
@@ -160,7 +164,10 @@ def test_each_live_copy_has_an_index_of_its_own_over_workers_learners_and_evalua
     "job",
     [
         "env.id=quirks:Locked env.kwargs={where:method,key:action_masks,max_episode_steps:9}",
-        "env.id=quirks:Locked env.kwargs={where:method,key:open_doors} env.mask_key=open_doors model=gru",
+        pytest.param(
+            "env.id=quirks:Locked env.kwargs={where:method,key:open_doors} env.mask_key=open_doors model=gru",
+            marks=pytest.mark.full,
+        ),
         "env.id=quirks:Locked collection=ray_sync",
         "env.id=quirks:Locked-v0 env.vectorization=native",
         "env.id=quirks:Locked env.kwargs.key=open env.mask_key=open",
@@ -212,7 +219,11 @@ def test_a_run_stored_before_masks_were_found_in_info_goes_on_without_them():
 
 
 @pytest.mark.parametrize(
-    "job", ["algo=ppg algo.policy_iterations=8", "algo=appo algo.kl_coeff=0.01 collection=ray_sync model=gru"]
+    "job",
+    [
+        "algo=ppg algo.policy_iterations=8",
+        pytest.param("algo=appo algo.kl_coeff=0.01 collection=ray_sync model=gru", marks=pytest.mark.full),
+    ],
 )
 def test_nested_and_mixed_actions_are_legal_and_learned(job):
     result = quick("env.id=quirks:Controls", *LEARN, *job.split(), "total_steps=5000")

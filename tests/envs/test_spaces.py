@@ -30,7 +30,14 @@ def test_a_masked_action_is_never_taken(act, model):
 
 
 @pytest.mark.parametrize(
-    "env", ["Blackjack-v1", "FrozenLake-v1", "minigrid", pytest.param("box2d", marks=needs_box2d), "mujoco"]
+    "env",
+    [
+        "Blackjack-v1",
+        "FrozenLake-v1",
+        pytest.param("minigrid", marks=pytest.mark.full),
+        pytest.param("box2d", marks=needs_box2d),
+        pytest.param("mujoco", marks=pytest.mark.full),
+    ],
 )
 def test_public_envs_train(env):
     assert_adds_up(quick(f"env={env}", "total_steps=200"))

@@ -74,6 +74,7 @@ def test_an_empty_mask_is_a_waiting_player_unless_nobody_can_move():
         quick("env.factory=games:Waiting", "env.kwargs.stuck=true")
 
 
+@pytest.mark.full
 def test_self_play_learns_tic_tac_toe():
     policy = pronk.load_policy(train("+experiment=tictactoe_ppo").run_dir)
     env, rng, losses = tictactoe_v3.env(), np.random.default_rng(0), 0

@@ -365,7 +365,7 @@ class Noisy(Doors):
         self.render_mode = render_mode
 
     def render(self):
-        return self.np_random.integers(256, size=(256, 256, 3), dtype=np.uint8)
+        return self.np_random.integers(256, size=(128, 128, 3), dtype=np.uint8)
 
 
 def costly_pair():

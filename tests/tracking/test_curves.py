@@ -21,7 +21,7 @@ def score(run_dir, name, target=None):
     return Measure(name, 1, target).score(Record.read(Folder(run_dir)))
 
 
-@pytest.mark.parametrize("length", [2, 12])
+@pytest.mark.parametrize("length", [pytest.param(2, marks=pytest.mark.full), 12])
 def test_each_point_is_the_mean_of_the_episodes_since_the_last_one_across_a_resume_too(length, capsys):
     run_dir = quick(*ONE_ENV, f"collection.rollout_length={length}", "total_steps=200", "report.progress=true").run_dir
     ended = 0
@@ -40,7 +40,7 @@ def test_each_point_is_the_mean_of_the_episodes_since_the_last_one_across_a_resu
     assert rows(run_dir)[: len(before)] == before and rows(run_dir)[-1][RETURN] in (3.5, 4)  # its env began again
 
 
-@pytest.mark.parametrize("lucky", [1, 120, 130])
+@pytest.mark.parametrize("lucky", [1, pytest.param(120, marks=pytest.mark.full), 130])
 def test_one_lucky_episode_neither_stops_a_run_nor_reaches_a_target(lucky):
     job = [*ONE_ENV, "collection.rollout_length=6", "total_steps=650", "report.every_steps=1", "stop.return_mean=200"]
     result = quick(*job, f"env.kwargs.lucky={lucky}")

@@ -62,6 +62,7 @@ pronk.train(sys.argv[1:])"""
     assert [run.info.status for run in client.search_runs([experiment.experiment_id])] == ["FINISHED"] * 4
 
 
+@pytest.mark.full
 def test_a_long_param_is_shortened_visibly_and_no_child_takes_an_outer_runs_id(store, monkeypatch):
     outer = quick(*store.overrides)
     monkeypatch.setenv("MLFLOW_RUN_ID", outer.mlflow_run_id)
@@ -195,6 +196,7 @@ def test_a_database_that_fills_up_costs_two_lines_and_no_run(store, capfd, caplo
     assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
+@pytest.mark.full
 def test_training_goes_on_while_the_server_hangs(proxy, store, monkeypatch):
     monkeypatch.setattr(mirror, "PAUSE_SECONDS", 0.01)
 
@@ -210,7 +212,7 @@ def test_training_goes_on_while_the_server_hangs(proxy, store, monkeypatch):
     assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
-@pytest.mark.parametrize("down_from", [0, 300])
+@pytest.mark.parametrize("down_from", [pytest.param(0, marks=pytest.mark.full), 300])
 def test_a_run_outlives_its_server_is_uploaded_later_and_its_password_is_written_nowhere(
     down_from, proxy, store, monkeypatch, capsys
 ):
@@ -238,6 +240,7 @@ def test_a_run_outlives_its_server_is_uploaded_later_and_its_password_is_written
     assert not [path for path in files if b"s3cret" in path.read_bytes()]
 
 
+@pytest.mark.full
 def test_passing_errors_at_the_end_of_a_run_are_tried_again(proxy, store, caplog):
     class Flaky(pronk.Callback):
         def on_report(self, metrics, run):
@@ -248,6 +251,7 @@ def test_passing_errors_at_the_end_of_a_run_are_tried_again(proxy, store, caplog
     assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
+@pytest.mark.full
 def test_a_run_ends_though_its_files_are_slow_and_an_upload_waits_for_them(proxy, store, monkeypatch, caplog):
     monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 2)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3")
@@ -262,6 +266,7 @@ def test_a_run_ends_though_its_files_are_slow_and_an_upload_waits_for_them(proxy
     assert run.info.status == "FINISHED" and {"run.json", "policy.pt", "model"} <= {file.path for file in files}
 
 
+@pytest.mark.full
 def test_a_local_untracked_run_needs_neither_ray_nor_mlflow():
     code = "import sys; sys.modules.update(ray=None, mlflow=None); from pronk.cli import main; sys.exit(main())"
     job = ["algo=ppo", "tracking.enabled=false", *SMALL]

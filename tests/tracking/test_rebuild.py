@@ -30,6 +30,7 @@ def assert_agrees(run_dir, database="mlflow.db"):
     assert run.info.artifact_uri == copy.as_uri() and json.loads((copy / "result.json").read_text()) == result
 
 
+@pytest.mark.full
 def test_a_store_that_is_killed_while_it_is_made_is_not_there():
     with spawned(*LOCAL, *SMALL) as process:
         wait_for(lambda: any(path.stat().st_size for path in Path().glob(".mlflow.db.making-" + "?" * 32)))
@@ -39,7 +40,7 @@ def test_a_store_that_is_killed_while_it_is_made_is_not_there():
     assert not list(Path().glob(".mlflow.db*"))
 
 
-@pytest.mark.parametrize("holds_a_run", [False, True])
+@pytest.mark.parametrize("holds_a_run", [pytest.param(False, marks=pytest.mark.full), True])
 def test_a_store_that_was_left_half_made_is_made_again_unless_it_holds_a_run(holds_a_run):
     with closing(sqlite3.connect("mlflow.db")) as store:
         store.executescript(
@@ -53,6 +54,7 @@ def test_a_store_that_was_left_half_made_is_made_again_unless_it_holds_a_run(hol
     assert len(list(Path().glob("mlflow.db.half-made*"))) == (not holds_a_run)
 
 
+@pytest.mark.full
 def test_a_deleted_run_a_deleted_store_a_copy_and_a_move(monkeypatch):
     """One test, since each new store takes seconds to make."""
     Path("project").mkdir()
@@ -82,6 +84,7 @@ def test_a_deleted_run_a_deleted_store_a_copy_and_a_move(monkeypatch):
     assert not Path("../project").exists()
 
 
+@pytest.mark.full
 def test_a_resumed_sweep_closes_a_job_that_was_killed_between_its_end_and_its_upload(store):
     assert main([*SWEEP, *store.overrides]) == 0
     job = Folder.open("sweep").jobs[1]
@@ -101,6 +104,7 @@ def test_a_failed_run_that_is_resumed_to_its_end_loses_its_error(store):
     assert "pronk.error" not in store.runs()[0].data.tags
 
 
+@pytest.mark.full
 def test_a_sweeps_children_are_fetched_past_the_first_page(store, monkeypatch):
     assert main([*SWEEP, *store.overrides]) == 0
     shutil.rmtree("sweep")
@@ -114,6 +118,7 @@ def test_mlflows_own_variable_names_the_experiment_unless_the_key_does(variable,
     assert (configure().tracking.experiment, configure("tracking.experiment=x").tracking.experiment) == (name, "x")
 
 
+@pytest.mark.full
 def test_artifacts_go_where_they_are_told_or_where_a_shared_database_keeps_its_own(store):
     result = quick(*store.overrides, "tracking.artifacts=shared files")
     assert (Path("shared files") / result.mlflow_run_id / "artifacts/policy.pt").exists()

@@ -69,6 +69,7 @@ def test_an_older_database_is_left_as_it_is_by_every_command(older, name, tag, c
     assert Path(name).read_bytes() == before
 
 
+@pytest.mark.full
 def test_the_advice_to_upgrade_works(older):
     shutil.copy(older, "a lab.db")
     add_run("a lab.db", "theirs")
@@ -79,6 +80,7 @@ def test_the_advice_to_upgrade_works(older):
     assert quick(TRACKED, "tracking.uri='a lab.db'").mlflow_run_id
 
 
+@pytest.mark.full
 def test_pronks_own_store_is_upgraded_and_a_copy_is_kept(older):
     shutil.copy(older, "mlflow.db")
     add_run("mlflow.db", "pronk.id")

@@ -1,6 +1,7 @@
 from collections import defaultdict
 
 import numpy as np
+import pytest
 from tensorboard.backend.event_processing import plugin_event_accumulator
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboardX.event_file_writer import EventsWriter
@@ -45,6 +46,7 @@ def test_a_resume_can_write_them_for_a_run_that_had_none():
     assert_agrees(run_dir)
 
 
+@pytest.mark.full
 def test_so_can_a_resume_of_a_sweep_whose_jobs_have_finished():
     pronk.sweep([*QUIET, *LOCAL, *SMALL, "run_dir=sweep", "sweep.parallel=1"], {"seed": [0, 1]})
     pronk.sweep(["resume=sweep", "tracking.tensorboard=true"])
