@@ -3,6 +3,7 @@
 Every rule also knows its own stand-in, so a stored config shows which values have to be given again.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -54,6 +55,7 @@ _WORD = rf"{_STAND_IN}|(?:\$\{{[^{{}}]*\}}|[^\s,;&\"'\\])+"
 # Each finds a name, and then its value.
 _QUERY = re.compile(r"(?<=[?&;#])([\w.-]+)=([^&;\s\"']+)")
 _SETTINGS = (
+    re.compile(r"\$\{oc\.env:(\w+), *([^{}]+)\}"),
     re.compile(rf"(?<![^\s\"',;+({{])([\w.-]+)=[\"']?({_WORD})"),
     re.compile(rf"(?<![^\s\"'])(--[\w-]+) +[\"']?(?!-)({_WORD})"),
     re.compile(r"[\"']([\w-]+)[\"'] *: *[\"']([^\"'\\]+)[\"']"),
@@ -137,6 +139,7 @@ def _looks_random(text: str) -> bool:
     return False
 
 
+@functools.lru_cache(maxsize=4096)
 def _names_a_secret(name: str, text: str) -> bool:
     """Some names always do, such as `wandb_key`. Others, such as `lab_key`, do if their value looks generated."""
     if not text or _POINTER.fullmatch(text):
@@ -231,14 +234,15 @@ def remember_all(secrets: set[str]) -> None:
     _seen.update(secrets)
 
 
-def _joined_spans(text: str) -> list[Span]:
+@functools.lru_cache(maxsize=1024)
+def _joined_spans(text: str) -> tuple[Span, ...]:
     spans: list[Span] = []
     for start, end in sorted(_secret_spans(text)):
         if spans and start < spans[-1][1]:
             spans[-1] = spans[-1][0], max(end, spans[-1][1])
         else:
             spans.append((start, end))
-    return spans
+    return tuple(spans)
 
 
 def hide_passwords(text: str) -> str:

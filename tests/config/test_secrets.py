@@ -219,7 +219,11 @@ def test_a_secret_is_hidden_however_it_is_given_and_its_stand_in_is_known(kwargs
 def test_tokens_reach_no_file_and_ordinary_keys_resume_unasked(store, monkeypatch):
     monkeypatch.setenv("LAB_API_KEY", "KEY123-b")
     typed = ["env.kwargs.url='https://hunter2@sim/x'", "env.kwargs.wandb_key=KEY123"]
-    others = ["env.kwargs.obs_key=pixels", "env.kwargs.sort_key=step", "env.kwargs.login=${oc.env:LAB_API_KEY}"]
+    others = [
+        "env.kwargs.obs_key=pixels",
+        "env.kwargs.sort_key=step",
+        "env.kwargs.login='${oc.env:LAB_API_KEY,KEY123-d}'",
+    ]
     job = ["env.id=quirks:TakesAnything", *typed, *others, "tracking.tags.comet_key=KEY123-c", *store.overrides]
     assert main([*QUIET, *LOCAL, *SMALL, *job, "report.progress=true", "run_dir=run"]) == 0
     with pytest.raises(pronk.Refused) as refusal:

@@ -21,7 +21,7 @@ def test_every_action_sent_is_legal(act):
 
 
 @pytest.mark.parametrize("act", ["discrete", "multi"])
-@pytest.mark.parametrize("model", ["mlp", "gru"])
+@pytest.mark.parametrize("model", ["mlp", pytest.param("gru", marks=pytest.mark.full)])
 def test_a_masked_action_is_never_taken(act, model):
     result = quick(
         SHAPES, "env.kwargs.obs=masked", f"env.kwargs.act={act}", f"model={model}", "algo=appo", "algo.kl_coeff=1"

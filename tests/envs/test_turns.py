@@ -43,7 +43,7 @@ def test_a_column_holds_its_players_own_moves_with_all_that_each_earned(length, 
     assert sum(rollout.info.steps for rollout in rollouts) == 8 * 5 * 2 * length
 
 
-@pytest.mark.parametrize("model", ["mlp", "lstm"])
+@pytest.mark.parametrize("model", ["mlp", pytest.param("lstm", marks=pytest.mark.full)])
 def test_a_move_that_waits_across_rollouts_keeps_its_action_its_probability_and_its_memory(model):
     bench = Bench(
         "env.factory=games:Scripted", "env.kwargs.order=abbbcabca", "collection.rollout_length=3", f"model={model}"

@@ -37,7 +37,7 @@ def test_stored_transitions_are_those_of_the_env_stepped_by_hand(vectorization, 
     assert sum(rollout.info.steps for rollout in rollouts) == 12 * length * 8 * 3 // 4
 
 
-@pytest.mark.parametrize("algo", ["impala", "appo", "ppo"])
+@pytest.mark.parametrize("algo", ["impala", "appo", pytest.param("ppo", marks=pytest.mark.full)])
 def test_reset_filler_reaches_no_loss(algo):
     def losses(spoil):
         bench = Bench(f"algo={algo}", "env.id=toys:Counting-v0")

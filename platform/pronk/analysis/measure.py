@@ -94,12 +94,12 @@ class Measure:
         if self.name in TIMED:
             target = self.target_on(run.env, run.threshold)
             return None if target is None else first_at_target(run.rows, target, TIMED[self.name])
-        is_recent = any(steady_name(RETURN) in row for row in run.rows[-1:])  # earlier releases logged a moving mean
-        if is_recent and self.name != steady_name(self.name) in run.rows[-1]:
-            return final_mean(run.rows, self.name)
         steps, values = run.curve("env_steps", self.name if self.is_logged else RETURN)
         if not steps.size:
             return None
+        is_recent = steady_name(RETURN) in run.rows[-1]  # earlier releases logged only a moving mean
+        if is_recent and self.name != steady_name(self.name) in run.rows[-1]:
+            return final_mean(run.rows, self.name)
         if self.is_logged or steps.size == 1:
             return float(values[-1])
         if is_recent:  # each point is of the episodes that were played since the one before

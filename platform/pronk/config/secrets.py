@@ -23,8 +23,8 @@ def find_references(unresolved: Mapping[str, Any], resolved: Mapping[str, Any]) 
     """What to store for each value that has a secret in it by way of `${...}`."""
     values = dict(leaves(resolved))
     written = dict(leaves(unresolved))
-    names = {name for text in written.values() for name in re.findall(r"\$\{oc\.env:(\w+)", str(text))}
-    variables = {name: os.environ[name] for name in names & os.environ.keys()}  # their names may tell of a secret too
+    read = [one for text in written.values() for one in re.findall(r"\$\{oc\.env:(\w+),? *([^{}]*)", str(text))]
+    variables = {name: os.environ.get(name, default) for name, default in read}  # their names may tell of a secret too
     remember(variables)
     secrets = {*_listed(resolved), *_listed(variables)}
     references = {}

@@ -24,7 +24,7 @@ def write_video(path: Path, frames: Iterable[Any]) -> int:
 
     if path.suffix.lower() == ".gif":
         encoded = io.BytesIO()  # Pillow would try a full disk again whenever one of its objects is collected
-        count = _append(imageio.get_writer(encoded, ".gif", duration=33, loop=0), frames)  # type: ignore[arg-type]
+        count = _append(imageio.get_writer(encoded, ".gif", duration=33, loop=0), frames)
         write_bytes(path, encoded.getvalue())
         return count
     with replacing(path, path.suffix) as partial:
