@@ -38,7 +38,10 @@ def test_it_names_what_is_wrong(job, status, message, capsys):
     assert message in err and "Nothing is wrong" not in out
 
 
-@pytest.mark.parametrize("env", ["env.id=quirks:Controls", "env.id=quirks:Dice", "+experiment=tictactoe_ppo"])
+@pytest.mark.parametrize(
+    "env",
+    ["env.id=quirks:Controls", "env.id=quirks:Dice", pytest.param("+experiment=tictactoe_ppo", marks=pytest.mark.full)],
+)
 def test_it_finds_nothing_wrong_with_a_sound_env(env, capsys):
     assert main(["check", env]) == 0
     assert capsys.readouterr().out.endswith("Nothing is wrong.\n")

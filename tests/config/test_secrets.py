@@ -46,7 +46,10 @@ def test_a_typed_secret_is_asked_for_again_by_its_key(store):
     assert "env.kwargs" not in (run_dir / "changes.jsonl").read_text()
 
 
-@pytest.mark.parametrize("url", ["'${oc.env:SIM_URL}'", "'tcp://me:${oc.env:SIM_PASSWORD,hunter2}@sim/a'"])
+@pytest.mark.parametrize(
+    "url",
+    [pytest.param("'${oc.env:SIM_URL}'", marks=pytest.mark.full), "'tcp://me:${oc.env:SIM_PASSWORD,hunter2}@sim/a'"],
+)
 def test_a_secret_from_the_environment_is_found_again(url, store, monkeypatch):
     for name, value in {"SIM_URL": "tcp://me:hunter2@sim/a", "SIM_PASSWORD": "hunter2", "SIM_KEY": "KEY123"}.items():
         monkeypatch.setenv(name, value)
@@ -251,10 +254,11 @@ def test_a_secret_that_an_earlier_release_stored_still_works_and_is_not_uploaded
     shutil.rmtree(run_dir)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("axis", "names"),
     [
-        pytest.param("start_token=X,O", ["start_token=X", "start_token=O"], marks=pytest.mark.full),
+        ("start_token=X,O", ["start_token=X", "start_token=O"]),
         ("api_key=first-key,KEY123", ["api_key=***(1)", "api_key=***(2)"]),
     ],
 )

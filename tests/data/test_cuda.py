@@ -1,6 +1,7 @@
 """These need neither Ray nor MLflow: run them with `pytest --noconftest tests/data/test_cuda.py`."""
 
 import dataclasses
+import itertools
 import os
 import subprocess
 import sys
@@ -55,8 +56,13 @@ def test_batches_are_exact_while_copies_overlap_with_work(device):
         )
 
 
-@pytest.mark.parametrize("precision", ["fp32", "bf16"])
-@pytest.mark.parametrize("algo", ["impala", "appo", "ppo", "ppg"])
+@pytest.mark.parametrize(
+    ("algo", "precision"),
+    [
+        pytest.param(*pair, marks=() if pair in (("ppo", "fp32"), ("impala", "bf16")) else pytest.mark.full)
+        for pair in itertools.product(["impala", "appo", "ppo", "ppg"], ["fp32", "bf16"])
+    ],
+)
 def test_an_update_changes_the_weights(device, algo, precision):
     policies, scheme, rollouts = build(device, f"algo={algo}", f"engine.precision={precision}", acting=device)
     trainer, loader = policies.trainers["default"], Loader(torch.device(device), Ledger())
@@ -66,6 +72,7 @@ def test_an_update_changes_the_weights(device, algo, precision):
     assert np.isfinite(after := trainer.policy.flat_weights()).all() and (after != before).any()
 
 
+@pytest.mark.full
 def test_a_checkpoint_loads_where_there_is_no_cuda(device, tmp_path):
     policies, _, _ = build(device)
     archive.write(tmp_path / "policy.pt", {"policies": policies.state_dict()})

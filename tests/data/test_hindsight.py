@@ -27,7 +27,7 @@ def filled(capacity, *overrides):
     return ring, restored, reached
 
 
-@pytest.mark.parametrize("capacity", [500, 10_000])
+@pytest.mark.parametrize("capacity", [500, pytest.param(10_000, marks=pytest.mark.full)])
 def test_goals_come_evenly_from_later_in_the_episode_across_rollouts_the_wrap_and_a_resume(capacity):
     *rings, reached = filled(capacity)
     for ring in rings:

@@ -70,7 +70,7 @@ def test_an_error_goes_ahead_of_what_is_ready():
         next(stage)
 
 
-@pytest.mark.parametrize("part", ["loss", "loader", "ray_async", "local_async"])
+@pytest.mark.parametrize("part", ["loss", "loader", pytest.param("ray_async", marks=pytest.mark.full), "local_async"])
 def test_an_error_behind_full_queues_fails_the_job_with_that_error(part, store, monkeypatch, capsys):
     job = [*SMALL, "total_steps=1e9", "run_dir=run", "pipeline.loader_threads=2", *store.overrides]
     job.append(f"algo._target_=extensions:{'Breaks' if part == 'loss' else 'Slow'}")

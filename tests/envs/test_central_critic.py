@@ -54,6 +54,7 @@ def test_the_policy_learns_and_acts_without_what_its_critic_saw(model):
         policy.value(0)
 
 
+@pytest.mark.full
 def test_a_saved_policy_keeps_its_own_kind_of_critic_beside_another():
     job = ["algo=ppo", "env.factory=games:Together", "policies.mapping={left:a,right:b}"]
     for saved, fresh in ((True, False), (False, True)):

@@ -19,7 +19,7 @@ def test_ppo_learns_cartpole_on_it(env, examples):
     assert train("algo=ppo", env, "total_steps=150_000").eval_return_mean > 475
 
 
-@pytest.mark.parametrize("env", [f"{POOL} env=pendulum", FAST])
+@pytest.mark.parametrize("env", [f"{POOL} env=pendulum", pytest.param(FAST, marks=pytest.mark.full)])
 def test_it_repeats_by_seed_on_ray_too(env, examples):
     jobs = [["seed=0"], ["seed=0", "collection=ray_sync"], ["seed=1"]]
     first, same, other = (quick(*env.split(), *job).weights_sha256 for job in jobs)

@@ -54,7 +54,10 @@ def add_run(path, tag):
     )
 
 
-@pytest.mark.parametrize(("name", "tag"), [("lab.db", None), ("lab.db", "pronk.id"), ("mlflow.db", "theirs")])
+@pytest.mark.parametrize(
+    ("name", "tag"),
+    [("lab.db", None), pytest.param("lab.db", "pronk.id", marks=pytest.mark.full), ("mlflow.db", "theirs")],
+)
 def test_an_older_database_is_left_as_it_is_by_every_command(older, name, tag, capsys):
     shutil.copy(older, name)
     if tag:
