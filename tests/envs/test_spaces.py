@@ -21,7 +21,7 @@ def test_every_action_sent_is_legal(act):
 
 
 @pytest.mark.parametrize("act", ["discrete", "multi"])
-@pytest.mark.parametrize("model", ["mlp", "gru"])
+@pytest.mark.parametrize("model", ["mlp", pytest.param("gru", marks=pytest.mark.full)])
 def test_a_masked_action_is_never_taken(act, model):
     result = quick(
         SHAPES, "env.kwargs.obs=masked", f"env.kwargs.act={act}", f"model={model}", "algo=appo", "algo.kl_coeff=1"
@@ -30,7 +30,14 @@ def test_a_masked_action_is_never_taken(act, model):
 
 
 @pytest.mark.parametrize(
-    "env", ["Blackjack-v1", "FrozenLake-v1", "minigrid", pytest.param("box2d", marks=needs_box2d), "mujoco"]
+    "env",
+    [
+        "Blackjack-v1",
+        "FrozenLake-v1",
+        pytest.param("minigrid", marks=pytest.mark.full),
+        pytest.param("box2d", marks=needs_box2d),
+        pytest.param("mujoco", marks=pytest.mark.full),
+    ],
 )
 def test_public_envs_train(env):
     assert_adds_up(quick(f"env={env}", "total_steps=200"))

@@ -308,3 +308,99 @@ class Remote(Doors):
 
     def score(self, action):
         return self.prize
+
+
+class TakesAnything(Doors):
+    """Notes the arguments of the copy that was made last."""
+
+    def __init__(self, **given):
+        TakesAnything.given = given
+
+
+class Costly(Doors):
+    """Its second and third steps cost 1.5 each, and its reset reports a cost that is no step's."""
+
+    def report(self):
+        return {"cost": {0: 100, 2: 1.5, 3: 1.5}.get(self.round, 0)}
+
+
+gym.register("Costly-v0", Costly, vector_entry_point=lambda num_envs: gym.vector.SyncVectorEnv([Costly] * num_envs))
+
+
+class Improving(Doors):
+    """A copy's nth episode returns n, whatever is played, except that its `lucky` one returns 1,000."""
+
+    episodes = 0
+
+    def __init__(self, lucky=None):
+        self.lucky = lucky
+
+    def score(self, action):
+        self.episodes += self.round == 0
+        return (1000 if self.episodes == self.lucky else self.episodes) * (self.round == 0)
+
+    def report(self):
+        return {"is_success": self.episodes > 20}
+
+
+class Levers(Doors):
+    def __init__(self, low, high):
+        self.action_space = spaces.Box(np.float32(low), np.float32(high))
+
+    def score(self, action):
+        return action[0]
+
+
+class Heavy(Doors):
+    """Each copy takes 40 MB."""
+
+    def __init__(self):
+        self.world = np.ones(5_000_000)
+
+
+class Noisy(Doors):
+    """Its frames do not compress."""
+
+    def __init__(self, render_mode=None):
+        self.render_mode = render_mode
+
+    def render(self):
+        return self.np_random.integers(256, size=(128, 128, 3), dtype=np.uint8)
+
+
+def costly_pair():
+    """Two agents play `Costly` side by side, and the second one's costs are double."""
+    from pettingzoo import ParallelEnv
+
+    class Pair(ParallelEnv):
+        possible_agents = ("a", "b")
+        metadata = {}  # noqa: RUF012
+        render_mode = None
+
+        def observation_space(self, agent):
+            return Doors.observation_space
+
+        def action_space(self, agent):
+            return Doors.action_space
+
+        def reset(self, seed=None, options=None):
+            self.agents = list(self.possible_agents)
+            self.game = Costly()
+            return self.for_both(*self.game.reset(seed=seed))
+
+        def step(self, actions):
+            outcome = self.game.step(actions["a"])
+            self.agents = [] if outcome[2] else self.agents
+            return self.for_both(*outcome)
+
+        def for_both(self, *outcome):
+            *shared, info = outcome
+            return *({"a": one, "b": one} for one in shared), {"a": info, "b": {"cost": 2 * info["cost"]}}
+
+    return Pair()
+
+
+def costly_turns():
+    from pettingzoo.utils.conversions import parallel_to_aec
+
+    return parallel_to_aec(costly_pair())

@@ -1,4 +1,5 @@
 import http.client
+import sqlite3
 import subprocess
 import sys
 import threading
@@ -11,6 +12,7 @@ import pytest
 import pronk
 from helpers import LOCAL, SMALL, Store, child_environment, free_port, is_listening, quick, rows, spawned, wait_for
 from pronk.cli import main
+from pronk.process import patched
 from pronk.tracking import mirror
 from pronk.tracking.mlflow_store import import_mlflow
 
@@ -60,6 +62,7 @@ pronk.train(sys.argv[1:])"""
     assert [run.info.status for run in client.search_runs([experiment.experiment_id])] == ["FINISHED"] * 4
 
 
+@pytest.mark.full
 def test_a_long_param_is_shortened_visibly_and_no_child_takes_an_outer_runs_id(store, monkeypatch):
     outer = quick(*store.overrides)
     monkeypatch.setenv("MLFLOW_RUN_ID", outer.mlflow_run_id)
@@ -131,6 +134,69 @@ def proxy(server):
     front.server_close()
 
 
+@pytest.mark.parametrize("served", [False, pytest.param(True, marks=pytest.mark.full)])
+def test_after_a_resume_each_step_is_there_once_with_the_value_that_the_run_has(served, store, request):
+    uri = f"http://127.0.0.1:{request.getfixturevalue('server')}" if served else store.uri
+    job = ["algo=ppo", "env.id=toys:Bandit-v0", "checkpoint.every_steps=300", "eval.every_steps=200", "run_dir=run"]
+    first = quick(*job, *store.overrides, f"tracking.uri={uri}")
+    store.client.log_metric(first.mlflow_run_id, "theirs", 7)
+
+    def resumed(*overrides):
+        result = pronk.train(["resume=run", *overrides])
+        for name in ("train_seconds", "eval/return_mean", "loss/total"):
+            assert store.history(result.mlflow_run_id, name) == [
+                (row["env_steps"], row[name]) for row in rows("run") if name in row
+            ]
+        assert store.client.get_run(result.mlflow_run_id).data.metrics["eval/return_mean"] == result.eval_return_mean
+        return result
+
+    assert resumed().mlflow_run_id == resumed("total_steps=700").mlflow_run_id == first.mlflow_run_id
+    lower = resumed("eval.greedy=false", "eval.episodes=50")
+    assert lower.eval_return_mean < first.eval_return_mean
+    max(Path("run").glob("checkpoints/step-*")).unlink()
+    last = resumed("total_steps=650")
+    assert (last.mlflow_run_id == first.mlflow_run_id) == (not served)
+    assert store.client.get_run(first.mlflow_run_id).data.metrics["theirs"] == 7
+    superseded = [run for run in store.runs() if run.info.run_id != last.mlflow_run_id]
+    assert [run.data.tags["pronk.superseded_by"] for run in superseded] == served * [
+        lower.mlflow_run_id,
+        last.mlflow_run_id,
+    ]
+
+
+def test_an_upload_mends_what_an_untracked_resume_has_changed(store):
+    first = quick(*store.overrides, "checkpoint.every_steps=300", "run_dir=run")
+    max(Path("run").glob("checkpoints/step-*")).unlink()
+    pronk.train(["resume=run", "tracking.enabled=false"])
+    assert main(["upload", "run"]) == 0
+    assert_mirrored(store, first.mlflow_run_id, "run")
+
+
+def test_a_database_that_fills_up_costs_two_lines_and_no_run(store, capfd, caplog):
+    import sqlalchemy
+
+    def fail(connection, cursor, statement, *_):
+        if statement.startswith("INSERT") and any(table in statement for table in full):
+            raise sqlalchemy.exc.OperationalError(statement, [], sqlite3.OperationalError("database or disk is full"))
+
+    store.client.search_experiments()
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", fail)
+    try:
+        full = ["experiments"]
+        with pytest.raises(pronk.Refused, match=r"opened: database or disk is full\. Free some space"):
+            quick(*store.overrides)
+        full = ["metrics"]
+        with patched(mirror, "RETRY_SECONDS", ()):
+            result = quick(*store.overrides)
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", fail)
+    assert result.status == "finished" and "Traceback" not in capfd.readouterr().err + caplog.text
+    assert len(caplog.messages) == 2 and "(database or disk is full)" in caplog.messages[0]
+    assert main(["upload", str(result.run_dir)]) == 0
+    assert_mirrored(store, result.mlflow_run_id, result.run_dir)
+
+
+@pytest.mark.full
 def test_training_goes_on_while_the_server_hangs(proxy, store, monkeypatch):
     monkeypatch.setattr(mirror, "PAUSE_SECONDS", 0.01)
 
@@ -146,7 +212,7 @@ def test_training_goes_on_while_the_server_hangs(proxy, store, monkeypatch):
     assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
-@pytest.mark.parametrize("down_from", [0, 300])
+@pytest.mark.parametrize("down_from", [pytest.param(0, marks=pytest.mark.full), 300])
 def test_a_run_outlives_its_server_is_uploaded_later_and_its_password_is_written_nowhere(
     down_from, proxy, store, monkeypatch, capsys
 ):
@@ -174,6 +240,7 @@ def test_a_run_outlives_its_server_is_uploaded_later_and_its_password_is_written
     assert not [path for path in files if b"s3cret" in path.read_bytes()]
 
 
+@pytest.mark.full
 def test_passing_errors_at_the_end_of_a_run_are_tried_again(proxy, store, caplog):
     class Flaky(pronk.Callback):
         def on_report(self, metrics, run):
@@ -184,6 +251,7 @@ def test_passing_errors_at_the_end_of_a_run_are_tried_again(proxy, store, caplog
     assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
+@pytest.mark.full
 def test_a_run_ends_though_its_files_are_slow_and_an_upload_waits_for_them(proxy, store, monkeypatch, caplog):
     monkeypatch.setattr(mirror, "PATIENCE_SECONDS", 2)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "3")
@@ -198,6 +266,7 @@ def test_a_run_ends_though_its_files_are_slow_and_an_upload_waits_for_them(proxy
     assert run.info.status == "FINISHED" and {"run.json", "policy.pt", "model"} <= {file.path for file in files}
 
 
+@pytest.mark.full
 def test_a_local_untracked_run_needs_neither_ray_nor_mlflow():
     code = "import sys; sys.modules.update(ray=None, mlflow=None); from pronk.cli import main; sys.exit(main())"
     job = ["algo=ppo", "tracking.enabled=false", *SMALL]

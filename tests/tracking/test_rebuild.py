@@ -1,6 +1,7 @@
 """The folder is the record, and MLflow can always be rebuilt from it."""
 
 import json
+import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -12,7 +13,7 @@ import pronk
 from helpers import LOCAL, QUIET, SMALL, Store, configure, quick, result_of, rows, spawned, wait_for
 from pronk.cli import main
 from pronk.store.folder import Folder
-from pronk.tracking import download, mlflow_store
+from pronk.tracking import download, mlflow_store, sqlite_store
 
 TRACKED = "tracking.enabled=true"
 SWEEP = ["-m", "seed=0,1,2", "sweep.parallel=1", *QUIET, *LOCAL, *SMALL, "run_dir=sweep"]
@@ -29,6 +30,7 @@ def assert_agrees(run_dir, database="mlflow.db"):
     assert run.info.artifact_uri == copy.as_uri() and json.loads((copy / "result.json").read_text()) == result
 
 
+@pytest.mark.full
 def test_a_store_that_is_killed_while_it_is_made_is_not_there():
     with spawned(*LOCAL, *SMALL) as process:
         wait_for(lambda: any(path.stat().st_size for path in Path().glob(".mlflow.db.making-" + "?" * 32)))
@@ -38,7 +40,7 @@ def test_a_store_that_is_killed_while_it_is_made_is_not_there():
     assert not list(Path().glob(".mlflow.db*"))
 
 
-@pytest.mark.parametrize("holds_a_run", [False, True])
+@pytest.mark.parametrize("holds_a_run", [pytest.param(False, marks=pytest.mark.full), True])
 def test_a_store_that_was_left_half_made_is_made_again_unless_it_holds_a_run(holds_a_run):
     with closing(sqlite3.connect("mlflow.db")) as store:
         store.executescript(
@@ -52,6 +54,7 @@ def test_a_store_that_was_left_half_made_is_made_again_unless_it_holds_a_run(hol
     assert len(list(Path().glob("mlflow.db.half-made*"))) == (not holds_a_run)
 
 
+@pytest.mark.full
 def test_a_deleted_run_a_deleted_store_a_copy_and_a_move(monkeypatch):
     """One test, since each new store takes seconds to make."""
     Path("project").mkdir()
@@ -81,6 +84,7 @@ def test_a_deleted_run_a_deleted_store_a_copy_and_a_move(monkeypatch):
     assert not Path("../project").exists()
 
 
+@pytest.mark.full
 def test_a_resumed_sweep_closes_a_job_that_was_killed_between_its_end_and_its_upload(store):
     assert main([*SWEEP, *store.overrides]) == 0
     job = Folder.open("sweep").jobs[1]
@@ -100,6 +104,7 @@ def test_a_failed_run_that_is_resumed_to_its_end_loses_its_error(store):
     assert "pronk.error" not in store.runs()[0].data.tags
 
 
+@pytest.mark.full
 def test_a_sweeps_children_are_fetched_past_the_first_page(store, monkeypatch):
     assert main([*SWEEP, *store.overrides]) == 0
     shutil.rmtree("sweep")
@@ -113,6 +118,7 @@ def test_mlflows_own_variable_names_the_experiment_unless_the_key_does(variable,
     assert (configure().tracking.experiment, configure("tracking.experiment=x").tracking.experiment) == (name, "x")
 
 
+@pytest.mark.full
 def test_artifacts_go_where_they_are_told_or_where_a_shared_database_keeps_its_own(store):
     result = quick(*store.overrides, "tracking.artifacts=shared files")
     assert (Path("shared files") / result.mlflow_run_id / "artifacts/policy.pt").exists()
@@ -122,3 +128,13 @@ def test_artifacts_go_where_they_are_told_or_where_a_shared_database_keeps_its_o
         uri := f"sqlite:///{Path('lab.db').resolve()}", "s3://lab/files"
     )  # as `mlflow server` would make it
     assert mlflow_store._artifacts(Store(uri).client, "postgresql://db/lab", configure().tracking) == "s3://lab/files"
+
+
+def test_a_store_may_be_in_a_folder_whose_name_a_url_would_escape(store):
+    folder = Path("100%25 sure" + "?" * (os.name != "nt"))
+    folder.mkdir()
+    store.client.search_experiments()
+    shutil.copy(store.uri.removeprefix("sqlite:///"), folder / "copy.db")
+    run_id = quick(*store.overrides, f"tracking.uri='{folder}/copy.db'").mlflow_run_id
+    assert sqlite_store.has_run(folder.resolve() / "copy.db", run_id)
+    assert sorted(path.name for path in Path().iterdir()) == [folder.name, "outputs"]

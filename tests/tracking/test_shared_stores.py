@@ -54,7 +54,10 @@ def add_run(path, tag):
     )
 
 
-@pytest.mark.parametrize(("name", "tag"), [("lab.db", None), ("lab.db", "pronk.id"), ("mlflow.db", "theirs")])
+@pytest.mark.parametrize(
+    ("name", "tag"),
+    [("lab.db", None), pytest.param("lab.db", "pronk.id", marks=pytest.mark.full), ("mlflow.db", "theirs")],
+)
 def test_an_older_database_is_left_as_it_is_by_every_command(older, name, tag, capsys):
     shutil.copy(older, name)
     if tag:
@@ -69,6 +72,7 @@ def test_an_older_database_is_left_as_it_is_by_every_command(older, name, tag, c
     assert Path(name).read_bytes() == before
 
 
+@pytest.mark.full
 def test_the_advice_to_upgrade_works(older):
     shutil.copy(older, "a lab.db")
     add_run("a lab.db", "theirs")
@@ -79,6 +83,7 @@ def test_the_advice_to_upgrade_works(older):
     assert quick(TRACKED, "tracking.uri='a lab.db'").mlflow_run_id
 
 
+@pytest.mark.full
 def test_pronks_own_store_is_upgraded_and_a_copy_is_kept(older):
     shutil.copy(older, "mlflow.db")
     add_run("mlflow.db", "pronk.id")

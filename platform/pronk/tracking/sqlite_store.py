@@ -104,9 +104,13 @@ def _create(path: Path, open_store: Callable[[str], object]) -> None:
         if left.name.startswith(f".{path.name}.making-"):  # by a kill
             left.unlink()
     partial = path.with_name(f".{path.name}.making-{uuid.uuid4().hex}")
-    open_store(uri_of(partial))
-    disconnect(uri_of(partial))
-    partial.replace(path)
+    try:
+        open_store(uri_of(partial))
+        disconnect(uri_of(partial))
+        partial.replace(path)
+    finally:
+        with suppress(OSError):  # on a full disk, it would keep the last of the space
+            partial.unlink()
     disconnect(uri_of(path))  # from an earlier file of that name
 
 
@@ -128,6 +132,20 @@ def add_points(path: Path, run_id: str, points: Sequence[Point]) -> bool:
                 "ON CONFLICT DO NOTHING",
                 [(*point, run_id) for point in points],
             )
+        return True
+    return False
+
+
+def delete_reports(path: Path, run_id: str, clock: str) -> bool:
+    """Delete the points that were logged together with a point of `clock`. Any others are not pronk's."""
+    with suppress(sqlite3.Error), closing(sqlite3.connect(path, timeout=30)) as store:
+        with store:
+            for table in ("latest_metrics", "metrics"):
+                store.execute(
+                    f"DELETE FROM {table} WHERE run_uuid = :run AND (step, timestamp) IN "
+                    "(SELECT step, timestamp FROM metrics WHERE run_uuid = :run AND key = :clock)",
+                    {"run": run_id, "clock": clock},
+                )
         return True
     return False
 
