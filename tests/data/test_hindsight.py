@@ -8,6 +8,7 @@ from hard_tasks import Dock, Trail
 from helpers import SMALL, Bench, rows, train
 from pronk.data.hindsight import HindsightRing
 from pronk.envs.goals import Goals
+from pronk.errors import PronkError
 
 TRAIL = ["algo=dqn", "pipeline=transitions", "env.id=hard_tasks:Trail", "pipeline.hindsight=4"]
 
@@ -79,6 +80,39 @@ def test_a_point_is_steered_to_its_goal(job):
 def test_what_cannot_be_relabelled_is_refused(job, words):
     with pytest.raises(pronk.Refused, match=words):
         train(*TRAIL, *job.split())
+
+
+DOCK = ["algo=td3", "env.id=hard_tasks:Dock", "pipeline.hindsight=4", "pipeline.warmup=64", "model.hidden=[8]", *SMALL]
+
+
+@pytest.mark.parametrize("how", ["schedule", "callback"])
+def test_every_replayed_step_is_paid_by_the_schedules_value_in_force(how):
+    class Judge(pronk.Callback):
+        late = False
+        steps = 0
+
+        def on_report(self, metrics, run):
+            self.late = metrics["env/radius"] == 0.1 and metrics["env_steps"] > 400
+            if how == "callback" and metrics["env_steps"] > 200:
+                run.set("env.schedule.radius", 0.1)
+
+        def on_batch(self, batch, policy):
+            if self.late and len(batch.valid) == 1:
+                gaps = (batch.obs["achieved_goal"][1] - batch.obs["desired_goal"][1]).norm(dim=-1)
+                assert ((batch.rewards[0] == 0) == (gaps < 0.1)).all()
+                assert (batch.terminated[0] <= (gaps < 0.1)).all()
+                self.steps += len(gaps)
+
+    radius = "[[0,2],[200,2],[201,0.1]]" if how == "schedule" else 2
+    train(
+        *DOCK, f"env.schedule.radius={radius}", "total_steps=900", "report.every_steps=1", callback=(judge := Judge())
+    )
+    assert judge.steps > 1000
+
+
+def test_an_env_that_changes_what_it_pays_by_itself_stops_the_run():
+    with pytest.raises(PronkError, match=r"paid otherwise.* env\.schedule"):
+        train(*DOCK, "env.kwargs.widens_after=250", "total_steps=4000", "algo.updates_per_step=0.01")
 
 
 def test_the_env_is_never_asked_about_no_goals():

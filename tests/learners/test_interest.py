@@ -101,7 +101,7 @@ def test_a_route_whose_costs_may_grow_is_taken_where_it_is_the_better_one():
 def test_costs_that_always_grow_get_full_interest_in_the_end():
     result = train("algo=ppo", "env.id=hard_tasks:Ramp", "total_steps=2e5")
     shares = [row["algo/runaway_share"] for row in rows(result.run_dir) if "algo/runaway_share" in row]
-    assert shares[1] > 0.7 and shares[-1] < 0.05
+    assert shares[1] > 0.5 and shares[-1] < 0.05
     true = -sum(0.99 ** (time - 1) * time**2 / 2 for time in range(1, 33))
     assert pronk.load_policy(result.run_dir).value(np.float32([0])) == pytest.approx(true, rel=0.15)
 

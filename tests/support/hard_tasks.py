@@ -67,11 +67,14 @@ class Dock(gym.Env):
     observation_space = spaces.Dict(dict.fromkeys(("achieved_goal", "desired_goal"), spaces.Box(-9, 9, (3,))))
     action_space = spaces.Box(-1, 1, (3,))
 
-    def __init__(self, fixed=False):
+    def __init__(self, fixed=False, widens_after=None):
         self.fixed = fixed
+        self.widens_after = widens_after
+        self.steps = 0
+        self.radius = 0.3
 
     def compute_reward(self, achieved_goal, desired_goal, info):
-        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < 0.3) - float(not self.fixed)
+        return (np.linalg.norm(achieved_goal - desired_goal, axis=-1) < self.radius) - float(not self.fixed)
 
     def observe(self):
         return {"achieved_goal": self.place.copy(), "desired_goal": self.goal}
@@ -83,6 +86,8 @@ class Dock(gym.Env):
         return self.observe(), {}
 
     def step(self, action):
+        self.steps += 1
+        self.radius = 3.0 if self.steps == self.widens_after else self.radius
         self.place = (self.place + 0.5 * action).clip(-3, 3)
         self.time += 1
         reward = self.compute_reward(*self.observe().values(), {})

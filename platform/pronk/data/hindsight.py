@@ -62,7 +62,7 @@ class HindsightRing(Ring):
         windows, first = super().draw(count, steps, beta, rng)
         chosen = (rng.random(count) < self._share) & windows.valid[0]
         windows.obs[DESIRED][:, chosen] = self._rows.obs[ACHIEVED][self._later_rows(first[chosen], rng)]
-        changed = windows.valid & chosen
+        changed = windows.valid & (chosen | self._goals.scheduled)  # A stored reward may be of an easier task.
         before = windows.rewards[changed]
         after = self._goals.rewards(windows.obs[ACHIEVED][1:][changed], windows.obs[DESIRED][1:][changed])
         ended = windows.terminated[changed]

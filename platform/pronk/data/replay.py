@@ -13,7 +13,7 @@ from pronk.data.demonstrations import Demonstrations
 from pronk.data.hindsight import HindsightRing
 from pronk.data.pieces import Pieces
 from pronk.data.ring import Ring
-from pronk.envs.goals import Goals
+from pronk.envs.goals import ACHIEVED, DESIRED, Goals
 from pronk.networks.devices import to_device
 from pronk.rollout import Columns
 
@@ -48,6 +48,11 @@ class ReplayBuffer:
     def is_warm(self) -> bool:
         return bool(self.rings) and self._stored_rows >= self.settings.warmup
 
+    def follow(self, attributes: Mapping[str, float]) -> None:
+        """From now on, pay replayed goals as an env does that has these values of `env.schedule`."""
+        if self._goals:
+            self._goals.follow(attributes)
+
     def pass_on(self, batch: Batch) -> Iterator[Batch]:
         """Yield a fresh batch, and then store it as the user's stages and the learner have left it."""
         self._waiting = batch, self.env_steps()
@@ -67,6 +72,9 @@ class ReplayBuffer:
             columns = self._on_host(batch, name)
             if name not in self.rings:
                 self.rings[name] = self._make_ring(name, columns)
+            if self._goals and not self.settings.stages:  # A stage may change the rewards.
+                reached, wanted = (columns.obs[part][1:][columns.valid] for part in (ACHIEVED, DESIRED))
+                self._goals.confirm(reached, wanted, columns.rewards[columns.valid])
             firsts = self.rings[name].add(columns)
             if name in batch.errors:
                 self.rings[name].set_errors(firsts, batch.errors[name].numpy(force=True), self.settings.alpha)

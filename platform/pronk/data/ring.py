@@ -89,7 +89,10 @@ class Ring:
 
     def set_errors(self, first: np.ndarray, errors: np.ndarray, alpha: float) -> None:
         """Call it before the next `add`, which may write over the rows."""
-        priorities = (errors.astype(float) + SMALLEST_ERROR) ** alpha * (self._tree.leaves[first] > 0)
+        rows = first + np.arange(self.length if self.sequences else 1)[:, None]
+        # The huge errors of steps whose costs have run away count no more here than they do in the loss.
+        interest = self._rows.weight[rows].min(0, initial=1, where=self._rows.valid[rows])
+        priorities = (errors.astype(float) * interest + SMALLEST_ERROR) ** alpha * (self._tree.leaves[first] > 0)
         self._tree.set(first, priorities)
         self._greatest = max(self._greatest, float(priorities.max()))
 

@@ -50,6 +50,14 @@ def env_seed(seed: int, index: int) -> int:
     return derive(seed, index) >> 33
 
 
+def set_attributes(copies: Sequence[Any], values: Mapping[str, float]) -> None:
+    """Set a curriculum's values on each env. An attribute that is an int stays one while its value is whole."""
+    for name, value in values.items():
+        for owner in (holder(copy, name) for copy in copies):
+            whole = isinstance(getattr(owner, name), int) and float(value).is_integer()
+            setattr(owner, name, int(value) if whole else value)
+
+
 class Envs:
     """An env that has ended resets on its next step, and ignores that action.
 
@@ -85,13 +93,10 @@ class Envs:
         return self.copies[0].render()
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
-        """An attribute that is an int stays one while its value is whole."""
-        for name, value in values.items():
-            if self._attributes.get(name) != value:
-                self._attributes[name] = value
-                for owner in (holder(copy, name) for copy in self.copies):
-                    whole = isinstance(getattr(owner, name), int) and float(value).is_integer()
-                    setattr(owner, name, int(value) if whole else value)
+        """Set those of the values that have changed on every copy."""
+        changed = {name: value for name, value in values.items() if self._attributes.get(name) != value}
+        self._attributes |= changed
+        set_attributes(self.copies, changed)
 
     def _describe(self, observations: gym.Space, actions: gym.Space, owner: str) -> Spaces:
         return describe(observations, actions, owner, self._mask.key, self._mask.apart)

@@ -1,20 +1,30 @@
 """Gymnasium-Robotics' goal interface: what an env would have paid for another goal."""
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from pronk.envs.checks import layers
 from pronk.envs.spaces import Spaces
-from pronk.errors import Refused
+from pronk.errors import PronkError, Refused
 
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
 METHOD = "compute_reward"
+ROUNDED = 0.01  # the share of steps that may be paid otherwise, since goals are stored as float32
+FEWEST_MISPAID = 20
+
+
+def differs(again: np.ndarray, paid: np.ndarray) -> np.ndarray:
+    """Return which rewards, worked out again, are not those that were paid."""
+    return ~np.isclose(again, paid, 1e-3, 1e-4 * np.abs(paid).max(initial=0))
 
 
 class Goals:
-    def __init__(self, env: Any, spaces: Spaces, label: str) -> None:
+    def __init__(
+        self, env: Any, spaces: Spaces, label: str, set_attributes: Callable[[Mapping[str, float]], None] | None = None
+    ) -> None:
         parts = {part.name: part for part in spaces.inputs}
         owner = next((layer for layer in layers(env) if callable(getattr(layer, METHOD, None))), None)
         lacks = [f"the observation key {name}" for name in (ACHIEVED, DESIRED) if name not in parts]
@@ -29,6 +39,30 @@ class Goals:
         space = getattr(env, "single_observation_space", env.observation_space)
         self._types = {name: space[name].dtype for name in (ACHIEVED, DESIRED)}
         self._takes_batches: bool | None = None
+        self._label = label
+        self._set_attributes = set_attributes
+        self.scheduled = False  # whether what a step pays may have changed since it was played
+        self._steps = 0
+        self._mispaid = 0
+
+    def follow(self, attributes: Mapping[str, float]) -> None:
+        """Pay as an env does that has these values of `env.schedule`."""
+        if attributes and self._set_attributes:
+            self._set_attributes(attributes)
+            self.scheduled = True
+
+    def confirm(self, achieved: np.ndarray, desired: np.ndarray, paid: np.ndarray) -> None:
+        """Stop the run if the training envs have come to pay otherwise than this copy does."""
+        if self.scheduled:  # Workers get the schedule's values a little later.
+            return
+        self._steps += len(paid)
+        self._mispaid += int(differs(self.rewards(achieved, desired), paid).sum())
+        if self._mispaid > max(FEWEST_MISPAID, ROUNDED * self._steps):
+            raise PronkError(
+                f"pipeline.hindsight needs {self._label}'s rewards to be those of a new copy's {METHOD}, and "
+                f"{self._mispaid:,} steps have been paid otherwise. If the env changes what that method reads, such as "
+                "a tolerance, change it with env.schedule instead."
+            )
 
     def one_by_one(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         pairs = zip(achieved.astype(self._types[ACHIEVED]), desired.astype(self._types[DESIRED]), strict=True)

@@ -35,7 +35,9 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
                 raise
             log.warning("%s Using %s.", refusal, final)
             state = None
-        state = state or (archive.read(final) if final.exists() else None)
+        ended = archive.read(final) if final.exists() else None
+        if state is None or (ended and ended.get("env_steps", 0) > state["env_steps"]):  # its last checkpoint is gone
+            state = ended
     if state is None:
         raise Refused(f"{run} has no {checkpoint} checkpoint.")
     return state["policies"]

@@ -1,5 +1,6 @@
 """What a job learns from besides its envs' own rollouts, checked before it starts: datasets, and other goals."""
 
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,7 +8,8 @@ import numpy as np
 
 from pronk.collection.minari_reader import DatasetSource
 from pronk.config.schema import Config
-from pronk.envs.goals import ACHIEVED, DESIRED, METHOD, Goals
+from pronk.envs.base import set_attributes
+from pronk.envs.goals import ACHIEVED, DESIRED, METHOD, Goals, differs
 from pronk.envs.probe import Probed
 from pronk.errors import Refused, with_frames
 from pronk.runs.stacks import play_at_random
@@ -26,7 +28,10 @@ def find_datasets(config: Config, env: Probed) -> dict[str, DatasetSource]:
 def open_goals(env: Probed) -> Iterator[Goals]:
     (spaces,) = env.spaces.values()
     with env.recipe.copies(1) as (copy,):
-        yield Goals(copy, spaces, env.recipe.settings.label)
+        settings = env.recipe.settings
+        goals = Goals(copy, spaces, settings.label, functools.partial(set_attributes, [copy]))
+        goals.follow(settings.attributes_at(0))
+        yield goals
 
 
 def check_goals(config: Config, env: Probed) -> None:
@@ -42,7 +47,7 @@ def check_goals(config: Config, env: Probed) -> None:
         except Exception as error:  # the env's own, which may be of any kind
             problem = f"pipeline.hindsight calls {label}'s {METHOD} with two goals and an empty info: {error!r}."
             raise Refused(with_frames(problem, error)) from error
-    if (wrong := ~np.isclose(again, paid, 1e-3, 1e-4 * np.abs(paid).max())).any():
+    if (wrong := differs(again, paid)).any():
         raise Refused(
             f"pipeline.hindsight needs {label}'s rewards to be those of its {METHOD}. A step paid {paid[wrong][0]:g}, "
             f"where that gives {again[wrong][0]:g}. Put all that the reward depends on in {ACHIEVED}."
