@@ -60,9 +60,23 @@ class Learned(NamedTuple):
 class Backend(Protocol):
     obstacle: str | None  # why the compiled back end has left its steps to torch, once it has
     start_up_seconds: float  # that it has spent on recording each kind of step for the first time
+    compiles: bool  # whether it plays tapes, which must be checked against torch
+    played: float  # an estimate of the nanoseconds that they have played for
 
     def learn(self, batch: "Columns[Tensor]", value_unit: "Tensor") -> Learned:
         """One update of one policy. `value_mean` is multiplied by `value_unit`."""
 
     def precompute(self, function: "Callable[[Any], dict[str, Tensor]]", data: Any) -> "dict[str, Tensor]":
         """What a method of the algorithm's that needs no gradient gives for the data."""
+
+    def cost_of_check(self) -> float:
+        """Estimate the nanoseconds that `check` would take now."""
+
+    def check(self) -> str | None:
+        """Compare each tape that has played since the last check with torch, and describe a mismatch."""
+
+    def leave_to_torch(self, why: str) -> None:
+        """Take all further steps on torch."""
+
+    def interrupt(self) -> None:
+        """Stop recording, since the job is about to end. Safe in a signal handler."""

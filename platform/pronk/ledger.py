@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from pronk.rollout import RolloutInfo
 
 MAX_SPANS = 500_000  # a trace keeps the newest
+STAGES = ("env", "act", "collect_cpu", "load", "wait", "update", "check")  # the checks are part of the updates
 
 
 class Span(NamedTuple):
@@ -25,7 +26,7 @@ class Ledger:
     def __init__(self, trace: bool = False) -> None:
         self._lock = threading.Lock()
         self._counts: Counter[str] = Counter()
-        self._seconds: dict[str, float] = dict.fromkeys(("env", "act", "collect_cpu", "load", "wait", "update"), 0.0)
+        self._seconds: dict[str, float] = dict.fromkeys(STAGES, 0.0)
         self._in_flight: dict[RolloutInfo, int] = {}
         self.start_up_seconds = 0.0
         self.spans: deque[Span] = deque(maxlen=MAX_SPANS if trace else 0)

@@ -15,21 +15,35 @@ import habits
 import pronk
 from cases import Case, Side, random_batch
 from helpers import checkpoint, quick, rows
-from pronk.backends.compiled import replay
 from pronk.backends.compiled.graph import GraphPlayer
 from pronk.backends.compiled.watch import Watch
 from pronk.cli import main
 from pronk.errors import NotFinite
 
-CASE = Case(changes={"epochs": 2, "minibatch_size": 24}, hidden=(8,))  # the last minibatch is smaller
-RECORDED = "Scheduled Annealed Cosine Attribute Global Closure Array NewTensor Mode TorchNoise RunningMean Counts Lazy"
-RECORDED += " CountsLate Clipped Wraps NewBuffer Elapsed TensorRate DictAttribute Catches Library"
-LEFT_TO_TORCH = "Item Branch Numpy Listed Masked NumpyNoise PythonNoise OwnGenerator Clock Ticks Rebinds Remembers"
-LEFT_TO_TORCH += " Converts BitLength Aliases NewGenerator Resizes"
+CASE = Case(changes={"epochs": 2, "minibatch_size": 32, "max_grad_norm": 0.5}, hidden=(8,))
+UNEVEN = dataclasses.replace(CASE, changes=CASE.changes | {"minibatch_size": 24})  # the last minibatch is smaller
+full = pytest.mark.full
 
 
-def learned(kind, player, updates):
-    side = Side(CASE, player, kind=kind, required=False)
+def habits_named(quickest, others):
+    """The first run in every suite, and the others in the full one."""
+    return [*quickest.split(), *(pytest.param(name, marks=full) for name in others.split())]
+
+
+RECORDED = habits_named(
+    "Annealed Global Closure NewTensor TorchNoise RunningMean Counts Wraps ReadsGradient Ascends LateHook Members",
+    "Scheduled Cosine Attribute Array Mode Lazy CountsLate Clipped NewBuffer Elapsed TensorRate DictAttribute Catches "
+    "Library SeededNoise LateModuleHook GlobalHook Tagged ImportsTorch Empty OwnBackward",
+)
+LEFT_TO_TORCH = habits_named(
+    "Item Masked NumpyNoise Clock Rebinds Cached Recomputes ListsAnIndex ImportsNumpy Reseeds",
+    "Branch Numpy Listed PythonNoise OwnGenerator Ticks Remembers Converts BitLength Aliases NewGenerator Resizes "
+    "OldConstructor Splits HoldsNumpy Forks Versions Suppresses",
+)
+
+
+def learned(kind, player, updates, case=CASE, alone=True):
+    side = Side(case, player, alone, kind=kind, required=False)
     batch = random_batch(side.policy, CASE.shape, 0)
     for seed in (torch.manual_seed, np.random.seed, random.seed):
         seed(0)
@@ -41,10 +55,14 @@ def learned(kind, player, updates):
     return side, metrics
 
 
-def assert_as_on_torch(kind, player, updates=8):
-    (reference, expected), (compiled, metrics) = (learned(kind, one, updates) for one in (None, player))
+def assert_as_on_torch(kind, player, updates=8, case=CASE, alone=True):
+    (reference, expected), (compiled, metrics) = (learned(kind, one, updates, case, alone) for one in (None, player))
     assert metrics == [pytest.approx(one, rel=2e-3, abs=1e-4) for one in expected]
-    torch.testing.assert_close(compiled.flat.weights, reference.flat.weights, atol=1e-4, rtol=1e-4)
+    first = Side(case, kind=kind).flat.weights
+    assert (compiled.flat.weights - reference.flat.weights).norm() < 1e-3 * (reference.flat.weights - first).norm()
+    for part in ("weights", "moments", "gradient"):
+        torch.testing.assert_close(*(getattr(side.flat, part) for side in (compiled, reference)), atol=1e-4, rtol=1e-4)
+    assert compiled.backend.check() is None
     for name in {"calls", "seen", "history", "running"} & vars(reference.algorithm).keys():
         ours, theirs = (vars(side.algorithm)[name] for side in (compiled, reference))
         assert ours == theirs or ours.item() == pytest.approx(theirs.item(), rel=1e-4)
@@ -52,27 +70,28 @@ def assert_as_on_torch(kind, player, updates=8):
     return compiled.backend
 
 
-@pytest.mark.parametrize("as_graph", [False, pytest.param(True, marks=pytest.mark.full)])
-@pytest.mark.parametrize("name", RECORDED.split())
+@pytest.mark.parametrize("as_graph", [False, pytest.param(True, marks=full)])
+@pytest.mark.parametrize("name", RECORDED)
 def test_a_step_that_is_recorded(name, as_graph, player):
-    backend = assert_as_on_torch(getattr(habits, name), GraphPlayer(player.device) if as_graph else player)
+    case = UNEVEN if name == "Counts" else CASE
+    backend = assert_as_on_torch(getattr(habits, name), GraphPlayer(player.device) if as_graph else player, case=case)
     assert backend.obstacle is None and any(one.runs > 1 for each in backend._replays.values() for one in each)
 
 
-@pytest.mark.parametrize("name", LEFT_TO_TORCH.split())
+@pytest.mark.parametrize("name", LEFT_TO_TORCH)
 def test_a_step_that_is_left_to_torch_has_its_line_named(name, player):
     backend = assert_as_on_torch(getattr(habits, name), player, updates=24 if name == "Converts" else 4)
     file, line = re.match(r"(.*):(\d+) ", backend.obstacle).groups()
     assert Path(file).read_text().splitlines()[int(line) - 1].endswith("# here"), backend.obstacle
 
 
-@pytest.mark.parametrize("name", ["Cosine", "Attribute", "Global", "Counts"])
+@pytest.mark.parametrize("name", habits_named("Cosine", "Attribute Global Counts"))
 def test_a_number_that_keeps_changing_needs_no_new_tapes(name, player):
-    side, _ = learned(getattr(habits, name), player, 30)
-    assert side.backend.obstacle is None and max(side.backend._recordings.values()) <= 5
+    backend = assert_as_on_torch(getattr(habits, name), player, 30)
+    assert backend.obstacle is None and max(backend._recordings.values()) <= 5
 
 
-def test_a_change_that_cannot_be_watched_is_found_by_the_next_check(player, monkeypatch):
+def test_a_number_that_is_kept_in_a_library_is_watched(player, monkeypatch):
     class Hidden(habits.Extra):
         def between_updates(self, update):
             monkeypatch.setattr(pronk.returns, "hidden", float(update > 1), raising=False)
@@ -80,20 +99,65 @@ def test_a_change_that_cannot_be_watched_is_found_by_the_next_check(player, monk
         def extra(self, values, rows):
             return values.mean() * (1 + pronk.returns.hidden)
 
-    monkeypatch.setattr(replay, "FIRST_CHECK", 6)
-    assert "cannot be watched" in learned(Hidden, player, 9)[0].backend.obstacle
+    assert_as_on_torch(Hidden, player, 4)
+
+
+def test_a_gradient_that_is_dropped_after_each_update_builds_up_again(player):
+    assert_as_on_torch(habits.DropsGradient, player, 4)
+
+
+def test_among_several_learners_the_gradient_is_left_as_the_scheme_leaves_it(player):
+    assert assert_as_on_torch(habits.ReadsGradient, player, 4, alone=False).obstacle is None
+
+
+@pytest.mark.parametrize("as_graph", [False, pytest.param(True, marks=full)])
+@pytest.mark.parametrize(
+    ("name", "error", "text"),
+    [("Factorises", torch.linalg.LinAlgError, "not positive-definite"), ("Improbable", ValueError, "Simplex")],
+)
+def test_an_error_that_torch_would_raise_is_raised(name, error, text, as_graph, player):
+    player = GraphPlayer(player.device) if as_graph else player
+    side, _ = learned(getattr(habits, name), player, 3)
+    assert side.backend.obstacle is None
+    side.algorithm.between_updates(3)
+    before = side.flat.weights.clone()
+    with pytest.raises(error, match=text):
+        side.learn(random_batch(side.policy, CASE.shape, 0))
+    assert torch.equal(side.flat.weights, before)
+
+
+def test_an_error_is_raised_among_several_learners_too(player):
+    with pytest.raises(ValueError, match="such as a negative probability"):
+        learned(habits.Improbable, player, 4, alone=False)
+
+
+@pytest.mark.parametrize("alone", [True, pytest.param(False, marks=full)])
+def test_an_error_that_the_step_catches_is_caught(alone, player):
+    assert (assert_as_on_torch(habits.Jitters, player, 5, alone=alone).obstacle is None) == alone
+
+
+def test_rounding_that_adam_amplifies_is_not_taken_for_a_mismatch(player):
+    case = dataclasses.replace(CASE, changes=CASE.changes | {"adam_eps": 1e-12})
+    side, _ = learned(habits.NormalisedBias, player, 1, case)
+    for seed in range(4):
+        side.learn(random_batch(side.policy, CASE.shape, seed))
+        assert side.backend.check() is None
+    assert side.backend.obstacle is None and side.algorithm.bias.abs().max() > 1e-3
 
 
 def test_an_optimiser_of_the_algorithms_own_gets_its_gradients(player):
     assert "an optimiser of" in assert_as_on_torch(habits.OwnOptimizer, player, 4).obstacle
 
 
-def test_new_settings_are_followed(player):
+def test_settings_that_keep_being_replaced_are_followed_with_no_new_tapes(player):
     class Changed(habits.Scheduled):
         def between_updates(self, update):
-            self.settings = dataclasses.replace(self.settings, clip=0.2 if update < 2 else 1e-4, value_coeff=update)
+            changes = {"clip": 0.2 / (1 + update) ** 3, "value_coeff": float(update)}
+            bonus = pronk.Schedule(((0, 0.1 * (1 + update)),))
+            self.settings = dataclasses.replace(self.settings, entropy_coeff=bonus, **changes)
 
-    assert assert_as_on_torch(Changed, player, 4).obstacle is None
+    backend = assert_as_on_torch(Changed, player, 20)
+    assert backend.obstacle is None and max(backend._recordings.values()) <= 5
 
 
 def test_the_summary_names_the_line_and_compiled_refuses_the_job(capsys):

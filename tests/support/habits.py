@@ -1,5 +1,7 @@
 """Things that a researcher's step does besides tensor arithmetic. Each is PPO with one more term in its loss."""
 
+import contextlib
+import functools
 import itertools
 import math
 import random
@@ -8,6 +10,8 @@ from math import exp
 
 import numpy as np
 import torch
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 import pronk
 
@@ -115,17 +119,20 @@ class Mode(Extra):
 
 class TorchNoise(Extra):
     def extra(self, values, rows):
-        own = torch.rand(values.shape, generator=self.generator)
         drawn = torch.distributions.Categorical(logits=torch.stack([values, -values], -1)).sample()
-        return (values * (torch.randn_like(values) + own + drawn)).mean() + torch.distributions.Normal(
-            values, 1
-        ).rsample().mean()
+        normal = torch.distributions.Normal(values, 1)
+        return (values * (torch.randn_like(values) + drawn + normal.sample())).mean() + normal.rsample().mean()
+
+
+class SeededNoise(Extra):
+    def extra(self, values, rows):
+        return (values * torch.rand(values.shape, generator=self.generator)).mean()
 
 
 class RunningMean(Extra):
     def __init__(self, *args):
         super().__init__(*args)
-        self.running = torch.zeros(())
+        self.running = torch.zeros((), device=self.policy.device)
 
     def extra(self, values, rows):
         self.running.lerp_(values.detach().mean() + 1, 0.1)
@@ -245,6 +252,175 @@ class Library(Extra):
         return torch.nn.functional.conv1d(values[None], torch.ones(1, 1, 3)).mean() + (chosen[..., 0] * values).mean()
 
 
+class ReadsGradient(Extra):
+    """Between updates it reads a gradient that the last step has left, as gradient-norm balancing does."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.running = torch.ones(())
+
+    def between_updates(self, update):
+        self.running += 10 * self.policy.head("value").weight.grad.norm()
+        self.policy.zero_grad()
+
+    def extra(self, values, rows):
+        return self.running * values.square().mean()
+
+
+class Ascends(Extra):
+    """No optimiser has its weight, which it moves by hand along the gradient that has built up."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.running = torch.ones((), requires_grad=True)
+
+    def between_updates(self, update):
+        if update:
+            self.running.data += self.running.grad
+            self.running.grad.zero_()
+
+    def extra(self, values, rows):
+        return self.running * values.square().mean()
+
+
+class DropsGradient(Ascends):
+    def between_updates(self, update):
+        super().between_updates(update)
+        self.running.grad = None
+
+
+class LateHook(Extra):
+    def between_updates(self, update):
+        if update == 3:
+            self.handle = self.policy.head("value").weight.register_hook(lambda gradient: -gradient)
+        if update == 5:
+            self.handle.remove()
+
+    def extra(self, values, rows):
+        return values.mean()
+
+
+class LateModuleHook(LateHook):
+    def between_updates(self, update):
+        if update == 3:
+            self.policy.head("value").register_forward_hook(lambda module, given, output: 2 * output)
+
+
+class GlobalHook(LateHook):
+    def between_updates(self, update):
+        if update == 3:
+            self.handle = torch.nn.modules.module.register_module_forward_hook(doubled)
+        if update == 5:
+            self.handle.remove()
+
+
+def doubled(module, given, output):
+    return 2 * output if isinstance(module, torch.nn.Linear) else None
+
+
+class Tagged(Extra):
+    """It keeps a number on a tensor, and on its own class."""
+
+    def between_updates(self, update):
+        self.policy.head("value").weight.decay = float(update // 3)
+        type(self).boost = float(update // 5)
+
+    def extra(self, values, rows):
+        return (self.policy.head("value").weight.decay + self.boost) * values.mean()
+
+
+class Term:
+    weight = 1.0
+
+
+class Members(Extra):
+    """The objects in a set and the order of a dict both change."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.terms = {Term()}
+        self.order = {"first": 1.0, "second": 3.0}
+
+    def between_updates(self, update):
+        for term in self.terms:
+            term.weight = 1.0 + (update > 2)
+        if update == 5:
+            self.order["first"] = self.order.pop("first")
+
+    def extra(self, values, rows):
+        return sum(term.weight for term in self.terms) * next(iter(self.order.values())) * values.mean()
+
+
+class ImportsTorch(Extra):
+    def extra(self, values, rows):
+        from torch.nn.functional import softplus
+
+        return softplus(values).mean() + functional.normalize(values, dim=-1).mean()
+
+
+class Empty(Extra):
+    def extra(self, values, rows):
+        return torch.cat([values[:, :0] * 2, values], 1).square().mean()
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+class OwnBackward(Extra):
+    def extra(self, values, rows):
+        return Reversed.apply(values).square().mean()
+
+
+class Factorises(Extra):
+    """Its matrix stops being positive definite in the fourth update."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.sign = torch.ones(())
+
+    def between_updates(self, update):
+        self.sign.fill_(1 if update < 3 else -1)
+
+    def extra(self, values, rows):
+        return torch.linalg.cholesky(self.sign * torch.eye(2) * (1 + values.square().mean())).sum()
+
+
+class Jitters(Factorises):
+    def extra(self, values, rows):
+        try:
+            return super().extra(values, rows)
+        except torch.linalg.LinAlgError:
+            return values.abs().mean()
+
+
+class Improbable(Factorises):
+    def extra(self, values, rows):
+        chances = torch.stack([self.sign * values.sigmoid(), 2 + values.square()], -1)
+        return torch.distributions.Categorical(probs=chances).entropy().mean()
+
+
+class NormalisedBias(Extra):
+    """The gradient of its bias is 0 but for rounding, of which Adam makes whole steps."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.bias = torch.nn.Parameter(torch.zeros(64))
+
+    def parameters(self):
+        return [*super().parameters(), self.bias]
+
+    def extra(self, values, rows):
+        x = values.reshape(-1, 1) * torch.linspace(1, 2, 64) + self.bias
+        return ((x - x.mean(0)) * (x.var(0) + 1e-5).rsqrt()).pow(3).mean()
+
+
 # These cannot be recorded. The line that is named has the word `here`.
 
 
@@ -349,6 +525,75 @@ class NewGenerator(Extra):
 class Resizes(Extra):
     def extra(self, values, rows):
         return values.mean() * torch.mul(values.detach(), 2, out=torch.empty(0)).mean()  # here
+
+
+class Cached(Extra):
+    @functools.cache  # noqa: B019
+    def start(self):
+        return self.policy.head("value").weight.detach().clone()
+
+    def extra(self, values, rows):
+        return 100 * (self.policy.head("value").weight - self.start()).square().sum()  # here
+
+
+class Recomputes(Extra):
+    def extra(self, values, rows):
+        return checkpoint(functional.dropout, values, use_reentrant=False).square().mean()  # here
+
+
+class ListsAnIndex(Extra):
+    def extra(self, values, rows):
+        return values[:, [values.argmax(), 0]].square().mean()  # here
+
+
+class OldConstructor(Extra):
+    def extra(self, values, rows):
+        return values.mean() * torch.Tensor([values.detach().mean()]).sum()  # here
+
+
+class Splits(Extra):
+    def extra(self, values, rows):
+        return values.tensor_split(1 + values.argmax(1), 1)[0].square().mean()  # here
+
+
+class ImportsNumpy(Extra):
+    def extra(self, values, rows):
+        import numpy as xp
+
+        return values.mean() * xp.random.rand()  # here
+
+
+class HoldsNumpy(Extra):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.draw = functools.partial(np.random.uniform, 0, 2)
+
+    def extra(self, values, rows):
+        return values.mean() * self.draw()  # here
+
+
+class Reseeds(Extra):
+    def extra(self, values, rows):
+        self.generator.set_state(self.generator.get_state().clone())  # here
+        return values.mean()
+
+
+class Forks(Extra):
+    def extra(self, values, rows):
+        with torch.random.fork_rng(devices=[]):  # here
+            return (values * torch.randn_like(values)).mean()
+
+
+class Versions(Extra):
+    def extra(self, values, rows):
+        return values.mean() * (self.policy.head("value").weight._version >= 0)  # here
+
+
+class Suppresses(Extra):
+    def extra(self, values, rows):
+        with contextlib.suppress(RuntimeError):
+            return torch.linalg.cholesky(-torch.eye(2)).sum()  # here
+        return values.mean()
 
 
 class OwnOptimizer(Extra):

@@ -30,6 +30,8 @@ def in_units(learned: Learned, value_unit: Tensor) -> Learned:
 class TorchBackend:
     obstacle: str | None = None
     start_up_seconds = 0.0
+    compiles = False
+    played = 0.0
 
     def __init__(self, policy: str, algorithm: Algorithm[Any], scheme: Stepper) -> None:
         self._policy = policy
@@ -41,6 +43,18 @@ class TorchBackend:
 
     def precompute(self, function: Callable[[Any], dict[str, Tensor]], data: Any) -> dict[str, Tensor]:
         return function(data)
+
+    def cost_of_check(self) -> float:
+        return 0.0
+
+    def check(self) -> str | None:
+        return None
+
+    def leave_to_torch(self, why: str) -> None:
+        """It is there already."""
+
+    def interrupt(self) -> None:
+        """It has no work that could be left out."""
 
     def apply(self, losses: Loss | Iterable[Loss]) -> Learned:
         records = []

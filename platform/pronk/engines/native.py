@@ -18,6 +18,7 @@ from pronk.collection.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
 from pronk.collection.runner import Runner
 from pronk.data.assemble import Pipeline
+from pronk.diagnostics.bottleneck import AFTER_FALLBACK
 from pronk.engines.base import build_policies, spare_cores
 from pronk.errors import LearnerLost, Refused
 from pronk.heap import keeping_freed_memory
@@ -117,6 +118,8 @@ def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -
         _learn(learner, supervisor, alone=group is None)
     except LearnerLost as lost:
         raise (group.cause(lost) if group else lost) from None
+    if run.result.bottleneck == "learner" and any(backend.obstacle for backend in learner.backends.values()):
+        run.result.advice = AFTER_FALLBACK
     if group:
         group.join()
     learner.collector.close_workers()
@@ -230,6 +233,7 @@ def build_learner(
         config.total_steps,
         config.pipeline,
         config.env.schedule,
+        counts_draws=config.pipeline.name == "transitions" and not collection.offline,
     )
     if config.policies.league:
         (trainer,) = policies.trainers.values()

@@ -11,6 +11,8 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 
 __all__ = ["TorchDispatchMode", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
 
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")  # attributes, each None or a dict of functions
+
 
 def without_function_modes() -> AbstractContextManager[Any]:
     return torch._C.DisableTorchFunction()
@@ -29,8 +31,34 @@ def schema_of(operation: Any) -> Any:
     return operation._schema
 
 
-def validates_distributions() -> bool:
-    return torch.distributions.Distribution._validate_args
+def is_operator(name: str) -> bool:
+    """Say whether torch's dispatcher has an operator of that name."""
+    return bool(_overloads(name))
+
+
+def is_composite(name: str) -> bool:
+    """Say whether torch may take an operator apart before a dispatch mode sees it."""
+    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
+    return any(has_kernel(one, "CompositeImplicitAutograd") for one in _overloads(name))
+
+
+def _overloads(name: str) -> list[str]:
+    schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
+    names = (f"{one.name}.{one.overload_name}".removesuffix(".") for one in schemas)
+    return [one for one in names if torch._C._dispatch_has_kernel(one)]
+
+
+def global_hooks() -> list[dict[int, Any]]:
+    """List the tables of the hooks that apply to every module."""
+    members = vars(torch.nn.modules.module).items()
+    return [one for name, one in members if name.startswith("_global_") and isinstance(one, dict)]
+
+
+def global_switches() -> tuple[Any, ...]:
+    """Read the settings of the process that change which operations a step makes."""
+    validates = torch.distributions.Distribution._validate_args
+    casts = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
+    return torch.get_default_dtype(), torch.is_anomaly_enabled(), validates, casts
 
 
 def gloo_group(store: dist.Store, rank: int, size: int, host: str, timeout: timedelta) -> Any:

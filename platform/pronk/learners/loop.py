@@ -1,5 +1,6 @@
 """The learner: take a batch, apply each loss, publish when due. Several learners are copies of this."""
 
+from array import array
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from pronk.learners.policies import Measured, PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer
+from pronk.learners.verifier import Verifier
 from pronk.ledger import Ledger
 from pronk.rollout import Columns, RolloutInfo
 from pronk.store.archive import copied
@@ -45,6 +47,7 @@ class UpdateVote:
 
     stop: bool
     save: bool
+    check: bool  # whether its compiled steps are due to be compared with torch
     settings: LiveSettings | None
     measured: Measured
 
@@ -61,6 +64,7 @@ class Learner:
     total_steps: int
     pipeline_settings: PipelineSettings
     curriculum: dict[str, Schedule]  # by attribute of the envs
+    counts_draws: bool = False  # whether lag counts the updates on replayed transitions, and not fresh batches
     league: League | None = None
     version: int = 0
     whole: bool = True  # False during an update, when the state must not be saved
@@ -71,11 +75,16 @@ class Learner:
 
     def __post_init__(self) -> None:
         self.losses = LossLog(self.progress.means)
+        self.verifier = Verifier(self.policies, self.backends, self.scheme, self.progress.updates)
+        self._updates = 0  # its own, in this life of the run
+        self._updates_by_version = array("q", [0])  # that it had made when each version came
 
     def stop(self) -> None:
         """End the job after the current update. Safe in a signal handler."""
         self.stopping = True
         self.collector.interrupt()
+        for backend in self.backends.values():
+            backend.interrupt()
 
     def step(self) -> Batch | None:
         """Make one update and return its batch, or None if the job is over."""
@@ -103,7 +112,8 @@ class Learner:
     def _agree(self, batch: Batch | None) -> bool:
         """Settle with the other learners whether this update happens, and under what settings and statistics."""
         measured = self.policies.measure(batch) if batch and batch.fresh else []
-        votes = self.scheme.exchange("vote", UpdateVote(batch is None, bool(self.save), self.new_settings, measured))
+        own = UpdateVote(batch is None, bool(self.save), self.verifier.claim_check(), self.new_settings, measured)
+        votes = self.scheme.exchange("vote", own)
         if any(vote.stop for vote in votes):
             return False
         if any(vote.save for vote in votes):
@@ -112,6 +122,8 @@ class Learner:
             self.save = None
             if save:
                 save(state)
+        elif any(vote.check for vote in votes):
+            self._verify()
         for vote in votes:
             if vote.settings:
                 self.new_settings = None
@@ -119,6 +131,10 @@ class Learner:
                 self.policies.configure(vote.settings.algos)
             self.policies.add(vote.measured, self.progress.env_steps / self.total_steps)
         return True
+
+    def _verify(self) -> None:
+        with self.ledger.timing("check"):
+            self.verifier.verify(self.progress.updates)
 
     @contextmanager
     def _using(self, name: str) -> Iterator[Backend]:
@@ -164,15 +180,23 @@ class Learner:
         reports = self._share_progress(kept)
         self.progress.updates += batch.updates if self.scheme.synchronous else reports
         self.policies.advance(self.progress.env_steps)
+        self._updates += batch.updates
         if batch.fresh:
             self.version += 1
+            self._updates_by_version.extend([self._updates] * self.counts_draws)
             due = self.version % self.pipeline_settings.broadcast_interval == 0
             if due and self.progress.env_steps < self.total_steps:
                 self.publish()
 
+    def _lag_of(self, info: RolloutInfo) -> int:
+        """Count the updates that the weights have had since the version that collected a rollout."""
+        if self.counts_draws:
+            return self._updates - self._updates_by_version[info.version]
+        return self.version - info.version
+
     def _share_progress(self, kept: list[RolloutInfo]) -> int:
         """Returns how many reports came, this learner's own among them."""
-        lags = [self.version - info.version for info in kept]
+        lags = [self._lag_of(info) for info in kept]
         games = [game for info in kept for game in info.games]
         own = ProgressReport(self.scheme.rank, self.ledger.counts(), [info.episodes for info in kept], lags, games)
         reports = self.scheme.exchange("progress", own)
@@ -199,6 +223,8 @@ class Learner:
     def finish(self) -> dict[str, Any]:
         """Stop the pipeline, close the accounts with the other learners, and return the final state."""
         self.pipeline.close()
+        if not self.scheme.synchronous:  # the others' last steps must be verified before their weights are taken
+            self._verify()
         self.scheme.finish()
         self._share_progress([])
         for trainer in self.policies.trainers.values():
@@ -206,7 +232,8 @@ class Learner:
         return self.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
-        """Synchronous learners must all call this together."""
+        """Give the state, with no update that is not verified. Synchronous learners must all call this together."""
+        self._verify()
         self.losses.read()
         trainers = self.policies.trainers
         states = {name: trainer.algorithm_state() for name, trainer in trainers.items()}

@@ -9,6 +9,8 @@ from pronk.errors import Refused
 from pronk.networks.blueprint import Blueprint
 from pronk.runs.device import in_bf16
 
+LONGEST_UNROLL = 512  # steps of an LSTM or a GRU, past which recording would take long and is sure to fail
+
 
 class Choice(NamedTuple):
     name: str  # compiled or torch
@@ -40,6 +42,9 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
         yield f"engine={config.engine.name} learns on torch"
     if config.engine.compile:
         yield "engine.compile asks for torch.compile"
+    is_unrolled = any(blueprints[name].memory in ("lstm", "gru") for name in config.policies.scored)
+    if is_unrolled and config.collection.rollout_length > LONGEST_UNROLL:
+        yield f"a memory over collection.rollout_length={config.collection.rollout_length} has too many operations"
     yield from _obstacles_on_cpu(config, blueprints) if device == "cpu" else _obstacles_on_gpu(config)
 
 
@@ -57,3 +62,7 @@ def _obstacles_on_gpu(config: Config) -> Iterator[str]:
         yield "several learners are on GPUs"
     if not (torch.version.cuda or torch.version.hip):
         yield "the learner is on a GPU, and this build of torch has no CUDA graphs"
+    collection = config.collection
+    draws_meanwhile = collection.overlaps and not collection.on_ray and config.env.batched
+    if draws_meanwhile and torch.__version__ < (2, 13):  # type: ignore[operator]
+        yield "before torch 2.13, an env on another thread cannot draw random numbers while a CUDA graph is captured"

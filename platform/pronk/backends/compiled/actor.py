@@ -1,5 +1,6 @@
 """Acting through a recorded forward pass, for a network with a layer or an encoder that the kernels do not have."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,9 +15,11 @@ from pronk.networks.blueprint import Blueprint
 from pronk.networks.compiled import action_space
 from pronk.networks.torch_actor import TorchActor
 
+log = logging.getLogger("pronk")
+
 MOST_RECORDINGS = 8
 TOLERANCE = 1e-3
-CHECK_GROWTH = 4  # the tape is compared with torch after 1, 4, 16... new sets of weights
+CHECK_INTERVAL = 2_000  # steps, of which one is compared with torch. That one takes some 20 times as long
 
 
 class _Forward:
@@ -25,6 +28,7 @@ class _Forward:
     def __init__(self, recording: Recording) -> None:
         recorder = recording.recorder
         self.watch = recording.watch
+        self._failed = None if recorder.failed is None else recorder.failed.numpy()
         self._outside = recorder.outside  # the tape has only their addresses
         self._tape = Tape(
             recorder.statements, recording.inputs, recording.feeding.buffer, recording.results, 1, Scratch()
@@ -35,15 +39,15 @@ class _Forward:
         self._steps = np.array([[self._tape.address, 0, *[self._spare.ctypes.data] * 2]])
         self._nothing = np.zeros((0, 4), np.int64)
         self._board = np.zeros(1, np.int64)
-        self._stamp = 0
+        self.steps = 0  # that it has played
 
     def __call__(self, given: Sequence[np.ndarray]) -> list[np.ndarray] | None:
         """None if it has gone wrong, so that torch can say how."""
         for own, array in zip(self._inputs, given, strict=True):
             own[...] = array
-        play(self._steps, self._nothing, self._stamp, self._board, 0)
-        self._stamp += 1
-        return None if self._strayed or self._tape.error else [one.copy() for one in self._outputs]
+        play(self._steps, self._nothing, self.steps, self._board, 0)
+        self.steps += 1
+        return None if self._strayed or self._failed or self._tape.error else [one.copy() for one in self._outputs]
 
 
 def _agree(ours: Sequence[np.ndarray], theirs: Sequence[np.ndarray]) -> bool:
@@ -59,12 +63,9 @@ class RecordedActor(TorchActor):
         self._scratch = np.zeros(blueprint.spaces.actions.head_shape, np.float32)
         self._forwards: dict[tuple, _Forward] = {}
         self._recordings = 0
-        self._loads = 0
-        self._next_check = 1
 
     def load(self, weights: np.ndarray) -> None:
         super().load(weights)
-        self._loads += 1
         self._forwards = {key: forward for key, forward in self._forwards.items() if forward.watch.holds()}
 
     def __call__(
@@ -74,10 +75,11 @@ class RecordedActor(TorchActor):
         key = (len(starts), *obs)
         if key not in self._forwards and self._recordings < MOST_RECORDINGS:
             return self._record(key, given)
-        if key in self._forwards and (outputs := self._forwards[key](given)):
-            if self._loads < self._next_check or _agree(outputs, super().__call__(obs, starts, state)):
-                self._next_check *= CHECK_GROWTH if self._loads >= self._next_check else 1
+        if (forward := self._forwards.get(key)) and (outputs := forward(given)):
+            if forward.steps % CHECK_INTERVAL or _agree(outputs, super().__call__(obs, starts, state)):
                 return outputs[0], outputs[1]
+            log.warning("A worker's compiled policy gave other numbers than torch, so that worker now acts on torch.")
+        if forward:
             self._forwards.clear()
             self._recordings = MOST_RECORDINGS
         return super().__call__(obs, starts, state)
@@ -102,7 +104,7 @@ class RecordedActor(TorchActor):
             outputs = self._policy.step(dict(zip(key[1:], parts, strict=True)), starts, state)
             recording.keep_outputs(dict(zip(("parameters", "state"), outputs, strict=True)))
         arrays = [output.numpy() for output in outputs]
-        has_effects = recording.recorder.before or recording.recorder.answers.recorded
+        has_effects = recording.recorder.before or recording.recorder.generators
         if recording.settle() or recording.changes or has_effects:
             self._recordings = MOST_RECORDINGS
             return arrays[0], arrays[1]

@@ -18,6 +18,12 @@ class Stepped(NamedTuple):
     factor: float  # of the learning rate
 
 
+def clip_factor(norm: Expr, settings: StepSettings) -> Expr:
+    """Give the factor by which clipping multiplies a gradient of that norm."""
+    limit = settings.max_grad_norm
+    return constant(1, "float32") if limit is None else 1 / apply("max", norm / limit, 1)
+
+
 def adam(parameters: Sequence[Stepped], steps: View, lr: Expr, settings: StepSettings, norm: View) -> Iterator[Loop]:
     """It sets `norm`, which is the gradient's before clipping."""
     total = constant(0, "float32")
@@ -29,11 +35,7 @@ def adam(parameters: Sequence[Stepped], steps: View, lr: Expr, settings: StepSet
     length = apply("sqrt", total)
     count = steps.load() + 1
     bias1, bias2 = (1 - apply("pow", beta, count.to("float64")) for beta in (settings.beta1, settings.beta2))
-    clip = (
-        constant(1, "float32")
-        if settings.max_grad_norm is None
-        else 1 / apply("max", length / settings.max_grad_norm, 1)
-    )
+    clip = clip_factor(length, settings)
     shared = [clip, (lr / bias1).to("float32"), (1 / apply("sqrt", bias2)).to("float32")]
     kept = [View.dense("float32", ()) for _ in shared]
     yield Loop((), [view.load() for view in (*kept, steps)], [*shared, count])

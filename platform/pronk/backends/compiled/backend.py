@@ -7,6 +7,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -15,15 +16,27 @@ from torch import Tensor
 from pronk.algorithms.base import Algorithm
 from pronk.algorithms.minibatch import Epochs, Summed, mapped, tensors_of
 from pronk.backends.base import TorchBackend, in_units
+from pronk.backends.compiled.checks import Checks, Sample, Step
+from pronk.backends.compiled.comparison import Link
 from pronk.backends.compiled.gradient_step import GradientStep
 from pronk.backends.compiled.numbers import Slot
-from pronk.backends.compiled.reach import is_own
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Taken
-from pronk.backends.compiled.rehearsal import rehearse
-from pronk.backends.compiled.replay import Planned, Player, Replay
+from pronk.backends.compiled.replay import (
+    STEP_ERRORS,
+    Planned,
+    Player,
+    Replay,
+    SlotValues,
+    play,
+    read_slots,
+    write_slots,
+)
+from pronk.backends.compiled.settings import LastingSettings
+from pronk.backends.compiled.understood import is_own
 from pronk.backends.compiled.watch import Change, Obstacle, line_of_error, users_line
 from pronk.backends.optimizer import Stepper
+from pronk.backends.saved_state import SavedState
 from pronk.errors import Refused
 from pronk.heap import trim
 from pronk.interfaces import Learned
@@ -34,14 +47,14 @@ FREE_RECORDINGS = 12  # of one kind of step. Past that there must be PLAYS_EACH 
 PLAYS_EACH = 8
 PATIENCE = 3  # recordings in a row that come to nothing
 
-Step = Callable[[Any], Any]
-
 
 def _own_copy(tensor: Tensor) -> Tensor:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
 
 
 class CompiledBackend:
+    compiles = True
+
     def __init__(
         self,
         policy: str,
@@ -56,11 +69,14 @@ class CompiledBackend:
         self.start_up_seconds = 0.0
         self._policy = policy
         self._algorithm = algorithm
-        self._scheme = scheme
+        self._scheme = Link(scheme)
         self._player = player
         self._wants_errors = errors
         self._on_giving_up = on_giving_up
-        self._torch = TorchBackend(policy, algorithm, scheme)
+        self._torch = TorchBackend(policy, algorithm, self._scheme)
+        self._checks = Checks(player, self._scheme, self._on_torch, scheme.flat[policy].gradient)
+        self._settings = LastingSettings(algorithm)
+        self._is_interrupted = False
         self._replays: dict[Any, list[Replay]] = {}  # by kind of step
         self._recordings: Counter[Any] = Counter()
         self._runs: Counter[Any] = Counter()
@@ -71,14 +87,36 @@ class CompiledBackend:
         self._live = {slot.identity: slot for slot in slots}
         _ = algorithm.policy.critic_parameters  # it is cached, which would seem a change that the first step made
         if not scheme.alone:
-            algorithm.total = lambda tensor: (self._recording or scheme).total(tensor)
+            algorithm.total = lambda tensor: (self._recording or self._scheme).total(tensor)
         # A built-in loop hands over its steps. One that the user has written, or wrapped, is itself the step.
         self._is_one_step = is_own(type(algorithm).losses.__module__)
 
+    @property
+    def played(self) -> float:
+        return self._checks.played
+
+    def cost_of_check(self) -> float:
+        return self._checks.cost()
+
+    def check(self) -> str | None:
+        with self._settings.in_use():
+            obstacle = self._checks.compare_all()
+        return str(obstacle) if obstacle else None
+
+    def interrupt(self) -> None:
+        self._is_interrupted = True
+        if recording := self._recording:
+            recording.recorder.abandon("was interrupted")
+
     def learn(self, batch: Any, value_unit: Tensor) -> Learned:
-        algorithm = self._algorithm
         if self.obstacle:
             return self._torch.learn(batch, value_unit)
+        self._scheme.flat[self._policy].attach()
+        with self._settings.in_use():
+            return in_units(self._learn(batch), value_unit)
+
+    def _learn(self, batch: Any) -> Learned:
+        algorithm = self._algorithm
         self._learned = Learned([], None)
         if self._is_one_step:
             self.take_steps(algorithm.losses, Epochs(batch), None)
@@ -89,7 +127,7 @@ class CompiledBackend:
             finally:
                 algorithm._replayer = None
             self._learned = Learned(self._learned.records + records, self._learned.errors if errors is None else errors)
-        return in_units(self._learned, value_unit)
+        return self._learned
 
     def may_take_over(self) -> bool:
         """Not if the user's code is waiting for the losses. From the next update on, that is then the step."""
@@ -97,7 +135,8 @@ class CompiledBackend:
         return not self._is_one_step
 
     def precompute(self, function: Callable[[Any], dict[str, Tensor]], data: Any) -> dict[str, Tensor]:
-        (taken,) = self._take(function, Epochs(data))
+        with self._settings.in_use():
+            (taken,) = self._take(function, Epochs(data))
         return taken.outputs
 
     def take_steps(self, step: Step, epochs: Epochs[Any], summed: str | None) -> Summed:
@@ -117,10 +156,11 @@ class CompiledBackend:
         sizes = epochs.sizes
         done = 0
         while done < len(sizes):
-            planned = [] if self.obstacle else self._plan(layout, sizes[done:])
+            numbers = read_slots(self._live.values())
+            planned = [] if self.obstacle else self._plan(layout, sizes[done:], step, epochs, done)
             if planned:
-                yield self._player.play(planned, epochs, done)
-            elif self.obstacle:
+                yield from self._play(planned, step, epochs, done, numbers)
+            elif self.obstacle or self._is_interrupted:
                 yield self._on_torch(step, self._minibatch(epochs, done))
             else:
                 started = time.perf_counter()
@@ -131,7 +171,7 @@ class CompiledBackend:
                 yield taken
             done += len(planned) or 1
 
-    def _plan(self, layout: Any, sizes: list[int]) -> list[Planned]:
+    def _plan(self, layout: Any, sizes: list[int], step: Step, epochs: Epochs[Any], first: int) -> list[Planned]:
         """As many steps as have a tape that holds. The numbers that they change are changed now."""
         planned: list[Planned] = []
         kinds = {size: self._replays.get((layout, size), []) for size in set(sizes)}
@@ -139,7 +179,11 @@ class CompiledBackend:
         planners = {size: [(one, plan) for one in kinds[size] if (plan := one.planner(moving))] for size in kinds}
         for size in sizes:
             for replay, plan in planners[size]:
+                before = None if replay in self._checks.samples else read_slots(replay.numbers.slots)
                 if (numbers := plan()) is not None:
+                    if before is not None:
+                        minibatch = mapped(self._minibatch(epochs, first + len(planned)), _own_copy)
+                        self._checks.samples[replay] = Sample(step, minibatch, before)
                     planned.append((replay, numbers))
                     break
             else:
@@ -149,6 +193,21 @@ class CompiledBackend:
         for replay in {replay for replay, _ in planned}:
             replay.runs += 1
         return planned
+
+    def _play(
+        self, planned: list[Planned], step: Step, epochs: Epochs[Any], first: int, numbers: SlotValues
+    ) -> list[Taken]:
+        """Steps that meet an error are undone and taken on torch, which raises it in the user's own line."""
+        self._checks.count(planned)
+        replays = {replay for replay, _ in planned}
+        if not (self._scheme.alone and any(replay.may_fail for replay in replays)):
+            return [play(self._player, planned, epochs, first)]
+        before = SavedState(one for replay in replays for one in (*replay.changed, *replay.generators))
+        with suppress(*STEP_ERRORS):
+            return [play(self._player, planned, epochs, first)]
+        before.restore()
+        write_slots(numbers)
+        return [self._on_torch(step, self._minibatch(epochs, first + index)) for index in range(len(planned))]
 
     def _minibatch(self, epochs: Epochs[Any], index: int) -> Any:
         return mapped(epochs.minibatch(index), lambda x: to_device(x, self._player.device))
@@ -165,9 +224,7 @@ class CompiledBackend:
     def _record(self, step: Step, epochs: Epochs[Any], index: int, kind: Any) -> Taken:
         """Take one step on torch, and keep its tape if it has one."""
         replays = self._replays.setdefault(kind, [])
-        standing = [one for one in replays if one.watch.holds()]
-        checked = next((one for one in standing if one.numbers.holds()), None)
-        changes = replays[-1].watch.changes() if replays and not standing else []
+        changes = replays[-1].watch.changes() if replays and not any(one.watch.holds() for one in replays) else []
         self._make_live(changes)
         minibatch = mapped(self._minibatch(epochs, index), _own_copy)
         given = [*tensors_of(minibatch).values()]
@@ -178,15 +235,18 @@ class CompiledBackend:
             self._give_up(obstacle)
             return taken
         watch = recording.watch
-        self._recordings[kind] += checked is None
+        self._recordings[kind] += 1
         obstacle = recording.settle()
+        if not (obstacle or self._scheme.alone) and watch.catches_errors:
+            obstacle = Obstacle("catches errors, which needs a lone learner", None)
         if obstacle:
             obstacle = obstacle._replace(line=obstacle.line or watch.line_of(None))
             if epochs.order is None:  # it may have changed its copy of the batch
                 for original, copy in zip(tensors_of(epochs.data).values(), given, strict=True):
                     if not torch.equal(original, copy.to(original.device)):
                         original.detach().copy_(copy)
-            self._fail(kind, obstacle, at_once=recording.recorder.obstacle is not None)
+            if not self._is_interrupted:
+                self._fail(kind, obstacle, at_once=recording.recorder.obstacle is not None)
             return recording.taken
         if self._recordings[kind] > FREE_RECORDINGS + self._runs[kind] // PLAYS_EACH:
             name = changes[0].name if changes else recording.numbers.asked_of
@@ -196,30 +256,37 @@ class CompiledBackend:
             self._make_live(recording.changes)
             for name in [change.name for change in recording.changes if not change.slot][:1]:
                 self._fail(kind, Obstacle(f"changes {name}, and not in place in a tensor", watch.line_of(name)))
-        return recording.taken if self.obstacle else self._keep(recording, kind, checked)
-
-    def _keep(self, recording: GradientStep, kind: Any, checked: Replay | None) -> Taken:
-        """`checked` is the tape that still held for the step, and that was due to be compared with it."""
-        watch = recording.watch
-        try:
-            replay = Replay(recording, self._player.make_tape(recording), checked.runs if checked else 0)
-        except RuntimeError as error:  # not every kernel of a GPU's can be captured
-            self._give_up(Obstacle(f"cannot be captured ({str(error).splitlines()[0]})", watch.line_of(None)))
+        if self.obstacle or self._is_interrupted or recording.changes:  # a tape would stand for this step alone
             return recording.taken
-        if checked and checked.fingerprint != replay.fingerprint and not recording.changes:
-            self._give_up(Obstacle("has changed in a way that cannot be watched", watch.line_of(None)))
+        return self._keep(recording, kind, step, self._minibatch(epochs, index))
+
+    def _keep(self, recording: GradientStep, kind: Any, step: Step, minibatch: Any) -> Taken:
+        """Make the tape, and compare it with torch on the step that it was recorded from.
+
+        A lone learner then keeps the tape's step, so that its bits do not depend on which of its steps were recorded.
+        """
+        line = recording.watch.line_of(None)
+        try:
+            replay = Replay(recording, self._player.make_tape(recording))
+        except RuntimeError as error:  # not every kernel of a GPU's can be captured
+            self._give_up(Obstacle(f"cannot be captured ({str(error).splitlines()[0]})", line))
             return recording.taken
         trim()  # before the tape's own memory is touched
-        played = rehearse(recording, replay, self._player, self._scheme.alone)
-        if played is None:
-            self._fail(kind, Obstacle("gives other numbers when it is replayed", watch.line_of(None)))
-            return recording.taken
-        if recording.changes:  # it stood for this step alone
-            return played
-        self._failures[kind] = 0
-        kept = [one for one in self._replays.get(kind, ()) if one is not checked]
-        self._replays[kind] = [*kept[1 - MOST_REPLAYS :], replay]
-        return played
+        after = SavedState([*replay.changed, *replay.generators])
+        numbers = read_slots(replay.numbers.slots)
+        recording.rewind()
+        recording.recorder.before.clear()
+        if what := self._checks.difference(replay, step, minibatch):
+            self._fail(kind, Obstacle(f"gives other numbers when it is replayed, in {what}", line))
+        else:
+            self._failures[kind] = 0
+            self._replays[kind] = [*self._replays.get(kind, [])[1 - MOST_REPLAYS :], replay]
+            if self._scheme.alone and (plan := replay.planner(set())) and (fed := plan()) is not None:
+                with suppress(*STEP_ERRORS):
+                    return play(self._player, [(replay, fed)], Epochs(minibatch), 0)
+        after.restore()
+        write_slots(numbers)
+        return recording.taken
 
     def _attempt(self, recording: GradientStep, step: Step, minibatch: Any, own_copy: bool) -> Obstacle | None:
         """Not all code takes a live number. So a step that raises is undone, unless other learners have seen it."""
@@ -252,8 +319,11 @@ class CompiledBackend:
             self._give_up(obstacle)
 
     def _give_up(self, obstacle: Obstacle) -> None:
+        self.leave_to_torch(str(obstacle))
+
+    def leave_to_torch(self, why: str) -> None:
         if self._on_giving_up is None:
-            raise Refused(f"engine.backend=compiled cannot run this job: {obstacle}. Set engine.backend=auto.")
-        self.obstacle = str(obstacle)
+            raise Refused(f"engine.backend=compiled cannot run this job: {why}. Set engine.backend=auto.")
+        self.obstacle = why
         self._on_giving_up()
         self._replays.clear()

@@ -1,5 +1,6 @@
 """What happens above torch's operations while a step is recorded: live numbers go in, and no value may come out."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -10,7 +11,9 @@ from torch.overrides import TorchFunctionMode
 from pronk.backends.compiled.lowering import assign
 from pronk.backends.compiled.numbers import Live, LiveNumbers, is_live, value_of
 from pronk.backends.compiled.program import SIZES, Buffer, Expr, View, constant
+from pronk.backends.compiled.reach import UNKNOWN
 from pronk.backends.compiled.recorder import Recorder
+from pronk.backends.compiled.understood import READS_A_VALUE, TENSOR_ATTRIBUTES, is_own, understands_operation
 from pronk.internals.torch import tree_leaves, tree_map
 
 # They take a tensor of one number wherever they take a number.
@@ -19,9 +22,8 @@ TAKE_TENSORS = frozenset([
     "itruediv", "pow", "rpow", "lt", "le", "gt", "ge", "eq", "ne", "where", "lerp", "masked_fill", "fill",
     "clamp", "clip", "clamp_min", "clamp_max",
 ])  # fmt: skip
-READS = frozenset(["item", "tolist", "numpy", "array", "bool", "int", "float", "index", "repr", "format", "data_ptr"])
 FILLED = frozenset(["tensor", "as_tensor", "full", "full_like", "new_full", "new_tensor"])  # by their last argument
-FROM_DATA = frozenset(["tensor", "as_tensor", "asarray", "new_tensor"])
+BACKWARD = ("backward", "grad")  # the functions that they call do not come through this mode
 
 
 class Feeding(TorchFunctionMode):
@@ -53,21 +55,36 @@ class Feeding(TorchFunctionMode):
         keywords = keywords or {}
         own_name = getattr(function, "__name__", "")
         name = own_name.strip("_")
-        attribute = getattr(getattr(function, "__self__", None), "__name__", None)  # that it gets or sets
-        if name in READS and own_name not in ("float", "int", "bool"):
-            self._recorder.give_up("reads a tensor's value in Python")
-        elif attribute == "grad" or (own_name == "__set__" and attribute != "requires_grad"):
-            self._recorder.give_up(f"uses a tensor's {attribute}")
-        elif name in FROM_DATA and any(_has_tensor(one) for one in arguments):
-            self._recorder.give_up("reads a tensor's value in Python. Use torch.stack")
+        recorder = self._recorder
+        if not recorder.obstacle:
+            self._judge(function, own_name, arguments, is_own(sys._getframe(1).f_globals.get("__name__")))
+        if name == "is_all_true" and not recorder.obstacle:  # which is how `torch.distributions` checks its arguments
+            return recorder.require(arguments[0])
         if name == "one_hot" and (count := (*arguments, keywords.get("num_classes", -1))[1]) > 0:
             return _one_hot(arguments[0], count)
         if name in FILLED and arguments and is_live(number := arguments[-1]):
             blank = function(*arguments[:-1], type(number.value)(0), **keywords)
             return blank.copy_(self.tensor(number, torch.float64))
-        if Live in types or Live in map(type, tree_leaves((arguments, keywords))):
+        is_nested = any(isinstance(one, list | tuple | dict) for one in (*arguments, *keywords.values()))
+        if Live in map(type, tree_leaves((arguments, keywords)) if is_nested else (*arguments, *keywords.values())):
             arguments, keywords = self._without_live(name, arguments, keywords)
-        return function(*arguments, **keywords)
+        constants = recorder.constants
+        result = function(*arguments, **keywords)
+        if recorder.constants > constants and (name in BACKWARD or _lists_tensors(name, arguments, keywords)):
+            recorder.give_up("reads a tensor's value in Python. Use torch.stack")
+        return result
+
+    def _judge(self, function: Callable[..., Any], name: str, arguments: Any, by_user: bool) -> None:
+        """Give up on a call that the recorder could not follow. Those that libraries make are trusted further."""
+        if name in READS_A_VALUE or (name == "tensor_split" and isinstance(arguments[1:2] and arguments[1], Tensor)):
+            self._recorder.give_up("reads a tensor's value in Python")
+        elif name in ("__get__", "__set__", "__delete__"):
+            attribute = getattr(getattr(function, "__self__", None), "__name__", None)
+            may_read = attribute in TENSOR_ATTRIBUTES or not (by_user or attribute == "grad")
+            if not (may_read if name == "__get__" else attribute == "requires_grad"):
+                self._recorder.give_up(f"uses a tensor's {attribute}")
+        elif by_user and not understands_operation(name):
+            self._recorder.give_up(f"calls {name}, {UNKNOWN}")
 
     def _without_live(self, name: str, arguments: Any, keywords: dict[str, Any]) -> Any:
         tensors = [one for one in tree_leaves(arguments) if isinstance(one, Tensor) and one.is_floating_point()]
@@ -91,5 +108,10 @@ def _one_hot(choices: Tensor, count: int) -> Tensor:
     return (options.gather(0, choices.flatten()).view(*choices.shape, 1) == options).long()
 
 
-def _has_tensor(data: Any) -> bool:
-    return isinstance(data, list | tuple) and any(isinstance(one, Tensor) for one in tree_leaves(data))
+def _lists_tensors(name: str, arguments: Any, keywords: dict[str, Any]) -> bool:
+    """Say whether a list among the arguments has a tensor. If torch makes a tensor of that list, it reads the value."""
+    given = [*arguments, *keywords.values()]
+    if name in ("getitem", "setitem") and isinstance(given[1], tuple):
+        given[1:2] = given[1]
+    lists = [one for one in given if isinstance(one, list | tuple)]
+    return any(isinstance(one, Tensor) for one in tree_leaves(lists))

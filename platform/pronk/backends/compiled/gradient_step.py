@@ -10,10 +10,10 @@ from torch import Tensor
 from pronk.algorithms.base import Algorithm, Loss
 from pronk.algorithms.minibatch import losses_of, tensors_of
 from pronk.backends.base import record_of
-from pronk.backends.compiled.adam import Stepped, adam
+from pronk.backends.compiled.adam import Stepped, adam, clip_factor
 from pronk.backends.compiled.lowering import assign
 from pronk.backends.compiled.numbers import Live, Slot, value_of
-from pronk.backends.compiled.program import View
+from pronk.backends.compiled.program import Expr, View
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.recording import Recording
 from pronk.backends.optimizer import Stepper, StepSettings
@@ -31,6 +31,7 @@ class GradientStep(Recording):
         self._flat.attach()
         super().__init__(recorder, [algorithm, self._flat.parameters], [algorithm.total, algorithm._replayer], live)
         self._gradients: dict[int, View] = {}  # by their parameters' offsets
+        self._leave_gradients: Callable[[], None] | None = None  # of the last loss
         self.has_met_others = False
         self.recorder.intercept = self._take_gradient
 
@@ -44,6 +45,9 @@ class GradientStep(Recording):
                 self.keep_record(record_of(loss, self._apply(loss)))
                 if loss.errors is not None and wants_errors:
                     self.keep_errors(loss.errors)
+            if self._leave_gradients and self.watch.reaches_users_code:  # pronk's own code never reads them
+                with self.recorder.paused():
+                    self._leave_gradients()
 
     def total(self, tensor: Tensor) -> Tensor:
         """`Algorithm.total`, which other learners take part in."""
@@ -68,6 +72,8 @@ class GradientStep(Recording):
             self.recorder.give_up("works out gradients by itself")
         with self.recorder.paused():
             self._flat.attach()
+            if self.watch.reaches_users_code:
+                self.recorder.will_change(self._flat.gradient)
             self._flat.gradient.zero_()
         if self.watch.optimizers and self._trains_others(loss.value):
             self.recorder.give_up("gives gradients to an optimiser of the algorithm's own")
@@ -87,7 +93,7 @@ class GradientStep(Recording):
         return norm
 
     def _trains_others(self, loss: Tensor) -> bool:
-        """A tape leaves no gradient in a parameter's `grad`."""
+        """Such an optimiser drops its parameters' `grad` at each step, and so no tape would hold for long."""
         groups = (group for optimizer in self.watch.optimizers for group in optimizer.param_groups)
         theirs = {id(parameter) for group in groups for parameter in group["params"]}
         nodes = [loss.grad_fn] if loss.grad_fn else []
@@ -105,6 +111,20 @@ class GradientStep(Recording):
             yield self.recorder.view(parameter), start
             start += parameter.numel()
 
+    def _write_gradients(self, gradients: dict[int, View], optimizer: str, clip: Expr | None) -> None:
+        """Leave in each parameter's `grad` what torch does. With no `clip`, the scheme has left those of its group."""
+        flat = self._flat
+        buffer = self.recorder.view(flat.gradient).buffer
+        stepped = set(flat.members(optimizer) if isinstance(flat.place(optimizer), slice) else ())  # in place
+        for parameter in (one for one in flat.parameters if one.numel() and (clip or one not in stepped)):
+            target = self.recorder.view(parameter)._replace(buffer=buffer)
+            source: Any = gradients.get(target.offset, 0)
+            if source and clip and parameter in stepped:
+                factor = View.dense("float32", ())
+                self.recorder.add(assign(factor, clip))
+                source = source.load() * factor.load(source.shape)
+            self.recorder.add(assign(target, source))
+
     def _step_on_tape(self, gradient: Tensor, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
         recorder = self.recorder
         moments = {name: recorder.view(one) for name, one in self._flat.moments_of(settings.optimizer).items()}
@@ -114,7 +134,10 @@ class GradientStep(Recording):
             factor = next((own for span, own in settings.factors if span.start <= weights.offset < span.stop), 1.0)
             parameters.append(Stepped(weights, self._gradients.get(weights.offset), first, second, factor))
         norm = self._scheme.step(self._policy, gradient, steps, settings)
-        recorder.add(*adam(parameters, moments["steps"], self.feeding.expression(lr), settings, recorder.fresh(norm)))
+        length = recorder.fresh(norm)
+        recorder.add(*adam(parameters, moments["steps"], self.feeding.expression(lr), settings, length))
+        clip = clip_factor(length.load(), settings)
+        self._leave_gradients = functools.partial(self._write_gradients, self._gradients, settings.optimizer, clip)
         return norm
 
     def _step_by_scheme(self, gradient: Tensor, steps: Tensor, settings: StepSettings, lr: Any) -> Tensor:
@@ -124,13 +147,20 @@ class GradientStep(Recording):
         for weights, start in self._members(settings.optimizer):
             recorder.add(assign(weights._replace(buffer=buffer, offset=start), self._gradients.get(weights.offset, 0)))
         self.has_met_others = not self._scheme.alone
-        if self.has_met_others:
-            self.keep_checked(own)
+        self._leave_gradients = functools.partial(self._write_gradients, self._gradients, settings.optimizer, None)
         step = functools.partial(_step, self._scheme, self._policy, settings)
-        given = own, torch.as_tensor(steps).detach(), self.feeding.tensor(lr, torch.float64)
-        return recorder.call(step, given, {}, [self._flat.weights])
+        is_read = self.watch.reaches_users_code and isinstance(self._flat.place(settings.optimizer), slice)
+        left = [gradient] if is_read else []
+        given = own, torch.as_tensor(steps).detach(), self.feeding.tensor(lr, torch.float64), *left
+        return recorder.call(step, given, {}, [self._flat.weights, *left])
 
 
-def _step(scheme: Stepper, policy: str, settings: StepSettings, gradient: Tensor, steps: Tensor, lr: Tensor) -> Tensor:
+def _step(
+    scheme: Stepper, policy: str, settings: StepSettings, gradient: Tensor, steps: Tensor, lr: Tensor, *left: Tensor
+) -> Tensor:
+    """Step by the scheme, and copy what that makes of the gradient into each of `left`."""
     rate: Any = lr.item() if lr.is_cpu else lr.float()  # a GPU's fused Adam reads it where it is
-    return scheme.step(policy, gradient, steps, settings._replace(lr=rate)).clone()
+    norm = scheme.step(policy, gradient, steps, settings._replace(lr=rate)).clone()
+    for tensor in left:
+        tensor.copy_(gradient)
+    return norm

@@ -5,7 +5,7 @@ sees nothing but launches. On any other device the same calls are made one by on
 """
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import torch
@@ -21,15 +21,26 @@ from pronk.internals.torch import without_function_modes
 from pronk.networks.devices import to_device
 
 Memory = dict[Buffer, Tensor]  # each buffer's bytes
+LAUNCH_NANOSECONDS = 3_000  # an estimate of a small kernel's time in a graph
 
 
-def capture(launch: Callable[[], None], generators: Iterable[torch.Generator]) -> Callable[[], None]:
+def capture(launch: Callable[[], None], generators: Collection[torch.Generator]) -> Callable[[], None]:
+    """Capture the launches as a graph. If that fails, the thread's stream and the generators are left as they were."""
+    default = torch.cuda.default_generators[torch.cuda.current_device()]  # which every capture takes in
+    states = {generator: generator.clone_state() for generator in (default, *generators)}
     graph = torch.cuda.CUDAGraph()
     for generator in generators:
         graph.register_generator_state(generator)
     # Streams are dealt from a pool for each priority. One that a loader also had would put its copies in the graph.
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream(priority=-1), capture_error_mode="thread_local"):
-        launch()
+    stream = torch.cuda.Stream(priority=-1)
+    try:
+        # torch leaves the capture's stream only if the capture ends well. The outer context always does.
+        with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            launch()
+    except BaseException:
+        for generator, state in states.items():  # before torch 2.13, their own states would stay in capture mode
+            generator.graphsafe_set_state(state)
+        raise
     return graph.replay
 
 
@@ -38,8 +49,10 @@ def _bytes_of(tensor: Tensor) -> Tensor:
 
 
 def _tensor(memory: Memory, view: View) -> Tensor:
-    whole = memory[view.buffer]
-    typed = whole.view(getattr(torch, view.dtype)) if len(whole) else whole.to(getattr(torch, view.dtype))
+    dtype = getattr(torch, view.dtype)
+    if 0 in view.shape:  # no statement fills an empty tensor, so its buffer may have no memory
+        return next(iter(memory.values())).new_empty(view.shape, dtype=dtype)
+    typed = memory[view.buffer].view(dtype)
     return typed.as_strided(view.shape, view.strides, typed.storage_offset() + view.offset)
 
 
@@ -53,7 +66,7 @@ class Graph:
     def __init__(self, recording: Recording, device: torch.device) -> None:
         recorder = recording.recorder
         self._statements = needed(recorder.statements)
-        self.fingerprint = hash(tuple(one.about if isinstance(one, Call) else _about(one) for one in self._statements))
+        self.nanoseconds = LAUNCH_NANOSECONDS * len(self._statements)
         sizes = [round_up(view.buffer.nbytes, WORD) for view in recording.results]
         self.offsets = [sum(sizes[:index]) for index in range(len(sizes))]
         self.results = torch.zeros(sum(sizes), dtype=torch.uint8, device=device)
@@ -88,7 +101,8 @@ class Graph:
                 else:
                     self._copy(one, memory)
                 for buffer in (buffer for buffer in used[index] if last_use[buffer] == index):
-                    del memory[buffer]
+                    if buffer not in self._memory:
+                        memory.pop(buffer, None)
 
     def _call(self, call: Call, memory: Memory) -> None:
         made = call.bind(*(_tensor(memory, view) for view in (*call.sources, *call.changed)))()
@@ -111,10 +125,6 @@ class Graph:
         if view.buffer not in memory:
             memory[view.buffer] = self.results.new_empty(view.buffer.nbytes)
         return _tensor(memory, view)
-
-
-def _about(loop: Loop) -> Any:
-    return loop.shape, repr(loop.nodes[0].value)
 
 
 class GraphPlayer:

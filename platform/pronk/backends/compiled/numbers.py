@@ -63,7 +63,12 @@ class Live:
         return type(self.value)
 
     def through(self, function: Callable[..., Any], *operands: Any) -> "Live":
-        value = function(*map(value_of, operands))
+        try:
+            value = function(*map(value_of, operands))
+        except (ArithmeticError, ValueError):  # the step may catch it, and its tape then holds for these values alone
+            for one in filter(is_live, operands):
+                one.fixed()
+            raise
         owner = next((one.owner for one in operands if is_live(one)), self.owner)
         first, *rest = map(_getter, operands)
         slots = frozenset().union(*(one.slots for one in operands if is_live(one)))
@@ -191,6 +196,15 @@ class LiveNumbers:
     def identities(self) -> set[Any]:
         return {slot.identity for slot, _ in self._placed}
 
+    @property
+    def slots(self) -> list[Slot]:
+        return [slot for slot, _ in self._placed]
+
+    def rewind(self) -> None:
+        """Give each slot the number that it had before the recording."""
+        for (holder, key), live in self._placed:
+            holder[key] = live.value
+
     def __enter__(self) -> None:
         for (holder, key), live in self._placed:
             holder[key] = live
@@ -223,9 +237,6 @@ class LiveNumbers:
         exact = (slot for one in self.asked if type(one.value) is not bool for slot in one.slots)
         return next((str(key) for _, key in exact), None)
 
-    def holds(self) -> bool:
-        return self.planner(set()) is not None
-
     def planner(self, moving: set[Any]) -> Callable[[], list[Number] | None] | None:
         """For a run of steps that change only the `moving` slots. It is None if the tape holds for none of them.
 
@@ -257,6 +268,3 @@ class LiveNumbers:
             return numbers
 
         return plan
-
-    def fed_values(self) -> list[Number]:
-        return [one.value for one in self._fed]

@@ -207,7 +207,6 @@ class Call:
     outs: list[View]
     changed: list[View]
     ordered: bool  # whether it has an effect of its own, such as on a generator or another learner
-    about: str  # the function and its numbers
 
     @property
     def views(self) -> list[View]:

@@ -1,12 +1,15 @@
-"""Everything that Python code could reach from some objects, through attributes, items, globals and closures."""
+"""Everything that Python code could reach from some objects, through attributes, items, globals, closures and imports.
 
+An object is watched only if it is of a kind that is listed here. Any other is noted, with the reason.
+"""
+
+import dis
 import enum
 import functools
-import inspect
 import operator
 import sys
 import types
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -14,37 +17,32 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from pronk.internals.torch import identity_of
+from pronk.backends.compiled.understood import (
+    is_own,
+    keeps_state_in_attributes,
+    understands,
+    understands_builtin,
+    understands_class,
+    understands_module,
+)
+from pronk.internals.torch import TENSOR_HOOKS, identity_of
 from pronk.networks.blueprint import Blueprint
 
 LARGEST = 2000  # items of a container or an array that can be watched
 MOST_OBJECTS = 20_000
-# Their functions give the same answer each time, or else are recorded.
-STEADY = frozenset([
-    "pronk", "torch", "numpy", "math", "operator", "_operator", "functools", "_functools", "itertools", "collections",
-    "dataclasses", "typing", "typing_extensions", "contextlib", "enum", "abc", "copy", "numbers", "builtins", "types",
-    "bisect", "einops", "sitecustomize",
-])  # fmt: skip
+# These cannot change. A generator can, and the tape draws from it as torch does.
 PLAIN: tuple[type, ...] = (
-    type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.generic, np.dtype, np.ufunc,
-    torch.dtype, torch.device, torch.Size, torch.memory_format, torch.Generator, Blueprint,
+    type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.number, np.bool_, np.dtype, np.ufunc,
+    torch.dtype, torch.device, torch.Size, torch.memory_format, torch.layout, torch.finfo, torch.iinfo, torch.Generator,
+    Blueprint, types.CodeType, types.EllipsisType, types.NotImplementedType, types.MemberDescriptorType,
+    types.GetSetDescriptorType, operator.itemgetter,
 )  # fmt: skip
-VARIES = "which may answer otherwise each time"
-
-
-def _package(module: str | None) -> str:
-    """A named tuple's constructor is in a module of its own."""
-    return "builtins" if not module or module.startswith("namedtuple_") else module.partition(".")[0]
-
-
-def is_steady(module: str | None) -> bool:
-    return _package(module) in STEADY and not str(module).startswith("numpy.random")
-
-
-def is_own(module: str | None) -> bool:
-    """Whether it is the user's, or a library of theirs that pronk knows nothing of."""
-    package = _package(module)
-    return package not in STEADY and package not in sys.stdlib_module_names
+CONTAINERS = (dict, list, tuple, deque, set, frozenset, types.MappingProxyType)
+IN_C = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.MethodWrapperType)
+WRAPPERS = (types.MethodType, functools.partial, property, staticmethod, classmethod)
+OPTIMIZERS = (torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler)  # a step may read these, and not call them
+UNKNOWN = "which the compiled back end cannot follow"
+STATEFUL = "which has a state that cannot be watched"
 
 
 def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
@@ -59,13 +57,33 @@ def names_in(code: types.CodeType) -> set[str]:
     return {name for names in each for name in names if isinstance(name, str)}
 
 
+def imports_in(code: types.CodeType) -> Iterator[str]:
+    """Name the modules that some code imports. A relative import keeps its dots, and so is never found."""
+    if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
+        instructions = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
+        for level, one in zip(instructions, instructions[2:], strict=False):
+            if one.opname == "IMPORT_NAME":
+                yield "." * level.argval + one.argval
+
+
 def summary(value: Any, _: Any = None) -> Any:
-    """All that a tape takes for granted of a tensor or an array, or else of a container but for its items."""
+    """Give all that a tape takes for granted of a tensor or an array, or else of a container but for its items."""
     if isinstance(value, torch.Tensor):
-        return value.data_ptr(), value.requires_grad, value.shape
+        grad = value.grad if value.is_leaf else None
+        address = None if grad is None else grad.layout == torch.strided and grad.data_ptr()
+        return value.data_ptr(), value.requires_grad, value.shape, value.stride(), value.dtype, address
     if isinstance(value, np.ndarray):
-        return value.shape, value.tobytes()
-    return frozenset(map(id, value)) if isinstance(value, set | frozenset) else len(value)
+        return value.shape, value.dtype, value.tobytes()
+    has_keys = isinstance(value, set | frozenset) or (isinstance(value, dict) and len(value) > 1)
+    return tuple(map(id, value)) if has_keys and len(value) else len(value)
+
+
+def _itself(_: Any, key: Any) -> Any:
+    return key
+
+
+def _imported(_: Any, name: str) -> Any:
+    return sys.modules[name]
 
 
 class Edge(NamedTuple):
@@ -99,19 +117,31 @@ class Reach:
 
     def __init__(self, roots: Collection[Any], ignored: Collection[Any]) -> None:
         self.edges: dict[int, list[Edge]] = {id(one): [] for one in ignored}
-        self.namespaces: dict[int, tuple[dict[str, Any], frozenset[str]]] = {}  # each with the names that it had
+        self.namespaces: dict[int, list[tuple[Mapping[str, Any], frozenset[str]]]] = {}  # with the names that they had
         self.unsteady: dict[int, str] = {}  # why it cannot be watched
         self.functions: list[types.FunctionType] = []  # the user's
+        self.imports: set[str] = set()  # that those functions make
         self.generators = {*map(identity_of, (torch.default_generator, *torch.cuda.default_generators))}
         self.optimizers: list[torch.optim.Optimizer] = []
+        self._names: set[str] = set()  # that those functions mention
+        self._modules: list[types.ModuleType] = []
         waiting = deque(roots)
+        while waiting:
+            self._walk(waiting)
+            for module in self._modules:  # a module may be handed to any function, which then names its members
+                edges = self.edges[id(module)]
+                new = [*_named(vars(module), self._names.intersection(vars(module)) - {one.name for one in edges})]
+                edges += new
+                waiting += (edge.value for edge in new)
+
+    def _walk(self, waiting: deque[Any]) -> None:
         while waiting:
             value = waiting.popleft()
             if isinstance(value, torch.Generator):
                 self.generators.add(identity_of(value))
             if isinstance(value, torch.optim.Optimizer):
                 self.optimizers.append(value)
-            if id(value) in self.edges or isinstance(value, PLAIN):
+            if id(value) in self.edges or isinstance(value, PLAIN) or type(value) is type(Edge.read):
                 continue
             if len(self.edges) > MOST_OBJECTS:
                 self.unsteady[id(value)] = "which is among too many objects to watch"
@@ -121,70 +151,86 @@ class Reach:
 
     def _edges_of(self, value: Any) -> Iterator[Edge]:
         kind = type(value)
-        if isinstance(value, dict | list | tuple | deque | set | frozenset | np.ndarray):
+        if isinstance(value, torch.Tensor):
+            yield from self._edges_of_tensor(value)
+        elif isinstance(value, CONTAINERS) or (kind is np.ndarray and not value.dtype.hasobject):
             yield from self._items_of(value)
-            yield from self._attributes_of(value) if is_own(kind.__module__) and hasattr(value, "__dict__") else ()
-        elif isinstance(value, torch.Tensor) and (torch.nn.parameter.is_lazy(value) or value.layout != torch.strided):
-            self.unsteady[id(value)] = "which is a lazy or a sparse tensor"
-        elif isinstance(value, torch.Tensor):
-            yield Edge(summary, value, None, summary(value))
+            yield from _attributes(value, "default_factory") if isinstance(value, defaultdict) else ()
+            yield from self._attributes_of(value) if is_own(kind.__module__) else ()
         elif isinstance(value, types.FunctionType):
             yield from self._edges_of_function(value)
         elif isinstance(value, types.ModuleType):
-            self._judge(value, value.__name__)
+            self._modules += [value] if self._require(value, understands_module(value.__name__)) else []
         elif isinstance(value, type):
-            self._judge(value, value.__module__)
+            self._require(value, understands_class(value))
             for base in (base for base in value.__mro__ if is_own(base.__module__)):
-                yield from _named(vars(base), vars(base))
-        elif isinstance(value, types.BuiltinFunctionType | types.MethodType | functools.partial | property):
-            yield from _attributes(value, "__self__", "__func__", "func", "args", "keywords", "fget")
-        elif isinstance(value, staticmethod | classmethod) or inspect.getattr_static(value, "__wrapped__", None):
-            yield from _attributes(value, "__wrapped__")
-        elif hasattr(kind, "__next__") or not (is_steady(kind.__module__) or is_own(kind.__module__)):
-            self.unsteady[id(value)] = "which has a state that cannot be watched"
-        else:
+                yield from self._members_of(value, vars(base))
+        elif isinstance(value, IN_C):
+            self._require(value, understands_builtin(value))
+            is_bound = not isinstance(getattr(value, "__self__", None), types.ModuleType)
+            yield from _attributes(value, "__self__") if is_bound else ()
+        elif isinstance(value, WRAPPERS):
+            yield from _attributes(value, "__self__", "__func__", "func", "args", "keywords", "fget", "fset")
+        elif kind is type(np.clip):
+            self._require(value, understands(value.__module__, value.__name__))
+        elif keeps_state_in_attributes(kind) and (understands_class(kind) or isinstance(value, OPTIMIZERS)):
             yield from self._attributes_of(value)
+        elif kind is not object:
+            self.unsteady[id(value)] = STATEFUL
         if is_own(kind.__module__):
             yield from _attributes(value, "__class__")
 
-    def _judge(self, value: Any, module: str | None) -> None:
-        if not (is_steady(module) or is_own(module)):
-            self.unsteady[id(value)] = VARIES
+    def _require(self, value: Any, is_understood: bool) -> bool:
+        if not is_understood:
+            self.unsteady[id(value)] = UNKNOWN
+        return is_understood
+
+    def _edges_of_tensor(self, tensor: torch.Tensor) -> Iterator[Edge]:
+        if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
+            self.unsteady[id(tensor)] = "which is a lazy, a sparse or a subclassed tensor"
+            return
+        if not tensor.is_leaf:
+            self.unsteady[id(tensor)] = "which has the gradient history of an earlier step"
+        yield Edge(summary, tensor, None, summary(tensor))
+        yield from _attributes(tensor, *TENSOR_HOOKS)
+        yield from self._members_of(tensor, vars(tensor))
 
     def _items_of(self, value: Any) -> Iterator[Edge]:
         if (value.size if isinstance(value, np.ndarray) else len(value)) > LARGEST:
             self.unsteady[id(value)] = f"which has over {LARGEST:,} items. Keep them in a tensor"
             return
         yield Edge(summary, value, None, summary(value))
+        if isinstance(value, Mapping | set | frozenset):
+            yield from (Edge(_itself, value, key, key) for key in value if not isinstance(key, str | int))
         if not isinstance(value, set | frozenset | np.ndarray):
-            pairs = value.items() if isinstance(value, dict) else enumerate(value)
+            pairs = value.items() if isinstance(value, Mapping) else enumerate(value)
             yield from (Edge(operator.getitem, value, key, item) for key, item in pairs)
+
+    def _members_of(self, value: Any, namespace: Mapping[str, Any]) -> Iterator[Edge]:
+        self.namespaces.setdefault(id(value), []).append((namespace, frozenset(namespace)))
+        return _named(namespace, namespace)
 
     def _attributes_of(self, value: Any) -> Iterator[Edge]:
         slots = [name for base in type(value).__mro__ for name in vars(base).get("__slots__", ())]
         yield from (edge._replace(name=edge.key) for edge in _attributes(value, *slots) if edge.key[:2] != "__")
         if isinstance(namespace := getattr(value, "__dict__", None), dict):
-            self.namespaces[id(value)] = namespace, frozenset(namespace)
-            yield from _named(namespace, namespace)
-        elif not slots and is_own(type(value).__module__):
-            self.unsteady[id(value)] = "which has a state that cannot be watched"
+            yield from self._members_of(value, namespace)
 
     def _edges_of_function(self, function: types.FunctionType) -> Iterator[Edge]:
         module = function.__globals__.get("__name__")
-        self._judge(function, module)
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             with suppress(ValueError):  # it is empty
                 yield Edge(getattr, cell, "cell_contents", cell.cell_contents, name if is_own(module) else None)
         if not is_own(module):
+            self._require(function, understands(module, function.__name__))
             return
         self.functions.append(function)
-        yield from _attributes(function, "__defaults__", "__kwdefaults__")
+        yield from _attributes(function, "__code__", "__defaults__", "__kwdefaults__")
         yield from self._attributes_of(function)
         names = names_in(function.__code__)
-        namespaces = [function.__globals__]
-        for namespace in namespaces:  # and those of the user's modules that it names
-            for edge in _named(namespace, names & namespace.keys()):
-                yield edge
-                is_module = isinstance(edge.value, types.ModuleType) and is_own(edge.value.__name__)
-                if is_module and all(vars(edge.value) is not one for one in namespaces):
-                    namespaces.append(vars(edge.value))
+        self._names |= names
+        yield from _named(function.__globals__, names & function.__globals__.keys())
+        for name in {name for code in codes_in(function.__code__) for name in imports_in(code)} & sys.modules.keys():
+            self.imports.add(name)
+            for module in {name, name.partition(".")[0]}:
+                yield Edge(_imported, None, module, sys.modules[module], name)

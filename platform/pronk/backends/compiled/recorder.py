@@ -4,6 +4,7 @@ The step is always taken in full. If it cannot be recorded, `obstacle` says why,
 """
 
 import functools
+import logging
 import math
 import sys
 from collections import Counter
@@ -16,11 +17,12 @@ from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
 from pronk.backends.compiled.decompositions import DECOMPOSITIONS
-from pronk.backends.compiled.invocation import Answers, Invocation
+from pronk.backends.compiled.invocation import Invocation
 from pronk.backends.compiled.lowering import assign, fills_all, lower
 from pronk.backends.compiled.pointwise import TESTS, NoKernel
 from pronk.backends.compiled.program import HALVES, SIZES, Buffer, Call, Statement, View
 from pronk.backends.compiled.watch import Obstacle, users_line
+from pronk.backends.saved_state import whole_storage
 from pronk.internals.torch import (
     TorchDispatchMode,
     identity_of,
@@ -30,16 +32,21 @@ from pronk.internals.torch import (
     without_function_modes,
 )
 
+log = logging.getLogger("pronk")
+
+MANY_STATEMENTS = 5_000  # from which recording takes seconds
 MOST_STATEMENTS = 20_000
 UNTAGGED_WRITERS = ("batch_norm", "instance_norm", "rrelu")  # they change arguments that their schemas do not mark
+QUESTIONS = ("is_same_size", "is_pinned", "_assert_tensor_metadata", "_fused_sdp_choice")  # about shapes and types
+# These operations raise an error unless the function of their first argument is true throughout.
+ASSERTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "_linalg_check_errors": lambda info: info == 0,
+    "_assert_async": lambda value: value != 0,
+}
 
 
 def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
-
-
-def whole_storage(tensor: Tensor) -> Tensor:
-    return tensor.new_empty(0).set_(tensor.untyped_storage())
 
 
 class Recorder(TorchDispatchMode):
@@ -50,12 +57,12 @@ class Recorder(TorchDispatchMode):
         self.blank = torch.empty(0, device=device)
         self.statements: list[Statement] = []
         self.obstacle: Obstacle | None = None
-        self.answers = Answers()
+        self.failed: Tensor | None = None  # the tape sets it where torch would have raised an error
         self.strayed = View.dense("int64", (), kept=True)
         self.outside: list[Tensor] = []  # that the step did not make
         self.before: dict[int, tuple[Tensor, Tensor]] = {}  # those of them that it changed, each with a copy
         self.generators: dict[torch.Generator, Tensor] = {}  # with their states before it
-        self.constants: list[str] = []
+        self.constants = 0  # how many tensors Python has made from its own numbers
         self.intercept: Callable[..., bool] = lambda operation, given: False
         self._buffers: dict[int, Buffer] = {}  # by storage
         self._reserved: list[StorageWeakRef] = []  # so that no storage's number is used twice, though it is freed
@@ -64,6 +71,7 @@ class Recorder(TorchDispatchMode):
         self._shared: set[Buffer] = set()
         self._read_only: set[Buffer] = set()
         self._paused = False
+        self._is_abandoned = False
         self.statements.append(assign(self.strayed, 0))
 
     @classmethod
@@ -87,6 +95,22 @@ class Recorder(TorchDispatchMode):
     def give_up(self, why: str) -> None:
         self.obstacle = self.obstacle or Obstacle(why, users_line(sys._getframe()))
 
+    def abandon(self, why: str) -> None:
+        """Give up, and let the rest of the step run at nearly torch's speed."""
+        self.give_up(why)
+        self._is_abandoned = True
+
+    def require(self, valid: Tensor) -> bool:
+        """Have the tape fail unless all of `valid` is true. Returns whether it is now."""
+        with self.paused():
+            if not valid.all():
+                self.give_up("meets an error of torch's, and goes on")
+                return False
+            if self.failed is None:
+                self.failed = self.blank.new_zeros((), dtype=torch.bool)
+        self.failed.logical_or_(valid.all().logical_not())
+        return True
+
     def view(self, tensor: Tensor) -> View:
         storage = tensor.untyped_storage()
         if identity_of(storage) not in self._buffers:
@@ -109,7 +133,7 @@ class Recorder(TorchDispatchMode):
         storage = storage_of(tensor)
         if buffer in self._read_only:
             self.give_up("changes its batch in place")
-        elif buffer.address is not None and storage not in self.before:
+        elif buffer.address is not None and storage not in self.before and tensor is not self.failed:
             self.before[storage] = (whole := whole_storage(tensor)), whole.clone()
         elif buffer in self._shared:
             whole = whole_storage(tensor)
@@ -126,13 +150,17 @@ class Recorder(TorchDispatchMode):
 
     def add(self, *statements: Statement) -> None:
         self._versions.update(span.buffer for one in statements for span in one.writes())
+        if len(self.statements) <= MANY_STATEMENTS < len(self.statements) + len(statements):
+            log.warning("Recording a long step of the algorithm, which may take a minute.")
         self.statements += statements
         if len(self.statements) > MOST_STATEMENTS:
-            self.give_up(f"has over {MOST_STATEMENTS:,} operations")
+            self.abandon(f"has over {MOST_STATEMENTS:,} operations")
 
     def __torch_dispatch__(self, operation: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         if self._paused or self.obstacle:
+            if self._is_abandoned:
+                sys.setprofile(None)
             return operation(*arguments, **keywords)
         if operation.is_view and operation is not torch.ops.aten.lift_fresh.default:
             result = operation(*arguments, **keywords)
@@ -147,10 +175,16 @@ class Recorder(TorchDispatchMode):
         try:
             if self.intercept(operation, given):
                 return operation(*arguments, **keywords)
-            if self._can_record(operation, name, given):
+            if name in ASSERTIONS:
+                with self:
+                    self.require(ASSERTIONS[name](given[0]))
+            elif self._can_record(operation, name, given):
                 result = self._decomposed(operation, name, given, arguments, keywords)
                 return self._record(operation, name, given, arguments, keywords) if result is NotImplemented else result
             return operation(*arguments, **keywords)
+        except Exception:
+            self.give_up("meets an error of torch's, and goes on")  # or else the error ends the recording
+            raise
         finally:
             sys.setprofile(profile)
 
@@ -163,6 +197,8 @@ class Recorder(TorchDispatchMode):
             self.give_up("picks rows by a mask, so its shapes change. Multiply by the mask, or use torch.where")
         elif name in ("resize_", "set_", "resize_as_") or any(word in name for word in UNTAGGED_WRITERS):
             self.give_up(f"uses {name}")
+        elif operation.namespace not in ("aten", "prim"):
+            self.give_up(f"uses {name}, which is not an operation of torch's own")
         else:
             self._check_kinds(tensors)
         return not self.obstacle
@@ -175,6 +211,9 @@ class Recorder(TorchDispatchMode):
                 self.give_up(f"uses a tensor of {one.dtype} and {one.layout} on {one.device}")
 
     def _decomposed(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
+        if not self.lowers and name == "normal" and isinstance(given[1], Tensor) and "out" not in keywords:
+            with self:
+                return self._normal(*given[:3])
         if not self.lowers and not operation.is_view:
             return NotImplemented
         function = DECOMPOSITIONS.get(operation.__name__) or DECOMPOSITIONS.get(name)
@@ -182,13 +221,20 @@ class Recorder(TorchDispatchMode):
         with self:
             return function(*given) if function and is_plain else operation.decompose(*arguments, **keywords)
 
+    def _normal(self, mean: Any, deviation: Tensor, generator: torch.Generator | None) -> Any:
+        """Draw as torch does. Its own kernel waits for the device to check the deviations, which no graph can do."""
+        if not self.require(deviation >= 0):
+            return NotImplemented
+        shape = torch.broadcast_shapes(getattr(mean, "shape", ()), deviation.shape)
+        return deviation.new_empty(shape).normal_(generator=generator).mul_(deviation).add_(mean)
+
     def _record(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:
         marked = zip(given, schema_of(operation).arguments, strict=True)
         changed = tree_leaves([one for one, about in marked if about.alias_info and about.alias_info.is_write])
         if torch.Tag.inplace_view in operation.tags:
             return operation(*arguments, **keywords)
         if name == "lift_fresh":  # a constant that Python has just made, which the step may go on to change
-            self.constants.append(repr(given[0].tolist()))
+            self.constants += 1
             if given[0].numel():
                 self.add(assign(self.fresh(given[0]), self.view(given[0].clone())))
             return given[0]
@@ -210,7 +256,7 @@ class Recorder(TorchDispatchMode):
             self.give_up("resizes a tensor")
         storages = {storage_of(one) for one in tensors}
         are_new = [storage_of(one) not in storages for one in made]
-        if any(are_new) and (changed or not all(are_new)):
+        if (any(are_new) and (changed or not all(are_new))) or not (made or changed or name in QUESTIONS):
             self.give_up(f"uses {name}")
         if self.obstacle or not (changed or any(are_new)):
             return result
@@ -237,7 +283,7 @@ class Recorder(TorchDispatchMode):
                 self.add(assign(outs[0], sources[0]))
                 sources[0] = outs[0]
             written = [self.view(one) for one in changed]
-            self._add_call(Invocation(operation, arguments, keywords), sources, [] if changed else outs, written)
+            self._add_call(Invocation(operation, arguments, keywords), sources, [] if changed else outs, written, False)
         if key:
             self._known[key] = outs[0].buffer, self._versions[outs[0].buffer]
         return result
@@ -265,15 +311,13 @@ class Recorder(TorchDispatchMode):
         result = function(*arguments, **keywords)
         made = [one for one in tree_leaves(result) if isinstance(one, Tensor) and not any(one is x for x in changed)]
         self._check_kinds(made)
-        self.answers.recorded.append([one.clone() for one in (*made, *changed)])
         outs = [self.fresh(one) for one in made]
         written = [self.view(one) for one in changed]
-        self._add_call(Invocation(function, arguments, keywords, self.answers), sources, outs, written)
+        self._add_call(Invocation(function, arguments, keywords), sources, outs, written, True)
         return result
 
-    def _add_call(self, invocation: Invocation, sources: list[View], outs: list[View], changed: list[View]) -> None:
-        ordered = invocation.answers is not None
+    def _add_call(
+        self, invocation: Invocation, sources: list[View], outs: list[View], changed: list[View], ordered: bool
+    ) -> None:
         if ordered or any(math.prod(view.shape) for view in (*outs, *changed)):
-            self.add(
-                Call(functools.partial(invocation.bind, len(outs)), sources, outs, changed, ordered, invocation.about)
-            )
+            self.add(Call(functools.partial(invocation.bind, len(outs)), sources, outs, changed, ordered))

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution
 
 from pronk.backends.compiled.feeding import Feeding
 from pronk.backends.compiled.lowering import assign
@@ -14,7 +13,7 @@ from pronk.backends.compiled.numbers import LiveNumbers, Slot, live_math, value_
 from pronk.backends.compiled.program import View
 from pronk.backends.compiled.recorder import Recorder
 from pronk.backends.compiled.watch import Change, Obstacle, Watch
-from pronk.internals.torch import identity_of, validates_distributions
+from pronk.internals.torch import identity_of
 
 
 class Taken(NamedTuple):
@@ -35,21 +34,18 @@ class Recording:
         self.recorder = recorder
         self.feeding = Feeding(self.recorder, self.numbers)
         self.changes: list[Change] = []  # that it made to Python's state
-        self.given: list[Tensor] = []  # its inputs, as they were
         self.inputs: list[View] = []
         self.results = [self.recorder.strayed]
-        self.checked: list[tuple[View, Tensor]] = []  # places in the tape's memory, and what torch had there
         self.taken = Taken([], None, {})
         self.places = Taken([], None, {})
 
     @contextmanager
     def running(self, inputs: Collection[Tensor], may_change: bool) -> Iterator[None]:
         """Each of `inputs` is contiguous, and has a storage to itself."""
-        self.given = [one.clone() for one in inputs]
         self.inputs = [self.recorder.fresh(one, kept=True, read_only=not may_change) for one in inputs]
         stand_ins = live_math(self.watch.uses_of_math())
         here = torch.autograd.set_multithreading_enabled(False)  # a GPU's backward pass has a thread of its own
-        with here, self.numbers, stand_ins, _unvalidated(), self.watch.following(), self.feeding, self.recorder:
+        with here, self.numbers, stand_ins, self.watch.following(), self.feeding, self.recorder:
             yield
 
     def settle(self) -> Obstacle | None:
@@ -65,6 +61,11 @@ class Recording:
         """Of a call that has raised."""
         self.settle()
         self.watch.undo()
+        self.rewind()
+
+    def rewind(self) -> None:
+        """Put the tensors, the generators and the live numbers back as they were before the call."""
+        self.numbers.rewind()
         self.recorder.undo()
         self.recorder.rewind_generators()
 
@@ -75,12 +76,6 @@ class Recording:
     def keep_record(self, record: Mapping[str, Any]) -> None:
         self.taken.records.append({name: value_of(one) for name, one in record.items()})
         self.places.records.append({name: self._metric(name, one) for name, one in record.items()})
-
-    def keep_checked(self, tensor: Tensor) -> None:
-        """A rehearsal compares it, though nothing that the step leaves behind shows it."""
-        view = self.recorder.view(tensor)
-        view.buffer.kept = True
-        self.checked.append((view, tensor.clone()))
 
     def keep_errors(self, errors: Tensor) -> None:
         self.taken = self.taken._replace(errors=errors.detach())
@@ -107,14 +102,3 @@ class Recording:
             self.recorder.add(assign(view, source))
         self.results.append(view)
         return len(self.results) - 1
-
-
-@contextmanager
-def _unvalidated() -> Iterator[None]:
-    """`torch.distributions` would read its arguments' values. One that is not valid still gives a NaN."""
-    was = validates_distributions()
-    Distribution.set_default_validate_args(False)
-    try:
-        yield
-    finally:
-        Distribution.set_default_validate_args(was)

@@ -56,7 +56,6 @@ class Tape:
         scratch: Scratch,
     ) -> None:
         self.error: BaseException | None = None  # that a call has raised
-        self.fingerprint = 0  # of its code
         self._alive: list[Any] = []
         self._addresses: dict[Buffer, int] = {}
         statements = simplified(statements)
@@ -108,9 +107,6 @@ class Tape:
         functions = {one: function_of(one) for one in statements if type(one) is Loop}
         code = dict(zip(functions, compiler().addresses(list(functions.values())), strict=True))
         product = address_of(multiply)
-        each = ((code[one], *function.coefficients) for one, function in functions.items())
-        calls = (one.about for one in statements if isinstance(one, Call))
-        self.fingerprint = hash(repr([len(statements), *each, *calls]))
 
         def line(one: Statement) -> tuple[int, int]:
             if isinstance(one, Call):

@@ -1,33 +1,40 @@
 """The Python state that a recorded step could have read. Its tape holds only while all of that stays as it was.
 
 Before the step, all that can be reached from the algorithm is noted. After it, only what the code that ran has a name
-for is watched. So a counter that the step never mentions may change freely.
+for is watched. So a counter that the step never mentions may change freely. All that the user's code calls, or has a
+name for, must be listed in `understood.py` or be of a kind that `reach.py` can watch.
 """
 
+import builtins
 import dis
 import gc
 import inspect
+import itertools
 import math
 import operator
 import sys
 import traceback
 import types
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from pronk.backends.compiled.numbers import Live, Slot, is_number, value_of
-from pronk.backends.compiled.reach import VARIES, Edge, Reach, codes_in, is_own, is_steady, names_in, summary
+from pronk.backends.compiled.reach import UNKNOWN, Edge, Reach, codes_in, imports_in, names_in, summary
+from pronk.backends.compiled.understood import is_own, understands, understands_builtin
+from pronk.internals.torch import global_hooks, global_switches
 
-UNSEEN_GLOBALS = frozenset(["print", "open", "input", "eval", "exec", "breakpoint", "__import__"])
-UNSEEN_METHODS = frozenset(["numpy", "tolist", "manual_seed", "set_rng_state", "set_state", "fork_rng", "as_strided"])
 CALLERS = (f"{__package__}.backend", f"{__package__}.actor")  # beyond their frames is whoever began the job
 IN_MODULES = ("_parameters", "_buffers", "_modules")  # where a torch module keeps what seem to be its attributes
-ANY_NAME = frozenset(["getattr", "hasattr", "setattr", "vars", "globals", "__dict__", "attrgetter", "asdict"])
+ANY_NAME = frozenset([
+    "getattr", "hasattr", "setattr", "vars", "globals", "__dict__", "__getattribute__", "attrgetter", "methodcaller",
+    "asdict", "astuple",
+])  # fmt: skip
+# Python enters these for a step that has not called them by name. A NumPy function is judged where it is named.
+INDIRECT = ("importlib.", "warnings.", "numpy.", "weakref.", "_weakrefset.", "torch._library.simple_registry.")
+READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 class Obstacle(NamedTuple):
@@ -74,24 +81,37 @@ def _serves_an_import(frame: types.FrameType) -> bool:
 
 class Watch:
     def __init__(self, roots: Collection[Any], ignored: Collection[Any]) -> None:
-        self._roots = roots
-        self._reach = Reach(roots, ignored)
+        self._roots = [*roots, *global_hooks()]
+        self._reach = Reach(self._roots, ignored)
+        self._switches = global_switches()
+        self.reaches_users_code = bool(self._reach.functions)
         self.generators = self._reach.generators
         self.optimizers = self._reach.optimizers
         self._ran: dict[types.CodeType, bool] = {}  # whether each is the user's
+        self._globals: dict[types.CodeType, dict[str, Any]] = {}  # of the user's
+        self._unknown_call: Obstacle | None = None
         self._names: set[str] | None = None  # by which the step could read. None is any
         self._edges: list[tuple[Edge, str | None]] = []
-        self._namespaces: list[tuple[dict[str, Any], frozenset[str]]] = []
+        self._namespaces: list[tuple[Mapping[str, Any], frozenset[str]]] = []
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Note the code that runs in this thread."""
+        """Note the code that runs in this thread, and judge each function that the user's code calls."""
+        ran = self._ran
 
-        def note(frame: types.FrameType, event: str, _: Any) -> None:
-            if event == "call" and frame.f_code not in self._ran:
-                own = is_own(frame.f_globals.get("__name__"))
-                if not (own and _serves_an_import(frame)):
-                    self._ran[frame.f_code] = own
+        def note(frame: types.FrameType, event: str, function: Any) -> None:
+            if event == "c_call":
+                if ran.get(frame.f_code) and not understands_builtin(function):
+                    self._refuse_call(function.__name__, frame)
+            elif event == "call":
+                code = frame.f_code
+                if code not in ran:
+                    self._note_code(frame)
+                if not ran.get(code, True) and (caller := frame.f_back) and ran.get(caller.f_code):
+                    module = frame.f_globals.get("__name__")
+                    is_indirect = f"{module}.".startswith(INDIRECT) or code.co_name in ("__del__", "__getattr__")
+                    if not (is_indirect or understands(module, code.co_name)):
+                        self._refuse_call(code.co_name, caller)
 
         before = sys.getprofile()
         collects = gc.isenabled()
@@ -103,6 +123,16 @@ class Watch:
             if collects:
                 gc.enable()
             sys.setprofile(before if callable(before) else None)
+
+    def _note_code(self, frame: types.FrameType) -> None:
+        own = is_own(frame.f_globals.get("__name__"))
+        if not (own and _serves_an_import(frame)):
+            self._ran[frame.f_code] = own
+            self._globals[frame.f_code] = frame.f_globals
+
+    def _refuse_call(self, name: str, caller: types.FrameType) -> None:
+        line = _line(caller.f_code.co_filename, caller.f_lineno)
+        self._unknown_call = self._unknown_call or Obstacle(f"calls {name}, {UNKNOWN}", line)
 
     def uses_of_math(self) -> list[Slot]:
         """The user's globals that are the module `math`, or one of its functions."""
@@ -120,9 +150,18 @@ class Watch:
     def users_code(self) -> list[types.CodeType]:
         return [code for code, own in self._ran.items() if own]
 
-    def _instructions(self) -> Iterator[tuple[dis.Instruction, str]]:
-        for code in self.users_code:
-            for one in dis.get_instructions(code):
+    @property
+    def catches_errors(self) -> bool:
+        """Say whether the user's code that ran has an `except` clause, or could be suppressing an error."""
+        pairs = itertools.pairwise(one for one, _ in self._instructions())
+        return any(
+            one.argval == "suppress" or (one.opname == "PUSH_EXC_INFO" and after.opname != "WITH_EXCEPT_START")
+            for one, after in pairs
+        )
+
+    def _instructions(self, *codes: types.CodeType) -> Iterator[tuple[dis.Instruction, str]]:
+        for code in codes or self.users_code:
+            for one in (one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"):
                 yield one, _line(code.co_filename, one.positions.lineno if one.positions else None)
 
     def line_of(self, name: str | None) -> str | None:
@@ -138,40 +177,58 @@ class Watch:
         names = own_names.union(IN_MODULES, *(code.co_names for code in self._ran))
         self._names = None if own_names & ANY_NAME else names
         reach = self._reach
-        seen = set[int]()
+        seen = set[Any]()
         idle = {id(one) for one in reach.functions if one.__code__ not in self._ran}
         waiting: list[tuple[Any, str | None]] = [(one, None) for one in (*self._roots, *reach.functions)]
-        obstacle = self._unseen_calls()
+        members = self._members_read(own_names)
+        obstacle = self._unknown_code()
         while waiting:
             value, name = waiting.pop()
-            if id(value) in reach.unsteady and (name is None or name in own_names or self._names is None):
-                obstacle = obstacle or Obstacle(
-                    f"uses {name or 'a default'}, {reach.unsteady[id(value)]}", self.line_of(name)
-                )
-            if value is np and "random" in own_names:
-                obstacle = obstacle or Obstacle("draws from NumPy, and not from torch", self.line_of("random"))
-            if id(value) in seen or id(value) in idle:
+            # torch keeps a module's hooks and parts under names that begin with an underscore.
+            is_used = name is None or name in own_names or name.startswith("_") or self._names is None
+            if id(value) in reach.unsteady and is_used and id(value) not in idle:
+                why = f"uses {name or 'a default'}, {reach.unsteady[id(value)]}"
+                obstacle = obstacle or Obstacle(why, self.line_of(name))
+            is_library = isinstance(value, types.ModuleType) and not is_own(value.__name__)
+            identity = (id(value), name) if is_library else id(value)
+            if identity in seen or id(value) in idle:
                 continue
-            seen.add(id(value))
-            self._namespaces += [reach.namespaces[id(value)]] if id(value) in reach.namespaces else []
-            for edge in reach.edges.get(id(value), ()):
+            seen.add(identity)
+            self._namespaces += reach.namespaces.get(id(value), ())
+            edges = reach.edges.get(id(value), [])
+            if is_library:
+                wanted = members.get(name, own_names) if is_used else set()
+                edges = [edge for edge in edges if edge.name in wanted]
+                for late in wanted.intersection(vars(value)) - {edge.name for edge in edges}:
+                    obstacle = obstacle or Obstacle(f"uses {late}, {UNKNOWN}", self.line_of(late))
+            for edge in edges:
                 if self._can_name(edge.name) and (id(edge.holder), edge.key) not in live:
                     self._edges.append((edge, edge.name or name))
                     waiting += [(edge.value, edge.name or name)] * (edge.read is not summary)
         self._prepare()
-        del self._reach
-        return obstacle
+        del self._reach, self._globals
+        return obstacle or self._unknown_call
 
     def _can_name(self, name: str | None) -> bool:
         return name is None or (not name.startswith("__") if self._names is None else name in self._names)
 
-    def _unseen_calls(self) -> Obstacle | None:
-        for one, line in self._instructions():
-            is_method = one.opname in ("LOAD_ATTR", "LOAD_METHOD") and one.argval in UNSEEN_METHODS
-            if is_method or (one.opname == "LOAD_GLOBAL" and one.argval in UNSEEN_GLOBALS):
-                return Obstacle(f"calls {one.argval}", line)
-            if one.opname == "IMPORT_NAME" and not is_steady(one.argval):
-                return Obstacle(f"imports {one.argval}, {VARIES}", line)
+    def _members_read(self, own_names: set[str]) -> dict[Any, set[str]]:
+        """Give the attributes that the user's code reads of each name. If it hands the name on, they may be any."""
+        members: dict[Any, set[str]] = {}
+        for (one, _), (after, _) in itertools.pairwise(self._instructions()):
+            if isinstance(one.argval, str) and one.opname.startswith(("LOAD", "IMPORT")):
+                is_read = after.opname in READS_ATTRIBUTE and one.opname.startswith("LOAD")
+                members.setdefault(one.argval, set()).update([after.argval] if is_read else own_names)
+        return members
+
+    def _unknown_code(self) -> Obstacle | None:
+        for code in self.users_code:
+            for one, line in self._instructions(code):
+                is_global = one.opname == "LOAD_GLOBAL" and one.argval not in self._globals[code]
+                if is_global and hasattr(builtins, one.argval) and not understands("builtins", one.argval):
+                    return Obstacle(f"calls {one.argval}, {UNKNOWN}", line)
+            for name in sorted(set(imports_in(code)) - self._reach.imports):
+                return Obstacle(f"imports {name}, {UNKNOWN}", self.line_of(name.lstrip(".")))
         known = {code for function in self._reach.functions for code in codes_in(function.__code__)}
         for code in (code for code in self.users_code if code not in known):
             return Obstacle("is called in a way that cannot be watched", _line(code.co_filename, code.co_firstlineno))
@@ -193,6 +250,8 @@ class Watch:
 
     def holds(self) -> bool:
         reads, holders, keys, values = self._same
+        if global_switches() != self._switches:
+            return False
         with suppress(LookupError, AttributeError, ValueError):
             alike = all(map(operator.is_, map(operator.call, reads, holders, keys), values))
             if alike and [*map(len, self._sized)] == self._sizes and [*map(summary, self._others)] == self._summaries:
@@ -207,7 +266,7 @@ class Watch:
         changes = [Change(name, _slot_of(edge)) for edge, name in self._edges if not edge.holds()]
         for namespace, had in self._namespaces:
             changes += [Change(name, None) for name in namespace.keys() - had if self._can_name(name)]
-        return changes
+        return changes + [Change("a setting of torch", None)] * (global_switches() != self._switches)
 
     def _holders(self) -> list[Any]:
         every = [*(edge.holder for edge, _ in self._edges), *(namespace for namespace, _ in self._namespaces)]
@@ -222,11 +281,16 @@ class Watch:
                 elif type(value) is tuple and Live in map(type, value):
                     holder[key] = tuple(map(value_of, value))
 
-    def undo(self) -> None:
-        """As far as it is a matter of attributes and items."""
+    def undo(self) -> list[tuple[Slot, Any]]:
+        """Put back the attributes and items that have changed. Returns their places, each with what it had."""
+        found = []
         for edge, _ in self._edges:
             if edge.read is operator.getitem and isinstance(edge.holder, dict | list) and not edge.holds():
-                edge.holder[edge.key] = edge.value
+                with suppress(LookupError):
+                    found.append((Slot(edge.holder, edge.key), edge.holder[edge.key]))
+                with suppress(IndexError):
+                    edge.holder[edge.key] = edge.value
+        return found
 
 
 def _slot_of(edge: Edge) -> Slot | None:

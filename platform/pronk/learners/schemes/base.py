@@ -48,6 +48,12 @@ class Scheme:
     def moments(self, policy: str) -> dict[str, Any]:
         return self.flat[policy].moments
 
+    def keep_verified(self) -> None:
+        """Save any weights and moments that are kept outside the learners, since this learner's steps are verified."""
+
+    def go_back(self) -> None:
+        """Return those to a state in which every learner's steps were verified."""
+
     def metrics(self) -> dict[str, float]:
         """Logged as learners/NAME."""
         return {}

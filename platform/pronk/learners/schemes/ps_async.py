@@ -1,6 +1,7 @@
 """An asynchronous parameter server: an updater applies each gradient as it comes, as in A3C."""
 
 import asyncio
+import copy
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -34,6 +35,8 @@ class Updater:
         self._steps: dict[str, int] = {}
         self._mail: dict[tuple[str, int], list[bytes]] = {}
         self._barrier = asyncio.Barrier(learners)
+        self._verified: dict[int, dict[str, Optimizer]] = {}  # by rank, and the oldest first
+        self._has_gone_back = False
         self._means = Means()
         self._totals = {"gradient_lag_max": 0, "discarded_gradients": 0}
 
@@ -63,6 +66,16 @@ class Updater:
 
     async def pull(self, policy: str) -> tuple[np.ndarray, int]:
         return self._optimizers[policy].weights.numpy().copy(), self._steps[policy]
+
+    async def keep_verified(self, rank: int) -> None:
+        if not self._has_gone_back:
+            self._verified.pop(rank, None)
+            self._verified[rank] = copy.deepcopy(self._optimizers)
+
+    async def go_back(self) -> None:
+        """Each learner asks once it has left its tapes, so that no gradient of a tape's outlasts the last to ask."""
+        self._has_gone_back = True
+        self._optimizers = copy.deepcopy(next(iter(self._verified.values())))
 
     async def exchange(self, topic: str, rank: int, item: bytes) -> list[bytes]:
         for reader in range(self._learners):
@@ -121,10 +134,20 @@ class PsAsync(Scheme):
     def moments(self, policy: str) -> dict[str, Any]:
         return self._call("moments", policy)
 
+    def keep_verified(self) -> None:
+        self._call("keep_verified", self.rank)
+
+    def go_back(self) -> None:
+        self._call("go_back")
+        self._pull()
+
     def metrics(self) -> dict[str, float]:
         return self._call("metrics") | {"gradient_bytes": self._gradient_bytes}
 
     def finish(self) -> None:
         self._call("meet")
+        self._pull()
+
+    def _pull(self) -> None:
         for policy in self.flat:
             self._take(policy, *self._call("pull", policy))
