@@ -1,7 +1,9 @@
 """Which back end runs, and that a run does not depend on it."""
 
+import contextlib
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -9,7 +11,9 @@ import pytest
 import torch
 
 import pronk
-from helpers import ALGOS, LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, rows
+from helpers import ALGOS, LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, result_of, rows
+from pronk.backends.compiled import recorder
+from pronk.backends.compiled.player import CpuPlayer
 from pronk.errors import NotFinite
 
 RECORDED = "its step can be recorded"
@@ -68,6 +72,57 @@ def test_a_loaded_policys_spare_head_is_left_as_it_was():
     assert runs[1].backend == "compiled"
     before, after = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in runs)
     assert torch.equal(before["aux_head.weight"], after["aux_head.weight"])
+
+
+def test_a_callback_that_sets_a_key_at_each_report_leaves_the_job_compiled():
+    class Steers(pronk.Callback):
+        def on_report(self, metrics, run):
+            updates = metrics["speed/updates"]
+            run.set("env.schedule.length", 0.5 + updates / 100)
+            if updates > 20:
+                run.set("algo.lr", 1e-3 / updates)
+                run.set("algo.value_coeff", 1 / updates)
+
+    job = ["algo=ppo", "env.schedule.length=0.5", "total_steps=2600", "report.every_steps=1", "eval.episodes=0"]
+    runs = [quick(*job, f"engine.backend={name}", callback=Steers()) for name in ("compiled", "torch")]
+    assert runs[0].updates > 40
+    weights = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in runs)
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
+
+
+def test_the_advice_after_a_fallback_points_to_its_cause():
+    result = quick("algo._target_=extensions:Slow", "total_steps=900", "eval.episodes=0")
+    assert result.bottleneck == "learner" and "fell back to torch" in result.advice
+
+
+def test_a_memory_over_a_very_long_rollout_is_never_recorded():
+    job = ["model=lstm", "collection.rollout_length=1024", "engine.backend=compiled"]
+    with pytest.raises(pronk.Refused, match=r"collection\.rollout_length=1024 has too many operations"):
+        quick(*job)
+
+
+def test_a_long_recording_says_so_and_a_signal_ends_it(monkeypatch, caplog):
+    """The signal comes as the recording is announced."""
+    monkeypatch.setattr(recorder, "MANY_STATEMENTS", 100)
+    monkeypatch.setattr(CpuPlayer, "make_tape", lambda *_: pytest.fail("the recording went on"))
+    monkeypatch.setattr(recorder.log, "filters", [lambda record: "Recording" not in record.msg or not terminate()])
+
+    def terminate():
+        signal.raise_signal(signal.SIGTERM)
+
+    with contextlib.suppress(KeyboardInterrupt, SystemExit):
+        quick("model=lstm", "engine.backend=compiled", "run_dir=run")
+    assert "Recording a long step" in caplog.text
+    assert result_of("run")["updates"] == checkpoint("run")["progress"]["updates"] == 1
+
+
+@pytest.mark.parametrize(("lag", "interval"), [(0, 1), pytest.param(1, 2, marks=pytest.mark.full)])
+def test_lag_counts_the_updates_on_replayed_transitions(lag, interval):
+    job = ["algo=dqn", "pipeline=transitions", "pipeline.warmup=0", "algo.updates_per_step=0.25", "model.hidden=[8]"]
+    job += ["collection=local_async", f"collection.fixed_lag={lag}", f"pipeline.broadcast_interval={interval}"]
+    result = quick(*job, f"pipeline.max_lag={lag + interval - 1}", "engine.backend=torch", "eval.episodes=0")
+    rounds = lag + interval  # of 14 to 16 updates each, between a version and the storing of its last rollout
+    assert 14 * rounds <= result.lag_max <= 16 * rounds and result.steps["dropped"] <= 64 * (1 + lag)
 
 
 def test_numbas_own_switch_is_heeded(monkeypatch):

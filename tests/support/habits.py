@@ -596,6 +596,29 @@ class Suppresses(Extra):
         return values.mean()
 
 
+class Unwatched(Extra):
+    """From step 300, a hook on a node of autograd's graph turns a gradient round. No attribute shows that hook."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.calls = 0
+        self.running = torch.zeros(())
+        self.nodes = []
+
+    def make_exploration(self):
+        if self.env_steps >= 300 and not self.nodes:
+            self.nodes.append(torch.autograd.graph.get_gradient_edge(self.policy.head("value").weight).node)
+            self.nodes[0].register_prehook(lambda gradients: (-gradients[0],))
+
+    def extra(self, values, rows):
+        self.calls += 1
+        self.running.add_(1)
+        return values.mean()
+
+    def counters(self):
+        return {"calls": self.calls}
+
+
 class OwnOptimizer(Extra):
     def __init__(self, *args):
         super().__init__(*args)

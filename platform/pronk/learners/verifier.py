@@ -11,9 +11,10 @@ from pronk.learners.schemes.base import Scheme
 
 log = logging.getLogger("pronk")
 
-SHARE = 0.02  # of the tapes' time, that the checks may take. Both times are estimates from counts
-# Rough nanoseconds to save a state.
-OBJECT = 3_000
+SHARE = 0.02  # of the training time, that the checks may take. Both times are estimates from counts
+# Rough nanoseconds.
+ENV_STEP = 2_000  # the least that a run takes for each
+OBJECT = 4_000  # to save each
 BYTE = 0.5
 NOT_LEARNED = ("settings", "env_steps")  # attributes that are the run's, and so never go back
 
@@ -28,26 +29,29 @@ class Verifier:
         every = {one.name: one.algorithm for one in trainers} | {one.curiosity_name: one.curiosity for one in trainers}
         self._algorithms: list[Any] = [every[name] for name in backends]
         self._is_news = False  # whether learners that do not run in step have yet to hear of a mismatch
-        self._played = 0.0  # by the last check that was due
+        self._spent = 0.0  # on training, by the last check that was due
         self._verified: SavedState | None = None
         self._verified_updates = updates
         if any(backend.compiles for backend in backends.values()):
             self._keep(updates)
 
-    def claim_check(self) -> bool:
-        """Say whether the steps since the last check have paid for another. The count then starts again."""
+    def claim_check(self, env_steps: int) -> bool:
+        """Say whether the steps since the last check have paid for another. The count then starts again.
+
+        `env_steps` are those that this learner has collected in this life of the run.
+        """
         if self._verified is None:
             is_news = self._is_news
             self._is_news = False
             return is_news
         backends = self._backends.values()
-        played = sum(backend.played for backend in backends)
+        spent = max(sum(backend.played for backend in backends), ENV_STEP * env_steps)
         saving = OBJECT * self._verified.objects + BYTE * self._verified.nbytes
-        is_paid = SHARE * (played - self._played) >= saving + sum(backend.cost_of_check() for backend in backends)
+        is_paid = SHARE * (spent - self._spent) >= saving + sum(backend.cost_of_check() for backend in backends)
         # A back end that has just left its tapes pays for no more checks, so its last steps are checked at once.
         if not (is_paid or any(backend.obstacle and backend.cost_of_check() for backend in backends)):
             return False
-        self._played = played
+        self._spent = spent
         return True
 
     def verify(self, updates: int) -> None:

@@ -74,7 +74,7 @@ class CompiledBackend:
         self._wants_errors = errors
         self._on_giving_up = on_giving_up
         self._torch = TorchBackend(policy, algorithm, self._scheme)
-        self._checks = Checks(player, self._scheme, self._on_torch, scheme.flat[policy].gradient)
+        self._checks = Checks(player, self._scheme, scheme.flat[policy], self._on_torch)
         self._settings = LastingSettings(algorithm)
         self._is_interrupted = False
         self._replays: dict[Any, list[Replay]] = {}  # by kind of step

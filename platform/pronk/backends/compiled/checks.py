@@ -4,22 +4,22 @@ The costs are estimates from the tapes' sizes, and never come from a clock. So a
 each time.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
-
-from torch import Tensor
 
 from pronk.backends.compiled.comparison import Comparison, Link
 from pronk.backends.compiled.recording import Taken
 from pronk.backends.compiled.replay import Planned, Player, Replay, SlotValues, read_slots, write_slots
 from pronk.backends.compiled.watch import Obstacle
+from pronk.backends.optimizer import FlatParameters
 
 Step = Callable[[Any], Any]
 
 # Rough nanoseconds.
 CALL = 100_000  # of the Python around each run of steps
 COMPARISON = 1_500_000  # whatever the step
-OPERATION = 12_000  # that torch spends on each, beside the arithmetic
+OPERATION = 15_000  # that torch spends on each, beside the arithmetic
 SLOWER = 4  # times the tape's own time, for torch's arithmetic and for playing the tape once more
 BYTE = 4  # to copy and compare each that the step changes
 
@@ -33,13 +33,15 @@ class Sample(NamedTuple):
 
 
 class Checks:
-    def __init__(self, player: Player, link: Link, on_torch: Callable[[Step, Any], Taken], grad: Tensor) -> None:
+    def __init__(
+        self, player: Player, link: Link, flat: FlatParameters, on_torch: Callable[[Step, Any], Taken]
+    ) -> None:
         self.played = 0.0  # nanoseconds that the tapes have played for
         self.samples: dict[Replay, Sample] = {}  # of each tape that has played since it was compared
         self._player = player
         self._link = link
         self._on_torch = on_torch
-        self._grad = grad
+        self._flat = flat
 
     def count(self, planned: Sequence[Planned]) -> None:
         self.played += CALL + sum(replay.tape.nanoseconds for replay, _ in planned)
@@ -50,9 +52,8 @@ class Checks:
 
     def difference(self, replay: Replay, step: Step, minibatch: Any) -> str | None:
         """Compare a tape that holds with torch, and name what they disagree on."""
-        comparison = Comparison(
-            replay, self._player, self._link, lambda given: self._on_torch(step, given), minibatch, self._grad
-        )
+        on_torch = functools.partial(self._on_torch, step)
+        comparison = Comparison(replay, self._player, self._link, self._flat, on_torch, minibatch)
         what = comparison.difference()
         replay.torch_steps = max(1, comparison.torch_steps)
         return what

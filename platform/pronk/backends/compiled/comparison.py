@@ -15,8 +15,9 @@ from pronk.algorithms.base import Loss
 from pronk.algorithms.minibatch import Epochs, mapped
 from pronk.backends.compiled.recording import Taken
 from pronk.backends.compiled.replay import STEP_ERRORS, Player, Replay, play, read_slots, write_slots
-from pronk.backends.optimizer import Stepper, StepSettings
+from pronk.backends.optimizer import FlatParameters, Stepper, StepSettings
 from pronk.backends.saved_state import SavedState
+from pronk.internals.torch import storage_of
 
 TOLERANCE = 2e-4  # of the change in a tensor, or of a result
 RESOLUTION = 2e-7  # of a tensor that has changed, which float32 holds no more exactly
@@ -83,18 +84,25 @@ def _distance(first: np.ndarray, second: np.ndarray) -> float:
 
 class Comparison:
     def __init__(
-        self, replay: Replay, player: Player, link: Link, on_torch: Callable[[Any], Taken], minibatch: Any, grad: Tensor
+        self,
+        replay: Replay,
+        player: Player,
+        link: Link,
+        flat: FlatParameters,
+        on_torch: Callable[[Any], Taken],
+        minibatch: Any,
     ) -> None:
-        """The tape must hold for the present state. `grad` is the flat gradient, which torch's step overwrites."""
+        """The tape must hold for the present state."""
         self.torch_steps = 0  # that it has taken
         self._replay = replay
         self._player = player
         self._link = link
         self._on_torch = on_torch
         self._minibatch = minibatch
-        self._state = SavedState([*replay.changed, *replay.generators, grad])
+        self._state = SavedState([*replay.changed, *replay.generators, flat.gradient])
         self._slots = read_slots(replay.numbers.slots)
-        self._floors = {_name_of(index): RESOLUTION * _size(_array(one)) for index, one in enumerate(replay.changed)}
+        self._changed = dict(zip(_names_of(replay.changed, flat), replay.changed, strict=True))
+        self._floors = {name: RESOLUTION * _size(_array(one)) for name, one in self._changed.items()}
 
     def difference(self) -> str | None:
         """Name what the tape and torch disagree on, or return None if they agree."""
@@ -180,13 +188,16 @@ class Comparison:
         if replay.places.errors is not None and taken.errors is not None:
             values["the errors for replay"] = _array(taken.errors)
         with np.errstate(invalid="ignore"):
-            for index, (start, whole) in enumerate(zip(starts, replay.changed, strict=True)):
-                values[_name_of(index)] = _array(whole) - start
+            for start, (name, whole) in zip(starts, self._changed.items(), strict=True):
+                values[name] = _array(whole) - start
         return Outcome(values, [one.get_state().numpy().tobytes() for one in replay.generators])
 
 
-def _name_of(index: int) -> str:
-    return f"tensor {index + 1} of those that it changes"
+def _names_of(tensors: list[Tensor], flat: FlatParameters) -> list[str]:
+    known = {storage_of(flat.weights): "the weights", storage_of(flat.gradient): "the gradient"}
+    for optimizer, moments in flat.moments.items():
+        known |= {storage_of(one): f"Adam's statistic `{name}` of {optimizer}" for name, one in moments.items()}
+    return [known.get(storage_of(one), f"tensor {at + 1} of those that it changes") for at, one in enumerate(tensors)]
 
 
 def _noise(seed: int, size: float) -> Callable[[Tensor], Tensor]:
