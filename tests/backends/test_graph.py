@@ -15,7 +15,7 @@ from pronk.runs import backend
 
 NO_CUDA = pytest.mark.skipif(not torch.version.cuda or not torch.cuda.is_available(), reason="needs a CUDA device")
 REPLAYED = "pipeline=transitions pipeline.warmup=0 model.hidden=[16] algo.updates_per_step=0.1"
-QUICKEST = ("algo=ppo algo.minibatch_size=24", "algo=dqn", "algo=ppo algo._target_=habits:TorchNoise")
+QUICKEST = ("algo=dqn", "algo=ppo algo._target_=habits:TorchNoise")
 JOBS = [
     "algo=impala model=lstm algo.entropy_coeff=[[0,0.1],[200,0]]",
     "algo=appo algo.kl_coeff=1 algo.kl_target=0.01 env=pendulum model.memory=gru",

@@ -31,14 +31,15 @@ def habits_named(quickest, others):
 
 
 RECORDED = habits_named(
-    "Annealed Global Closure NewTensor TorchNoise RunningMean Counts Wraps ReadsGradient Ascends LateHook Members",
-    "Scheduled Cosine Attribute Array Mode Lazy CountsLate Clipped NewBuffer Elapsed TensorRate DictAttribute Catches "
-    "Library SeededNoise LateModuleHook GlobalHook Tagged ImportsTorch Empty OwnBackward",
+    "Annealed Closure TorchNoise RunningMean Counts ReadsGradient Ascends",
+    "Global NewTensor Wraps LateHook Members Scheduled Cosine Attribute Array Mode Lazy CountsLate Clipped "
+    "NewBuffer Elapsed TensorRate DictAttribute Catches Library SeededNoise LateModuleHook GlobalHook Tagged "
+    "ImportsTorch Empty OwnBackward",
 )
 LEFT_TO_TORCH = habits_named(
-    "Item Masked NumpyNoise Clock Rebinds Cached Recomputes ListsAnIndex ImportsNumpy Reseeds",
+    "Item Rebinds Cached ListsAnIndex ImportsNumpy",
     "Branch Numpy Listed PythonNoise OwnGenerator Ticks Remembers Converts BitLength Aliases NewGenerator Resizes "
-    "OldConstructor Splits HoldsNumpy Forks Versions Suppresses",
+    "Masked NumpyNoise Clock Recomputes Reseeds OldConstructor Splits HoldsNumpy Forks Versions Suppresses",
 )
 
 
@@ -100,6 +101,11 @@ def test_a_number_that_is_kept_in_a_library_is_watched(player, monkeypatch):
             return values.mean() * (1 + pronk.returns.hidden)
 
     assert_as_on_torch(Hidden, player, 4)
+
+
+def test_checking_a_tape_that_had_a_hook_does_not_bring_the_hook_back(player):
+    backend = assert_as_on_torch(habits.LateHook, player, 7)
+    assert backend.obstacle is None and not backend._algorithm.policy.head("value").weight._backward_hooks
 
 
 def test_a_gradient_that_is_dropped_after_each_update_builds_up_again(player):
@@ -170,6 +176,7 @@ def test_the_summary_names_the_line_and_compiled_refuses_the_job(capsys):
     assert main([*job, "engine.backend=compiled", "tracking.enabled=false"]) == 2
 
 
+@full
 def test_random_numbers_repeat_from_the_seed_and_a_buffer_and_a_count_are_saved():
     noisy = ["algo=ppo", "algo._target_=habits:TorchNoise", "engine.backend=compiled"]
     first, again = quick(*noisy), quick(*noisy)

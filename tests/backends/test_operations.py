@@ -96,8 +96,7 @@ def replayed(function, first, second, player):
     recording = Recording(Recorder(player.device, player.lowers), [function])
     with recording.running(first, may_change=True):
         recording.keep_outputs(function(*first))
-    recording.settle()
-    assert recording.recorder.obstacle is None
+    assert recording.settle() is None
     planned = [(Replay(recording, player.make_tape(recording)), [])]
     outputs = player.play(planned, Epochs(dict(zip("xyw", second, strict=False))), 0).outputs
     return outputs, any(isinstance(one, Call) for one in recording.recorder.statements)

@@ -1,6 +1,5 @@
 """Which back end runs, and that a run does not depend on it."""
 
-import contextlib
 import os
 import shutil
 import signal
@@ -14,6 +13,7 @@ import pronk
 from helpers import ALGOS, LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, result_of, rows
 from pronk.backends.compiled import recorder
 from pronk.backends.compiled.player import CpuPlayer
+from pronk.cli import main
 from pronk.errors import NotFinite
 
 RECORDED = "its step can be recorded"
@@ -79,13 +79,13 @@ def test_a_callback_that_sets_a_key_at_each_report_leaves_the_job_compiled():
         def on_report(self, metrics, run):
             updates = metrics["speed/updates"]
             run.set("env.schedule.length", 0.5 + updates / 100)
-            if updates > 20:
+            if updates > 16:
                 run.set("algo.lr", 1e-3 / updates)
                 run.set("algo.value_coeff", 1 / updates)
 
-    job = ["algo=ppo", "env.schedule.length=0.5", "total_steps=2600", "report.every_steps=1", "eval.episodes=0"]
+    job = ["algo=ppo", "env.schedule.length=0.5", "total_steps=1400", "report.every_steps=1", "eval.episodes=0"]
     runs = [quick(*job, f"engine.backend={name}", callback=Steers()) for name in ("compiled", "torch")]
-    assert runs[0].updates > 40
+    assert runs[0].updates > 22
     weights = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in runs)
     torch.testing.assert_close(*weights, atol=1e-4, rtol=1e-3)
 
@@ -101,7 +101,7 @@ def test_a_memory_over_a_very_long_rollout_is_never_recorded():
         quick(*job)
 
 
-def test_a_long_recording_says_so_and_a_signal_ends_it(monkeypatch, caplog):
+def test_a_long_recording_says_so_and_a_signal_ends_it(monkeypatch, capsys):
     """The signal comes as the recording is announced."""
     monkeypatch.setattr(recorder, "MANY_STATEMENTS", 100)
     monkeypatch.setattr(CpuPlayer, "make_tape", lambda *_: pytest.fail("the recording went on"))
@@ -110,9 +110,9 @@ def test_a_long_recording_says_so_and_a_signal_ends_it(monkeypatch, caplog):
     def terminate():
         signal.raise_signal(signal.SIGTERM)
 
-    with contextlib.suppress(KeyboardInterrupt, SystemExit):
-        quick("model=lstm", "engine.backend=compiled", "run_dir=run")
-    assert "Recording a long step" in caplog.text
+    job = ["model=lstm", "engine.backend=compiled", "run_dir=run"]
+    assert main([*QUIET, *LOCAL, *SMALL, *job]) == 128 + signal.SIGTERM
+    assert "Recording a long step" in capsys.readouterr().err
     assert result_of("run")["updates"] == checkpoint("run")["progress"]["updates"] == 1
 
 

@@ -58,7 +58,8 @@ def global_switches() -> tuple[Any, ...]:
     """Read the settings of the process that change which operations a step makes."""
     validates = torch.distributions.Distribution._validate_args
     casts = torch.is_autocast_enabled("cpu"), torch.is_autocast_enabled("cuda")
-    return torch.get_default_dtype(), torch.is_anomaly_enabled(), validates, casts
+    modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
+    return torch.get_default_dtype(), torch.is_anomaly_enabled(), validates, casts, modes
 
 
 def gloo_group(store: dist.Store, rank: int, size: int, host: str, timeout: timedelta) -> Any:

@@ -71,7 +71,8 @@ class Checks:
 
     def _compare(self, replay: Replay, sample: Sample) -> str | None:
         """A tape that no longer holds is compared under the attributes and numbers that it played with."""
-        present = [*read_slots(replay.numbers.slots), *([] if replay.watch.holds() else replay.watch.undo())]
+        present = read_slots(replay.numbers.slots)
+        redo = [] if replay.watch.holds() else replay.watch.undo()
         try:
             if not _holds(replay):
                 write_slots(sample.numbers)
@@ -79,6 +80,8 @@ class Checks:
                 return None
             return self.difference(replay, sample.step, sample.minibatch)
         finally:
+            for change in redo:
+                change()
             write_slots(present)
 
 

@@ -56,10 +56,13 @@ class Feeding(TorchFunctionMode):
         own_name = getattr(function, "__name__", "")
         name = own_name.strip("_")
         recorder = self._recorder
-        if not recorder.obstacle:
-            self._judge(function, own_name, arguments, is_own(sys._getframe(1).f_globals.get("__name__")))
-        if name == "is_all_true" and not recorder.obstacle:  # which is how `torch.distributions` checks its arguments
+        caller = sys._getframe(1).f_globals.get("__name__")
+        # `torch.distributions` checks its arguments in these two ways, and raises an error if the answer is no.
+        is_check = name == "is_all_true" or (own_name == "__bool__" and caller == "torch.distributions.constraints")
+        if is_check and not recorder.obstacle:
             return recorder.require(arguments[0])
+        if not recorder.obstacle:
+            self._judge(function, own_name, arguments, is_own(caller))
         if name == "one_hot" and (count := (*arguments, keywords.get("num_classes", -1))[1]) > 0:
             return _one_hot(arguments[0], count)
         if name in FILLED and arguments and is_live(number := arguments[-1]):

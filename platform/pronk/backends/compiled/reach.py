@@ -9,6 +9,7 @@ import functools
 import operator
 import sys
 import types
+import weakref
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
@@ -82,6 +83,10 @@ def _itself(_: Any, key: Any) -> Any:
     return key
 
 
+def _referent(reference: Any, _: Any) -> Any:
+    return reference()
+
+
 def _imported(_: Any, name: str) -> Any:
     return sys.modules[name]
 
@@ -141,7 +146,8 @@ class Reach:
                 self.generators.add(identity_of(value))
             if isinstance(value, torch.optim.Optimizer):
                 self.optimizers.append(value)
-            if id(value) in self.edges or isinstance(value, PLAIN) or type(value) is type(Edge.read):
+            is_plain = isinstance(value, PLAIN) and not is_own(type(value).__module__)
+            if id(value) in self.edges or is_plain or type(value) is type(Edge.read):
                 continue
             if len(self.edges) > MOST_OBJECTS:
                 self.unsteady[id(value)] = "which is among too many objects to watch"
@@ -171,6 +177,8 @@ class Reach:
             yield from _attributes(value, "__self__") if is_bound else ()
         elif isinstance(value, WRAPPERS):
             yield from _attributes(value, "__self__", "__func__", "func", "args", "keywords", "fget", "fset")
+        elif kind is weakref.ref:
+            yield Edge(_referent, value, None, value())
         elif kind is type(np.clip):
             self._require(value, understands(value.__module__, value.__name__))
         elif keeps_state_in_attributes(kind) and (understands_class(kind) or isinstance(value, OPTIMIZERS)):

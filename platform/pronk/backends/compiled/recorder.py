@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
@@ -225,7 +226,7 @@ class Recorder(TorchDispatchMode):
         """Draw as torch does. Its own kernel waits for the device to check the deviations, which no graph can do."""
         if not self.require(deviation >= 0):
             return NotImplemented
-        shape = torch.broadcast_shapes(getattr(mean, "shape", ()), deviation.shape)
+        shape = np.broadcast_shapes(getattr(mean, "shape", ()), deviation.shape)
         return deviation.new_empty(shape).normal_(generator=generator).mul_(deviation).add_(mean)
 
     def _record(self, operation: Any, name: str, given: list[Any], arguments: Any, keywords: Any) -> Any:

@@ -31,10 +31,10 @@ PACKAGES = _words("""
 TORCH_MODULES = _words("""
     torch.nn.modules torch.nn.parameter torch.nn.init torch.nn.utils.parametrize torch.nn.utils.parametrizations
     torch.nn.utils.convert_parameters torch.distributions torch.autograd.function torch.autograd.grad_mode
-    torch.utils._contextlib torch.utils.hooks torch._jit_internal torch._VF torch._ops
+    torch.utils._contextlib torch.utils.hooks torch._jit_internal torch._VF torch._ops torch.amp.autocast_mode
 """)
 TORCH_WRAPPERS = ("torch.nn.functional", "torch.functional")  # their Python functions only call operators
-TORCH_CLASSES = _words("Tensor Size Generator device dtype finfo iinfo autocast")
+TORCH_CLASSES = _words("Tensor Size Generator device dtype finfo iinfo")
 # torch takes these operators apart before the recorder sees them, and their parts read no value behind its back.
 # An operator that the recorder sees whole needs no entry.
 COMPOSITES = _words("""
@@ -61,13 +61,13 @@ COMPOSITES = _words("""
     swapaxes swapdims take_along_dim tensor_split tensordot tile to trapezoid trapz triplet_margin_loss true_divide
     type_as unflatten vander var var_mean view_as vsplit vstack where
 """)
-# These functions of torch and methods of a tensor are not operators.
+# These functions of torch and methods of a tensor are not operators. `wrapped` is the code of `**` and the like.
 TORCH_FUNCTIONS = _words("""
     tensor as_tensor asarray from_numpy new new_tensor type bool byte char short int long half bfloat16 float double cpu
     cuda ndimension nelement element_size broadcast_shapes is_tensor is_grad_enabled is_inference_mode_enabled
     is_autocast_enabled get_default_dtype grad backward register_hook len iter hash reversed getitem setitem invert
     and or xor iand ior ixor rand ror rxor lshift rshift radd iadd rsub isub rmul imul rdiv idiv truediv rtruediv
-    itruediv floordiv rfloordiv ifloordiv mod rmod imod rpow ipow rmatmul pos
+    itruediv floordiv rfloordiv ifloordiv mod rmod imod rpow ipow rmatmul pos wrapped
 """)
 TENSOR_ATTRIBUTES = _words("""
     shape ndim dtype device layout itemsize nbytes data T mT H mH real requires_grad is_leaf grad_fn is_cpu is_cuda

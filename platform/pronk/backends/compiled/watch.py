@@ -7,6 +7,7 @@ name for, must be listed in `understood.py` or be of a kind that `reach.py` can 
 
 import builtins
 import dis
+import functools
 import gc
 import inspect
 import itertools
@@ -16,7 +17,7 @@ import sys
 import traceback
 import types
 from collections import deque
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -281,16 +282,19 @@ class Watch:
                 elif type(value) is tuple and Live in map(type, value):
                     holder[key] = tuple(map(value_of, value))
 
-    def undo(self) -> list[tuple[Slot, Any]]:
-        """Put back the attributes and items that have changed. Returns their places, each with what it had."""
-        found = []
-        for edge, _ in self._edges:
-            if edge.read is operator.getitem and isinstance(edge.holder, dict | list) and not edge.holds():
-                with suppress(LookupError):
-                    found.append((Slot(edge.holder, edge.key), edge.holder[edge.key]))
-                with suppress(IndexError):
-                    edge.holder[edge.key] = edge.value
-        return found
+    def undo(self) -> list[Callable[[], Any]]:
+        """Put back the attributes and items that have changed. Returns the calls that would change them again."""
+        redo: list[Callable[[], Any]] = []
+        for read, holder, key, value, _ in (edge for edge, _ in self._edges if not edge.holds()):
+            if read is not operator.getitem or not isinstance(holder, dict | list):
+                continue
+            if key in (holder if isinstance(holder, dict) else range(len(holder))):
+                redo.insert(0, functools.partial(operator.setitem, holder, key, holder[key]))
+                holder[key] = value
+            elif isinstance(holder, dict):
+                redo.insert(0, functools.partial(holder.pop, key))
+                holder[key] = value
+        return redo
 
 
 def _slot_of(edge: Edge) -> Slot | None:
