@@ -65,6 +65,7 @@ def cases_of(algo):
 CASES = st.sampled_from(ALGOS).flatmap(cases_of)
 
 
+@pytest.mark.full
 @settings(max_examples=14, phases=[Phase.explicit, Phase.generate])  # shrinking takes minutes
 @given(case=CASES, alone=st.booleans())
 @example(Case(shape=(32, 64)), True)
@@ -86,6 +87,7 @@ def test_losses_gradients_and_adam_steps_equal_torchs(player, case, alone):
         compiled.flat.weights.copy_(reference.flat.weights)  # or the next losses would be of other weights
 
 
+@pytest.mark.full
 @settings(max_examples=6, phases=[Phase.generate])
 @given(case=CASES)
 def test_the_gradient_itself_equals_autograds(player, case):
@@ -97,7 +99,22 @@ def test_the_gradient_itself_equals_autograds(player, case):
     torch.testing.assert_close(*(side.flat.moments["main"]["first"] for side in sides), **CLOSE)
 
 
-@pytest.mark.parametrize(("algo", "shared"), list(zip(ALGOS, [False, True, False, True], strict=True)))
+@pytest.mark.parametrize(
+    ("case", "alone"),
+    [
+        (Case("appo", {"kl_coeff": 0.5}, "parts", "mixed", masked=True, hidden=(7,), layer_norm=True), True),
+        (Case("ppg", {"epochs": 1}, hidden=(16,), activation="relu"), False),
+    ],
+)
+def test_two_such_cases_in_every_suite(player, case, alone):
+    test_losses_gradients_and_adam_steps_equal_torchs.hypothesis.inner_test(player, case, alone)
+    test_so_does_the_recorded_actor_with_each_new_set_of_weights.hypothesis.inner_test(case, 5)
+
+
+@pytest.mark.parametrize(
+    ("algo", "shared"),
+    [("impala", False), *(pytest.param(algo, algo != "ppo", marks=pytest.mark.full) for algo in ALGOS[1:])],
+)
 def test_any_number_of_threads_gives_the_same_bits(algo, shared, player):
     case = Case(algo, shared=shared, action="mixed", shape=(32, 65))
     with closing(CpuPlayer(1)) as none:
@@ -131,6 +148,7 @@ def test_the_compiled_actor_acts_as_the_network_does(case, rows):
     assert_acts_alike(CompiledActor(policy.blueprint), policy, rng, rows)
 
 
+@pytest.mark.full
 @settings(max_examples=8, phases=[Phase.generate])
 @given(case=CASES, rows=st.sampled_from([1, 5, 64]))
 def test_so_does_the_recorded_actor_with_each_new_set_of_weights(case, rows):

@@ -51,6 +51,7 @@ CASES = cases_of("dqn", DQN, ["discrete", "many", "several", "binary"]) | cases_
 CASES |= cases_of("td3", {"policy_delay": st.integers(1, 3)}, ["box"])
 
 
+@pytest.mark.full
 @settings(max_examples=10, phases=[Phase.generate])
 @given(case=CASES, alone=st.booleans())
 def test_losses_adam_steps_and_target_networks_equal_torchs(player, case, alone):
@@ -67,6 +68,12 @@ def test_losses_adam_steps_and_target_networks_equal_torchs(player, case, alone)
         torch.testing.assert_close(*states, **CLOSE)
         compiled.flat.weights.copy_(reference.flat.weights)
         compiled.algorithm.load_state_dict(states[1])
+
+
+@pytest.mark.parametrize(("algo", "action"), [("dqn", "several"), ("sac", "box"), ("td3", "box")])
+def test_one_case_of_each_in_every_suite(player, algo, action):
+    case = Case(algo, {"minibatch_size": 5, "n_step": 2}, action=action, hidden=(7,), shape=(2, 4))
+    test_losses_adam_steps_and_target_networks_equal_torchs.hypothesis.inner_test(player, case, algo != "td3")
 
 
 def test_a_squashed_policy_acts_alike_on_both_and_has_the_density_of_torchs_own_tanh():

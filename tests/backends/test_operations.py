@@ -139,6 +139,7 @@ SMOOTH = [
 STEPS = st.tuples(st.sampled_from(SMOOTH), st.just(-1), st.integers(0, 1))
 
 
+@pytest.mark.full
 @settings(max_examples=20, phases=[Phase.generate])
 @given(steps=st.lists(STEPS, min_size=2, max_size=4), shape=st.sampled_from(SHAPES), seed=st.integers(0, 999))
 def test_random_losses(player, steps, shape, seed):
@@ -203,6 +204,7 @@ def test_a_layer_of_any_size_and_layout(player, rows, inputs, outputs, flipped):
         assert (ours[name] - expected).norm() <= 1e-4 * expected.norm(), name
 
 
+@pytest.mark.full
 @settings(max_examples=12, phases=[Phase.generate])
 @given(
     sizes=st.tuples(*map(st.sampled_from, ([1, 5], [1, 3, 16], [1, 8, 20, 64], [8, 11], [8, 13]))),
@@ -227,3 +229,7 @@ def test_a_convolution_of_any_shape(player, sizes, window, stride, padding, chan
     assert not calls_torch
     for name, expected in function(*second).items():
         assert (ours[name] - expected).norm() <= 1e-4 * expected.norm(), name
+
+
+def test_one_convolution_in_every_suite(player):
+    test_a_convolution_of_any_shape.hypothesis.inner_test(player, (5, 3, 20, 11, 8), (3, 2), (2, 1), (1, 0), True)

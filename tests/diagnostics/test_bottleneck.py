@@ -14,14 +14,28 @@ from pronk.ledger import Ledger
 from toys import Bandit, trouble
 
 
-@pytest.mark.parametrize("mode", ["collection=ray_async pipeline=threaded", "collection=local_sync pipeline=direct"])
-@pytest.mark.parametrize("stage", ["env", "loader", "learner"])
+IN_TURN = "collection=local_sync pipeline=direct"
+OVERLAPPED = "collection=ray_async pipeline=threaded"
+
+
+@pytest.mark.parametrize(
+    ("stage", "mode"),
+    [
+        ("env", OVERLAPPED),
+        ("loader", IN_TURN),
+        ("learner", IN_TURN),
+        pytest.param("env", IN_TURN, marks=pytest.mark.full),
+        pytest.param("loader", OVERLAPPED, marks=pytest.mark.full),
+        pytest.param("learner", OVERLAPPED, marks=pytest.mark.full),
+    ],
+)
 def test_the_slowed_stage_is_named_with_an_override_that_is_accepted(stage, mode, monkeypatch):
     job = [*SMALL, *mode.split(), "total_steps=1500", "eval.episodes=0"]
     if stage == "loader":
         monkeypatch.setattr(loader, "_assemble", lambda *args, real=loader._assemble: time.sleep(0.03) or real(*args))
     else:
-        job.append(trouble("slow", at=1, seconds=0.0005) if stage == "env" else "algo._target_=extensions:Slow")
+        slow = ["algo._target_=extensions:Slow", "engine.backend=torch"]  # after a fallback, the advice is to mend that
+        job += [trouble("slow", at=1, seconds=0.0005)] if stage == "env" else slow
     result = train(*job)
     assert result.bottleneck == stage
     name, last = {"env": "collect", "loader": "load", "learner": "learn"}[stage], rows(result.run_dir)[-1]

@@ -15,7 +15,7 @@ full = pytest.mark.full
 @pytest.mark.parametrize(
     "overrides",
     [
-        "+experiment=ddppo collection.preempt_fraction=null learners.compress=true",
+        pytest.param("+experiment=ddppo collection.preempt_fraction=null learners.compress=true", marks=full),
         pytest.param("+experiment=ddppo", marks=full),
         pytest.param("+experiment=dppo", marks=full),
         pytest.param("+experiment=dppo learners.compress=true", marks=full),
@@ -36,7 +36,7 @@ def test_a_known_architecture_solves_cartpole(overrides):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "learners=ps_sync algo=ppg algo.policy_iterations=7 pipeline=circular",
+        pytest.param("learners=ps_sync algo=ppg algo.policy_iterations=7 pipeline=circular", marks=full),
         "learners=ps_async algo=appo collection=local_async pipeline=threaded learners.compress=true",
         pytest.param(
             "learners=allreduce learners.count=3 collection=ray_async pipeline=replay pipeline.warmup=0", marks=full
@@ -57,6 +57,7 @@ def test_a_group_counts_its_steps_and_resumes(overrides):
         assert (mine != theirs).any()
 
 
+@full
 def test_the_updater_bounds_and_logs_gradient_lag():
     last = rows(quick("learners=ps_async", "learners.max_gradient_lag=0", "total_steps=8000").run_dir)[-1]
     assert last["learners/gradient_lag_max"] == 0 and last["learners/discarded_gradients"] > 0
@@ -94,7 +95,8 @@ class KillsLastPeer(pronk.Callback):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "count"), [("allreduce", 3), ("ps_async", 2), pytest.param("ps_sync", 2, marks=full)]
+    ("scheme", "count"),
+    [pytest.param("allreduce", 3, marks=full), ("ps_async", 2), pytest.param("ps_sync", 2, marks=full)],
 )
 def test_a_killed_learner_fails_the_job_by_rank_and_hangs_nobody(scheme, count):
     killer = KillsLastPeer()
@@ -119,6 +121,7 @@ def test_a_lost_learner_restarts_its_group_from_the_last_checkpoint(caplog):
     assert [row["speed/updates"] for row in rows(result.run_dir)] == list(range(1, result.updates + 1))
 
 
+@full
 def test_a_group_with_no_restarts_left_fails_though_it_has_a_checkpoint():
     job = ["learners=allreduce", "learners.max_restarts=0", "total_steps=1e9", "checkpoint.every_steps=400"]
     with pytest.raises(LearnerLost, match="Learner rank 1 died"):

@@ -114,7 +114,7 @@ def test_a_resume_has_the_same_league():
         "algo=impala collection=ray_async pipeline=threaded collection.workers=2",
         "algo=appo model=gru collection=local_async pipeline=circular model.central_critic=true",
         "algo=dqn pipeline=transitions pipeline.warmup=0 model.hidden=[8]",
-        "learners=allreduce",
+        pytest.param("learners=allreduce", marks=pytest.mark.full),
     ],
 )
 def test_it_plays_in_every_kind_of_job(job):
@@ -124,6 +124,7 @@ def test_it_plays_in_every_kind_of_job(job):
     assert last["speed/agent_steps"] == result.env_steps
 
 
+@pytest.mark.full
 def test_its_mixture_is_far_less_exploitable_than_self_plays_last_policy(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "benchmarks")
     from populations import exploitability

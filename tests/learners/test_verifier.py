@@ -33,7 +33,7 @@ def learned_part(state):
     return {name: one for name, one in weights.items() if "inputs" not in name}, state["optimizers"], own, kept
 
 
-@pytest.mark.parametrize("learners", ["single", "allreduce", pytest.param("ps_sync", marks=full)])
+@pytest.mark.parametrize("learners", ["single", *(pytest.param(one, marks=full) for one in ("allreduce", "ps_sync"))])
 def test_the_end_of_a_run_goes_back_to_the_last_state_that_was_verified(learners, caplog):
     saves = ["checkpoint.every_steps=220", "checkpoint.keep=9", "total_steps=440"]
     result = quick(*UNWATCHED, f"learners={learners}", *saves)

@@ -16,23 +16,29 @@ from pronk.backends.compiled.player import CpuPlayer
 from pronk.cli import main
 from pronk.errors import NotFinite
 
+full = pytest.mark.full
 RECORDED = "its step can be recorded"
 
 
 @pytest.mark.parametrize(
     ("job", "backend", "reason"),
     [
-        ("model.hidden=[3,4,5] model.activation=silu model.layer_norm=true env=pendulum", "compiled", RECORDED),
-        ("algo._target_=extensions:Scripted", "compiled", RECORDED),
+        pytest.param(
+            "model.hidden=[3,4,5] model.activation=silu model.layer_norm=true env=pendulum",
+            "compiled",
+            RECORDED,
+            marks=full,
+        ),
+        pytest.param("algo._target_=extensions:Scripted", "compiled", RECORDED, marks=full),
         ("model.encoder={_target_:extensions.Encoder,width:3}", "compiled", RECORDED),
-        ("algo._target_=extensions:Errorless", "compiled", RECORDED),
-        ("algo=ppo algo._target_=extensions:Doubled", "compiled", RECORDED),
-        ("algo=ppo algo._target_=extensions:Tempered algo.goal=1", "compiled", RECORDED),
+        pytest.param("algo._target_=extensions:Errorless", "compiled", RECORDED, marks=full),
+        pytest.param("algo=ppo algo._target_=extensions:Doubled", "compiled", RECORDED, marks=full),
+        pytest.param("algo=ppo algo._target_=extensions:Tempered algo.goal=1", "compiled", RECORDED, marks=full),
         ("algo=dqn pipeline=transitions pipeline.warmup=0 algo._target_=extensions:Hopeless", "compiled", RECORDED),
         ("algo=awr", "compiled", RECORDED),
         ("algo=qlearning", "compiled", RECORDED),
-        ("model=gru", "compiled", RECORDED),
-        ("env.id=toys:Shapes-v0 env.kwargs.obs=grid", "compiled", RECORDED),
+        pytest.param("model=gru", "compiled", RECORDED, marks=full),
+        pytest.param("env.id=toys:Shapes-v0 env.kwargs.obs=grid", "compiled", RECORDED, marks=full),
         ("engine.precision=bf16", "torch", "engine.precision is bf16"),
     ],
 )
@@ -48,13 +54,13 @@ def test_auto_says_what_it_chose_and_compiled_is_refused_where_it_cannot_run(job
 @pytest.mark.parametrize(
     "job",
     [
-        "env=pendulum",
-        "model.layer_norm=true",
+        pytest.param("env=pendulum", marks=full),
+        pytest.param("model.layer_norm=true", marks=full),
         "model=lstm",
-        "model=transformer model.memory_steps=4",
+        pytest.param("model=transformer model.memory_steps=4", marks=full),
         "env.id=toys:Shapes-v0 env.kwargs.obs=grid",
-        "env.id=toys:Shapes-v0 env.kwargs.obs=channels_first",
-        "model.encoder={_target_:extensions.Transposed}",
+        pytest.param("env.id=toys:Shapes-v0 env.kwargs.obs=channels_first", marks=full),
+        pytest.param("model.encoder={_target_:extensions.Transposed}", marks=full),
         "model.encoder={_target_:extensions.Transposed} algo._target_=extensions:Shifts",
     ],
 )
@@ -116,7 +122,7 @@ def test_a_long_recording_says_so_and_a_signal_ends_it(monkeypatch, capsys):
     assert result_of("run")["updates"] == checkpoint("run")["progress"]["updates"] == 1
 
 
-@pytest.mark.parametrize(("lag", "interval"), [(0, 1), pytest.param(1, 2, marks=pytest.mark.full)])
+@pytest.mark.parametrize(("lag", "interval"), [(0, 1), pytest.param(1, 2, marks=full)])
 def test_lag_counts_the_updates_on_replayed_transitions(lag, interval):
     job = ["algo=dqn", "pipeline=transitions", "pipeline.warmup=0", "algo.updates_per_step=0.25", "model.hidden=[8]"]
     job += ["collection=local_async", f"collection.fixed_lag={lag}", f"pipeline.broadcast_interval={interval}"]
@@ -138,7 +144,7 @@ def shape_of(state):
     return (state.shape, state.dtype) if isinstance(state, torch.Tensor) else type(state)
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", [one if one == "appo" else pytest.param(one, marks=full) for one in ALGOS])
 def test_both_log_and_save_the_same_and_resume_each_others_runs(algo):
     job = [f"algo={algo}", "env=pendulum", "total_steps=320", *["algo.policy_iterations=2"] * (algo == "ppg")]
     runs = {backend: quick(*job, f"engine.backend={backend}") for backend in ("torch", "compiled")}
@@ -155,8 +161,8 @@ def test_both_log_and_save_the_same_and_resume_each_others_runs(algo):
     assert_alike()
 
 
-@pytest.mark.parametrize("learners", ["allreduce", pytest.param("ps_sync", marks=pytest.mark.full)])
-@pytest.mark.parametrize("algo", ["algo=ppo", "algo._target_=habits:Counts"])
+@pytest.mark.parametrize("learners", ["allreduce", pytest.param("ps_sync", marks=full)])
+@pytest.mark.parametrize("algo", [pytest.param("algo=ppo", marks=full), "algo._target_=habits:Counts"])
 def test_several_learners_take_the_same_steps_on_both(learners, algo):
     job = ["algo=ppo", algo, "env=pendulum", "algo.minibatch_size=24", "total_steps=256", f"learners={learners}"]
     saved = [checkpoint(quick(*job, f"engine.backend={backend}").run_dir) for backend in ("torch", "compiled")]
@@ -170,12 +176,13 @@ def test_a_loss_that_is_not_finite_is_named(backend):
         quick(*job, f"engine.backend={backend}")
 
 
+@full
 def test_threads_do_not_change_a_run():
     job = ["algo=ppo", "collection.num_envs=64", "collection.rollout_length=32", "total_steps=6000"]
     assert len({quick(*job, f"engine.threads={threads}").weights_sha256 for threads in (1, 2, 5)}) == 1
 
 
-@pytest.mark.full
+@full
 def test_an_install_that_cannot_be_written_compiles_once_and_says_so(tmp_path):
     package = shutil.copytree(ROOT / "platform/pronk", tmp_path / "site/pronk", ignore=shutil.ignore_patterns("__py*"))
     shutil.copytree(ROOT / "conf", package / "conf")
