@@ -13,7 +13,6 @@ from pronk.diagnostics.estimates import Estimator
 from pronk.ledger import Ledger
 from toys import Bandit, trouble
 
-
 IN_TURN = "collection=local_sync pipeline=direct"
 OVERLAPPED = "collection=ray_async pipeline=threaded"
 

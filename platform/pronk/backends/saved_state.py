@@ -59,7 +59,8 @@ class SavedState:
             self.nbytes += value.nbytes
             self._restorers.append(functools.partial(np.copyto, value, value.copy()))
         elif isinstance(value, torch.Generator | np.random.RandomState):
-            self._restorers.append(functools.partial(value.set_state, value.get_state()))
+            state: Any = value.get_state()
+            self._restorers.append(functools.partial(value.set_state, state))
         elif isinstance(value, np.random.Generator):
             self._restorers.append(functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state))
         elif type(value) is random.Random:
@@ -68,9 +69,9 @@ class SavedState:
             is_users(module := type(value).__module__) or module.startswith(LIBRARIES)
         ):
             slots = (name for base in type(value).__mro__ for name in vars(base).get("__slots__", ()))
-            held = {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
-            self._restorers += (functools.partial(object.__setattr__, value, *pair) for pair in held.items())
-            return [*held.values(), getattr(value, "__dict__", None)]
+            in_slots = {name: getattr(value, name) for name in slots if name[:2] != "__" and hasattr(value, name)}
+            self._restorers += (functools.partial(object.__setattr__, value, *pair) for pair in in_slots.items())
+            return [*in_slots.values(), getattr(value, "__dict__", None)]
         return ()
 
     def _save_tensor(self, tensor: Tensor) -> Iterable[Any]:

@@ -88,7 +88,7 @@ BUILTINS = _words("""
     NotImplemented __build_class__
 """)
 # The methods of these types read or change only what is watched.
-VALUES = (
+VALUES: tuple[type, ...] = (
     int, float, complex, str, bytes, range, slice, tuple, list, dict, set, frozenset, collections.deque,
     type({}.keys()), type({}.items()), types.GeneratorType, types.MappingProxyType,
 )  # fmt: skip
@@ -170,7 +170,6 @@ def understands_builtin(function: Any) -> bool:
     return issubclass(kind, (*VALUES, np.ufunc)) or hasattr(object, name)
 
 
-@functools.lru_cache(256)
 def keeps_state_in_attributes(kind: type) -> bool:
     """Say whether an instance's attributes and items are all of its state, as they are if no base is written in C."""
     known = (*VALUES, object, typing.Generic, types.SimpleNamespace)
@@ -178,9 +177,10 @@ def keeps_state_in_attributes(kind: type) -> bool:
 
 
 def _is_written_in_c(kind: type) -> bool:
-    is_made_by_python = kind.__flags__ & HEAP_TYPE and not kind.__flags__ & IMMUTABLE_TYPE
+    if kind.__flags__ & IMMUTABLE_TYPE or not kind.__flags__ & HEAP_TYPE:
+        return True
     has_slots_in_c = any(
         type(one) in (types.WrapperDescriptorType, types.MethodDescriptorType) and one.__objclass__ is kind
         for one in vars(kind).values()
     )
-    return not is_made_by_python or has_slots_in_c or type(vars(kind).get("__new__")) is types.BuiltinFunctionType
+    return has_slots_in_c or type(vars(kind).get("__new__")) is types.BuiltinFunctionType
