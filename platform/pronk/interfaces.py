@@ -61,7 +61,10 @@ class Backend(Protocol):
     obstacle: str | None  # why the compiled back end has left its steps to torch, once it has
     start_up_seconds: float  # that it has spent on recording each kind of step for the first time
     compiles: bool  # whether it plays tapes, which must be checked against torch
-    played: float  # an estimate of the nanoseconds that they have played for
+
+    @property
+    def played(self) -> float:
+        """Estimate the nanoseconds that its tapes have played for."""
 
     def learn(self, batch: "Columns[Tensor]", value_unit: "Tensor") -> Learned:
         """One update of one policy. `value_mean` is multiplied by `value_unit`."""
