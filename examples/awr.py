@@ -26,7 +26,7 @@ class Awr(pronk.Algorithm):
             gamma=settings.gamma,
             lam=settings.lam,
         )
-        weights = (self.standardize(advantages, batch.valid) / settings.temperature).exp()
+        weights = (self.standardize(advantages, batch.weight) / settings.temperature).exp()
         yield self.actor_critic_loss(
             pronk.Mean(batch),
             policy=-weights.clamp(max=settings.max_weight) * dist.log_prob(batch.actions),

@@ -26,7 +26,7 @@ class Columns(Generic[A]):
     terminated: A  # [T, B]
     truncated: A  # [T, B]
     valid: A  # [T, B]
-    weight: A  # [T, B], validity times replay's importance weight
+    weight: A  # [T, B], validity times interest, times replay's importance weight
     state: A  # [1, B, H], the memory before the first row; H is 0 without memory
 
     def map(self, function: Callable[..., Any], *others: "Columns[Any]") -> "Columns[Any]":

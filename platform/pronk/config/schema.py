@@ -69,6 +69,12 @@ class Config:
         return self.batch_size // (self.collection.envs_per_worker * self.collection.rollout_length)
 
     @property
+    def lag_of_a_version(self) -> float:
+        """The lag that is reported for data of one version ago. Under replay, many updates lie between two versions."""
+        draws = self.algo.draws()
+        return max(1.0, draws.updates_per_step * self.batch_size * self.learners.count) if draws else 1.0
+
+    @property
     def needs_ray(self) -> bool:
         """Even on one machine."""
         return self.learners.name != "single" or self.engine.name == "rllib" or bool(self.collection.preempt_fraction)

@@ -95,7 +95,7 @@ def _stall(run: History, first: float) -> str | None:
 def _lag(run: History) -> Iterator[str]:
     lag = run.late("pipeline/lag_mean")
     pipeline = run.config.pipeline
-    if lag >= HIGH_LAG or (lag >= 1 and run.late("loss/kl") > HIGH_KL):
+    if lag >= HIGH_LAG * run.config.lag_of_a_version or (lag >= 1 and run.late("loss/kl") > HIGH_KL):
         mend = "collection=local_sync pipeline=direct"
         if pipeline.broadcast_interval > 1:
             mend = "pipeline.broadcast_interval=1"

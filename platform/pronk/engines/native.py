@@ -155,7 +155,7 @@ def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None,
     learners = config.learners
     collection = config.collection
     placement, gpu = stack.enter_context(
-        reserve(learners.count, collection, job.device == "cuda", config.ray.wait_seconds)
+        reserve(learners.count, collection, job.device == "cuda", config.ray.wait_seconds, job.env.on_gpu)
     )
     if gpu is not None:
         stack.enter_context(torch.cuda.device(gpu))

@@ -18,11 +18,12 @@ from pronk.config.algorithms import AlgoSettings
 from pronk.errors import is_users
 from pronk.networks.network import Policy
 from pronk.process import random_states_kept
+from pronk.redaction import redact
 from pronk.store.archive import NotStorable, copied
 
 log = logging.getLogger("pronk")
 
-GIVEN = ("settings", "policy", "generator", "total", "env_steps", "ran_away", "_replayer")
+GIVEN = ("settings", "policy", "generator", "total", "env_steps", "_replayer")
 REBUILDS = 12  # so that even the toss of a coin is seen to be random
 SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
 
@@ -103,6 +104,8 @@ def _capture(value: Any, seen: frozenset[int]) -> tuple[str, Any]:
         return "enum", value.value
     if isinstance(value, Tensor):
         return "cpu tensor" if value.is_cpu else "tensor", value
+    if isinstance(value, str) and redact(value) != value:  # A secret is never stored.
+        return "none", None
     if value is None or isinstance(value, bool | int | float | str | np.ndarray | np.generic):
         plain = type(value).__module__ in ("builtins", "numpy")
         return ("plain", value) if plain else ("none", None)

@@ -209,6 +209,8 @@ class Learner:
 
     def publish(self) -> None:
         attributes = {name: schedule(self.progress.env_steps) for name, schedule in self.curriculum.items()}
+        if self.pipeline.replay:
+            self.pipeline.replay.follow(attributes)
         try:
             snapshot = self.policies.snapshot(self.version)
         except NotFinite:

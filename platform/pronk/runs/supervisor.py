@@ -49,6 +49,7 @@ class Supervisor:
         self._estimator = Estimator(kept, config.eval.max_steps) if kept else None
         self._changed_to = steps or -1
         self._began_at = steps
+        learner.verifier.on_going_back.append(self._forget_best)
         if config.changes:
             self._use(config)
             self._make_changes()
@@ -59,6 +60,12 @@ class Supervisor:
             with suppress(Refused):  # it is missing or damaged
                 return archive.read(self._checkpoints.best)["score"]
         return checkpoint.get("best_score")
+
+    def _forget_best(self) -> None:
+        """Drop a best policy that is not saved yet, since it may have updates that were undone."""
+        if self._unsaved_best:
+            self._unsaved_best = None
+            self._best_score = self._stored_best_score({"best_score": None})
 
     @property
     def _elapsed(self) -> float:
