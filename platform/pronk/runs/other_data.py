@@ -4,8 +4,6 @@ import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-
 from pronk.collection.minari_reader import DatasetSource
 from pronk.config.schema import Config
 from pronk.envs.base import set_attributes
