@@ -19,7 +19,6 @@ from pronk.plugins import use_launch_folder
 from pronk.process import Forgiving, as_found
 from pronk.redaction import redact
 from pronk.runs.callback import Callback
-from pronk.runs.first_look import FirstLook
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import Result
@@ -58,10 +57,10 @@ def train(overrides: Overrides = (), callback: Callback | None = None, config_di
     if not (callback is None or isinstance(callback, Callback)):
         raise TypeError("callback must be an instance of a subclass of pronk.Callback")
     with _as_guest() as signals:
-        request = launch.interpret(arguments, False, config_dirs, traits=(traits := FirstLook()))
+        request = launch.interpret(arguments, False, config_dirs, workings=(workings := launch.Workings(config_dirs)))
         if launch.is_sweep(request):
             raise Refused("pronk.train runs one job. Use pronk.sweep for several.")
-        return launch.run_one(request, arguments, config_dirs, traits, signals, callback)
+        return launch.run_one(request, arguments, workings, signals, callback)
 
 
 def sweep(

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,12 +32,25 @@ class Resume:
     overrides: list[Override]
 
 
+class Workings:
+    """What `interpret` has worked out on the way, which `run_one` uses again."""
+
+    def __init__(self, config_dirs: Sequence[str | Path], opens_env: bool = True) -> None:
+        self.config_dirs = config_dirs
+        self.traits = FirstLook()
+        self._opens_env = opens_env
+
+    @cached_property
+    def composer(self) -> Composer:
+        return Composer(self.config_dirs, self.traits if self._opens_env else None)
+
+
 def interpret(
     arguments: Sequence[str],
     multirun: bool,
     config_dirs: Sequence[str | Path],
     opens_env: bool = True,
-    traits: FirstLook | None = None,
+    workings: Workings | None = None,
 ) -> Config | Plan | Resume:
     """Unless it `opens_env`, a job has the defaults for vectors and discrete actions."""
     use_launch_folder()
@@ -56,7 +70,7 @@ def interpret(
         if not folder.is_sweep and (multirun or any(one.is_sweep_override() for one in overrides)):
             raise Refused("resume carries on one run, so it takes single values and no -m.")
         return Resume(folder, overrides)
-    composer = Composer(config_dirs, (traits or FirstLook()) if opens_env else None)
+    composer = (workings or Workings(config_dirs, opens_env)).composer
     return make_plan(composer, overrides, multirun) or composer.config(overrides)
 
 
@@ -67,19 +81,21 @@ def is_sweep(request: Config | Plan | Resume) -> bool:
 def run_one(
     request: Config | Plan | Resume,
     arguments: Sequence[str],
-    config_dirs: Sequence[str | Path],
-    traits: FirstLook,
+    workings: Workings,
     signals: Signals,
     callback: Callback | None = None,
 ) -> Result:
-    """`arguments`, `config_dirs` and `traits` are those that `request` was made from."""
+    """`arguments` and `workings` are those that `request` was made from."""
     from pronk import session
 
     if isinstance(request, Resume):
         return session.resume(request.folder, request.overrides, signals, callback)
     assert isinstance(request, Config)
-    typed = [parse_override(one).key_or_group for one in arguments]
-    return session.start(request, typed, find_origin(arguments, config_dirs), signals, callback, traits.probed(request))
+    overrides = [one for one in map(parse_override, arguments) if one.key_or_group != "resume"]
+    typed = [one.key_or_group for one in overrides]
+    origin = find_origin(arguments, workings.config_dirs)
+    composed = workings.composer.composed(overrides)
+    return session.start(request, typed, origin, signals, callback, workings.traits.probed(request), composed)
 
 
 def run_sweep(

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.override_parser.types import Override
@@ -13,18 +14,20 @@ from pronk.config.revise import refuse_changing, revise, without_jumps
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins
 from pronk.envs.probe import Probed
-from pronk.errors import Refused
+from pronk.errors import NotWritten, Refused
 from pronk.redaction import Path
 from pronk.runs.callback import Callback
+from pronk.runs.callback_record import check_dropping, describe_callback, split_waiver
 from pronk.runs.job import Job, prepare
 from pronk.runs.run import Run
 from pronk.runs.signals import Signals
 from pronk.runs.unused import check_unused
+from pronk.store.earlier import keep_earlier, refuse_starting_over
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.tracking import tracker
-from pronk.tracking.display import number
+from pronk.tracking.display import number, short
 
 if TYPE_CHECKING:
     from pronk.engines.base import Engine
@@ -59,8 +62,9 @@ def start(
     signals: Signals,
     callback: Callback | None = None,
     env: Probed | None = None,
+    composed: Mapping[str, Any] | None = None,
 ) -> Result:
-    """`typed` has the keys that the user gave as overrides, and `origin` is what the run records of its making."""
+    """`typed` has the keys that the user gave as overrides. The run records its `origin`, and how it was `composed`."""
     if config.collection.on_ray and not uses_ray(config):
         worker.server()  # which imports its libraries while this process does
     job = check(config, env=env)
@@ -69,7 +73,8 @@ def start(
         connect(config.ray)
         signals.install()
     tracker.check(config.tracking)
-    folder = Folder.create(config.run_dir, config.name or f"{config.algo.name} {config.env.label}", origin=origin)
+    name = config.name or f"{config.algo.name} {config.env.label}"
+    folder = Folder.create(config.run_dir, name, origin=origin, composed=composed, callback=describe_callback(callback))
     with folder.locked():
         folder.write_config(config)
         return _execute_alone(Run(job, folder, signals, callback), None, warnings)
@@ -85,9 +90,8 @@ def resume(
     secrets: Mapping[Path, Any] | None = None,
     pause_at: int | None = None,
 ) -> Result:
-    """Carry on from the newest whole checkpoint, or from the start if there is none."""
-    from pronk.store.checkpoints import Checkpoints
-
+    """Carry on from the newest whole checkpoint, or from the start if the run never saved one."""
+    overrides, waived = split_waiver(overrides)
     if groups := [one.key_or_group for one in overrides if one.key_or_group in compose.GROUPS]:
         raise Refused(*(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups))
     with folder.locked():
@@ -95,23 +99,50 @@ def resume(
         config, changes = revise(before, reopen(folder.read_config(), overrides, secrets))
         if not _engine(config).saves_checkpoints and folder.outcome() in ("finished", "pruned"):
             raise Refused(f"engine={config.engine.name} saves no checkpoints, so its finished run cannot be resumed.")
-        checkpoint = Checkpoints(folder.path).latest()
+        checkpoint = _checkpoint(folder, in_sweep) if _engine(config).saves_checkpoints else None
+        steps = checkpoint["env_steps"] if checkpoint else 0
+        if not (in_sweep or callback or waived) and steps < config.total_steps:
+            check_dropping(folder, _as_resume(folder))
         typed = [one.key_or_group for one in overrides]
         refuse_changing(config, typed)
-        config = without_jumps(before, config, typed, checkpoint["env_steps"] if checkpoint else 0)
+        config = without_jumps(before, config, typed, steps)
         job = check(config, checkpoint)
         if not in_sweep:
             check_unused([job], changes)
             tracker.check(config.tracking, folder)
-        if changes:
-            folder.write_config(config)
-            folder.record_changes(checkpoint["env_steps"] if checkpoint else 0, changes, "resume")
-        run = Run(job, folder, signals, callback, shown)
+        earlier = keep_earlier(folder, steps)
+        try:
+            if changes:
+                folder.write_config(config)
+                folder.record_changes(steps, changes, "resume")
+            if not in_sweep and (callback or waived):
+                folder.update_manifest(callback=describe_callback(callback))
+            run = Run(job, folder, signals, callback, shown)
+        except NotWritten:
+            if earlier:
+                earlier.put_back()
+            raise
+        run.earlier = earlier
         run.pause_at = pause_at
         if not in_sweep:
             return _execute_alone(run, checkpoint, job.machine_warnings)
         run.execute(_engine(config).train, checkpoint)
         return run.result
+
+
+def _checkpoint(folder: Folder, in_sweep: bool) -> dict[str, Any] | None:
+    """The newest whole checkpoint, or None if the run may start from step 0."""
+    from pronk.store.checkpoints import Checkpoints, NoneWhole
+
+    with suppress(NoneWhole):
+        if checkpoint := Checkpoints(folder.path).latest():
+            return checkpoint
+    refuse_starting_over(folder, in_sweep)
+    return None
+
+
+def _as_resume(folder: Folder) -> str:
+    return repr([f"resume={short(folder.path)}"])
 
 
 def _execute_alone(run: Run, checkpoint: dict[str, Any] | None, warnings: list[str]) -> Result:
@@ -120,6 +151,10 @@ def _execute_alone(run: Run, checkpoint: dict[str, Any] | None, warnings: list[s
         log.warning(warning)
     run.execute(_engine(run.config).train, checkpoint)
     run.display.summary(run.result, run.link)
+    if run.result.status == "killed" and (recorded := describe_callback(run.callback)):
+        log.warning(
+            "To resume it with its callback: pronk.train(%s, %s(...))", _as_resume(run.folder), recorded["name"]
+        )
     if run.result.below_min_return:
         log.warning(
             "The return, %s, is below eval.min_return=%g.", number(run.result.final_return), run.config.eval.min_return

@@ -62,7 +62,7 @@ def test_labels_show_all_that_differs_and_nothing_that_only_follows():
     assert set(pronk.compare([stored_run(1, f"name={n}") for n in "ab"]).runs["setting"]) == {"name=a", "name=b"}
 
 
-def test_several_envs_are_normalised_and_never_pooled_raw():
+def test_several_envs_are_normalised_and_never_pooled_raw(charts):
     """Raw, the one large env would make the first setting the better."""
     scores = {
         "CartPole-v1": (500, 100),
@@ -138,7 +138,7 @@ def test_a_comparison_runs_none_of_the_users_code(own, monkeypatch):
     assert not Path("imported").exists()
 
 
-def test_users_text_stays_text(capsys):
+def test_users_text_stays_text(capsys, charts):
     text = "<script>alert(1)</script> [bold] $\\frac$"
     runs = [
         stored_run(1, f"env.kwargs.note='{text}'"),

@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 
 from helpers import configure
 from pronk import Refused
+from pronk.config.files import read_plain_yaml
 
 PRESET = """\
 # @package _global_
@@ -43,6 +45,22 @@ def test_an_encoding_that_would_have_to_be_guessed_is_refused_with_its_cause(enc
         load(f"tracking:\n  experiment: {name}\n".encode(encoding))
 
 
+def test_presets_that_list_each_other_are_both_named():
+    Path("experiments").mkdir()
+    Path("experiments/other.yaml").write_text("defaults: [mine]\nseed: 2")
+    with pytest.raises(Refused, match=r"mine.yaml lists itself in its defaults, by way of \S+other.yaml\."):
+        load(b"defaults: [other]\nseed: 1")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a: [1, 2.5, null, true, x]", "a: 1e3", "a: '1e3'", "a: 2020-01-02", "a: {1: .inf}", "a: &x [1]\nb: *x", ""],
+)
+def test_a_stored_config_is_read_as_omegaconf_reads_it(text):
+    Path("config.yaml").write_text(text)
+    assert repr(read_plain_yaml(Path("config.yaml"))) == repr(OmegaConf.to_container(OmegaConf.create(text)))
+
+
 def test_a_preset_needs_no_package_line():
     assert load(b"seed: 4\n").seed == 4
 
@@ -61,6 +79,8 @@ def test_a_preset_needs_no_package_line():
         ("algo:\n\tlr: 1", "line 2"),
         ("seed: 1\nseed: 2", "duplicate key seed"),
         ("defaults:\n  - override /algo: nope", "nope"),
+        ("defaults:\n  - mine\nseed: 1", "mine.yaml lists itself in its defaults"),
+        ("defaults:\n  - /experiment: mine\nseed: 1", "mine.yaml lists itself in its defaults"),
     ],
     ids=lambda value: value[:12],
 )

@@ -52,13 +52,16 @@ def test_a_run_that_was_lost_to_the_machine_is_not_ranked():
     comparison = pronk.compare(runs, out="out")
     assert comparison.verdict.startswith("gamma=0.9 is better") and "1 of 11 runs" in comparison.verdict
     assert written()["groups"]["gamma=0.9"]["failed"] == 0
+    assert comparison.verdict.endswith("Missing, since their processes were lost: 1 of 6 runs of gamma=0.9.")
 
 
 def test_a_sweep_runs_a_lost_job_again_and_gives_up_on_one_that_is_always_lost(capsys):
     assert main(["-m", "seed=0,1", "env.kwargs={fate:die,once:died}", *JOB]) == 0
     assert [job.outcome() for job in Folder.open("sweep").jobs] == ["finished"] * 2
     assert main(["-m", "seed=0,1", "env.kwargs.fate=die", *JOB, "run_dir=always"]) == 1
-    assert [result_of(job.path)["failure"] for job in Folder.open("always").jobs] == ["crashed"] * 2
+    assert [result_of(job.path)["failure"] for job in Folder.open("always").jobs] == ["lost"] * 2
+    assert "Missing, since their processes were lost: 2 of 2 runs of impala." in written("always/report")["verdict"]
+    assert written("always/report")["groups"]["impala"]["failed"] == 0
     assert capsys.readouterr().err.count("will be run again") == 1 + 4
 
 

@@ -55,7 +55,7 @@ def test_settings_begin_evenly_spread_and_move_by_one_step_within_their_bounds()
     }
 
 
-def test_it_beats_every_member_that_is_left_alone_and_its_schedule_replays(store):
+def test_it_beats_every_member_that_is_left_alone_and_its_schedule_replays(store, charts):
     job = ["algo=ppo", "total_steps=12000", "collection.num_envs=8", "eval.episodes=30", "env.id=toys:Aim"]
     population = [
         "+sweep=pbt",

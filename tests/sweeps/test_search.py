@@ -68,7 +68,7 @@ def test_the_ready_search_runs_in_parallel(store):
 
 
 @pytest.mark.full
-def test_trials_have_several_seeds_any_objective_and_the_best_are_checked_on_fresh_ones(capsys):
+def test_trials_have_several_seeds_any_objective_and_the_best_are_checked_on_fresh_ones(charts):
     axes = ["env.kwargs.bonus=interval(0,100)", "algo.lr=tag(log,interval(1e-4,1e-2))", "seed=3,4"]
     goal = ["sweep.metric=episode/return_mean", "sweep.direction=minimize"]
     found = pronk.sweep([*axes, *goal, "sweep.trials=4", "sweep.finalists=2", "sweep.fresh_seeds=4", *LUCKY])

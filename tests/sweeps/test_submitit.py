@@ -102,7 +102,7 @@ def test_a_job_that_dies_costs_no_other_and_names_its_log(launcher, gated):
     with spawned(*gated, f"hydra/launcher={launcher}", "env.kwargs.crash=true,false") as process:
         printed = process.communicate(timeout=280)[0]
     assert process.returncode == 1 and "_log.err" in printed
-    assert [result_of(job.path)["failure"] for job in Folder.open("sweep").jobs] == ["crashed", None]
+    assert [result_of(job.path)["failure"] for job in Folder.open("sweep").jobs] == ["lost", None]
 
 
 @HAS_SLURM

@@ -14,7 +14,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 
 from pronk.analysis import statistics
 from pronk.analysis.analysis import Analysis
-from pronk.analysis.groups import RunGroup, telling_keys, text
+from pronk.analysis.groups import RunGroup, naming_keys, text
 from pronk.analysis.records import RETURN
 
 WIDTH = 3.4  # inches of a column
@@ -194,7 +194,7 @@ def _speeds(groups: Sequence[RunGroup]) -> Figure:
 
 def _settings(trials: Analysis) -> Figure:
     """Each setting of a search against the score. A trial with none is a cross on the axis."""
-    keys = telling_keys(trials.runs) or ["algo.name"]
+    keys = naming_keys(trials.runs) or ["algo.name"]
     figure, panels = _panels(len(keys), height=1.3)
     samples = [trials.sample(group) for group in trials.groups]
     scores = _drawn(trials, [statistics.pooled_iqm(sample) if sample else statistics.FAILED for sample in samples])

@@ -13,11 +13,11 @@ from pronk import markup
 from pronk.analysis import tables
 from pronk.analysis.analysis import Analysis, analyse
 from pronk.analysis.decisions import Pair
-from pronk.analysis.groups import RunGroup, telling_keys
+from pronk.analysis.groups import RunGroup, naming_keys, telling_keys, text
 from pronk.analysis.lineage import Lineage
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record
-from pronk.analysis.verdict import notes, troubles, verdict
+from pronk.analysis.verdict import cut_short, notes, troubles, verdict
 from pronk.config.compose import sweep_settings
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     import pandas
 
 MOST_TRIALS_SHOWN = 10  # on the terminal
+REPORT = ("report.html", "runs.csv", "curves.csv", "table.tex", "comparison.json")  # its files, besides the charts
 
 
 @dataclass(repr=False)
@@ -38,6 +39,7 @@ class Comparison:
     trials: Analysis | None = None  # of a search. If it checked its best on fresh seeds, `analysis` is of those
     folder: Path | None = None  # the sweep's, if it is of one sweep
     lineage: Lineage | None = None  # of a population
+    gone: int = 0  # jobs that the sweeps made, and that have no folder now
 
     @property
     def analyses(self) -> list[Analysis]:
@@ -45,6 +47,10 @@ class Comparison:
 
     @cached_property
     def verdict(self) -> str:
+        gone = [f"Missing, since their folders are gone: {self.gone} of the sweep's jobs."] * bool(self.gone)
+        return " ".join([self._finding(), *cut_short(self.analyses), *gone])
+
+    def _finding(self) -> str:
         if self.lineage and self.analysis.any_finished:
             best = self.analysis.scored[0]
             return (
@@ -78,7 +84,9 @@ class Comparison:
         header, *rows = tables.runs(self.analyses)
         records = [run for analysis in self.analyses for run in analysis.runs]
         frame = pandas.DataFrame(rows, columns=header).rename(columns={"folder": "run_dir"})
-        return frame.assign(**{key: [run.params.get(key) for run in records] for key in telling_keys(records)})
+        columns = {key: [run.params.get(key) for run in records] for key in telling_keys(records)}
+        groups = [key for key in naming_keys(records) if key not in columns and key not in frame]
+        return frame.assign(**columns, **{group: [text(run, group) for run in records] for group in groups})
 
     def details(self) -> str:
         """All but the verdict, for a terminal."""
@@ -127,7 +135,8 @@ def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
     if sweep and settings.population:
         return _of_population(title, sweep, runs, measure)
     if settings.trials is None:
-        return Comparison(title, analyse(runs, measure, *looks), folder=path)
+        gone = sum(max(0, len(one.manifest.get("made", ())) - len(one.jobs)) for one in folders if one.is_sweep)
+        return Comparison(title, analyse(runs, measure, *looks), folder=path, gone=gone)
     checks = [run for run in runs if run.manifest.get("finalist")]
     trials = analyse([run for run in runs if run not in checks], measure, None)
     trials.groups.sort(key=lambda group: any(run.outcome != "finished" for run in group.runs))

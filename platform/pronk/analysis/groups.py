@@ -1,5 +1,6 @@
 """Runs, grouped over seeds and envs by the settings in which they differ."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +44,7 @@ class RunGroup:
 
 
 def group_runs(runs: Sequence[Record], measure: Measure) -> list[RunGroup]:
-    keys = telling_keys(runs)
+    keys = naming_keys(runs)
     several = len({run.folder.path.parent for run in runs}) > 1
     named = split(runs, lambda run: _member(run, several) or label(run, keys) or str(run.params["algo.name"]))
     return [
@@ -79,7 +80,37 @@ def describe(values: Mapping[str, str], among: Sequence[str] = ()) -> str:
 
 
 def label(run: Record, keys: Sequence[str]) -> str:
-    return describe({key: text(run, key) for key in keys if key in run.params}, keys)
+    return describe({key: text(run, key) for key in keys if key in run.params or _option(run, key)}, keys)
+
+
+def _option(run: Record, group: str) -> str | None:
+    """The option that was typed for a config group."""
+    return run.composed["options"].get(group)
+
+
+def _varies(runs: Sequence[Record], key: str, within: Sequence[str]) -> bool:
+    """Whether any two runs that agree on the keys `within` differ in `key`."""
+    parts = split(runs, lambda run: tuple(text(run, one) for one in within)).values()
+    return any(len({text(run, key) for run in part}) > 1 for part in parts)
+
+
+def naming_keys(runs: Sequence[Record]) -> list[str]:
+    """As `telling_keys`, but a config group that was chosen by name stands for the keys that its files set.
+
+    The names never change which runs are grouped together.
+    """
+    telling = telling_keys(runs)
+    groups: list[str] = []
+    for group in runs[0].composed["options"] if runs else ():
+        is_named = all(_option(run, group) for run in runs)
+        has_own_key = all(_option(run, group) == run.params.get(f"{group}.name") for run in runs)
+        if is_named and not has_own_key and _varies(runs, group, []) and not _varies(runs, group, telling):
+            groups.append(group)
+    if not groups:
+        return telling
+    typed = {key for run in runs for key in run.typed} | {f"{one}.name" for one in runs[0].composed["options"]}
+    kept = [key for key in telling if key in typed and key.removesuffix(".name") not in groups]
+    return groups + [key for key in telling if key in kept or _varies(runs, key, [*groups, *kept])]
 
 
 def telling_keys(runs: Sequence[Record]) -> list[str]:
@@ -89,25 +120,29 @@ def telling_keys(runs: Sequence[Record]) -> list[str]:
     """
     keys = [key for key in dict.fromkeys(k for run in runs for k in run.params) if not key.startswith(IGNORED)]
     options = [key for key in keys if key.count(".") == 1 and key.endswith(".name")]
-
-    def varies(key: str, within: Sequence[str]) -> bool:
-        parts = split(runs, lambda run: tuple(text(run, one) for one in within)).values()
-        return any(len({text(run, key) for run in part}) > 1 for part in parts)
-
+    derived = {key for run in runs for key in run.composed["derived"]} - {key for run in runs for key in run.typed}
+    varies = functools.partial(_varies, runs)
     telling: list[str] = []
     for key in options:
         telling += [key] * varies(key, telling)
     same = [*telling, *ENV_KEYS]
-    for key in (key for key in keys if key not in options and varies(key, same)):
+    differing = [key for key in keys if key not in options and varies(key, same)]
+    for key in (key for key in differing if key not in derived):
         having = [run for run in runs if key in run.params]
         if not any(all(text(run, key) == text(run, other) for run in having) for other in telling):
             telling.append(key)
+    for key in (key for key in differing if key in derived):
+        telling += [key] * varies(key, [*telling, *ENV_KEYS])
     # Two names for the same job are two versions of it, as before and after a change to the code.
     return telling + ["name"] * varies("name", [*telling, *ENV_KEYS, "seed"])
 
 
 def text(run: Record, key: str) -> str:
-    """A key's value. A schedule from the run's start to its end is `FIRST->LAST`."""
+    """A key's value, or a group's option. A schedule from the run's start to its end is `FIRST->LAST`."""
+    if key not in run.params:
+        return _plain(_option(run, key))
+    if key in run.rules:
+        return run.rules[key]
     match run.params.get(key):
         case [[0, first], [end, last]] if end == run.params["total_steps"]:
             return f"{_plain(first)}->{_plain(last)}".removesuffix(".0")

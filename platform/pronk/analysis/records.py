@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import gymnasium as gym
 import numpy as np
 
+from pronk.config.derivation import SEED
 from pronk.config.secrets import fingerprints
 from pronk.config.values import flatten
 from pronk.redaction import HIDDEN, redacted
@@ -62,6 +63,38 @@ class Record:
         hidden = [key for key, value in self.params.items() if HIDDEN in repr(value)]
         return {key: one for outer, one in stored.items() for key in hidden if f"{key}.".startswith(f"{outer}.")}
 
+    @cached_property
+    def composed(self) -> dict[str, Any]:
+        """How its config came about, as `derivation` gives it. A job that did not record that has its sweep's word."""
+        if composed := self.manifest.get("composed"):
+            return composed
+        point = self.manifest.get("point", {})
+        sweep = Folder(self.folder.path.parent)
+        arguments = sweep.manifest.get("sweep", {}).get("arguments", ()) if point and sweep.is_pronks else ()
+        texts = {key.lstrip("+"): text for key, _, text in (one.partition("=") for one in arguments)} | point
+        rules = {key: text.strip("'\"") for key, text in texts.items() if SEED in text and key in self.params}
+        return {
+            "options": {
+                key: name.strip("'") for key, name in point.items() if "." not in key and key not in self.params
+            },
+            "typed": [key for key in texts if key not in rules],
+            "derived": list(rules),
+            "by_run": {key: {"value": self.params[key], "rule": rule} for key, rule in rules.items()},
+        }
+
+    @cached_property
+    def rules(self) -> dict[str, str]:
+        """For each key that follows its seed, folder or name, a text that is the same for every run of its setting."""
+        by_run = self.composed["by_run"]
+        return {
+            key: one["rule"] for key, one in by_run.items() if key in self.params and self.params[key] == one["value"]
+        }
+
+    @cached_property
+    def typed(self) -> set[str]:
+        """The keys that the user set one by one, at its start or later."""
+        return {*self.composed["typed"], *(one["key"] for one in self.folder.read_changes())}
+
     @property
     def own_fault(self) -> str | None:
         """`diverged` or `crashed`, if it failed in a way that counts against its settings."""
@@ -91,13 +124,27 @@ class Record:
         """Only a finished run has one."""
         return self.result.final_return if self.result and self.outcome == "finished" else None
 
+    @cached_property
+    def lacks_last_reports(self) -> bool:
+        """Whether it has finished, and its `metrics.jsonl` has since been deleted or cut short."""
+        reached = self.result.env_steps if self.result and self.outcome == "finished" else 0
+        return (self.rows[-1]["env_steps"] if self.rows else 0) < reached
+
+    @property
+    def lacks_reports(self) -> bool:
+        return self.lacks_last_reports or bool(self.manifest.get("curve_has_gap"))
+
     def curve(self, x: str, y: str = RETURN) -> np.ndarray:
-        """`[2, N]`. What the episodes show counts once they are a fair sample."""
+        """`[2, N]`. What the episodes show counts once they are a fair sample. A part of a curve counts as none."""
+        if self.lacks_reports if y.startswith("episode/") else self.lacks_last_reports:
+            return np.empty((2, 0))
         rows = settled(self.rows) if y.startswith("episode/") else self.rows
         return np.array([(row[x], row[y]) for row in rows if x in row and y in row]).reshape(-1, 2).T
 
-    def reaches(self, target: float, x: str) -> float:
-        """`x` at the first report whose training return is at the target; infinite if none is."""
+    def reaches(self, target: float, x: str) -> float | None:
+        """`x` at the first report whose training return is at the target: infinite if none is, and None if unknown."""
+        if self.lacks_reports:
+            return None
         xs, returns = self.curve(x)
         return float(min(xs[returns >= target], default=np.inf))
 

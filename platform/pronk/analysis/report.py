@@ -13,13 +13,13 @@ import numpy as np
 
 from pronk import markup
 from pronk.analysis import charts, lineage_charts, statistics, tables
-from pronk.analysis.comparison import Comparison
+from pronk.analysis.comparison import REPORT, Comparison
 from pronk.errors import Refused
-from pronk.store.files import write_bytes, writing
+from pronk.store.files import write_together, writing
 
 CHARTS = ("scores", "return_by_steps", "return_by_time", "speed_by_lag", "profile", "settings", "lineage", "schedule")
 PICTURES = tuple(f"{name}.{kind}" for name in CHARTS for kind in ("png", "pdf"))
-FILES = ("report.html", "runs.csv", "curves.csv", "table.tex", "comparison.json", *PICTURES)
+FILES = (*REPORT, *PICTURES)
 STYLE = """body{font:15px/1.45 system-ui,sans-serif;max-width:1100px;margin:2em auto;padding:0 1em;color:#222}
 table{border-collapse:collapse}td,th{padding:.3em .8em;text-align:right;border-bottom:1px solid #ddd}
 td:first-child,th:first-child{text-align:left}
@@ -44,10 +44,9 @@ def write_report(comparison: Comparison, out: Path) -> None:
     files["comparison.json"] = _json(comparison).encode()
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
+        write_together({out / name: content for name, content in reversed(files.items())})  # renamed last to first
         for name in set(PICTURES) - files.keys():  # of an earlier comparison
             (out / name).unlink(missing_ok=True)
-    for name, content in files.items():
-        write_bytes(out / name, content)
 
 
 def _refuse_others_files(out: Path) -> None:

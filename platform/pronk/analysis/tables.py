@@ -96,7 +96,9 @@ def _row(analysis: Analysis, group: RunGroup, env: str, timed: bool, spread: str
 
 
 def _reaching(runs: Sequence[Record], target: float) -> list[str]:
-    steps, seconds = (np.array([np.inf if run.own_fault else run.reaches(target, x) for run in runs]) for x in TIMES)
+    if not (known := [run for run in runs if run.own_fault or not run.lacks_reports]):
+        return ["-", "-"]
+    steps, seconds = (np.array([np.inf if run.own_fault else run.reaches(target, x) for run in known]) for x in TIMES)
     reached = int(np.isfinite(steps).sum())
     share = f" ({reached}/{len(steps)})" * (reached < len(steps))
     if np.isinf(np.median(steps)):

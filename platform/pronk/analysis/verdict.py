@@ -12,6 +12,11 @@ from pronk.analysis.records import Record
 MOST_PAIRS = 10  # that get a note
 MOST_FAILING = 3  # settings whose failures the verdict gives one by one
 MOST_NAMED = 60  # characters of names in a list, past which they are only counted
+CAUSES = {
+    "lost": "their processes were lost",
+    "preempted": "they were pre-empted or ran out of time",
+    "unsaved": "they could not be saved",
+}
 
 
 def verdict(analysis: Analysis) -> str:
@@ -22,12 +27,24 @@ def _missing(analysis: Analysis) -> Iterator[str]:
     """The runs that have no score, since the others alone would flatter their settings."""
     if failing := [group for group in analysis.groups if group.failed]:
         how = " or ".join(sorted({str(run.own_fault) for run in analysis.runs if run.own_fault}, reverse=True))
-        counts = [f"{group.failed} of {len(group.runs)} runs of {group.name}" for group in failing]
-        if len(failing) > MOST_FAILING:
-            counts = [f"{sum(group.failed for group in failing)} runs of {len(failing)} settings"]
-        yield f"Ranked last, since they {how}: {_listed(counts)}."
+        yield f"Ranked last, since they {how}: {_counted([(group, group.failed) for group in failing])}."
     if count := sum(analysis.measure.standing(run) is None for run in analysis.runs):
         yield f"Not ranked, for lack of a score: {count} of {len(analysis.runs)} runs."
+
+
+def cut_short(analyses: Sequence[Analysis]) -> Iterator[str]:
+    """Name the settings whose runs the machine kept from their ends. Those runs count neither for nor against them."""
+    groups = [group for analysis in analyses for group in analysis.groups]
+    for failure, cause in CAUSES.items():
+        counts = [(one, sum(bool(run.result and run.result.failure == failure) for run in one.runs)) for one in groups]
+        if counts := [(group, count) for group, count in counts if count]:
+            yield f"Missing, since {cause}: {_counted(counts)}."
+
+
+def _counted(counts: Sequence[tuple[RunGroup, int]]) -> str:
+    if len(counts) > MOST_FAILING:
+        return f"{sum(count for _, count in counts)} runs of {len(counts)} settings"
+    return _listed([f"{count} of {len(group.runs)} runs of {group.name}" for group, count in counts])
 
 
 def _ranking(analysis: Analysis) -> str:
@@ -122,4 +139,6 @@ def _trouble(analysis: Analysis, run: Record) -> str:
         return f"failed: {run.result.error.splitlines()[0][:200]}"
     if run.outcome != "finished":
         return run.outcome
+    if run.lacks_reports:
+        return "its metrics.jsonl lacks reports"
     return f"logged no {analysis.measure.name}" if analysis.measure.is_logged else "no episode ended"

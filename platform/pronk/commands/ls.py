@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pronk.analysis.groups import ENV_KEYS, label, telling_keys
+from pronk.analysis.groups import ENV_KEYS, label, naming_keys
 from pronk.analysis.records import Record
 from pronk.commands.arguments import Parser
 from pronk.errors import Refused
@@ -77,7 +77,7 @@ def _read(paths: dict[Path, None]) -> Iterator[Entry]:
 def _table(entries: Sequence[Entry]) -> list[list[str]]:
     singles = [entry.runs[0] for entry in entries if not entry.folder.is_sweep]
     keys = [key for key in ENV_KEYS if len({run.params[key] for run in singles}) > 1]
-    keys += [key for key in telling_keys(singles) if key != "name"] + ["seed"] * (len({r.seed for r in singles}) > 1)
+    keys += [key for key in naming_keys(singles) if key != "name"] + ["seed"] * (len({r.seed for r in singles}) > 1)
     rows = [["folder", "name", "status", "return", "age", "differs", "tags"]]
     for entry in entries:
         folder = entry.folder
@@ -86,7 +86,7 @@ def _table(entries: Sequence[Entry]) -> list[list[str]]:
         scores = " to ".join(dict.fromkeys(map(number, (min(returns), max(returns))))) if returns else "-"
         differs = label(runs[0], keys)
         if folder.is_sweep:
-            differs = f"{len(runs)} jobs: " + ", ".join(telling_keys(runs) or ["seed"])
+            differs = f"{len(runs)} jobs: " + ", ".join(naming_keys(runs) or ["seed"])
             scores = scores if len({run.env for run in runs}) == 1 else "several envs"
         name = runs[0].params.get("name") or ""
         rows.append([short(folder.path), name, _status(entry), scores, _age(entry), differs, ", ".join(entry.tags)])

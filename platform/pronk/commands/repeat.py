@@ -3,16 +3,23 @@
 import dataclasses
 import logging
 from collections.abc import Sequence
+from typing import Any
 
 from hydra.core.override_parser.types import Override
 
 from pronk import launch
+from pronk.analysis.records import Record
 from pronk.commands.arguments import found, store_parser
 from pronk.config.compose import GROUPS
-from pronk.config.overrides import parse_override
+from pronk.config.derivation import SEED
+from pronk.config.overrides import parse_override, quote
 from pronk.config.revise import stretched
 from pronk.config.schema import Config
+from pronk.config.secrets import stored_form
+from pronk.config.values import flatten
 from pronk.errors import Refused
+from pronk.redaction import HIDDEN
+from pronk.runs.callback_record import check_dropping, split_waiver
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
@@ -27,9 +34,13 @@ def repeat(arguments: list[str]) -> int:
     parser.add_argument("run", help="a run's folder, or its MLflow run id")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
     options = parser.parse_intermixed_args(arguments)
-    overrides = [*map(parse_override, ["run_dir=null", *options.overrides])]
+    overrides, waived = split_waiver([*map(parse_override, ["run_dir=null", *options.overrides])])
+    typed = [one.key_or_group for one in overrides]
     with found(options.run, options.uri) as folder:
-        config = _config(folder, overrides)
+        config = _config(folder, [*_following_seed(folder), *overrides])
+        if not waived:
+            check_dropping(folder, "OVERRIDES")
+        composed = _composed(folder, config, typed)
         origin = find_origin(options.overrides, [], "repeat", options.run)
         for difference in differences(folder.manifest["origin"], origin) if folder.manifest.get("origin") else ():
             log.warning(difference)
@@ -38,7 +49,25 @@ def repeat(arguments: list[str]) -> int:
     from pronk import session
 
     with Signals() as signals:
-        return launch.exit_status(session.start(config, [one.key_or_group for one in overrides], origin, signals))
+        return launch.exit_status(session.start(config, typed, origin, signals, composed=composed))
+
+
+def _following_seed(folder: Folder) -> list[Override]:
+    """The keys that were written in terms of `${seed}`, so that they follow a new seed too."""
+    rules = {} if folder.is_sweep else Record.read(folder).rules
+    plain = {key: rule for key, rule in rules.items() if SEED in rule and "${" not in rule.replace(SEED, "")}
+    return [parse_override(f"{key}={quote(rule)}") for key, rule in plain.items() if HIDDEN not in rule]
+
+
+def _composed(folder: Folder, config: Config, typed: Sequence[str]) -> dict[str, Any] | None:
+    """How the first run's config came about, as it holds for the repeat."""
+    if not (composed := folder.manifest.get("composed")):
+        return None
+    values = flatten(stored_form(config))
+    rules = {key: rule for key, rule in Record.read(folder).rules.items() if key in values and key not in typed}
+    by_run = {key: {"value": values[key], "rule": rule} for key, rule in rules.items()}
+    changed = [one["key"] for one in folder.read_changes()]
+    return composed | {"typed": [*composed["typed"], *changed, *typed], "by_run": by_run}
 
 
 def _config(folder: Folder, overrides: Sequence[Override]) -> Config:

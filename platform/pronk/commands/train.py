@@ -13,7 +13,6 @@ from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
 from pronk.config.schema import Config
 from pronk.errors import Refused
-from pronk.runs.first_look import FirstLook
 from pronk.runs.signals import Signals
 from pronk.store.folder import config_text
 from pronk.sweeps.plan import Plan, job_names
@@ -74,13 +73,13 @@ def train(arguments: list[str]) -> int:
         # MLflow takes longer to import than all else, so that begins before the config can say whether it is needed.
         tracking = stack.enter_context(ExitStack())
         tracking.enter_context(tracker.apart(heap.is_claimed() and "tracking.enabled=false" not in options.overrides))
-        request = interpret(traits=(traits := FirstLook()))
+        request = interpret(workings=(workings := launch.Workings(options.config_dir)))
         if isinstance(request, Config) and not request.tracking.enabled:
             tracking.close()
         signals = stack.enter_context(Signals())
         if launch.is_sweep(request):
             return launch.run_sweep(request, options.overrides, options.config_dir, signals).exit_status
-        return launch.exit_status(launch.run_one(request, options.overrides, options.config_dir, traits, signals))
+        return launch.exit_status(launch.run_one(request, options.overrides, workings, signals))
 
 
 def _print_config(request: object) -> None:

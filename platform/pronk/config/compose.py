@@ -22,7 +22,8 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from pronk.config.checks import validate
-from pronk.config.files import Source, built_in
+from pronk.config.derivation import derivation
+from pronk.config.files import Source, built_in, read_yaml
 from pronk.config.overrides import Resolver, apply, as_typed, parse_override, quote
 from pronk.config.schema import Config
 from pronk.config.secrets import find_references
@@ -159,6 +160,15 @@ class Composer:
         changed["algo"].pop("settings", None)
         return changed
 
+    def composed(self, overrides: Sequence[Override]) -> dict[str, Any]:
+        """What a run records of how its config came about."""
+        choices, values = self._split(overrides)
+        typed = (choice.lstrip("+").partition("=") for choice in choices)
+        options = {
+            key.partition("@")[0]: names.replace("'", "") for key, _, names in typed if names and key != LAUNCHER
+        }
+        return derivation(self.unresolved(overrides), options, values)
+
     def defaults(self, overrides: Sequence[Override]) -> dict[str, Any]:
         """A preset's defaults list for the option that each group ends up with, leaving out experiment and sweep."""
         chosen = self._merge(self._split(overrides)[0])[1]
@@ -241,6 +251,17 @@ class Composer:
         source = next(one for one in self._loader.repository.get_sources() if one.is_config(path))
         return Path(source.path) == built_in("conf").resolve() and path.partition("/")[0] not in ADDED_GROUPS
 
+    def _refuse_circle(self) -> None:
+        """Name the files whose defaults lists lead back to themselves."""
+        sources = [one for one in self._loader.repository.get_sources() if isinstance(one, Source)]
+        found = [next(filter(None, (one.file(path) for one in sources)), None) for path in self._loader.repeated()]
+        if files := [str(file) for file in found if file and "defaults" in read_yaml(file)[0]]:
+            others = f", by way of {' and '.join(files[1:])}" * (len(files) > 1)
+            raise Refused(
+                f"{files[0]} lists itself in its defaults{others}. Remove that entry. To place a file's own keys "
+                "among its defaults, write _self_."
+            )
+
     def _merge(self, choices: tuple[str, ...]) -> tuple[dict[str, Any], dict[str, Any]]:
         if choices in self._merged:
             return self._merged[choices]
@@ -249,6 +270,7 @@ class Composer:
             composed = self._loader.merged(files)
             chosen = self._loader.merged([one for one in files if not self._is_usual(str(one.config_path))])
         except (HydraException, OmegaConfBaseException, ValueError, OSError, RecursionError) as error:
+            self._refuse_circle()
             reason = " ".join(str(error).split("\n\n")[0].split())
             if plugin := re.search(r"hydra/\w+", reason):
                 raise Refused(refuse_hydras(plugin[0])) from error

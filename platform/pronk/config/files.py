@@ -2,7 +2,9 @@
 
 import copy
 import functools
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +20,7 @@ from pronk.errors import Refused
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_NODES = 20_000  # after aliases are expanded
+QUICK_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def built_in(folder: str) -> Path:
@@ -61,16 +64,32 @@ def _parsed(text: str, path: Path) -> Any:
 
 @functools.lru_cache(maxsize=2048)
 def _plain(text: str, path: Path) -> Any:
-    """A sweep reads each job's config many times."""
+    """A sweep reads each job's config many times. libyaml is far quicker, wherever it reads as OmegaConf does."""
+    with suppress(yaml.YAMLError):
+        _check_shape(text, path, QUICK_LOADER)
+        if _is_unambiguous(yaml.compose(text, QUICK_LOADER)):
+            return yaml.load(text, QUICK_LOADER)
     return OmegaConf.to_container(_parsed.__wrapped__(text, path))
 
 
-def _check_shape(text: str, path: Path) -> None:
+def _is_unambiguous(node: yaml.Node | None) -> bool:
+    """Whether it has only plain values, no key twice, and no bare text that OmegaConf takes for a number, as 1e3."""
+    if node is None or node.tag.rpartition(":")[2] not in ("map", "seq", "str", "int", "float", "bool", "null"):
+        return False
+    if isinstance(node, yaml.ScalarNode):
+        return bool(node.style) or not (node.tag.endswith(":str") and re.fullmatch(r"[-+.\d_eE]+", node.value))
+    if isinstance(node, yaml.SequenceNode):
+        return all(map(_is_unambiguous, node.value))
+    is_plain = all(_is_unambiguous(one) for pair in node.value for one in pair)
+    return is_plain and len({str(key.value) for key, _ in node.value}) == len(node.value)
+
+
+def _check_shape(text: str, path: Path, loader: Any = yaml.SafeLoader) -> None:
     """Measure the document from the parser's events, before anything is built or expanded."""
     nodes = 0
     opened: list[tuple[Any, int]] = []  # each open collection's anchor, and the count at its start
     sizes: dict[Any, int] = {}
-    for event in yaml.parse(text):
+    for event in yaml.parse(text, loader):
         if not nodes and isinstance(event, yaml.NodeEvent) and not isinstance(event, yaml.MappingStartEvent):
             if getattr(event, "value", None) == "":
                 continue
@@ -104,11 +123,11 @@ class Source(ConfigSource):
         beside = [Path(self.path).parent / "experiments" / rest] if group == "experiment" else []
         return [Path(self.path) / config_path, *beside]
 
-    def _file(self, config_path: str) -> Path | None:
+    def file(self, config_path: str) -> Path | None:
         return next((p for p in self._places(self._normalize_file_name(config_path)) if p.is_file()), None)
 
     def load_config(self, config_path: str) -> ConfigResult:
-        path = self._file(config_path)
+        path = self.file(config_path)
         if path is None:
             raise ConfigLoadError(f"Config not found: {config_path}")
         keys, text = read_yaml(path)
@@ -126,7 +145,7 @@ class Source(ConfigSource):
         return any(place.is_dir() for place in self._places(config_path))
 
     def is_config(self, config_path: str) -> bool:
-        return self._file(config_path) is not None
+        return self.file(config_path) is not None
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         files = [file.relative_to(place) for place in self._places(config_path) for file in place.rglob("*.yaml")]

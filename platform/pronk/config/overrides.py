@@ -5,7 +5,8 @@ import inspect
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -31,14 +32,43 @@ def parse_override(argument: str) -> Override:
     if max(value.count(bracket) for bracket in "[{(") > 1000 or _nesting(value) > MAX_DEPTH:
         raise Refused(f"{key} is nested deeper than the limit of {MAX_DEPTH} levels.")
     name = key.lstrip("+")
-    is_text = name in TEXT_KEYS or name.startswith(("policies.load.", "tracking.tags."))
-    if value[:1] not in "'\"[{" and value != "null" and (is_text or not value.isascii()):
+    is_text = name in TEXT_KEYS or name.startswith("tracking.tags.")
+    is_bare = value[:1] not in "'\"[{" and value != "null"
+    if is_bare and name.startswith("policies.load."):
+        argument = f"{key}={_as_paths(value)}"
+    elif is_bare and (is_text or not value.isascii()):
         argument = f"{key}={','.join(map(quote, [value] if is_text else value.split(',')))}"
     try:
         return OverridesParser.create().parse_overrides([argument])[0]
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise Refused(f"{key} has a value that cannot be parsed ({reason}). Put text in quotes.") from error
+
+
+def _as_paths(value: str) -> str:
+    """A path, or several with commas between them, each in quotes.
+
+    A comma belongs to a path if that path exists, or if `KEY=` follows, as it does in the names of a sweep's jobs.
+    """
+    if not _exists(value) and (value.startswith("choice(") or re.search(r",['\"]", value)):
+        return value
+    pieces = value.split(",")
+    paths: list[str] = []
+    while pieces:
+        counts = range(len(pieces), 0, -1)
+        count = next((n for n in counts if _exists(",".join(pieces[:n]))), 0)
+        if not count and paths and re.match(r"[\w.]+=", pieces[0]):
+            paths[-1] += f",{pieces[0]}"
+        else:
+            paths.append(",".join(pieces[: count or 1]))
+        del pieces[: count or 1]
+    return ",".join(path if path == "null" else quote(path) for path in paths)
+
+
+def _exists(path: str) -> bool:
+    with suppress(OSError, RuntimeError):  # it is too long, or begins with an unknown user's home
+        return Path(path).expanduser().exists()
+    return False
 
 
 def quote(text: str) -> str:
@@ -159,7 +189,8 @@ class Resolver:
 
 
 def resolve(tree: dict[str, Any]) -> dict[str, Any]:
-    return Resolver()(tree)
+    text = repr(tree)
+    return Resolver()(tree) if "${" in text or "???" in text else copy.deepcopy(tree)
 
 
 def _check_references(tree: dict[str, Any]) -> None:

@@ -1,5 +1,6 @@
 """Hydra: composing with a loader of pronk's own. The public `compose` needs the global one, which may be the user's."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,18 @@ def plain_value(parsed: Any) -> Any:
     return Override._convert_value(parsed)
 
 
+class _Counting(CachingConfigRepository):
+    """A repository that counts how often each file is asked for."""
+
+    def __init__(self, delegate: Any) -> None:
+        super().__init__(delegate)
+        self.loads = Counter[str]()
+
+    def load_config(self, config_path: str) -> Any:
+        self.loads[config_path] += 1
+        return super().load_config(config_path)
+
+
 class Loader:
     def __init__(self, places: Sequence[str]) -> None:
         Plugins.instance()  # which registers the kinds of places
@@ -26,16 +39,21 @@ class Loader:
         search_path.append("schema", "structured://")
         self._loader = ConfigLoaderImpl(search_path)
         self.repository = self._loader.repository
-        self._cached = CachingConfigRepository(self.repository)
+        self._cached = _Counting(self.repository)
 
     def options(self, group: str) -> list[str]:
         return self._loader.get_group_options(group)
 
     def defaults(self, name: str, choices: Sequence[Override]) -> tuple[list[Any], dict[str, Any]]:
         """The files that are to be merged, in order, and each group's option."""
-        self._cached = CachingConfigRepository(self.repository)  # merging changes what it has kept
+        self._cached = _Counting(self.repository)  # merging changes what it has kept
         found = create_defaults_list(self._cached, name, list(choices), prepend_hydra=False, skip_missing=False)
         return found.defaults, found.overrides.known_choices
+
+    def repeated(self) -> list[str]:
+        """The files round which `defaults` has just gone until it raised `RecursionError`."""
+        most = max(self._cached.loads.values(), default=0)
+        return [path for path, count in self._cached.loads.items() if most > 10 and count > most / 2]
 
     def merged(self, files: list[Any]) -> DictConfig:
         return self._loader._compose_config_from_defaults_list(files, self._cached)

@@ -13,14 +13,15 @@ def write_league(out: Path, league: League, policy: str, env_steps: int) -> None
     files = {out / f"{member.name}.pt": member for member in members}
     with writing(out):
         out.mkdir(exist_ok=True)
-        for gone in (path for path in out.glob("step-*.pt") if path.stem[5:].isdecimal() and path not in files):
-            gone.unlink()
     for path, member in files.items():
         archive.write(path, {"env_steps": member.env_steps, "policies": {policy: member.stored}})
     if env_steps > members[-1].env_steps:
         members = [*members, league.latest(env_steps)]
     rows = [[one.name, one.rating, *(_share(one, other) for other in members)] for one in members]
     write_bytes(out / "table.csv", markup.as_csv([["snapshot", "rating", *(one.name for one in members)], *rows]))
+    with writing(out):
+        for gone in (path for path in out.glob("step-*.pt") if path.stem[5:].isdecimal() and path not in files):
+            gone.unlink()
 
 
 def _share(one: Member, other: Member) -> float | None:

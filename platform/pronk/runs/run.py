@@ -1,5 +1,6 @@
 """A run from start to end. However it ends, it leaves `result.json` and a closed MLflow run."""
 
+import logging
 import signal
 import traceback
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from pronk.redaction import redact
 from pronk.runs.callback import Callback
 from pronk.runs.job import Job
 from pronk.runs.signals import Killed, Signals
+from pronk.store.earlier import Earlier, drop_superseded
 from pronk.store.files import write_text, writing
 from pronk.store.folder import Folder
 from pronk.store.metrics import MetricsFile
@@ -25,6 +27,8 @@ from pronk.tracking.tracker import Tracked
 
 if TYPE_CHECKING:
     from pronk.tracking.tensorboard import Events
+
+log = logging.getLogger("pronk")
 
 
 class Run:
@@ -44,6 +48,8 @@ class Run:
         self.pause_at: int | None = None  # the env steps at which its generation ends, in a population
         self.saved_steps = 0  # of the newest checkpoint
         self.link: str | None = None  # to its MLflow run, once that is whole
+        self.earlier: Earlier | None = None  # the finished run that this one carries on
+        self._first_steps = 0
         self._tracked: Tracked | None = None
         self._events: Events | None = None
 
@@ -85,16 +91,12 @@ class Run:
         folder = self.folder
         result = self.result
         resumed = bool(self.metrics.last or checkpoint)
-        self.saved_steps = result.env_steps = checkpoint["env_steps"] if checkpoint else 0
-        with writing(folder.path):
-            (folder.path / "checkpoints").mkdir(exist_ok=True)
-            for stale in ("result.json", "error.txt"):
-                (folder.path / stale).unlink(missing_ok=True)
-        if "reward_threshold" not in folder.manifest:
-            origin = folder.manifest.get("origin") or (None if resumed else find_origin())
-            folder.update_manifest(reward_threshold=self.job.env.reward_threshold, origin=origin)
+        self._first_steps = checkpoint["env_steps"] if checkpoint else 0
+        self.saved_steps = self._first_steps
+        result.env_steps = self._first_steps
         self.signals.on_second.append(self._abandon)
         try:
+            self._prepare_folder(resumed)
             with ExitStack() as stack:
                 stack.enter_context(closing(self.display))
                 self._start_tracking(stack)
@@ -122,6 +124,22 @@ class Run:
             self.signals.on_second.remove(self._abandon)
             self._close()
 
+    def _prepare_folder(self, resumed: bool) -> None:
+        folder = self.folder
+        with writing(folder.path):
+            (folder.path / "checkpoints").mkdir(exist_ok=True)
+            for stale in ("result.json", "error.txt"):
+                (folder.path / stale).unlink(missing_ok=True)
+        if "reward_threshold" not in folder.manifest:
+            origin = folder.manifest.get("origin") or (None if resumed else find_origin())
+            folder.update_manifest(reward_threshold=self.job.env.reward_threshold, origin=origin)
+        # A population's copy may begin a little past its own last report.
+        if self.metrics.last.get("env_steps", 0) < self._first_steps and self.pause_at is None:
+            log.warning(
+                "metrics.jsonl lacks reports before step %d, so this run has no whole curve.", self._first_steps
+            )
+            folder.update_manifest(curve_has_gap=True)
+
     def _start_tracking(self, stack: ExitStack) -> None:
         if self.config.tracking.enabled:
             self._tracked = Tracked(self.folder, self.config.tracking, flatten(stored_form(self.config)))
@@ -146,8 +164,26 @@ class Run:
                 result.failure = "unsaved"
                 raise
         finally:
+            self._settle()
+
+    def _settle(self) -> None:
+        """Keep this result or the earlier one, and close the MLflow run with whichever the folder has."""
+        status = self.result.status
+        params = flatten(stored_form(self.config))
+        if self.result.is_final:
+            drop_superseded(self.folder)
+        elif self.earlier and self._has_failed_in_vain() and self.earlier.put_back():
+            log.warning("Nothing new was saved, so the run keeps its earlier settings and result.")
+            status = "finished"
+            params = flatten(self.folder.read_config())
             if self._tracked:
-                result.mlflow_run_id, self.link = self._tracked.finish(result.status, flatten(stored_form(self.config)))
+                self._tracked.rewind(self.earlier.env_steps)
+        if self._tracked:
+            self.result.mlflow_run_id, self.link = self._tracked.finish(status, params)
+
+    def _has_failed_in_vain(self) -> bool:
+        """Whether it has failed before any new checkpoint. To diverge is a result, even then."""
+        return self.result.failure not in (None, "diverged") and self.saved_steps == self._first_steps
 
     def _abandon(self) -> None:
         self.result.status = "killed"

@@ -3,7 +3,6 @@
 import io
 import pickle
 import re
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 import torch
 
 from pronk.errors import Refused, explain_file_error
-from pronk.store.files import check_format, write_bytes
+from pronk.store.files import DAMAGE, check_archive, check_format, write_bytes
 from pronk.store.migrations import FORMAT, migrate_checkpoint
 from pronk.system import DELETES_MAPPED
 
@@ -59,9 +58,7 @@ def write(path: Path, state: dict[str, Any]) -> None:
 
 def read(path: Path, mapped: bool = False) -> dict[str, Any]:
     try:
-        with zipfile.ZipFile(path) as archive:
-            if member := archive.testzip():  # torch itself does not check the checksums
-                raise zipfile.BadZipFile(f"{member} fails its checksum")
+        check_archive(path)
         with torch.serialization.safe_globals(NUMPY):
             state = torch.load(path, map_location="cpu", weights_only=True, mmap=mapped and DELETES_MAPPED)
         version = state["format"]
@@ -73,7 +70,7 @@ def read(path: Path, mapped: bool = False) -> dict[str, Any]:
         ) from error
     except PermissionError as error:
         raise Refused(explain_file_error(error, path, "read")) from error
-    except (zipfile.BadZipFile, OSError, RuntimeError, EOFError, KeyError, TypeError, ValueError) as error:
-        raise Damaged(f"{path} is not a whole checkpoint ({str(error).splitlines()[0][:80]}).") from error
+    except DAMAGE as error:
+        raise Damaged(f"{path} is not a whole checkpoint ({''.join(str(error).splitlines()[:1])[:80]}).") from error
     check_format(version, path, FORMAT)
     return migrate_checkpoint(state, path)

@@ -8,13 +8,17 @@ from typing import Any
 
 from pronk.errors import Refused
 from pronk.store.archive import Damaged, read, write
-from pronk.store.files import replacing, writing
+from pronk.store.files import is_whole_archive, replacing, writing
+from pronk.store.folder import SAVED, STEP
 from pronk.store.replay import ReplayFiles, piece_names
 
 log = logging.getLogger("pronk")
 
 POLICY_KEYS = ("env_steps", "policies")  # the part of a checkpoint that is enough to act
-STEP = "step-" + "[0-9]" * 15 + ".pt"  # exactly, so that a user's copy under a like name is left alone
+
+
+class NoneWhole(Refused):
+    """A run has checkpoints, and every one is damaged."""
 
 
 class Checkpoints:
@@ -31,6 +35,8 @@ class Checkpoints:
         """Older checkpoints go only once the new one is whole."""
         path = self._folder / f"step-{state['env_steps']:015d}.pt"
         write(path, state)
+        with writing(mark := self._folder.with_name(SAVED)):
+            mark.touch()
         for torn in self._folder.glob(f".{STEP}.partial"):  # left by a kill during a save
             torn.unlink()
         # Any that are further on than this one were found damaged when the run was resumed.
@@ -47,10 +53,12 @@ class Checkpoints:
         return set()
 
     def take_over(self, other: "Checkpoints") -> None:
-        """Make another run's newest checkpoint this one's only one. Doing it again does no harm."""
-        newest = other._steps()[-1]
+        """Make another run's newest whole checkpoint this one's only one. Doing it again does no harm."""
+        newest = next(filter(is_whole_archive, reversed(other._steps())), None)
+        if newest is None:
+            raise NoneWhole(f"No checkpoint in {other._folder} is whole, so it cannot be copied. Restore one.")
         pieces = other.replay.files(other._pieces_of(newest)) if other.replay.exist else []
-        for file in [*pieces, newest]:
+        for file in [*filter(is_whole_archive, pieces), newest]:
             own = self._folder / file.relative_to(other._folder)
             with writing(own):
                 own.parent.mkdir(parents=True, exist_ok=True)
@@ -68,5 +76,5 @@ class Checkpoints:
             except Damaged as damage:
                 log.warning("%s Skipping it.", damage)
         if paths:
-            raise Refused(f"No checkpoint in {self._folder} is whole. Restore one, or move them away to start again.")
+            raise NoneWhole(f"No checkpoint in {self._folder} is whole.")
         return None

@@ -1,13 +1,34 @@
 """Files that are whole or not there, and errors that say which file and what to do."""
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from pronk import system
 from pronk.errors import NotWritten, Refused, explain_file_error
+
+# What reading a damaged `.pt` file may raise.
+DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError, KeyError, TypeError, ValueError)
+
+
+def check_archive(path: Path) -> None:
+    """Raise one of `DAMAGE` unless a `.pt` file is whole. torch itself does not check the checksums."""
+    with zipfile.ZipFile(path) as archive:
+        if member := archive.testzip():
+            raise zipfile.BadZipFile(f"{member} fails its checksum")
+
+
+def is_whole_archive(path: Path) -> bool:
+    try:
+        check_archive(path)
+    except DAMAGE:
+        return False
+    return True
 
 
 def check_format(stored: Any, path: Path, newest: int) -> None:
@@ -50,3 +71,28 @@ def write_bytes(path: Path, data: bytes | memoryview) -> None:
 
 def write_text(path: Path, text: str) -> None:
     write_bytes(path, text.encode())
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Replace these files only once every one of them has been written."""
+    with ExitStack() as stack:
+        for path, data in files.items():
+            with writing(path):
+                stack.enter_context(replacing(path)).write_bytes(data)
+
+
+def append_json(path: Path, entries: Iterable[Any]) -> None:
+    """Add a line for each entry, or none at all. Half a line at the file's end, as a crash leaves, is dropped first."""
+    lines = "".join(json.dumps(entry) + "\n" for entry in entries).encode()
+    with writing(path), path.open("a+b", buffering=0) as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        if file.read(1) not in (b"", b"\n"):
+            file.truncate(path.read_bytes().rfind(b"\n") + 1)
+        end = file.seek(0, os.SEEK_END)
+        try:
+            while lines:
+                lines = lines[file.write(lines) :]
+            os.fsync(file.fileno())
+        except OSError:
+            file.truncate(end)
+            raise

@@ -8,7 +8,7 @@ import re
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,20 +22,24 @@ from pronk.config.secrets import stored_form, typed_fingerprints
 from pronk.errors import NotWritten, Refused, explain_file_error
 from pronk.redaction import redact, redacted
 from pronk.store import migrations
-from pronk.store.files import check_format, write_text, writing
-from pronk.store.result import PAUSED, Result
+from pronk.store.files import append_json, check_format, is_whole_archive, write_text, writing
+from pronk.store.result import MACHINE_FAULTS, PAUSED, Result
 
 log = logging.getLogger("pronk")
 
 FORMAT = 1
 LOCK = ".pronk.lock"
+MANIFEST_LOCK = ".run.json.lock"
+SAVED = ".pronk.saved"  # an empty file, by which a run whose checkpoints are gone is told from one that never had any
 JOB = "[0-9][0-9][0-9][0-9]_*"
+STEP = "step-" + "[0-9]" * 15 + ".pt"  # exactly, so that a user's copy under a like name is left alone
 # All that a run or a sweep may write in its folder. Anything else there is the user's, and is left alone.
 WRITTEN = (
     "run.json", "config.yaml", "metrics.jsonl", "result.json", "error.txt", "changes.jsonl", "trace.json", "policy.pt",
     "checkpoints/best.pt", "checkpoints/step-*.pt", "checkpoints/replay", "report/*", "best.yaml", "search.log*", JOB,
-    "league/step-*.pt", "league/table.csv", "tensorboard/*.pronk",
+    "league/step-*.pt", "league/table.csv", "tensorboard/*.pronk", "earlier/step-*",
 )  # fmt: skip
+TRAINED = ("metrics.jsonl", "result.json", "policy.pt", "checkpoints")  # any of these shows that a run has trained
 
 
 def slug(text: str) -> str:
@@ -80,7 +84,7 @@ class Folder:
     def _clear_unstarted_jobs(self) -> None:
         """Of a sweep that was killed while it made their folders."""
         for job in self.path.glob(JOB) if self.is_pronks else ():
-            for name in ("config.yaml", "run.json", LOCK, ".config.yaml.partial", ".run.json.partial"):
+            for name in ("config.yaml", "run.json", LOCK, MANIFEST_LOCK, ".config.yaml.partial", ".run.json.partial"):
                 (job / name).unlink(missing_ok=True)
             job.rmdir()
 
@@ -114,13 +118,14 @@ class Folder:
         path = self.path / "run.json"
         try:
             manifest = json.loads(path.read_bytes())
+        except (FileNotFoundError, ValueError):
+            manifest = None
         except OSError as error:
             raise Refused(explain_file_error(error, path, "read")) from error
-        except ValueError:
-            manifest = None
         if not (isinstance(manifest, dict) and {"format", "id", "name"} <= manifest.keys()):
+            fault = "damaged, or is not pronk's" if path.exists() else "missing"
             raise Refused(
-                f"{path} is damaged, or is not pronk's. Restore it; for one run, "
+                f"{path} is {fault}. Restore it; for one run, "
                 f'{{"format": 1, "id": "{uuid.uuid4().hex}", "name": "NAME"}} will do.'
             )
         return migrations.migrate_manifest(manifest)
@@ -135,12 +140,22 @@ class Folder:
     @property
     def has_begun(self) -> bool:
         """Whether there is anything to resume. If not, the folder may be started in again."""
-        if self.is_sweep:
-            return bool(self.manifest.get("planned"))
-        return any((self.path / name).exists() for name in ("config.yaml", "metrics.jsonl", "checkpoints"))
+        begun = self.manifest.get("planned") if self.is_sweep else (self.path / "config.yaml").exists()
+        return bool(begun) or any(Folder(path).has_trained for path in (self.path, *self.path.glob(JOB)))
+
+    @property
+    def has_trained(self) -> bool:
+        return any((self.path / name).exists() for name in TRAINED)
+
+    @property
+    def has_checkpoint(self) -> bool:
+        """Whether any of the run's checkpoints is whole."""
+        return any(map(is_whole_archive, sorted(self.path.glob(f"checkpoints/{STEP}"), reverse=True)))
 
     def update_manifest(self, **changes: Any) -> None:
-        self._write_manifest(self.manifest | changes)
+        """The tracker's process updates it too, so each waits for the other."""
+        with writing(self.path / "run.json"), filelock.FileLock(self.path / MANIFEST_LOCK):
+            self._write_manifest(self.manifest | changes)
 
     def _write_manifest(self, manifest: dict[str, Any]) -> None:
         write_text(self.path / "run.json", json.dumps(manifest, indent=2) + "\n")
@@ -155,9 +170,12 @@ class Folder:
 
     @property
     def jobs(self) -> list["Folder"]:
-        """A sweep's runs, in order."""
-        files = sorted(self.path.glob(f"{JOB}/config.yaml"))
-        return [Folder(file.parent) for file in files if file.with_name("run.json").exists()]
+        """A sweep's runs, in order. One that has trained is among them whatever it lacks, so none drops out unsaid."""
+        return [
+            job
+            for job in map(Folder, sorted(self.path.glob(JOB)))
+            if all((job.path / name).exists() for name in ("run.json", "config.yaml")) or job.has_trained
+        ]
 
     @property
     def index(self) -> int:
@@ -182,6 +200,8 @@ class Folder:
 
     def read_config(self) -> dict[str, Any]:
         path = self.path / "config.yaml"
+        if not path.exists():
+            raise Refused(f"{path} is missing. Restore it, from MLflow's copy if need be.")
         try:
             stored: Any = read_plain_yaml(path)
             if lacking := [key for key in migrations.SECTIONS if not isinstance(stored.get(key), dict)]:
@@ -192,9 +212,17 @@ class Folder:
         return migrations.migrate_config(stored)
 
     def record_changes(self, env_steps: int, changes: dict[str, Any], by: str) -> None:
-        with writing(path := self.path / "changes.jsonl"), path.open("a") as file:
-            for key, value in changes.items():
-                print(json.dumps({"env_steps": env_steps, "key": key, "value": value, "by": by}), file=file)
+        entries = [{"env_steps": env_steps, "key": key, "value": value, "by": by} for key, value in changes.items()]
+        append_json(self.path / "changes.jsonl", entries)
+
+    def read_changes(self) -> list[dict[str, Any]]:
+        """The whole lines of `changes.jsonl`."""
+        path = self.path / "changes.jsonl"
+        changes = []
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError):
+                changes.append(json.loads(line))
+        return [one for one in changes if isinstance(one, dict) and {"key", "by"} <= one.keys()]
 
     def write_result(self, result: Result) -> None:
         fields = {key: value for key, value in vars(result).items() if key != "run_dir"}
@@ -207,13 +235,20 @@ class Folder:
             return "unfinished"
         return "pruned" if result.stopped_by == "pruned" else result.status
 
+    @property
+    def was_cut_short(self) -> bool:
+        """Whether the run lacks a result for a reason that is not in its settings, such as a kill or a full disk."""
+        result = self.read_result()
+        return result is None or result.status == "killed" or result.failure in MACHINE_FAULTS
+
     def sweep_outcome(self) -> str:
-        """That of its worst job, except that a search or a population succeeds if any job does."""
+        """That of its worst job, except that a search or a population expects some settings to fail."""
         manifest = self.manifest
         outcomes = {job.outcome() for job in self.jobs}
         if not outcomes or (manifest.get("verdict", "") is None and "killed" not in outcomes):
             return "unfinished"  # it is between two jobs, or was stopped there
-        if any(map(manifest["sweep"]["settings"].get, ("trials", "population"))) and "finished" in outcomes:
+        explores = any(map(manifest["sweep"]["settings"].get, ("trials", "population")))
+        if explores and "finished" in outcomes and not any(job.was_cut_short for job in self.jobs):
             outcomes.discard("failed")
         return next((one for one in ("unfinished", "killed", "failed") if one in outcomes), "finished")
 

@@ -1,6 +1,7 @@
 """How a run ended."""
 
 import dataclasses
+import errno
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,17 @@ PAUSED = "population"  # the `stopped_by` of a member that waits for its next ge
 BELOW_MIN_RETURN = 3  # the exit status
 SHOWN = ("status", "env_steps", "train_seconds", "return_mean", "eval_return_mean", "error", "run_dir")  # in a notebook
 OWN_FAULTS = ("diverged", "crashed")  # the failures that count against a run's settings
+MACHINE_FAULTS = ("lost", "preempted", "unsaved")  # the failures that say nothing of them, and that a resume may mend
+NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def kind_of_failure(error: BaseException) -> str:
     if isinstance(error, NotFinite):
         return "diverged"
-    if isinstance(error, Refused | NotWritten):
-        return "refused" if isinstance(error, Refused) else "unsaved"
+    if isinstance(error, NotWritten) or (isinstance(error, OSError) and error.errno in NO_SPACE):
+        return "unsaved"
+    if isinstance(error, Refused):
+        return "refused"
     of_machine = type(error).__module__ == "ray.exceptions" or type(error).__name__ == "OutOfMemoryError"
     return "lost" if of_machine or isinstance(error, WorkerLost | LearnerLost | MemoryError) else "crashed"
 
@@ -59,6 +64,11 @@ class Result:
     def final_return(self) -> float | None:
         """The final evaluation, or without one the last training return."""
         return self.return_mean if self.eval_return_mean is None else self.eval_return_mean
+
+    @property
+    def is_final(self) -> bool:
+        """Whether the run has finished, rather than paused for a population's next generation."""
+        return self.status == "finished" and self.stopped_by != PAUSED
 
     def _repr_html_(self) -> str:
         values = {name: getattr(self, name) for name in SHOWN} | {"diagnosis": " ".join(self.diagnosis) or None}

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from pronk import heap
-from pronk.analysis.comparison import Comparison, compare
+from pronk.analysis.comparison import REPORT, Comparison, compare
 from pronk.analysis.measure import Measure
 from pronk.analysis.normalizing import store_random_levels
 from pronk.analysis.records import Record
@@ -17,20 +17,21 @@ from pronk.config.schema import Config
 from pronk.config.secrets import stored_form
 from pronk.config.sections import SweepSettings
 from pronk.config.values import dump, flatten
-from pronk.errors import Refused
+from pronk.errors import NotWritten, Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
-from pronk.store.result import BELOW_MIN_RETURN, PAUSED, Result
+from pronk.store.result import BELOW_MIN_RETURN, MACHINE_FAULTS, PAUSED, Result
+from pronk.sweeps.catch_up import catch_up
 from pronk.sweeps.launcher import Launcher
 from pronk.sweeps.pool import InTurn, open_pool
 from pronk.sweeps.task import Task
-from pronk.tracking import mlflow_store, tracker
+from pronk.tracking import tracker
 from pronk.tracking.display import labelled, number, say, short
-from pronk.tracking.upload import common_params, upload
+from pronk.tracking.upload import common_params
 
 log = logging.getLogger("pronk")
 
-TRIES = 3  # of a job that is lost. One that dies every time has crashed
+TRIES = 3  # of a job that is lost
 SEARCH_AT_ONCE = 4  # jobs under a scheduler. It would take them all, and then no trial could learn from another
 
 
@@ -66,6 +67,7 @@ class Outcome:
     status: str = "failed"
     exit_status: int = 1
     comparison: Comparison | None = None
+    was_cut_short: bool = False  # whether the machine kept a job from its end
 
 
 @dataclass
@@ -75,9 +77,11 @@ class Execution:
     settings: SweepSettings
     launcher: Launcher | None
     signals: Signals
+    is_judged_anew: bool = True  # whether the report must be written again even if no job runs
     _losses: Counter[Folder] = field(default_factory=Counter)  # of each job's process or workers
     _apart: bool = False  # whether a job has taken its process with it, and so must not run in this one
     _unsaved: bool = False  # whether a job failed after a signal
+    _cut_short: list[Result] = field(default_factory=list)  # of the jobs that the machine kept from their ends
 
     def _say(self, *lines: str) -> None:
         if self.jobs.configs[0].report.progress:
@@ -92,30 +96,31 @@ class Execution:
         tracked = None
         link = None
         outcome = Outcome()
-        folder.update_manifest(verdict=None)
+        if self.is_judged_anew:
+            folder.update_manifest(verdict=None)
         if tracking.enabled:
             params = common_params([flatten(stored_form(one)) for one in configs])
             params |= flatten({"sweep": dump(self.settings)})
             tracked = tracker.Tracked(folder, tracking, params)
         try:
-            for job in self.jobs.skipped if tracked and folder.mlflow_run_id else ():
-                if not self.signals.received:  # a kill may have come between its end and its upload
-                    tracker.call(upload, job, mlflow_store.locate(tracking.uri, folder), True)
+            if tracked and folder.mlflow_run_id:
+                catch_up(folder, self.jobs.skipped, tracking.uri, self.signals)
             for job in self.jobs.skipped if tracking.tensorboard else ():  # it may have been turned on since they ran
                 from pronk.tracking.tensorboard import Events
 
                 Events(job.path).close()
             self._run_round(folder.manifest["name"])
-            while not self.signals.received and (
-                purpose := "again, what was lost" if self.jobs.count else self.jobs.plan_more()
-            ):
+            while not self.signals.received and (purpose := self._next_purpose()):
                 self._run_round(f"Next, {purpose}")
             if self.signals.received:
                 outcome = Outcome("killed", 1 if self._unsaved else 128 + self.signals.received)
             else:
                 outcome = self._conclude()
+                outcome.was_cut_short = bool(self._cut_short)
         except Refused as refusal:
             raise Refused(*refusal.problems, f"Carry the sweep on with resume={short(folder.path)}") from refusal
+        except NotWritten as error:
+            raise NotWritten(f"{error} Then carry the sweep on with resume={short(folder.path)}") from error
         finally:
             if tracked:
                 link = tracked.finish(outcome.status, params).link
@@ -127,16 +132,33 @@ class Execution:
             self._say(f"The sweep {fate}. Carry it on with resume={short(folder.path)}")
         return outcome
 
-    def _conclude(self) -> Outcome:
-        from pronk.analysis.report import write_report
+    @property
+    def _write_error(self) -> str | None:
+        """Why a job could not be saved, if one could not."""
+        return next((result.error for result in self._cut_short if result.failure == "unsaved"), None)
 
+    def _next_task(self) -> Task | None:
+        """A search or a population chooses by its jobs' results, so it stops at the first that cannot be saved."""
+        return None if self._write_error and self.settings.kind != "grid" else self.jobs.next()
+
+    def _next_purpose(self) -> str | None:
+        if self._write_error and self.settings.kind != "grid":
+            raise NotWritten(f"The {self.settings.kind} has stopped, since a job was not saved. {self._write_error}")
+        if self.jobs.count:
+            return "again, what was lost"
+        return None if self._write_error else self.jobs.plan_more()
+
+    def _conclude(self) -> Outcome:
         folder = self.folder
         comparison = None
         if jobs := folder.jobs:
             store_random_levels(jobs, self.jobs.configs)
             comparison = compare([folder], folder.manifest["name"])
-            write_report(comparison, folder.path / "report")
-            folder.update_manifest(verdict=comparison.verdict)
+            if not self._has_current_report(jobs):
+                from pronk.analysis.report import write_report
+
+                write_report(comparison, folder.path / "report")
+                folder.update_manifest(verdict=comparison.verdict)
             self._say("", comparison.details(), "")
         succeeded = self.jobs.conclude(comparison)
         if comparison:
@@ -147,12 +169,21 @@ class Execution:
             return Outcome("failed", 1, comparison)
         return Outcome("finished", BELOW_MIN_RETURN if below else 0, comparison)
 
+    def _has_current_report(self, jobs: list[Folder]) -> bool:
+        """Whether the sweep has its verdict and its report, and no job's result has changed since."""
+        report = [self.folder.path / "report" / name for name in REPORT]
+        results = [job.path / "result.json" for job in jobs]
+        if not (self.folder.manifest.get("verdict") and all(file.exists() for file in (*report, *results))):
+            return False
+        return max(file.stat().st_mtime_ns for file in results) <= min(file.stat().st_mtime_ns for file in report)
+
     def _run_round(self, title: str) -> None:
         jobs = self.jobs
         count = self.jobs.count
         started = time.monotonic()
         if not count:
             return
+        self.folder.update_manifest(verdict=None)
         lost = []
         most = min(count, self.settings.parallel or count)
         if self.launcher and self.settings.kind == "search" and not self.settings.parallel:
@@ -160,7 +191,7 @@ class Execution:
         with closing(open_pool(self.folder, jobs.configs, most, self.signals, self._apart, self.launcher)) as pool:
             self._say(f"{title}: {count} job{'s' * (count > 1)}, {pool.width}")
             heap.end_start_up()
-            for ended, (task, result) in enumerate(pool.run(jobs.next, count), 1):
+            for ended, (task, result) in enumerate(pool.run(self._next_task, count), 1):
                 progress = f"[{ended}/{count}, {time.monotonic() - started:.0f} s]"
                 if result.failure == "lost" and not self.signals.received:
                     self._losses[task.folder] += 1
@@ -169,7 +200,9 @@ class Execution:
                         lost.append(task)
                         log.warning("%s %s will be run again: %s", progress, task.folder.manifest["name"], result.error)
                         continue
-                    result = task.fail(f"{result.error} It was tried {TRIES} times.", "crashed")
+                    result = task.fail(f"{result.error} It was tried {TRIES} times.", "lost")
+                if result.failure in MACHINE_FAULTS:
+                    self._cut_short.append(result)
                 jobs.done(task, result)
                 self._tell(progress, Record.read(task.folder), result)
         for task in lost:

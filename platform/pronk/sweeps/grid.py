@@ -17,6 +17,7 @@ from pronk.config.schema import Config
 from pronk.config.secrets import has_secret, refuse_stand_ins
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
+from pronk.redaction import redact
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
@@ -35,13 +36,14 @@ class Grid:
         self._settings = settings
         self._waiting = deque[Task]()
         self._tasks = dict[Folder, Task]()
+        self._missing: list[tuple[int, str, Point, Config]] = []  # the index and the name come first
         self.skipped: list[Folder] = []
         self._judged_at: dict[Folder, int] = {}  # the steps of jobs whose scores have been seen, and that go further
         self._any_failed = False  # a finished job that cannot go further keeps its result, so its folder does not say
 
     @property
     def count(self) -> int:
-        return len(self._waiting)
+        return len(self._waiting) + len(self._missing)
 
     @property
     def configs(self) -> list[Config]:
@@ -55,30 +57,61 @@ class Grid:
         for job in self._sweep.jobs:
             before = stored_config(job)
             result = job.read_result()
-            config, changes = revise(before, reopen(job.read_config(), overrides))
+            is_same = not (overrides or before.references)
+            config, changes = (before, {}) if is_same else revise(before, reopen(job.read_config(), overrides))
             self._tasks[job] = Task(job, config, list(overrides))
             if _is_done(result, before, config) or _stays_diverged(result, changes):
                 self.skipped.append(job)
             else:
+                if result and result.status == "finished" and config.engine.name != "rllib" and not job.has_checkpoint:
+                    raise Refused(
+                        f"{job.path} has no whole checkpoint left, so it cannot go further. Restore checkpoints/, or "
+                        "move its folder out of the sweep to have it trained again."
+                    )
                 self._waiting.append(self._tasks[job])
                 if was_judged and result and result.status == "finished":
                     self._judged_at[job] = result.env_steps
         if not self._tasks:
             raise Refused(f"{self._sweep.path} holds no job.")
+        self._find_missing()
         if self._waiting:
             _refuse_secrets_that_differ(self._sweep, self._waiting, overrides)
 
     def grown(self, axes: Sequence[Override]) -> list[tuple[Point, Config]]:
         jobs = [(growth.point_of(job, self._plan()), task.config) for job, task in self._tasks.items()]
+        jobs += [(point, config) for *_, point, config in self._missing]
         return growth.grow(self._plan(), jobs, axes)
 
     def add(self, jobs: Sequence[tuple[Point, Config]]) -> None:
         points = [growth.point_of(job, self._plan()) for job in self._tasks]
         first = max((job.index for job in self._tasks), default=-1) + 1
+        made = []
         for index, (name, (point, config)) in enumerate(zip(job_names(jobs, points), jobs, strict=True), first):
-            job = add_job(self._sweep, index, name, point, config)
-            self._tasks[job] = Task(job, config, [])
-            self._waiting.append(self._tasks[job])
+            self._queue(index, name, point, config)
+            made.append({"index": index, "name": redact(name), "point": point})
+        if made:
+            self._sweep.update_manifest(made=[*self._sweep.manifest.get("made", ()), *made])
+
+    def _queue(self, index: int, name: str, point: Point, config: Config) -> None:
+        job = add_job(self._sweep, index, name, point, config, composed=self._plan().composed(point))
+        self._tasks[job] = Task(job, config, [])
+        self._waiting.append(self._tasks[job])
+
+    def _find_missing(self) -> None:
+        """Plan each job whose folder is gone again, from the job that is most like it."""
+        present = {job.index for job in self._tasks}
+        for made in (one for one in self._sweep.manifest.get("made", ()) if one["index"] not in present):
+            if self._sweep.manifest["sweep"]["secret_axes"]:
+                raise Refused(f"{self._sweep.path} lacks the folder of job {made['index']}. Restore it.")
+            points = {job: growth.point_of(job, self._plan()) for job in self._tasks}
+            nearest = max(points, key=lambda job: len(points[job].items() & made["point"].items()))
+            config = growth.moved(self._plan(), self._tasks[nearest].config, points[nearest], made["point"])
+            self._missing.append((made["index"], made["name"], made["point"], config))
+
+    def replace_missing(self) -> None:
+        """Make the folders of the jobs that `reopen` found gone, so that they are trained again."""
+        while self._missing:
+            self._queue(*self._missing.pop(0))
 
     def next(self) -> Task | None:
         return self._waiting.popleft() if self._waiting else None

@@ -1,5 +1,6 @@
 """The settings of Hydra's submitit launcher, under `hydra.launcher`."""
 
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -53,6 +54,13 @@ class Launcher:
     @property
     def is_slurm(self) -> bool:
         return self.cluster == "slurm"
+
+    @property
+    def slurm_clusters(self) -> str | None:
+        """The clusters that sbatch is told to send jobs to, if not the one that this machine belongs to."""
+        given = self.resolved(Path()).get("additional_parameters", {})
+        named = [str(value) for key, value in given.items() if key in ("clusters", "cluster") and value]
+        return named[0] if named else os.environ.get("SBATCH_CLUSTERS") or None
 
     def resolved(self, sweep: Path) -> dict[str, Any]:
         from hydra_plugins.hydra_submitit_launcher.config import LocalQueueConf, SlurmQueueConf

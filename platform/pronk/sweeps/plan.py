@@ -41,6 +41,9 @@ class Plan:
     def config(self, point: Point) -> Config:
         return self.composer.config(self.overrides(point), in_sweep=True)
 
+    def composed(self, point: Point) -> dict[str, Any]:
+        return self.composer.composed(self.overrides(point))
+
     def values(self, key: str) -> list[str]:
         axis = self.axes[key]
         if axis.is_interval_sweep():

@@ -26,7 +26,7 @@ from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins, secrets_of
 from pronk.config.sections import SweepSettings
 from pronk.config.values import Schedule, dump, flatten
-from pronk.errors import Refused
+from pronk.errors import PronkError, Refused
 from pronk.seeds import derive
 from pronk.store.files import write_text, writing
 from pronk.store.folder import Folder
@@ -121,6 +121,8 @@ class Population:
         _check_settings(self.configs[0], settings)
         self._total_steps = self.configs[0].total_steps
         self._waiting = deque[int]()
+        self._unopened: list[Result] = []  # of members that failed before they could go on from their last results
+        self._refuse_lost_checkpoints()
         self._begin()
         self.skipped = [job for job in self._members if job.index not in self._waiting]
 
@@ -132,6 +134,21 @@ class Population:
         generations = [*map(vars, self._generations)]
         self._folder.update_manifest(sweep=self._folder.manifest["sweep"] | {"generations": generations})
 
+    def _refuse_lost_checkpoints(self) -> None:
+        """A member that is to go on needs its own checkpoint, since its past is partly other members'."""
+        now = self._generations[-1]
+        for job in self._members:
+            result = job.read_result()
+            is_replaced = not now.ready and now.parents[job.index] != job.index
+            has_failed = result is not None and result.status == "failed" and not job.was_cut_short
+            has_past = len(self._generations) > 1 or (result is not None and result.status == "finished")
+            goes_on = now.until < self._total_steps or not self._has_ended(job, now)
+            if has_past and goes_on and not (is_replaced or has_failed or job.has_checkpoint):
+                raise Refused(
+                    f"{job.path} has no whole checkpoint left, so the population cannot go on, and is left as it is. "
+                    "Restore checkpoints/, or start a new population."
+                )
+
     def _begin(self) -> None:
         """Make the newest generation's copies, and queue the members that have not come to its end."""
         now = self._generations[-1]
@@ -141,9 +158,12 @@ class Population:
                     self._copy(parent, member, now)
             now.ready = True
             self._save()
-        if not any(now.scores):  # if all have failed, a resume may have mended the cause
+        unended = [job for job in self._members if not self._has_ended(job, now)]
+        if any(now.scores):  # if instead all have failed, a resume may have mended the cause
+            unended = [job for job in unended if job.was_cut_short or job.outcome() == "unfinished"]
+        if unended or not any(now.scores):
             now.scores = []
-            self._waiting.extend(job.index for job in self._members if not self._has_ended(job, now))
+            self._waiting.extend(job.index for job in unended)
 
     def _has_ended(self, job: Folder, generation: Generation) -> bool:
         result = job.read_result()
@@ -167,9 +187,10 @@ class Population:
         with job.locked():
             own = stored_config(job)
             config = dataclasses.replace(config, seed=own.seed)
-            with writing(job.path):
-                (job.path / "result.json").unlink(missing_ok=True)
             Checkpoints(job.path).take_over(Checkpoints(self._members[parent].path))
+            with writing(job.path):
+                for replaced in ("result.json", "policy.pt"):
+                    (job.path / replaced).unlink(missing_ok=True)
             job.write_config(config)
             job.record_changes(before.steps[parent], revise(own, config)[1], f"a copy of member {parent}")
 
@@ -184,8 +205,8 @@ class Population:
         return Task(job, self._config(job), self._overrides, pause_at=self._generations[-1].until)
 
     def done(self, task: Task, result: Result) -> None:
-        if result.status == "failed" and task.folder.outcome() != "failed":  # it could not be reopened
-            task.fail(str(result.error), str(result.failure))
+        if result.status == "failed" and task.folder.outcome() != "failed":
+            self._unopened.append(result)
 
     def again(self, task: Task) -> None:
         self._waiting.append(task.folder.index)
@@ -210,6 +231,11 @@ class Population:
         self._save()
 
     def plan_more(self) -> str | None:
+        for result in self._unopened:
+            raise PronkError(
+                f"{short(result.run_dir)} could not go on, and keeps what it had: {result.error} "
+                f"Carry the population on with resume={short(self._folder.path)}"
+            )
         while not self._waiting:
             now = self._generations[-1]
             if not now.scores:
@@ -252,7 +278,7 @@ class Population:
         return point
 
     def conclude(self, comparison: Comparison | None) -> bool:
-        """It succeeds if any member finishes."""
+        """It succeeds if any member finishes, and the machine has kept none from its end."""
         lineage = Lineage(self._generations)
         if (winner := lineage.winner) is None:
             return False
@@ -265,7 +291,7 @@ class Population:
             f"Best member: {winner}, now with {describe(self._generations[-1].points[winner])}",
             f"To replay its schedule, copy {short(path)} to experiments/ and use +experiment=schedule",
         )
-        return True
+        return not any(job.was_cut_short for job in self._members)
 
 
 def _replay(lineage: Lineage, config: Config) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -47,7 +47,7 @@ class Local:
         try:
             with system.starting_deaf():  # or Ctrl-C would make a local job's controller kill it unsaved
                 return self._executor.map_array(function, arguments)
-        except submitit.core.utils.FailedJobError as error:
+        except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError, OSError) as error:
             raise Refused(f"Slurm has refused the jobs: {' '.join(str(error).split())}. Check {KEY}.") from error
 
     def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
@@ -66,19 +66,40 @@ class Slurm(Local):
 
     look_seconds = 5.0
 
+    def __init__(self, launcher: Launcher, sweep: Path, cores: int) -> None:
+        super().__init__(launcher, sweep, cores)
+        self._clusters = launcher.slurm_clusters
+
     def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
         """A job that Slurm has itself put back in the queue has not."""
-        states = slurm_states()
-        return {job: state for job in jobs if (state := states.get(job.job_id, GONE)) in ENDED}
+        queue = slurm_queue(self._clusters)
+        return {job: state for job in jobs if (state := queue.get(job.job_id, (GONE, None))[0]) in ENDED}
 
     def cancel(self, jobs: Collection[Job]) -> None:
-        if jobs:
-            subprocess.run(["scancel", *(job.job_id for job in jobs)], capture_output=True, start_new_session=True)
+        places = {job.job_id: self._clusters for job in jobs}
+        if jobs and self._clusters and ("," in self._clusters or self._clusters == "all"):
+            with suppress(Refused):  # scancel takes one cluster, and only the queue knows which has each job
+                places = {one: place for one, (_, place) in slurm_queue(self._clusters).items() if one in places}
+        for command in cancelling(places):
+            subprocess.run(command, capture_output=True, start_new_session=True)
 
 
-def slurm_states() -> dict[str, str]:
-    """Of the user's jobs, by id."""
+def cancelling(places: Mapping[str, str | None]) -> list[list[str]]:
+    """The commands that cancel these jobs, given each one's cluster by its id."""
+    return [
+        ["scancel", *_addressing(cluster), *(one for one, place in places.items() if place == cluster)]
+        for cluster in dict.fromkeys(places.values())
+    ]
+
+
+def _addressing(clusters: str | None) -> list[str]:
+    return ["-M", clusters] if clusters else []
+
+
+def slurm_queue(clusters: str | None) -> dict[str, tuple[str, str | None]]:
+    """The state and the cluster of each of the user's jobs, by id."""
     command = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", "--format=%i %T"]
+    command += _addressing(clusters)
     variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}  # they hide jobs
     try:
         done = subprocess.run(
@@ -88,4 +109,11 @@ def slurm_states() -> dict[str, str]:
         raise Refused(f"squeue has not answered in {SQUEUE_SECONDS} s.") from error
     if done.returncode:
         raise Refused(f"squeue has failed: {' '.join(done.stderr.split())}")
-    return dict(line.split() for line in done.stdout.splitlines())
+    queue: dict[str, tuple[str, str | None]] = {}
+    cluster = clusters
+    for first, second in (words for line in done.stdout.splitlines() if len(words := line.split()) == 2):
+        if first == "CLUSTER:":  # which heads each cluster's jobs, even with --noheader
+            cluster = second
+        elif first not in queue or second not in ENDED:  # two clusters may use one id
+            queue[first] = second, cluster
+    return queue

@@ -25,6 +25,7 @@ from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.sweeps import growth
+from pronk.sweeps.journal_repair import repair_journal
 from pronk.sweeps.launcher import runs_here
 from pronk.sweeps.plan import Plan, Point, describe
 from pronk.sweeps.preset import preset_text
@@ -55,19 +56,15 @@ class Search:
         for job in folder.jobs[:1] if overrides else ():  # or one that every job refuses would use up the trials
             config = reopen(job.read_config(), overrides, secrets_of(self.configs[0]))
             session.check(revise(stored_config(job), config)[0], here=runs_here(config, plan.launcher))
+        repair_journal(folder, self._space, self._measure)
         # Seeded by how far the search has come, or a resumed one would draw its first trials again.
         self._study = open_study(folder, derive(self.configs[0].seed, "search", len(self._jobs)) >> 32)
         self._waiting = deque[Attempt]()
         self._running = Counter[int]()
         self._checked = False
         for trial in self._study.get_trials(states=[TrialState.RUNNING]):
-            if trial.params.keys() == self._space.distributions.keys():
-                self._waiting.extend(
-                    attempt for attempt in self._attempts(trial.number) if not self._has_ended(attempt)
-                )
-                self._settle(trial.number)
-            else:  # a kill came while its settings were drawn
-                self._study.tell(trial.number, state=TrialState.FAIL)
+            self._waiting.extend(attempt for attempt in self._attempts(trial.number) if not self._has_ended(attempt))
+            self._settle(trial.number)
         self.skipped = [job for attempt, job in self._jobs.items() if attempt not in self._waiting]
 
     @property
@@ -96,6 +93,8 @@ class Search:
             try:
                 task = self._task(attempt)
             except Refused as refusal:  # a combination that the corners did not cover
+                if isinstance(refusal.__cause__, OSError):  # its folder cannot be made, which is no fault of the trial
+                    raise
                 say(f"Trial {attempt.trial} is refused: {refusal}")
                 self._drop(attempt.trial)
                 self._study.tell(attempt.trial, state=TrialState.FAIL, skip_if_finished=True)
@@ -104,14 +103,17 @@ class Search:
             return task
         return None
 
+    def _point(self, attempt: Attempt) -> Point:
+        return self._space.point(self._draw(attempt.trial)) | ({"seed": attempt.seed} if attempt.seed else {})
+
     def _task(self, attempt: Attempt) -> Task:
-        draw = self._draw(attempt.trial)
-        seed = {"seed": attempt.seed} if attempt.seed else {}
-        point = self._space.point(draw) | seed
-        planned = self._planned(point)
+        planned = self._planned(self._point(attempt))
         if attempt not in self._jobs:
+            draw = self._draw(attempt.trial)
+            seed = {"seed": attempt.seed} if attempt.seed else {}
             name = describe(seed | draw | seed)  # the seed first, since a folder's name is cut short
-            own = {"seed": attempt.seed, "finalist": attempt.finalist}
+            composed = self._space.plan.composed(self._point(attempt))
+            own = {"seed": attempt.seed, "finalist": attempt.finalist, "composed": composed}
             self._jobs[attempt] = add_job(self._folder, attempt.trial, name, seed | draw | seed, planned, **own)
         config = reopen(self._jobs[attempt].read_config(), self._overrides, secrets_of(planned))
         pruner = Pruner(self._folder, self._measure, attempt.trial, config, self._settings.prune_after)
@@ -127,7 +129,7 @@ class Search:
         if not self._jobs:
             return self._space.plan.config(point)
         attempt, first = next(iter(self._jobs.items()))
-        start = self._space.point(self._draw(attempt.trial)) | ({"seed": attempt.seed} if attempt.seed else {})
+        start = self._point(attempt)
         config = reopen(first.read_config(), [], secrets_of(self._space.plan.config(start)))
         return growth.moved(self._space.plan, config, start, point)
 
@@ -155,13 +157,16 @@ class Search:
         self._waiting.append(attempt)
 
     def _settle(self, trial: int) -> None:
-        """Tell the study of a trial that is over. One that was killed stays running, and a resume carries it on."""
+        """Tell the study of a trial that is over. One that was cut short stays running, for a resume to carry on."""
         runs = [Record.read(self._jobs[attempt]) for attempt in self._attempts(trial) if attempt in self._jobs]
         outcomes = {run.outcome for run in runs}
         scores = [self._measure.score(run) for run in runs]
         if "pruned" in outcomes:
             self._drop(trial)
-        if self._running[trial] or any(attempt.trial == trial for attempt in self._waiting) or "killed" in outcomes:
+        if self._running[trial] or any(attempt.trial == trial for attempt in self._waiting):
+            return
+        is_decided = "pruned" in outcomes or any(run.own_fault for run in runs)
+        if not is_decided and any(run.folder.was_cut_short for run in runs):
             return
         if "pruned" in outcomes or None in scores:
             state = TrialState.PRUNED if "pruned" in outcomes else TrialState.FAIL
@@ -192,7 +197,7 @@ class Search:
         return f"the best {len(finalists)} on {len(seeds)} fresh seeds" if self._waiting else None
 
     def conclude(self, comparison: Comparison | None) -> bool:
-        """A search succeeds if any trial does."""
+        """A search succeeds if any trial does, and the machine has kept no job from its end."""
         if not (comparison and (trials := self._best_trials())):
             return False
         leaders = [run.folder for group in comparison.analysis.scored[:1] for run in group.runs]
@@ -208,7 +213,8 @@ class Search:
             f"Best trial: {describe(draw)}",
             f"To run it again, copy {short(path)} to experiments/ and use +experiment=best",
         )
-        return True
+        undecided = {trial.number for trial in self._study.get_trials(deepcopy=False, states=[TrialState.RUNNING])}
+        return not (undecided or any(job.was_cut_short for one, job in self._jobs.items() if one.finalist))
 
 
 def _attempt(job: Folder) -> Attempt:

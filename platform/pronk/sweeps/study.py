@@ -1,18 +1,20 @@
 """Optuna's TPE and median pruning, in a journal beside a search's jobs. It always maximises."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import FrozenTrial
 
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import RETURN
 from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
+from pronk.store.files import append_json, replacing, writing
 from pronk.store.folder import Folder
 
 STUDY = "search"
@@ -21,50 +23,61 @@ RUNGS = 10  # points in a run at which trials are compared
 STARTUP_TRIALS = 4  # drawn at random, and never pruned
 
 
-class _Lock:
-    """Optuna's own lock outlives a process that is killed, and then holds the next one up."""
-
-    def __init__(self, log: Path) -> None:
-        self._lock = filelock.FileLock(f"{log}.flock")
-
-    def acquire(self) -> bool:
-        return bool(self._lock.acquire())
-
-    def release(self) -> None:
-        self._lock.release()
+class DamagedJournal(Refused):
+    """The journal cannot be read."""
 
 
-def _storage(folder: Folder) -> JournalStorage:
-    lock: Any = _Lock(folder.path / LOG)
-    return JournalStorage(JournalFileBackend(str(folder.path / LOG), lock))
+class _Journal(JournalFileBackend):
+    """Optuna's own leaves half a line on a full disk, and its lock outlives a process that is killed."""
+
+    def __init__(self, path: Path) -> None:
+        with writing(path):
+            super().__init__(str(path))
+        self._path = path
+
+    def append_logs(self, logs: list[dict[str, Any]]) -> None:
+        with writing(self._path), filelock.FileLock(self._path.with_name(f"{LOG}.flock")):
+            append_json(self._path, logs)
+
+
+def _open(path: Path, seed: int | None = None) -> optuna.Study:
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    try:
+        storage = JournalStorage(_Journal(path))
+        sampler = optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed)
+        if not storage.get_all_studies():
+            optuna.create_study(storage=storage, study_name=STUDY, direction="maximize")
+        pruner = optuna.pruners.MedianPruner(STARTUP_TRIALS)
+        return optuna.load_study(study_name=STUDY, storage=storage, sampler=sampler, pruner=pruner)
+    except (ValueError, KeyError, TypeError) as error:
+        raise DamagedJournal(f"{path} is damaged ({error}). Resuming the search writes it again.") from error
 
 
 def open_study(folder: Folder, seed: int | None = None) -> optuna.Study:
-    optuna.logging.set_verbosity(optuna.logging.ERROR)
-    try:
-        return optuna.create_study(
-            storage=_storage(folder),
-            sampler=optuna.samplers.TPESampler(n_startup_trials=STARTUP_TRIALS, seed=seed),
-            pruner=optuna.pruners.MedianPruner(STARTUP_TRIALS),
-            study_name=STUDY,
-            direction="maximize",
-            load_if_exists=True,
-        )
-    except (ValueError, KeyError) as error:
-        raise Refused(f"{folder.path / LOG} is damaged ({error}). Restore it, or start a new search.") from error
+    return _open(folder.path / LOG, seed)
+
+
+def rewrite_study(folder: Folder, trials: Sequence[FrozenTrial]) -> None:
+    """Replace the journal with one that has these trials."""
+    with replacing(folder.path / LOG) as partial:
+        _open(partial).add_trials(trials)
+
+
+def followed(measure: Measure, offline: bool) -> tuple[str, int]:
+    """The metric by which trials are pruned, and its sign: a logged measure, or else the return."""
+    returns = "eval/return_mean" if offline else RETURN
+    return measure.name if measure.is_logged else returns, 1 if measure.name.endswith("_to_target") else measure.sign
 
 
 class Pruner(Callback):
-    """Runs inside the job, which may be another process. It follows a logged measure, or else the return."""
+    """Runs inside the job, which may be another process."""
 
     def __init__(self, sweep: Folder, measure: Measure, trial: int, config: Config, after: float | None) -> None:
         self._sweep = sweep
         self._number = trial
         self._total_steps = config.total_steps
         self._after = after
-        returns = "eval/return_mean" if config.collection.offline else RETURN
-        self._metric = measure.name if measure.is_logged else returns
-        self._sign = 1 if measure.name.endswith("_to_target") else measure.sign
+        self._metric, self._sign = followed(measure, config.collection.offline)
         self._rung = 0
         self._trial: optuna.Trial | None = None
 
@@ -74,7 +87,7 @@ class Pruner(Callback):
             return
         if self._trial is None:
             study = open_study(self._sweep)
-            storage = _storage(self._sweep)
+            storage = JournalStorage(_Journal(self._sweep.path / LOG))
             trial_id = storage.get_trial_id_from_study_id_trial_number(
                 storage.get_study_id_from_name(STUDY), self._number
             )

@@ -9,6 +9,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from cryptography.fernet import Fernet
@@ -16,7 +17,7 @@ from cryptography.fernet import Fernet
 from pronk import heap, system
 from pronk.cluster.shipping import CodeArchive
 from pronk.config.schema import Config
-from pronk.errors import Refused
+from pronk.errors import NotWritten, Refused
 from pronk.process import CORES_VARIABLE, Forgiving, own_python_path, variables
 from pronk.redaction import redact, remember_all, remembered
 from pronk.runs.signals import Signals
@@ -34,6 +35,8 @@ log = logging.getLogger("pronk")
 JOB_KEY = "PRONK_JOB_KEY"  # submitit leaves each job in a file, and its config may have secrets
 FRUITLESS_TRIES = 3  # in a row, that were stopped before a new checkpoint
 NAP_SECONDS = 0.1
+REFUSALS = 3  # of sbatch in a row, with no job left to wait for, after which a sweep that has begun stops
+RETRY_SECONDS = 60.0  # after a refusal of sbatch, unless a job ends sooner
 
 Returned = tuple[Result | None, list[str]]  # with its warnings
 
@@ -68,9 +71,11 @@ def run_job(sealed: bytes) -> Returned:
 def refuse_while_out(sweep: Folder, launcher: Launcher) -> None:
     """Jobs outlive a launch that is killed."""
     if launcher.is_slurm and shutil.which("squeue"):
-        states = schedulers.slurm_states()
-        if ids := [one for one in sweep.manifest.get("submitted", ()) if states.get(one, GONE) not in ENDED]:
-            raise Refused(f"Slurm still has jobs of this sweep. Wait for them, or run: scancel {' '.join(ids)}")
+        ids = sweep.manifest.get("submitted", ())
+        queue = schedulers.slurm_queue(launcher.slurm_clusters)
+        if out := {one: place for one, (state, place) in queue.items() if one in ids and state not in ENDED}:
+            commands = "; ".join(map(" ".join, schedulers.cancelling(out)))
+            raise Refused(f"Slurm still has jobs of this sweep. Wait for them, or run: {commands}")
     if busy := next((job for job in sweep.jobs if job.is_in_use), None):
         raise Refused(f"{short(busy.path)} is still running. Wait for it, or stop it first.")
 
@@ -93,6 +98,9 @@ class Submitted:
         self._fruitless: Counter[Folder] = Counter()
         self._cancelled = False
         self._is_unanswered = False
+        self._has_sent = bool(sweep.manifest.get("submitted"))
+        self._refusals = 0
+        self._retry_at = 0.0
         self._scheduler.ended([])  # if it cannot be asked, no job is sent
 
     def run(self, next_task: Callable[[], Task | None], count: int) -> Iterator[tuple[Task, Result]]:
@@ -104,18 +112,34 @@ class Submitted:
                 tasks += [task] if task else []
             if self._signals.received:
                 self.close()
-            elif tasks:
-                self._submit(tasks)
-            tasks = []
-            if not self._out:
+                tasks = []
+            elif tasks and (not self._out or time.monotonic() >= self._retry_at) and self._try_to_submit(tasks):
+                tasks = []
+            if not (self._out or tasks):
                 return
             self._wait()
             for job, state in self._ended().items():
+                self._retry_at = 0.0
                 task, began_from = self._out.pop(job)
                 if result := self._outcome(job, state, task, began_from):
                     yield task, result
                 else:
                     tasks.append(task)
+
+    def _try_to_submit(self, tasks: Sequence[Task]) -> bool:
+        """A refusal in mid-sweep, as at a limit of the queue, costs the jobs that are out nothing."""
+        try:
+            self._submit(tasks)
+        except Refused as refusal:
+            self._refusals += not self._out
+            if not self._has_sent or self._refusals >= REFUSALS:
+                raise
+            log.warning("%s They will be sent again.", refusal)
+            self._retry_at = time.monotonic() + RETRY_SECONDS
+            return False
+        self._has_sent = True
+        self._refusals = 0
+        return True
 
     def _submit(self, tasks: Sequence[Task]) -> None:
         saved = [_newest_checkpoint(task) for task in tasks]
@@ -123,7 +147,8 @@ class Submitted:
         with variables(**self._variables):
             jobs = self._scheduler.submit(run_job, sealed)
         self._out.update(zip(jobs, zip(tasks, saved, strict=True), strict=True))
-        self._sweep.update_manifest(submitted=[job.job_id for job in self._out])
+        with suppress(NotWritten):  # to stop here would cancel the jobs, and their folders' locks guard them too
+            self._sweep.update_manifest(submitted=[job.job_id for job in self._out])
 
     def _wait(self) -> None:
         until = time.monotonic() + self._scheduler.look_seconds
@@ -159,7 +184,7 @@ class Submitted:
         self._fruitless[task.folder] = (self._fruitless[task.folder] + 1) * (_newest_checkpoint(task) == began_from)
         if self._fruitless[task.folder] >= FRUITLESS_TRIES:
             reason = f"It was stopped {FRUITLESS_TRIES} times in a row before it got further. Raise {KEY}.timeout_min."
-            return task.fail(reason, "crashed")
+            return task.fail(reason, "preempted")
         log.warning("%s was pre-empted or ran out of time, and will be resumed.", task.folder.manifest["name"])
         return None
 

@@ -139,11 +139,13 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         record["launcher"] = launcher and launcher.settings
         folder.update_manifest(sweep=record | {"settings": dump(settings), "pending": pending})
         if settings.kind == "grid":
+            grid.replace_missing()
             if new:
                 grid.add(new)
             _plan_looks(folder, settings)
-        outcome = Execution(folder, jobs, settings, launcher, signals).run()
-        if outcome.status != "killed" and settings.kind == "grid":  # a search's later trials need them too
+        outcome = Execution(folder, jobs, settings, launcher, signals, is_judged_anew=bool(own)).run()
+        # A search's later trials need them too.
+        if outcome.status != "killed" and not outcome.was_cut_short and settings.kind == "grid":
             folder.update_manifest(sweep=folder.manifest["sweep"] | {"pending": []})
         return outcome
 

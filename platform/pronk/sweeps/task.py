@@ -19,7 +19,7 @@ from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
 from pronk.store.files import write_text
 from pronk.store.folder import Folder, slug
-from pronk.store.result import Result, kind_of_failure
+from pronk.store.result import MACHINE_FAULTS, OWN_FAULTS, Result, kind_of_failure
 from pronk.sweeps.plan import Point
 from pronk.tracking import tracker
 from pronk.tracking.upload import upload
@@ -44,15 +44,20 @@ class Task:
             if (result := self.folder.read_result()) and result != before:
                 return result
             if before and before.status == "finished":  # it was never reopened, so what it had reached stands
-                return dataclasses.replace(before, status="failed", error=redact(str(error)), failure="refused")
+                failure = "refused" if kind_of_failure(error) in OWN_FAULTS else kind_of_failure(error)
+                return dataclasses.replace(before, status="failed", error=redact(str(error)), failure=failure)
+            if self.folder.is_in_use:  # the folder is another process's to write
+                return Result(self.folder.path, error=redact(str(error)), failure="refused")
             with suppress(NotWritten):
                 write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
             return self.fail(str(error), kind_of_failure(error))
 
     def fail(self, reason: str, failure: str) -> Result:
         """For a job that could not record its own failure. MLflow is told too."""
-        result = self.folder.read_result() or Result(self.folder.path)
-        result = dataclasses.replace(result, status="failed", error=redact(reason), failure=failure)
+        before = self.folder.read_result() or Result(self.folder.path)
+        result = dataclasses.replace(before, status="failed", error=redact(reason), failure=failure)
+        if before.status == "finished" and failure in MACHINE_FAULTS:  # that takes nothing from what it had reached
+            return result
         with suppress(NotWritten):  # it then counts as unfinished
             self.folder.write_result(result)
         if self.config.tracking.enabled:
