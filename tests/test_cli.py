@@ -70,7 +70,9 @@ def test_eval_repeats_the_final_evaluation_from_a_folder_or_from_mlflow_alone(st
     assert "over 3 episodes" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("env", "file"), [("cartpole", "play.mp4"), ("atari", "play.gif")])
+@pytest.mark.parametrize(
+    ("env", "file"), [("cartpole", "play.mp4"), pytest.param("atari", "play.gif", marks=pytest.mark.full)]
+)
 def test_eval_records_a_video(env, file):
     run_dir = quick(
         f"env={env}", "total_steps=1", "collection.num_envs=1", "eval.episodes=1", "eval.max_steps=20"

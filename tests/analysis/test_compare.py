@@ -62,6 +62,7 @@ def test_labels_show_all_that_differs_and_nothing_that_only_follows():
     assert set(pronk.compare([stored_run(1, f"name={n}") for n in "ab"]).runs["setting"]) == {"name=a", "name=b"}
 
 
+@pytest.mark.full
 def test_several_envs_are_normalised_and_never_pooled_raw(charts):
     """Raw, the one large env would make the first setting the better."""
     scores = {
@@ -87,6 +88,7 @@ def test_several_envs_are_normalised_and_never_pooled_raw(charts):
 
 
 @pytest.mark.parametrize("envs", [("CartPole-v1", "Acrobot-v1"), ("Pendulum-v1", "Blackjack-v1")])
+@pytest.mark.full
 def test_one_lucky_run_does_not_move_the_scale(envs):
     def overall(luck):
         runs = [

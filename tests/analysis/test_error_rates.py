@@ -28,7 +28,7 @@ def true_iqm(shape):
 
 @pytest.mark.parametrize("shape", SHAPES)
 @pytest.mark.parametrize(
-    "seeds", [n if n in (3, 9, 10, 13, 20) else pytest.param(n, marks=pytest.mark.full) for n in range(3, 21)]
+    "seeds", [n if n in (3, 9, 10) else pytest.param(n, marks=pytest.mark.full) for n in range(3, 21)]
 )
 def test_an_interval_covers_the_true_iqm_or_is_not_given(shape, seeds):
     samples = SHAPES[shape](np.random.default_rng(seeds), (500, seeds))
@@ -41,7 +41,9 @@ def test_an_interval_covers_the_true_iqm_or_is_not_given(shape, seeds):
     assert np.mean(high - low) < 0.9 * np.ptp(samples, axis=1).mean()  # and says more than the runs' range does
 
 
-@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "shape", [one if one == "skewed" else pytest.param(one, marks=pytest.mark.full) for one in SHAPES]
+)
 def test_so_does_one_over_several_envs(shape):
     rng = np.random.default_rng(0)
     truth = stats.trim_mean(SHAPES[shape](rng, (3, 500_000)) * [[1], [2], [0.5]], 0.25, axis=None)
@@ -90,7 +92,11 @@ def compared_run_by_run(scores):
     [("skewed", 2)]
     + [pytest.param(*one, marks=pytest.mark.full) for one in [("normal", 3), ("two peaks", 2), ("solved or not", 2)]],
 )
-@pytest.mark.parametrize("habit", [resumed, planned_then_resumed, in_rounds_then_resumed, compared_run_by_run])
+@pytest.mark.parametrize(
+    "habit",
+    [planned_then_resumed]
+    + [pytest.param(one, marks=pytest.mark.full) for one in (resumed, in_rounds_then_resumed, compared_run_by_run)],
+)
 def test_equal_settings_seldom_get_a_verdict_however_their_seeds_were_added(habit, shape, groups):
     sweeps = SHAPES[shape](np.random.default_rng(0), (1000, groups, MOST_SEEDS))
     assert np.mean([habit(scores) for scores in sweeps]) <= 0.05

@@ -160,6 +160,7 @@ def test_a_signal_saves_marks_the_run_killed_and_leaves_no_process(number, whole
     assert checkpoint("run")["env_steps"] == result["env_steps"] == rows("run")[-1]["env_steps"]
 
 
+@pytest.mark.full
 def test_a_sigterm_while_ray_starts_is_pronks_to_handle():
     with spawned(*QUIET, *SMALL, *ON_RAY, "total_steps=1e9", "run_dir=run") as process:
         wait_for(lambda: any("gcs_server" in name for name in children_of(process.pid)))
@@ -167,6 +168,7 @@ def test_a_sigterm_while_ray_starts_is_pronks_to_handle():
         assert (process.wait(60), result_of("run")["status"]) == (143, "killed")
 
 
+@pytest.mark.full
 def test_sigkill_leaves_no_process_of_rays():
     with spawned(*QUIET, *SMALL, *ON_RAY, "total_steps=1e9", "report.every_steps=500", "run_dir=run") as process:
         wait_for(has_reported)
@@ -219,6 +221,7 @@ def test_from_python_a_signal_is_passed_on_once_the_run_is_saved():
     assert checkpoint("a")["progress"]["updates"] == checkpoint("b")["progress"]["updates"] == 3
 
 
+@pytest.mark.full
 def test_a_closed_output_stops_only_the_printing():
     with spawned(
         "-m", "seed=0,1", "sweep.parallel=1", "algo=ppo", *SMALL, "tracking.enabled=false", "run_dir=s"

@@ -17,7 +17,7 @@ def written(folder="out"):
     return json.loads(Path(folder, "comparison.json").read_text())
 
 
-@pytest.mark.parametrize("failure", ["diverged", "crashed"])
+@pytest.mark.parametrize("failure", ["diverged", pytest.param("crashed", marks=pytest.mark.full)])
 def test_a_setting_cannot_win_on_its_survivors(failure):
     steady = [stored_run(100 + seed, "algo.gamma=0.8", f"seed={seed}") for seed in range(10)]
     risky = [

@@ -48,6 +48,7 @@ def test_a_sweep_of_the_first_release_grows():
     assert set(after["setting"]) == set(before["setting"]) and len(after) == len(before) + before["setting"].nunique()
 
 
+@pytest.mark.full
 def test_seeds_are_added_to_the_undecided_alone_and_a_kill_changes_no_verdict():
     sweep = ["-m", "env.kwargs.bonus=0,0.01,50", "seed=0,1", "sweep.max_seeds=9", *JOB]
     assert main([*sweep, "run_dir=whole"]) == 0
@@ -98,6 +99,7 @@ def test_finished_jobs_that_cannot_go_further_keep_their_results(capsys):
     assert results() == before and "no_such_argument" in capsys.readouterr().err
 
 
+@pytest.mark.full
 def test_seeds_that_are_added_by_hand_pay_for_the_look():
     def p_value(sweep):
         return pronk.compare(sweep).pairs[0].p_value

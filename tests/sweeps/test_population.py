@@ -11,7 +11,7 @@ import torch
 from optuna.distributions import CategoricalDistribution, FloatDistribution, IntDistribution
 
 import pronk
-from helpers import LOCAL, QUIET, SMALL, checkpoint, result_of, rows, spawned, wait_for
+from helpers import LOCAL, QUIET, SMALL, checkpoint, configure, result_of, rows, spawned, wait_for
 from pronk.analysis.lineage import Lineage, generations_of
 from pronk.cli import main
 from pronk.config.revise import with_changes
@@ -55,6 +55,7 @@ def test_settings_begin_evenly_spread_and_move_by_one_step_within_their_bounds()
     }
 
 
+@pytest.mark.full
 def test_it_beats_every_member_that_is_left_alone_and_its_schedule_replays(store, charts):
     job = ["algo=ppo", "total_steps=12000", "collection.num_envs=8", "eval.episodes=30", "env.id=toys:Aim"]
     population = [
@@ -109,12 +110,18 @@ def test_a_copy_has_its_parents_weights_optimiser_and_replay_buffer(monkeypatch)
     assert changes[0]["key"] == "algo.lr" and changes[0]["by"].startswith("a copy of member")
 
 
-def test_a_member_that_diverges_is_replaced():
+def test_a_member_that_diverges_is_replaced_and_the_winners_schedule_is_a_preset(charts):
     assert main([*JOB, IN_TURN, "algo.lr=1e-3,2e-3,1e15", "model.activation=relu", "model.hidden=[8,8,8]"]) == 0
     first, second, *_ = lineage().generations
     assert first.scores[2] is None and second.parents[2] != 2
+    assert Path("sweep/report/lineage.png").exists()
+    Path("experiments").mkdir()
+    shutil.copy("sweep/report/schedule.yaml", "experiments")
+    began = lineage().ancestry(lineage().winner)[0].points("algo.lr")[0][1]
+    assert configure("+experiment=schedule").algo.lr(0) == pytest.approx(began)
 
 
+@pytest.mark.full
 def test_a_kill_at_any_stage_changes_nothing(monkeypatch):
     assert main([*JOB, IN_TURN, DECADES, "run_dir=whole"]) == 0
     with spawned(*JOB, DECADES) as process:
@@ -140,11 +147,13 @@ def test_a_kill_at_any_stage_changes_nothing(monkeypatch):
     assert main(["resume=sweep", "sweep.population=4"]) == main(["resume=sweep", "algo.lr=1e-3,1e-2"]) == 2
 
 
+@pytest.mark.full
 def test_side_by_side_it_ends_with_the_weights_that_it_has_in_turn():
     assert main([*JOB, IN_TURN, "run_dir=in_turn"]) == main(JOB) == 0
     assert weights("in_turn") == weights("sweep")
 
 
+@pytest.mark.full
 def test_two_populations_members_are_not_taken_for_seeds_of_each_other():
     for name in "ab":
         assert main([*JOB, IN_TURN, "sweep.population=2", "total_steps=256", f"run_dir={name}"]) == 0

@@ -144,7 +144,7 @@ def test_a_search_goes_on_whatever_became_of_its_journal(harm, finished):
         assert job.read_config()["env"]["kwargs"]["bonus"] == pytest.approx(trial.params["env.kwargs.bonus"], 1e-3)
 
 
-@pytest.mark.parametrize("room", [10, 300, 100_000])
+@pytest.mark.parametrize("room", [10, pytest.param(300, marks=pytest.mark.full), 100_000])
 def test_a_full_disk_costs_a_search_no_trial(room, finished, capsys):
     log = finished("search").path / "search.log"
     with files_limited_to(log.stat().st_size + room):
@@ -156,7 +156,7 @@ def test_a_full_disk_costs_a_search_no_trial(room, finished, capsys):
     assert [result["status"] for result in results()] == ["finished"] * 5
 
 
-@pytest.mark.parametrize("until", [64, 128])
+@pytest.mark.parametrize("until", [pytest.param(64, marks=pytest.mark.full), 128])
 def test_a_member_whose_save_failed_is_run_again(until, finished, monkeypatch):
     whole = generations_of(finished("population"))
     expected = weights()

@@ -98,7 +98,8 @@ def test_a_resume_that_would_spoil_the_trials_is_refused_and_leaves_them_to_be_d
     assert [Folder(job).outcome() for job in jobs()] == ["finished"] * 3
 
 
-@pytest.mark.parametrize("after", [pytest.param(0.25, marks=pytest.mark.full), 0.65])
+@pytest.mark.parametrize("after", [0.25, 0.65])
+@pytest.mark.full
 def test_no_trial_is_pruned_before_the_warm_up(after):
     search = ["env.kwargs.bonus=interval(0,100)", "sweep.trials=10", f"sweep.prune_after={after}", "seed=0,1"]
     runs = pronk.sweep([*search, *LUCKY]).runs

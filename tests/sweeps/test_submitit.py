@@ -66,6 +66,7 @@ def test_jobs_go_out_and_give_the_weights_and_the_verdict_that_they_give_here(la
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.full
 def test_a_preempted_job_saves_and_resumes_and_no_file_has_its_secret(launcher, gated):
     with spawned(*gated, f"hydra/launcher={launcher}", "seed=0,1", "env.kwargs.api_key=hunter2hunter2") as process:
         for job, number in zip(waiting(2), (signal.SIGUSR2, signal.SIGTERM), strict=True):
@@ -81,6 +82,7 @@ def test_a_preempted_job_saves_and_resumes_and_no_file_has_its_secret(launcher, 
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@pytest.mark.full
 def test_ctrl_c_saves_the_jobs_and_a_resume_uses_the_same_launcher(launcher, gated):
     with spawned(*gated, f"hydra/launcher={launcher}", "seed=0,1", "total_steps=1e9") as process:
         jobs = waiting(2)

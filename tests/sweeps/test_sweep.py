@@ -71,7 +71,8 @@ def test_failures_show_at_once_and_stop_no_other_job(parallel, store, capsys):
     out, err = capsys.readouterr()
     assert [result_of(job)["status"] for job in jobs()] == ["failed", "finished", "failed"]
     assert "ZeroDivisionError: the simulator broke" in err and err.count("failed:") == 2
-    assert out.count("1 failed") == 2 and f"{parallel} at a time" in out
+    assert (out.count("1 failed"), out.count("1 lost")) == ((1, 1) if parallel > 1 else (2, 0))
+    assert f"{parallel} at a time" in out
     parent, *children = store.runs()
     assert [parent.info.status, *sorted(run.info.status for run in children)] == [
         "FAILED",

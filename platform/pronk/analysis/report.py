@@ -27,7 +27,7 @@ img{max-width:100%;width:500px;margin:1.5em 1.5em 0 0;vertical-align:top}"""
 METHOD = (
     "Scores are interquartile means over seeds. From 10 runs up they have intervals, and below that each run is shown. "
     "A verdict comes from rank tests, in which a run that diverged or crashed is last, and the chance of any false one "
-    "is at most 5%. Curves and times to the target use the mean return of the last 100 training episodes. Over several "
+    "is at most 5%. Curves and times to the target use the returns of the training episodes. Over several "
     "envs, 0 is a random policy and 1 the env's reward threshold; where one is not known, the runs' quartile stands in."
 )
 
