@@ -88,7 +88,9 @@ def test_a_missing_result_is_written_again(kind, finished):
 def test_a_job_that_lacks_a_file_is_named_and_not_left_out(kind, name, finished, capsys):
     (missing := finished(kind).jobs[1].path / name).unlink()
     before = contents("sweep")
-    assert main(["resume=sweep"]) == main(["compare", "sweep"]) == 2
+    more = "sweep.trials=4" if kind == "search" else "total_steps=256"
+    further = [] if kind == "grid" else [more]
+    assert main(["resume=sweep", *further]) == main(["compare", "sweep"]) == 2
     assert capsys.readouterr().err.count(f"{missing} is missing") == 2 and contents("sweep") == before
 
 

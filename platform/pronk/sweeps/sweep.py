@@ -97,6 +97,7 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
 def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outcome:
     """Its overrides are remembered until every job has had them, in case it is stopped again."""
     with folder.locked(), ExitStack() as stack:
+        runs = [*map(Record.read, folder.jobs)]  # which refuses a job that lacks a file, before any other has run
         _fix_first_looks(folder)
         record = folder.manifest["sweep"]
         own = [one for one in typed if one.key_or_group.startswith("sweep.")]
@@ -115,8 +116,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         if settings.kind == "grid":
             jobs = grid = Grid(folder, functools.cache(lambda: stored_plan(folder, overrides)), settings)
             grid.reopen(overrides)
-            for job in folder.jobs if own else ():
-                run = Record.read(job)
+            for run in runs if own else ():
                 Measure.of(settings).target_on(run.env, run.threshold)
             if axes and (new := grid.grown(axes)):
                 keys = [one.key_or_group for one in axes]
