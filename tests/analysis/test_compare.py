@@ -62,7 +62,8 @@ def test_labels_show_all_that_differs_and_nothing_that_only_follows():
     assert set(pronk.compare([stored_run(1, f"name={n}") for n in "ab"]).runs["setting"]) == {"name=a", "name=b"}
 
 
-def test_several_envs_are_normalised_and_never_pooled_raw():
+@pytest.mark.full
+def test_several_envs_are_normalised_and_never_pooled_raw(charts):
     """Raw, the one large env would make the first setting the better."""
     scores = {
         "CartPole-v1": (500, 100),
@@ -87,6 +88,7 @@ def test_several_envs_are_normalised_and_never_pooled_raw():
 
 
 @pytest.mark.parametrize("envs", [("CartPole-v1", "Acrobot-v1"), ("Pendulum-v1", "Blackjack-v1")])
+@pytest.mark.full
 def test_one_lucky_run_does_not_move_the_scale(envs):
     def overall(luck):
         runs = [
@@ -138,7 +140,7 @@ def test_a_comparison_runs_none_of_the_users_code(own, monkeypatch):
     assert not Path("imported").exists()
 
 
-def test_users_text_stays_text(capsys):
+def test_users_text_stays_text(capsys, charts):
     text = "<script>alert(1)</script> [bold] $\\frac$"
     runs = [
         stored_run(1, f"env.kwargs.note='{text}'"),

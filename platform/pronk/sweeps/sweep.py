@@ -97,6 +97,7 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
 def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outcome:
     """Its overrides are remembered until every job has had them, in case it is stopped again."""
     with folder.locked(), ExitStack() as stack:
+        runs = [*map(Record.read, folder.jobs)]  # which refuses a job that lacks a file, before any other has run
         _fix_first_looks(folder)
         record = folder.manifest["sweep"]
         own = [one for one in typed if one.key_or_group.startswith("sweep.")]
@@ -115,8 +116,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         if settings.kind == "grid":
             jobs = grid = Grid(folder, functools.cache(lambda: stored_plan(folder, overrides)), settings)
             grid.reopen(overrides)
-            for job in folder.jobs if own else ():
-                run = Record.read(job)
+            for run in runs if own else ():
                 Measure.of(settings).target_on(run.env, run.threshold)
             if axes and (new := grid.grown(axes)):
                 keys = [one.key_or_group for one in axes]
@@ -139,11 +139,13 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         record["launcher"] = launcher and launcher.settings
         folder.update_manifest(sweep=record | {"settings": dump(settings), "pending": pending})
         if settings.kind == "grid":
+            grid.replace_missing()
             if new:
                 grid.add(new)
             _plan_looks(folder, settings)
-        outcome = Execution(folder, jobs, settings, launcher, signals).run()
-        if outcome.status != "killed" and settings.kind == "grid":  # a search's later trials need them too
+        outcome = Execution(folder, jobs, settings, launcher, signals, is_judged_anew=bool(own)).run()
+        # A search's later trials need them too.
+        if outcome.status != "killed" and not outcome.was_cut_short and settings.kind == "grid":
             folder.update_manifest(sweep=folder.manifest["sweep"] | {"pending": []})
         return outcome
 
