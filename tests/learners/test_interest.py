@@ -10,6 +10,7 @@ import torch
 import pronk
 from helpers import LOCAL, RAW, ROOT, Bench, checkpoint, quick, rows, train
 from pronk.learners.interest import Interest
+from pronk.networks.symlog import Symlog
 
 full = pytest.mark.full
 
@@ -21,7 +22,7 @@ def simulators(monkeypatch):
 
 def interests(costs, calm_envs=0):
     """Each step's interest in one episode, measured 8 steps at a time beside envs whose cost stays as it began."""
-    interest = Interest(torch.device("cpu"))
+    interest = Interest(torch.device("cpu"), replayed=False)
     costs = torch.tensor(costs, dtype=torch.float32).view(-1, 8, 1)
     weights = []
     for own in costs:
@@ -61,7 +62,7 @@ def test_penalties_and_gains_of_any_size_keep_full_interest(costs):
 
 def test_costs_that_grow_in_few_episodes_keep_full_interest():
     costs = 1.3 ** np.arange(24)
-    assert set(interests(costs, calm_envs=19)) == {1} != set(interests(costs))
+    assert set(interests(costs, calm_envs=39)) == {1} != set(interests(costs))
 
 
 def test_no_reward_is_changed_once_costs_have_run_away():
@@ -69,8 +70,32 @@ def test_no_reward_is_changed_once_costs_have_run_away():
     batch = bench.batch()
     paid = batch.columns["default"].rewards.clone()
     columns = bench.count(batch)
-    assert paid.min() < -1e6 and columns.weight[-1].median() < 1e-6
+    assert paid.min() < -1e6 and columns.weight[-1].median() < 1e-4
     assert torch.equal(columns.rewards, paid)
+
+
+def test_a_stretched_value_fits_the_mean_of_its_targets_and_is_the_output_itself_until_then():
+    symlog = Symlog()
+    outputs = torch.tensor([-9.0, 0.0, 1.5, 9.0])
+    assert torch.equal(symlog(outputs), outputs) and (symlog.size(outputs) == 1).all()
+    symlog.switch_on(torch.tensor(True))
+    assert symlog(outputs).tolist() == pytest.approx([-1 - np.exp(7), 0, 1.5, 1 + np.exp(7)])
+    targets = torch.tensor([-1.0] * 99 + [-20_000.0])
+    output = torch.zeros(1, requires_grad=True)
+    for _ in range(400):
+        value = symlog(output)
+        (gradient,) = torch.autograd.grad(((value - targets) / symlog.size(value)).square().mean(), output)
+        output.data -= 0.1 * gradient.clamp(-1, 1)
+    assert symlog(output).item() == pytest.approx(targets.mean().item(), rel=1e-3)
+
+
+def test_a_saved_policy_gives_the_stretched_values_that_it_learned():
+    job = ["algo=dqn", "env.id=hard_tasks:Ramp", "total_steps=2e4", "algo.gamma=0.9", "eval.episodes=1"]
+    policy = pronk.load_policy(train(*job).run_dir)
+    assert policy.network.symlog.knee.isfinite()
+    for start in (0, 16, 28):
+        true = -sum(0.9 ** (time - start - 1) * time**2 / 2 for time in range(start + 1, 33))
+        assert policy.value(np.float32([start])) == pytest.approx(true, rel=0.15)
 
 
 @pytest.mark.parametrize(

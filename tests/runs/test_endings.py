@@ -33,7 +33,7 @@ def test_result_json_keeps_its_contract():
 def test_stop_rules():
     result = quick("total_steps=1e9", "stop.return_mean=40", "collection.num_envs=64", "report.every_steps=1")
     assert (result.status, result.stopped_by) == ("finished", "stop.return_mean")
-    assert rows(result.run_dir)[-2]["episode/return_mean"] < 40 <= result.return_mean
+    assert rows(result.run_dir)[-2]["episode/last_100/return_mean"] < 40 <= result.return_mean
     result = quick("total_steps=1e9", "stop.seconds=0.3")
     assert (result.status, result.stopped_by) == ("finished", "stop.seconds")
     assert result.train_seconds >= 0.3 and result.eval_return_mean

@@ -16,6 +16,11 @@ def jobs():
     return [job.path for job in Folder.open("sweep").jobs]
 
 
+def test_the_ready_search_leaves_out_a_key_that_the_algorithm_lacks(caplog):
+    plan = launch.interpret([*QUIET, "+sweep=search", "algo=dqn"], False, [])
+    assert list(plan.axes) == ["algo.lr", "algo.gamma"] and "leaves out algo.entropy_coeff" in caplog.text
+
+
 def test_a_search_survives_bad_trials_prunes_resumes_and_writes_its_best(capsys):
     space = [
         "algo.lr=1e30,1e-6,0.01",

@@ -63,12 +63,13 @@ class Dqn(OffPolicy[DqnSettings]):
         targets = self.targets(steps)
         mean = Mean(steps.rows)
         values = _value_of(rows.data["actions"], option_values(self.policy, rows))
+        errors = (values - targets) / self.policy.symlog.size(values)
         if (delta := self.settings.huber_delta) is None:
-            loss = mean(0.5 * (values - targets).square())
+            loss = mean(0.5 * errors.square())
         else:
-            loss = mean(huber_loss(values, targets, reduction="none", delta=delta))
+            loss = mean(huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=delta))
         metrics = {"value": loss, "value_mean": (values * rows.valid).sum() / mean.steps.clamp(min=1)}
-        yield Loss(loss, mean.steps, metrics, by_column(values.detach() - targets, rows.valid))
+        yield Loss(loss, mean.steps, metrics, by_column(errors.detach(), rows.valid))
 
 
 def _value_of(actions: Tensor, options: Tensor) -> Tensor:

@@ -43,7 +43,8 @@ class Iql(OffPolicy[IqlSettings]):
         values = self.policy.values(rows)
         advantages = judged - values
         sides = torch.where(advantages > 0, self.settings.expectile, 1 - self.settings.expectile)
-        errors = action_values(self.policy, rows, actions) - targets
+        both = action_values(self.policy, rows, actions)
+        errors = (both - targets) / self.policy.symlog.size(both)
         terms = {
             "value": mean(sides * advantages.square()),
             "q": mean(0.5 * errors.square().sum(0)),

@@ -35,7 +35,9 @@ class OffPolicy(Algorithm[S]):
 
     def __init__(self, settings: S, policy: Policy, *others: Any) -> None:
         super().__init__(settings, policy, *others)
-        self.target = copy.deepcopy(policy, {id(policy.inputs): policy.inputs})  # both normalise alike
+        self.target = copy.deepcopy(
+            policy, {id(one): one for one in (policy.inputs, policy.symlog)}
+        )  # both scale alike
         self.target.requires_grad_(False)
         self.updates = 0
 

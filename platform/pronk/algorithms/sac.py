@@ -70,7 +70,7 @@ class Sac(TwinCritics[SacSettings]):
 
         actions, log_probs = self.sample(rows)
         values = _agreed(action_values(self.policy, rows, actions), self.settings.actor_pessimism)
-        loss = mean(temperature * log_probs - values)
+        loss = mean(temperature * log_probs - values / self.policy.symlog.size(values))
         yield Loss(loss, mean.steps, {"policy": loss, "entropy": -mean(log_probs)})
 
         surplus = -mean(log_probs.detach() + self.settings.target_entropy * actions.shape[-1])

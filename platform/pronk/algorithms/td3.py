@@ -57,7 +57,8 @@ class Td3(TwinCritics[Td3Settings]):
         if (self.updates + 1) % self.settings.policy_delay == 0 and self.env_steps >= self.settings.critic_steps:
             mean = Mean(rows)
             raw = self.policy.dist(rows).mode()
-            loss = -mean(self.policy.head("q1")(self.policy.features("q1", rows, raw.tanh())))
+            values = self.policy.head("q1")(self.policy.features("q1", rows, raw.tanh()))
+            loss = -mean(values / self.policy.symlog.size(values))
             # Where tanh is flat no gradient comes from the critic, so an actor that got there would stay.
             excess = mean((raw.abs() - SATURATED).relu().square().sum(-1))
             yield Loss(loss + self.settings.saturation_coeff * excess, mean.steps, {"policy": loss})

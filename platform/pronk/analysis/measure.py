@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pronk.analysis.episodes import final_mean, first_at_target
+from pronk.analysis.episodes import final_mean
 from pronk.analysis.records import RETURN, Record
 from pronk.analysis.statistics import FAILED, NEVER, has_failed, is_score
 from pronk.config.sections import SweepSettings
@@ -93,7 +93,7 @@ class Measure:
             return run.final_return
         if self.name in TIMED:
             target = self.target_on(run.env, run.threshold)
-            return None if target is None else first_at_target(run.rows, target, TIMED[self.name])
+            return None if target is None else run.reaches(target, TIMED[self.name])
         steps, values = run.curve("env_steps", self.name if self.is_logged else RETURN)
         if not steps.size:
             return None

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import gymnasium as gym
 import numpy as np
 
+from pronk.analysis.episodes import first_at_target
 from pronk.config.derivation import SEED
 from pronk.config.secrets import fingerprints
 from pronk.config.values import flatten
@@ -59,7 +60,7 @@ class Record:
 
     def _fingerprints(self) -> dict[str, str]:
         """By param. One that is stored for a mapping stands for all that is hidden in it."""
-        stored = self.manifest["hidden"] if "hidden" in self.manifest else fingerprints(self.folder.read_config())
+        stored = fingerprints(self.folder.read_config()) | self.manifest.get("hidden", {})
         hidden = [key for key, value in self.params.items() if HIDDEN in repr(value)]
         return {key: one for outer, one in stored.items() for key in hidden if f"{key}.".startswith(f"{outer}.")}
 
@@ -145,8 +146,7 @@ class Record:
         """`x` at the first report whose training return is at the target: infinite if none is, and None if unknown."""
         if self.lacks_reports:
             return None
-        xs, returns = self.curve(x)
-        return float(min(xs[returns >= target], default=np.inf))
+        return first_at_target(self.rows, target, x)
 
     @property
     def lag(self) -> float:

@@ -1,6 +1,7 @@
 """Overrides, in Hydra's grammar: reading them, applying them, and filling in `${...}` references."""
 
 import copy
+import functools
 import inspect
 import os
 import re
@@ -39,10 +40,16 @@ def parse_override(argument: str) -> Override:
     elif is_bare and (is_text or not value.isascii()):
         argument = f"{key}={','.join(map(quote, [value] if is_text else value.split(',')))}"
     try:
-        return OverridesParser.create().parse_overrides([argument])[0]
+        return copy.deepcopy(_parsed(argument))
     except HydraException as error:
         reason = str(error).splitlines()[0]
         raise Refused(f"{key} has a value that cannot be parsed ({reason}). Put text in quotes.") from error
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(argument: str) -> Override:
+    """Hydra's parser is slow, and the jobs of a script or a sweep share most of their overrides."""
+    return OverridesParser.create().parse_overrides([argument])[0]
 
 
 def _as_paths(value: str) -> str:
@@ -112,8 +119,17 @@ def _nesting(value: str) -> int:
 
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key as Hydra does: a number in it is a list's index, and a mapping merges at every depth."""
+    *parents, last = key.split(".")
+    holder = functools.reduce(lambda one, name: one.get(name) if isinstance(one, dict) else None, parents, tree)
+    if isinstance(holder, dict) and last in holder and _is_plain(holder[last]) and _is_plain(value):
+        holder[last] = value  # Most overrides are of this kind, and OmegaConf would build their whole section.
+        return
     with _section(tree, key) as section:
         OmegaConf.update(section, key, value, merge=True, force_add=True)
+
+
+def _is_plain(value: Any) -> bool:
+    return value is None or type(value) in (bool, int, float) or (type(value) is str and "${" not in value)
 
 
 def _delete(tree: dict[str, Any], key: str) -> None:

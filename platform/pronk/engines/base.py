@@ -48,7 +48,8 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
         policy = Policy(blueprint, derive(config.seed, "policy", name)).to(device)
         policy.bf16 = in_bf16(config, blueprint, device.type)
         rewards = RewardScaler(mode, algo.gamma, device, model.reward_limit)
-        interest = Interest(device) if model.tame_runaways and not model.clip_rewards else None
+        tames = model.tame_runaways and not model.clip_rewards
+        interest = Interest(device, replayed=algo.draws() is not None) if tames else None
         if name in stored:
             restore(policy, rewards, interest, stored[name], same_run=checkpoint is not None)
             if mode != "scaled" and name in config.policies.scored:  # its critic will learn this run's units

@@ -19,7 +19,9 @@ SUDDEN = 10.0  # A reward of this many times its level did not grow out of the c
 FAR = 3.0  # A cost or a level of this many times the largest sudden reward has grown far.
 LIFT = 28.0  # The base would rise by this many nats over a run in which every cost stayed far.
 FADE = 50.0  # The reward scale comes from about the last FADE-th of the run so far.
-SLIGHT = FAR**-3  # A step of less interest than this is left out of the observations' statistics.
+REACH = 0.4  # Full interest reaches this share of the base if every cost is far.
+SLIGHT = FAR**-2  # A step of less interest than this counts as having run away.
+REPLAYED = 2.5  # The normalisers reach this much further under replay, which keeps the first policies' steps for long.
 
 
 class CostSums(NamedTuple):
@@ -33,14 +35,15 @@ class CostSums(NamedTuple):
 
 
 class Interest:
-    """Gives each step the weight `min(1, reach / level) ** 3`, where `reach = base / share ** 2`.
+    """Gives each step the weight `min(1, reach / level) ** 2`, where `reach = REACH * base / share ** 2`.
 
     `base` is the largest sudden reward, and `share` is the share of all steps so far whose cost was far above it.
     Costs that grow on a few steps may decide which policy is best, so the rarer they are, the further full interest
     reaches. Every weight is 1 until some step's interest would be slight.
     """
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, device: torch.device, replayed: bool) -> None:
+        self._further = REPLAYED if replayed else 1.0
         self.base = torch.full((), 1e-30, device=device)
         self.active = torch.zeros((), dtype=torch.bool, device=device)
         self.steps = torch.zeros((), dtype=torch.float64, device=device)
@@ -71,11 +74,19 @@ class Interest:
         base = self.base.maximum(sudden)
         far = (rewards < -FAR * base).sum()
         share = (self.far + far) / (self.steps + steps).clamp(min=1)
-        interest = (levels * (share.square() / base)).clamp(min=1) ** -3
+        interest = (levels * (share.square() / (REACH * base))).clamp(min=1) ** -2
         slight = (valid & (interest < SLIGHT)).sum()
         interest = torch.where(self.active | (slight > 0), interest, 1)
         sums = CostSums(steps, far, sudden, slight, (interest * valid).sum())
         return sums, None if self.is_idle and not slight else interest
+
+    def for_normalizers(self, interest: Tensor) -> tuple[Tensor, Tensor]:
+        """Return which steps count towards the observations' statistics, and each one's weight in the reward scale.
+
+        That weight falls faster than a squared return grows, so that far steps do not set the scale.
+        """
+        interest = (interest * self._further**2).clamp(max=1)
+        return interest >= SLIGHT, interest**1.5
 
     def _levels_before(self, costs: Tensor, valid: Tensor, sources: Sequence[Hashable]) -> Tensor:
         parts = costs[0].tensor_split(len(sources))

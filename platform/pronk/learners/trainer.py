@@ -13,7 +13,7 @@ from pronk.backends.optimizer import Groups
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import NotFinite, Refused
 from pronk.learners.attributes import SavedAttributes
-from pronk.learners.interest import SLIGHT, CostSums, Interest
+from pronk.learners.interest import CostSums, Interest
 from pronk.networks.network import Policy
 from pronk.networks.observations import ObservationSums
 from pronk.networks.rewards import RewardScaler, RewardSums
@@ -104,13 +104,16 @@ class PolicyTrainer:
     def _sums_of(self, columns: Columns[Tensor], sources: Sequence[Hashable], weighted: bool) -> Iterator[Sums]:
         sums = self._sums
         rewards = self.rewards
-        observed = columns.weight >= SLIGHT if weighted else columns.valid
+        observed = columns.valid
+        counted = None
+        if weighted and self.interest:
+            observed, counted = self.interest.for_normalizers(columns.weight)
         if self.policy.blueprint.normalized:
             yield sums.observations(columns, observed) if sums else self.policy.inputs.measure(columns.obs, observed)
         if rewards.mode == "scaled" and sums and not weighted:
             yield sums.rewards(columns, sources, rewards.gamma)
         elif rewards.mode == "scaled":
-            yield rewards.measure(columns, sources, columns.weight if weighted else None)
+            yield rewards.measure(columns, sources, counted)
 
     def add(self, sums: Sums, progress: float) -> None:
         if isinstance(sums, ObservationSums):
@@ -119,6 +122,8 @@ class PolicyTrainer:
             self.rewards.add(sums)
         elif self.interest:
             self.rewards.fade(self.interest.add(sums, progress))
+            if self.rewards.mode == "scaled" and self._has_runaways:
+                self.policy.symlog.switch_on(self.interest.active)
 
     def scaled(self, columns: Columns[Tensor]) -> Columns[Tensor]:
         rewards = self.rewards(columns.rewards)
@@ -148,6 +153,7 @@ class PolicyTrainer:
             "weights": self.policy.state_dict(),
             "observations": self.policy.inputs.statistics(),
             "rewards": self.rewards.statistics(),
+            "symlog": self.policy.symlog.knee.isfinite(),
             "offline": self.offline,
             "interest": self.interest and self.interest.statistics(),
         }
@@ -161,6 +167,7 @@ def restore(
     A dataset's statistics are of the env that its policy goes on in, so they are kept as a run's own are.
     """
     policy.load_state_dict(policy.state_dict() | stored["weights"], strict=not stored["offline"])
+    policy.symlog.switch_on(stored["symlog"])
     rewards.load_statistics(stored["rewards"])
     if same_run and interest:
         interest.load_statistics(stored["interest"])

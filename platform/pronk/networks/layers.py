@@ -28,8 +28,8 @@ def users_module(target: Mapping[str, Any], key: str) -> Callable[..., Any]:
     return bind(target, key)
 
 
-def linear(inputs: int, outputs: int, gain: float = 2**0.5) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
+def linear(inputs: int, outputs: int, gain: float = 2**0.5, kind: type[nn.Linear] = nn.Linear) -> nn.Linear:
+    layer = kind(inputs, outputs)
     _initialise(layer, gain)
     return layer
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,11 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
                 raise
             log.warning("%s Using %s.", refusal, final)
             state = None
-        ended = archive.read(final) if final.exists() else None
-        if state is None or (ended and ended.get("env_steps", 0) > state["env_steps"]):  # its last checkpoint is gone
-            state = ended
+        if state is None:
+            state = archive.read(final) if final.exists() else None
+        else:  # The newest checkpoint may have been deleted.
+            with suppress(Refused):  # `policy.pt` is missing or damaged
+                state = max(state, archive.read(final), key=lambda one: one["env_steps"])
     if state is None:
         raise Refused(f"{run} has no {checkpoint} checkpoint.")
     return state["policies"]

@@ -16,6 +16,7 @@ from pronk.networks.distributions import Categorical, Distribution, Gaussian, Mi
 from pronk.networks.layers import linear
 from pronk.networks.memory import carried
 from pronk.networks.observations import ObservationNormalizer
+from pronk.networks.symlog import ActionValueHead, Symlog
 from pronk.networks.tower import Tower
 
 PIECE = 1 << 23  # numbers of observations that are encoded at once, where no gradient needs them all kept
@@ -44,6 +45,7 @@ class Policy(nn.Module):
         super().__init__()
         self.blueprint = blueprint
         self.bf16 = False
+        self.symlog = Symlog()
         actions = blueprint.spaces.actions
         numbers = len(actions.low)
         judged = actions.logits + numbers  # what a q tower reads of an action
@@ -55,7 +57,11 @@ class Policy(nn.Module):
             for name, head in blueprint.heads.items():
                 if head.tower == "q":
                     self.add_module(f"{name}_tower", Tower(blueprint, blueprint.spaces.inputs, judged))
-                self.add_module(f"{name}_head", linear(self.tower_of(name).width, blueprint.size_of(name), head.gain))
+                kind = ActionValueHead if head.tower == "q" else nn.Linear
+                layer = linear(self.tower_of(name).width, blueprint.size_of(name), head.gain, kind)
+                if isinstance(layer, ActionValueHead):
+                    layer.symlog = self.symlog
+                self.add_module(f"{name}_head", layer)
         self.log_std: nn.Parameter | None = None
         if blueprint.squashed:
             self.head(blueprint.acting_head).get_parameter("bias").data[numbers:] = blueprint.log_std

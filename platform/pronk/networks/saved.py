@@ -31,6 +31,7 @@ class SavedPolicy:
             self.network = Policy(self.blueprint).eval()
             self._actor = TorchActor(self.blueprint, "cpu")
         self.network.load_state_dict(stored["weights"])
+        self.network.symlog.switch_on(stored["symlog"])
         self._actor.load(self.network.flat_weights())
         self._return_scale = float(stored["rewards"]["scale"])
         self._rng = np.random.default_rng()

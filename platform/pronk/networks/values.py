@@ -23,7 +23,7 @@ def option_values(policy: Policy, batch: Sequences) -> Tensor:
     if "value" in blueprint.heads:
         mean = (values * legal).sum(-1, keepdim=True) / legal.sum(-1, keepdim=True)
         values = values - mean + policy.head("value")(features).unsqueeze(-1) / values.shape[-2]
-    return values.masked_fill(~legal, MASKED_LOGIT)
+    return policy.symlog(values).masked_fill(~legal, MASKED_LOGIT)
 
 
 def action_values(policy: Policy, batch: Sequences, actions: Tensor) -> Tensor:

@@ -117,6 +117,8 @@ def mark_hidden_values(jobs: Sequence[dict[str, Any]]) -> None:
 
 
 def migrate_result(result: dict[str, Any]) -> dict[str, Any]:
+    if result.get("failure") == "crashed" and re.search(r"It was tried \d+ times\.$", result.get("error") or ""):
+        return result | {"failure": "lost"}  # Format 3 blamed the job when the machine had killed it every time.
     if result.get("status") != "failed" or result.get("failure"):
         return result
     kinds = (kind for kind, words in FAILURES.items() if re.search(words, result.get("error") or ""))
@@ -125,6 +127,8 @@ def migrate_result(result: dict[str, Any]) -> dict[str, Any]:
 
 def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
     """Of any `.pt` file."""
+    import torch
+
     learners = state.get("learners", ())
     if state["format"] == 1:
         for name, policy in state["policies"].items():
@@ -139,6 +143,7 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
                 _make_one_piece(ring)
     for policy in state.get("policies", {}).values():
         policy.setdefault("offline", False)
+        policy.setdefault("symlog", torch.tensor(False))
         if "interest" not in policy:
             policy["interest"] = (stored := policy.pop("runaways", None)) and _as_interest(stored)
     for learner in learners:

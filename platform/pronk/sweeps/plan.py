@@ -1,6 +1,7 @@
 """From overrides and a sweep file to a list of jobs, all checked before the first one starts."""
 
 import itertools
+import logging
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from typing import Any
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 
 from pronk.analysis.groups import describe
+from pronk.config.algorithms import AlgoSettings
 from pronk.config.compose import ADDED_GROUPS, LAUNCHER, Composer, refuse_hydras, sweep_settings
 from pronk.config.overrides import parse_override, resolve
 from pronk.config.schema import Config
@@ -17,6 +19,8 @@ from pronk.config.sections import SweepSettings
 from pronk.config.values import flatten
 from pronk.errors import Refused
 from pronk.sweeps.launcher import Launcher
+
+log = logging.getLogger("pronk")
 
 MAX_JOBS = 1000
 SHARED = ("run_dir", "name", "tracking.", "ray.", "sweep", "hydra.", "hydra/")  # one value serves the whole sweep
@@ -120,6 +124,11 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
             raise Refused(f"{LAUNCHER} has no effect on a single job. Add -m, to send it as a sweep of one.")
         return None
     listed = [parse_override(f"{key.removeprefix(prefix)}={_as_typed(value)}") for key, value in hydra.items()]
+    # An algorithm may lack a key that the others share, as DQN lacks the entropy bonus of `+sweep=search`.
+    lacking = {f"algo.{key}" for key in AlgoSettings.__dataclass_fields__ if key not in ("_target_", *raw["algo"])}
+    for key in (one.key_or_group for one in listed if one.key_or_group in lacking):
+        log.warning("The sweep leaves out %s, which algo=%s does not have.", key, raw["algo"].get("name"))
+    listed = [one for one in listed if one.key_or_group not in lacking]
     # A key on the command line replaces the file's axis, so `+sweep seed=7` runs each job once.
     axes = {one.key_or_group: one for one in listed if one.key_or_group not in last} | typed
     refuse_shared(axes)

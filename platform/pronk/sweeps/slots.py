@@ -20,8 +20,8 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from pronk.cluster import placement
 from pronk.cluster.actors import Actor
-from pronk.cluster.placement import EMBEDDED_CPU_SHARE, QUIET_SECONDS, SLOT_VARIABLE, bundles_for
-from pronk.cluster.start import is_embedded
+from pronk.cluster.placement import EMBEDDED_CPU_SHARE, QUIET_SECONDS, SLOT_VARIABLE, bundles_for, gpu_shares
+from pronk.cluster.start import is_embedded, uses_ray
 from pronk.config.schema import Config
 from pronk.process import CORES_VARIABLE
 from pronk.store.folder import Folder
@@ -58,7 +58,10 @@ class RaySlots:
             config.learners.count * config.collection.workers * config.collection.on_ray for config in configs
         )
         self._own = {"CPU": cpu if self._embedded else max(map(learner_cores, configs))} | ({"GPU": gpu} if gpu else {})
-        self._bundles = [self._own, *bundles_for(learners, workers, bool(gpu), cpu)]
+        batched = gpu == 1 and any(config.env.batched and uses_ray(config) for config in configs)
+        shares = gpu_shares(learners, workers, bool(gpu), batched)
+        self._own |= {"GPU": shares.learner} if shares.worker else {}
+        self._bundles = [self._own, *bundles_for(learners, workers, shares.learner, cpu, shares.worker)]
         self._wanted = {kind: math.fsum(one.get(kind, 0) for one in self._bundles) for kind in ("CPU", "GPU")}
         self._variables = {CORES_VARIABLE: str(max(map(job_cores, configs))), SLOT_VARIABLE: str(learners)}
         if not gpu:  # a job that has reserved no GPU must not find one

@@ -16,6 +16,7 @@ from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
 from pronk.store.files import append_json, replacing, writing
 from pronk.store.folder import Folder
+from pronk.store.metrics import steady_name
 
 STUDY = "search"
 LOG = "search.log"
@@ -95,6 +96,7 @@ class Pruner(Callback):
             self._trial = optuna.Trial(study, trial_id)
         if rung > self._rung:
             self._rung = rung
-            self._trial.report(self._sign * metrics[self._metric], rung)
+            steady = metrics.get(steady_name(self._metric), metrics[self._metric])
+            self._trial.report(self._sign * steady, rung)
             if self._after is not None and share >= self._after and self._trial.should_prune():
                 run.stop("pruned")

@@ -21,7 +21,7 @@ WARM_UP = 0.5  # seconds in each trial, and at least two updates
 TIMED = 2.0  # likewise
 SLOWEST_ROUND = 1.0  # seconds for one worker to step all the envs through a rollout. Trials shorten it to that
 GAIN = 1.1  # a smaller one may be noise
-MORE_LAG = 1.0  # updates, from which a free-running job counts as learning from staler data
+MORE_LAG = 1.0  # versions, from which a free-running job counts as learning from staler data
 CLOCKS = ("train_seconds", "env_steps", "speed/updates")
 ENDLESS = [
     "total_steps=1e12", "stop.return_mean=null", "stop.seconds=null", "eval.episodes=0", "eval.every_steps=null",
@@ -41,7 +41,8 @@ class Timing:
     def adds_lag(self, first: "Timing") -> bool:
         ours = self.config.collection
         theirs = first.config.collection
-        return ours.free_running and (not theirs.free_running or self.lag > first.lag + MORE_LAG)
+        more = MORE_LAG * self.config.lag_of_a_version
+        return ours.free_running and (not theirs.free_running or self.lag > first.lag + more)
 
     def removes_lag(self, first: "Timing") -> bool:
         return self.config.collection.fixed_lag == 0 and first.config.collection.fixed_lag != 0
