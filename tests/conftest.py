@@ -6,12 +6,14 @@ import shutil
 import signal
 import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from helpers import ROOT, Store
+from pronk.config.compose import Composer
 from pronk.system import HANG_UP
 
 settings.register_profile(
@@ -35,6 +37,22 @@ def launch_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(logging.getLogger("pronk"), "handlers", [])
     monkeypatch.setattr(logging.getLogger("pronk"), "propagate", True)
     return tmp_path
+
+
+@pytest.fixture(scope="session", autouse=True)
+def merged_once():
+    """Jobs with no config files of their own share Hydra's merging, which takes as long as a short job's training."""
+    merged = {}
+    usual = Composer.__init__
+
+    def sharing(self, config_dirs=(), *others):
+        usual(self, config_dirs, *others)
+        if not any(Path(folder).exists() for folder in (*config_dirs, "conf", "experiments")):
+            self._merged = merged
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Composer, "__init__", sharing)
+        yield
 
 
 @pytest.fixture

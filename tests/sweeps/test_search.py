@@ -5,6 +5,7 @@ import yaml
 
 import pronk
 from helpers import LOCAL, QUIET, SMALL, configure, result_of
+from pronk import launch
 from pronk.cli import main
 from pronk.store.folder import Folder
 
