@@ -7,7 +7,7 @@ PYTEST := $(BIN)/python -m pytest -q
 SHARED := --numprocesses 2 --dist worksteal
 APART := not browser and not install
 
-.PHONY: setup run ui docs manual lint smoke test test-all test-newest test-ui test-install bench
+.PHONY: setup run ui docs manual lint style smoke test test-all test-newest test-ui test-install bench
 
 setup: $(READY)
 
@@ -36,12 +36,15 @@ manual: $(READY)
 	$(BIN)/python -m mkdocs build
 
 lint: $(READY)
+	$(MAKE) --no-print-directory --jobs 2 types-linux types-win32 types-darwin style
+
+style:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
-	$(BIN)/mypy --platform win32 --cache-dir .mypy_cache/win32
-	$(BIN)/mypy --platform darwin --cache-dir .mypy_cache/darwin
 	$(BIN)/lint-imports
+
+types-%:
+	$(BIN)/mypy --platform $* --cache-dir .mypy_cache/$*
 
 smoke: $(READY)
 	$(PYTEST) -m "smoke and not full"

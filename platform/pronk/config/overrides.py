@@ -120,7 +120,9 @@ def _nesting(value: str) -> int:
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
     """Set a dotted key as Hydra does: a number in it is a list's index, and a mapping merges at every depth."""
     *parents, last = key.split(".")
-    holder = functools.reduce(lambda one, name: one.get(name) if isinstance(one, dict) else None, parents, tree)
+    holder: Any = tree
+    for name in parents:
+        holder = holder.get(name) if isinstance(holder, dict) else None
     if isinstance(holder, dict) and last in holder and _is_plain(holder[last]) and _is_plain(value):
         holder[last] = value  # Most overrides are of this kind, and OmegaConf would build their whole section.
         return
