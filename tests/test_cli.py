@@ -13,6 +13,12 @@ from pronk.cli import main
 from pronk.tracking.display import number
 
 
+def test_episodes_that_would_never_end_are_refused(capsys):
+    run = str(quick().run_dir)
+    assert main(["eval", run, "--episodes=1000000000"]) == main(["record", run, "--episodes=2000000", "--out=x"]) == 2
+    assert capsys.readouterr().err.count("over the limit of 1,000,000") == 2
+
+
 def test_help_fits_a_screen_and_shows_the_groups(capsys):
     assert main(["--help"]) == 0
     lines = capsys.readouterr().out.splitlines()

@@ -14,7 +14,8 @@ from pronk.config.values import Count, Fraction, NonNegative, Only, Positive, Ra
 Target = str | dict[str, Any]
 Few = Annotated[int, Range(1, 10_000)]
 Width = Annotated[int, Range(1, 65_536)]
-EpisodeCount = Annotated[int, Range(0, 1_000_000)]
+MOST_EPISODES = 1_000_000  # of an evaluation
+EpisodeCount = Annotated[int, Range(0, MOST_EPISODES)]
 
 ASYNC = Only("local_async", "ray_async")
 ON_RAY = Only("ray_sync", "ray_async")

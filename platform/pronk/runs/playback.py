@@ -14,6 +14,7 @@ from pronk.collection.global_random import GlobalRandom
 from pronk.collection.minari_writer import write_dataset
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
+from pronk.config.sections import MOST_EPISODES
 from pronk.errors import Refused
 from pronk.networks.acting import Uniform
 from pronk.networks.loading import read_policies
@@ -37,6 +38,11 @@ PLAYING_KEYS = (
     "seed",
     "collection.num_envs",
 )
+
+
+def _refuse_endless(episodes: int) -> None:
+    if episodes > MOST_EPISODES:
+        raise Refused(f"{episodes:,} episodes are over the limit of {MOST_EPISODES:,}. Ask for fewer.")
 
 
 class Playback:
@@ -68,6 +74,7 @@ class Playback:
 
     def write_dataset(self, out: Path, episodes: int, random: int) -> list[list[float]]:
         """The returns of the policy's episodes, and of the random ones."""
+        _refuse_endless(episodes + random)
         if self._config.env.has_agents:
             raise Refused(f"A Minari dataset has one agent, and {self._config.env.label} has several.")
         own = Snapshot(0, self._weights())
@@ -78,6 +85,7 @@ class Playback:
         return {name: policy.network.flat_weights() for name, policy in self._policies.items()}
 
     def _evaluator(self, episodes: int | None) -> Evaluator:
+        _refuse_endless(episodes or 0)
         config = self._config
         config = dataclasses.replace(
             config, eval=dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)
