@@ -8,7 +8,7 @@ from torch import nn
 
 from pronk.errors import Refused
 from pronk.plugins import bind
-from pronk.redaction import HIDDEN, leaves, secrets_in
+from pronk.redaction import HIDDEN, secrets_in
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU, "silu": nn.SiLU}
 
@@ -23,7 +23,7 @@ class Mlp(nn.Sequential):
 
 
 def users_module(target: Mapping[str, Any], key: str) -> Callable[..., Any]:
-    if any(HIDDEN in secrets_in(*leaf) for leaf in leaves(target)):
+    if any(HIDDEN in secrets for secrets in secrets_in(dict(target)).values()):
         raise Refused(f"{key} has a secret, which is never stored. Give it as an override to pronk eval.")
     return bind(target, key)
 
