@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import sys
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -25,6 +26,20 @@ os.environ.update(MLFLOW_DISABLE_TELEMETRY="true", SDL_VIDEODRIVER="dummy", SDL_
 
 if HANG_UP and signal.getsignal(HANG_UP) == signal.SIG_IGN:  # under nohup: jobs would inherit that, but not a handler
     signal.signal(HANG_UP, lambda *_: None)
+
+
+torch.set_num_threads(1)  # Two processes share the cores, and a thread that waits for one spins.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a `sampled` test's cases, all but the first of every so many count as `full`."""
+    seen = Counter()
+    for item in items:
+        if (mark := item.get_closest_marker("sampled")) and not item.get_closest_marker("full"):
+            if seen[item.function] % mark.kwargs["every"]:
+                item.add_marker("full")
+            seen[item.function] += 1
 
 
 @pytest.fixture(autouse=True)

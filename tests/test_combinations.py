@@ -36,6 +36,7 @@ def test_it_runs_and_its_steps_add_up(algo, collection, pipeline):
 JITTER = trouble("jitter", seconds=0.01)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     ("algo", "pipeline"),
     [

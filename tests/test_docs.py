@@ -102,6 +102,7 @@ def test_the_example_algorithm_learns_in_every_mode(collection, examples):
     assert result.eval_return_mean == 4 and result.return_mean > 3.5
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("mode", ["collection=local_sync", "collection=ray_async collection.fixed_lag=2"])
 def test_the_example_with_its_own_head_and_way_of_acting_learns(mode, examples):
     lines = Path("qlearning.py").read_text().splitlines() + Path("conf/algo/qlearning.yaml").read_text().splitlines()

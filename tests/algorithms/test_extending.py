@@ -20,6 +20,7 @@ def test_what_a_hand_written_loop_does_to_the_weights_changes_nothing(how):
     assert meddled.weights_sha256 == quick("engine.backend=torch").weights_sha256
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("learners", ["single", "ps_async", pytest.param("ps_sync", marks=pytest.mark.full)])
 def test_a_subclass_trains_a_head_and_a_parameter_in_a_group_of_their_own_and_resumes(learners):
     first = quick(*TEMPERED, f"learners={learners}", *["learners.compress=true"] * (learners != "single"))

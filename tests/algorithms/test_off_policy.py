@@ -25,6 +25,7 @@ BEST = {"dqn": 0.99, "sac": 2.8}
 both = pytest.mark.parametrize("algo", JOBS)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "changes",
     [
@@ -73,6 +74,7 @@ def test_td3_learns_the_best_action_and_its_value_and_resumes():
     assert steps == {"critic": result.updates, "main": result.updates // 2}
 
 
+@pytest.mark.sampled(every=3)
 @both
 @pytest.mark.parametrize(
     "mode",
@@ -93,6 +95,7 @@ def test_it_learns_in_every_mode_and_its_steps_add_up(algo, mode):
     assert result.updates == pytest.approx(steps * (0.25 if algo == "dqn" else 2), rel=0.2)
 
 
+@pytest.mark.sampled(every=2)
 @both
 def test_with_a_fixed_lag_it_repeats_bit_for_bit_wherever_workers_run(algo):
     job = [*JOBS[algo], *SMALL, "collection.workers=2", "collection.fixed_lag=1", "pipeline.prioritized=true"]
@@ -133,6 +136,7 @@ def test_ape_x_gives_each_env_of_the_job_its_own_epsilon():
     assert chances == pytest.approx(1 - 0.4 ** (1 + np.arange(8)) / 2)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     ("algo", "obs", "act", "model"),
     [

@@ -86,6 +86,7 @@ def test_recorded_episodes_are_the_envs_own_and_minari_makes_that_env():
     assert dataset[12].actions.std() > 1 > dataset[0].actions.std()
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("obs", "act"),
     [
@@ -191,6 +192,7 @@ def test_each_update_has_its_share_of_demonstrations(share, monkeypatch):
     assert not (~mixed.valid[1] & mixed.valid[2])[places].any()
 
 
+@pytest.mark.full
 def test_an_offline_job_resumes_and_sweeps(untrained, capsys):
     job = ["env=pendulum", f"collection.dataset={untrained}", *BRIEF]
     first = train("algo=iql", *job)

@@ -48,6 +48,7 @@ def test_a_run_stores_the_settings_that_it_had_and_cfg_needs_no_env(capsys):
     assert "defaults for vectors" in capsys.readouterr().err
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("backend", ["compiled", "torch"])
 @pytest.mark.parametrize("shared", [False, True])
 def test_the_critics_factor_scales_the_step_of_its_own_weights_alone(backend, shared):

@@ -13,6 +13,7 @@ SHARED = "episode/return_mean episode/length_mean eval/return_mean speed/steps_p
 SHARED += " loss/total loss/policy loss/value loss/entropy pipeline/sampled"
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "algo", [pytest.param("impala", marks=pytest.mark.full), "ppo", pytest.param("appo", marks=pytest.mark.full)]
 )

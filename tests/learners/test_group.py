@@ -63,6 +63,7 @@ def test_the_updater_bounds_and_logs_gradient_lag():
     assert last["learners/gradient_lag_max"] == 0 and last["learners/discarded_gradients"] > 0
 
 
+@pytest.mark.full
 def test_a_slow_learner_is_preempted_by_the_other():
     job = [
         "learners=allreduce",

@@ -40,6 +40,7 @@ def together(function, *arguments):
         return list(pool.map(function, *arguments))
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("scheme", SCHEMES)
 @pytest.mark.parametrize("algo", ALGOS)
 def test_two_learners_on_halves_make_the_update_of_one_on_the_whole(algo, scheme):

@@ -47,6 +47,7 @@ def test_a_transformer_sees_exactly_its_steps():
     assert x.grad.any(-1).flatten().tolist() == [False] * 2 + [True] * 5 + [False]
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize(
     "job",
     [
@@ -90,6 +91,7 @@ def test_workers_carry_each_critics_memory_too():
         torch.testing.assert_close(before[-1], after[0], atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(("algo", "memory"), [("sac", "gru"), ("td3", "transformer")])
 def test_sac_and_td3_recall_a_cue(algo, memory):
     job = [f"algo={algo}", f"model={memory}", *RECALL, "env.kwargs.box=true", "collection.rollout_length=8"]

@@ -19,6 +19,7 @@ def trained_a_little(*overrides):
     return bench
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     "overrides",
     [

@@ -70,6 +70,7 @@ class SetsGamma(pronk.Callback):
             run.set("algo.gamma", 0.5)
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("how", ["callback", "resume", "allreduce"])
 def test_a_new_discount_reaches_the_reward_scaler(how):
     """Rewards of 1 for ever add up to 2 at the new discount, and to 100 at the old."""

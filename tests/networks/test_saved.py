@@ -48,6 +48,7 @@ def test_a_policy_whose_mask_comes_apart_takes_it_as_an_argument_and_as_an_input
     assert actions.tolist() == [2, 1, 0]
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("model", ["mlp", "gru"])
 def test_only_the_critic_sees_its_own_parts_and_the_policy_acts_without_them(model):
     job = ["env.id=quirks:Secretive", "model.critic_only=[state]", "algo.gamma=0.01", f"model={model}"]

@@ -48,6 +48,7 @@ def test_a_python_name_takes_its_arguments_in_their_order_and_needs_no_more(name
     assert all(one.default is not one.empty for one in list(parameters.values())[len(released) :])
 
 
+@pytest.mark.sampled(every=3)
 @pytest.mark.parametrize("job", SURFACE["metrics"])
 def test_a_job_logs_its_metrics_and_result_fields(job):
     class Custom(pronk.Callback):

@@ -161,6 +161,7 @@ def test_both_log_and_save_the_same_and_resume_each_others_runs(algo):
     assert_alike()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("learners", ["allreduce", pytest.param("ps_sync", marks=full)])
 @pytest.mark.parametrize("algo", [pytest.param("algo=ppo", marks=full), "algo._target_=habits:Counts"])
 def test_several_learners_take_the_same_steps_on_both(learners, algo):

@@ -129,6 +129,7 @@ def has_reported():
     return Path("run/metrics.jsonl").exists() and Path("run/metrics.jsonl").read_text().count("\n") > 1
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("number", "whole_group", "overrides"),
     [

@@ -60,6 +60,7 @@ def test_a_schedule_reaches_every_training_copy_through_wrappers_and_across_a_re
     assert second.eval_return_mean == 5  # evaluation has the env as env.kwargs make it
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("learners", ["single", "allreduce"])
 def test_a_callback_sets_a_curriculum_that_a_resume_keeps(learners):
     first = quick(*PAID, f"learners={learners}", "total_steps=1600", callback=(prizes := Prizes(raises_at=160)))

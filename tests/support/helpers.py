@@ -48,7 +48,7 @@ needs_box2d = pytest.mark.skipif(sys.version_info >= (3, 14), reason="Box2D has 
 
 
 def train(*overrides, callback=None):
-    return pronk.train([*QUIET, *overrides], callback)
+    return pronk.train([*QUIET, "engine.threads=1", *overrides], callback)
 
 
 def quick(*overrides, callback=None):

@@ -106,6 +106,7 @@ def test_parallel_jobs_give_the_weights_of_jobs_in_turn():
     assert weights(1) == weights(2)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("number", "parallel"), [(signal.SIGKILL, 1), pytest.param(signal.SIGINT, 2, marks=pytest.mark.full)]
 )

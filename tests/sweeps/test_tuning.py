@@ -12,6 +12,7 @@ from pronk.sweeps import tuning
 from toys import trouble
 
 
+@pytest.mark.full
 def test_an_env_that_waits_gets_more_workers_than_cores_and_no_lag(monkeypatch, capsys):
     monkeypatch.setenv(CORES_VARIABLE, "1")
     monkeypatch.setattr(tuning, "TIMED", 0.5)

@@ -212,6 +212,7 @@ def test_training_goes_on_while_the_server_hangs(proxy, store, monkeypatch):
     assert_mirrored(store, result.mlflow_run_id, result.run_dir)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("down_from", [pytest.param(0, marks=pytest.mark.full), 300])
 def test_a_run_outlives_its_server_is_uploaded_later_and_its_password_is_written_nowhere(
     down_from, proxy, store, monkeypatch, capsys
