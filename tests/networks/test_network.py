@@ -135,5 +135,5 @@ def test_the_learner_has_the_threads_that_it_is_given():
         def on_batch(self, batch, policy):
             return {"threads": torch.get_num_threads()}
 
-    jobs = [], ["engine.threads=2"], ["engine.backend=torch", "engine.threads=2"]
+    jobs = ["engine.threads=null"], ["engine.threads=2"], ["engine.backend=torch", "engine.threads=2"]
     assert [rows(quick(*job, callback=Counts()).run_dir)[-1]["custom/threads"] for job in jobs] == [1, 2, 2]
