@@ -142,6 +142,7 @@ def test_nothing_changes_where_nothing_runs_away(job):
         ("Reactor", "algo=ppo total_steps=3e5", -7),
         pytest.param("Reactor", f"algo=impala {' '.join(LOCAL)} env.kwargs.reward_unit=1e-6", -12e-6, marks=full),
         pytest.param("Reactor", "algo=appo collection=local_sync", -7, marks=full),
+        pytest.param("Room", "algo=ppo", -40, marks=full),
         pytest.param("Warehouse", "algo=ppo", -22_000, marks=full),
         pytest.param("Cart", "algo=dqn env.kwargs.levels=11 total_steps=5e4", -20, marks=full),
         pytest.param("Stage", "algo=ppo total_steps=2e5 env.kwargs.reward_unit=1e6", -15e6, marks=full),

@@ -21,6 +21,8 @@ LIFT = 28.0  # The base would rise by this many nats over a run in which every c
 FADE = 50.0  # The reward scale comes from about the last FADE-th of the run so far.
 REACH = 0.4  # Full interest reaches this share of the base if every cost is far.
 SLIGHT = FAR**-2  # A step of less interest than this counts as having run away.
+COMMON = 0.05  # Once this share of the steps has been far, and FEWEST of them, the reward scale must forget them.
+FEWEST = 1000
 REPLAYED = 2.5  # The normalisers reach this much further under replay, which keeps the first policies' steps for long.
 
 
@@ -39,7 +41,7 @@ class Interest:
 
     `base` is the largest sudden reward, and `share` is the share of all steps so far whose cost was far above it.
     Costs that grow on a few steps may decide which policy is best, so the rarer they are, the further full interest
-    reaches. Every weight is 1 until some step's interest would be slight.
+    reaches. Every weight is 1 until some step's interest would be slight, or far costs have proved common.
     """
 
     def __init__(self, device: torch.device, replayed: bool) -> None:
@@ -107,7 +109,7 @@ class Interest:
         steps, far, sudden, slight, weight = (one.to(self.base.device) for one in sums)
         self.steps += steps
         self.far += far
-        self.active |= slight > 0
+        self.active |= (slight > 0) | (self.far >= (COMMON * self.steps).clamp(min=FEWEST))
         steps = steps.clamp(min=1)
         elapsed = max(0.0, progress**3 - float(self.progress) ** 3)
         self.base = (self.base * (LIFT * elapsed * self.active * far / steps).exp()).maximum(sudden)
