@@ -144,10 +144,6 @@ def speed() -> None:
         "Curiosity, SAC on Pendulum": ("algo=sac env=pendulum", "algo.curiosity=1"),
         "Hindsight, DQN on 15 bits": ("algo=dqn env.id=bit_flipping:BitFlipping", "pipeline.hindsight=4"),
         "Demonstrations, SAC on Pendulum": ("algo=sac env=pendulum", f"pipeline.demonstrations={shown}"),
-        "Watching for runaways, IMPALA on CartPole": (
-            "algo=impala model.tame_runaways=false",
-            "model.tame_runaways=true",
-        ),
     }
 
     def timed(*job: str) -> float:
