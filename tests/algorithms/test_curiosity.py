@@ -41,6 +41,8 @@ def test_the_bonus_shrinks_once_the_env_pays_and_fades_with_the_errors():
 
     assert size() == pytest.approx(0.2, rel=0.02)
     columns.rewards[0, 0] = 1
+    assert size() == pytest.approx(1 / 7, rel=0.02)
+    columns.rewards[0] = 1
     assert size() == pytest.approx(1 - 0.98, rel=0.02)
     for network in (curiosity.predictor, curiosity.target):
         network.head.weight.data /= 10  # and so are the errors

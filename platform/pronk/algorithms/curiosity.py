@@ -23,6 +23,7 @@ OUTPUTS = 32
 LR = 1e-3
 MINIBATCH = 256  # rows
 FIRST_HORIZON = 5  # steps, until the env pays. A smaller bonus would be lost in the noise of the advantages
+LONGER = 2  # steps, for each step that the env pays for
 LONGEST_HORIZON = 1000  # steps, for a discount at or near 1
 STUDIED = 4  # the predictor learns from one row in so many, so that novelty lasts until the policy has acted on it
 
@@ -50,7 +51,7 @@ class Curiosity(Algorithm[AlgoSettings]):
             self.target = Embedding(policy).to(policy.device).requires_grad_(False).eval()
         self.usual = torch.zeros((), device=policy.device)  # the mean error on the newest fresh batch
         self.widest = torch.zeros((), device=policy.device)  # the largest deviation of the errors in any fresh batch
-        self.paid = torch.zeros((), dtype=torch.bool, device=policy.device)  # whether any step has had a reward
+        self.paid = torch.zeros((), device=policy.device)  # the number of fresh steps that have had a reward
 
     def parameters(self) -> list[nn.Parameter]:
         return [parameter for parameter in self.predictor.parameters() if parameter.requires_grad]
@@ -69,7 +70,7 @@ class Curiosity(Algorithm[AlgoSettings]):
     def bonus(self, batch: Columns[Tensor], fresh: bool, precompute: Precompute) -> Tensor:
         """Return each step's bonus, as `[T, B]`. It is 0 on average, so ending an episode neither gains nor loses any.
 
-        Its unit never shrinks, so it fades as the errors do. Once the env has paid anything, it is spread over the
+        Its unit never shrinks, so it fades as the errors do. As the env pays, it comes to be spread over the
         discount's whole horizon. One deviation of it in every step for ever is then worth no more than a usual scaled
         return, so it does not keep the policy from a reward that has been found.
         """
@@ -78,14 +79,14 @@ class Curiosity(Algorithm[AlgoSettings]):
             counted = errors * batch.valid
             terms = (batch.valid, counted, counted.square(), batch.valid & (batch.rewards != 0))
             rows, total, squares, paid = self.total(torch.stack([one.sum().float() for one in terms]))
-            self.paid.logical_or_(paid > 0)
+            self.paid.add_(paid)
             self.usual.copy_(total / rows.clamp(min=1))
             deviation = (squares / rows.clamp(min=1) - self.usual.square()).clamp(min=0).sqrt()
             self.widest.copy_(self.widest.maximum(deviation))
         whole = 1 / max(1 - self.settings.gamma, 1 / LONGEST_HORIZON)
         # Values that are learned from replay would stay inflated by a larger bonus long after it had gone.
-        first = whole if self.settings.draws() else min(whole, FIRST_HORIZON)
-        horizon = torch.where(self.paid, whole, first)
+        first = whole if self.settings.draws() else FIRST_HORIZON
+        horizon = (first + LONGER * self.paid).clamp(max=whole)
         unit = self.widest.maximum(0.01 * self.usual)  # Errors that differ only by rounding are not blown up.
         return (errors - self.usual) * batch.valid / (horizon * unit + 1e-12)
 
