@@ -14,7 +14,7 @@ JOBS = {
     "IMPALA": "algo=impala",
     "PPG": "algo=ppg",
     "DQN": "algo=dqn",
-    "SAC, Pendulum": "algo=sac env=pendulum",
+    "SAC, Pendulum": "algo=sac env=pendulum total_steps=2e4",
     "PPO with `model=lstm`": "algo=ppo model=lstm",
     "PPO with a KL penalty of your own": "algo=ppo algo._target_=ideas:Penalised algo.penalty=0.5",
     "`examples/awr.py`": "algo=awr",
