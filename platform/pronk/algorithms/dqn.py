@@ -63,7 +63,7 @@ class Dqn(OffPolicy[DqnSettings]):
         targets = self.targets(steps)
         mean = Mean(steps.rows)
         values = _value_of(rows.data["actions"], option_values(self.policy, rows))
-        errors = (values - targets) / self.policy.symlog.size(values)
+        errors = self.policy.symlog.errors(values, targets)
         if (delta := self.settings.huber_delta) is None:
             loss = mean(0.5 * errors.square())
         else:

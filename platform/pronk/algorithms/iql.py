@@ -43,8 +43,7 @@ class Iql(OffPolicy[IqlSettings]):
         values = self.policy.values(rows)
         advantages = judged - values
         sides = torch.where(advantages > 0, self.settings.expectile, 1 - self.settings.expectile)
-        both = action_values(self.policy, rows, actions)
-        errors = (both - targets) / self.policy.symlog.size(both)
+        errors = self.policy.symlog.errors(action_values(self.policy, rows, actions), targets)
         terms = {
             "value": mean(sides * advantages.square()),
             "q": mean(0.5 * errors.square().sum(0)),

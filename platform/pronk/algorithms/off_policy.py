@@ -35,9 +35,8 @@ class OffPolicy(Algorithm[S]):
 
     def __init__(self, settings: S, policy: Policy, *others: Any) -> None:
         super().__init__(settings, policy, *others)
-        self.target = copy.deepcopy(
-            policy, {id(one): one for one in (policy.inputs, policy.symlog)}
-        )  # both scale alike
+        shared = {id(one): one for one in (policy.inputs, policy.symlog)}  # Both networks scale alike.
+        self.target = copy.deepcopy(policy, shared)
         self.target.requires_grad_(False)
         self.updates = 0
 

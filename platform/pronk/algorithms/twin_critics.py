@@ -52,7 +52,7 @@ class TwinCritics(OffPolicy[S]):
     def critic_loss(self, rows: Rows, targets: Tensor) -> Loss:
         mean = Mean(rows)
         values = action_values(self.policy, rows, rows.data["actions"])
-        errors = (values - targets) / self.policy.symlog.size(values)
+        errors = self.policy.symlog.errors(values, targets)
         loss = mean(0.5 * errors.square().sum(0))
         metrics = {"value": loss, "value_mean": (values.mean(0) * rows.valid).sum() / mean.steps.clamp(min=1)}
         return Loss(loss, mean.steps, metrics, by_column(errors.detach().abs().mean(0), rows.valid), "critic")

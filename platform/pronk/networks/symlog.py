@@ -36,6 +36,10 @@ class Symlog(nn.Module):
         """Return what a value's error or gradient is divided by: 1 up to the knee, and then the stretch there."""
         return (values.detach().abs() - self.knee).relu() + 1
 
+    def errors(self, values: Tensor, targets: Tensor) -> Tensor:
+        """Return each value's error in units of its own size. Their squares are least at the targets' mean."""
+        return (values - targets) / self.size(values)
+
 
 class ActionValueHead(nn.Linear):
     """A linear layer whose output goes through the policy's `Symlog`."""
