@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pronk.collection.global_random import GlobalRandom
+from pronk.envs.global_random import GlobalRandom
 from pronk.collection.opponents import Opponents
 from pronk.collection.recorder import Recorder, TurnRecorder, make_actor, make_opponent
 from pronk.envs.autoreset import is_trusted

@@ -119,6 +119,7 @@ class EnvSettings:
     kwargs: dict[str, Any]
     wrappers: tuple[Target, ...]
     vectorization: Literal["auto", "python", "native", "envpool", "batched"]
+    compile: Literal["auto"] | bool = "auto"
     mask_key: str | None = None
     find_masks: bool = True
     strict: bool = True

@@ -14,7 +14,7 @@ from pronk.backends.base import SMALL_MODEL, TorchBackend
 from pronk.cluster.start import connect, uses_ray
 from pronk.collection.collector import Collector
 from pronk.collection.dataset import DatasetRunner
-from pronk.collection.global_random import seed_globals
+from pronk.envs.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
 from pronk.collection.runner import Runner
 from pronk.data.assemble import Pipeline

@@ -65,6 +65,7 @@ class Envs:
     """
 
     turn_based = False
+    fallback: str | None = None  # why envs that were to run compiled are running in Python
     device: Any = "cpu"  # of its observations, as torch names it
 
     def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:
@@ -91,6 +92,9 @@ class Envs:
     def render(self) -> Any:
         """The first env's picture."""
         return self.copies[0].render()
+
+    def to_python(self) -> None:
+        """Bring the copies' Python objects up to date, if their state has been kept elsewhere."""
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         """Set those of the values that have changed on every copy."""

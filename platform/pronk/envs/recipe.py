@@ -23,6 +23,13 @@ from pronk.errors import PronkError, Refused, with_frames
 INDEX = "env_index"
 
 
+class Programs(list[Any]):
+    """What an env has been translated to in this process. Another process translates it for itself."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Programs, ()
+
+
 @dataclass(frozen=True)
 class Recipe:
     """It carries the env's spec or class, so a worker can make an env that only the launching script knows."""
@@ -33,6 +40,8 @@ class Recipe:
     native: bool  # whether envs come from the id's own vector form
     singled: bool = False  # whether each copy is that form, with one env in it
     next_step: bool = False  # whether that form is known to reset on the step after an end
+    compiled: bool = False  # whether the copies run as machine code
+    programs: Programs = dataclasses.field(default_factory=Programs, compare=False, repr=False)
 
     @property
     def settings(self) -> EnvSettings:
@@ -60,7 +69,9 @@ class Recipe:
     @contextmanager
     def open(self, count: int, first_index: int = 0) -> Iterator[Envs]:
         with self.copies(count, first_index) as copies:
-            yield self.as_columns(copies)
+            envs = self.as_columns(copies)
+            yield envs
+            envs.to_python()  # so that each env's `close` finds its attributes as they are
 
     @contextmanager
     def copies(self, count: int, first_index: int = 0) -> Iterator[list[Any]]:
@@ -87,6 +98,10 @@ class Recipe:
             return BatchedEnvs(copies[0], self.reading, self.next_step)
         if self.native:
             return NativeEnvs(copies[0], self.reading)
+        if self.compiled:
+            from pronk.envs.compiled.vector import CompiledEnvs
+
+            return CompiledEnvs(copies, self.reading, self.programs)
         if not self.settings.factory:
             return PythonEnvs(copies, self.reading, always_masks=not self.singled)
         return (TurnEnvs if hasattr(copies[0], "agent_iter") else ParallelEnvs)(copies, self.reading)

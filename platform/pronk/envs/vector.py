@@ -85,6 +85,12 @@ class PythonEnvs(Envs):
                 self._write_mask(index, info)
         return {self._policy: Step(self._obs.arrays, rewards, terminated, truncated, active, unseen)}
 
+    def take_over(self, active: Sequence[bool], sums: Mapping[str, np.ndarray]) -> None:
+        """Go on with episodes that something else has been stepping."""
+        self._ended = [not one for one in active]
+        for key, own in self.sums.arrays.items():
+            own[:] = sums[key]
+
     def _read_info(self, info: Mapping[str, Any]) -> bool:
         """Returns whether a life was lost."""
         if self._may_miss_mask and MASK_KEY in info:

@@ -7,7 +7,7 @@ from typing import Any
 
 from pronk.cluster.start import address_of
 from pronk.collection.evaluation import Evaluator
-from pronk.collection.global_random import GlobalRandom
+from pronk.envs.global_random import GlobalRandom
 from pronk.collection.minari_reader import DatasetSource
 from pronk.collection.runner import RunnerPlan
 from pronk.config.checks import algo_for

@@ -10,7 +10,7 @@ import numpy as np
 from hydra.core.override_parser.types import Override
 
 from pronk.collection.evaluation import Evaluation, Evaluator
-from pronk.collection.global_random import GlobalRandom
+from pronk.envs.global_random import GlobalRandom
 from pronk.collection.minari_writer import write_dataset
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins

@@ -22,7 +22,7 @@ FORMAT = 4  # of `.pt` files
 SECTIONS = ("algo", "collection", "pipeline", "env", "model", "policies", "eval", "tracking", "ray")
 # For a stored config that lacks the key, where its default would change what the run did.
 EARLIER_VALUES = {
-    "env": {"find_masks": False, "strict": False},
+    "env": {"find_masks": False, "strict": False, "compile": False},
     "engine": {"backend": "torch"},
     "model": {"reward_limit": 10.0, "tame_runaways": False},
 }

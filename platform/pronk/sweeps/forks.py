@@ -28,7 +28,7 @@ EVERY_JOB = [__name__, "pronk.engines.native", "pronk.collection.remote", "jobli
 
 
 def load_compiler() -> None:
-    from pronk.backends.compiled import backend, graph, machine_code, player  # noqa: F401
+    from pronk.backends.compiled import backend, graph, player  # noqa: F401
     from pronk.learners import compiled_sums  # noqa: F401
 
     player.CpuPlayer(1).close()

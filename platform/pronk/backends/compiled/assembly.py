@@ -11,11 +11,11 @@ import numpy as np
 
 from pronk.backends.compiled.functions import FUNCTIONS
 from pronk.backends.compiled.program import SIZES, Buffer, Expr, Loop, apply, constant, where
+from pronk.kernels.machine_code import NAME
 
 TYPES = {"bool": "i1", "float32": "float", "float64": "double"}
 INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "rint": "rint", "fma": "fmuladd"}
 OF_BOOLS = {"add": "or", "mul": "and", "sub": "xor"}
-NAME = "@LOOP"
 TILE = 8
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from pronk.backends.compiled.assembly import function_of
-from pronk.backends.compiled.machine_code import compiler
+from pronk.kernels.machine_code import compiler
 from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Product, Statement, View
 from pronk.backends.compiled.schedule import Task, make_lanes, make_tasks
 from pronk.backends.compiled.simplify import simplified

@@ -1,17 +1,24 @@
-"""Compile loops for this CPU, through the LLVM that Numba brings. Each is compiled once in a process."""
+"""Compile functions for this CPU, through the LLVM that Numba brings. Each is compiled once in a process."""
 
 import functools
 import hashlib
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numba
 
-from pronk.backends.compiled.assembly import NAME, Function
 from pronk.internals.numba import cpu_features, global_compiler_lock
 from pronk.kernels.cache import Entries
 from pronk.kernels.player import play
+
+
+NAME = "@LOOP"  # stands for a function's name in its text
+
+
+class Function(NamedTuple):
+    text: str
+    declarations: Collection[str]  # the lines that it needs beside it
 
 
 class Compiler:

@@ -1,0 +1,75 @@
+"""Comparing what a step did in compiled code with what it does in Python."""
+
+import collections
+import enum
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pronk.envs.compiled.facts import is_immutable, own_attribute
+from pronk.envs.compiled.kinds import sites_under
+from pronk.envs.compiled.program import Program
+
+# Rounding may differ, since NumPy has its own sines and sums. These allow for that in float32, over one step.
+RELATIVE = 1e-4
+ABSOLUTE = 1e-5  # as a share of an array's largest item, or of 1
+Leaves = list[tuple[str, Any]]
+
+
+class StateReader:
+    """Lists the numbers of an env's Python objects that compiled code may change."""
+
+    def __init__(self, program: Program, everything: bool = False) -> None:
+        """With `everything`, it lists all that the code reads as well."""
+        self._fields: dict[type, dict[Any, None]] = collections.defaultdict(dict)
+        for site in sites_under(program.root):
+            self._fields[site.cls] |= {
+                name: None
+                for name in site.fields
+                if isinstance(name, str) and (everything or program.is_live(site, name))
+            }
+
+    def __call__(self, value: Any, name: str) -> Iterator[tuple[str, Any]]:
+        return self._walk(value, name, set())
+
+    def _walk(self, value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
+        if is_immutable(value):
+            yield name, value
+        elif isinstance(value, np.ndarray | set | frozenset):
+            yield name, value.copy()
+        elif isinstance(value, tuple) or id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, dict | list | tuple | collections.deque):
+                yield name, len(value)
+                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+                    yield from self._walk(item, f"{name}[{key}]", seen)
+            for field in self._fields.get(type(value), ()):
+                yield from self._walk(own_attribute(value, field), f"{name}.{field}", seen)
+
+
+def agree(ours: Any, theirs: Any) -> bool:
+    if not all(
+        isinstance(one, int | float | np.generic | np.ndarray) and not isinstance(one, enum.Enum)
+        for one in (ours, theirs)
+    ):
+        return not isinstance(ours, np.ndarray) and not isinstance(theirs, np.ndarray) and bool(ours == theirs)
+    if np.shape(ours) != np.shape(theirs):
+        return False
+    if np.all(ours == theirs):
+        return True
+    if np.asarray(theirs).dtype.kind != "f":
+        return False
+    scale = np.abs(np.nan_to_num(theirs, posinf=0, neginf=0)).max(initial=1)
+    return np.allclose(ours, theirs, RELATIVE, ABSOLUTE * scale, equal_nan=True)
+
+
+def first_difference(ours: Leaves, theirs: Leaves) -> str | None:
+    for (name, value), (their_name, wanted) in zip(ours, theirs, strict=False):
+        if name != their_name or not (value is wanted or agree(value, wanted)):
+            return f"{their_name} was {_shown(value)}, where Python has {_shown(wanted)}"
+    return None if len(ours) == len(theirs) else "its state had other parts than in Python"
+
+
+def _shown(value: Any) -> str:
+    return f"{' '.join(str(value).split()):.60}"

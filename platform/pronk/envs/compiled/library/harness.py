@@ -1,0 +1,151 @@
+"""Where translation starts: one step of one copy, which reads and fills the vector env's buffers as `PythonEnvs` does."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pronk.envs.base import LAST_UNSEEN, LIFE_LOST
+from pronk.envs.compiled.library.making import ROWS, as_array
+from pronk.envs.compiled.library.primitives import Item, is_number, refuse
+from pronk.envs.spaces import MASK_KEY
+
+
+class Plan(NamedTuple):
+    """How the env is read. It is constant, so it becomes part of the code."""
+
+    action: tuple[Any, ...]  # ("int" or "array", its buffer), or ("dict" or "tuple", pairs of a key and such a plan)
+    paths: tuple[tuple[Any, ...], ...]  # of each part of the observation
+    mask: tuple[str, str] | None  # "info" or "method", and its key, if it comes apart
+    may_miss_mask: bool
+    info_keys: tuple[str, ...]  # the summed ones first
+    summed: int
+
+
+class Buffers(NamedTuple):
+    """One copy's row of each of the vector env's arrays."""
+
+    actions: tuple[np.ndarray, ...]
+    parts: tuple[np.ndarray, ...]
+    mask: np.ndarray | None
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    active: np.ndarray
+    last_info: np.ndarray  # NaN for a key that the last step's info lacks
+    sums: tuple[np.ndarray, ...]
+    marks: np.ndarray  # of all copies: whether an episode has ended with some info, and whether a step is unrepeatable
+
+
+@dataclass
+class Copy:
+    env: Any
+    buffers: Buffers
+    mask_holder: Any
+    spare_generator: np.random.Generator
+    spare_random_state: np.random.RandomState
+    spare_random: random.Random
+
+
+def advance(copy: Any, plan: Plan) -> None:
+    buffers = copy.buffers
+    if not buffers.active[()]:
+        observation, info = copy.env.reset()
+        assert info is None or isinstance(info, dict)
+        _observe(copy, plan, observation, info, False)
+        buffers.reward[()] = 0
+        buffers.terminated[()] = buffers.truncated[()] = False
+        buffers.active[()] = True
+        return
+    observation, reward, terminated, truncated, info = copy.env.step(_action(plan.action, buffers.actions))
+    buffers.reward[()] = _number(reward)
+    buffers.terminated[()] = bool(terminated)
+    buffers.truncated[()] = bool(truncated)
+    has_ended = bool(terminated or truncated)
+    _observe(copy, plan, observation, info, has_ended)
+    _read_info(buffers, plan, info, has_ended)
+    buffers.active[()] = not has_ended
+
+
+def _action(plan: Any, buffers: Any) -> Any:
+    form, held = plan
+    if form == "dict":
+        return {key: _action(own, buffers) for key, own in held}
+    if form == "tuple":
+        return tuple(_action(own, buffers) for _, own in held)
+    return buffers[held].item() if form == "int" else buffers[held].copy()
+
+
+def _number(value: Any) -> float:
+    assert value is not None
+    return float(value) if is_number(value) else float(as_array(value).item())
+
+
+def _observe(copy: Any, plan: Plan, observation: Item, info: Any, has_ended: bool) -> None:
+    for path, buffer in zip(plan.paths, copy.buffers.parts):  # noqa: B905
+        value = observation
+        for key in path:
+            value = value[key]
+        _write(buffer, value)
+    if plan.mask is None:
+        return
+    if has_ended:
+        copy.buffers.mask[...] = True
+        return
+    where, key = plan.mask
+    mask = info[key] if where == "info" else getattr(copy.mask_holder, key)
+    _write_mask(copy.buffers.mask, mask() if callable(mask) else mask)
+
+
+def _write_mask(buffer: np.ndarray, mask: Any) -> None:
+    assert mask is not None
+    if isinstance(mask, dict):
+        refuse("gives its action mask as a dict")
+    is_nested = isinstance(mask, ROWS) and not is_number(mask[0])
+    _write(buffer, np.concatenate(mask, None) if is_nested else np.ravel(mask))
+
+
+def _write(buffer: np.ndarray, value: Any) -> None:
+    assert value is not None
+    if not is_number(value):
+        _write_array(buffer, as_array(value))
+        return
+    assert buffer.size == 1
+    buffer[...] = value
+    assert buffer.dtype == np.float32 or buffer.item() == value
+
+
+def _write_array(buffer: np.ndarray, value: np.ndarray) -> None:
+    if value.ndim != buffer.ndim:
+        _write(buffer, value.item())
+        return
+    assert value.shape == buffer.shape
+    buffer[...] = value
+    assert buffer.dtype == np.float32 or np.can_cast(value.dtype, buffer.dtype) or np.all(buffer == value)
+
+
+def _read_info(buffers: Any, plan: Plan, info: Any, has_ended: bool) -> None:
+    given = {} if info is None else info
+    assert LAST_UNSEEN not in given and (has_ended or not plan.may_miss_mask or MASK_KEY not in given)
+    if not has_ended and given.get(LIFE_LOST):
+        buffers.terminated[()] = True
+    values = tuple(_info_value(given.get(key), has_ended) for key in plan.info_keys)
+    if has_ended:
+        buffers.last_info[:] = values
+        if plan.summed or not all(math.isnan(value) for value in values):
+            buffers.marks[0] = True
+    for total, value in zip(buffers.sums, values):  # noqa: B905  # Nothing can trap after this, so it is done once.
+        if not math.isnan(value):
+            total[()] = value + (0.0 if math.isnan(total[()]) else total[()])
+
+
+def _info_value(value: Any, has_ended: bool) -> float:
+    """A placeholder may stand for a number until the last step."""
+    if value is None or (isinstance(value, str) and not has_ended):
+        return math.nan
+    assert not isinstance(value, str)
+    number = _number(value)
+    assert not math.isnan(number)
+    return number

@@ -1,0 +1,202 @@
+"""Copying, dataclasses, functions with cells, logging, and what envs use of Gymnasium."""
+
+import collections
+import copy
+import dataclasses
+import enum
+import logging
+import types
+import warnings
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from pronk.envs.compiled.library.primitives import Item, is_known, is_number, is_unrolled, refuse, root
+from pronk.envs.compiled.library.streams import unrepeatable
+from pronk.envs.compiled.registry import StandIn, methods_of, replaces, stands_in_for, static
+from pronk.envs.compiled.translation.source import defaults_of
+
+
+@stands_in_for("builtins.function")
+class Function(StandIn):
+    """A function that an env's constructor has defined, with the values that it refers to."""
+
+    stands_for = types.FunctionType
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self.function = function
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        vars(self).update({("cell", name): cell.cell_contents for name, cell in cells})  # type: ignore[misc]
+        vars(self).update({("default", name): value for name, value in defaults_of(function).items()})  # type: ignore[misc]
+
+    def restore(self) -> Any:
+        function = self.function
+        held: dict[Any, Any] = vars(self)
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            cell.cell_contents = held["cell", name]
+        defaults = {name: held["default", name] for name in defaults_of(function)}
+        function.__kwdefaults__ = {name: defaults.pop(name) for name in function.__kwdefaults__ or ()} or None
+        function.__defaults__ = tuple(reversed(defaults.values())) or None
+        return function
+
+
+@static
+def field_names(cls: Any, flag: str) -> tuple[str, ...]:
+    return tuple(one.name for one in dataclasses.fields(cls) if getattr(one, flag))
+
+
+def _as_tuple(value: Any) -> Any:
+    return tuple(getattr(value, name) for name in field_names(type(value), "compare"))
+
+
+def _compared(relation: str) -> Any:
+    def compare(self: Any, other: Any) -> Any:
+        if type(other) is not type(self):
+            return NotImplemented
+        return getattr(_as_tuple(self), relation)(_as_tuple(other))
+
+    return compare
+
+
+for _relation in ("__eq__", "__lt__", "__le__", "__gt__", "__ge__"):
+    replaces(f"dataclass.{_relation}")(_compared(_relation))
+
+
+@replaces(dataclasses.replace)
+def replace(value: Any, **changes: Any) -> Any:
+    for name, _ in changes:  # type: ignore[str-unpack]
+        assert name in field_names(type(value), "init")
+    given = {name: changes.get(name, getattr(value, name)) for name in field_names(type(value), "init")}
+    return type(value)(**given)
+
+
+@replaces(dataclasses.astuple)
+def as_tuple(value: Any) -> Any:
+    return tuple(_plain(getattr(value, name)) for name in field_names(type(value), "name"))
+
+
+@replaces(dataclasses.asdict)
+def as_dict(value: Any) -> Any:
+    return {name: _plain(getattr(value, name)) for name in field_names(type(value), "name")}
+
+
+def _plain(value: Any) -> Any:
+    return value if _cannot_change(value) else refuse()
+
+
+def _cannot_change(value: Any) -> bool:
+    if isinstance(value, tuple) and is_unrolled(value):
+        return all(_cannot_change(item) for item in value)
+    return is_number(value) or is_known(value)
+
+
+@static
+def is_dataclass(cls: type) -> bool:
+    return dataclasses.is_dataclass(cls) and not hasattr(cls, "__post_init__") and not hasattr(cls, "__copy__")
+
+
+@replaces(copy.copy)
+def shallow_copy(value: Any) -> Any:
+    if _cannot_change(value):
+        return value
+    if isinstance(value, (np.ndarray, list, dict, set, collections.deque)):
+        return value.copy()
+    return (
+        replace(value)
+        if is_dataclass(type(value)) and field_names(type(value), "init") == field_names(type(value), "name")
+        else refuse()
+    )
+
+
+@replaces(copy.deepcopy)
+def deep_copy(value: Any) -> Any:
+    """A copy keeps any sharing among its parts, so parts that can change are copied only if they are distinct lists."""
+    if isinstance(value, list):
+        return [_own_copy(item, value) for item in value]
+    if isinstance(value, dict):
+        for item in value.values():
+            _plain(item)
+    elif is_dataclass(type(value)):
+        as_tuple(value)
+    return shallow_copy(value)
+
+
+def _own_copy(item: Any, row: list[Any]) -> Any:
+    if _cannot_change(item):
+        return item
+    assert sum(other is item for other in row) == 1
+    return [_plain(one) for one in item] if isinstance(item, list) else deep_copy(item)
+
+
+@replaces(warnings.warn, gym.logger.warn)
+def warn(*arguments: Item, **keywords: Item) -> None:
+    """Python takes the step, and so gives the warning."""
+    raise Warning
+
+
+@static
+def is_enabled(logger: logging.Logger, level: int) -> bool:
+    return logger.isEnabledFor(level)
+
+
+@methods_of(logging.Logger)
+class Logger:
+    def debug(self: Any, *arguments: Item) -> None:
+        if is_enabled(self, logging.DEBUG):
+            refuse("writes to a log")
+
+    def info(self: Any, *arguments: Item) -> None:
+        if is_enabled(self, logging.INFO):
+            refuse("writes to a log")
+
+    warning = error = warn
+
+
+@replaces(gym.Env.np_random.fget, gym.Space.np_random.fget)  # type: ignore[attr-defined]
+def np_random(self: Any) -> Any:
+    if self._np_random is None:
+        unrepeatable()
+        return root().spare_generator
+    return self._np_random
+
+
+@replaces(gym.spaces.Discrete.contains)
+def discrete_contains(self: Any, x: Any) -> bool:
+    is_whole = isinstance(x, (int, np.integer)) or (isinstance(x, np.ndarray) and x.ndim == 0 and x.dtype.kind in "iu")
+    return is_whole and bool(self.start <= x < self.start + self.n)
+
+
+@replaces(gym.spaces.Box.contains)
+def box_contains(self: Any, x: Any) -> bool:
+    assert isinstance(x, np.ndarray)
+    return (
+        np.can_cast(x.dtype, self.dtype) and x.shape == self.shape and bool(np.all((self.low <= x) & (x <= self.high)))
+    )
+
+
+@replaces(gym.spaces.MultiDiscrete.contains)
+def multi_discrete_contains(self: Any, x: Any) -> bool:
+    assert isinstance(x, np.ndarray) and x.dtype == self.dtype
+    return x.shape == self.shape and bool(np.all((self.start <= x) & (x - self.start < self.nvec)))
+
+
+@replaces(gym.spaces.flatten)
+def flatten(space: Any, x: Any) -> Any:
+    if isinstance(space, (gym.spaces.Box, gym.spaces.MultiBinary)):
+        return np.asarray(x, space.dtype).flatten()
+    if isinstance(space, gym.spaces.Discrete):
+        out = np.zeros(space.n, space.dtype)
+        out[x - space.start] = 1
+        return out
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        out = np.zeros(space.nvec.sum(), space.dtype)
+        out[np.cumsum(space.nvec) - space.nvec.ravel() + (x - space.start).ravel()] = 1
+        return out
+    if isinstance(space, gym.spaces.Dict):
+        return np.concatenate([flatten(own, x[key]) for key, own in space.spaces.items()])
+    return (
+        np.concatenate(tuple(flatten(own, part) for own, part in zip(space.spaces, x)))
+        if isinstance(space, gym.spaces.Tuple)
+        else refuse()
+    )  # noqa: B905

@@ -1,0 +1,447 @@
+"""Dicts and sets. A dict's texts and enum members are fields, each with its own kind, and other keys are hashed."""
+
+import collections
+import enum
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from pronk.envs.compiled.library.builtin import NOTHING, in_any_order
+from pronk.envs.compiled.library.primitives import (
+    Item,
+    field,
+    field_names,
+    has_field,
+    is_known,
+    new_object,
+    refuse,
+    set_field,
+)
+from pronk.envs.compiled.registry import StandIn, replaces, stands_in_for
+
+KEY = (
+    "key"  # begins the name of a field that is an entry. The field holds the entry's place in the order, and its value
+)
+NAMES = (str, bytes, type, type(None))
+
+
+def is_name(key: Any) -> bool:
+    return isinstance(key, NAMES) or (isinstance(key, enum.Enum) and not isinstance(key, int))
+
+
+def spread(key: Any) -> int:
+    """Hash a key. It runs both in Python and compiled."""
+    assert not isinstance(key, (list, dict, set, np.ndarray))
+    if isinstance(key, tuple):
+        mixed = 0
+        for item in key:
+            mixed = (mixed * 31 + spread(item)) & 0xFFFFFFF
+        return mixed
+    if isinstance(key, (int, float, np.number, np.bool_)) and -1e18 < key < 1e18:
+        return (int(key) & 0xFFFFFFF) * 2654435761 >> 20
+    return 0
+
+
+class Table:
+    """Keys in the order in which they came, with an index into them. It runs both in Python and compiled."""
+
+    def __init__(self, keys: list[Any], values: list[Any]) -> None:
+        self.keys = keys
+        self.values = values
+        self.reindex()
+
+    def reindex(self) -> None:
+        size = 8
+        while size < 4 * len(self.keys):
+            size *= 2
+        self.index = np.zeros(size, np.int32)
+        for place in range(len(self.keys)):
+            slot = spread(self.keys[place]) & (size - 1)
+            while self.index[slot]:
+                slot = (slot + 1) & (size - 1)
+            self.index[slot] = place + 1
+
+    def slot_of(self, key: Item) -> int:
+        mask = len(self.index) - 1
+        slot = spread(key) & mask
+        while self.index[slot] and not self.keys[self.index[slot] - 1] == key:  # noqa: SIM201
+            slot = (slot + 1) & mask
+        return slot
+
+    def find(self, key: Item) -> int:
+        return int(self.index[self.slot_of(key)]) - 1
+
+    def put(self, key: Item, value: Item) -> None:
+        slot = self.slot_of(key)
+        if self.index[slot]:
+            self.values[self.index[slot] - 1] = value
+            return
+        self.keys.append(key)
+        self.values.append(value)
+        self.index[slot] = len(self.keys)
+        if 2 * len(self.keys) > len(self.index):
+            self.reindex()
+
+    def remove(self, place: int) -> Any:
+        self.keys.pop(place)
+        self.reindex()
+        return self.values.pop(place)
+
+
+@stands_in_for("builtins.dict")
+class Dict(StandIn):
+    stands_for: type = dict
+
+    def __init__(self, original: Any) -> None:
+        names = [key for key in original if is_name(key)]
+        self.named = self.stamps = len(names)
+        vars(self).update({(KEY, key): (at, original[key]) for at, key in enumerate(names)})  # type: ignore[misc]
+        if others := [key for key in original if not is_name(key)]:
+            self.table = Table(others, [original[key] for key in others])
+        self.default_factory = getattr(original, "default_factory", None)
+
+    def begin(self) -> Any:
+        self.result = self.stands_for()
+        return self.result
+
+    def restore(self) -> Any:
+        named = [(*entry, name[1]) for name, entry in vars(self).items() if isinstance(name, tuple)]
+        result = self.result
+        for _, value, key in sorted(named, key=operator.itemgetter(0)):
+            result[key] = value
+        for key, value in zip(self.table.keys, self.table.values, strict=True) if hasattr(self, "table") else ():
+            result[key] = value
+        if isinstance(result, collections.defaultdict):
+            result.default_factory = self.default_factory
+        return result
+
+    def _place(self, key: Item) -> int:
+        return self.table.find(key) if has_field(self, "table") else -1
+
+    def __len__(self) -> int:
+        return self.named + (len(self.table.keys) if has_field(self, "table") else 0)
+
+    def __contains__(self, key: Any) -> bool:
+        return has_field(self, (KEY, key)) if is_name(key) else self._place(key) >= 0
+
+    def _find(self, key: Any, otherwise: Any) -> Any:
+        if is_name(key):
+            return field(self, (KEY, key))[1] if has_field(self, (KEY, key)) else otherwise()
+        place = self._place(key)
+        return self.table.values[place] if place >= 0 else otherwise()
+
+    def _missing(self, key: Item) -> Any:
+        raise KeyError
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._find(key, lambda: self._missing(key))
+
+    def get(self, key: Any, default: Item = None) -> Any:
+        return self._find(key, lambda: default)
+
+    def __setitem__(self, key: Any, value: Item) -> None:
+        if not is_name(key):
+            if not has_field(self, "table"):
+                self.table = Table([], [])
+            self.table.put(key, value)
+        elif has_field(self, (KEY, key)):
+            set_field(self, (KEY, key), (field(self, (KEY, key))[0], value))
+        else:
+            set_field(self, (KEY, key), (self.stamps, value))
+            self.stamps += 1
+            self.named += 1
+
+    def setdefault(self, key: Any, default: Item = None) -> Any:
+        if key not in self:
+            self[key] = default
+        return self[key]
+
+    def pop(self, key: Any, default: Item = NOTHING) -> Any:
+        if key not in self:
+            assert default is not NOTHING
+            return default
+        if not is_name(key):
+            return self.table.remove(self.table.find(key))
+        value = self[key]
+        set_field(self, (KEY, key))
+        self.named -= 1
+        return value
+
+    def __delitem__(self, key: Any) -> None:
+        self.pop(key)
+
+    def clear(self) -> None:
+        for key in field_names(self, KEY):
+            set_field(self, (KEY, key))
+        self.named = 0
+        if has_field(self, "table"):
+            self.table = Table([], [])
+
+    def items(self) -> Iterator[tuple[Any, Any]]:
+        """Names come in the order of their fields, so a dict in which they came in another order traps."""
+        count = len(self)
+        stamp = -1
+        for key in field_names(self, KEY):
+            if has_field(self, (KEY, key)):
+                entry = field(self, (KEY, key))
+                assert entry[0] > stamp and count == self.named
+                stamp = entry[0]
+                yield key, entry[1]
+        if has_field(self, "table"):
+            for place in range(len(self.table.keys)):
+                assert count == len(self.table.keys)
+                yield self.table.keys[place], self.table.values[place]
+        assert count == len(self)
+
+    def keys(self) -> Iterator[Any]:
+        for key, _ in self.items():
+            yield key
+
+    def values(self) -> Iterator[Any]:
+        for _, value in self.items():
+            yield value
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.keys()
+
+    def update(self, given: Any = (), **named: Any) -> None:
+        for key, value in given.items() if isinstance(given, dict) else given:
+            self[key] = value
+        for key, value in named:  # type: ignore[str-unpack]
+            self[key] = value
+
+    def copy(self) -> Any:
+        result = empty(self.stand_in())
+        result.default_factory = self.default_factory
+        Dict.update(result, self)
+        return result
+
+    def stand_in(self) -> type:
+        return Dict
+
+    def __or__(self, other: Any) -> Any:
+        result = self.copy()
+        result.update(other)
+        return result
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+
+@stands_in_for("collections.defaultdict")
+class DefaultDict(Dict):
+    stands_for = collections.defaultdict
+
+    def stand_in(self) -> type:
+        return DefaultDict
+
+    def _missing(self, key: Item) -> Any:
+        value = self.default_factory()  # type: ignore[misc]
+        self[key] = value
+        return value
+
+
+@stands_in_for("collections.OrderedDict")
+class OrderedDict(Dict):
+    stands_for = collections.OrderedDict
+
+    def stand_in(self) -> type:
+        return OrderedDict
+
+    def move_to_end(self, key: Any) -> None:
+        self[key] = self.pop(key)
+
+    def popitem(self, last: bool = True) -> tuple[Any, Any]:
+        assert not self.named
+        key = self.table.keys[-1 if last else 0]
+        return key, self.pop(key)
+
+
+@stands_in_for("collections.Counter")
+class Counter(Dict):
+    stands_for = collections.Counter
+
+    def stand_in(self) -> type:
+        return Counter
+
+    def _missing(self, key: Item) -> Any:
+        return 0
+
+    def update(self, given: Any = ()) -> None:  # type: ignore[override]
+        for key, count in given.items() if isinstance(given, dict) else ((one, 1) for one in given):
+            self[key] += count
+
+    def most_common(self, count: Any = None) -> list[Any]:
+        return sorted(self.items(), key=lambda entry: entry[1], reverse=True)[:count]
+
+    def total(self) -> Any:
+        return sum(self.values())
+
+    def __or__(self, other: Any) -> Any:
+        refuse()
+
+    __ior__ = __or__
+
+
+@replaces("empty_dict")
+def empty(cls: type = Dict) -> Any:
+    result = new_object(cls)
+    result.named = result.stamps = 0
+    result.default_factory = None
+    return result
+
+
+@replaces(dict)
+def dict_(given: Any = (), **named: Any) -> Any:
+    result = empty()
+    result.update(given, **named)
+    return result
+
+
+@replaces(collections.defaultdict)
+def defaultdict_(factory: Any = None, given: Any = ()) -> Any:
+    result = empty(DefaultDict)
+    result.default_factory = factory
+    result.update(given)
+    return result
+
+
+@replaces(collections.OrderedDict)
+def ordered_dict(given: Any = ()) -> Any:
+    result = empty(OrderedDict)
+    result.update(given)
+    return result
+
+
+@replaces(collections.Counter)
+def counter(given: Any = ()) -> Any:
+    result = empty(Counter)
+    result.update(given)
+    return result
+
+
+@replaces(dict.fromkeys)
+def from_keys(keys: Iterable[Any], value: Item = None) -> Any:
+    return {key: value for key in keys}  # noqa: C420
+
+
+@replaces("as_keywords")
+def as_keywords(given: Any) -> Any:
+    assert len(given) == len(field_names(given, KEY))
+    return tuple((key, given[key]) for key in field_names(given, KEY))
+
+
+@stands_in_for("builtins.set")
+class Set(StandIn):
+    """Python's order of a set depends on its history, so only one that has never changed can be gone through."""
+
+    stands_for: type = set
+
+    def __init__(self, original: Any) -> None:
+        self.table = Table(list(original), [None] * len(original))
+        self.is_as_given = True
+
+    def restore(self) -> Any:
+        return self.stands_for(self.table.keys)
+
+    def __len__(self) -> int:
+        return len(self.table.keys)
+
+    def __contains__(self, item: Item) -> bool:
+        return self.table.find(item) >= 0
+
+    def __iter__(self) -> Iterator[Any]:
+        if not (is_known(self.is_as_given) and self.is_as_given):
+            refuse("goes through a set that it has made or changed, whose order only Python knows. Use sorted()")
+        yield from self.table.keys
+
+    def add(self, item: Item) -> None:
+        self.is_as_given = False
+        self.table.put(item, None)
+
+    def discard(self, item: Item) -> None:
+        self.is_as_given = False
+        if (place := self.table.find(item)) >= 0:
+            self.table.remove(place)
+
+    def remove(self, item: Item) -> None:
+        assert item in self
+        self.discard(item)
+
+    def clear(self) -> None:
+        self.is_as_given = False
+        self.table = Table([], [])
+
+    def update(self, rows: Any) -> None:
+        for item in in_any_order(rows):
+            self.add(item)
+
+    def difference_update(self, rows: Any) -> None:
+        for item in list(in_any_order(rows)):
+            self.discard(item)
+
+    def copy(self) -> Any:
+        return set_(self)
+
+    def union(self, rows: Any) -> Any:
+        result = set_(self)
+        result.update(rows)
+        return result
+
+    def intersection(self, rows: Any) -> Any:
+        return {item for item in in_any_order(rows) if item in self}
+
+    def difference(self, rows: Any) -> Any:
+        others = rows if isinstance(rows, (set, frozenset)) else set_(rows)
+        return {item for item in self.table.keys if item not in others}
+
+    def issubset(self, rows: Any) -> bool:
+        return not self.difference(rows)
+
+    def issuperset(self, rows: Any) -> bool:
+        return all(item in self for item in in_any_order(rows))
+
+    def isdisjoint(self, rows: Any) -> bool:
+        return not self.intersection(rows)
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, (set, frozenset)) and len(self) == len(other) and self.issuperset(other)
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+    def __isub__(self, other: Any) -> Any:
+        self.difference_update(other)
+        return self
+
+    def __iand__(self, other: Any) -> Any:
+        self.difference_update(self.difference(other))
+        return self
+
+    __or__ = union
+    __and__ = intersection
+    __sub__ = difference
+    __le__ = issubset
+    __ge__ = issuperset
+
+
+@stands_in_for("builtins.frozenset")
+class FrozenSet(Set):
+    stands_for = frozenset
+
+    def __ior__(self, other: Any) -> Any:
+        refuse()
+
+    __isub__ = __iand__ = __or__ = __and__ = __sub__ = __ior__
+
+
+@replaces(set)
+def set_(rows: Any = ()) -> Any:
+    result = new_object(Set)
+    result.clear()
+    result.update(rows)
+    return result

@@ -1,0 +1,187 @@
+"""The arenas of a compiled env's copies: stepping them, moving them to Python and back, and undoing a step."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from pronk.envs.compiled.facts import is_immutable
+from pronk.envs.compiled.kinds import WORD, Site, Unsupported
+from pronk.envs.compiled.library.harness import Copy
+from pronk.envs.compiled.packing import BASE, Misfit, Packed, Packer
+from pronk.envs.compiled.program import Program
+from pronk.envs.compiled.unpacking import Unpacker, words_at
+from pronk.internals.numpy import function_address
+from pronk.kernels import arena
+from pronk.kernels.jit import compiled_form
+from pronk.kernels.machine_code import NAME, Function, compiler
+
+SMALLEST_ARENA = 2048  # words
+LARGEST_ARENA = 2**28
+SAVE_EVERY = 256  # steps of all the copies
+
+
+def machine_code(program: Program) -> int:
+    """Return the address of a program's function, which is compiled unless it is in the cache."""
+    own = compiler()
+    for name in program.functions:
+        if name.startswith("numpy."):
+            llvm.add_symbol(name, function_address(name.removeprefix("numpy.")))
+        elif not name.startswith("llvm.") and not llvm.address_of_symbol(name):
+            raise Unsupported(f"needs the C function {name}, which this system lacks")
+    text = f"define i64 {NAME}(ptr %arena) nounwind {{\n{program.body}\n}}"
+    return own.addresses([Function(text, program.declarations)])[0]
+
+
+class Machine:
+    """A step that fails has been half taken. To undo it, the steps since the arenas were last saved are taken again."""
+
+    def __init__(
+        self,
+        program: Program,
+        copies: Sequence[Copy],
+        actions: Sequence[np.ndarray],
+        active: np.ndarray,
+        sums: Sequence[np.ndarray],
+    ) -> None:
+        """Raises Misfit if a copy holds a value that the program was not translated for."""
+        self.program = program
+        self._copies = copies
+        self._actions = actions
+        self._active = active
+        self._sums = sums
+        self._packer = Packer(program)
+        self._unpacker = Unpacker(program)
+        self._packed = [self._packer.pack(copy) for copy in copies]
+        changing = [id(one) for packed in self._packed for one in packed.changing]
+        if len(set(changing)) < len(changing):
+            raise Unsupported("has copies that share an object and change it")
+        self._function = machine_code(program)
+        self._make_arenas(max(len(packed.words) for packed in self._packed))
+        for index, packed in enumerate(self._packed):
+            self._move_in(index, packed)
+        arena.advance(self._function, self._arenas, self._spare, 0, 0)
+        self._advance = compiled_form(arena.advance)
+        self.save()
+
+    def _make_arenas(self, live: int) -> None:
+        size = max(SMALLEST_ARENA, 8 * live)
+        if size > LARGEST_ARENA:
+            raise Unsupported("uses too much memory in one step")
+        self._arenas = np.zeros((len(self._copies), size), np.int64)
+        self._spare = np.zeros(size, np.int64)
+
+    def _move_in(self, index: int, packed: Packed) -> None:
+        arena.collect(np.array(packed.words, np.int64), BASE, self._spare, self._arenas[index])
+        packed.words = []
+
+    def _grow(self, live: int) -> None:
+        old = self._arenas
+        self._make_arenas(live)
+        for words, new in zip(old, self._arenas, strict=True):
+            arena.collect(words, words.ctypes.data, self._spare, new)
+
+    def save(self, first: int = 0) -> None:
+        """Keep the present state, in which the copies before `first` have taken the step that is under way."""
+        used = int((self._arenas[:, arena.TOP] - self._arenas[:, arena.END]).max()) // WORD + self._arenas.shape[1]
+        self._saved = self._arenas[:, :used].copy()
+        self._saved_active = self._active.copy()
+        self._saved_first = first
+        sources = {id(stream.source): stream.source for packed in self._packed for stream in packed.streams}
+        self._saved_streams = [(source, source.state) for source in sources.values()]
+        self._log: list[Sequence[np.ndarray]] = []
+
+    def give(self, actions: Sequence[np.ndarray]) -> None:
+        """Begin a step of all the copies. The arrays must not change afterwards."""
+        if len(self._log) >= SAVE_EVERY:
+            self.save()
+        self._log.append(actions)
+        for buffer, given in zip(self._actions, actions, strict=True):
+            buffer[...] = given
+
+    def advance(self, first: int, last: int) -> tuple[int, str | None]:
+        """Step some copies. Return `last`, or else the copy that has trapped, which is as it was, and its line."""
+        while True:
+            first, status = self._advance(self._function, self._arenas, self._spare, first, last)
+            if not status:
+                return last, None
+            self._undo(first)
+            if status != arena.FULL:
+                return first, self.program.traps[status - 1]
+            self._grow(self._arenas.shape[1] // 4)
+            self._save_within_step(first)
+
+    def _save_within_step(self, first: int) -> None:
+        actions = self._log[-1:]
+        self.save(first)
+        self._log = actions
+
+    def _undo(self, failed: int) -> None:
+        sums = [one.copy() for one in self._sums]  # Python takes from these, so they cannot be worked out again.
+        self._arenas[:, : self._saved.shape[1]] = self._saved
+        self._arenas[:, self._saved.shape[1] :] = 0
+        self._active[:] = self._saved_active
+        for source, state in self._saved_streams:
+            source.state = state
+        for step, actions in enumerate(self._log, 1):
+            for buffer, given in zip(self._actions, actions, strict=True):
+                buffer[...] = given
+            first = self._saved_first if step == 1 else 0
+            self._advance(
+                self._function,
+                self._arenas,
+                self._spare,
+                first,
+                failed if step == len(self._log) else len(self._copies),
+            )
+        for own, kept in zip(self._sums, sums, strict=True):
+            own[:] = kept
+
+    def to_python(self, index: int) -> None:
+        """Bring a copy's Python objects up to date."""
+        self._unpacker.unpack(self._packed[index], self._root(index))
+
+    def from_python(self, index: int) -> None:
+        """Take a copy back after Python has taken its part of the step that is under way."""
+        packed = self._packer.pack(self._copies[index])
+        if 4 * len(packed.words) > self._arenas.shape[1]:
+            self._grow(len(packed.words))
+        self._packed[index] = packed
+        self._move_in(index, packed)
+        self._save_within_step(index + 1)
+
+    def streams_of(self, index: int) -> Callable[[], None]:
+        """Return a function that puts the generators of a copy back to where they are now."""
+        states = [(stream.source, stream.source.state) for stream in self._packed[index].streams]
+
+        def put_back() -> None:
+            for source, state in states:
+                source.state = state
+
+        return put_back
+
+    def reread_streams(self, index: int) -> None:
+        """Take up the state in which Python has left the generators of a copy."""
+        for stream in self._packed[index].streams:
+            stream.join(stream)
+
+    def _root(self, index: int) -> int:
+        return int(self._arenas[index, arena.END]) + WORD * (arena.ROOT + 1 - self._arenas.shape[1])
+
+    def set_number(self, index: int, depth: int, name: str, value: Any) -> None:
+        """Set an attribute of the layer of a copy that is under so many wrappers. Raises Misfit if that cannot be done here."""
+        site: Any = self.program.root
+        address = self._root(index)
+        for _ in range(depth + 1):
+            if not isinstance(site.fields.get("env"), Site):
+                raise Misfit
+            address = words_at(address + WORD * self._packer.layouts[site][1]["env"][0], 1)[0]
+            site = site.fields["env"].root
+        if name in site.changes or "env" in site.changes or not is_immutable(value):
+            raise Misfit
+        if name in site.fields:
+            for at, word in zip(
+                self._packer.layouts[site][1][name], self._packer.slots(site.fields[name], value), strict=True
+            ):
+                words_at(address + WORD * at, 1)[0] = word

@@ -1,0 +1,137 @@
+"""Translate an env until nothing more is learned of it, and check what could only be judged then."""
+
+import ast
+import functools
+import sys
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pronk.envs.compiled.facts import Facts, is_immutable
+from pronk.envs.compiled.kinds import Const, Marker, Site, Unsupported, const, parts_of, sites_under
+from pronk.envs.compiled.library import elementwise, frames, harness, ndarray, objects, primitives, rows, tables
+from pronk.envs.compiled.translation import memory, statements
+from pronk.envs.compiled.translation.calls import call
+from pronk.envs.compiled.translation.source import Scope
+from pronk.envs.compiled.translation.translator import Frame, Place, Translator, short_path
+from pronk.envs.compiled.translation.writer import Label
+
+MOST_PASSES = 40
+RECURSION_LIMIT = 20_000  # Each call that is translated takes a dozen of Python's frames.
+REGISTERING = (elementwise, frames, ndarray, objects, rows, statements, tables)  # Importing these fills the tables.
+
+primitives.enter_ufuncs()
+
+
+class Program:
+    """The LLVM text of one step of one copy, with what is needed to move a copy into its arena and back."""
+
+    def __init__(self, copies: Sequence[harness.Copy], plan: harness.Plan) -> None:
+        """Raises Unsupported if the env cannot be compiled."""
+        if {"raise", "call"} & set(np.geterr().values()):
+            raise Unsupported("runs under np.seterr, which asks for errors that compiled code does not raise")
+        self.facts = Facts()
+        root: Any = functools.reduce(self.facts.join, map(self.facts.describe, copies))
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+        try:
+            translator = self._settle(root, plan)
+        finally:
+            sys.setrecursionlimit(limit)
+        self.root: Site = root.root
+        self.traps = [short_path(where) for where in translator.traps]
+        self.declarations = [*translator.declarations.values(), *memory.METADATA.strip().splitlines()]
+        self.functions = list(translator.declarations)
+        self.body = _function_body(translator)
+        for site in sites_under(self.root.fields["buffers"]):
+            site.changes.clear()  # They are written where they are.
+        self._check_changes()
+        sites = sites_under(self.root)
+        # These are never changed once they exist, so they stay outside the arenas, and copies can share them.
+        self.static = {site for site in sites[1:] if not any(one.changes for one in sites_under(site))}
+
+    def _settle(self, root: Site, plan: harness.Plan) -> Translator:
+        for _ in range(MOST_PASSES):
+            self.facts.have_changed = False
+            t = Translator(self.facts, root)
+            t.place = Place(Frame(0, harness.advance, Scope(frozenset(), False)), None, None, 0)  # type: ignore[arg-type]
+            done = Label()
+            try:
+                t.attempt(lambda: call(t, const(harness.advance), [t.root, const(plan)]), done)  # noqa: B023
+            except Unsupported as refusal:
+                raise _located(refusal, t) from None
+            if not self.facts.have_changed:
+                if not done.edges:
+                    raise Unsupported("raises an error at every step", short_path(next(reversed(t.traps))))
+                done.edges[0][0].lines.append("br label %done")
+                return t
+        raise Unsupported("has an attribute whose type keeps changing, as a tuple that grows does")
+
+    def _check_changes(self) -> None:
+        fields = self.root.fields
+        for kind in (kind for name, kind in fields.items() if name[0] == "shared"):  # type: ignore[index]
+            for site in sites_under(kind):
+                if site.changes and not getattr(site.cls, "is_stream", False):
+                    raise Unsupported(
+                        "changes a global, a class attribute or a default argument, which all copies share",
+                        _a_change(site),
+                    )
+        for site in sites_under(self.root):
+            if site.changes and site.is_read_only:
+                raise Unsupported("changes an array that is read-only, or whose memory is not its own", _a_change(site))
+            for name, kind in site.fields.items():
+                if any(getattr(part, "value", None) is Marker.LOST for part in parts_of(kind)):
+                    raise Unsupported(
+                        "keeps a text that it has made of an array or a list",
+                        site.changes.get(name) and _a_change(site, name),
+                    )
+
+    def is_live(self, site: Site, name: Any) -> bool:
+        """Say whether compiled code may have changed a field, or something that it refers to."""
+        return name in site.changes or not self.static.issuperset(sites_under(site.fields[name]))
+
+    def outdated(self) -> str | None:
+        """Name a global or a class attribute that is no longer what it was when the code was translated."""
+        for (_, name), (owner, value) in self.facts.assumed.items():
+            now = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
+            if now is not value and not (isinstance(now, types.MethodType) and now == value):
+                if not (is_immutable(now) and Const(now).key == Const(value).key):
+                    return name
+        return None
+
+
+def _a_change(site: Site, name: Any = None) -> str:
+    return short_path(site.changes[name] if name else next(iter(site.changes.values())))
+
+
+def _located(refusal: Unsupported, t: Translator) -> Unsupported:
+    if not t.place.users:
+        return Unsupported(
+            refusal.why or "returns an observation, a reward or an info of a kind that pronk cannot compile"
+        )
+    text = ast.unparse(t.place.users[1]).partition("\n")[0]
+    shown = text if len(text) <= 70 else f"{text[:67]}..."
+    return Unsupported(refusal.why or f"has `{shown}`, which pronk cannot compile", short_path(t.where()))
+
+
+def _function_body(t: Translator) -> str:
+    lines = [
+        "entry:",
+        "%top = alloca ptr",
+        "%rounds = alloca i64",
+        "store i64 0, ptr %rounds",
+        "%first = load ptr, ptr %arena",
+        "store ptr %first, ptr %top",
+        "%limit = getelementptr i64, ptr %arena, i64 1",
+        "%end = load ptr, ptr %limit",
+        "%root = getelementptr i64, ptr %arena, i64 3",
+        "br label %start",
+    ]
+    for block in t.blocks:
+        lines += [f"{block.name}:", *block.lines]
+    lines += ["done:", "%last = load ptr, ptr %top", "store ptr %last, ptr %arena", "ret i64 0", "full:", "ret i64 -1"]
+    for number in t.traps.values():
+        lines += [f"trap{number}:", f"ret i64 {number}"]
+    return "\n".join(lines)

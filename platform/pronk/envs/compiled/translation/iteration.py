@@ -1,0 +1,119 @@
+"""Going through a value. A tuple is unrolled, and a generator's body is translated around that of the loop."""
+
+import ast
+import collections
+import enum
+import types
+from collections.abc import Callable
+from typing import Any
+
+from pronk.envs.compiled.kinds import Array, Const, Site, Tuple, Union, Unsupported, Value, const, known, pack, unpack
+from pronk.envs.compiled.registry import is_library
+from pronk.envs.compiled.translation import arrays, memory, numbers, operators, source
+from pronk.envs.compiled.translation.calls import call_special, helper, inline, resolve
+from pronk.envs.compiled.translation.translator import Translator
+from pronk.envs.compiled.translation.writer import whole
+
+
+def is_generator(value: Value) -> bool:
+    return isinstance(value.kind, Tuple) and value.kind.cls is types.GeneratorType
+
+
+def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
+    kind = rows.kind
+    if isinstance(kind, Union):
+        t.split(rows, lambda one: iterate(t, one, body))
+    elif isinstance(kind, Const) and isinstance(kind.value, enum.EnumType):
+        iterate(t, const(tuple(kind.value)), body)  # type: ignore[arg-type]
+    elif operators.is_tuple(rows):
+        path = t.path
+        for index, item in enumerate(unpack(rows)):
+            t.path = t.step_into(index)
+            body(item)
+            t.path = path
+    elif isinstance(kind, Tuple) and kind.cls is range:
+        start, stop, step = (numbers.index_of(t, one) for one in unpack(rows))
+        count = arrays.count_of(t, start, stop, step)
+        t.count(
+            t.here(), lambda: count, lambda at: body(whole(t.arithmetic("add", start, t.arithmetic("mul", at, step))))
+        )
+    elif is_generator(rows):
+        _run_generator(t, rows, body)
+    elif operators.is_row(rows):
+        _go_through_row(t, rows, body)
+    elif isinstance(kind, Array):
+        count = numbers.operand(operators.length(t, rows))
+        t.count(t.here(), lambda: count, lambda at: body(operators.subscript(t, rows, whole(at))))
+    else:
+        iterate(t, call_special(t, rows, "__iter__"), body)
+
+
+def _go_through_row(t: Translator, row: Value, body: Callable[[Value], Any]) -> None:
+    first_length = memory.length(t, row)
+
+    def length() -> str:
+        now = memory.length(t, row)
+        if isinstance(row.kind, Site) and row.kind.cls is collections.deque:  # which may not change meanwhile
+            t.guard(t.compare("eq", now, first_length))
+        return now
+
+    t.count(t.here(), length, lambda at: body(memory.get_item(t, row, at)))
+
+
+def _run_generator(t: Translator, generator: Value, body: Callable[[Value], Any]) -> None:
+    function, mark, *arguments = unpack(generator)
+    is_unused = t.variables.pop((int(known(mark)), "unused"), None) if isinstance(mark.kind, Const) else None
+    own, node = resolve(t, function)
+    is_view = is_library(own) and getattr(node, "name", "") in ("keys", "values", "items")
+    if not is_view and not (is_unused and isinstance(is_unused.kind, Const) and is_unused.kind.value is True):
+        raise Unsupported("goes through an iterator, such as a generator, that may have been used before")
+    consumer = t.place
+
+    def on_yield(item: Value) -> None:
+        producer = t.place
+        t.place = consumer._replace(depth=producer.depth)
+        body(item)
+        t.place = producer
+
+    inline(t, function, dict(zip(source.parameters(node), arguments, strict=True)), on_yield)
+
+
+def is_unrolled(t: Translator, rows: Value) -> bool:
+    """Say whether going through a value makes no loop, and gives a number of items that is known now."""
+    if isinstance(rows.kind, Array):
+        return bool(rows.kind.ndim) and (rows.kind.fixed[1] or 99) <= 16
+    if not is_generator(rows):
+        return operators.is_tuple(rows)
+    function, _, *arguments = unpack(rows)
+    own, node = resolve(t, function)
+    if getattr(node, "name", None) == source.COMPREHENSION:
+        is_plain = isinstance(node.body[1].body[0], ast.Expr)
+    else:
+        is_plain = is_library(own) and node.name in ("enumerate_", "reversed_", "zip_")
+        arguments = unpack(arguments[0]) if node.name == "zip_" else arguments[:1]
+    return is_plain and all(is_unrolled(t, one) and not isinstance(one.kind, Array) for one in arguments)
+
+
+def spread(t: Translator, rows: Value) -> list[Value] | None:
+    """Return the items of a value if their number is known now."""
+    if operators.is_tuple(rows):
+        return unpack(rows)
+    if not is_unrolled(t, rows):
+        return None
+    if isinstance(rows.kind, Array):
+        return [operators.subscript(t, rows, const(at)) for at in range(rows.kind.fixed[1] or 0)]
+    items = helper(t, "unrolled", rows)
+    return unpack(items) if operators.is_tuple(items) else helper(t, "refuse").slots  # type: ignore[return-value]
+
+
+def take(t: Translator, rows: Value, count: int) -> list[Value]:
+    """Return the items of a value that must have so many."""
+
+    def exact(one: Value) -> Value:
+        if (items := spread(t, one)) is not None:
+            return pack(items) if len(items) == count else t.trap()
+        row = one if isinstance(one.kind, Array) or operators.is_row(one) else helper(t, list, one)
+        t.guard(t.compare("eq", numbers.operand(operators.length(t, row)), str(count)))
+        return pack([operators.subscript(t, row, const(at)) for at in range(count)])
+
+    return unpack(t.split(rows, exact))

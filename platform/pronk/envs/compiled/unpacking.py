@@ -1,0 +1,144 @@
+"""From the words of a copy's arena back to its Python objects."""
+
+import collections
+import ctypes
+import struct
+import types
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from pronk.envs.compiled.kinds import (
+    ITEM,
+    ITEMS,
+    KEPT,
+    LENGTH,
+    MOST,
+    ORIGIN,
+    WORD,
+    Array,
+    Const,
+    Marker,
+    Number,
+    Site,
+    Tuple,
+    build,
+    layout_of,
+    members,
+    sites_under,
+)
+from pronk.envs.compiled.packing import Packed
+from pronk.envs.compiled.program import Program
+from pronk.envs.compiled.registry import SEQUENCES, StandIn
+
+
+def words_at(address: int, count: int) -> Any:
+    """Return a view of some words of an arena or of a static block."""
+    return (ctypes.c_int64 * count).from_address(address)
+
+
+class Unpacker:
+    """Objects that came from Python are brought up to date. Lists, dicts and arrays are made anew."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._tags = program.facts.tags
+        sites = sites_under(program.root)
+        self._layouts = {site: program.facts.layout(site) for site in sites}
+        self._live = {site: [name for name in site.fields if program.is_live(site, name)] for site in sites}
+
+    def unpack(self, packed: Packed, root: int) -> None:
+        self._packed = packed
+        self._made: dict[int, Any] = {}
+        self._value(self._program.root, [root])
+        for stream in packed.streams:
+            stream.restore()
+
+    def _value(self, kind: Any, words: Sequence[int]) -> Any:
+        if isinstance(kind, Const):
+            return kind.value
+        if isinstance(kind, Number):
+            held = struct.unpack("d", struct.pack("q", words[0]))[0] if kind.is_float else words[0]
+            return kind.python_type(bool(words[1]) if kind.weak is None else kind.weak)(held)
+        if isinstance(kind, Array):
+            return self._array(kind, words)
+        if isinstance(kind, Site):
+            if words[0] in self._packed.statics:
+                return self._packed.statics[words[0]][0]
+            if words[0] not in self._made:
+                (self._row if kind.cls in SEQUENCES else self._object)(kind.root, words[0])
+            return self._made[words[0]]
+        if kind.key == KEPT.key:
+            return self._packed.origins[words[0]]
+        items = []
+        at = int(not isinstance(kind, Tuple))
+        for part in kind.items if isinstance(kind, Tuple) else kind.members:
+            own = words[at : at + len(part.slots)]
+            at += len(part.slots)
+            if isinstance(kind, Tuple):
+                items.append(self._value(part, own))
+            elif self._tags.get(part.key) == words[0]:
+                return self._value(part, own)
+        return build(kind.cls, items)
+
+    def _object(self, site: Site, address: int) -> None:
+        layout, places = self._layouts[site]
+        words = words_at(address, len(layout.places))
+        origin = words[places[ORIGIN][0]] if ORIGIN in places else 0
+        blank: Any = types.SimpleNamespace if issubclass(site.cls, types.SimpleNamespace) else object
+        plain = self._packed.origins[origin] if origin else blank.__new__(site.cls)
+        self._made[address] = plain.begin() if isinstance(plain, StandIn) else plain
+        for name in self._live[site] if origin else site.fields.keys() - {ORIGIN}:
+            value = self._value(site.fields[name], [words[at] for at in places[name]])
+            slot = getattr(site.cls, name, None) if isinstance(name, str) else None
+            if not isinstance(slot, types.MemberDescriptorType):
+                held = getattr(plain, "__dict__", {})
+                held.pop(name, None) if value is Marker.UNSET else held.update({name: value})
+            elif value is not Marker.UNSET:
+                slot.__set__(plain, value)
+            elif hasattr(plain, name):  # type: ignore[arg-type]
+                slot.__delete__(plain)
+        if isinstance(plain, StandIn):
+            self._made[address] = plain.restore()
+
+    def _row(self, site: Site, address: int) -> None:
+        words = words_at(address, MOST + 1)
+        row: Any = (
+            collections.deque((), None if words[MOST] < 0 else words[MOST]) if site.cls is collections.deque else []
+        )
+        self._made[address] = row
+        if words[LENGTH]:
+            kind = site.fields[ITEM]
+            places = layout_of(kind.slots).places
+            items = words_at(words[ITEMS], words[LENGTH] * len(places))
+            for index in range(words[LENGTH]):
+                row.append(self._value(kind, [items[index * len(places) + at] for at in places]))
+        if site.cls is tuple:
+            self._made[address] = tuple(row)
+
+    def _array(self, kind: Array, words: Sequence[int]) -> np.ndarray:
+        given = iter(words[1:])
+        offset, *rest = (next(given) if one is None else one for one in kind.fixed)
+        if words[0] not in self._made:
+            self._made[words[0]] = self._memory(kind, words[0])
+        memory = self._made[words[0]]
+        shape = tuple(rest[: kind.ndim])
+        strides = tuple(one * kind.dtype.itemsize for one in rest[kind.ndim :])
+        if not offset and (memory.shape, memory.strides) == (shape, strides):
+            return memory
+        if not all(shape):
+            return np.zeros(shape, kind.dtype)
+        if not memory.flags.forc:
+            first = np.lib.stride_tricks.as_strided(memory, (2,), (offset * kind.dtype.itemsize,))[1:]
+            return np.lib.stride_tricks.as_strided(first, shape, strides)
+        return np.ndarray(shape, kind.dtype, memory.ravel("A"), offset * kind.dtype.itemsize, strides)
+
+    def _memory(self, kind: Array, address: int) -> np.ndarray:
+        if address in self._packed.statics:
+            return self._packed.statics[address][0]
+        words = words_at(address, words_at(address - WORD, 1)[0] & 0xFFFFFFFF)
+        if not kind.is_text:
+            return np.frombuffer(words, kind.dtype).copy()
+        texts = {self._tags.get(one.key): one.value for one in members(kind.site.root.fields[ITEM])}  # type: ignore[attr-defined]
+        return np.array([texts.get(tag, "") for tag in words], kind.dtype)
