@@ -78,6 +78,7 @@ class RolloutInfo:
     worker: int = 0
     dropped: bool = False  # its columns are still in the batch, but masked out
     games: list[Game] = field(default_factory=list)
+    env_fallback: str | None = None  # why envs that were to run compiled have run in Python
 
     @property
     def steps(self) -> int:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from pronk.envs.global_random import GlobalRandom
 from pronk.collection.opponents import Opponents
 from pronk.collection.recorder import Recorder, TurnRecorder, make_actor, make_opponent
 from pronk.envs.autoreset import is_trusted
 from pronk.envs.episodes import EpisodeCounter, LastInfos
+from pronk.envs.global_random import GlobalRandom
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
 from pronk.networks.blueprint import Blueprint
@@ -104,7 +104,9 @@ class Runner:
                 exploration = exploration.for_envs(self._places.repeat(recorder.width // self._plan.envs))
             recorder.begin(self._plan.length, self._rng, exploration)
         # Threads take turns at the global streams, so those whose envs have shown no use for them do without.
-        without = self.shares_process and self._index and not self._global_random.was_used()
+        without = (
+            self.shares_process and self._index and not (self.envs.uses_global_random or self._global_random.was_used())
+        )
         with nullcontext() if without else self._global_random.swapped_in():
             self.envs.set_attributes(snapshot.attributes)
             taken, env_seconds, last_infos = self._play(preempted)
@@ -129,6 +131,7 @@ class Runner:
             seconds=time.perf_counter() - begun,
             cpu_seconds=time.process_time() - cpu,
             games=games,
+            env_fallback=self.envs.fallback,
         )
         self._index += 1
         return Rollout(columns, info)

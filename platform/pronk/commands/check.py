@@ -16,6 +16,7 @@ from pronk.envs.info_sums import SUM
 from pronk.errors import Refused
 from pronk.networks.blueprint import Blueprint
 from pronk.plugins import target_name
+from pronk.runs.env_backend import obstacle
 from pronk.runs.job import Job
 from pronk.tracking.display import duration, info_figures, number
 
@@ -42,6 +43,7 @@ def check(arguments: list[str]) -> int:
         log.warning(warning)
     trial = try_env(job)
     _show(_measured(job, trial))
+    _show(_compiled(job))
     for warning in (found := list(_doubts(job, trial))):
         log.warning(warning)
     count = len(job.warnings) + len(found)
@@ -117,6 +119,26 @@ def _measured(job: Job, trial: "Trial") -> Iterator[tuple[str, str]]:
     shared = "; less with more copies" * job.env.recipe.native
     yield "Step", f"{duration(seconds)}, or {math.floor(1 / seconds):,} steps a second on one core{shared}"
     yield "Seed", "repeats" if trial.repeats else "does not repeat"
+
+
+def _compiled(job: Job) -> Iterator[tuple[str, str]]:
+    from pronk.runs.env_speed import slowest_lines, try_compiled
+
+    if job.env.recipe.native:
+        return
+    found = obstacle(job.config, job.env.recipe)
+    trial = None if found else try_compiled(job)
+    if trial and not trial.problem:
+        speed = (
+            f"{duration(trial.seconds)} with {trial.copies} copies, or {math.floor(1 / trial.seconds):,} steps a second"
+        )
+        yield "Compiled", f"{speed}. It agreed with Python on {trial.compared:,} steps"
+        if (choice := job.env_backend) and choice.name != "compiled":
+            yield "", f"This job runs it in Python, since {choice.why}"
+        return
+    yield "Compiled", f"no, since {found.why if found else trial and trial.problem}"
+    for index, line in enumerate(slowest_lines(job)):
+        yield "" if index else "Slowest", f"{line.share:4.0%} {line.where}  {line.text:.70}"
 
 
 def _doubts(job: Job, trial: "Trial") -> Iterator[str]:

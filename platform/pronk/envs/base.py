@@ -66,6 +66,7 @@ class Envs:
 
     turn_based = False
     fallback: str | None = None  # why envs that were to run compiled are running in Python
+    uses_global_random = False  # whether they are known to draw from `np.random` or `random`
     device: Any = "cpu"  # of its observations, as torch names it
 
     def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:

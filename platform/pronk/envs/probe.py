@@ -58,7 +58,8 @@ def probe(settings: EnvSettings, mapping: dict[str, str], central: bool = False)
             return _probe_vector_only(looped, obstacle)
         if settings.vectorization == "native" and obstacle and not looped.is_atari:
             raise Refused(f"env.vectorization=native cannot be used: {obstacle}. Set env.vectorization=python.")
-        if settings.vectorization != "python" and not obstacle:
+        wants_compiled = settings.compile is True and settings.vectorization == "auto"
+        if settings.vectorization != "python" and not obstacle and not wants_compiled:
             try:
                 if (probed := _probe(dataclasses.replace(looped, native=True))).recipe.next_step:
                     return probed

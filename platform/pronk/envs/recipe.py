@@ -66,6 +66,9 @@ class Recipe:
     def wrapper_takes_index(self) -> bool:
         return any(_takes(wrapper, INDEX) and INDEX not in wrapper.keywords for wrapper in self.wrappers)
 
+    def as_compiled(self) -> "Recipe":
+        return dataclasses.replace(self, compiled=True, programs=Programs())
+
     @contextmanager
     def open(self, count: int, first_index: int = 0) -> Iterator[Envs]:
         with self.copies(count, first_index) as copies:

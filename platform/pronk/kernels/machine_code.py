@@ -12,7 +12,6 @@ from pronk.internals.numba import cpu_features, global_compiler_lock
 from pronk.kernels.cache import Entries
 from pronk.kernels.player import play
 
-
 NAME = "@LOOP"  # stands for a function's name in its text
 
 

@@ -199,7 +199,9 @@ class Learner:
         """Returns how many reports came, this learner's own among them."""
         lags = [self._lag_of(info) for info in kept]
         games = [game for info in kept for game in info.games]
-        own = ProgressReport(self.scheme.rank, self.ledger.counts(), [info.episodes for info in kept], lags, games)
+        fallback = next(filter(None, (info.env_fallback for info in kept)), None)
+        episodes = [info.episodes for info in kept]
+        own = ProgressReport(self.scheme.rank, self.ledger.counts(), episodes, lags, games, fallback)
         reports = self.scheme.exchange("progress", own)
         for report in reports:
             self.progress.add(report)

@@ -19,10 +19,10 @@ class Choice(NamedTuple):
 
 def acts_compiled(config: Config) -> bool:
     """Whether workers act through compiled code. They can, whichever back end learns."""
-    return config.engine.name == "native" and config.engine.backend != "torch" and not _jit_is_off()
+    return config.engine.name == "native" and config.engine.backend != "torch" and not jit_is_off()
 
 
-def _jit_is_off() -> bool:
+def jit_is_off() -> bool:
     """As it is while someone debugs a Numba env."""
     return os.environ.get("NUMBA_DISABLE_JIT", "0") != "0"
 
@@ -49,7 +49,7 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
 
 
 def _obstacles_on_cpu(config: Config, blueprints: Mapping[str, Blueprint]) -> Iterator[str]:
-    if _jit_is_off():
+    if jit_is_off():
         yield "NUMBA_DISABLE_JIT is set"
     if any(in_bf16(config, blueprints[name], "cpu") for name in config.policies.scored):
         yield "engine.precision is bf16" + " on this CPU" * (config.engine.precision == "auto")

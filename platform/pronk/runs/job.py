@@ -7,7 +7,6 @@ from typing import Any
 
 from pronk.cluster.start import address_of
 from pronk.collection.evaluation import Evaluator
-from pronk.envs.global_random import GlobalRandom
 from pronk.collection.minari_reader import DatasetSource
 from pronk.collection.runner import RunnerPlan
 from pronk.config.checks import algo_for
@@ -15,6 +14,7 @@ from pronk.config.revise import with_changes
 from pronk.config.schema import Config
 from pronk.config.sections import EnvSettings
 from pronk.envs.agents import league_seats
+from pronk.envs.global_random import GlobalRandom
 from pronk.envs.probe import Probed, probe
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused, missing_extra, with_frames
@@ -25,6 +25,7 @@ from pronk.process import random_states_kept
 from pronk.redaction import redacted
 from pronk.runs.backend import Choice, acts_compiled, choose_backend
 from pronk.runs.device import Device, choose_device
+from pronk.runs.env_backend import EnvChoice, choose_env_backend, training_recipe
 from pronk.runs.memory import check_memory
 from pronk.runs.other_data import check_goals, find_datasets
 from pronk.runs.stacks import find_stacks
@@ -49,6 +50,11 @@ class Job:
     @property
     def backend(self) -> Choice:
         return choose_backend(self.config, self.plan.blueprints, self.device)
+
+    @property
+    def env_backend(self) -> EnvChoice | None:
+        """None if the job learns from a dataset alone."""
+        return None if self.config.collection.offline else choose_env_backend(self.config, self.env.recipe)
 
     @property
     def warnings(self) -> list[str]:
@@ -92,6 +98,8 @@ def prepare(
     )
     runners = dataclasses.replace(runners, job_envs=config.learners.count * collection.num_envs)
     evaluator = make_evaluator(config, env, runners)
+    if not collection.offline:  # Evaluation always plays the user's Python.
+        runners = dataclasses.replace(runners, recipe=training_recipe(config, env.recipe))
     if config.policies.league:
         runners = dataclasses.replace(runners, league=league_seats(env.agents, config.policies.league))
     device = choose_device(config, blueprints.values(), env.on_gpu) if here else Device("cpu")

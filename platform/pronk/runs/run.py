@@ -94,6 +94,7 @@ class Run:
         self._first_steps = checkpoint["env_steps"] if checkpoint else 0
         self.saved_steps = self._first_steps
         result.env_steps = self._first_steps
+        result.env_backend, result.env_backend_reason = self.job.env_backend or (None, None)
         self.signals.on_second.append(self._abandon)
         try:
             self._prepare_folder(resumed)

@@ -49,6 +49,7 @@ class Supervisor:
         self._estimator = Estimator(kept, config.eval.max_steps) if kept else None
         self._changed_to = steps or -1
         self._began_at = steps
+        self._has_run_compiled = False
         learner.verifier.on_going_back.append(self._forget_best)
         if config.changes:
             self._use(config)
@@ -82,6 +83,7 @@ class Supervisor:
                     self._progress.means.add(f"custom/{key}", float(value))
         if self._estimator:
             self._estimator.add(batch)
+        self._note_env_fallback()
         if steps >= run.config.total_steps:
             return
         self._make_changes()
@@ -97,6 +99,15 @@ class Supervisor:
             self.stop("stop.return_mean")
         elif run.pause_at is not None and steps >= run.pause_at:
             self.stop(PAUSED)
+
+    def _note_env_fallback(self) -> None:
+        result = self._run.result
+        if (why := self._progress.env_fallback) and result.env_backend == "compiled":
+            result.env_backend = "python"
+            result.env_backend_reason = why
+            if self._has_run_compiled:
+                log.warning("The env goes on in Python, since %s.", why)
+        self._has_run_compiled = self._progress.env_steps > self._began_at
 
     def _has_reached(self, target: float) -> bool:
         mean = self._progress.return_mean(self._run.config.policies.scored)
@@ -228,6 +239,7 @@ class Supervisor:
         self._ended = self._ended or time.perf_counter()
         if self._progress.env_steps >= run.config.total_steps:
             run.result.stopped_by = "total_steps"
+        self._note_env_fallback()
         run.result.bottleneck, run.result.advice = bottleneck.explain(
             run.config, learner.ledger.seconds(), self._elapsed, learner.ledger.counts()["sampled"]
         )

@@ -3,14 +3,14 @@
 import dataclasses
 import hashlib
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
 
 import numpy as np
 from gymnasium.spaces import Box
 
-from pronk.collection.runner import Runner
+from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.schema import Config
 from pronk.envs.episodes import LastInfo
 from pronk.networks.acting import Uniform
@@ -58,15 +58,28 @@ class Trial:
                 self.ranges[policy, name] = np.asarray(seen.min(0)), np.asarray(seen.max(0))
 
 
-def try_env(job: Job) -> Trial:
-    """With two copies at once if a process of the job has several, since a second one may not open."""
+def trial_plan(job: Job) -> RunnerPlan:
+    """Plan to play the env in Python: two copies if a process of the job has several, since a second may not open."""
     collection = job.config.collection
-    trial = Trial()
     envs = min(2, collection.envs_per_worker if collection.on_ray else collection.num_envs)
-    plan = dataclasses.replace(
-        job.plan, envs=envs, length=LENGTH, device="cpu", attributes=job.config.env.attributes_at(0), league=()
+    attributes = job.config.env.attributes_at(0)
+    return dataclasses.replace(
+        job.plan, recipe=job.env.recipe, envs=envs, length=LENGTH, device="cpu", attributes=attributes, league=()
     )
+
+
+def random_rollouts(runner: Runner, plan: RunnerPlan, seconds: float) -> Iterator[Rollout]:
     weights = {name: Policy(blueprint).flat_weights() for name, blueprint in plan.blueprints.items()}
+    deadline = time.monotonic() + seconds
+    snapshot = Snapshot(0, weights, dict.fromkeys(weights, Uniform()))
+    while time.monotonic() < deadline:
+        yield runner.rollout(snapshot)
+        snapshot = dataclasses.replace(snapshot, weights={})
+
+
+def try_env(job: Job) -> Trial:
+    trial = Trial()
+    plan = trial_plan(job)
 
     def rollouts(seconds: float) -> Generator[Rollout, None, None]:
         with closing(Runner(plan, job.config.seed)) as runner:
@@ -74,11 +87,7 @@ def try_env(job: Job) -> Trial:
                 (policy, name): one.space for policy, each in runner.envs.limits.items() for name, one in each.items()
             }
             trial.boxes = {key: space for key, space in spaces.items() if isinstance(space, Box)}
-            deadline = time.monotonic() + seconds
-            snapshot = Snapshot(0, weights, dict.fromkeys(weights, Uniform()))
-            while time.monotonic() < deadline:
-                yield runner.rollout(snapshot)
-                snapshot = dataclasses.replace(snapshot, weights={})
+            yield from random_rollouts(runner, plan, seconds)
 
     with closing(rollouts(SECONDS)) as played:
         while len(trial.lengths) < EPISODES and (rollout := next(played, None)):

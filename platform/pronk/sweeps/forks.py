@@ -29,6 +29,8 @@ EVERY_JOB = [__name__, "pronk.engines.native", "pronk.collection.remote", "jobli
 
 def load_compiler() -> None:
     from pronk.backends.compiled import backend, graph, player  # noqa: F401
+    from pronk.envs.compiled import machine, vector  # noqa: F401
+    from pronk.kernels import machine_code
     from pronk.learners import compiled_sums  # noqa: F401
 
     player.CpuPlayer(1).close()

@@ -146,6 +146,10 @@ class Display:
             lines["League"] = f"rating {row['league/rating']:,.0f}, among {row['league/size']:.0f} snapshots: {table}"
         if result.diagnosis:
             lines["Not learning"] = "\n".join(result.diagnosis)
+        if result.env_backend:
+            lines["Env"] = result.env_backend + f", since {result.env_backend_reason}" * (
+                result.env_backend != "compiled"
+            )
         if result.backend:
             lines["Back end"] = result.backend + (f", since {result.backend_reason}" if result.backend_reason else "")
         if result.bottleneck and "pipeline/learn_busy" in row:

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from pronk.backends.compiled.assembly import function_of
-from pronk.kernels.machine_code import compiler
 from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Product, Statement, View
 from pronk.backends.compiled.schedule import Task, make_lanes, make_tasks
 from pronk.backends.compiled.simplify import simplified
 from pronk.kernels.jit import address_of
+from pronk.kernels.machine_code import compiler
 from pronk.kernels.player import WORD, multiply
 
 LINE = 64  # bytes of a cache line. A vector that straddles two takes twice as long to load

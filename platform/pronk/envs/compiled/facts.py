@@ -1,6 +1,5 @@
 """What is known of the kinds in one env. Facts only ever widen, and translation repeats until none does."""
 
-import abc
 import collections
 import functools
 import types
@@ -14,6 +13,7 @@ from pronk.envs.compiled.kinds import (
     INT,
     ITEM,
     KEPT,
+    KEY,
     ORIGIN,
     UNSET,
     Array,
@@ -32,7 +32,7 @@ from pronk.envs.compiled.kinds import (
     members,
     number,
 )
-from pronk.envs.compiled.registry import IMMUTABLE, SEQUENCES, STAND_INS, full_name, is_foreign, lazy
+from pronk.envs.compiled.registry import IMMUTABLE, SEQUENCES, STAND_INS, full_name, is_foreign, is_library, lazy
 
 LONGEST_TUPLE = 32  # items. A longer one is held as a list is
 LONGEST_FIXED_SIDE = 8  # items. A longer side of an array is data, so tables of any length share their code
@@ -104,12 +104,15 @@ def geometry(array: np.ndarray) -> tuple[int, ...]:
 @functools.cache
 def keeps_state_in_attributes(cls: type) -> bool:
     is_python = 1 << 9  # the flag of a class that is made as the program runs
-    own = [base for base in cls.__mro__ if base not in (*PLAIN_BASES, abc.ABC)]
+    own = [
+        base for base in cls.__mro__ if base not in PLAIN_BASES and base.__module__ not in ("abc", "collections.abc")
+    ]
     return all(base.__flags__ & is_python and not is_foreign(base) and "__new__" not in vars(base) for base in own)
 
 
 class Facts:
-    def __init__(self) -> None:
+    def __init__(self, fixes_numbers: bool = False) -> None:
+        self.fixes_numbers = fixes_numbers  # whether an attribute that the code never changes is taken as a constant
         self.have_changed = False
         self.tags: dict[Hashable, int] = {UNSET.kind.key: 0}  # so that memory of zeros has no values in it
         self.loops: dict[Hashable, dict[Hashable, Kind]] = {}  # the variables that each loop changes
@@ -156,6 +159,9 @@ class Facts:
         if site is other:
             return
         self.have_changed = True
+        if site.is_hashed or other.is_hashed:
+            self.hash_keys(site)
+            self.hash_keys(other)
         lacking = [(name, other.samples, other.is_made) for name in site.fields if name not in other.fields]
         lacking += [(name, [*site.samples], site.is_made) for name in other.fields if name not in site.fields]
         other.merged_into = site
@@ -169,11 +175,18 @@ class Facts:
             if name not in (ITEM, ORIGIN):
                 self._learn(site, name, samples, is_made)
 
-    def widen(self, site: Site, name: Hashable, kind: Kind) -> Kind:
+    def hash_keys(self, site: Site) -> None:
+        """Let a dict keep all its entries in one table."""
+        if not site.is_hashed:
+            site.is_hashed = True
+            site.fields = {name: kind for name, kind in site.fields.items() if name != "table" and name[0] != KEY}  # type: ignore[index]
+            self.have_changed = True
+
+    def widen(self, site: Site, name: Hashable, kind: Kind, is_fixed: bool = False) -> Kind:
         """Let a field hold another kind too, and return all that it may hold."""
         while True:
             old = site.root.fields.get(name)
-            new = self.join(old, as_data(kind))
+            new = self.join(old, kind if is_fixed else as_data(kind))
             if any(map(is_deferred, members(new))):
                 new = self.join(new, KEPT)
             if site.root.fields.get(name) is old:  # Joining may have merged this very site with another.
@@ -189,8 +202,11 @@ class Facts:
         return site.root.fields[name]
 
     def _learn(self, site: Site, name: Hashable, samples: list[Any], is_made: bool) -> None:
-        for kind in [UNSET.kind] * is_made + [self.describe(own_attribute(sample, name)) for sample in samples]:
-            self.widen(site, name, kind)
+        if is_made:
+            self.widen(site, name, UNSET.kind)
+        for value in [own_attribute(sample, name) for sample in samples]:
+            is_fixed = self.fixes_numbers and type(value) in (int, float) and not is_library(site.cls)
+            self.widen(site, name, Const(value) if is_fixed else self.describe(value), is_fixed)
 
     def made(self, key: Hashable, cls: type) -> Site:
         """Return the site of the objects that one place in the code makes."""

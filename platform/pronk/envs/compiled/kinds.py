@@ -5,6 +5,7 @@ Every whole number and truth value is an `i64`, and every float a `double`, what
 
 import enum
 import functools
+import struct
 import types
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -104,6 +105,7 @@ class Site(Kind):
         self.is_made = False  # whether compiled code makes more of them
         self.changes: dict[Hashable, str] = {}  # by field, a line that changes it in an object that already exists
         self.is_read_only = False
+        self.is_hashed = False  # of a dict: whether it has too many names to give each a field
 
     @property
     def root(self) -> "Site":
@@ -142,6 +144,7 @@ class Value(NamedTuple):
 
 READS_DEFERRED = "reads a text that it makes as it runs, or a cell of a table that is not a number"
 ITEM = ("item",)
+KEY = "key"  # begins the name of a dict's field that holds an entry's place in the order, and its value
 ORIGIN = ("origin",)  # the field that numbers an object among those that came from Python, from 1
 UNSET = Value(Const(Marker.UNSET))
 NONE = Value(Const(None))
@@ -168,6 +171,10 @@ def kind_of_number(value: Any) -> Number:
     if isinstance(value, int) and not -(2**63) <= value < 2**63:
         raise Unsupported("uses a whole number of more than 64 bits")
     return BOOL if isinstance(value, bool) else INT if isinstance(value, int) else FLOAT
+
+
+def as_word(value: Any, kind: Number) -> int:
+    return struct.unpack("q", struct.pack("d", value))[0] if kind.is_float else int(value)
 
 
 def const(value: Any) -> Value:

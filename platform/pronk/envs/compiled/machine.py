@@ -1,5 +1,6 @@
 """The arenas of a compiled env's copies: stepping them, moving them to Python and back, and undoing a step."""
 
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,7 @@ from pronk.kernels.machine_code import NAME, Function, compiler
 
 SMALLEST_ARENA = 2048  # words
 LARGEST_ARENA = 2**28
+CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 SAVE_EVERY = 256  # steps of all the copies
 
 
@@ -47,6 +49,8 @@ class Machine:
     ) -> None:
         """Raises Misfit if a copy holds a value that the program was not translated for."""
         self.program = program
+        self.callouts = 0
+        self.last_callout = ""
         self._copies = copies
         self._actions = actions
         self._active = active
@@ -58,12 +62,27 @@ class Machine:
         if len(set(changing)) < len(changing):
             raise Unsupported("has copies that share an object and change it")
         self._function = machine_code(program)
+        self._callback = CALLBACK(self._call_out)
+        copies[0].buffers.callback[()] = ctypes.cast(self._callback, ctypes.c_void_p).value
         self._make_arenas(max(len(packed.words) for packed in self._packed))
         for index, packed in enumerate(self._packed):
             self._move_in(index, packed)
         arena.advance(self._function, self._arenas, self._spare, 0, 0)
         self._advance = compiled_form(arena.advance)
         self.save()
+
+    def _call_out(self, number: int, base: int, block: int) -> int:
+        """Call a function for compiled code. The result replaces the arguments in their block."""
+        callout = self.program.callouts[number]
+        self.callouts += 1
+        self.last_callout = callout.name
+        packed = self._packed[(base - self._arenas.ctypes.data) // self._arenas.strides[0]]
+        try:
+            words, self._result = callout.run(self._unpacker.value(packed, callout.given, block))
+        except BaseException:  # Python takes the step, and raises it again.
+            return 1
+        words_at(block, len(words))[:] = words
+        return 0
 
     def _make_arenas(self, live: int) -> None:
         size = max(SMALLEST_ARENA, 8 * live)

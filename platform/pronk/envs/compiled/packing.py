@@ -2,7 +2,6 @@
 
 import array
 import pickle
-import struct
 import zlib
 from collections.abc import Hashable
 from dataclasses import dataclass, field
@@ -26,9 +25,9 @@ from pronk.envs.compiled.facts import (
 from pronk.envs.compiled.kinds import (
     ITEM,
     KEPT,
-    UNSET,
     LIST,
     ORIGIN,
+    UNSET,
     WORD,
     Array,
     Const,
@@ -39,6 +38,7 @@ from pronk.envs.compiled.kinds import (
     Tuple,
     Union,
     Unsupported,
+    as_word,
     layout_of,
     members,
     sites_under,
@@ -64,10 +64,6 @@ class Packed:
     statics: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # by address, the object and its memory
     streams: list[Any] = field(default_factory=list)
     changing: list[Any] = field(default_factory=list)  # the objects that were moved into the arena
-
-
-def as_word(value: Any, kind: Number) -> int:
-    return struct.unpack("q", struct.pack("d", value))[0] if kind.is_float else int(value)
 
 
 class Packer:

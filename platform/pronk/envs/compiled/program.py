@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from pronk.envs.compiled import callouts
 from pronk.envs.compiled.facts import Facts, is_immutable
 from pronk.envs.compiled.kinds import Const, Marker, Site, Unsupported, const, parts_of, sites_under
 from pronk.envs.compiled.library import elementwise, frames, harness, ndarray, objects, primitives, rows, tables
@@ -16,11 +17,20 @@ from pronk.envs.compiled.translation import memory, statements
 from pronk.envs.compiled.translation.calls import call
 from pronk.envs.compiled.translation.source import Scope
 from pronk.envs.compiled.translation.translator import Frame, Place, Translator, short_path
-from pronk.envs.compiled.translation.writer import Label
+from pronk.envs.compiled.translation.writer import TOO_MUCH, Label
 
 MOST_PASSES = 40
 RECURSION_LIMIT = 20_000  # Each call that is translated takes a dozen of Python's frames.
-REGISTERING = (elementwise, frames, ndarray, objects, rows, statements, tables)  # Importing these fills the tables.
+REGISTERING = (
+    callouts,
+    elementwise,
+    frames,
+    ndarray,
+    objects,
+    rows,
+    statements,
+    tables,
+)  # Importing these fills the tables.
 
 primitives.enter_ufuncs()
 
@@ -32,18 +42,23 @@ class Program:
         """Raises Unsupported if the env cannot be compiled."""
         if {"raise", "call"} & set(np.geterr().values()):
             raise Unsupported("runs under np.seterr, which asks for errors that compiled code does not raise")
-        self.facts = Facts()
-        root: Any = functools.reduce(self.facts.join, map(self.facts.describe, copies))
         limit = sys.getrecursionlimit()
         sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
         try:
-            translator = self._settle(root, plan)
+            translator = self._settle(Facts(), copies, plan)
+        except Unsupported as refusal:
+            if refusal.why == TOO_MUCH:
+                raise
+            # A number may switch off what cannot be compiled, as `verbose=0` does.
+            translator = self._settle(Facts(fixes_numbers=True), copies, plan)
         finally:
             sys.setrecursionlimit(limit)
-        self.root: Site = root.root
+        self.facts = translator.facts
+        self.root = memory.site_of(translator.root)
         self.traps = [short_path(where) for where in translator.traps]
         self.declarations = [*translator.declarations.values(), *memory.METADATA.strip().splitlines()]
         self.functions = list(translator.declarations)
+        self.callouts = translator.callouts
         self.body = _function_body(translator)
         for site in sites_under(self.root.fields["buffers"]):
             site.changes.clear()  # They are written where they are.
@@ -52,17 +67,18 @@ class Program:
         # These are never changed once they exist, so they stay outside the arenas, and copies can share them.
         self.static = {site for site in sites[1:] if not any(one.changes for one in sites_under(site))}
 
-    def _settle(self, root: Site, plan: harness.Plan) -> Translator:
+    def _settle(self, facts: Facts, copies: Sequence[harness.Copy], plan: harness.Plan) -> Translator:
+        root: Any = functools.reduce(facts.join, map(facts.describe, copies))
         for _ in range(MOST_PASSES):
-            self.facts.have_changed = False
-            t = Translator(self.facts, root)
-            t.place = Place(Frame(0, harness.advance, Scope(frozenset(), False)), None, None, 0)  # type: ignore[arg-type]
+            facts.have_changed = False
+            t = Translator(facts, root)
+            t.place = Place(Frame(0, harness.advance, Scope(frozenset(), False)), None, None, ())  # type: ignore[arg-type]
             done = Label()
             try:
                 t.attempt(lambda: call(t, const(harness.advance), [t.root, const(plan)]), done)  # noqa: B023
             except Unsupported as refusal:
                 raise _located(refusal, t) from None
-            if not self.facts.have_changed:
+            if not facts.have_changed:
                 if not done.edges:
                     raise Unsupported("raises an error at every step", short_path(next(reversed(t.traps))))
                 done.edges[0][0].lines.append("br label %done")
@@ -119,6 +135,7 @@ def _located(refusal: Unsupported, t: Translator) -> Unsupported:
 def _function_body(t: Translator) -> str:
     lines = [
         "entry:",
+        *(f"{flag} = alloca i64" for flag in t.flags),
         "%top = alloca ptr",
         "%rounds = alloca i64",
         "store i64 0, ptr %rounds",

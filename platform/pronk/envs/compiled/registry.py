@@ -22,10 +22,19 @@ PURE: set[Any] = set()  # functions that are simply called while translating, if
 SEQUENCES = (list, collections.deque, tuple)  # the classes of a site that is a row of items
 # Code of these packages is never translated. What is understood of them is in the tables above.
 FOREIGN = frozenset([*sys.stdlib_module_names, "numpy", "pandas", "scipy", "torch", "jax", "matplotlib", "numba"])
+NUMERICAL = (
+    "math.",
+    "statistics.",
+    "scipy.special.",
+    "scipy.linalg.",
+    "scipy.signal.",
+    "scipy.ndimage.",
+    "scipy.spatial.distance.",
+)
 IMMUTABLE = (
     type(None), type(...), type(NotImplemented), int, float, str, bytes, np.generic, np.dtype, np.finfo, np.iinfo,
     enum.Enum, type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum),
-    type(np.random.default_rng), logging.Logger,
+    type(np.random.default_rng), logging.Logger, type(np.r_), type(np.c_), type(np.mgrid),
 )  # fmt: skip
 
 
@@ -92,11 +101,26 @@ def full_name(cls: type) -> str:
 
 
 def is_foreign(value: Any) -> bool:
-    return str(getattr(value, "__module__", None) or "builtins").partition(".")[0] in FOREIGN
+    """A decorator may have given its own function the name of the user's module, so that is not asked."""
+    module = (
+        value.__globals__.get("__name__")
+        if isinstance(value, types.FunctionType)
+        else getattr(value, "__module__", None)
+    )
+    return str(module or "builtins").partition(".")[0] in FOREIGN
 
 
 def is_library(value: Any) -> bool:
     return str(getattr(value, "__module__", None)).startswith(LIBRARY)
+
+
+def is_numerical(function: Any) -> bool:
+    """Say whether a function of a library only works out a result from its arguments."""
+    if isinstance(function, np.ufunc | type(np.sum)):
+        return not function.__name__.startswith("save")
+    if isinstance(function, types.MethodDescriptorType):
+        return function.__objclass__ is np.ndarray and not function.__name__.startswith(("dump", "tofile", "set"))
+    return not isinstance(function, type) and f"{getattr(function, '__module__', '')}.".startswith(NUMERICAL)
 
 
 def is_stream(value: Any) -> bool:

@@ -55,6 +55,12 @@ class Unpacker:
         for stream in packed.streams:
             stream.restore()
 
+    def value(self, packed: Packed, kind: Any, address: int) -> Any:
+        """Return a copy of some plain data, whose slots are at an address."""
+        self._packed = packed
+        self._made = {}
+        return self._value(kind, words_at(address, len(kind.slots)))
+
     def _value(self, kind: Any, words: Sequence[int]) -> Any:
         if isinstance(kind, Const):
             return kind.value
@@ -105,7 +111,7 @@ class Unpacker:
     def _row(self, site: Site, address: int) -> None:
         words = words_at(address, MOST + 1)
         row: Any = (
-            collections.deque((), None if words[MOST] < 0 else words[MOST]) if site.cls is collections.deque else []
+            collections.deque(maxlen=None if words[MOST] < 0 else words[MOST]) if site.cls is collections.deque else []
         )
         self._made[address] = row
         if words[LENGTH]:

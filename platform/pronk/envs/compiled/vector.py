@@ -7,6 +7,7 @@ import operator
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import gymnasium as gym
@@ -20,17 +21,19 @@ from pronk.envs.compiled.kinds import Unsupported
 from pronk.envs.compiled.library.harness import Buffers, Copy, Plan
 from pronk.envs.compiled.packing import Misfit
 from pronk.envs.compiled.program import Program
-from pronk.envs.global_random import GlobalRandom
+from pronk.envs.compiled.registry import is_stream
 from pronk.envs.info_sums import SUM
 from pronk.envs.masks import holder
 from pronk.envs.vector import PythonEnvs
 from pronk.errors import EnvFault
+from pronk.process import random_states_kept
 from pronk.seeds import derive
 
 FIRST_CHECKS = 16  # steps, each of which is compared with Python
 CHECK_SHARE = 0.015  # of the time after those
 FREE_TRAPS = 50
 STEPS_FOR_A_TRAP = 200  # If traps come more often, Python alone is as quick.
+MOST_CALLOUTS = 2  # for each step. Each costs about as much as 30 of NumPy's quickest calls.
 MOST_TRANSLATIONS = 8
 WATCHED_LEAVES = 200  # A mutable global of up to so many numbers is watched for changes from outside.
 
@@ -54,10 +57,10 @@ class CompiledEnvs(Envs):
         self._machine: Any = None
         self._translations = 0
         self._steps = 0
-        self._traps = 0
-        self._checks = 0
+        self.traps = 0
+        self.checks = 0
+        self.check_share = CHECK_SHARE
         self._next_check = 0.0
-        self._globals = GlobalRandom(0)
         self._make_buffers()
 
     def _make_buffers(self) -> None:
@@ -68,6 +71,8 @@ class CompiledEnvs(Envs):
         self._terminated = np.zeros(count, bool)
         self._truncated = np.zeros(count, bool)
         self._active = np.ones(count, bool)
+        self._callback = np.zeros(1, np.int64)
+        self._clock = np.zeros(1)
         self._marks = np.zeros(2, bool)
         self._info_names = tuple(dict.fromkeys([*self.sums.keys, SUCCESS]))
         self._last_info = np.zeros((count, len(self._info_names)))
@@ -96,6 +101,8 @@ class CompiledEnvs(Envs):
                 next((row(self._obs[part.name]) for part in spaces.parts if part.apart), None),
                 *map(row, (self._rewards, self._terminated, self._truncated, self._active, self._last_info)),
                 tuple(row(sums[:, 0]) for sums in self.sums.arrays.values()),  # type: ignore[arg-type]
+                _row_of(self._callback, 0),
+                _row_of(self._clock, 0),
                 _row_of(self._marks[None], 0),
             )
             roots.append(Copy(env, buffers, holder(env, self._reading.mask.key), *spares))
@@ -109,14 +116,12 @@ class CompiledEnvs(Envs):
     def reset(self, seed: int) -> dict[str, Step]:
         self.to_python()
         self._machine = None
-        self._globals = GlobalRandom(derive(seed, "global"))
         self.sums.clear()
         self._active[:] = True
-        with self._globals.swapped_in():
-            first = self._python.reset(seed)
-            self._copies = self._roots(derive(seed, "spare"))
-            if not self.fallback:
-                self._start()
+        first = self._python.reset(seed)
+        self._copies = self._roots(derive(seed, "spare"))
+        if not self.fallback:
+            self._start()
         return first
 
     def _start(self) -> None:
@@ -138,6 +143,7 @@ class CompiledEnvs(Envs):
         except Unsupported as refusal:
             self._leave(str(refusal))
             return
+        self.uses_global_random |= any(map(is_stream, program.facts.shared.values()))
         self._read_state = StateReader(program)
         self._read_all = StateReader(program, everything=True)
         self._watched = [(one, leaves) for one in program.facts.shared.values() if (leaves := self._leaves_of(one))]
@@ -166,28 +172,32 @@ class CompiledEnvs(Envs):
         self._python.take_over(self._active.tolist(), self.sums.arrays)
         self._python.last_infos = self.last_infos
 
-    def to_python(self, indices: Sequence[int] | None = None) -> None:
-        """Bring the copies' Python objects up to date."""
-        if self._machine:
-            with self._globals.swapped_in():
-                for index in range(self.count) if indices is None else indices:
-                    self._machine.to_python(index)
+    def to_python(self) -> None:
+        """The global generators are left as they are, since they may not be the runner's own now."""
+        with random_states_kept() if self.uses_global_random else nullcontext():
+            self._all_to_python()
+
+    def _all_to_python(self) -> None:
+        for index in range(self.count) if self._machine else ():
+            self._machine.to_python(index)
 
     def render(self) -> Any:
-        self.to_python([0])
+        self.to_python()
         return super().render()
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         """It is called before each rollout, so it also looks for globals that something else has changed."""
         changed = {name: value for name, value in values.items() if self._attributes.get(name) != value}
         self._attributes |= changed
+        if self._machine and self._machine.callouts > FREE_TRAPS + MOST_CALLOUTS * self._steps * self.count:
+            self._all_to_python()
+            self._leave(f"{self._machine.last_callout}, which runs in Python, too often for compiling to pay")
         if not self._machine:
             set_attributes(self.copies, changed)
         elif self._globals_have_changed() or not self._set_in_place(changed):
-            self.to_python()
-            with self._globals.swapped_in():
-                set_attributes(self.copies, changed)
-                self._start()
+            self._all_to_python()
+            set_attributes(self.copies, changed)
+            self._start()
 
     def _globals_have_changed(self) -> bool:
         def is_same(one: tuple[str, Any], other: tuple[str, Any]) -> bool:
@@ -220,8 +230,7 @@ class CompiledEnvs(Envs):
     def step(self, actions: dict[str, Any]) -> dict[str, Step]:
         machine = self._machine
         if machine is None:
-            with self._globals.swapped_in():
-                return self._python.step(actions)
+            return self._python.step(actions)
         given = actions[self._policy]
         machine.give(
             [functools.reduce(operator.getitem, path, given) for path in self._action_paths]
@@ -230,7 +239,8 @@ class CompiledEnvs(Envs):
         )
         self._steps += 1
         self._marks[0] = False
-        if time.perf_counter() >= self._next_check:
+        self._clock[0] = now = time.perf_counter()
+        if now >= self._next_check:
             self._step_with_check(given)
         elif (reached := machine.advance(0, self.count))[1]:
             self._finish(given, *reached)
@@ -250,20 +260,19 @@ class CompiledEnvs(Envs):
             self._keep_infos(range(first, index))
             if not trap:
                 return
-            with self._globals.swapped_in():
-                if not self._take_trap(actions, index, trap):
-                    return
+            if not self._take_trap(actions, index, trap):
+                return
             first = index + 1
             index, trap = self._machine.advance(first, self.count)
 
     def _take_trap(self, actions: Any, index: int, trap: str) -> bool:
         """Step one copy in Python. Return whether the others have yet to be stepped."""
         machine = self._machine
-        self._traps += 1
+        self.traps += 1
         machine.to_python(index)
         self._machine = None  # If Python raises an error, its objects stay as that left them.
         self._step_in_python(actions, index)
-        is_rare = self._traps <= FREE_TRAPS + self._steps * self.count // STEPS_FOR_A_TRAP
+        is_rare = self.traps <= FREE_TRAPS + self._steps * self.count // STEPS_FOR_A_TRAP
         try:
             if is_rare and not machine.program.outdated():
                 machine.from_python(index)
@@ -309,21 +318,20 @@ class CompiledEnvs(Envs):
         began = time.perf_counter()
         machine = self._machine
         resetting = np.flatnonzero(~self._active)
-        index = int(resetting[0]) if len(resetting) and self._checks % 4 == 0 else self._checks % self.count
-        self._checks += 1
+        index = int(resetting[0]) if len(resetting) and self.checks % 4 == 0 else self.checks % self.count
+        self.checks += 1
         reached, trap = machine.advance(0, index)
         difference = None
         if not trap:
-            with self._globals.swapped_in():
-                trap, difference = self._compare(actions, index)
+            trap, difference = self._compare(actions, index)
         if not trap:
             reached, trap = machine.advance(index + 1, self.count)
         self._finish(actions, reached, trap)
         if difference:
-            self.to_python()
+            self._all_to_python()
             self._leave(f"a compiled step differed from Python's: {difference}")
         ended = time.perf_counter()
-        self._next_check = ended + (ended - began) / CHECK_SHARE if self._checks >= FIRST_CHECKS else 0.0
+        self._next_check = ended + (ended - began) / self.check_share if self.checks >= FIRST_CHECKS else 0.0
 
     def _compare(self, actions: Any, index: int) -> tuple[str | None, str | None]:
         """Step one copy both ways. Return the line at which it trapped, and how the two differed."""

@@ -16,8 +16,10 @@ from pronk.envs.compiled.library.primitives import (
     Item,
     c_function,
     cast,
+    deferred,
     is_known,
     is_number,
+    is_same_object,
     is_unrolled,
     is_users_generator,
     new_row,
@@ -37,6 +39,7 @@ PURE.update(one for one in vars(math).values() if callable(one))
 PURE.update(one for kind in (str, bytes) for name, one in vars(kind).items() if callable(one) and name[0] != "_")
 
 
+@replaces("in_any_order")
 def in_any_order(rows: Any) -> Any:
     """Return what to go through where the order cannot matter."""
     return rows.table.keys if isinstance(rows, (set, frozenset)) else rows
@@ -63,6 +66,11 @@ def float_(value: Any = 0.0) -> Any:
 @replaces(str)
 def str_(value: Item = "") -> Any:
     return f"{value!s}"
+
+
+@replaces(str.format)
+def format_(template: str, *values: Item) -> Any:
+    return deferred(str.format, template, *values)
 
 
 @replaces(repr)
@@ -196,20 +204,20 @@ def is_among(rows: Any, item: Item) -> bool:
 
 
 def is_equal(left: Item, right: Item) -> bool:
-    """Compare as containers do, for which an array would be equal to itself."""
+    """Compare as containers do, for which anything is equal to itself."""
     if isinstance(left, np.ndarray) and isinstance(right, np.ndarray):
         refuse("looks for an array among arrays")
-    return bool(left == right)
+    return is_same_object(left, right) or bool(left == right)
 
 
 @replaces(enumerate)
-def enumerate_(rows: Any, start: int = 0) -> Iterator[Any]:
+def enumerate_(rows: Item, start: int = 0) -> Iterator[Any]:
     for value in rows:
         yield start, value
         start += 1
 
 
-def as_indexable(rows: Any) -> Any:
+def as_indexable(rows: Item) -> Any:
     """A generator of the user's could do things between its items, so it is not run ahead."""
     if isinstance(rows, (list, tuple, str, np.ndarray, range, collections.deque)):
         return rows
@@ -229,6 +237,14 @@ def zip_(*every: Item, strict: bool = False) -> Iterator[Any]:
         count += 1
     for rows in others:
         assert not strict or len(rows) == count
+
+
+@replaces("zip_all")
+def zip_all(rows: Any) -> Iterator[Any]:
+    """Stands for `zip(*rows)` where the number of rows is not fixed."""
+    every = [as_indexable(row) for row in rows]
+    for index in range(min((len(row) for row in every), default=0)):
+        yield tuple(row[index] for row in every)
 
 
 @replaces(reversed)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pronk.envs.compiled.library.making import BOOL, FLOAT, INT, as_array, mapped, scalar_if_single
+from pronk.envs.compiled.library.making import BOOL, FLOAT, INT, as_array, into, mapped, scalar_if_single
 from pronk.envs.compiled.library.primitives import Item, c_function, cast, dtype_of, example_of, is_number, refuse
 from pronk.envs.compiled.registry import replaces, scalar_form
 
@@ -58,12 +58,12 @@ def _as_operand(value: Any) -> Any:
 
 
 @replaces(np.clip)
-def clip(a: Any, a_min: Any = None, a_max: Any = None) -> Any:
+def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
     """Unlike in a ufunc, a number of Python's that is clipped has a type of its own."""
     result = cast(a, dtype_of(a)) if is_number(a) else a
     if a_min is not None:
         result = np.maximum(result, a_min)
-    return result if a_max is None else np.minimum(result, a_max)
+    return into(out, result if a_max is None else np.minimum(result, a_max))
 
 
 @replaces(np.round, np.around)

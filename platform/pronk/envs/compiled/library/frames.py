@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pronk.envs.compiled.library.making import ROWS, as_array
+from pronk.envs.compiled.library.making import as_array
 from pronk.envs.compiled.library.primitives import (
     Item,
     cast,
@@ -91,12 +91,26 @@ class Date(StandIn):
 class Lookup:
     """What `iloc`, `loc`, `iat` and `at` give."""
 
-    def __init__(self, owner: Item, is_by_label: bool) -> None:
+    def __init__(self, owner: Item, by: str) -> None:
         self.owner = owner
-        self.is_by_label = is_by_label
+        self.by = by
 
     def __getitem__(self, key: Any) -> Any:
-        return self.owner.by_label(key) if self.is_by_label else self.owner.by_position(key)
+        return self.owner.by_label(key) if self.by == "label" else self.owner.by_position(key)
+
+
+class Index:
+    def __init__(self, labels: Item, start: int, count: int) -> None:
+        self.labels = labels
+        self.start = start
+        self.count = count
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __getitem__(self, position: Any) -> Any:
+        assert -self.count <= position < self.count
+        return self.labels[self.start + operator.index(position) % self.count]
 
 
 class Labelled(StandIn):
@@ -104,11 +118,11 @@ class Labelled(StandIn):
 
     @property
     def iloc(self) -> Any:
-        return Lookup(self, False)
+        return Lookup(self, "position")
 
     @property
     def loc(self) -> Any:
-        return Lookup(self, True)
+        return Lookup(self, "label")
 
     iat = iloc
     at = loc
@@ -135,6 +149,8 @@ class Labelled(StandIn):
             assert label.step is None
             start = None if label.start is None else max(0, label.start - self.first)
             return slice(start, None if label.stop is None else max(0, label.stop - self.first + 1))
+        if not is_number(label):
+            refuse()
         assert 0 <= label - self.first < len(self)
         return operator.index(label - self.first)
 
@@ -267,11 +283,13 @@ class Columns(Labelled):
     data: dict[Any, Any]
     names: Any
     common: Any
+    labels: Any  # the index, as a column
 
     def with_names(self, cls: type, names: Any) -> Any:
         result = new_object(cls)
         result.data = self.data
         result.names = names
+        result.labels = self.labels
         if is_known(names):
             result.common = common_dtype(
                 *(self.data[name].dtype if isinstance(self.data[name], np.ndarray) else None for name in names)
@@ -279,7 +297,7 @@ class Columns(Labelled):
         else:
             result.common = self.data[names[0]].dtype
             for name in names:
-                assert self.data[name].dtype == result.common
+                result.common = common_dtype(result.common, self.data[name].dtype)
         return result
 
     def like_this(self, cls: type) -> Any:
@@ -287,6 +305,7 @@ class Columns(Labelled):
         result.data = self.data
         result.names = self.names
         result.common = self.common
+        result.labels = self.labels
         return result
 
     def column(self, name: Any) -> Any:
@@ -296,6 +315,10 @@ class Columns(Labelled):
 
 def _as_names(key: Any) -> Any:
     return tuple(key) if is_unrolled(key) else key
+
+
+def _in_pythons_type(value: Any) -> Any:
+    return value.item() if is_number(value) else value
 
 
 class Row(Columns):
@@ -339,6 +362,12 @@ class Row(Columns):
     def tolist(self) -> list[Any]:
         return list(self)
 
+    def get(self, key: Any, default: Item = None) -> Any:
+        return self[key] if key in self.names else default
+
+    def to_dict(self) -> Any:
+        return {name: _in_pythons_type(self[name]) for name in self.names}
+
     def astype(self, dtype: Any) -> Any:
         result = self.like_this(Row)
         result.row = self.row
@@ -379,6 +408,10 @@ class Frame(Columns):
     def shape(self) -> tuple[int, int]:
         return self.count, len(self.names)
 
+    @property
+    def index(self) -> Any:
+        return Index(self.labels, self.start, self.count)
+
     def _window(self, result: Item, start: int, count: int) -> Any:
         result.start = self.start + start
         result.count = count
@@ -407,6 +440,8 @@ class Frame(Columns):
             start, step, count = slice_bounds(key, self.count)
             assert step == 1
             return self._window(self.like_this(Frame), start, count)
+        if not is_number(key):
+            refuse()
         assert -self.count <= key < self.count
         row = self.like_this(Row)
         row.row = self.start + operator.index(key + self.count if key < 0 else key)
@@ -414,11 +449,15 @@ class Frame(Columns):
 
     def by_label(self, key: Any) -> Any:
         if not isinstance(key, tuple):
-            return self.by_position(self.position(key))
+            return self.by_position(self._row_named(key) if isinstance(key, str) else self.position(key))
         rows, columns = key
         if isinstance(columns, slice):
             return self.by_label(rows) if columns.start is None and columns.stop is None else refuse()
-        return self[columns].by_label(rows)
+        return self[columns].by_position(self._row_named(rows) if isinstance(rows, str) else self.position(rows))
+
+    def _row_named(self, label: Item) -> int:
+        (position,) = np.flatnonzero(self.labels.texts[self.start : self.start + self.count] == label)
+        return int(position)
 
     @property
     def values(self) -> Any:
@@ -444,6 +483,7 @@ def _name_classes() -> None:
 def _of_columns(cls: type, frame: Any) -> Any:
     result: Any = object.__new__(cls)
     result.names = tuple(frame.columns) if frame.columns.is_unique else ()
+    result.labels = as_column(frame.index.to_series())
     result.data = {name: as_column(frame[name]) for name in result.names}
     result.common = common_dtype(
         *(getattr(one, "dtype", None) for one in result.data.values()), *[None] * (not result.names)

@@ -9,7 +9,8 @@ import numpy as np
 
 from pronk.envs.base import LAST_UNSEEN, LIFE_LOST
 from pronk.envs.compiled.library.making import ROWS, as_array
-from pronk.envs.compiled.library.primitives import Item, is_number, refuse
+from pronk.envs.compiled.library.primitives import Item, is_number, refuse, root
+from pronk.envs.compiled.registry import replaces
 from pronk.envs.spaces import MASK_KEY
 
 
@@ -36,6 +37,8 @@ class Buffers(NamedTuple):
     active: np.ndarray
     last_info: np.ndarray  # NaN for a key that the last step's info lacks
     sums: tuple[np.ndarray, ...]
+    callback: np.ndarray  # the address of the function that calls out to Python
+    clock: np.ndarray
     marks: np.ndarray  # of all copies: whether an episode has ended with some info, and whether a step is unrepeatable
 
 
@@ -47,6 +50,11 @@ class Copy:
     spare_generator: np.random.Generator
     spare_random_state: np.random.RandomState
     spare_random: random.Random
+
+
+@replaces("callback")
+def callback() -> int:
+    return root().buffers.callback.item()
 
 
 def advance(copy: Any, plan: Plan) -> None:

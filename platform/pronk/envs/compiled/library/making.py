@@ -14,8 +14,8 @@ from pronk.envs.compiled.library.primitives import (
     cast,
     copied,
     dtype_of,
+    example_of,
     fill_with,
-    is_known,
     is_number,
     is_unrolled,
     refuse,
@@ -23,7 +23,7 @@ from pronk.envs.compiled.library.primitives import (
     strides_of,
     zeros,
 )
-from pronk.envs.compiled.registry import PURE, replaces, static
+from pronk.envs.compiled.registry import PURE, methods_of, replaces, static
 
 ROWS = (list, tuple, range, collections.deque)
 FLOAT = np.dtype(np.float64)
@@ -57,7 +57,11 @@ def dtype_in(value: Any) -> Any:
 def shape_in(value: Any) -> Any:
     if not isinstance(value, ROWS):
         return () if is_number(value) or isinstance(value, (str, bytes)) else as_array(value).shape
-    return (0,) if len(value) == 0 else (len(value), *shape_in(value[0]))
+    return (0,) if len(value) == 0 else _prefixed(len(value), shape_in(value[0]))
+
+
+def _prefixed(side: int, shape: Any) -> Any:
+    return side, *shape
 
 
 def _put(out: np.ndarray, index: int, item: Any) -> None:
@@ -225,7 +229,7 @@ def dense_strides(shape: Any) -> Any:
 
 
 def is_dense(a: np.ndarray) -> bool:
-    for side, stride, wanted in zip(a.shape, strides_of(a), dense_strides(a.shape)):  # noqa: B905, SIM110
+    for side, stride, wanted in zip(a.shape, strides_of(a), dense_strides(a.shape)):  # noqa: B905
         if stride != wanted and side > 1:
             return False
     return True
@@ -353,10 +357,51 @@ def concatenate(arrays: Any, axis: Any = 0, dtype: Any = None) -> Any:
 
 
 @replaces(np.stack)
-def stack(arrays: Any, axis: int = 0, dtype: Any = None) -> Any:
+def stack(arrays: Any, axis: int = 0, out: Any = None, dtype: Any = None) -> Any:
     assert len(arrays)
-    out = array(arrays, dtype)
-    return move_axis(out, 0, axis).copy() if axis else out
+    stacked = move_axis(array(arrays, dtype), 0, axis)
+    return into(out, stacked.copy() if axis else stacked)
+
+
+@replaces("into")
+def into(out: Any, result: Any) -> Any:
+    """Return a function's result, in the array that its caller has given as `out`, if any."""
+    if out is None:
+        return result
+    assert out.shape == np.shape(result) and np.can_cast(dtype_of(result), out.dtype, "same_kind")
+    out[...] = result
+    return out
+
+
+@methods_of(type(np.r_))
+class AlongRows:
+    def __getitem__(self, parts: Any) -> Any:
+        given = parts if isinstance(parts, tuple) else (parts,)
+        dtype = np.result_type(*(example_of(one if is_number(one) else as_array(one)) for one in given))
+        return concatenate(tuple(at_least_1d(one) for one in given), 0, dtype)
+
+
+@methods_of(type(np.c_))
+class AlongColumns:
+    def __getitem__(self, parts: Any) -> Any:
+        return column_stack(parts)
+
+
+@methods_of(type(np.mgrid))
+class Grid:
+    def __getitem__(self, cuts: Any) -> Any:
+        rows, columns = (arange(cut.start or 0, cut.stop, cut.step or 1) for cut in cuts)
+        return stack(meshgrid(rows, columns, "ij"))
+
+
+@replaces(np.indices)
+def grid_indices(dimensions: Any) -> Any:
+    shape = as_shape(dimensions)
+    out = zeros((len(shape), *shape), INT)
+    for place in positions(shape):
+        for axis in indices(len(shape)):
+            out[(axis, *place)] = place[axis]
+    return out
 
 
 @replaces(np.hstack)
@@ -392,7 +437,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     a = as_array(a)
     if isinstance(axis, ROWS):
-        for each_shift, each_axis in zip(shift, axis, strict=True):
+        for each_axis, each_shift in zip(axis, full(len(axis), shift), strict=True):
             a = roll(a, each_shift, each_axis)
         return a
     out = zeros(a.shape, a.dtype)
@@ -452,8 +497,8 @@ def _positions(chosen: Item, shape: Item) -> Iterator[Any]:
 
 
 @replaces(np.ndindex)
-def positions(*shape: Item) -> Any:
-    return _positions((), shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
+def positions(*shape: Item) -> Iterator[Any]:
+    yield from _positions((), shape[0] if len(shape) == 1 and isinstance(shape[0], tuple) else shape)
 
 
 @replaces(np.ndenumerate)

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from pronk.envs.compiled.library import elementwise, making, reductions
-from pronk.envs.compiled.library.builtin import indices
 from pronk.envs.compiled.library.making import BOOL, INT, ROWS, as_array, positions
 from pronk.envs.compiled.library.primitives import (
     broadcast,

@@ -3,16 +3,29 @@
 import collections
 import copy
 import dataclasses
-import enum
+import functools
 import logging
+import operator
+import time
 import types
 import warnings
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from pronk.envs.compiled.library.primitives import Item, is_known, is_number, is_unrolled, refuse, root
+from pronk.envs.compiled.library.primitives import (
+    Item,
+    address_of,
+    is_known,
+    is_number,
+    is_unrolled,
+    new_object,
+    refuse,
+    root,
+    users_file,
+)
 from pronk.envs.compiled.library.streams import unrepeatable
 from pronk.envs.compiled.registry import StandIn, methods_of, replaces, stands_in_for, static
 from pronk.envs.compiled.translation.source import defaults_of
@@ -39,6 +52,47 @@ class Function(StandIn):
         function.__kwdefaults__ = {name: defaults.pop(name) for name in function.__kwdefaults__ or ()} or None
         function.__defaults__ = tuple(reversed(defaults.values())) or None
         return function
+
+
+class Getter(StandIn):
+    maker: Any
+    names: tuple[Any, ...]
+
+    def restore(self) -> Any:
+        return self.maker(*self.names)
+
+    def __call__(self, owner: Item) -> Any:
+        values = tuple(
+            getattr(owner, name) if self.maker is operator.attrgetter else owner[name] for name in self.names
+        )
+        return values[0] if len(values) == 1 else values
+
+
+def _getter(maker: Any, names: Any) -> Any:
+    result = new_object(Getter)
+    result.maker = maker
+    result.names = names
+    return result
+
+
+replaces(operator.itemgetter)(lambda *names: _getter(operator.itemgetter, names))
+replaces(operator.attrgetter)(lambda *names: _getter(operator.attrgetter, names))
+
+
+@stands_in_for("functools.partial")
+class Partial(StandIn):
+    stands_for = functools.partial
+
+    def __init__(self, original: Any) -> None:
+        self.function = original.func
+        self.arguments = original.args
+        self.pairs = tuple(original.keywords.items())
+
+    def restore(self) -> Any:
+        return functools.partial(self.function, *self.arguments, **dict(self.pairs))
+
+    def __call__(self, *arguments: Item) -> Any:
+        return self.function(*self.arguments, *arguments, **dict(self.pairs))
 
 
 @static
@@ -92,8 +146,10 @@ def _cannot_change(value: Any) -> bool:
 
 
 @static
-def is_dataclass(cls: type) -> bool:
-    return dataclasses.is_dataclass(cls) and not hasattr(cls, "__post_init__") and not hasattr(cls, "__copy__")
+def is_plain_dataclass(cls: type) -> bool:
+    """Say whether calling a class with its fields makes a copy of an instance."""
+    has_own_way = any(hasattr(cls, name) for name in ("__post_init__", "__copy__", "__deepcopy__"))
+    return dataclasses.is_dataclass(cls) and not has_own_way and all(one.init for one in dataclasses.fields(cls))
 
 
 @replaces(copy.copy)
@@ -102,31 +158,32 @@ def shallow_copy(value: Any) -> Any:
         return value
     if isinstance(value, (np.ndarray, list, dict, set, collections.deque)):
         return value.copy()
-    return (
-        replace(value)
-        if is_dataclass(type(value)) and field_names(type(value), "init") == field_names(type(value), "name")
-        else refuse()
-    )
+    return replace(value) if is_plain_dataclass(type(value)) else refuse()
 
 
 @replaces(copy.deepcopy)
 def deep_copy(value: Any) -> Any:
-    """A copy keeps any sharing among its parts, so parts that can change are copied only if they are distinct lists."""
+    return _deep_copy(value, [])
+
+
+def _deep_copy(value: Any, seen: list[int]) -> Any:
+    """Python's copy keeps any sharing among the parts, so Python takes the step if there is some."""
+    if _cannot_change(value):
+        return value
+    if isinstance(value, tuple):
+        return tuple(_deep_copy(item, seen) for item in value) if type(value) is tuple else refuse()
+    assert address_of(value) not in seen
+    seen.append(address_of(value))
     if isinstance(value, list):
-        return [_own_copy(item, value) for item in value]
-    if isinstance(value, dict):
-        for item in value.values():
-            _plain(item)
-    elif is_dataclass(type(value)):
-        as_tuple(value)
-    return shallow_copy(value)
-
-
-def _own_copy(item: Any, row: list[Any]) -> Any:
-    if _cannot_change(item):
-        return item
-    assert sum(other is item for other in row) == 1
-    return [_plain(one) for one in item] if isinstance(item, list) else deep_copy(item)
+        return [_deep_copy(item, seen) for item in value]
+    if type(value) is dict:
+        return {_plain(key): _deep_copy(item, seen) for key, item in value.items()}
+    if isinstance(value, (np.ndarray, set)):
+        return value.copy()
+    cls = type(value)
+    if not is_plain_dataclass(cls):
+        refuse()
+    return cls(**{name: _deep_copy(getattr(value, name), seen) for name in field_names(cls, "name")})
 
 
 @replaces(warnings.warn, gym.logger.warn)
@@ -181,22 +238,15 @@ def multi_discrete_contains(self: Any, x: Any) -> bool:
     return x.shape == self.shape and bool(np.all((self.start <= x) & (x - self.start < self.nvec)))
 
 
-@replaces(gym.spaces.flatten)
-def flatten(space: Any, x: Any) -> Any:
-    if isinstance(space, (gym.spaces.Box, gym.spaces.MultiBinary)):
-        return np.asarray(x, space.dtype).flatten()
-    if isinstance(space, gym.spaces.Discrete):
-        out = np.zeros(space.n, space.dtype)
-        out[x - space.start] = 1
-        return out
-    if isinstance(space, gym.spaces.MultiDiscrete):
-        out = np.zeros(space.nvec.sum(), space.dtype)
-        out[np.cumsum(space.nvec) - space.nvec.ravel() + (x - space.start).ravel()] = 1
-        return out
-    if isinstance(space, gym.spaces.Dict):
-        return np.concatenate([flatten(own, x[key]) for key, own in space.spaces.items()])
-    return (
-        np.concatenate(tuple(flatten(own, part) for own, part in zip(space.spaces, x)))
-        if isinstance(space, gym.spaces.Tuple)
-        else refuse()
-    )  # noqa: B905
+@static
+def is_gymnasiums(file: str) -> bool:
+    return Path(file).is_relative_to(Path(gym.__file__).parent)
+
+
+@replaces(time.perf_counter)
+def perf_counter() -> float:
+    """`RecordEpisodeStatistics` times whole episodes, for which the time at which the step began will do."""
+    if not is_gymnasiums(users_file()):
+        refuse("reads the clock")
+    unrepeatable()
+    return root().buffers.clock.item()

@@ -1,11 +1,9 @@
 """The few functions that the rest of the library is built from. Each writes LLVM, and cannot be called in Python."""
 
 import collections
-import enum
 import functools
 import math
 import operator
-import types
 from typing import Any
 
 import numpy as np
@@ -23,7 +21,6 @@ from pronk.envs.compiled.kinds import (
     Array,
     Const,
     Number,
-    Tuple,
     Unsupported,
     Value,
     const,
@@ -47,13 +44,14 @@ from pronk.envs.compiled.translation.writer import whole
 
 Item = Any  # the type of a parameter that may be given a union whole, since the function never tests its type
 MOST_KEYS = 256
+MOST_CASES = 8  # names of a dict that one lookup may branch between
 # The functions of C's library, by their names in `math` and in NumPy.
 C_FUNCTIONS = {
     **{name: name for name in ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log2")},
     **{name: name for name in ("log10", "log1p", "cbrt", "fabs", "copysign", "fmod", "erf", "erfc", "rint")},
     **{name: name.replace("arc", "a") for name in ("arcsin", "arccos", "arctan", "arctan2", "arcsinh", "arccosh")},
     **{name: name for name in ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "pow", "log", "hypot")},
-    **{"arctanh": "atanh", "gamma": "tgamma"},
+    **{"arctanh": "atanh", "gamma": "tgamma", "remainder": "remainder"},
 }
 
 
@@ -128,7 +126,26 @@ def is_instance(t: Translator, value: Value, classes: Value) -> Value:
         answers = {isinstance(example, wanted) for example in numbers.examples(one)}
         return const(answers.pop()) if len(answers) == 1 else t.split(one, exact, by_weakness=True)
 
-    return t.split(value, exact)
+    plain = [one for one in kinds.members(value.kind) if isinstance(one, Const)]
+    answers = {isinstance(one.value, wanted) for one in plain}
+    return (
+        const(answers.pop())
+        if len(answers) == 1 and len(plain) == len(kinds.members(value.kind))
+        else t.split(value, exact)
+    )
+
+
+@whole_primitive
+def is_same_object(t: Translator, *values: Value) -> Value:
+    """Say whether two values are one list or object. Numbers and texts are never that."""
+    if not all(any(isinstance(kind, kinds.Site) for kind in kinds.members(one.kind)) for one in values):
+        return const(False)
+    return t.split_all(
+        values,
+        lambda *each: (
+            operators.is_same(t, *each) if all(isinstance(one.kind, kinds.Site) for one in each) else const(False)
+        ),
+    )
 
 
 @replaces(type)
@@ -194,11 +211,48 @@ def field_names(t: Translator, owner: Value, prefix: Value) -> Value:
 
 
 def _names_under(facts: Facts, site: kinds.Site, prefix: str) -> tuple[Any, ...]:
+    if site.is_hashed:
+        return ()
     every = dict.fromkeys([*(name for sample in site.samples for name in vars(sample)), *site.fields])
     names = [name for name in every if isinstance(name, tuple) and name[0] == prefix]
     if len(names) > MOST_KEYS:
         raise Unsupported(f"goes through a dict that has over {MOST_KEYS} texts as keys")
     return tuple(name[1] for name in names if facts.field(site, name).key != kinds.UNSET.kind.key)
+
+
+@whole_primitive
+def is_hashed(t: Translator, owner: Value, key: Value = NONE) -> Value:
+    """Say whether a dict keeps all its entries in one table. It does once it is given a key that can be many names."""
+    site = memory.site_of(owner)
+    if sum(isinstance(one, Const) for one in kinds.members(key.kind)) > MOST_CASES:
+        t.facts.hash_keys(site)
+    return const(site.is_hashed)
+
+
+@primitive
+def address_of(t: Translator, value: Value) -> Value:
+    """Return a number that tells a list, an object or an array from any other that exists."""
+    address = t.emit(f"ptrtoint ptr {value.slots[0]} to i64")
+    return whole(
+        t.arithmetic("add", address, arrays.view_of(value).offset) if isinstance(value.kind, Array) else address
+    )
+
+
+@whole_primitive
+def may_change(t: Translator, owner: Value, name: Value) -> Value:
+    """Say whether a field is ever set other than just after its object has been made."""
+    return const(known(name) in memory.site_of(owner).changes)
+
+
+@whole_primitive
+def note_change(t: Translator, owner: Value, name: Value) -> None:
+    memory.note_change(t, memory.site_of(owner), "", known(name))
+
+
+@whole_primitive
+def users_file(t: Translator) -> Value:
+    """Name the file of the innermost code that is not the library's."""
+    return const(t.place.users[0] if t.place.users else "")
 
 
 @primitive
@@ -344,7 +398,7 @@ def yield_items(t: Translator, array: Value) -> None:
 
 def _checked_math(name: str, t: Translator, *values: Value) -> Value:
     """Where `math` raises an error, C gives NaN or inf."""
-    if len(values) != 1 + (name in ("atan2", "pow", "copysign", "fmod", "hypot")):
+    if len(values) != 1 + (name in ("atan2", "pow", "copysign", "fmod", "hypot", "remainder")):
         raise Unsupported()
     reals = [one if numbers.as_number(one) else calls.helper(t, float, one) for one in values]
     result = c_function.write(t, const(name), *reals)
@@ -356,7 +410,7 @@ def _enter_operators() -> None:
     for name, c_name in C_FUNCTIONS.items():
         if hasattr(math, name):
             REPLACEMENTS[getattr(math, name)] = primitive(functools.partial(_checked_math, c_name))
-        if isinstance(getattr(np, name, None), np.ufunc) and name != "pow":
+        if isinstance(getattr(np, name, None), np.ufunc) and name not in ("pow", "remainder"):
             SCALAR_FORMS[getattr(np, name)] = primitive(
                 lambda t, *values, c_name=c_name: c_function.write(t, const(c_name), *values)
             )

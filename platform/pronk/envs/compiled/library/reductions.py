@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from pronk.envs.compiled.callouts import call_out
+from pronk.envs.compiled.kinds import Unsupported
 from pronk.envs.compiled.library.builtin import indices
 from pronk.envs.compiled.library.making import BOOL, FLOAT, INT, as_array, move_axis, positions, ravel, scalar_if_single
-from pronk.envs.compiled.library.primitives import Item, cast, dtype_of, is_number, refuse, zeros
+from pronk.envs.compiled.library.primitives import Item, cast, is_number, refuse, zeros
 from pronk.envs.compiled.registry import replaces, static
 
 LANES = 8  # partial sums that NumPy keeps
@@ -243,9 +245,19 @@ def cumulative_product(a: Any, axis: Any = None) -> Any:
 
 
 @replaces(np.diff)
-def differences(a: Any, axis: int = -1) -> Any:
+def differences(a: Any, *, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
     lines = move_axis(as_array(a), axis, 0)
+    if prepend is not None:
+        lines = np.append(prepend, lines) if lines.ndim == 1 else refuse()
+    if append is not None:
+        lines = np.append(lines, append) if lines.ndim == 1 else refuse()
     return move_axis(lines[1:] != lines[:-1] if lines.dtype == BOOL else lines[1:] - lines[:-1], 0, axis)
+
+
+@replaces(np.trapezoid)
+def trapezoid(y: Any, x: Any = None, dx: Item = 1.0) -> Any:
+    y = as_array(y)
+    return ((dx if x is None else differences(x)) * (y[1:] + y[:-1]) / 2.0).sum() if y.ndim == 1 else refuse()
 
 
 @replaces(np.bincount)
@@ -270,13 +282,12 @@ def sort(a: Any, axis: int = -1) -> Any:
 
 @replaces(np.argsort)
 def argsort(a: Any, kind: Any = None) -> Any:
-    """The order of equal items under NumPy's default sort depends on the CPU, so Python takes such a step."""
+    """The order of equal items under NumPy's default sort depends on the CPU, so NumPy is asked then."""
     a = as_array(a)
     order = np.array(sorted(range(len(a)), key=lambda index: a[index]), INT) if a.ndim == 1 else refuse()
     for index in range(1, len(a)):
-        assert a[order[index - 1]] < a[order[index]] or (
-            kind in ("stable", "mergesort") and a[order[index - 1]] == a[order[index]]
-        )
+        if not a[order[index - 1]] < a[order[index]]:
+            return call_out(np.argsort, (a, -1, kind))
     return order
 
 
@@ -343,6 +354,39 @@ def matrix_product(a: Any, b: Any) -> Any:
 @replaces(np.dot)
 def dot(a: Any, b: Any) -> Any:
     return as_array(a) * as_array(b) if np.ndim(a) == 0 or np.ndim(b) == 0 else matrix_product(a, b)
+
+
+@static
+def plan_of_sum(subscripts: str) -> tuple[Any, ...]:
+    """Number the letters of `einsum`, with those of its result first.
+
+    Return each operand's letters, the operand and the axis where each letter first is, and how many the result has.
+    """
+    inputs, arrow, output = subscripts.replace(" ", "").partition("->")
+    if not arrow or "." in inputs:
+        raise Unsupported()
+    letters = list(dict.fromkeys(output + inputs.replace(",", "")))
+    axes = tuple(tuple(map(letters.index, one)) for one in inputs.split(","))
+    first = (
+        next((at, one.index(index)) for at, one in enumerate(axes) if index in one) for index in range(len(letters))
+    )
+    return axes, tuple(first), len(output)
+
+
+@replaces(np.einsum)
+def einsum(subscripts: str, *operands: Any) -> Any:
+    axes, first, kept = plan_of_sum(subscripts)
+    arrays = tuple(as_array(one) for one in operands)
+    sides = tuple(arrays[operand].shape[axis] for operand, axis in first)
+    for array, own in zip(arrays, axes, strict=True):
+        assert array.shape == tuple(sides[letter] for letter in own)
+    out = zeros(sides[:kept], np.result_type(*(one.dtype for one in arrays)) if len(arrays) > 1 else refuse())
+    for place in positions(sides):
+        term = cast(1, out.dtype)
+        for array, own in zip(arrays, axes, strict=True):
+            term *= array[tuple(place[letter] for letter in own)]
+        out[place[:kept]] += term
+    return scalar_if_single(out)
 
 
 @replaces(np.outer)

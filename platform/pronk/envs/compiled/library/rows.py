@@ -74,7 +74,7 @@ class Row:
             return NotImplemented
         if len(self) != len(other):
             return False
-        for one, theirs in zip(self, other) if is_unrolled(self) else zip(other, self):  # noqa: B905, SIM110
+        for one, theirs in zip(self, other) if is_unrolled(self) else zip(other, self):  # noqa: B905
             if not is_equal(one, theirs):
                 return False
         return True
@@ -303,8 +303,8 @@ def _every_choice(chosen: Item, pools: Item) -> Iterator[Any]:
 
 
 @replaces(itertools.product)
-def product(*every: Item, repeat: int = 1) -> Any:
-    return _every_choice((), repeated(tuple(list(rows) for rows in every), repeat))
+def product(*every: Item, repeat: int = 1) -> Iterator[Any]:
+    yield from _every_choice((), repeated(tuple(list(rows) for rows in every), repeat))
 
 
 def repeated(items: Any, times: int) -> Any:
@@ -320,8 +320,8 @@ def _combinations(chosen: Item, pool: list[Any], start: int, size: int) -> Itera
 
 
 @replaces(itertools.combinations)
-def combinations(rows: Any, size: int) -> Any:
-    return _combinations((), list(rows), 0, size)
+def combinations(rows: Any, size: int) -> Iterator[Any]:
+    yield from _combinations((), list(rows), 0, size)
 
 
 @replaces(itertools.chain)

@@ -126,7 +126,13 @@ class NumPyStream(StandIn):
 
     def multinomial(self, n: int, pvals: Any) -> Any:
         chances = np.array(pvals, FLOAT)
-        assert chances.ndim == 1 and n >= 0 and chances.min() >= 0 and chances.max() <= 1 and chances[:-1].sum() <= 1
+        assert (
+            chances.ndim == 1
+            and n >= 0
+            and chances.min() >= 0
+            and chances.max() <= 1
+            and chances[:-1].sum() <= 1 + 1e-13
+        )
         out = zeros(chances.shape, INT)
         foreign("random_multinomial", "void", self.bits, int(n), out, chances, len(out), zeros((BINOMIAL_WORDS,), INT))
         return out

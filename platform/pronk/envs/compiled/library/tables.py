@@ -8,22 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from pronk.envs.compiled.library.builtin import NOTHING, in_any_order
+from pronk.envs.compiled.kinds import KEY
+from pronk.envs.compiled.library.builtin import NOTHING, in_any_order, is_equal, not_none
 from pronk.envs.compiled.library.primitives import (
     Item,
     field,
     field_names,
     has_field,
+    is_hashed,
     is_known,
+    may_change,
     new_object,
+    note_change,
     refuse,
     set_field,
 )
-from pronk.envs.compiled.registry import StandIn, replaces, stands_in_for
+from pronk.envs.compiled.registry import StandIn, lazy, replaces, stands_in_for
 
-KEY = (
-    "key"  # begins the name of a field that is an entry. The field holds the entry's place in the order, and its value
-)
 NAMES = (str, bytes, type, type(None))
 
 
@@ -31,8 +32,12 @@ def is_name(key: Any) -> bool:
     return isinstance(key, NAMES) or (isinstance(key, enum.Enum) and not isinstance(key, int))
 
 
-def spread(key: Any) -> int:
+def spread(key: Item) -> int:
     """Hash a key. It runs both in Python and compiled."""
+    return 0 if isinstance(key, NAMES) else _spread_exactly(key)
+
+
+def _spread_exactly(key: Any) -> int:
     assert not isinstance(key, (list, dict, set, np.ndarray))
     if isinstance(key, tuple):
         mixed = 0
@@ -90,110 +95,169 @@ class Table:
         return self.values.pop(place)
 
 
+def _by_type(key: Any, in_field: Any, in_table: Any) -> Any:
+    return in_field(key) if is_name(key) else in_table(key)
+
+
+def _is_entry(name: Any) -> bool:
+    return isinstance(name, tuple) and name[0] == KEY
+
+
 @stands_in_for("builtins.dict")
 class Dict(StandIn):
+    """If the code looks up a name that can be any of many, all keys are in the table `whole` instead."""
+
     stands_for: type = dict
 
     def __init__(self, original: Any) -> None:
         names = [key for key in original if is_name(key)]
-        self.named = self.stamps = len(names)
+        self.original = original
+        self.named = len(names)
+        self.stamps = len(names)
         vars(self).update({(KEY, key): (at, original[key]) for at, key in enumerate(names)})  # type: ignore[misc]
         if others := [key for key in original if not is_name(key)]:
             self.table = Table(others, [original[key] for key in others])
         self.default_factory = getattr(original, "default_factory", None)
+
+    @lazy
+    def whole(self) -> Table:
+        return Table(list(self.original), list(self.original.values()))
 
     def begin(self) -> Any:
         self.result = self.stands_for()
         return self.result
 
     def restore(self) -> Any:
-        named = [(*entry, name[1]) for name, entry in vars(self).items() if isinstance(name, tuple)]
-        result = self.result
+        held = vars(self)
+        named = [(*entry, name[1]) for name, entry in held.items() if _is_entry(name) and "whole" not in held]
         for _, value, key in sorted(named, key=operator.itemgetter(0)):
-            result[key] = value
-        for key, value in zip(self.table.keys, self.table.values, strict=True) if hasattr(self, "table") else ():
-            result[key] = value
-        if isinstance(result, collections.defaultdict):
-            result.default_factory = self.default_factory
-        return result
+            self.result[key] = value
+        if table := held.get("whole", held.get("table")):
+            for key, value in zip(table.keys, table.values, strict=True):
+                self.result[key] = value
+        if isinstance(self.result, collections.defaultdict):
+            self.result.default_factory = self.default_factory
+        return self.result
+
+    def _table_name(self) -> str:
+        return "whole" if is_hashed(self) else "table"
+
+    def _has_table(self) -> bool:
+        return has_field(self, self._table_name())
+
+    def _table(self) -> Table:
+        return field(self, self._table_name())
+
+    def _named(self) -> int:
+        return 0 if is_hashed(self) else self.named
 
     def _place(self, key: Item) -> int:
-        return self.table.find(key) if has_field(self, "table") else -1
+        return self._table().find(key) if self._has_table() else -1
+
+    def _by_key(self, key: Item, in_field: Any, in_table: Any) -> Any:
+        return in_table(key) if is_hashed(self, key) else _by_type(key, in_field, in_table)
 
     def __len__(self) -> int:
-        return self.named + (len(self.table.keys) if has_field(self, "table") else 0)
+        return self._named() + (len(self._table().keys) if self._has_table() else 0)
 
-    def __contains__(self, key: Any) -> bool:
-        return has_field(self, (KEY, key)) if is_name(key) else self._place(key) >= 0
+    def __contains__(self, key: Item) -> bool:
+        return self._by_key(key, lambda name: has_field(self, (KEY, name)), lambda one: self._place(one) >= 0)
 
-    def _find(self, key: Any, otherwise: Any) -> Any:
-        if is_name(key):
-            return field(self, (KEY, key))[1] if has_field(self, (KEY, key)) else otherwise()
-        place = self._place(key)
-        return self.table.values[place] if place >= 0 else otherwise()
+    def _find(self, key: Item, otherwise: Any) -> Any:
+        def in_field(name: Any) -> Any:
+            return field(self, (KEY, name))[1] if has_field(self, (KEY, name)) else otherwise(name)
+
+        def in_table(one: Item) -> Any:
+            place = self._place(one)
+            return self._table().values[place] if place >= 0 else otherwise(one)
+
+        return self._by_key(key, in_field, in_table)
 
     def _missing(self, key: Item) -> Any:
         raise KeyError
 
-    def __getitem__(self, key: Any) -> Any:
-        return self._find(key, lambda: self._missing(key))
+    def __getitem__(self, key: Item) -> Any:
+        return self._find(key, self._missing)
 
-    def get(self, key: Any, default: Item = None) -> Any:
-        return self._find(key, lambda: default)
+    def get(self, key: Item, default: Item = None) -> Any:
+        return self._find(key, lambda _: default)
 
-    def __setitem__(self, key: Any, value: Item) -> None:
-        if not is_name(key):
-            if not has_field(self, "table"):
-                self.table = Table([], [])
-            self.table.put(key, value)
-        elif has_field(self, (KEY, key)):
-            set_field(self, (KEY, key), (field(self, (KEY, key))[0], value))
-        else:
-            set_field(self, (KEY, key), (self.stamps, value))
-            self.stamps += 1
-            self.named += 1
+    def __setitem__(self, key: Item, value: Item) -> None:
+        def in_field(name: Any) -> None:
+            if not is_known(key):
+                note_change(self, "stamps")
+            if has_field(self, (KEY, name)):
+                set_field(self, (KEY, name), (field(self, (KEY, name))[0], value))
+            else:
+                set_field(self, (KEY, name), (self.stamps, value))
+                self.stamps += 1
+                self.named += 1
 
-    def setdefault(self, key: Any, default: Item = None) -> Any:
+        def in_table(one: Item) -> None:
+            if not self._has_table():
+                set_field(self, self._table_name(), Table([], []))
+            self._table().put(one, value)
+
+        self._by_key(key, in_field, in_table)
+
+    def setdefault(self, key: Item, default: Item = None) -> Any:
         if key not in self:
             self[key] = default
         return self[key]
 
-    def pop(self, key: Any, default: Item = NOTHING) -> Any:
+    def pop(self, key: Item, default: Item = NOTHING) -> Any:
+        def in_field(name: Any) -> Any:
+            value = self[name]
+            set_field(self, (KEY, name))
+            self.named -= 1
+            return value
+
         if key not in self:
             assert default is not NOTHING
             return default
-        if not is_name(key):
-            return self.table.remove(self.table.find(key))
-        value = self[key]
-        set_field(self, (KEY, key))
-        self.named -= 1
-        return value
+        return self._by_key(key, in_field, lambda one: self._table().remove(self._place(one)))
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: Item) -> None:
         self.pop(key)
 
     def clear(self) -> None:
         for key in field_names(self, KEY):
             set_field(self, (KEY, key))
         self.named = 0
-        if has_field(self, "table"):
-            self.table = Table([], [])
+        if self._has_table():
+            set_field(self, self._table_name(), Table([], []))
 
     def items(self) -> Iterator[tuple[Any, Any]]:
-        """Names come in the order of their fields, so a dict in which they came in another order traps."""
+        """Names that always come in the order of their fields are unrolled, so each value keeps its own kind."""
         count = len(self)
+        assert self._named() in (0, count)
         stamp = -1
-        for key in field_names(self, KEY):
-            if has_field(self, (KEY, key)):
-                entry = field(self, (KEY, key))
-                assert entry[0] > stamp and count == self.named
-                stamp = entry[0]
-                yield key, entry[1]
-        if has_field(self, "table"):
-            for place in range(len(self.table.keys)):
-                assert count == len(self.table.keys)
-                yield self.table.keys[place], self.table.values[place]
+        if may_change(self, "stamps"):
+            for _ in range(self._named()):
+                stamp, key = self._name_after(stamp)
+                yield key, self[key]
+        else:
+            for key in field_names(self, KEY):
+                if has_field(self, (KEY, key)):
+                    entry = field(self, (KEY, key))
+                    assert entry[0] > stamp
+                    stamp = entry[0]
+                    yield key, entry[1]
+        if self._has_table():
+            for place in range(len(self._table().keys)):
+                assert count == len(self._table().keys)
+                yield self._table().keys[place], self._table().values[place]
         assert count == len(self)
+
+    def _name_after(self, stamp: int) -> tuple[int, Any]:
+        least = self.stamps
+        found = None
+        for key in field_names(self, KEY):
+            if has_field(self, (KEY, key)) and stamp < field(self, (KEY, key))[0] < least:
+                least = field(self, (KEY, key))[0]
+                found = key
+        assert least < self.stamps
+        return least, not_none(found)
 
     def keys(self) -> Iterator[Any]:
         for key, _ in self.items():
@@ -220,6 +284,13 @@ class Dict(StandIn):
 
     def stand_in(self) -> type:
         return Dict
+
+    def __eq__(self, other: Any) -> bool:
+        if not isinstance(other, dict):
+            return False
+        return len(self) == len(other) and all(
+            key in other and is_equal(value, other[key]) for key, value in self.items()
+        )
 
     def __or__(self, other: Any) -> Any:
         result = self.copy()
@@ -251,12 +322,14 @@ class OrderedDict(Dict):
     def stand_in(self) -> type:
         return OrderedDict
 
-    def move_to_end(self, key: Any) -> None:
+    def __eq__(self, other: Any) -> Any:
+        refuse()
+
+    def move_to_end(self, key: Item) -> None:
         self[key] = self.pop(key)
 
     def popitem(self, last: bool = True) -> tuple[Any, Any]:
-        assert not self.named
-        key = self.table.keys[-1 if last else 0]
+        key = list(self)[-1 if last else 0]
         return key, self.pop(key)
 
 
@@ -283,7 +356,7 @@ class Counter(Dict):
     def __or__(self, other: Any) -> Any:
         refuse()
 
-    __ior__ = __or__
+    __ior__ = __eq__ = __or__
 
 
 @replaces("empty_dict")

@@ -8,8 +8,11 @@ import types
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from pronk.envs.compiled.kinds import (
     UNSET,
+    Array,
     Const,
     Site,
     Tuple,
@@ -21,7 +24,7 @@ from pronk.envs.compiled.kinds import (
     python_class,
     unpack,
 )
-from pronk.envs.compiled.registry import PURE, SEQUENCES, Primitive, is_foreign, is_library, lazy
+from pronk.envs.compiled.registry import PURE, SEQUENCES, Primitive, is_foreign, is_library, is_numerical, lazy
 from pronk.envs.compiled.translation import memory
 from pronk.envs.compiled.translation.calls import (
     MISSING,
@@ -86,8 +89,12 @@ def _get(t: Translator, owner: Value, name: str, otherwise: Otherwise) -> Value:
     def from_class() -> Value:
         if member is not MISSING and not isinstance(member, types.MemberDescriptorType | lazy):
             return _bound(t, owner, name, member)
+        if isinstance(member, types.MemberDescriptorType):  # It is an empty slot.
+            return otherwise() if otherwise else t.trap()
         if fallback := special_method(owner, "__getattr__"):
             return lacks(t, owner, name) if otherwise else call(t, fallback, [const(name)])
+        if isinstance(kind, Array) and not otherwise and is_numerical(method := getattr(np.ndarray, name, None)):
+            return pack([const(method), owner], types.MethodType)
         if isinstance(kind, Const) and hasattr(kind.value, name):
             return _of_constant(t, kind.value, name)
         return otherwise() if otherwise and not hasattr(python_class(kind), name) else lacks(t, owner, name)

@@ -29,11 +29,20 @@ from pronk.envs.compiled.kinds import (
     python_class,
     unpack,
 )
-from pronk.envs.compiled.registry import METHODS, PURE, REPLACEMENTS, Keywords, Primitive, is_foreign, is_library
+from pronk.envs.compiled.registry import (
+    METHODS,
+    PURE,
+    REPLACEMENTS,
+    Keywords,
+    Primitive,
+    is_foreign,
+    is_library,
+    is_numerical,
+)
 from pronk.envs.compiled.translation import memory, source
 from pronk.envs.compiled.translation.translator import Closure, Frame, Place, Translator
 
-DEEPEST = 64  # calls within calls
+DEEPEST = 12  # calls of a library function within itself, such as one for each axis
 MISSING: Any = object()
 NO_KEYWORDS: Mapping[str, Value] = types.MappingProxyType({})
 
@@ -93,7 +102,10 @@ def folded(
     t: Translator, function: Callable[..., Any], arguments: Sequence[Value], keywords: Mapping[str, Value] = NO_KEYWORDS
 ) -> Value | None:
     """Call a pure function now, if its arguments and its result are constants."""
-    if not all(is_const(one.kind) for one in (*arguments, *keywords.values())):
+    given = (*arguments, *keywords.values())
+    if not all(is_const(one.kind) for one in given):
+        return None
+    if any(isinstance(part.value, Closure | types.FunctionType) for one in given for part in parts_of(one.kind)):  # type: ignore[attr-defined]
         return None
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -102,6 +114,8 @@ def folded(
         raise
     except Exception:  # Python raises it again, from the user's line, if a step ever gets here.
         t.trap()
+    if isinstance(result, list) and all(map(_is_constant, result)):
+        return memory.new_list(t, [const(item) for item in result])
     return const(result) if _is_constant(result) else None
 
 
@@ -129,6 +143,17 @@ def call(
         return _call_python(t, function, arguments, keywords)
     if not callable(callee) and not isinstance(callee, Primitive):
         t.trap()
+    if not t.frame.is_library and is_numerical(callee):
+        pairs = pack([pack([const(name), value]) for name, value in keywords.items()])
+        return t.either(
+            lambda: _call_constant(t, callee, arguments, keywords),
+            lambda: helper(t, "call_out", function, pack(arguments), pairs),
+        )
+    return _call_constant(t, callee, arguments, keywords)
+
+
+def _call_constant(t: Translator, callee: Any, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
+    named = const(callee)
     if callee in PURE:
         if result := folded(t, callee, arguments, keywords):
             return result
@@ -136,11 +161,18 @@ def call(
             return t.split_all(arguments, lambda *each: folded(t, callee, each, keywords) or _refuse())
     callee = REPLACEMENTS.get(callee, callee)
     if isinstance(callee, Primitive):
+        if isinstance(known(named), np.ufunc) and keywords.keys() == {"out"}:
+            return helper(t, "into", keywords["out"], call(t, named, arguments))
         if keywords:
             raise Unsupported()
         return t.split_all(arguments if callee.splits else (), lambda *each: callee.write(t, *each or arguments))
     if isinstance(callee, type):
         return _construct(t, callee, arguments, keywords)
+    if hasattr(callee, "dispatch") and hasattr(callee, "registry") and arguments:  # functools.singledispatch
+        first, *others = arguments
+        return t.split(
+            first, lambda one: call(t, const(callee.dispatch(python_class(one.kind))), [one, *others], keywords), True
+        )
     if not isinstance(callee, types.FunctionType) or (is_foreign(callee) and callee not in REPLACEMENTS):
         name = getattr(callee, "__name__", type(callee).__name__)
         raise Unsupported("" if t.frame.is_library else f"calls {name}, which pronk cannot compile")
@@ -172,11 +204,8 @@ def _call_python(t: Translator, function: Value, arguments: Sequence[Value], key
         given = bound | dict(zip(exact, each, strict=True))
         if not source.scope_of(node).is_generator:
             return inline(t, function, given)
-        is_unused = t.step_into(t.place.node)
-        t.variables[is_unused, "unused"] = const(True)
-        return pack(
-            [function, const(str(is_unused)), *(given[name] for name in source.parameters(node))], types.GeneratorType
-        )
+        mark = NONE if t.frame.is_library else t.new_flag()
+        return pack([function, mark, *(given[name] for name in source.parameters(node))], types.GeneratorType)
 
     return t.split_all([bound[name] for name in exact], enter)
 
@@ -224,11 +253,13 @@ def inline(
     own, node = resolve(t, function)
     outer = t.place
     path = t.path
-    if outer.depth > DEEPEST:
+    first = next(iter(bound.values()), NONE)
+    entered = (node, first.kind.root if isinstance(first.kind, Site) else None)
+    if outer.calls.count(entered) > (DEEPEST if is_library(own) else 1):
         raise Unsupported("is in a function that calls itself")
     t.path = t.step_into((outer.node, node))
     frame = Frame(t.path, own, source.scope_of(node), on_yield=on_yield)
-    frame.first_argument = next(iter(bound.values()), NONE)
+    frame.first_argument = first
     if isinstance(function.kind, Site):
         frame.holder = function
     elif isinstance(closure := known(function), Closure):
@@ -236,7 +267,7 @@ def inline(
     if not frame.is_library and getattr(node, "name", None) != source.COMPREHENSION:
         t.users_frames.add(frame.number)
     t.variables.update(((frame.number, name), value) for name, value in bound.items())
-    t.place = Place(frame, node, outer.users, outer.depth + 1)
+    t.place = Place(frame, node, outer.users, (*outer.calls, entered))
     t.attempt(lambda: t.translate(node.body) if isinstance(node, ast.Lambda) else t.run(node.body), frame.returns)
     result = t.land(frame.returns)
     t.place = outer

@@ -2,11 +2,14 @@
 
 import ast
 import builtins
+import inspect
 import math
 import operator
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from pronk.envs.compiled.kinds import (
     NONE,
@@ -251,10 +254,17 @@ rule(ast.Lambda)(closure)
 
 
 @rule(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
-def _comprehension(t: Translator, node: Any) -> Value:
-    generator = call(t, closure(t, source.as_generator(node)), [only_read(t, node.generators[0].iter)])
+def _comprehension(t: Translator, node: Any, has_order: bool = True) -> Value:
+    rows = only_read(t, node.generators[0].iter)
+    if (not has_order or isinstance(node, ast.SetComp)) and source.only_reads(node):
+        rows = in_any_order(t, rows)
+    generator = call(t, closure(t, source.as_generator(node)), [rows])
     container = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}.get(type(node))
     return helper(t, container, generator) if container else generator
+
+
+def in_any_order(t: Translator, rows: Value) -> Value:
+    return helper(t, "in_any_order", rows) if isinstance(rows.kind, Site) else rows
 
 
 @rule(ast.Yield)
@@ -315,6 +325,8 @@ def _call(t: Translator, node: ast.Call) -> Value:
     )
 
     def translate(one: ast.expr) -> Value:
+        if callee in (any, all, sum, min, max, sorted, set) and isinstance(one, ast.GeneratorExp | ast.ListComp):
+            return _comprehension(t, one, has_order=any(keyword.arg == "key" for keyword in node.keywords))
         return only_read(t, one, in_numpy) if only_reads else t.translate(one)
 
     arguments: list[Value] = []
@@ -323,6 +335,8 @@ def _call(t: Translator, node: ast.Call) -> Value:
             arguments.append(translate(one))
         elif (items := iteration.spread(t, rows := t.translate(one.value))) is not None:
             arguments += items
+        elif callee is zip and len(node.args) == 1:
+            return helper(t, "zip_all", rows)
         else:
             others = len(arguments) + len(node.args) - at - 1 + len(node.keywords)
             arguments += iteration.take(t, rows, _count_of_parameters(t, function) - others)
@@ -342,8 +356,10 @@ def _count_of_parameters(t: Translator, function: Value) -> int:
     kind = function.kind
     if isinstance(kind, Tuple) and kind.cls is types.MethodType:
         return _count_of_parameters(t, unpack(function)[0]) - 1
-    if isinstance(kind, Const) and isinstance(kind.value, type) and "__init__" in vars(kind.value):
-        return kind.value.__init__.__code__.co_argcount - 1 - len(kind.value.__init__.__defaults__ or ())  # type: ignore[misc]
+    if isinstance(kind, Const) and isinstance(kind.value, np.ufunc):
+        return kind.value.nin
+    if isinstance(kind, Const) and isinstance(kind.value, type) and not is_foreign(kind.value):
+        return sum(one.default is one.empty for one in inspect.signature(kind.value).parameters.values())
     if not (isinstance(kind, Const) and isinstance(kind.value, types.FunctionType | Closure)):
         raise Unsupported("unpacks a value of changing length with * in a call")
     signature = resolve(t, function)[1].args

@@ -7,7 +7,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from pronk.envs.compiled.kinds import Array, Const, Site, Tuple, Union, Unsupported, Value, const, known, pack, unpack
+from pronk.envs.compiled.kinds import Array, Const, Site, Tuple, Union, Value, const, pack, unpack
 from pronk.envs.compiled.registry import is_library
 from pronk.envs.compiled.translation import arrays, memory, numbers, operators, source
 from pronk.envs.compiled.translation.calls import call_special, helper, inline, resolve
@@ -19,9 +19,19 @@ def is_generator(value: Value) -> bool:
     return isinstance(value.kind, Tuple) and value.kind.cls is types.GeneratorType
 
 
+def _is_indexable(value: Value) -> bool:
+    return operators.is_text(value) or isinstance(value.kind, Array) or getattr(value.kind, "cls", None) is list
+
+
 def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
     kind = rows.kind
-    if isinstance(kind, Union):
+    if isinstance(kind, Union) and all(map(_is_indexable, unpack(rows))):  # The body is then written only once.
+        t.count(
+            t.here(),
+            lambda: numbers.operand(operators.length(t, rows)),
+            lambda at: body(operators.subscript(t, rows, whole(at))),
+        )
+    elif isinstance(kind, Union):
         t.split(rows, lambda one: iterate(t, one, body))
     elif isinstance(kind, Const) and isinstance(kind.value, enum.EnumType):
         iterate(t, const(tuple(kind.value)), body)  # type: ignore[arg-type]
@@ -62,16 +72,22 @@ def _go_through_row(t: Translator, row: Value, body: Callable[[Value], Any]) -> 
 
 def _run_generator(t: Translator, generator: Value, body: Callable[[Value], Any]) -> None:
     function, mark, *arguments = unpack(generator)
-    is_unused = t.variables.pop((int(known(mark)), "unused"), None) if isinstance(mark.kind, Const) else None
     own, node = resolve(t, function)
-    is_view = is_library(own) and getattr(node, "name", "") in ("keys", "values", "items")
-    if not is_view and not (is_unused and isinstance(is_unused.kind, Const) and is_unused.kind.value is True):
-        raise Unsupported("goes through an iterator, such as a generator, that may have been used before")
+    is_view = is_library(own) and node.name in ("keys", "values", "items")
+
+    def use_up(flag: Value) -> None:
+        """Python would go on from where the generator had stopped, so a second use is a trap."""
+        if flag.slots and not is_view:
+            address = t.emit(f"inttoptr i64 {flag.slots[0]} to ptr")
+            t.guard(t.compare("eq", t.emit(f"load i64, ptr {address}"), "0"))
+            t.block.lines.append(f"store i64 1, ptr {address}")
+
+    t.split(mark, use_up)
     consumer = t.place
 
     def on_yield(item: Value) -> None:
         producer = t.place
-        t.place = consumer._replace(depth=producer.depth)
+        t.place = consumer._replace(calls=producer.calls)
         body(item)
         t.place = producer
 

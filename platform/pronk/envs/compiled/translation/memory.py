@@ -76,8 +76,9 @@ def allocate(t: Translator, words: str, layout: Layout) -> str:
 
 
 def note_change(t: Translator, site: Site, block: str, name: Hashable) -> None:
-    if block not in t.fresh:
-        site.root.changes.setdefault(name, t.where())
+    if block not in t.fresh and name not in site.root.changes:
+        site.root.changes[name] = t.where()
+        t.facts.have_changed = True
 
 
 def site_of(value: Value) -> Site:

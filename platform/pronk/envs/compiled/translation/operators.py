@@ -53,6 +53,10 @@ def is_row(value: Value) -> bool:
     return isinstance(value.kind, Site) and value.kind.cls in SEQUENCES
 
 
+def is_dict(value: Value) -> bool:
+    return isinstance(value.kind, Site) and issubclass(python_class(value.kind), dict)
+
+
 def is_tuple(value: Value) -> bool:
     """A list that is written out where it is only read counts too."""
     return isinstance(value.kind, Tuple) and issubclass(value.kind.cls, tuple | list)
@@ -310,7 +314,12 @@ def _on_array(
 
 
 def subscript(t: Translator, owner: Value, key: Value) -> Value:
-    return t.split_all([owner, key], functools.partial(_subscript, t))
+    def exact(one: Value) -> Value:
+        if is_dict(one):
+            return call_special(t, one, "__getitem__", key)
+        return t.split(key, functools.partial(_subscript, t, one))
+
+    return t.split(owner, exact)
 
 
 def _subscript(t: Translator, owner: Value, key: Value) -> Value:
@@ -373,4 +382,4 @@ def set_subscript(t: Translator, owner: Value, key: Value, value: Value) -> None
         else:
             call_special(t, holder, "__setitem__", index, value)
 
-    t.split_all([owner, key], exact)
+    t.split(owner, lambda one: exact(one, key) if is_dict(one) else t.split(key, functools.partial(exact, one)))

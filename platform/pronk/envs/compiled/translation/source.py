@@ -3,6 +3,7 @@
 import ast
 import functools
 import linecache
+import re
 import types
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pronk.envs.compiled.kinds import Unsupported
 
 Definition = ast.FunctionDef | ast.Lambda
 SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp, ast.ClassDef)
+PLAIN_CALL = re.compile(r"abs|min|max|int|float|len|math\.\w+")
 COMPREHENSION = "<comprehension>"
 FIRST_ROWS = ".0"
 
@@ -141,3 +143,30 @@ def defaults_of(function: types.FunctionType) -> dict[str, Any]:
     return dict(zip(reversed(names), reversed(function.__defaults__ or ()), strict=False)) | (
         function.__kwdefaults__ or {}
     )
+
+
+def only_reads(*nodes: ast.AST) -> bool:
+    """Say whether some expressions plainly do nothing but work out a value."""
+    for node in (inner for one in nodes for inner in ast.walk(one)):
+        is_other_call = isinstance(node, ast.Call) and not PLAIN_CALL.fullmatch(ast.unparse(node.func))
+        if is_other_call or isinstance(node, ast.NamedExpr | ast.Yield):
+            return False
+    return True
+
+
+def only_marks(loop: ast.For) -> bool:
+    """Say whether a loop only sets some items to one constant, so that the order of its rounds cannot matter."""
+    tests = []
+    body = loop.body
+    while len(body) == 1 and isinstance(body[0], ast.If) and not body[0].orelse:
+        tests.append(body[0].test)
+        body = body[0].body
+    match body:
+        case [ast.Assign([ast.Subscript() as target], value)] if not loop.orelse:
+            names = [{one.id for one in ast.walk(node) if isinstance(one, ast.Name)} for node in (loop.target, value)]
+            marked: ast.expr = target
+            while isinstance(marked, ast.Subscript):
+                marked = marked.value
+            is_read = ast.unparse(loop).count(ast.unparse(marked) + "[") > 1
+            return only_reads(target, value, *tests) and not names[0] & names[1] and not is_read
+    return False

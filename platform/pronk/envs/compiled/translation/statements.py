@@ -7,11 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from pronk.envs.compiled.kinds import NONE, UNSET, Unsupported, Value, const, is_const, known, pack
-from pronk.envs.compiled.translation import iteration, memory, numbers, operators
+from pronk.envs.compiled.kinds import NONE, UNSET, Site, Unsupported, Value, const, is_const, known, pack, python_class
+from pronk.envs.compiled.translation import iteration, memory, numbers, operators, source
 from pronk.envs.compiled.translation.attributes import get_attribute, set_attribute
 from pronk.envs.compiled.translation.calls import call_special, helper
-from pronk.envs.compiled.translation.expressions import OPERATIONS, closure, mangled, only_read, set_variable, test
+from pronk.envs.compiled.translation.expressions import (
+    OPERATIONS,
+    closure,
+    in_any_order,
+    mangled,
+    only_read,
+    set_variable,
+    test,
+)
 from pronk.envs.compiled.translation.translator import Translator, rule
 from pronk.envs.compiled.translation.writer import Condition, Label
 
@@ -123,8 +131,10 @@ def _one_round(t: Translator, node: ast.For | ast.While, after: Label) -> None:
     next_round = Label()
     loops = t.frame.loops
     loops.append((after, next_round))
-    t.attempt(lambda: t.run(node.body), next_round)
-    loops.pop()
+    try:
+        t.attempt(lambda: t.run(node.body), next_round)
+    finally:
+        loops.pop()
     t.land(next_round)
 
 
@@ -137,7 +147,9 @@ def _for(t: Translator, node: ast.For) -> None:
         _one_round(t, node, after)
 
     def whole_loop() -> None:
-        iteration.iterate(t, only_read(t, node.iter), body)
+        rows = only_read(t, node.iter)
+        is_set = isinstance(rows.kind, Site) and python_class(rows.kind) is set
+        iteration.iterate(t, in_any_order(t, rows) if is_set and source.only_marks(node) else rows, body)
         t.run(node.orelse)
 
     t.attempt(whole_loop, after)

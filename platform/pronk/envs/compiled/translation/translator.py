@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pronk.envs.compiled.facts import Facts
-from pronk.envs.compiled.kinds import NONE, Site, Unsupported, Value
+from pronk.envs.compiled.kinds import INT, NONE, Site, Unsupported, Value
 from pronk.envs.compiled.registry import is_library
 from pronk.envs.compiled.translation.source import Scope
 from pronk.envs.compiled.translation.writer import Label, Writer
@@ -51,7 +51,7 @@ class Place(NamedTuple):
     frame: Frame
     node: Any
     users: tuple[str, Any] | None  # the innermost file and node that are not the library's
-    depth: int
+    calls: tuple[Any, ...]  # the functions that it is in, from the outermost
 
 
 def rule(*nodes: type) -> Callable[[Any], Any]:
@@ -75,6 +75,8 @@ class Translator(Writer):
     def __init__(self, facts: Facts, root: Site) -> None:
         super().__init__(facts)
         self.root = Value(root, ("%root",))  # the object that holds the env and its buffers
+        self.callouts: list[Any] = []
+        self.flags: list[str] = []
         self.fresh: set[str] = set()  # the pointers that allocations have returned
 
     @property
@@ -89,12 +91,18 @@ class Translator(Writer):
         """Return a key for this point of the code that is the same in each pass."""
         return self.path, self.place.node, key
 
+    def new_flag(self) -> Value:
+        """Return the address of a word on the stack, which has just been set to 0."""
+        self.flags.append(self.name())
+        self.block.lines.append(f"store i64 0, ptr {self.flags[-1]}")
+        return Value(INT, (self.emit(f"ptrtoint ptr {self.flags[-1]} to i64"),))
+
     def translate(self, node: Any) -> Value:
         """Write an expression or a statement."""
         outer = self.place
         frame = outer.frame
         users = outer.users if frame.is_library else (frame.function.__code__.co_filename, node)
-        self.place = Place(frame, node, users, outer.depth)
+        self.place = Place(frame, node, users, outer.calls)
         if type(node) not in RULES:
             raise Unsupported(PLAIN_WORDS.get(type(node), ""))
         value = RULES[type(node)](self, node)

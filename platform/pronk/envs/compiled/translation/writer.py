@@ -7,6 +7,7 @@ The function takes one copy's arena. Whatever would raise an error in Python, or
 import functools
 import struct
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
@@ -31,7 +32,7 @@ from pronk.envs.compiled.kinds import (
 )
 
 ZEROS = {WHOLE: "0", REAL: "0.0", POINTER: "null"}
-MOST_LINES = 120_000
+MOST_LINES = 60_000
 TOO_MUCH = "is in too much code to compile"
 MOST_TRIES = 12  # at a loop whose variables keep widening
 Condition = bool | str  # known while translating, or an `i1`
@@ -261,40 +262,64 @@ class Writer:
         """Write `then` for each member of a union, and if asked, for a number as Python's and as NumPy's."""
         kind = value.kind
         if isinstance(kind, Union):
-            cases = [
-                ([self.facts.tag(one.kind)], lambda one=one: self.split(one, then, by_weakness), one.kind.key)
-                for one in unpack(value)
-            ]
-            refusals: list[Unsupported] = []
-            cases = [(tags, functools.partial(self._or_trap, write, refusals), key) for tags, write, key in cases]
-            try:
-                return self.switch(value.slots[0], cases)
-            except Unreachable:
-                if refusals:
-                    raise refusals[0] from None
-                raise
+            return self._split_union(value, lambda one: self.split(one, then, by_weakness))
         if by_weakness and isinstance(kind, Number) and kind.weak is None:
             ways = [Value(widened(Const(kind.python_type(weak)(1))), value.slots[:1]) for weak in (False, True)]
             return self.switch(value.slots[1], [([at], lambda one=one: then(one), at) for at, one in enumerate(ways)])
         return then(value) or NONE
 
-    def _or_trap(self, write: Callable[[], Value], refusals: list[Unsupported]) -> Value:
-        """A union may have members that a value never really takes, so one that an operation refuses only traps."""
+    def either(
+        self, first: Callable[[], Value], second: Callable[[], Value], refusals: list[Unsupported] | None = None
+    ) -> Value:
+        """Write the first, or if that operation itself is refused, take it back and write the second."""
         start = self.block
-        first = len(self.blocks)
+        lines = start.lines[:]
+        count = len(self.blocks)
+        variables = dict(self.variables)
+        path = self.path
         place = self.place
         try:
-            return write()
+            return first()
         except Unsupported as refusal:
             if self.place.users != place.users or refusal.why == TOO_MUCH:
                 raise
+            refusals = [] if refusals is None else refusals
             refusals.append(refusal)
-        for block in (start, *self.blocks[first:]):
+        for block in self.blocks[count:]:
             block.is_dropped = True
-        del self.blocks[first:]
-        self.block = self.blocks[self.blocks.index(start)] = Block(start.name)
+        del self.blocks[count:]
+        start.lines = lines
+        self.block = start
+        self.variables = variables
+        self.path = path
         self.place = place
-        self.trap()
+        try:
+            return second()
+        except Unsupported:
+            raise refusals[-1] from None
+
+    def _split_union(self, value: Value, then: Callable[[Value], Value]) -> Value:
+        """A union may have members that a value never really takes. So if an operation refuses only some, those trap."""
+        refusals: list[Unsupported] = []
+        accepted: list[Value] = []
+
+        def case(member: Value) -> Value:
+            def refused() -> NoReturn:
+                accepted.remove(member)
+                self.trap()
+
+            accepted.append(member)
+            return self.either(lambda: then(member), refused, refusals)
+
+        cases = [([self.facts.tag(one.kind)], functools.partial(case, one), one.kind.key) for one in unpack(value)]
+        result = None
+        with suppress(Unreachable):
+            result = self.switch(value.slots[0], cases)
+        if refusals and (result is None or all(one.kind.key == NONE.kind.key for one in accepted)):
+            raise refusals[0]
+        if result is None:
+            raise Unreachable
+        return result
 
     def split_all(self, values: Sequence[Value], then: Callable[..., Any], by_weakness: bool = False) -> Value:
         for at, value in enumerate(values):
@@ -303,7 +328,7 @@ class Writer:
                 after = values[at + 1 :]
                 return self.split(
                     value, lambda one: self.split_all([*before, one, *after], then, by_weakness), by_weakness
-                )  # noqa: B023
+                )
         return then(*values) or NONE
 
     def loop(self, key: Hashable, body: Callable[[], Any], changing: Iterable[tuple[int, str]] = ()) -> None:
