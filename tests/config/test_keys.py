@@ -96,6 +96,7 @@ ELSEWHERE = {
     "envs/test_central_critic.py": "model.central_critic",
     "sweeps/test_growth.py": "sweep.max_seeds",
     "runs/test_finding.py": "name tracking.tags eval.min_return",
+    "envs/compiled/test_jobs.py": "env.compile",
     "envs/test_own_env.py": "env.mask_key env.find_masks env.strict",
     "envs/test_atari.py": "env.preprocess",
     "networks/test_images.py": "model.channels model.standardize_pixels",

@@ -11,9 +11,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
+from pronk.collection.global_random import GlobalRandom
 from pronk.config.sections import EnvSettings
 from pronk.envs.compiled.kinds import Unsupported
-from pronk.envs.global_random import GlobalRandom
 from pronk.envs.probe import probe
 
 
@@ -72,7 +72,14 @@ class Pair:
             actions = random_actions(self.compiled, self.last, self.rng)
             ours, theirs = self.each(lambda envs, _: envs.step(copy.deepcopy(actions))["default"])  # noqa: B023
             assert_same(tuple(ours), tuple(theirs), self.tolerance, "step")
-            assert_same(*(dict(sorted((at, dict(sorted(one.items()))) for at, one in envs.last_infos.items())) for envs in self.envs), self.tolerance, "info")
+            assert_same(
+                *(
+                    dict(sorted((at, dict(sorted(one.items()))) for at, one in envs.last_infos.items()))
+                    for envs in self.envs
+                ),
+                self.tolerance,
+                "info",
+            )
             self.episodes += int((~theirs.active).sum())
             self.each(lambda envs, _: envs.last_infos.clear())
             self.last = ours
@@ -122,6 +129,8 @@ def assert_same(ours, theirs, tolerance, where, seen=None):
             assert_same(ours[key], theirs[key], tolerance, f"{where}[{key!r}]", seen)
     elif isinstance(theirs, int | str | bytes | set | frozenset | np.bool_ | enum.Enum | type | None):
         assert ours == theirs, f"{where}: {ours!r} is not {theirs!r}"
+    elif isinstance(theirs, gym.Space):
+        assert ours == theirs, where
     elif isinstance(theirs, np.random.Generator):
         assert_same(ours.bit_generator.state, theirs.bit_generator.state, 0, where, seen)
     elif type(theirs).__module__.partition(".")[0] not in ("pandas", "builtins") and hasattr(theirs, "__dict__"):

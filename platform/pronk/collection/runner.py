@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from pronk.collection.global_random import GlobalRandom
 from pronk.collection.opponents import Opponents
 from pronk.collection.recorder import Recorder, TurnRecorder, make_actor, make_opponent
 from pronk.envs.autoreset import is_trusted
 from pronk.envs.episodes import EpisodeCounter, LastInfos
-from pronk.envs.global_random import GlobalRandom
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
 from pronk.networks.blueprint import Blueprint

@@ -11,8 +11,8 @@ import lz4.frame
 from pronk.cluster import servers
 from pronk.cluster.connection import Connection, Invitation
 from pronk.cluster.shipping import CodeArchive
+from pronk.collection.global_random import seed_globals
 from pronk.collection.runner import Runner
-from pronk.envs.global_random import seed_globals
 from pronk.errors import carrying_frames
 from pronk.heap import Trimmer
 from pronk.process import QUIET_VARIABLE, variables

@@ -14,12 +14,12 @@ from pronk.backends.base import SMALL_MODEL, TorchBackend
 from pronk.cluster.start import connect, uses_ray
 from pronk.collection.collector import Collector
 from pronk.collection.dataset import DatasetRunner
+from pronk.collection.global_random import seed_globals
 from pronk.collection.local import LocalWorkers, ThreadWorkers
 from pronk.collection.runner import Runner
 from pronk.data.assemble import Pipeline
 from pronk.diagnostics.bottleneck import AFTER_FALLBACK
 from pronk.engines.base import build_policies, spare_cores
-from pronk.envs.global_random import seed_globals
 from pronk.errors import LearnerLost, Refused
 from pronk.heap import keeping_freed_memory
 from pronk.interfaces import Backend, Workers

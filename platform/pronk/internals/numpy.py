@@ -9,7 +9,7 @@ import numpy as np
 
 @functools.cache
 def _library() -> ctypes.CDLL:
-    return ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+    return ctypes.CDLL(np.random._generator.__file__)
 
 
 def function_address(name: str) -> int:

@@ -44,7 +44,9 @@ def is_composite(name: str) -> bool:
 
 def _overloads(name: str) -> list[str]:
     schemas = torch._C._jit_get_schemas_for_operator(f"aten::{name}")
-    names = (f"{one.name}.{one.overload_name}".removesuffix(".") for one in schemas)
+    # Before torch 2.13, an overload for named tensors is a composite even where the usual one is not.
+    plain = [one for one in schemas if "names" not in one.overload_name and "imname" not in one.overload_name]
+    names = (f"{one.name}.{one.overload_name}".removesuffix(".") for one in plain)
     return [one for one in names if torch._C._dispatch_has_kernel(one)]
 
 

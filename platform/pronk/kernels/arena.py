@@ -39,7 +39,7 @@ def _evacuate(words: np.ndarray, header: int, spare: np.ndarray, top: int) -> in
 
 
 @kernel
-def collect(words: np.ndarray, base: int, spare: np.ndarray, arena: np.ndarray) -> int:
+def collect(words: np.ndarray, base: Any, spare: np.ndarray, arena: np.ndarray) -> int:
     """Fill an arena with the blocks that the root reaches, by Cheney's method, and return how many words they take.
 
     The pointers in `words` count from the address `base`. It may be the arena itself.

@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from pronk.algorithms.base import Algorithm
+from pronk.collection.global_random import seed_globals
 from pronk.config.algorithms import AlgoSettings
-from pronk.envs.global_random import seed_globals
 from pronk.errors import is_users
 from pronk.networks.network import Policy
 from pronk.process import random_states_kept

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from pronk.collection.global_random import GlobalRandom
 from pronk.config.schema import Config
-from pronk.envs.global_random import GlobalRandom
 from pronk.envs.recipe import Recipe
 from pronk.errors import Refused
 from pronk.runs.backend import jit_is_off

@@ -7,6 +7,7 @@ from typing import Any
 
 from pronk.cluster.start import address_of
 from pronk.collection.evaluation import Evaluator
+from pronk.collection.global_random import GlobalRandom
 from pronk.collection.minari_reader import DatasetSource
 from pronk.collection.runner import RunnerPlan
 from pronk.config.checks import algo_for
@@ -14,7 +15,6 @@ from pronk.config.revise import with_changes
 from pronk.config.schema import Config
 from pronk.config.sections import EnvSettings
 from pronk.envs.agents import league_seats
-from pronk.envs.global_random import GlobalRandom
 from pronk.envs.probe import Probed, probe
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused, missing_extra, with_frames

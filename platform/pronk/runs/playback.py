@@ -10,11 +10,11 @@ import numpy as np
 from hydra.core.override_parser.types import Override
 
 from pronk.collection.evaluation import Evaluation, Evaluator
+from pronk.collection.global_random import GlobalRandom
 from pronk.collection.minari_writer import write_dataset
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
 from pronk.config.sections import MOST_EPISODES
-from pronk.envs.global_random import GlobalRandom
 from pronk.errors import Refused
 from pronk.networks.acting import Uniform
 from pronk.networks.loading import read_policies

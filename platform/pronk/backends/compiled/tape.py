@@ -14,7 +14,7 @@ from pronk.backends.compiled.program import SIZES, Buffer, Call, Expr, Loop, Pro
 from pronk.backends.compiled.schedule import Task, make_lanes, make_tasks
 from pronk.backends.compiled.simplify import simplified
 from pronk.kernels.jit import address_of
-from pronk.kernels.machine_code import compiler
+from pronk.kernels.machine_code import Function, compiler
 from pronk.kernels.player import WORD, multiply
 
 LINE = 64  # bytes of a cache line. A vector that straddles two takes twice as long to load
@@ -105,7 +105,8 @@ class Tape:
     def _write_tasks(self, tasks: Sequence[Task]) -> dict[Task, int]:
         statements = [one for task in tasks for one in task.statements]
         functions = {one: function_of(one) for one in statements if type(one) is Loop}
-        code = dict(zip(functions, compiler().addresses(list(functions.values())), strict=True))
+        texts = [Function(one.text, one.declarations) for one in functions.values()]
+        code = dict(zip(functions, compiler().addresses(texts), strict=True))
         product = address_of(multiply)
 
         def line(one: Statement) -> tuple[int, int]:

@@ -1,7 +1,6 @@
 """What is known of the kinds in one env. Facts only ever widen, and translation repeats until none does."""
 
 import collections
-import functools
 import types
 import typing
 from collections.abc import Hashable, Sequence
@@ -101,7 +100,6 @@ def geometry(array: np.ndarray) -> tuple[int, ...]:
     return offset, *array.shape, *(stride // array.itemsize for stride in array.strides)
 
 
-@functools.cache
 def keeps_state_in_attributes(cls: type) -> bool:
     is_python = 1 << 9  # the flag of a class that is made as the program runs
     own = [

@@ -47,7 +47,7 @@ class Deferred:
 class Kind:
     """Two kinds with the same `key` can be merged into one. Others make a `Union`."""
 
-    key: Hashable
+    key: Any
     slots: tuple[str, ...] = ()
 
 

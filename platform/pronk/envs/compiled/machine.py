@@ -189,7 +189,7 @@ class Machine:
         return int(self._arenas[index, arena.END]) + WORD * (arena.ROOT + 1 - self._arenas.shape[1])
 
     def set_number(self, index: int, depth: int, name: str, value: Any) -> None:
-        """Set an attribute of the layer of a copy that is under so many wrappers. Raises Misfit if that cannot be done here."""
+        """Set an attribute of the layer that is under so many wrappers, or raise Misfit if only Python can."""
         site: Any = self.program.root
         address = self._root(index)
         for _ in range(depth + 1):

@@ -100,7 +100,7 @@ class Packer:
             self._plains[id(value)] = (value, plain)
         return self._plains[id(value)][1]
 
-    def _key(self, value: Any) -> Hashable:
+    def _key(self, value: Any) -> Any:
         if is_immutable(value):
             return widened(Const(value)).key
         if parts := fixed_parts(value):

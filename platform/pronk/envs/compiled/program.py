@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from pronk.envs.compiled import callouts
-from pronk.envs.compiled.facts import Facts, is_immutable
+from pronk.envs.compiled.facts import Facts
 from pronk.envs.compiled.kinds import Const, Marker, Site, Unsupported, const, parts_of, sites_under
 from pronk.envs.compiled.library import elementwise, frames, harness, ndarray, objects, primitives, rows, tables
 from pronk.envs.compiled.translation import memory, statements
@@ -112,9 +112,9 @@ class Program:
         """Name a global or a class attribute that is no longer what it was when the code was translated."""
         for (_, name), (owner, value) in self.facts.assumed.items():
             now = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
-            if now is not value and not (isinstance(now, types.MethodType) and now == value):
-                if not (is_immutable(now) and Const(now).key == Const(value).key):
-                    return name
+            is_method = isinstance(now, types.MethodType)  # It is bound anew each time.
+            if not (now == value if is_method else Const(now).key == Const(value).key):
+                return name
         return None
 
 

@@ -101,12 +101,10 @@ def full_name(cls: type) -> str:
 
 
 def is_foreign(value: Any) -> bool:
-    """A decorator may have given its own function the name of the user's module, so that is not asked."""
-    module = (
-        value.__globals__.get("__name__")
-        if isinstance(value, types.FunctionType)
-        else getattr(value, "__module__", None)
-    )
+    """Say whether a function, a class or a module is of a package whose code is not translated."""
+    module = value.__name__ if isinstance(value, types.ModuleType) else getattr(value, "__module__", None)
+    if isinstance(value, types.FunctionType):  # A decorator may have given it the name of the user's module.
+        module = value.__globals__.get("__name__")
     return str(module or "builtins").partition(".")[0] in FOREIGN
 
 

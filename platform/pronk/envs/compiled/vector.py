@@ -84,6 +84,7 @@ class CompiledEnvs(Envs):
             action=_plan_of(spaces.actions, itertools.count()),
             paths=tuple(part.path for part in spaces.parts if not part.apart),
             mask=(mask.where, mask.key) if any(part.apart for part in spaces.parts) else None,
+            choices=tuple((path, sum(leaf.sizes)) for path, leaf in spaces.actions.leaves() if leaf.discrete),
             may_miss_mask=self._settings.find_masks and bool(spaces.actions.sizes) and not spaces.mask,
             info_keys=self._info_names,
             summed=len(self.sums.arrays),
@@ -96,14 +97,18 @@ class CompiledEnvs(Envs):
         for index, env in enumerate(self.copies):
             row = functools.partial(_row_of, index=index)
             buffers = Buffers(
-                tuple(map(row, self._actions)),
-                tuple(row(self._obs[part.name]) for part in spaces.parts if not part.apart),
-                next((row(self._obs[part.name]) for part in spaces.parts if part.apart), None),
-                *map(row, (self._rewards, self._terminated, self._truncated, self._active, self._last_info)),
-                tuple(row(sums[:, 0]) for sums in self.sums.arrays.values()),  # type: ignore[arg-type]
-                _row_of(self._callback, 0),
-                _row_of(self._clock, 0),
-                _row_of(self._marks[None], 0),
+                actions=tuple(map(row, self._actions)),
+                parts=tuple(row(self._obs[part.name]) for part in spaces.parts if not part.apart),
+                mask=next((row(self._obs[part.name]) for part in spaces.parts if part.apart), None),
+                reward=row(self._rewards),
+                terminated=row(self._terminated),
+                truncated=row(self._truncated),
+                active=row(self._active),
+                last_info=row(self._last_info),
+                sums=tuple(row(sums[:, 0]) for sums in self.sums.arrays.values()),
+                callback=_row_of(self._callback, 0),
+                clock=_row_of(self._clock, 0),
+                marks=_row_of(self._marks[None], 0),
             )
             roots.append(Copy(env, buffers, holder(env, self._reading.mask.key), *spares))
         return roots
@@ -254,8 +259,9 @@ class CompiledEnvs(Envs):
             if own := {key: value for key, value in given if not math.isnan(value)} | self.sums.take(index):
                 self.last_infos[index] = own
 
-    def _finish(self, actions: Any, index: int, trap: str | None, first: int = 0) -> None:
-        """End a step that the copies from `first` up to `index` have taken compiled, and that one may have trapped in."""
+    def _finish(self, actions: Any, index: int, trap: str | None) -> None:
+        """End a step that the copies before `index` have taken compiled, and in which that one may have trapped."""
+        first = 0
         while True:
             self._keep_infos(range(first, index))
             if not trap:

@@ -30,6 +30,7 @@ from pronk.envs.compiled.library.primitives import (
 from pronk.envs.compiled.registry import PURE, methods_of, replaces, static
 
 COMPENSATES = sys.version_info >= (3, 12)  # whether `sum` keeps the rounding errors of floats
+SETS: Any = (set, frozenset)
 NOTHING: Any = ...  # the default of an argument for which None is a value
 
 PURE.update(
@@ -42,7 +43,7 @@ PURE.update(one for kind in (str, bytes) for name, one in vars(kind).items() if 
 @replaces("in_any_order")
 def in_any_order(rows: Any) -> Any:
     """Return what to go through where the order cannot matter."""
-    return rows.table.keys if isinstance(rows, (set, frozenset)) else rows
+    return rows.table.keys if isinstance(rows, SETS) else rows
 
 
 @replaces(int)

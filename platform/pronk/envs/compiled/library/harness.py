@@ -1,4 +1,4 @@
-"""Where translation starts: one step of one copy, which reads and fills the vector env's buffers as `PythonEnvs` does."""
+"""Where translation starts: one step of one copy, which fills the vector env's buffers as `PythonEnvs` would."""
 
 import math
 import random
@@ -9,7 +9,7 @@ import numpy as np
 
 from pronk.envs.base import LAST_UNSEEN, LIFE_LOST
 from pronk.envs.compiled.library.making import ROWS, as_array
-from pronk.envs.compiled.library.primitives import Item, is_number, refuse, root
+from pronk.envs.compiled.library.primitives import Item, is_number, root
 from pronk.envs.compiled.registry import replaces
 from pronk.envs.spaces import MASK_KEY
 
@@ -20,6 +20,7 @@ class Plan(NamedTuple):
     action: tuple[Any, ...]  # ("int" or "array", its buffer), or ("dict" or "tuple", pairs of a key and such a plan)
     paths: tuple[tuple[Any, ...], ...]  # of each part of the observation
     mask: tuple[str, str] | None  # "info" or "method", and its key, if it comes apart
+    choices: tuple[tuple[Any, int], ...]  # the path of each discrete part of the action, and its number of options
     may_miss_mask: bool
     info_keys: tuple[str, ...]  # the summed ones first
     summed: int
@@ -104,15 +105,28 @@ def _observe(copy: Any, plan: Plan, observation: Item, info: Any, has_ended: boo
         return
     where, key = plan.mask
     mask = info[key] if where == "info" else getattr(copy.mask_holder, key)
-    _write_mask(copy.buffers.mask, mask() if callable(mask) else mask)
+    _write_mask(copy.buffers.mask, mask() if callable(mask) else mask, plan.choices)
 
 
-def _write_mask(buffer: np.ndarray, mask: Any) -> None:
+def _write_mask(buffer: np.ndarray, mask: Any, choices: Any) -> None:
+    """A mask may also come as Gymnasium's `sample` takes it, with an array or None for each part of the action."""
     assert mask is not None
-    if isinstance(mask, dict):
-        refuse("gives its action mask as a dict")
-    is_nested = isinstance(mask, ROWS) and not is_number(mask[0])
-    _write(buffer, np.concatenate(mask, None) if is_nested else np.ravel(mask))
+    if isinstance(mask, dict) or (isinstance(mask, tuple) and len(choices[0][0]) > 0 and not is_number(mask[0])):
+        _write(buffer, np.concatenate(tuple(_part_of_mask(mask, path, size) for path, size in choices)))
+    else:
+        _write(buffer, _flat_mask(mask))
+
+
+def _part_of_mask(mask: Any, path: Any, size: int) -> Any:
+    if mask is None:
+        return np.ones(size)
+    if len(path) == 0:
+        return _flat_mask(mask).astype(float)
+    return _part_of_mask(mask.get(path[0]) if isinstance(mask, dict) else mask[path[0]], path[1:], size)
+
+
+def _flat_mask(mask: Any) -> Any:
+    return np.concatenate(mask, None) if isinstance(mask, ROWS) and not is_number(mask[0]) else np.ravel(mask)
 
 
 def _write(buffer: np.ndarray, value: Any) -> None:

@@ -141,11 +141,11 @@ class Array(Numeric):
     searchsorted = elementwise.search_sorted
 
     @property
-    def ndim(self: Any) -> int:  # type: ignore[override]
+    def ndim(self: Any) -> int:
         return len(shape_of(self))
 
     @property
-    def size(self: Any) -> int:  # type: ignore[override]
+    def size(self: Any) -> int:
         return math.prod(shape_of(self))
 
     @property

@@ -27,7 +27,7 @@ from pronk.envs.compiled.library.primitives import (
     users_file,
 )
 from pronk.envs.compiled.library.streams import unrepeatable
-from pronk.envs.compiled.registry import StandIn, methods_of, replaces, stands_in_for, static
+from pronk.envs.compiled.registry import PURE, StandIn, methods_of, replaces, stands_in_for, static
 from pronk.envs.compiled.translation.source import defaults_of
 
 
@@ -40,8 +40,8 @@ class Function(StandIn):
     def __init__(self, function: types.FunctionType) -> None:
         self.function = function
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        vars(self).update({("cell", name): cell.cell_contents for name, cell in cells})  # type: ignore[misc]
-        vars(self).update({("default", name): value for name, value in defaults_of(function).items()})  # type: ignore[misc]
+        vars(self).update({("cell", name): cell.cell_contents for name, cell in cells})
+        vars(self).update({("default", name): value for name, value in defaults_of(function).items()})
 
     def restore(self) -> Any:
         function = self.function
@@ -190,6 +190,9 @@ def _deep_copy(value: Any, seen: list[int]) -> Any:
 def warn(*arguments: Item, **keywords: Item) -> None:
     """Python takes the step, and so gives the warning."""
     raise Warning
+
+
+PURE.add(logging.getLogger)
 
 
 @static

@@ -421,7 +421,7 @@ def _enter_operators() -> None:
         )
     REPLACEMENTS[abs] = REPLACEMENTS[operator.abs]
     REPLACEMENTS[len] = whole_primitive(operators.length)
-    REPLACEMENTS[bool] = whole_primitive(lambda t, value=const(False): numbers.as_bool(t, operators.truth(t, value)))
+    REPLACEMENTS[bool] = whole_primitive(lambda t, value=NONE: numbers.as_bool(t, operators.truth(t, value)))
 
 
 def enter_ufuncs() -> None:

@@ -50,7 +50,7 @@ def deque_(iterable: Any = (), maxlen: Any = None) -> Any:
     return result
 
 
-def _family(row: Any) -> type:
+def _family(row: Any) -> Any:
     return list if isinstance(row, list) else tuple if isinstance(row, tuple) else collections.deque
 
 

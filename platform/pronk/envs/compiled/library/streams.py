@@ -345,7 +345,7 @@ class RandomState(NumPyStream):
         return self.original
 
     def seed(self, seed: Any = None) -> None:
-        return unrepeatable() if seed is None else refuse("seeds a generator again as it runs")
+        seed_again(seed)
 
     def below(self, count: Item) -> int:
         return foreign("random_interval", "i64", self.bits, count - 1)
@@ -431,7 +431,7 @@ class RandomState(NumPyStream):
 
 @stands_in_for("random.Random")
 class Random(StandIn):
-    """Python's generator is the same Mersenne Twister as one of NumPy's, which keeps its state while code is compiled."""
+    """Python's generator is a Mersenne Twister, so NumPy's own can hold its state for compiled code."""
 
     stands_for = random.Random
     is_stream = True
@@ -455,7 +455,7 @@ class Random(StandIn):
         return self.original
 
     def seed(self, a: Any = None) -> None:
-        return unrepeatable() if a is None else refuse("seeds a generator again as it runs")
+        seed_again(a)
 
     def random(self) -> float:
         return foreign("random_standard_uniform", "double", self.bits)
@@ -529,8 +529,11 @@ for _name in ("uniform", "triangular", *(name for name in dir(random.Random) if 
 
 
 @replaces(np.random.seed)
-def seed_globally(seed: Any = None) -> None:
-    return unrepeatable() if seed is None else refuse("seeds a generator again as it runs")
+def seed_again(seed: Any = None) -> None:
+    """To go on with a generator's numbers is as good as to seed it from the system."""
+    if seed is not None:
+        refuse("seeds a generator again as it runs")
+    unrepeatable()
 
 
 def _from_system(seed: Any, spare: Item) -> Any:

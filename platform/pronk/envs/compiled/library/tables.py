@@ -114,7 +114,7 @@ class Dict(StandIn):
         self.original = original
         self.named = len(names)
         self.stamps = len(names)
-        vars(self).update({(KEY, key): (at, original[key]) for at, key in enumerate(names)})  # type: ignore[misc]
+        vars(self).update({(KEY, key): (at, original[key]) for at, key in enumerate(names)})
         if others := [key for key in original if not is_name(key)]:
             self.table = Table(others, [original[key] for key in others])
         self.default_factory = getattr(original, "default_factory", None)
@@ -483,21 +483,21 @@ class Set(StandIn):
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, (set, frozenset)) and len(self) == len(other) and self.issuperset(other)
 
-    def __ior__(self, other: Any) -> Any:
-        self.update(other)
+    def __ior__(self, rows: Any) -> Any:
+        self.update(rows)
         return self
 
-    def __isub__(self, other: Any) -> Any:
-        self.difference_update(other)
+    def __isub__(self, rows: Any) -> Any:
+        self.difference_update(rows)
         return self
 
-    def __iand__(self, other: Any) -> Any:
-        self.difference_update(self.difference(other))
+    def __iand__(self, rows: Any) -> Any:
+        self.difference_update(self.difference(rows))
         return self
 
-    __or__ = union
-    __and__ = intersection
-    __sub__ = difference
+    __or__: Any = union
+    __and__: Any = intersection
+    __sub__: Any = difference
     __le__ = issubset
     __ge__ = issuperset
 
@@ -506,7 +506,7 @@ class Set(StandIn):
 class FrozenSet(Set):
     stands_for = frozenset
 
-    def __ior__(self, other: Any) -> Any:
+    def __ior__(self, rows: Any) -> Any:
         refuse()
 
     __isub__ = __iand__ = __or__ = __and__ = __sub__ = __ior__

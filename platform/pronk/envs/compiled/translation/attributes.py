@@ -46,7 +46,8 @@ def is_object(value: Value) -> bool:
 
 def assume(t: Translator, owner: Any, name: str, value: Any) -> Value:
     """Lift what a namespace holds now, and note it, so that a later change is noticed."""
-    if not (t.frame.is_library and is_library(value)) and not is_foreign(owner) | isinstance(owner, enum.EnumType):
+    is_users = not is_foreign(owner) if isinstance(owner, type | types.ModuleType) else not t.frame.is_library
+    if is_users and not is_library(owner) and not isinstance(owner, enum.EnumType):
         t.facts.assumed[id(owner), name] = (owner, value)
     return memory.lift(t, value)
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from pronk.envs.compiled.kinds import (
+    BOOL,
     NONE,
     UNSET,
     Const,
@@ -213,7 +214,7 @@ def _chain(t: Translator, node: ast.BoolOp, at: int, translate: Callable[[ast.ex
     if isinstance(node.op, ast.Or):
         return t.branch(holds, lambda: value, lambda: _chain(t, node, at + 1, translate))
     # A false bool is a constant there, so that `x and SWITCH` is known to be false if the switch is off.
-    ended = const(False) if getattr(value.kind, "weak", None) and value.kind.key == bool else value
+    ended = const(False) if value.kind is BOOL else value
     return t.branch(holds, lambda: _chain(t, node, at + 1, translate), lambda: ended)
 
 
@@ -345,8 +346,8 @@ def _call(t: Translator, node: ast.Call) -> Value:
         if keyword.arg:
             keywords[keyword.arg] = translate(keyword.value)
         else:
-            given = t.translate(keyword.value)
-            pairs = given if getattr(given.kind, "cls", None) is Keywords else helper(t, "as_keywords", given)
+            named = t.translate(keyword.value)
+            pairs = named if getattr(named.kind, "cls", None) is Keywords else helper(t, "as_keywords", named)
             keywords |= {known(unpack(pair)[0]): unpack(pair)[1] for pair in unpack(pairs)}
     return call(t, function, arguments, keywords)
 

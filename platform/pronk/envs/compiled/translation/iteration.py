@@ -34,7 +34,7 @@ def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
     elif isinstance(kind, Union):
         t.split(rows, lambda one: iterate(t, one, body))
     elif isinstance(kind, Const) and isinstance(kind.value, enum.EnumType):
-        iterate(t, const(tuple(kind.value)), body)  # type: ignore[arg-type]
+        iterate(t, const(tuple(kind.value)), body)
     elif operators.is_tuple(rows):
         path = t.path
         for index, item in enumerate(unpack(rows)):

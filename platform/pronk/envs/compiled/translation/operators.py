@@ -355,7 +355,7 @@ def pick(t: Translator, items: Sequence[Value], index: Value) -> Value:
     alike: dict[Any, list[int]] = {}
     for place, item in enumerate(items):
         alike.setdefault(item.kind.key if isinstance(item.kind, Const) else (place,), []).append(place)
-    return t.switch(at, [(places, lambda places=places: items[places[0]], None) for places in alike.values()])  # type: ignore[misc]
+    return t.switch(at, [(places, lambda places=places: items[places[0]], None) for places in alike.values()])
 
 
 def set_subscript(t: Translator, owner: Value, key: Value, value: Value) -> None:
@@ -364,7 +364,7 @@ def set_subscript(t: Translator, owner: Value, key: Value, value: Value) -> None
             isinstance(one.kind, Const) and one.kind.value is None
         ):
             return t.split(helper(t, np.asarray, one, const(view.dtype)), functools.partial(fill, view, is_item))
-        t.guard(not (is_item and getattr(one.kind, "ndim", 0)))  # NumPy's versions differ on this.
+        t.guard(not (is_item and isinstance(one.kind, Array) and one.kind.ndim))  # NumPy's versions differ on this.
         arrays.assign(t, view, one)
         return None
 

@@ -60,7 +60,9 @@ def _definitions(text: str) -> dict[tuple[str, int], list[tuple[Definition, ast.
     for statement in _parsed(text).body:
         for node in ast.walk(statement) if "lambda" in text else _statements(statement):
             if isinstance(node, ast.FunctionDef):
-                found.setdefault((node.name, (*node.decorator_list, node)[0].lineno), []).append((node, statement))
+                found.setdefault(
+                    (node.name, (node.decorator_list[0] if node.decorator_list else node).lineno), []
+                ).append((node, statement))
             elif isinstance(node, ast.Lambda):
                 found.setdefault(("<lambda>", node.lineno), []).append((node, statement))
     return found
@@ -121,7 +123,7 @@ def as_generator(node: ast.ListComp | ast.SetComp | ast.DictComp | ast.Generator
         body = ast.For(clause.target, rows, [body], [])
     outer = ast.Nonlocal([one.target.id for one in ast.walk(node) if isinstance(one, ast.NamedExpr)])
     arguments = ast.arguments([], [ast.arg(FIRST_ROWS)], None, [], [], None, [])
-    function = ast.FunctionDef(COMPREHENSION, arguments, [outer, body], [])  # type: ignore[call-overload]
+    function = ast.FunctionDef(COMPREHENSION, arguments, [outer, body], [])
     return ast.fix_missing_locations(ast.copy_location(function, node))
 
 

@@ -211,7 +211,7 @@ def _define(t: Translator, node: ast.FunctionDef) -> None:
 def _import(t: Translator, node: ast.Import | ast.ImportFrom) -> None:
     for alias in node.names:
         module = alias.name if isinstance(node, ast.Import) else str(node.module)
-        if module not in sys.modules or getattr(node, "level", 0):
+        if module not in sys.modules or (isinstance(node, ast.ImportFrom) and node.level):
             raise Unsupported(f"imports {module}")
         if isinstance(node, ast.ImportFrom):
             value = get_attribute(t, const(sys.modules[module]), alias.name)

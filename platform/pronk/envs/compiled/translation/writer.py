@@ -299,7 +299,7 @@ class Writer:
             raise refusals[-1] from None
 
     def _split_union(self, value: Value, then: Callable[[Value], Value]) -> Value:
-        """A union may have members that a value never really takes. So if an operation refuses only some, those trap."""
+        """A value may never really take some of its union's members, so those that an operation refuses trap."""
         refusals: list[Unsupported] = []
         accepted: list[Value] = []
 
@@ -324,11 +324,11 @@ class Writer:
     def split_all(self, values: Sequence[Value], then: Callable[..., Any], by_weakness: bool = False) -> Value:
         for at, value in enumerate(values):
             if isinstance(value.kind, Union) or (by_weakness and getattr(value.kind, "weak", False) is None):
-                before = values[:at]
-                after = values[at + 1 :]
-                return self.split(
-                    value, lambda one: self.split_all([*before, one, *after], then, by_weakness), by_weakness
-                )
+
+                def with_member(member: Value, at: int = at) -> Value:
+                    return self.split_all([*values[:at], member, *values[at + 1 :]], then, by_weakness)
+
+                return self.split(value, with_member, by_weakness)
         return then(*values) or NONE
 
     def loop(self, key: Hashable, body: Callable[[], Any], changing: Iterable[tuple[int, str]] = ()) -> None:
