@@ -71,6 +71,7 @@ test-install: $(READY)
 
 bench: $(READY)
 	$(INSTALL) ".[bench]"
+	$(BIN)/python benchmarks/compiled_envs.py
 	$(BIN)/python benchmarks/own_code.py
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/off_policy.py

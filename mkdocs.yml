@@ -42,6 +42,7 @@ nav:
       - install.md
   - How to:
       - how-to/custom-environment.md
+      - how-to/compiled-environment.md
       - how-to/batched-environment.md
       - how-to/from-sb3-or-rllib.md
       - how-to/compare-settings.md

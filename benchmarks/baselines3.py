@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 import torch
+from gymnasium.spaces import Dict
 from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
@@ -30,18 +31,21 @@ class Stops(BaseCallback):
         return not self._done
 
 
-def _run(algo: str, threads: int, stops: Stops, seed: int = 0, **settings: Any) -> list[tuple[float, int]]:
+def _run(
+    algo: str, threads: int, stops: Stops, seed: int = 0, env: Any = "CartPole-v1", **settings: Any
+) -> list[tuple[float, int]]:
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
-    envs = make_vec_env("CartPole-v1", 64, seed)
+    envs = make_vec_env(env, 64, seed)
+    policy = "MultiInputPolicy" if isinstance(envs.observation_space, Dict) else "MlpPolicy"
     kind, own = (A2C, {}) if algo == "a2c" else (PPO, {"n_epochs": 4, "batch_size": 512})
-    kind("MlpPolicy", envs, n_steps=32, seed=seed, device="cpu", **own, **settings).learn(10**9, stops)
+    kind(policy, envs, n_steps=32, seed=seed, device="cpu", **own, **settings).learn(10**9, stops)
     torch.set_num_threads(before)
     return stops.marks
 
 
-def speed(algo: str, threads: int, seconds: float) -> float:
-    _, first, *_, last = _run(algo, threads, Stops(seconds, float("inf")))
+def speed(algo: str, threads: int, seconds: float, env: Any = "CartPole-v1") -> float:
+    _, first, *_, last = _run(algo, threads, Stops(seconds, float("inf")), env=env)
     return (last[1] - first[1]) / (last[0] - first[0])
 
 

@@ -32,12 +32,12 @@ SAME = [
     "report.every_seconds=1",
 ]
 BASIC = "algo.settings=basic"  # one step on each batch for IMPALA and APPO, as the peers take
-PYTHON = "env.vectorization=python"
+PYTHON = ["env.vectorization=python", "env.compile=false"]
 WORK = {
     "IMPALA, native vector env": (["algo=impala"], None),
-    "IMPALA, Python envs": (["algo=impala", PYTHON], "a2c"),
-    "APPO, Python envs": (["algo=appo", PYTHON], None),
-    "PPO, Python envs": (["algo=ppo", PYTHON], "ppo"),
+    "IMPALA, Python envs": (["algo=impala", *PYTHON], "a2c"),
+    "APPO, Python envs": (["algo=appo", *PYTHON], None),
+    "PPO, Python envs": (["algo=ppo", *PYTHON], "ppo"),
     "IMPALA, Pong": (["+experiment=pong_impala"], None),
 }
 PENDULUM = "algo=ppo env=pendulum model.activation=relu"
@@ -47,7 +47,7 @@ COMPILED = {
     "The same, `examples/fast_cartpole.py`": ("algo=impala env.id=fast_cartpole:FastCartPole", "rejax", 1, 2048),
     "PPO, minibatch 512": ("algo=ppo", "rejax", 4, 512),
     "PPO, minibatch 64": ("algo=ppo", "rejax", 4, 64),
-    "PPO, Pendulum in Python, ReLU, minibatch 512": (PENDULUM, "rltools", 4, 512),
+    "PPO, Gymnasium's Pendulum, ReLU, minibatch 512": (PENDULUM, "rltools", 4, 512),
     "The same, minibatch 64": (PENDULUM, "rltools", 4, 64),
     "PPO, 256x256, minibatch 256": ("algo=ppo model.hidden=[256,256]", "torch", 4, 256),
 }

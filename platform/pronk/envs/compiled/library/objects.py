@@ -235,6 +235,18 @@ def box_contains(self: Any, x: Any) -> bool:
     )
 
 
+@replaces(gym.spaces.MultiBinary.contains)
+def multi_binary_contains(self: Any, x: Any) -> bool:
+    assert isinstance(x, np.ndarray)
+    return x.shape == self.shape and bool(np.all((x == 0) | (x == 1)))
+
+
+@replaces(gym.spaces.Dict.contains)
+def dict_contains(self: Any, x: Any) -> bool:
+    assert isinstance(x, dict) and len(x) == len(self.spaces)
+    return all(key in x and space.contains(x[key]) for key, space in self.spaces.items())
+
+
 @replaces(gym.spaces.MultiDiscrete.contains)
 def multi_discrete_contains(self: Any, x: Any) -> bool:
     assert isinstance(x, np.ndarray) and x.dtype == self.dtype

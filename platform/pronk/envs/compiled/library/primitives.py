@@ -81,7 +81,7 @@ def is_users_generator(t: Translator, rows: Value) -> Value:
     """A generator of the library's counts too, if it goes through one or calls a function."""
 
     def runs_users_code(value: Value) -> bool:
-        if not iteration.is_generator(value):
+        if not operators.is_generator(value):
             return any(map(runs_users_code, unpack(value))) if operators.is_tuple(value) else False
         function, _, *arguments = unpack(value)
         own, node = calls.resolve(t, function)

@@ -3,7 +3,6 @@
 import ast
 import collections
 import enum
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -13,10 +12,6 @@ from pronk.envs.compiled.translation import arrays, memory, numbers, operators, 
 from pronk.envs.compiled.translation.calls import call_special, helper, inline, resolve
 from pronk.envs.compiled.translation.translator import Translator
 from pronk.envs.compiled.translation.writer import whole
-
-
-def is_generator(value: Value) -> bool:
-    return isinstance(value.kind, Tuple) and value.kind.cls is types.GeneratorType
 
 
 def _is_indexable(value: Value) -> bool:
@@ -47,7 +42,7 @@ def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
         t.count(
             t.here(), lambda: count, lambda at: body(whole(t.arithmetic("add", start, t.arithmetic("mul", at, step))))
         )
-    elif is_generator(rows):
+    elif operators.is_generator(rows):
         _run_generator(t, rows, body)
     elif operators.is_row(rows):
         _go_through_row(t, rows, body)
@@ -72,12 +67,11 @@ def _go_through_row(t: Translator, row: Value, body: Callable[[Value], Any]) -> 
 
 def _run_generator(t: Translator, generator: Value, body: Callable[[Value], Any]) -> None:
     function, mark, *arguments = unpack(generator)
-    own, node = resolve(t, function)
-    is_view = is_library(own) and node.name in ("keys", "values", "items")
+    _, node = resolve(t, function)
 
     def use_up(flag: Value) -> None:
         """Python would go on from where the generator had stopped, so a second use is a trap."""
-        if flag.slots and not is_view:
+        if flag.slots and not operators.is_view(generator):
             address = t.emit(f"inttoptr i64 {flag.slots[0]} to ptr")
             t.guard(t.compare("eq", t.emit(f"load i64, ptr {address}"), "0"))
             t.block.lines.append(f"store i64 1, ptr {address}")
@@ -98,7 +92,7 @@ def is_unrolled(t: Translator, rows: Value) -> bool:
     """Say whether going through a value makes no loop, and gives a number of items that is known now."""
     if isinstance(rows.kind, Array):
         return bool(rows.kind.ndim) and (rows.kind.fixed[1] or 99) <= 16
-    if not is_generator(rows):
+    if not operators.is_generator(rows):
         return operators.is_tuple(rows)
     function, _, *arguments = unpack(rows)
     own, node = resolve(t, function)

@@ -3,6 +3,7 @@
 import enum
 import functools
 import operator
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ from pronk.envs.compiled.kinds import (
     python_class,
     unpack,
 )
-from pronk.envs.compiled.registry import SCALAR_FORMS, SEQUENCES
+from pronk.envs.compiled.registry import SCALAR_FORMS, SEQUENCES, is_library
 from pronk.envs.compiled.translation import arrays, memory, numbers
 from pronk.envs.compiled.translation.calls import call, call_special, folded, helper, special_method
 from pronk.envs.compiled.translation.translator import Translator
@@ -51,6 +52,20 @@ MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "n
 
 def is_row(value: Value) -> bool:
     return isinstance(value.kind, Site) and value.kind.cls in SEQUENCES
+
+
+def is_generator(value: Value) -> bool:
+    return isinstance(value.kind, Tuple) and value.kind.cls is types.GeneratorType
+
+
+def is_view(value: Value) -> bool:
+    """Say whether a generator stands for a dict's keys, values or items, which can be gone through many times."""
+    function = getattr(unpack(value)[0].kind, "value", None)
+    return (
+        is_generator(value)
+        and is_library(function)
+        and getattr(function, "__name__", "") in ("keys", "values", "items")
+    )
 
 
 def is_dict(value: Value) -> bool:
@@ -82,6 +97,8 @@ def truth(t: Translator, value: Value) -> Condition:
         return truth(t, t.split(value, lambda one: numbers.as_bool(t, truth(t, one))))
     if isinstance(kind, Const):
         return bool(kind.value)
+    if is_generator(value):
+        return truth(t, length(t, value))
     if isinstance(kind, Number):
         return numbers.is_nonzero(t, value)
     if method := special_method(value, "__bool__"):
@@ -100,6 +117,8 @@ def length(t: Translator, value: Value) -> Value:
     _refuse_deferred(value)
     if isinstance(value.kind, Union):
         return t.split(value, lambda one: length(t, one))
+    if is_generator(value) and is_view(value):
+        return length(t, unpack(value)[2])
     if is_row(value):
         return whole(memory.length(t, value))
     if is_tuple(value):
@@ -167,6 +186,8 @@ def _binary(t: Translator, operation: Any, left: Value, right: Value) -> Value:
     ):
         return deferred(str.format, [const("{}{}"), left, right])
     _refuse_deferred(left, right)
+    if is_generator(left) or is_generator(right):
+        raise Unsupported()
     if not isinstance(left.kind, Tuple) and (result := folded(t, operation, [left, right])):
         return result
     own = [numbers.as_number(one) for one in (left, right)]
