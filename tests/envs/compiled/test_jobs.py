@@ -1,6 +1,8 @@
 """`env.compile` in whole jobs."""
 
 import re
+import struct
+import uuid
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from helpers import LOCAL, QUIET, SMALL, TAXI, quick, result_of, rows, train
 from pronk.cli import main
 from pronk.envs.compiled import machine
 from pronk.errors import Refused
+from pronk.kernels import arena
 from pronk.runs import env_backend
 
 PLAIN = "env.id=tricky:Counter"
@@ -26,14 +29,14 @@ def any_job_is_long(monkeypatch):
         f"algo=ppo env.id={TAXI}",
         "algo=dqn env.id=tricky:RarelyAFloat env.info=[level] env.schedule.level=[[0,1],[600,4]] pipeline.warmup=100",
         pytest.param(
-            "algo=sac env.id=toys:Shapes-v0 env.kwargs={obs:mixed,act:box} pipeline.warmup=100",
+            "algo=sac env.id=reach:Reach pipeline.warmup=100",
             marks=pytest.mark.full,
         ),
         pytest.param("algo=impala model=lstm env=stateless_cartpole", marks=pytest.mark.full),
         pytest.param("algo=appo env.id=quirks:Controls", marks=pytest.mark.full),
     ],
 )
-def test_a_compiled_job_ends_with_the_weights_and_the_metrics_of_the_job_in_python(job):
+def test_a_compiled_job_ends_with_the_weights_and_the_metrics_of_the_job_in_python(job, examples):
     replay = ["pipeline=transitions"] if "warmup" in job else []
     runs = [train(*LOCAL[:1], *SMALL, *replay, *job.split(), f"env.compile={asked}") for asked in ("true", "false")]
     assert [result_of(run.run_dir)["env_backend"] for run in runs] == ["compiled", "python"]
@@ -102,19 +105,15 @@ def test_workers_run_it_compiled_and_an_error_keeps_its_traceback(collection):
 
 @pytest.mark.full
 def test_a_sweep_over_values_and_tables_compiles_once():
-    """The module has a constant that no other run has had, so the cache cannot have its code."""
-    from pronk.kernels.player import play
-
-    Path("swept.py").write_text(
-        f"import tricky\nclass Swept(tricky.Tabled):\n    def pay(self, action):\n"
-        f"        return super().pay(action) + {hash(str(Path.cwd()))} % 1000003 * 1e-9\n"
-    )
+    """The env has a constant that no other has had, by which its code is found in the cache."""
+    mark = uuid.uuid4().int % 2**52 / 2**52
+    pay = f"    def pay(self, action):\n        return super().pay(action) + {mark}\n"
+    Path("swept.py").write_text(f"import tricky\nclass Swept(tricky.Tabled):\n{pay}")
     job = [*QUIET, *LOCAL, *SMALL, "algo=ppo", "env.compile=true"]
-    pronk.train([*job, PLAIN])
-    before = set(Path(play.stats.cache_path).glob("loops.*.nbc"))
     assert main(["-m", *job, "env.id=swept:Swept", "env.kwargs.level=1,2,3", "seed=0,1"]) == 0
-    assert [result_of(path.parent)["env_backend"] for path in Path().glob("**/result.json")] == ["compiled"] * 7
-    assert len(set(Path(play.stats.cache_path).glob("loops.*.nbc")) - before) == 1
+    assert [result_of(path.parent)["env_backend"] for path in Path().glob("**/result.json")] == ["compiled"] * 6
+    cached = Path(arena.advance.stats.cache_path).glob("loops.*.nbc")
+    assert sum(struct.pack("d", mark) in path.read_bytes() for path in cached) == 1
 
 
 def test_check_gives_the_time_of_a_step_both_ways(capsys):

@@ -14,6 +14,7 @@ from pronk.envs.compiled.program import Program
 # Rounding may differ, since NumPy has its own sines and sums. These allow for that in float32, over one step.
 RELATIVE = 1e-4
 ABSOLUTE = 1e-5  # as a share of an array's largest item, or of 1
+LONGEST_NAME = 60
 Leaves = list[tuple[str, Any]]
 
 
@@ -31,21 +32,24 @@ class StateReader:
             }
 
     def __call__(self, value: Any, name: str) -> Iterator[tuple[str, Any]]:
-        return self._walk(value, name, set())
-
-    def _walk(self, value: Any, name: str, seen: set[int]) -> Iterator[tuple[str, Any]]:
-        if is_immutable(value):
-            yield name, value
-        elif isinstance(value, np.ndarray | set | frozenset):
-            yield name, value.copy()
-        elif isinstance(value, tuple) or id(value) not in seen:
-            seen.add(id(value))
-            if isinstance(value, dict | list | tuple | collections.deque):
-                yield name, len(value)
-                for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-                    yield from self._walk(item, f"{name}[{key}]", seen)
-            for field in self._fields.get(type(value), ()):
-                yield from self._walk(own_attribute(value, field), f"{name}.{field}", seen)
+        seen = set()
+        waiting = [(name, value)]
+        while waiting:
+            name, value = waiting.pop()
+            name = name[-LONGEST_NAME:]
+            if is_immutable(value):
+                yield name, value
+            elif isinstance(value, np.ndarray):
+                yield name, value.copy()
+            elif isinstance(value, set | frozenset):
+                yield name, {one if is_immutable(one) or isinstance(one, tuple) else type(one) for one in value}
+            elif isinstance(value, tuple) or id(value) not in seen:
+                seen.add(id(value))
+                if isinstance(value, dict | list | tuple | collections.deque):
+                    yield name, len(value)
+                    pairs = value.items() if isinstance(value, dict) else enumerate(value)
+                    waiting += [(f"{name}[{key if is_immutable(key) else ''}]", item) for key, item in pairs]
+                waiting += [(f"{name}.{one}", own_attribute(value, one)) for one in self._fields.get(type(value), ())]
 
 
 def agree(ours: Any, theirs: Any) -> bool:

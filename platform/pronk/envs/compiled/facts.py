@@ -239,6 +239,7 @@ class Facts:
         site = self._new_site(value, Site(type(plain), getattr(value, "__code__", None)))
         site.samples.append(plain)
         site.fields[ORIGIN] = INT
+        site.is_hashed = isinstance(value, dict) and plain.is_mixed
         return site
 
     def _new_site(self, value: Any, site: Site) -> Site:

@@ -56,8 +56,11 @@ class Const(Kind):
 
     def __init__(self, value: Any) -> None:
         self.value = value = value.item() if isinstance(value, np.character) else value
-        by_value = isinstance(value, int | str | bytes | np.dtype | np.generic | frozenset)
-        self.key = (type(value), repr(value) if isinstance(value, float) else value if by_value else id(value))
+        by_value = isinstance(value, int | str | bytes | np.dtype)
+        self.key = (
+            type(value),
+            repr(value) if isinstance(value, float | np.generic) else value if by_value else id(value),
+        )
 
     @property
     def is_number(self) -> bool:
@@ -69,7 +72,8 @@ class Number(Kind):
     """`weak` says that it is Python's own and not NumPy's. If it is None, a second slot says so as the code runs."""
 
     def __init__(self, dtype: np.dtype, weak: bool | None) -> None:
-        self.key = self.dtype = dtype
+        self.dtype = dtype
+        self.key = ("number", dtype.str)
         self.weak = weak
         self.is_float = dtype.kind == "f"
         self.slots = (REAL if self.is_float else WHOLE,) + (WHOLE,) * (weak is None)
@@ -153,7 +157,7 @@ NONE = Value(Const(None))
 @functools.cache
 def number(dtype: Any, weak: bool | None = False) -> Number:
     dtype = np.dtype(dtype)
-    if dtype.kind not in "biuf" or dtype in (np.uint64, np.float16) or dtype.itemsize > WORD or not dtype.isnative:
+    if dtype.kind not in "biuf" or dtype == np.float16 or dtype.itemsize > WORD or not dtype.isnative:
         raise Unsupported(f"uses numbers of type {dtype}")
     return _number(dtype, weak)
 
@@ -166,10 +170,10 @@ KEPT = Tuple([Const(Marker.KEPT), INT], Deferred)
 
 
 def kind_of_number(value: Any) -> Number:
+    if isinstance(value, int | np.uint64) and not -(2**63) <= int(value) < 2**63:
+        raise Unsupported("uses a whole number of more than 64 bits")
     if isinstance(value, np.generic):
         return number(value.dtype)
-    if isinstance(value, int) and not -(2**63) <= value < 2**63:
-        raise Unsupported("uses a whole number of more than 64 bits")
     return BOOL if isinstance(value, bool) else INT if isinstance(value, int) else FLOAT
 
 
@@ -298,5 +302,6 @@ def layout_of(slots: tuple[str, ...]) -> Layout:
     return Layout(tuple(np.argsort(order).tolist()), slots.count(POINTER))
 
 
-LIST = layout_of((POINTER, WHOLE, WHOLE, WHOLE))
-ITEMS, LENGTH, CAPACITY, MOST = range(4)  # a list's words. MOST is a deque's `maxlen`, or -1
+LIST = layout_of((POINTER, WHOLE, WHOLE, WHOLE, WHOLE))
+# A list's words. MOST is a deque's `maxlen`, or -1, and FROM is like an object's ORIGIN.
+ITEMS, LENGTH, CAPACITY, MOST, FROM = range(5)

@@ -1,7 +1,7 @@
 """The arenas of a compiled env's copies: stepping them, moving them to Python and back, and undoing a step."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -19,7 +19,7 @@ from pronk.kernels.jit import compiled_form
 from pronk.kernels.machine_code import NAME, Function, compiler
 
 SMALLEST_ARENA = 2048  # words
-LARGEST_ARENA = 2**28
+MOST_WORDS = 2**28  # of all the arenas
 CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 SAVE_EVERY = 256  # steps of all the copies
 
@@ -34,6 +34,19 @@ def machine_code(program: Program) -> int:
             raise Unsupported(f"needs the C function {name}, which this system lacks")
     text = f"define i64 {NAME}(ptr %arena) nounwind {{\n{program.body}\n}}"
     return own.addresses([Function(text, program.declarations)])[0]
+
+
+def _kept(streams: Iterable[Any]) -> Callable[[], None]:
+    """Return a function that puts some generators back to where they are now."""
+    distinct = {id(stream.source): stream for stream in streams}.values()
+    states = [(stream, stream.source.state, stream.spare.copy()) for stream in distinct]
+
+    def put_back() -> None:
+        for stream, state, spare in states:
+            stream.source.state = state
+            stream.spare[:] = spare
+
+    return put_back
 
 
 class Machine:
@@ -86,8 +99,8 @@ class Machine:
 
     def _make_arenas(self, live: int) -> None:
         size = max(SMALLEST_ARENA, 8 * live)
-        if size > LARGEST_ARENA:
-            raise Unsupported("uses too much memory in one step")
+        if size * len(self._copies) > MOST_WORDS:
+            raise Unsupported("holds too much memory")
         self._arenas = np.zeros((len(self._copies), size), np.int64)
         self._spare = np.zeros(size, np.int64)
 
@@ -107,8 +120,7 @@ class Machine:
         self._saved = self._arenas[:, :used].copy()
         self._saved_active = self._active.copy()
         self._saved_first = first
-        sources = {id(stream.source): stream.source for packed in self._packed for stream in packed.streams}
-        self._saved_streams = [(source, source.state) for source in sources.values()]
+        self._put_streams_back = _kept(stream for packed in self._packed for stream in packed.streams)
         self._log: list[Sequence[np.ndarray]] = []
 
     def give(self, actions: Sequence[np.ndarray]) -> None:
@@ -128,6 +140,8 @@ class Machine:
             self._undo(first)
             if status != arena.FULL:
                 return first, self.program.traps[status - 1]
+            if 2 * self._arenas.size > MOST_WORDS:
+                return first, "its need of memory"
             self._grow(self._arenas.shape[1] // 4)
             self._save_within_step(first)
 
@@ -141,8 +155,7 @@ class Machine:
         self._arenas[:, : self._saved.shape[1]] = self._saved
         self._arenas[:, self._saved.shape[1] :] = 0
         self._active[:] = self._saved_active
-        for source, state in self._saved_streams:
-            source.state = state
+        self._put_streams_back()
         for step, actions in enumerate(self._log, 1):
             for buffer, given in zip(self._actions, actions, strict=True):
                 buffer[...] = given
@@ -172,13 +185,7 @@ class Machine:
 
     def streams_of(self, index: int) -> Callable[[], None]:
         """Return a function that puts the generators of a copy back to where they are now."""
-        states = [(stream.source, stream.source.state) for stream in self._packed[index].streams]
-
-        def put_back() -> None:
-            for source, state in states:
-                source.state = state
-
-        return put_back
+        return _kept(self._packed[index].streams)
 
     def reread_streams(self, index: int) -> None:
         """Take up the state in which Python has left the generators of a copy."""

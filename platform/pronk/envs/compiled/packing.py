@@ -1,9 +1,10 @@
 """From a copy's Python objects to the words of its arena."""
 
 import array
+import collections
 import pickle
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,13 +42,15 @@ from pronk.envs.compiled.kinds import (
     as_word,
     layout_of,
     members,
+    parts_of,
     sites_under,
 )
 from pronk.envs.compiled.program import Program
-from pronk.envs.compiled.registry import is_library, is_stream
+from pronk.envs.compiled.registry import SEQUENCES, is_library, is_stream
 
 BASE = 1 << 58  # the address from which packed pointers count until they are moved into an arena
 LARGE_ARRAY = 4096  # bytes, from which copies share a constant array
+MOST_MEMORIES = 2**16
 LONG_TABLE = 32  # items, from which copies share a constant list or dict
 
 
@@ -62,8 +65,27 @@ class Packed:
     words: list[int] = field(default_factory=lambda: [0, 0])
     origins: list[Any] = field(default_factory=lambda: [None])
     statics: dict[int, tuple[Any, Any]] = field(default_factory=dict)  # by address, the object and its memory
+    memories: list[Any] = field(default_factory=lambda: [None, None])  # by the stride in their blocks' headers
     streams: list[Any] = field(default_factory=list)
     changing: list[Any] = field(default_factory=list)  # the objects that were moved into the arena
+
+
+def _plain_tables(program: Program) -> set[Site]:
+    """Find the constant lists and dicts of plain data to whose parts nothing else refers."""
+    holders = collections.defaultdict(list)
+    for site in sites_under(program.root):
+        for part in (part for kind in site.fields.values() for part in parts_of(kind)):
+            if isinstance(held := getattr(part, "site", part), Site):
+                holders[held.root].append(site)
+    found = set()
+    for site in (site for site in program.static if len(holders[site]) == 1):
+        parts = sites_under(site)
+        is_plain = all(
+            one.cls in (*SEQUENCES, np.ndarray) or one.cls.__module__.endswith("library.tables") for one in parts
+        )
+        if is_plain and all(set(parts).issuperset(holders[one]) for one in parts[1:]):
+            found.add(site)
+    return found
 
 
 class Packer:
@@ -73,6 +95,7 @@ class Packer:
         self._program = program
         self._facts = program.facts
         self.layouts = {site: self._facts.layout(site) for site in sites_under(program.root)}
+        self._plain_tables = _plain_tables(program)
         self._tables: dict[Hashable, tuple[int, dict[int, Any]]] = {}
         self._arrays: dict[Hashable, np.ndarray] = {}
         self._streams: dict[int, Any] = {}
@@ -83,11 +106,14 @@ class Packer:
         self._addresses: dict[int, tuple[Any, Site, int]] = {}
         self._plains: dict[int, tuple[Any, Any]] = {}
         self._in_table = False
+        self._waiting: list[Callable[[], None]] = []
 
     def pack(self, copy: Any) -> Packed:
         self._begin()
         vars(copy).update({("shared", key): value for key, value in self._facts.shared.items()})
         self.slots(self._program.root, copy)
+        while self._waiting:
+            self._waiting.pop()()
         self._packed.words[0] = BASE + WORD * len(self._packed.words)
         return self._packed
 
@@ -119,8 +145,7 @@ class Packer:
         if isinstance(kind, Site) and self._is_table(kind.root, value):
             return [self._table(kind.root, value)]
         if kind.key == KEPT.key:
-            self._packed.origins.append(value)
-            return [len(self._packed.origins) - 1]
+            return [self._origin(value)]
         key = self._key(value)
         if isinstance(kind, Union):
             fitting = [one for one in kind.members if one.key == key or getattr(one, "value", self) is value]
@@ -145,6 +170,10 @@ class Packer:
             return self._array(kind, value)
         return [self._known(kind.root, value) or (self._row if is_row(value) else self._object)(kind.root, value)]
 
+    def _origin(self, value: Any) -> int:
+        self._packed.origins.append(value)
+        return len(self._packed.origins) - 1
+
     def _known(self, site: Site, value: Any) -> int | None:
         _, own_site, address = self._addresses.get(id(value), (value, site, None))
         if own_site is not site:
@@ -166,7 +195,7 @@ class Packer:
             words += [layout.header(size), *[0] * size]
             start = len(words) - size
             address = BASE + WORD * start
-            self._packed.changing += [value] * bool(site.changes and not is_stream(value))
+            self._packed.changing += [value] * bool(site.changes)
         self._addresses.setdefault(id(value), (value, site, address))
         return words, start, address
 
@@ -174,14 +203,20 @@ class Packer:
         plain = self._plain(value)
         layout, places = self.layouts[site]
         words, start, address = self._allocate(site, value, len(layout.places), layout)
-        origin = len(self._packed.origins)
-        self._packed.origins.append(plain)
-        for name, kind in site.fields.items():
-            own = [origin] if name == ORIGIN else self.slots(kind, own_attribute(plain, name))
-            for at, word in zip(places[name], own, strict=True):
-                words[start + at] = word
+        origin = self._origin(plain)
+
+        def fill() -> None:
+            for name, kind in site.fields.items():
+                own = [origin] if name == ORIGIN else self.slots(kind, own_attribute(plain, name))
+                for at, word in zip(places[name], own, strict=True):
+                    words[start + at] = word
+
+        if is_library(site.cls):
+            fill()
+        else:  # The user's objects may be linked more deeply than Python can recurse.
+            self._waiting.append(fill)
         if site in self._program.static:
-            self._packed.statics[address] = (value, words, plain)  # type: ignore[assignment]
+            self._packed.statics[address] = (value, (words, plain))
         return address
 
     def _row(self, site: Site, value: Any) -> int:
@@ -196,20 +231,13 @@ class Packer:
             for index, item in enumerate(value):
                 for at, word in zip(layout.places, self.slots(site.fields[ITEM], item), strict=True):
                     held[first + index * stride + at] = word
-        for at, word in enumerate([items, len(value), len(value), most_items(value)]):
+        for at, word in enumerate([items, len(value), len(value), most_items(value), self._origin(value)]):
             words[start + at] = word
         return address
 
     def _is_table(self, site: Site, value: Any) -> bool:
-        is_long = not self._in_table and type(value) in (list, dict, tuple) and len(value) >= LONG_TABLE
-        return (
-            is_long
-            and site in self._program.static
-            and all(
-                one.cls.__module__ in ("builtins", "numpy") or (is_library(one.cls) and "table" in one.cls.__module__)
-                for one in sites_under(site)
-            )
-        )
+        is_long = type(value) in (list, dict, tuple) and len(value) >= LONG_TABLE
+        return is_long and site in self._plain_tables and not self._in_table
 
     def _table(self, site: Site, value: Any) -> int:
         """Pack a long table of plain data once, for all the copies that have an equal one."""
@@ -246,6 +274,11 @@ class Packer:
             own = array.array("q", data.ljust(-(-len(data) // WORD) * WORD, b"\0"))
             words, start, address = self._allocate(site, memory, len(own), layout_of(()))
             words[start : start + len(own)] = own
+            if (
+                len(self._packed.memories) < MOST_MEMORIES
+            ):  # The collector ignores the stride of a block with no pointers.
+                words[start - 1] += (len(self._packed.memories) - 1) << 32
+                self._packed.memories.append(memory)
             return address
         if held.nbytes >= LARGE_ARRAY and held.flags.forc and held.flags.owndata:
             data = held.tobytes("A")

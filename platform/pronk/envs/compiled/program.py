@@ -60,7 +60,8 @@ class Program:
         self.functions = list(translator.declarations)
         self.callouts = translator.callouts
         self.body = _function_body(translator)
-        for site in sites_under(self.root.fields["buffers"]):
+        streams = [site for site in sites_under(self.root) if getattr(site.cls, "is_stream", False)]
+        for site in (site for kind in (self.root.fields["buffers"], *streams) for site in sites_under(kind)):
             site.changes.clear()  # They are written where they are.
         self._check_changes()
         sites = sites_under(self.root)
@@ -89,7 +90,7 @@ class Program:
         fields = self.root.fields
         for kind in (kind for name, kind in fields.items() if name[0] == "shared"):  # type: ignore[index]
             for site in sites_under(kind):
-                if site.changes and not getattr(site.cls, "is_stream", False):
+                if site.changes:
                     raise Unsupported(
                         "changes a global, a class attribute or a default argument, which all copies share",
                         _a_change(site),

@@ -34,7 +34,7 @@ NUMERICAL = (
 IMMUTABLE = (
     type(None), type(...), type(NotImplemented), int, float, str, bytes, np.generic, np.dtype, np.finfo, np.iinfo,
     enum.Enum, type, types.ModuleType, types.FunctionType, types.BuiltinFunctionType, np.ufunc, type(np.sum),
-    type(np.random.default_rng), logging.Logger, type(np.r_), type(np.c_), type(np.mgrid),
+    type(np.random.default_rng), logging.Logger, types.UnionType, type(np.r_), type(np.c_), type(np.mgrid),
 )  # fmt: skip
 
 
@@ -54,6 +54,7 @@ class StandIn:
     """A plain object that holds the value of one whose class is written in C, such as a dict."""
 
     stands_for: type
+    original: Any  # the value that it was made from, unless compiled code made it
     is_stream = False  # whether it is a source of random numbers, which envs may share
 
     def begin(self) -> Any:
@@ -116,6 +117,8 @@ def is_numerical(function: Any) -> bool:
     """Say whether a function of a library only works out a result from its arguments."""
     if isinstance(function, np.ufunc | type(np.sum)):
         return not function.__name__.startswith("save")
+    if isinstance(getattr(function, "__self__", None), np.ufunc):
+        return function.__name__ in ("reduce", "accumulate", "outer")
     if isinstance(function, types.MethodDescriptorType):
         return function.__objclass__ is np.ndarray and not function.__name__.startswith(("dump", "tofile", "set"))
     return not isinstance(function, type) and f"{getattr(function, '__module__', '')}.".startswith(NUMERICAL)
@@ -127,4 +130,4 @@ def is_stream(value: Any) -> bool:
 
 
 class Keywords(tuple):
-    """What `**kwargs` holds, as pairs of a name and a value."""
+    """What `**kwargs` holds in the library, as pairs of a name and a value."""

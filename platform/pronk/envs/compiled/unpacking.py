@@ -4,12 +4,13 @@ import collections
 import ctypes
 import struct
 import types
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from pronk.envs.compiled.kinds import (
+    FROM,
     ITEM,
     ITEMS,
     KEPT,
@@ -30,7 +31,7 @@ from pronk.envs.compiled.kinds import (
 )
 from pronk.envs.compiled.packing import Packed
 from pronk.envs.compiled.program import Program
-from pronk.envs.compiled.registry import SEQUENCES, StandIn
+from pronk.envs.compiled.registry import SEQUENCES, StandIn, is_library
 
 
 def words_at(address: int, count: int) -> Any:
@@ -38,8 +39,21 @@ def words_at(address: int, count: int) -> Any:
     return (ctypes.c_int64 * count).from_address(address)
 
 
+def _set(owner: Any, name: Any, value: Any) -> None:
+    """Set or delete an attribute without running any of the user's code."""
+    slot = getattr(type(owner), name, None) if isinstance(name, str) else None
+    if isinstance(slot, types.MemberDescriptorType):
+        slot.__set__(owner, value)
+        if value is Marker.UNSET:
+            slot.__delete__(owner)
+    elif value is not Marker.UNSET:
+        vars(owner)[name] = value
+    else:
+        getattr(owner, "__dict__", {}).pop(name, None)
+
+
 class Unpacker:
-    """Objects that came from Python are brought up to date. Lists, dicts and arrays are made anew."""
+    """Whatever came from Python is brought up to date in place, so that every other name for it sees that too."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -51,7 +65,11 @@ class Unpacker:
     def unpack(self, packed: Packed, root: int) -> None:
         self._packed = packed
         self._made: dict[int, Any] = {}
+        self._in_place = True
+        self._waiting: list[Callable[[], None]] = []
         self._value(self._program.root, [root])
+        while self._waiting:
+            self._waiting.pop()()
         for stream in packed.streams:
             stream.restore()
 
@@ -59,6 +77,7 @@ class Unpacker:
         """Return a copy of some plain data, whose slots are at an address."""
         self._packed = packed
         self._made = {}
+        self._in_place = False
         return self._value(kind, words_at(address, len(kind.slots)))
 
     def _value(self, kind: Any, words: Sequence[int]) -> Any:
@@ -95,24 +114,25 @@ class Unpacker:
         blank: Any = types.SimpleNamespace if issubclass(site.cls, types.SimpleNamespace) else object
         plain = self._packed.origins[origin] if origin else blank.__new__(site.cls)
         self._made[address] = plain.begin() if isinstance(plain, StandIn) else plain
-        for name in self._live[site] if origin else site.fields.keys() - {ORIGIN}:
-            value = self._value(site.fields[name], [words[at] for at in places[name]])
-            slot = getattr(site.cls, name, None) if isinstance(name, str) else None
-            if not isinstance(slot, types.MemberDescriptorType):
-                held = getattr(plain, "__dict__", {})
-                held.pop(name, None) if value is Marker.UNSET else held.update({name: value})
-            elif value is not Marker.UNSET:
-                slot.__set__(plain, value)
-            elif hasattr(plain, name):  # type: ignore[arg-type]
-                slot.__delete__(plain)
+
+        def fill() -> None:
+            for name in self._live[site] if origin else [one for one in site.fields if one != ORIGIN]:
+                _set(plain, name, self._value(site.fields[name], [words[at] for at in places[name]]))
+
+        if is_library(site.cls) or site.cls.__hash__ not in (None, object.__hash__):
+            fill()
+        else:  # The user's objects may be linked more deeply than Python can recurse.
+            self._waiting.append(fill)
         if isinstance(plain, StandIn):
             self._made[address] = plain.restore()
 
     def _row(self, site: Site, address: int) -> None:
-        words = words_at(address, MOST + 1)
-        row: Any = (
-            collections.deque(maxlen=None if words[MOST] < 0 else words[MOST]) if site.cls is collections.deque else []
-        )
+        words = words_at(address, FROM + 1)
+        row: Any = self._packed.origins[words[FROM]] if self._in_place and site.cls is not tuple else None
+        if row is None:
+            most = None if words[MOST] < 0 else words[MOST]
+            row = collections.deque(maxlen=most) if site.cls is collections.deque else []
+        row.clear()
         self._made[address] = row
         if words[LENGTH]:
             kind = site.fields[ITEM]
@@ -144,7 +164,13 @@ class Unpacker:
         if address in self._packed.statics:
             return self._packed.statics[address][0]
         words = words_at(address, words_at(address - WORD, 1)[0] & 0xFFFFFFFF)
-        if not kind.is_text:
-            return np.frombuffer(words, kind.dtype).copy()
+        original = self._packed.memories[words_at(address - WORD, 1)[0] >> 32]
+        values = self._texts(kind, words) if kind.is_text else np.frombuffer(words, kind.dtype)
+        if original is None or not self._in_place:
+            return values.copy()
+        original.ravel("A")[:] = values[: original.size]
+        return original
+
+    def _texts(self, kind: Array, words: Sequence[int]) -> np.ndarray:
         texts = {self._tags.get(one.key): one.value for one in members(kind.site.root.fields[ITEM])}  # type: ignore[attr-defined]
         return np.array([texts.get(tag, "") for tag in words], kind.dtype)

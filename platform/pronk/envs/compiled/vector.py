@@ -199,16 +199,16 @@ class CompiledEnvs(Envs):
             self._leave(f"{self._machine.last_callout}, which runs in Python, too often for compiling to pay")
         if not self._machine:
             set_attributes(self.copies, changed)
-        elif self._globals_have_changed() or not self._set_in_place(changed):
+        elif self._globals_have_changed(self._machine.program) or not self._set_in_place(changed):
             self._all_to_python()
             set_attributes(self.copies, changed)
             self._start()
 
-    def _globals_have_changed(self) -> bool:
+    def _globals_have_changed(self, program: Program) -> bool:
         def is_same(one: tuple[str, Any], other: tuple[str, Any]) -> bool:
             return one[1] is other[1] or np.array_equal(one[1], other[1])
 
-        return bool(self._machine.program.outdated()) or not all(
+        return bool(program.outdated()) or not all(
             len(now := self._leaves_of(shared)) == len(leaves) and all(map(is_same, now, leaves))
             for shared, leaves in self._watched
         )
@@ -280,7 +280,7 @@ class CompiledEnvs(Envs):
         self._step_in_python(actions, index)
         is_rare = self.traps <= FREE_TRAPS + self._steps * self.count // STEPS_FOR_A_TRAP
         try:
-            if is_rare and not machine.program.outdated():
+            if is_rare and not self._globals_have_changed(machine.program):
                 machine.from_python(index)
                 self._machine = machine
                 return True

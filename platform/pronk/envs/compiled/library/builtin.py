@@ -249,11 +249,14 @@ def zip_all(rows: Any) -> Iterator[Any]:
 
 
 @replaces(reversed)
-def reversed_(rows: Any) -> Iterator[Any]:
+def begin_reversed(rows: Any) -> Any:
+    return reversed_(rows, len(rows) - 1) if not isinstance(rows, (dict, set, frozenset)) else refuse()
+
+
+def reversed_(rows: Any, index: int) -> Iterator[Any]:
     if is_unrolled(rows) and isinstance(rows, tuple):
         yield from rows[::-1]
     else:
-        index = len(rows) - 1 if not isinstance(rows, (dict, set, frozenset)) else refuse()
         while 0 <= index < len(rows):
             yield rows[index]
             index -= 1

@@ -61,9 +61,17 @@ def _as_operand(value: Any) -> Any:
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
     """Unlike in a ufunc, a number of Python's that is clipped has a type of its own."""
     result = cast(a, dtype_of(a)) if is_number(a) else a
+    if isinstance(result, (np.ndarray, np.generic)) and isinstance(a_min, float) and isinstance(a_max, np.ndarray):
+        result = result.astype(np.result_type(example_of(result), example_of(a_min), example_of(a_max)))
     if a_min is not None:
-        result = np.maximum(result, a_min)
-    return into(out, result if a_max is None else np.minimum(result, a_max))
+        result = np.maximum(result, _within_type(a_min, a))
+    return into(out, np.positive(result) if a_max is None else np.minimum(result, _within_type(a_max, a)))
+
+
+def _within_type(bound: Any, a: Any) -> Any:
+    if type(bound) is int and isinstance(a, (np.ndarray, np.generic)) and a.dtype.kind in "iu" and a.dtype.itemsize < 8:
+        return min(max(bound, np.iinfo(a.dtype).min), np.iinfo(a.dtype).max)
+    return bound
 
 
 @replaces(np.round, np.around)
@@ -89,7 +97,7 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 
 
 @replaces(np.nan_to_num)
-def nan_to_num(x: Any, nan: Item = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(x: Any, *, nan: Item = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     a = as_array(x)
     if a.dtype.kind != "f":
         return scalar_if_single(a.copy())
@@ -147,7 +155,7 @@ def search_sorted(a: Any, v: Any, side: str = "left") -> Any:
 @replaces(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     bins = as_array(bins)
-    assert bins[0] <= bins[-1]
+    assert np.all(bins[:-1] <= bins[1:])
     return mapped(lambda value: _place_among(bins, value, right), INT, x)
 
 
@@ -155,7 +163,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
 def interpolate(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
     knots = as_array(xp, FLOAT)
     heights = as_array(fp, FLOAT)
-    assert len(knots) == len(heights)
+    assert len(knots) == len(heights) and knots[0] <= knots[-1]
 
     def height_at(value: Any) -> Any:
         index = _place_among(knots, value, False) - 1
@@ -163,6 +171,8 @@ def interpolate(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -
             return heights[0] if left is None else left
         if index == len(knots) - 1:
             return heights[-1] if right is None or value == knots[-1] else right
+        if value == knots[index]:
+            return heights[index]
         slope = (heights[index + 1] - heights[index]) / (knots[index + 1] - knots[index])
         return slope * (value - knots[index]) + heights[index]
 

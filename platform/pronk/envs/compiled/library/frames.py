@@ -9,6 +9,7 @@ import numpy as np
 from pronk.envs.compiled.library.making import as_array
 from pronk.envs.compiled.library.primitives import (
     Item,
+    address_of,
     cast,
     deferred,
     is_known,
@@ -19,6 +20,7 @@ from pronk.envs.compiled.library.primitives import (
     slice_bounds,
 )
 from pronk.envs.compiled.registry import StandIn, lazy, stands_in_for, static
+from pronk.envs.compiled.translation.operators import UFUNCS
 
 PARTS_OF_A_DATE = ("year", "month", "day", "hour", "minute", "dayofweek", "day_of_week", "dayofyear")
 
@@ -99,7 +101,9 @@ class Lookup:
         return self.owner.by_label(key) if self.by == "label" else self.owner.by_position(key)
 
 
-class Index:
+class Window:
+    """Some rows of an index, or of a column that is not numbers."""
+
     def __init__(self, labels: Item, start: int, count: int) -> None:
         self.labels = labels
         self.start = start
@@ -109,8 +113,14 @@ class Index:
         return self.count
 
     def __getitem__(self, position: Any) -> Any:
+        if not is_number(position):
+            refuse()
         assert -self.count <= position < self.count
         return self.labels[self.start + operator.index(position) % self.count]
+
+    def restore_rows(self) -> Any:
+        held = self.labels.series.array if isinstance(self.labels, OtherColumn) else self.labels
+        return held[self.start : self.start + self.count]
 
 
 class Labelled(StandIn):
@@ -160,25 +170,28 @@ class Labelled(StandIn):
 
 def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Any:
     def apply(self: Any, other: Any) -> Any:
-        return self.through_ufunc(ufunc, (other, self) if is_reflected else (self, other))
+        given = _in_pythons_type(other)
+        return self.through_ufunc(ufunc, (given, self) if is_reflected else (self, given))
 
     return apply
 
 
 class Series(Labelled):
+    """`rows` numbers its first row among those of all tables, so that two can be seen to line up, or it is -1."""
+
     ndim = 1
 
-    def __init__(self, values: Item, first: Item) -> None:
+    def __init__(self, values: Item, first: Item, rows: int = -1) -> None:
         self.held = values
         self.first = first
+        self.rows = rows
 
     def restore(self) -> Any:
         import pandas as pd
 
-        values = self.held.series.array if isinstance(self.held, OtherColumn) else self.held
-        return pd.Series(
-            values, [None] * len(values) if self.first is None else range(self.first, self.first + len(values))
-        )
+        values = self.held.restore_rows() if isinstance(self.held, Window) else self.held
+        labels = [None] * len(values) if self.first is None else range(self.first, self.first + len(values))
+        return pd.Series(values, labels)
 
     @property
     def values(self) -> Any:
@@ -192,24 +205,41 @@ class Series(Labelled):
         return (len(self),)
 
     def __iter__(self) -> Iterator[Any]:
-        for value in self.held:
+        for value in self.values:
             yield value.item()
 
     def __contains__(self, label: Any) -> bool:
-        refuse()
-        return False
+        return refuse()
 
     def tolist(self) -> list[Any]:
         return list(self)
 
+    to_list = tolist
+
+    def like_this(self, values: Any) -> Any:
+        assert values.shape == self.shape
+        return Series(values, self.first, self.rows)
+
     def astype(self, dtype: Any) -> Any:
-        return Series(self.held.astype(dtype), self.first)
+        return self.like_this(self.values.astype(dtype))
+
+    def abs(self) -> Any:
+        return self.like_this(np.abs(self.values))
+
+    __abs__ = abs
+
+    def __neg__(self) -> Any:
+        return self.like_this(-self.values)
 
     def by_position(self, key: Any) -> Any:
+        if is_number(key):
+            return self.held[operator.index(key)] if not isinstance(key, bool) else refuse()
         if not isinstance(key, slice):
-            return self.held[operator.index(key)] if is_number(key) else Series(self.held[key], None)
+            return Series(self.values[key], None)
         start, step, _ = slice_bounds(key, len(self))
-        return Series(self.held[key], self.first_of(start, step))
+        return Series(
+            self.values[key], self.first_of(start, step), self.rows + start if self.rows > 0 and step == 1 else -1
+        )
 
     def by_label(self, key: Any) -> Any:
         return self.by_position(self.position(key))
@@ -219,22 +249,33 @@ class Series(Labelled):
 
     def through_ufunc(self, ufunc: Any, values: Any) -> Any:
         """pandas lines two series up by their labels, so those must be the same."""
-        for value in values[1:]:
-            if hasattr(value, "iloc") and hasattr(values[0], "iloc"):
-                assert value.first is not None and value.first == values[0].first and len(value) == len(values[0])
-        return Series(ufunc(*(value.held if hasattr(value, "iloc") else value for value in values)), self.first)
+        for value in values:
+            if hasattr(value, "iloc") and value is not self:
+                if not hasattr(value, "through_ufunc"):
+                    refuse()
+                is_numbered_alike = value.first is not None and value.first == self.first
+                assert len(value) == len(self) and (is_numbered_alike or value.rows == self.rows > 0)
+        return self.like_this(ufunc(*(value.values if hasattr(value, "iloc") else value for value in values)))
 
     def _present(self) -> Any:
-        return self.held[~np.isnan(self.held)]
+        present = self.values[~np.isnan(self.values)]
+        assert len(present)
+        return present
 
     def sum(self) -> Any:
-        return self._present().sum()
+        return self.values[~np.isnan(self.values)].sum()
 
     def mean(self) -> Any:
         return self._present().mean()
 
+    def median(self) -> Any:
+        return np.median(self._present())
+
     def std(self, ddof: int = 1) -> Any:
         return self._present().std(ddof=ddof)
+
+    def var(self, ddof: int = 1) -> Any:
+        return self._present().var(ddof=ddof)
 
     def min(self) -> Any:
         return self._present().min()
@@ -243,23 +284,12 @@ class Series(Labelled):
         return self._present().max()
 
 
-for _name, _ufunc in {
-    "add": np.add,
-    "sub": np.subtract,
-    "mul": np.multiply,
-    "truediv": np.divide,
-    "pow": np.power,
-}.items():
-    setattr(Series, f"__{_name}__", _operator(_ufunc))
-    setattr(Series, f"__r{_name}__", _operator(_ufunc, is_reflected=True))
-for _name, _ufunc in {
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-    "eq": np.equal,
-}.items():
-    setattr(Series, f"__{_name}__", _operator(_ufunc))
+for _name in ("add", "sub", "mul", "truediv", "pow"):
+    setattr(Series, f"__{_name}__", _operator(UFUNCS[getattr(operator, _name)]))
+    setattr(Series, f"__r{_name}__", _operator(UFUNCS[getattr(operator, _name)], is_reflected=True))
+    setattr(Series, f"__i{_name}__", Labelled.__eq__)  # It refuses.
+for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
+    setattr(Series, f"__{_name}__", _operator(UFUNCS[getattr(operator, _name)]))
 
 
 @static
@@ -310,7 +340,7 @@ class Columns(Labelled):
 
     def column(self, name: Any) -> Any:
         assert name in self.names
-        return self.data[name] if isinstance(name, str) else refuse()
+        return self.data[name] if isinstance(name, (str, int)) else refuse()
 
 
 def _as_names(key: Any) -> Any:
@@ -318,7 +348,7 @@ def _as_names(key: Any) -> Any:
 
 
 def _in_pythons_type(value: Any) -> Any:
-    return value.item() if is_number(value) else value
+    return value.item() if isinstance(value, np.generic) else value
 
 
 class Row(Columns):
@@ -336,6 +366,8 @@ class Row(Columns):
         return len(self.names)
 
     def __getitem__(self, key: Any) -> Any:
+        if isinstance(key, slice):
+            refuse()
         if isinstance(key, list):
             result = self.with_names(Row, _as_names(key))
             result.common = self.common
@@ -376,7 +408,8 @@ class Row(Columns):
 
     def to_numpy(self, dtype: Any = None, copy: bool = False) -> Any:
         if dtype is None and self.common is None:
-            refuse("makes an array of a row that is not all numbers")
+            # pandas makes an array of objects, which acts like one of floats if they are all numbers.
+            return np.array([float(self[name]) for name in self.names])
         return np.array([self[name] for name in self.names], self.common if dtype is None else dtype)
 
     @property
@@ -397,9 +430,7 @@ class Frame(Columns):
         data = {
             name: one.series.array[rows] if isinstance(one, OtherColumn) else one[rows] for name, one in columns.items()
         }
-        return pd.DataFrame(
-            data, [None] * self.count if self.first is None else range(self.first, self.first + self.count)
-        )
+        return pd.DataFrame(data, Window(self.labels, self.start, self.count).restore_rows())
 
     def __len__(self) -> int:
         return self.count
@@ -410,7 +441,7 @@ class Frame(Columns):
 
     @property
     def index(self) -> Any:
-        return Index(self.labels, self.start, self.count)
+        return Window(self.labels, self.start, self.count)
 
     def _window(self, result: Item, start: int, count: int) -> Any:
         result.start = self.start + start
@@ -423,11 +454,12 @@ class Frame(Columns):
             return self.by_position(key)
         if isinstance(key, list):
             return self._window(self.with_names(Frame, _as_names(key)), 0, self.count)
-        column = self.column(key)
+        column = self.column(key) if isinstance(key, (str, int)) else refuse()
         if isinstance(column, np.ndarray):
-            return Series(column[self.start : self.start + self.count], self.first)
-        assert self.start == 0
-        return Series(column, self.first)
+            return Series(
+                column[self.start : self.start + self.count], self.first, address_of(self.labels) + self.start
+            )
+        return Series(Window(column, self.start, self.count), self.first)
 
     def __getattr__(self, name: str) -> Any:
         return refuse() if is_member("DataFrame", name) else self[name]
@@ -435,6 +467,8 @@ class Frame(Columns):
     def by_position(self, key: Any) -> Any:
         if isinstance(key, tuple):
             rows, columns = key
+            if isinstance(columns, list):
+                return self[[self.names[column] for column in columns]].by_position(rows)
             return self[self.names[columns] if is_number(columns) else list(self.names[columns])].by_position(rows)
         if isinstance(key, slice):
             start, step, count = slice_bounds(key, self.count)
@@ -478,6 +512,8 @@ def _name_classes() -> None:
     Series.stands_for = pd.Series
     Row.stands_for = pd.Series
     Date.stands_for = pd.Timestamp
+    Window.stands_for = pd.Index  # type: ignore[attr-defined]
+    Lookup.stands_for = type(pd.Series().loc)  # type: ignore[attr-defined]
 
 
 def _of_columns(cls: type, frame: Any) -> Any:
@@ -505,7 +541,10 @@ def of_frame(frame: Any) -> Frame:
 def of_series(series: Any) -> Any:
     _name_classes()
     if not (len(series) and isinstance(series.index[0], str)):
-        return Series(as_column(series), first_label(series.index))
+        column = as_column(series)
+        return Series(
+            column if isinstance(column, np.ndarray) else Window(column, 0, len(series)), first_label(series.index)
+        )
     result = _of_columns(Row, series.to_frame().T.infer_objects())
     result.common = series.dtype if series.dtype.kind in "biuf" else None
     result.row = 0

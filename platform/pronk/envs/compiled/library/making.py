@@ -2,6 +2,7 @@
 
 import collections
 import math
+import operator
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,6 +19,8 @@ from pronk.envs.compiled.library.primitives import (
     fill_with,
     is_number,
     is_unrolled,
+    may_be_written,
+    of_unknown_origin,
     refuse,
     restrided,
     strides_of,
@@ -100,7 +103,7 @@ def as_array(a: Any, dtype: Any = None) -> Any:
 
 
 @replaces(np.array)
-def array(object: Any, dtype: Any = None, copy: Any = True) -> Any:
+def array(object: Any, dtype: Any = None, *, copy: Any = True) -> Any:
     if isinstance(object, ROWS) or is_number(object) or not copy:
         return as_array(object, dtype)
     return copied(as_array(object), as_array(object).dtype if dtype is None else dtype)
@@ -182,8 +185,13 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 @replaces(np.linspace)
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Any:
-    if isinstance(start + stop, np.float32) or (dtype is not None and np.dtype(dtype).kind != "f"):
+    if (
+        not (is_number(start) and is_number(stop))
+        or isinstance(start + stop, np.float32)
+        or (dtype is not None and np.dtype(dtype).kind != "f")
+    ):
         refuse()
+    assert operator.index(num) >= 0
     out = np.arange(num) * ((float(stop) - float(start)) / max(1, num - 1 if endpoint else num)) + float(start)
     if endpoint and num > 1:
         out[-1] = stop
@@ -203,10 +211,14 @@ def identity(n: int, dtype: Any = None) -> Any:
     return eye(n, n, 0, dtype)
 
 
-@replaces(np.diagonal)
 def diagonal(a: Any) -> Any:
     rows, columns = strides_of(a)
     return restrided(a, (min(a.shape),), (rows + columns,))
+
+
+@replaces(np.diagonal)
+def diagonal_to_read(a: Any) -> Any:
+    return diagonal(a) if a.ndim == 2 else refuse()
 
 
 @replaces(np.diag)
@@ -252,18 +264,27 @@ def reshape(a: Any, shape: Any) -> Any:
     a = as_array(a)
     given = as_shape(shape)
     rest = math.prod(1 if side == -1 else side for side in given)
-    sides = tuple(a.size // rest if side == -1 else int(side) for side in given)
+    sides = tuple(a.size // rest if side == -1 else operator.index(side) for side in given)
     assert math.prod(sides) == a.size and sum(side < 0 for side in given) < 2 and rest >= 0
     if a.ndim == 1:
         return restrided(a, sides, tuple(stride * strides_of(a)[0] for stride in dense_strides(sides)))
-    return restrided(ravel(a), sides, dense_strides(sides))
+    if is_dense(a):
+        return restrided(a, sides, dense_strides(sides))
+    copy = of_unknown_origin(a.copy())
+    assert not may_be_written(copy)  # NumPy may have found a way to make a view.
+    return restrided(copy, sides, dense_strides(sides))
+
+
+@static
+def axis_of(axis: int, ndim: int) -> int:
+    return range(ndim)[axis]
 
 
 @replaces(np.transpose)
 def transpose(a: Any, axes: Any = None) -> Any:
     a = as_array(a)
     order = indices(a.ndim)[::-1] if axes is None else tuple(axes)
-    assert len(order) == a.ndim
+    assert len(order) == a.ndim and sum(1 << axis % a.ndim for axis in order) == (1 << a.ndim) - 1
     return restrided(a, tuple(a.shape[axis] for axis in order), tuple(strides_of(a)[axis] for axis in order))
 
 
@@ -275,6 +296,16 @@ def moved(ndim: int, source: int, destination: int) -> tuple[int, ...]:
 @replaces(np.moveaxis)
 def move_axis(a: Any, source: int, destination: int) -> Any:
     return transpose(a, moved(a.ndim, source, destination))
+
+
+@static
+def swapped(ndim: int, one: int, other: int) -> tuple[int, ...]:
+    return np.swapaxes(np.empty(range(ndim)), one, other).shape
+
+
+@replaces(np.swapaxes)
+def swap_axes(a: Any, axis1: int, axis2: int) -> Any:
+    return transpose(a, swapped(np.ndim(a), axis1, axis2))
 
 
 @replaces(np.expand_dims)
@@ -305,13 +336,18 @@ def at_least_2d(a: Any) -> Any:
 
 @replaces(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
-    return full(shape, array)
+    a = as_array(array)
+    stretched = broadcast(a, zeros(as_shape(shape), BOOL))[0]
+    assert stretched.shape == as_shape(shape)
+    return stretched
 
 
 @replaces(np.flip)
 def flip(m: Any, axis: Any = None) -> Any:
-    m = as_array(m)
-    return m[tuple(slice(None, None, -1 if axis is None or one == axis % m.ndim else 1) for one in indices(m.ndim))]
+    m = as_array(m) if not isinstance(axis, tuple) else refuse()
+    return m[
+        tuple(slice(None, None, -1 if axis is None or one == axis_of(axis, m.ndim) else 1) for one in indices(m.ndim))
+    ]
 
 
 @replaces(np.flipud)
@@ -338,11 +374,13 @@ def _each_as(convert: Any, arrays: Any) -> Any:
 
 def _joined(parts: Any, first: Any, axis: int, dtype: Any) -> Any:
     total = sum(part.shape[axis] for part in parts)
-    out = zeros(tuple(total if one == axis % first.ndim else first.shape[one] for one in indices(first.ndim)), dtype)
+    out = zeros(
+        tuple(total if one == axis_of(axis, first.ndim) else first.shape[one] for one in indices(first.ndim)), dtype
+    )
     along = move_axis(out, axis, 0) if axis else out
     start = 0
     for part in parts:
-        assert part.ndim == out.ndim
+        assert part.ndim == out.ndim and np.can_cast(part.dtype, out.dtype, "same_kind")
         own = move_axis(part, axis, 0) if axis else part
         assert own.shape[1:] == along.shape[1:]
         along[start : start + len(own)] = own
@@ -391,7 +429,7 @@ class AlongColumns:
 class Grid:
     def __getitem__(self, cuts: Any) -> Any:
         rows, columns = (arange(cut.start or 0, cut.stop, cut.step or 1) for cut in cuts)
-        return stack(meshgrid(rows, columns, "ij"))
+        return stack(meshgrid(rows, columns, indexing="ij"))
 
 
 @replaces(np.indices)
@@ -439,11 +477,11 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     if isinstance(axis, ROWS):
         for each_axis, each_shift in zip(axis, full(len(axis), shift), strict=True):
             a = roll(a, each_shift, each_axis)
-        return a
+        return a if axis else a.copy()
     out = zeros(a.shape, a.dtype)
     source = ravel(a) if axis is None else a
     target = ravel(out) if axis is None else out
-    before = tuple(slice(None) for _ in indices((axis or 0) % source.ndim))
+    before = tuple(slice(None) for _ in indices(axis_of(axis or 0, source.ndim)))
     count = source.shape[len(before)]
     cut = shift % max(1, count)
     target[(*before, slice(cut, None))] = source[(*before, slice(count - cut))]
@@ -455,6 +493,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     along = ravel(a) if axis is None else move_axis(as_array(a), axis, 0)
     counts = full(len(along), repeats)
+    assert np.all(counts >= 0)
     return move_axis(along[[index for index in range(len(along)) for _ in range(counts[index])]], 0, axis or 0)
 
 
@@ -473,7 +512,7 @@ def tile(A: Any, reps: Any) -> Any:
 def pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Any:
     a = as_array(array)
     widths = full((a.ndim, 2), pad_width)
-    assert widths.min() >= 0 and is_number(constant_values)
+    assert widths.min() >= 0 if is_number(constant_values) else refuse()
     out = full(tuple(a.shape[axis] + widths[axis].sum() for axis in indices(a.ndim)), constant_values, a.dtype)
     if mode == "constant":
         out[tuple(slice(widths[axis, 0], widths[axis, 0] + a.shape[axis]) for axis in indices(a.ndim))] = a
@@ -508,7 +547,7 @@ def with_positions(arr: Any) -> Iterator[Any]:
 
 
 @replaces(np.meshgrid)
-def meshgrid(x: Any, y: Any, indexing: str = "xy") -> Any:
+def meshgrid(x: Any, y: Any, *, indexing: str = "xy") -> Any:
     first, second = broadcast(ravel(x)[:, None], ravel(y)[None])
     return (first.copy(), second.copy()) if indexing == "ij" else (first.T.copy(), second.T.copy())
 

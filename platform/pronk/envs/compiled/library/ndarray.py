@@ -26,6 +26,7 @@ def _as_indices(key: Any) -> Any:
     """Return one part of an index as a tuple of parts, none of which is a mask or a list."""
     if isinstance(key, ROWS):
         is_mask = len(key) > 0 and making.dtype_in(key) == BOOL
+        assert len(key) == 0 or making.dtype_in(key).kind != "f"
         return _as_indices(as_array(key, BOOL if is_mask else INT))
     if isinstance(key, np.ndarray) and key.dtype == BOOL:
         return np.nonzero(key)
@@ -42,7 +43,8 @@ def plan_of(ndim: int, parts: tuple[str, ...]) -> tuple[Any, ...]:
     widths = [ndim - len(parts) + 1 if part == "..." else 1 for part in parts]
     picked = [sum(widths[:at]) for at, part in enumerate(parts) if part == "array"]
     order = (*picked, *(axis for axis in range(ndim) if axis not in picked))
-    return order, picked[0] if picked[-1] - picked[0] == len(picked) - 1 else 0
+    places = [at for at, part in enumerate(parts) if part == "array"]
+    return order, picked[0] if places[-1] - places[0] == len(places) - 1 else 0
 
 
 @static
@@ -55,8 +57,9 @@ def _picked(a: np.ndarray, key: Any) -> Any:
     given = key if isinstance(key, tuple) else (key,)
     parts: Any = ()
     for part in given:
-        if isinstance(part, np.ndarray) and part.dtype == BOOL and not any(one is ... for one in given):
-            assert part.shape == a.shape[len(parts) : len(parts) + part.ndim]
+        if isinstance(part, np.ndarray) and part.dtype == BOOL:
+            first = a.ndim - part.ndim if any(one is ... for one in parts) else len(parts)
+            assert part.shape == a.shape[first : first + part.ndim]
         parts = (*parts, *_as_indices(part))
     return _split(a, parts)
 
@@ -97,8 +100,8 @@ class Numeric:
     ndim = property(making.ndim)
     size = property(making.size)
 
-    def clip(self: Any, min: Any = None, max: Any = None) -> Any:
-        return elementwise.clip(self, min, max)
+    def clip(self: Any, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        return elementwise.clip(self, min, max, out)
 
     def reshape(self: Any, *shape: Any) -> Any:
         return making.reshape(self, shape[0] if len(shape) == 1 else shape)
@@ -136,8 +139,9 @@ class Array(Numeric):
     dot = reductions.dot
     trace = reductions.trace
     squeeze = making.squeeze
+    swapaxes = making.swap_axes
     repeat = making.repeat
-    diagonal = making.diagonal
+    diagonal = making.diagonal_to_read
     searchsorted = elementwise.search_sorted
 
     @property
@@ -169,7 +173,9 @@ class Array(Numeric):
     def sort(self: Any) -> None:
         self[...] = reductions.sort(self)
 
-    def item(self: Any) -> Any:
+    def item(self: Any, index: Any = None) -> Any:
+        if index is not None:
+            return (self[index] if isinstance(index, tuple) else making.ravel(self)[index]).item()
         assert self.size == 1
         return self[tuple(0 for _ in self.shape)].item()
 
@@ -213,6 +219,7 @@ class Array(Numeric):
 
 @replaces(np.take)
 def take(a: Any, indices: Any, axis: Any = None) -> Any:
+    chosen = as_array(indices, INT)
     if axis is None:
-        return making.ravel(a)[indices]
-    return as_array(a)[(*(slice(None) for _ in making.indices(axis % np.ndim(a))), indices)]
+        return making.ravel(a)[chosen]
+    return as_array(a)[(*(slice(None) for _ in making.indices(making.axis_of(axis, np.ndim(a)))), chosen)]

@@ -18,16 +18,20 @@ import numpy as np
 from pronk.envs.compiled.library.primitives import (
     Item,
     address_of,
+    attribute_names,
+    field,
+    has_field,
     is_known,
     is_number,
     is_unrolled,
     new_object,
     refuse,
     root,
+    set_field,
     users_file,
 )
 from pronk.envs.compiled.library.streams import unrepeatable
-from pronk.envs.compiled.registry import PURE, StandIn, methods_of, replaces, stands_in_for, static
+from pronk.envs.compiled.registry import PURE, StandIn, is_foreign, methods_of, replaces, stands_in_for, static
 from pronk.envs.compiled.translation.source import defaults_of
 
 
@@ -100,15 +104,19 @@ def field_names(cls: Any, flag: str) -> tuple[str, ...]:
     return tuple(one.name for one in dataclasses.fields(cls) if getattr(one, flag))
 
 
-def _as_tuple(value: Any) -> Any:
-    return tuple(getattr(value, name) for name in field_names(type(value), "compare"))
+@static
+def compared_names(cls: type, relation: str) -> tuple[str, ...]:
+    return field_names(next(base for base in cls.__mro__ if relation in vars(base)), "compare")
 
 
 def _compared(relation: str) -> Any:
     def compare(self: Any, other: Any) -> Any:
         if type(other) is not type(self):
             return NotImplemented
-        return getattr(_as_tuple(self), relation)(_as_tuple(other))
+        ours, theirs = (
+            tuple(getattr(one, name) for name in compared_names(type(self), relation)) for one in (self, other)
+        )
+        return getattr(ours, relation)(theirs)
 
     return compare
 
@@ -146,10 +154,17 @@ def _cannot_change(value: Any) -> bool:
 
 
 @static
-def is_plain_dataclass(cls: type) -> bool:
-    """Say whether calling a class with its fields makes a copy of an instance."""
-    has_own_way = any(hasattr(cls, name) for name in ("__post_init__", "__copy__", "__deepcopy__"))
-    return dataclasses.is_dataclass(cls) and not has_own_way and all(one.init for one in dataclasses.fields(cls))
+def is_copied_plainly(cls: type) -> bool:
+    ways = {"__copy__", "__deepcopy__", "__reduce__", "__reduce_ex__", "__getstate__", "__setstate__", "__slots__"}
+    return not is_foreign(cls) and not any(ways & vars(base).keys() for base in cls.__mro__ if not is_foreign(base))
+
+
+def _copy_of_object(value: Any, copy_part: Any) -> Any:
+    result = new_object(type(value)) if is_copied_plainly(type(value)) else refuse()
+    for name in attribute_names(value):
+        if has_field(value, name):
+            set_field(result, name, copy_part(field(value, name)))
+    return result
 
 
 @replaces(copy.copy)
@@ -158,7 +173,7 @@ def shallow_copy(value: Any) -> Any:
         return value
     if isinstance(value, (np.ndarray, list, dict, set, collections.deque)):
         return value.copy()
-    return replace(value) if is_plain_dataclass(type(value)) else refuse()
+    return _copy_of_object(value, lambda part: part)
 
 
 @replaces(copy.deepcopy)
@@ -180,10 +195,7 @@ def _deep_copy(value: Any, seen: list[int]) -> Any:
         return {_plain(key): _deep_copy(item, seen) for key, item in value.items()}
     if isinstance(value, (np.ndarray, set)):
         return value.copy()
-    cls = type(value)
-    if not is_plain_dataclass(cls):
-        refuse()
-    return cls(**{name: _deep_copy(getattr(value, name), seen) for name in field_names(cls, "name")})
+    return _copy_of_object(value, lambda part: _deep_copy(part, seen))
 
 
 @replaces(warnings.warn, gym.logger.warn)

@@ -220,11 +220,22 @@ def _names_under(facts: Facts, site: kinds.Site, prefix: str) -> tuple[Any, ...]
     return tuple(name[1] for name in names if facts.field(site, name).key != kinds.UNSET.kind.key)
 
 
+@primitive
+def attribute_names(t: Translator, owner: Value) -> Value:
+    """List every attribute that an object of the user's may have of its own."""
+    site = memory.site_of(owner)
+    every = [*(name for sample in site.samples for name in vars(sample)), *site.fields]
+    return const(tuple(name for name in dict.fromkeys(every) if isinstance(name, str)))
+
+
 @whole_primitive
 def is_hashed(t: Translator, owner: Value, key: Value = NONE) -> Value:
     """Say whether a dict keeps all its entries in one table. It does once it is given a key that can be many names."""
     site = memory.site_of(owner)
-    if sum(isinstance(one, Const) for one in kinds.members(key.kind)) > MOST_CASES:
+    used = [name for name, kind in site.fields.items() if kind.key != kinds.UNSET.kind.key]
+    used += [name for sample in site.samples[:1] for name in vars(sample)]
+    is_mixed = "table" in used and any(isinstance(name, tuple) and name[0] == kinds.KEY for name in used)
+    if is_mixed or sum(isinstance(one, Const) for one in kinds.members(key.kind)) > MOST_CASES:
         t.facts.hash_keys(site)
     return const(site.is_hashed)
 
@@ -242,6 +253,18 @@ def address_of(t: Translator, value: Value) -> Value:
 def may_change(t: Translator, owner: Value, name: Value) -> Value:
     """Say whether a field is ever set other than just after its object has been made."""
     return const(known(name) in memory.site_of(owner).changes)
+
+
+@primitive
+def may_be_written(t: Translator, array: Value) -> Value:
+    return const(bool(arrays.view_of(array).site.root.changes))
+
+
+@primitive
+def of_unknown_origin(t: Translator, array: Value) -> Value:
+    """Return a new array in such a way that any later write to it is noted."""
+    view = arrays.view_of(array)
+    return view._replace(memory=t.emit(f"getelementptr i8, ptr {view.memory}, i64 0")).as_value()
 
 
 @whole_primitive

@@ -9,15 +9,16 @@ from pronk.envs.compiled.callouts import call_out
 from pronk.envs.compiled.kinds import Unsupported
 from pronk.envs.compiled.library.builtin import indices
 from pronk.envs.compiled.library.making import BOOL, FLOAT, INT, as_array, move_axis, positions, ravel, scalar_if_single
-from pronk.envs.compiled.library.primitives import Item, cast, is_number, refuse, zeros
+from pronk.envs.compiled.library.primitives import Item, cast, is_known, is_number, refuse, zeros
 from pronk.envs.compiled.registry import replaces, static
 
+BLOCK = 128  # items, past which NumPy halves a sum
 LANES = 8  # partial sums that NumPy keeps
 
 
 @static
 def dtype_of_sum(dtype: np.dtype) -> np.dtype:
-    return INT if dtype.kind == "u" else np.zeros(1, dtype).sum().dtype
+    return np.zeros(1, dtype).sum().dtype
 
 
 @static
@@ -28,7 +29,7 @@ def dtype_of_mean(dtype: np.dtype) -> np.dtype:
 def items_of(a: Any) -> Any:
     """pandas leaves NaN out of a sum or a mean, where NumPy does not."""
     if hasattr(a, "iloc"):
-        assert a.ndim == 1 and not np.isnan(as_array(a)).any()
+        assert not np.isnan(as_array(a)).any() if a.ndim == 1 else refuse()
     return as_array(a)
 
 
@@ -36,7 +37,7 @@ def along(function: Any, a: np.ndarray, axis: Any, dtype: Any, keepdims: bool = 
     """Apply a function from an array to a number, to the whole array or to each line along an axis."""
     if axis is None or (a.ndim == 1 and is_number(axis)):
         assert axis is None or axis in (0, -1)
-        result = cast(function(a), dtype)
+        result = cast(function(a), dtype, True)
         return np.full(tuple(1 for _ in a.shape), result) if keepdims else result
     if isinstance(axis, tuple):
         if keepdims:
@@ -60,16 +61,26 @@ def sorted_axes(axes: tuple[int, ...], ndim: int) -> tuple[int, ...]:
 
 
 def _total(a: np.ndarray) -> Any:
-    """Floats are added in NumPy's order, which it follows exactly up to 128 items."""
+    """Floats are added in NumPy's order, up to a block of them. Longer sums differ from its only by rounding."""
     total = cast(0, dtype_of_sum(a.dtype))
     if a.dtype.kind != "f":
         for item in a.flat:
             total += item
         return total
     line = a if a.ndim == 1 else ravel(a)
+    if is_known(len(line)) and len(line) <= BLOCK:
+        return _total_of_block(line)
+    wide = 0.0
+    for start in range(0, len(line), BLOCK):
+        wide += float(_total_of_block(line[start : start + BLOCK]))
+    return cast(wide, a.dtype)
+
+
+def _total_of_block(line: np.ndarray) -> Any:
+    total = cast(0, line.dtype)
     whole = len(line) - len(line) % LANES
     if whole:
-        lanes = zeros((LANES,), a.dtype)
+        lanes = zeros((LANES,), line.dtype)
         for index in range(whole):
             lanes[index & (LANES - 1)] += line[index]
         total += ((lanes[0] + lanes[1]) + (lanes[2] + lanes[3])) + ((lanes[4] + lanes[5]) + (lanes[6] + lanes[7]))
@@ -94,7 +105,7 @@ def product(a: Any, axis: Any = None) -> Any:
 
 @replaces(np.mean)
 def mean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
-    a = as_array(items_of(a), dtype)
+    a = as_array(items_of(a), dtype) if np.dtype(dtype).kind == "f" else refuse()
     return along(lambda line: _total(line) / line.size, a, axis, dtype_of_mean(a.dtype), keepdims)
 
 
@@ -102,8 +113,8 @@ def mean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) ->
 def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
     if weights is None:
         return mean(as_array(a), axis)
-    weights = as_array(weights)
-    assert weights.sum() != 0
+    weights = as_array(weights, np.promote_types(dtype_of_mean(as_array(a).dtype), as_array(weights).dtype))
+    assert weights.sum() != 0 and (axis is not None or weights.shape == np.shape(a))
     return along(
         lambda line: (line * weights).sum() / weights.sum(),
         as_array(a),
@@ -263,6 +274,7 @@ def trapezoid(y: Any, x: Any = None, dx: Item = 1.0) -> Any:
 @replaces(np.bincount)
 def bin_count(x: Any, weights: Any = None, minlength: int = 0) -> Any:
     x = as_array(x)
+    assert weights is None or len(weights) == len(x)
     out = zeros((max(minlength, x.max() + 1 if len(x) else 0),), INT if weights is None else FLOAT)
     for index, item in enumerate(x):
         assert item >= 0
@@ -313,6 +325,8 @@ def quantile(a: Any, q: Any, axis: Any = None) -> Any:
     a = as_array(a)
     if not is_number(q):
         return np.array([quantile(a, share, axis) for share in q], FLOAT)
+    if isinstance(q, (int, np.integer)):
+        refuse()
     return along(lambda line: _quantile(line, float(q)), a, axis, dtype_of_mean(a.dtype))
 
 
@@ -331,10 +345,11 @@ def median(a: Any, axis: Any = None) -> Any:
 
 def _inner(a: np.ndarray, b: np.ndarray) -> Any:
     assert len(a) == len(b)
-    total = cast(0, np.promote_types(a.dtype, b.dtype))
+    dtype = np.promote_types(a.dtype, b.dtype)
+    total = cast(0, FLOAT if dtype.kind == "f" else dtype)
     for index in range(len(a)):
         total += a[index] * b[index]
-    return total
+    return cast(total, dtype)
 
 
 @replaces(np.matmul)
@@ -398,6 +413,8 @@ def outer(a: Any, b: Any) -> Any:
 def cross(a: Any, b: Any) -> Any:
     a = as_array(a)
     b = as_array(b)
+    if is_known(a.shape[-1]) and a.shape[-1] == 2:
+        refuse()
     assert a.shape[-1] == b.shape[-1] == 3
     return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in ((1, 2), (2, 0), (0, 1))], -1)
 
@@ -428,6 +445,8 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
         refuse()
     if ord is None or ord == 2:
         return np.sqrt(along(lambda line: _inner(ravel(line), ravel(line)), x, axis, x.dtype, keepdims))
+    if is_known(ord) and ord not in (1, math.inf):
+        refuse()
     assert ord in (1, math.inf)
     return sum_(abs(x), axis, None, keepdims) if ord == 1 else max_(abs(x), axis, keepdims)
 
@@ -438,9 +457,10 @@ def solve(a: Any, b: Any) -> Any:
     left = np.array(a, FLOAT)
     right = np.array(b, FLOAT)
     assert left.shape == (len(right), len(right))
+    largest = abs(left).max()
     for row in range(len(left)):
         pivot = row + argmax(abs(left[row:, row]))
-        assert left[pivot, row] != 0
+        assert abs(left[pivot, row]) > 1e-12 * largest  # NumPy decides whether it is singular.
         for side in (left, right):
             kept = side[row].copy()
             side[row] = side[pivot]
@@ -461,7 +481,7 @@ def inverse(a: Any) -> Any:
 
 @replaces(np.unravel_index)
 def unravel_index(index: Any, shape: Any) -> Any:
-    flat = cast(index, INT) if is_number(index) else as_array(index)
+    flat = cast(index, INT) if is_number(index) else as_array(index, INT)
     assert np.all(flat >= 0) and np.all(flat < math.prod(shape))
     return tuple(flat // math.prod(shape[axis + 1 :]) % shape[axis] for axis in indices(len(shape)))
 

@@ -2,6 +2,7 @@
 
 import bisect
 import collections
+import functools
 import heapq
 import itertools
 import operator
@@ -11,6 +12,7 @@ from typing import Any
 from pronk.envs.compiled.library.builtin import insert, is_equal, sorted_, unrolled
 from pronk.envs.compiled.library.primitives import (
     Item,
+    is_known,
     is_number,
     is_unrolled,
     most_items,
@@ -91,7 +93,9 @@ class Row:
     def __ge__(self: Any, other: Any) -> Any:
         return _in_order(operator.ge, self, other)
 
-    def __getitem__(self: Any, cut: slice) -> Any:
+    def __getitem__(self: Any, cut: Any) -> Any:
+        if not isinstance(cut, slice):
+            return self[operator.index(cut)]
         assert not isinstance(self, collections.deque)
         first, step, count = slice_bounds(cut, len(self))
         result = new_row(_family(self))
@@ -115,9 +119,14 @@ class Row:
 
     __rmul__ = __mul__
 
-    def index(self: Any, item: Item) -> int:
+    def _replace(self: Any, **changes: Any) -> Any:
+        for name, _ in changes:  # type: ignore[str-unpack]
+            assert name in self._fields
+        return type(self)(*(changes.get(name, getattr(self, name)) for name in self._fields))
+
+    def index(self: Any, item: Item, start: int = 0) -> int:
         for index, value in enumerate(self):
-            if is_equal(value, item):
+            if index >= (start + len(self) if start < 0 else start) and is_equal(value, item):
                 return index
         raise ValueError
 
@@ -127,7 +136,7 @@ class Row:
 
 class ChangingRow(Row):
     def extend(self: Any, rows: Any) -> None:
-        for value in rows if is_unrolled(rows) else list(rows):
+        for value in list(rows) if isinstance(rows, type(self)) else rows:
             self.append(value)
 
     def __iadd__(self: Any, rows: Any) -> Any:
@@ -176,7 +185,9 @@ class List(ChangingRow):
     def __imul__(self: Any, times: Any) -> Any:
         refuse()
 
-    def __setitem__(self: Any, cut: slice, rows: Any) -> None:
+    def __setitem__(self: Any, cut: Any, rows: Any) -> None:
+        if not isinstance(cut, slice):
+            refuse()
         first, step, count = slice_bounds(cut, len(self))
         given = list(rows)
         if len(given) != count:
@@ -205,6 +216,13 @@ class Deque(ChangingRow):
         if 0 <= most_items(self) < len(self):
             shorten(self, len(self) - 1)
 
+    def extendleft(self: Any, rows: Any) -> None:
+        for value in list(rows):
+            self.appendleft(value)
+
+    def pop(self: Any) -> Any:  # type: ignore[override]
+        return ChangingRow.pop(self)
+
     def popleft(self: Any) -> Any:
         return ChangingRow.pop(self, 0)
 
@@ -223,9 +241,6 @@ class KeywordPairs:
             if name == key:
                 return value
         return default
-
-    def __getitem__(self: Any, key: str) -> Any:
-        refuse()
 
 
 @replaces(bisect.bisect_right)
@@ -274,6 +289,7 @@ def _sink(heap: Any, top: int) -> None:
 
 @replaces(heapq.heappush)
 def heappush(heap: Any, value: Item) -> None:
+    assert isinstance(heap, list)
     heap.append(value)
     _rise(heap, 0, len(heap) - 1)
 
@@ -324,6 +340,46 @@ def combinations(rows: Any, size: int) -> Iterator[Any]:
     yield from _combinations((), list(rows), 0, size)
 
 
+def _permutations(chosen: Item, pool: list[Any], size: int) -> Iterator[Any]:
+    if len(chosen) == size:
+        yield tuple(pool[index] for index in chosen)
+    else:
+        for index in range(len(pool)):
+            if index not in chosen:
+                yield from _permutations((*chosen, index), pool, size)
+
+
+@replaces(itertools.permutations)
+def permutations(rows: Any, size: int) -> Iterator[Any]:
+    yield from _permutations((), list(rows), size) if is_known(size) else refuse()
+
+
+@replaces(itertools.count)
+def count_from(start: Item = 0, step: Item = 1) -> Iterator[Any]:
+    while True:
+        yield start
+        start += step
+
+
+@replaces(functools.reduce)
+def reduce(function: Any, rows: Any, *initial: Item) -> Any:
+    items = [*initial, *rows]
+    total = items[0]
+    for value in items[1:]:
+        total = function(total, value)
+    return total
+
+
+@replaces(heapq.nsmallest)
+def smallest(n: int, iterable: Any, key: Any = None) -> Any:
+    return sorted_(iterable, key)[: max(0, n)]
+
+
+@replaces(heapq.nlargest)
+def largest(n: int, iterable: Any, key: Any = None) -> Any:
+    return sorted_(iterable, key, True)[: max(0, n)]
+
+
 @replaces(itertools.chain)
 def chain(*every: Item) -> Iterator[Any]:
     for rows in every:
@@ -332,9 +388,11 @@ def chain(*every: Item) -> Iterator[Any]:
 
 @replaces(itertools.pairwise)
 def pairwise(rows: Any) -> Iterator[Any]:
-    items = list(rows)
-    for index in range(1, len(items)):
-        yield items[index - 1], items[index]
+    last: list[Any] = []
+    for value in rows:
+        if last:
+            yield last.pop(), value
+        last.append(value)
 
 
 @replaces(itertools.islice)

@@ -1,6 +1,7 @@
 """Random numbers. Compiled code draws from the env's own bit generator, through NumPy's own functions in C."""
 
 import math
+import operator
 import random
 from typing import Any
 
@@ -58,14 +59,13 @@ class NumPyStream(StandIn):
     """What NumPy's two kinds of generator draw alike."""
 
     is_stream = True
-    original: Any
     bits: int
 
     def restore(self) -> Any:
         return self.original
 
     def join(self, other: Any) -> None:
-        """Do nothing, since all stand-ins for one generator draw from its own state."""
+        """Share the state of another stand-in for the same generator, and set it to that generator's."""
 
     def real(self, name: str, *parameters: Item) -> float:
         return foreign(name, "double", self.bits, *(float(one) for one in parameters))
@@ -84,6 +84,7 @@ class NumPyStream(StandIn):
     def wholes(self, low: Any, high: Any, size: Any, dtype: Any, is_masked: bool) -> Any:
         """Narrow numbers share the bits of one draw, so NumPy must fill their array itself."""
         if dtype.itemsize >= 4:
+            assert dtype.itemsize == 8 or np.all(np.less_equal(high, np.iinfo(dtype).max + 1))
             return draws(lambda first, end: cast(self.whole(first, end), dtype), size, dtype, low, high)
         out = zeros(() if size is None else as_shape(size), dtype)
         assert cast(low, dtype) == low <= cast(high - 1, dtype) == high - 1
@@ -156,6 +157,9 @@ class NumPyStream(StandIn):
     def exponential(self, scale: Any = 1.0, size: Any = None) -> Any:
         return draws(lambda mean: not_negative(mean) * self.one_exponential(), size, FLOAT, scale)
 
+    def standard_exponential(self, size: Any = None) -> Any:
+        return draws(self.one_exponential, size, FLOAT)
+
     def weibull(self, a: Any, size: Any = None) -> Any:
         return draws(lambda shape: self.one_exponential() ** (1 / positive(shape)), size, FLOAT, a)
 
@@ -178,7 +182,7 @@ class NumPyStream(StandIn):
             _swap(x, last, foreign("random_interval", "i64", self.bits, last))
 
     def permutation(self, x: Any) -> Any:
-        out = np.arange(x) if is_number(x) else np.array(x)
+        out = np.arange(operator.index(x)) if is_number(x) else np.array(x)
         self.shuffle(out)
         return out
 
@@ -186,7 +190,9 @@ class NumPyStream(StandIn):
         raise NotImplementedError
 
     def choice(self, a: Any, size: Any = None, replace: bool = True, p: Any = None) -> Any:
-        count = int(a) if is_number(a) else len(a)
+        count = operator.index(a) if is_number(a) else len(a)
+        if isinstance(self, np.random.RandomState) and not is_number(a):
+            assert not isinstance(a[0], (*ROWS, np.ndarray))
         shape = () if size is None else as_shape(size)
         assert count > 0 and (replace or math.prod(shape) <= count)
         if p is None and replace:
@@ -221,7 +227,8 @@ class NumPyStream(StandIn):
 
 def _chosen_from(options: Any, chosen: Any, example: Any) -> Any:
     if is_number(example) or isinstance(example, (*ROWS, np.ndarray, str)):
-        return as_array(options)[chosen]
+        picked = as_array(options)[chosen]
+        return picked.copy() if isinstance(picked, np.ndarray) else picked
     return options[chosen]
 
 
@@ -246,6 +253,7 @@ class Generator(NumPyStream):
     def __init__(self, original: np.random.Generator) -> None:
         self.original = original
         self.source = original.bit_generator
+        self.spare = np.zeros(0)
         self.bits = address_of(self.source)
 
     def below(self, count: Item) -> int:
@@ -333,15 +341,18 @@ class RandomState(NumPyStream):
     stands_for = np.random.RandomState
 
     def __init__(self, original: np.random.RandomState) -> None:
-        state: Any = original.get_state(legacy=False)
         self.original = original
         self.source = bit_generator_of(original)
         self.bits = address_of(self.source)
-        self.has_spare = state["has_gauss"]  # Normal numbers are made two at a time.
-        self.spare = state["gauss"]
+        self.spare = np.zeros(2)  # Normal numbers come two at a time. This has whether one is left, and that one.
+
+    def join(self, other: Any) -> None:
+        state: Any = self.original.get_state(legacy=False)
+        self.spare = other.spare
+        self.spare[:] = state["has_gauss"], state["gauss"]
 
     def restore(self) -> Any:
-        self.original.set_state(self.source.state | {"has_gauss": self.has_spare, "gauss": self.spare})
+        self.original.set_state(self.source.state | {"has_gauss": int(self.spare[0]), "gauss": self.spare[1]})
         return self.original
 
     def seed(self, seed: Any = None) -> None:
@@ -352,10 +363,9 @@ class RandomState(NumPyStream):
 
     def gauss(self) -> float:
         """Marsaglia's polar method."""
-        if self.has_spare:
-            result = self.spare
-            self.has_spare = 0
-            self.spare = 0.0
+        if self.spare[0]:
+            result = float(self.spare[1])
+            self.spare[:] = 0
             return result
         while True:
             x = 2.0 * self.unit() - 1.0
@@ -363,8 +373,8 @@ class RandomState(NumPyStream):
             square = x * x + y * y
             if 0.0 < square < 1.0:
                 scale = math.sqrt(-2.0 * math.log(square) / square)
-                self.has_spare = 1
-                self.spare = scale * x
+                self.spare[0] = 1
+                self.spare[1] = scale * x
                 return scale * y
 
     def one_exponential(self) -> float:
@@ -406,6 +416,15 @@ class RandomState(NumPyStream):
     def beta(self, a: Any, b: Any, size: Any = None) -> Any:
         return draws(lambda one, other: self.one_beta(positive(one), positive(other)), size, FLOAT, a, b)
 
+    def one_geometric(self, chance: float) -> int:
+        assert 0 < chance <= 1
+        if chance >= 1 / 3:
+            return foreign("random_geometric_search", "i64", self.bits, chance)
+        return math.ceil(math.log1p(-self.unit()) / math.log(1 - chance))
+
+    def geometric(self, p: Any, size: Any = None) -> Any:
+        return draws(lambda one: self.one_geometric(float(one)), size, INT, p)
+
     def random(self, size: Any = None) -> Any:
         return draws(self.unit, size, FLOAT)
 
@@ -438,20 +457,28 @@ class Random(StandIn):
 
     def __init__(self, original: random.Random) -> None:
         self.original = original
-        self.spare = original.getstate()[2]
+        self.spare = np.zeros(2)  # whether a normal number is left from the last two, and that one
         self.source = np.random.MT19937(0)
-        self.join(self)
+        self.bits = address_of(self.source)
 
     def join(self, other: "Random") -> None:
         """Share the state of another stand-in for the same generator, and set it to that generator's."""
-        *key, position = self.original.getstate()[1]
+        _, (*key, position), spare = self.original.getstate()
+        self.spare = other.spare
+        self.spare[:] = spare is not None, spare or 0.0
         self.source = other.source
         self.source.state = {"bit_generator": "MT19937", "state": {"key": np.array(key, np.uint32), "pos": position}}
         self.bits = address_of(self.source)
 
     def restore(self) -> Any:
         state: Any = self.source.state["state"]
-        self.original.setstate((random.Random.VERSION, (*state["key"].tolist(), state["pos"]), self.spare))
+        self.original.setstate(
+            (
+                random.Random.VERSION,
+                (*state["key"].tolist(), state["pos"]),
+                float(self.spare[1]) if self.spare[0] else None,
+            )
+        )
         return self.original
 
     def seed(self, a: Any = None) -> None:
@@ -461,8 +488,12 @@ class Random(StandIn):
         return foreign("random_standard_uniform", "double", self.bits)
 
     def getrandbits(self, k: int) -> int:
-        assert 0 < k <= 32
-        return foreign("random_bounded_uint64", "i64", self.bits, 0, 0xFFFFFFFF, 0, False) >> (32 - k)
+        assert 0 < k < 64
+        low = self.word()
+        return low >> (32 - k) if k <= 32 else low | self.word() >> (64 - k) << 32
+
+    def word(self) -> int:
+        return foreign("random_bounded_uint64", "i64", self.bits, 0, 0xFFFFFFFF, 0, False)
 
     def below(self, count: int) -> int:
         assert count > 0
@@ -512,13 +543,13 @@ class Random(StandIn):
 
     def gauss(self, mu: Item = 0.0, sigma: Item = 1.0) -> Any:
         """The method of Box and Muller."""
-        drawn = self.spare
-        self.spare = None
-        if drawn is None:
+        drawn = float(self.spare[1])
+        self.spare[0] = not self.spare[0]
+        if self.spare[0]:
             angle = self.random() * math.tau
             radius = math.sqrt(-2.0 * math.log(1.0 - self.random()))
             drawn = math.cos(angle) * radius
-            self.spare = math.sin(angle) * radius
+            self.spare[1] = math.sin(angle) * radius
         return mu + drawn * sigma
 
 

@@ -1,6 +1,7 @@
 """Dicts and sets. A dict's texts and enum members are fields, each with its own kind, and other keys are hashed."""
 
 import collections
+import dataclasses
 import enum
 import operator
 from collections.abc import Iterable, Iterator
@@ -23,13 +24,26 @@ from pronk.envs.compiled.library.primitives import (
     refuse,
     set_field,
 )
-from pronk.envs.compiled.registry import StandIn, lazy, replaces, stands_in_for
+from pronk.envs.compiled.registry import StandIn, lazy, replaces, stands_in_for, static
+from pronk.envs.compiled.translation.calls import is_generated
 
 NAMES = (str, bytes, type, type(None))
 
 
 def is_name(key: Any) -> bool:
     return isinstance(key, NAMES) or (isinstance(key, enum.Enum) and not isinstance(key, int))
+
+
+@static
+def is_hashable(cls: type) -> bool:
+    return cls.__hash__ is not None
+
+
+@static
+def hashed_fields(cls: Any) -> tuple[str, ...]:
+    """Name the fields by which a frozen dataclass is compared."""
+    is_by_value = dataclasses.is_dataclass(cls) and is_generated(cls.__eq__) and "__eq__" in vars(cls)
+    return tuple(one.name for one in dataclasses.fields(cls) if one.compare) if is_by_value else ()
 
 
 def spread(key: Item) -> int:
@@ -45,8 +59,13 @@ def _spread_exactly(key: Any) -> int:
             mixed = (mixed * 31 + spread(item)) & 0xFFFFFFF
         return mixed
     if isinstance(key, (int, float, np.number, np.bool_)) and -1e18 < key < 1e18:
-        return (int(key) & 0xFFFFFFF) * 2654435761 >> 20
-    return 0
+        fraction = int(float(key) % 1 * 2**24) if isinstance(key, (float, np.floating)) else 0
+        return ((int(key) + fraction) & 0xFFFFFFF) * 2654435761 >> 20
+    assert key == key and is_hashable(type(key))
+    mixed = 0
+    for name in hashed_fields(type(key)):
+        mixed = (mixed * 31 + spread(getattr(key, name))) & 0xFFFFFFF
+    return mixed
 
 
 class Table:
@@ -90,9 +109,30 @@ class Table:
             self.reindex()
 
     def remove(self, place: int) -> Any:
+        """Remove an entry, and keep the others in order."""
+        self._unlink(place)
+        if place < len(self.keys) - 1:
+            for slot in range(len(self.index)):
+                self.index[slot] -= self.index[slot] > place
         self.keys.pop(place)
-        self.reindex()
         return self.values.pop(place)
+
+    def discard(self, place: int) -> None:
+        """Remove a key of a set, whose last key takes its place."""
+        self._unlink(place)
+        if place < len(self.keys) - 1:
+            self.index[self.slot_of(self.keys[-1])] = place + 1
+            self.keys[place] = self.keys[-1]
+        self.keys.pop()
+        self.values.pop()
+
+    def _unlink(self, place: int) -> None:
+        """Empty a key's slot. The keys in the slots after it may have passed it over, so they are put in again."""
+        slot = self.slot_of(self.keys[place])
+        self.index[slot] = 0
+        while entry := self.index[slot := (slot + 1) & (len(self.index) - 1)]:
+            self.index[slot] = 0
+            self.index[self.slot_of(self.keys[entry - 1])] = entry
 
 
 def _by_type(key: Any, in_field: Any, in_table: Any) -> Any:
@@ -105,7 +145,7 @@ def _is_entry(name: Any) -> bool:
 
 @stands_in_for("builtins.dict")
 class Dict(StandIn):
-    """If the code looks up a name that can be any of many, all keys are in the table `whole` instead."""
+    """If it has keys of both sorts, or is asked for any of many names, all its keys are in the table `whole`."""
 
     stands_for: type = dict
 
@@ -117,6 +157,7 @@ class Dict(StandIn):
         vars(self).update({(KEY, key): (at, original[key]) for at, key in enumerate(names)})
         if others := [key for key in original if not is_name(key)]:
             self.table = Table(others, [original[key] for key in others])
+        self.is_mixed = bool(names and others)
         self.default_factory = getattr(original, "default_factory", None)
 
     @lazy
@@ -124,7 +165,8 @@ class Dict(StandIn):
         return Table(list(self.original), list(self.original.values()))
 
     def begin(self) -> Any:
-        self.result = self.stands_for()
+        self.result = vars(self).get("original", self.stands_for())
+        self.result.clear()
         return self.result
 
     def restore(self) -> Any:
@@ -219,6 +261,10 @@ class Dict(StandIn):
 
     def __delitem__(self, key: Item) -> None:
         self.pop(key)
+
+    def popitem(self) -> tuple[Any, Any]:
+        key = list(self)[-1]
+        return key, self.pop(key)
 
     def clear(self) -> None:
         for key in field_names(self, KEY):
@@ -350,6 +396,9 @@ class Counter(Dict):
     def most_common(self, count: Any = None) -> list[Any]:
         return sorted(self.items(), key=lambda entry: entry[1], reverse=True)[:count]
 
+    def __delitem__(self, key: Item) -> None:
+        self.pop(key, None)
+
     def total(self) -> Any:
         return sum(self.values())
 
@@ -415,10 +464,15 @@ class Set(StandIn):
 
     def __init__(self, original: Any) -> None:
         self.table = Table(list(original), [None] * len(original))
+        self.original = original
         self.is_as_given = True
 
     def restore(self) -> Any:
-        return self.stands_for(self.table.keys)
+        if not isinstance(result := vars(self).get("original"), set):
+            return self.stands_for(self.table.keys)
+        result.intersection_update(self.table.keys)
+        result.update(self.table.keys)
+        return result
 
     def __len__(self) -> int:
         return len(self.table.keys)
@@ -438,7 +492,7 @@ class Set(StandIn):
     def discard(self, item: Item) -> None:
         self.is_as_given = False
         if (place := self.table.find(item)) >= 0:
-            self.table.remove(place)
+            self.table.discard(place)
 
     def remove(self, item: Item) -> None:
         assert item in self
@@ -472,13 +526,13 @@ class Set(StandIn):
         return {item for item in self.table.keys if item not in others}
 
     def issubset(self, rows: Any) -> bool:
-        return not self.difference(rows)
+        return not Set.difference(self, rows)
 
     def issuperset(self, rows: Any) -> bool:
         return all(item in self for item in in_any_order(rows))
 
     def isdisjoint(self, rows: Any) -> bool:
-        return not self.intersection(rows)
+        return not Set.intersection(self, rows)
 
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, (set, frozenset)) and len(self) == len(other) and self.issuperset(other)
@@ -509,12 +563,20 @@ class FrozenSet(Set):
     def __ior__(self, rows: Any) -> Any:
         refuse()
 
-    __isub__ = __iand__ = __or__ = __and__ = __sub__ = __ior__
+    __isub__ = __iand__ = __or__ = __and__ = __sub__ = union = intersection = difference = __ior__
+
+    def copy(self) -> Any:
+        return self
 
 
 @replaces(set)
-def set_(rows: Any = ()) -> Any:
-    result = new_object(Set)
+def set_(rows: Any = (), cls: type = Set) -> Any:
+    result = new_object(cls)
     result.clear()
     result.update(rows)
     return result
+
+
+@replaces(frozenset)
+def frozen_set(rows: Any = ()) -> Any:
+    return set_(rows, FrozenSet)

@@ -87,7 +87,7 @@ def peek(t: Translator, view: View, offset: str) -> Value:
     if item != kind.slots[0]:
         widening = {"f": "fpext", "i": "sext"}.get(view.dtype.kind, "zext")
         held = t.emit(f"{widening} {item} {held} to {kind.slots[0]}")
-    return Value(kind, (held,))
+    return Value(kind, (numbers.fitted(t, held, kind) if view.dtype == np.uint64 else held,))
 
 
 def poke(t: Translator, view: View, offset: str, value: Value, wraps: bool = False) -> None:

@@ -61,6 +61,8 @@ def _get(t: Translator, owner: Value, name: str, otherwise: Otherwise) -> Value:
     kind = owner.kind
     if isinstance(kind, Tuple) and kind.cls is super:
         start, instance = unpack(owner)
+        if isinstance(instance.kind, Const) and isinstance(instance.kind.value, type):
+            raise Unsupported()
         bases = class_of(instance).__mro__
         member = find_member(bases[bases.index(known(start)) + 1 :], name)
         if member is MISSING:
@@ -144,6 +146,8 @@ def _of_constant(t: Translator, value: Any, name: str) -> Value:
     found = getattr(value, name)
     if isinstance(value, str | bytes) and callable(found):
         return pack([const(getattr(bytes if isinstance(value, bytes) else str, name)), const(value)], types.MethodType)
+    if is_numerical(found):
+        return const(found)
     if callable(found) and not isinstance(found, type) and not isinstance(value, types.FunctionType):
         raise Unsupported()
     if isinstance(value, logging.Logger):

@@ -43,6 +43,12 @@ from pronk.envs.compiled.translation import memory, source
 from pronk.envs.compiled.translation.translator import Closure, Frame, Place, Translator
 
 DEEPEST = 12  # calls of a library function within itself, such as one for each axis
+# These functions of NumPy's take a pandas table for its values. Most others would return a table.
+TAKE_TABLES = frozenset([
+    "sum", "mean", "std", "var", "min", "max", "amin", "amax", "argmin", "argmax", "median", "percentile", "quantile",
+    "average", "dot", "norm", "diff", "interp", "where", "clip", "concatenate", "append", "stack", "hstack", "vstack",
+    "column_stack", "shape", "size", "ndim", "nan_to_num", "zeros_like",
+])  # fmt: skip
 MISSING: Any = object()
 NO_KEYWORDS: Mapping[str, Value] = types.MappingProxyType({})
 
@@ -51,7 +57,7 @@ def find_member(classes: Sequence[type], name: str) -> Any:
     """Look a name up in a class's bases. A built-in class has only the methods that the library gives it."""
     for base in classes:
         for holder in METHODS[base].__mro__[:-1] if base in METHODS else () if is_foreign(base) else (base,):
-            if name in vars(holder):
+            if name in vars(holder) and not (name == "_replace" and holder is base):  # A named tuple's has no source.
                 return vars(holder)[name]
     return MISSING
 
@@ -144,6 +150,10 @@ def call(
     if not callable(callee) and not isinstance(callee, Primitive):
         t.trap()
     if not t.frame.is_library and is_numerical(callee):
+        given = (part for one in (*arguments, *keywords.values()) for part in parts_of(one.kind))
+        has_table = any(hasattr(getattr(part, "cls", None), "iloc") for part in given)
+        if has_table and not isinstance(callee, np.ufunc) and callee.__name__ not in TAKE_TABLES:
+            raise Unsupported()
         pairs = pack([pack([const(name), value]) for name, value in keywords.items()])
         return t.either(
             lambda: _call_constant(t, callee, arguments, keywords),
@@ -204,7 +214,7 @@ def _call_python(t: Translator, function: Value, arguments: Sequence[Value], key
         given = bound | dict(zip(exact, each, strict=True))
         if not source.scope_of(node).is_generator:
             return inline(t, function, given)
-        mark = NONE if t.frame.is_library else t.new_flag()
+        mark = t.new_flag()
         return pack([function, mark, *(given[name] for name in source.parameters(node))], types.GeneratorType)
 
     return t.split_all([bound[name] for name in exact], enter)
@@ -235,7 +245,7 @@ def _bind(
     if signature.vararg:
         bound[signature.vararg.arg] = pack(arguments[len(names) :])
     if signature.kwarg:
-        bound[signature.kwarg.arg] = pack(others, Keywords)
+        bound[signature.kwarg.arg] = pack(others, Keywords) if is_library(own) else helper(t, dict, pack(others))
     return bound
 
 
@@ -282,17 +292,24 @@ def inline(
 def _construct(t: Translator, cls: type, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     if issubclass(cls, enum.Enum):
         return helper(t, "member_with_value", const(tuple(cls)), *arguments)
-    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+    if issubclass(cls, tuple) and str(getattr(cls.__new__, "__module__", "")).startswith("namedtuple_"):
         return pack(list(_by_signature(t, inspect.signature(cls), arguments, keywords).values()), cls)
     if issubclass(cls, np.number | np.bool_) and len(arguments) == 1:
         return helper(t, "as_type", const(np.dtype(cls)), *arguments)
-    if not keeps_state_in_attributes(cls) or cls is object:
+    if inspect.isabstract(cls):
+        t.trap()
+    has_hooks = type(cls).__call__ is not type.__call__ or hasattr(cls, "__del__")
+    if not keeps_state_in_attributes(cls) or cls is object or has_hooks:
         raise Unsupported(f"makes a {cls.__name__}, which pronk cannot compile")
     made = memory.new_object(t, cls)
     start = find_member(cls.__mro__, "__init__")
     if start is not MISSING and not is_generated(start):
         call(t, const(start), [made, *arguments], keywords)
         return made
+    t.guard(start is not MISSING or not (arguments or (keywords and not issubclass(cls, types.SimpleNamespace))))
+    own_way = find_member(cls.__mro__, "__setattr__")
+    if own_way is not MISSING and not is_generated(own_way):
+        raise Unsupported()
     given = keywords if start is MISSING else _by_signature(t, inspect.signature(cls), arguments, keywords)
     fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
     if fields and given.keys() - {one.name for one in fields}:
@@ -308,7 +325,7 @@ def _construct(t: Translator, cls: type, arguments: Sequence[Value], keywords: M
         elif one.default is not dataclasses.MISSING:
             memory.set_field(t, made, one.name, memory.lift(t, one.default))
         t.path = path
-    if fields and (finish := special_method(made, "__post_init__")):
+    if fields and "__post_init__" in start.__code__.co_names and (finish := special_method(made, "__post_init__")):
         call(t, finish, [])
     return made
 

@@ -16,6 +16,7 @@ from pronk.envs.compiled.kinds import (
     NONE,
     UNSET,
     Const,
+    Number,
     Site,
     Tuple,
     Unsupported,
@@ -251,7 +252,14 @@ def closure(t: Translator, node: Any) -> Value:
     return const(made)
 
 
-rule(ast.Lambda)(closure)
+@rule(ast.Lambda)
+def _lambda(t: Translator, node: ast.Lambda) -> Value:
+    """One that refers to nothing around it is made a real function, so that it can be kept, as a defaultdict does."""
+    function = t.frame.function
+    if node not in t.facts.closures:
+        code = None if t.frame.is_library or node.args.defaults else source.code_of(node, function.__code__)
+        t.facts.closures[node] = code and not code.co_freevars and types.FunctionType(code, function.__globals__)
+    return const(t.facts.closures[node]) if t.facts.closures[node] else closure(t, node)
 
 
 @rule(ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
@@ -275,13 +283,6 @@ def _yield(t: Translator, node: ast.Yield) -> Value:
     return NONE
 
 
-@rule(ast.YieldFrom)
-def _yield_from(t: Translator, node: ast.YieldFrom) -> Value:
-    assert t.frame.on_yield
-    iteration.iterate(t, t.translate(node.value), t.frame.on_yield)
-    return NONE
-
-
 @rule(ast.JoinedStr)
 def _text(t: Translator, node: ast.JoinedStr) -> Value:
     parts = [t.translate(one) for one in node.values]
@@ -292,8 +293,16 @@ def _text(t: Translator, node: ast.JoinedStr) -> Value:
 def _formatted(t: Translator, node: ast.FormattedValue) -> Value:
     value = t.translate(node.value)
     style = t.translate(node.format_spec) if node.format_spec else const("")
+    if node.conversion < 0 and is_const(style.kind) and known(style):  # Python raises an error for the wrong type.
+        t.split(value, lambda one: _check_style(t, one, style))
     conversion = "" if node.conversion < 0 else f"!{chr(node.conversion)}"
     return formatted(t, f"{{0{conversion}:{{1}}}}", [value, style])
+
+
+def _check_style(t: Translator, value: Value, style: Value) -> None:
+    example = const(numbers.examples(value)[0]) if isinstance(value.kind, Number) else value
+    if not folded(t, format, [example, style]) and not operators.is_text(value):
+        raise Unsupported()
 
 
 def formatted(t: Translator, template: str, values: Sequence[Value]) -> Value:

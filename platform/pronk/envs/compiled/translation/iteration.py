@@ -6,10 +6,10 @@ import enum
 from collections.abc import Callable
 from typing import Any
 
-from pronk.envs.compiled.kinds import Array, Const, Site, Tuple, Union, Value, const, pack, unpack
+from pronk.envs.compiled.kinds import Array, Const, Site, Tuple, Union, Unsupported, Value, const, pack, unpack
 from pronk.envs.compiled.registry import is_library
 from pronk.envs.compiled.translation import arrays, memory, numbers, operators, source
-from pronk.envs.compiled.translation.calls import call_special, helper, inline, resolve
+from pronk.envs.compiled.translation.calls import call_special, helper, inline, resolve, special_method
 from pronk.envs.compiled.translation.translator import Translator
 from pronk.envs.compiled.translation.writer import whole
 
@@ -49,6 +49,8 @@ def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
     elif isinstance(kind, Array):
         count = numbers.operand(operators.length(t, rows))
         t.count(t.here(), lambda: count, lambda at: body(operators.subscript(t, rows, whole(at))))
+    elif not special_method(rows, "__iter__") and special_method(rows, "__getitem__"):
+        raise Unsupported()
     else:
         iterate(t, call_special(t, rows, "__iter__"), body)
 
@@ -69,14 +71,10 @@ def _run_generator(t: Translator, generator: Value, body: Callable[[Value], Any]
     function, mark, *arguments = unpack(generator)
     _, node = resolve(t, function)
 
-    def use_up(flag: Value) -> None:
-        """Python would go on from where the generator had stopped, so a second use is a trap."""
-        if flag.slots and not operators.is_view(generator):
-            address = t.emit(f"inttoptr i64 {flag.slots[0]} to ptr")
-            t.guard(t.compare("eq", t.emit(f"load i64, ptr {address}"), "0"))
-            t.block.lines.append(f"store i64 1, ptr {address}")
-
-    t.split(mark, use_up)
+    if not operators.is_view(generator):  # Python would go on from where it had stopped, so a second use is a trap.
+        address = t.emit(f"inttoptr i64 {mark.slots[0]} to ptr")
+        t.guard(t.compare("eq", t.emit(f"load i64, ptr {address}"), "0"))
+        t.block.lines.append(f"store i64 1, ptr {address}")
     consumer = t.place
 
     def on_yield(item: Value) -> None:

@@ -108,6 +108,8 @@ def guard_finite(t: Translator, real: str) -> None:
 def fitted(t: Translator, held: str, kind: Number) -> str:
     """Round a float, or wrap a whole number, to the width of its type."""
     bits = 8 * kind.dtype.itemsize
+    if kind.dtype == np.uint64:  # It is held as a signed one, so its upper half traps.
+        t.guard(t.compare("sle", "0", held))
     if bits == 64 or kind.dtype.kind == "b":
         return held
     if kind.is_float:
@@ -169,6 +171,10 @@ def apply(t: Translator, operation: Callable[..., Any], *values: Value) -> Value
 def _compare(t: Translator, operation: Any, values: tuple[Value, ...], common: Number) -> str:
     for_ints, for_floats = COMPARISONS[operation]
     if common.is_float:
+        for one in (one for one in values if number_of(one).weak is not False and number_of(one).dtype == np.int64):
+            t.guard(
+                t.compare("ult", t.arithmetic("add", operand(one), str(2**53)), str(2**54))
+            )  # Python compares exactly.
         left, right = (convert(t, one, common).slots[0] for one in values)
         return as_bool(t, t.emit(f"fcmp {for_floats} double {left}, {right}")).slots[0]
     return as_bool(t, t.emit(f"icmp {for_ints} i64 {operand(values[0])}, {operand(values[1])}")).slots[0]
@@ -203,7 +209,8 @@ def _on_floats(t: Translator, operation: Any, operands: list[str], kind: Number,
     if operation is operator.mod:
         return t.select(is_past, t.emit(f"fadd double {rest}, {right}"), call_math(t, "copysign", rest, right), REAL)
     quotient = t.emit(f"fdiv double {t.emit(f'fsub double {left}, {rest}')}, {right}")
-    return call_math(t, "rint", t.emit(f"fsub double {quotient}, {t.select(is_past, '1.0', '0.0', REAL)}"))
+    floor = call_math(t, "rint", t.emit(f"fsub double {quotient}, {t.select(is_past, '1.0', '0.0', REAL)}"))
+    return call_math(t, "copysign", floor, t.emit(f"fdiv double {left}, {right}"))
 
 
 def _on_ints(t: Translator, operation: Any, operands: list[str], kind: Number, weak: str) -> str:

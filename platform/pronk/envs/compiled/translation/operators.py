@@ -200,11 +200,28 @@ def _binary(t: Translator, operation: Any, left: Value, right: Value) -> Value:
     if is_numpys and operation is not operator.mul and any(is_row(one) or is_tuple(one) for one in (left, right)):
         return t.split_all([left, right], functools.partial(_with_sequence, t, operation), by_weakness=True)
     reflected = MIRRORED.get(name, f"r{name}")
-    for owner, other, method in ((left, right, name), (right, left, reflected)):
-        if bound := special_method(owner, f"__{method}__"):
-            result = call(t, bound, [other])
-            if not (isinstance(result.kind, Const) and result.kind.value is NotImplemented):
-                return result
+    tries = [(left, right, name), (right, left, reflected)]
+    classes = [python_class(one.kind) for one in (left, right)]
+    if classes[0] is not classes[1] and issubclass(classes[1], classes[0]) and isinstance(right.kind, Site):
+        methods = [getattr(one, f"__{reflected}__", None) for one in classes]
+        tries = tries[::-1] if name in MIRRORED or methods[0] is not methods[1] else tries
+    return _by_methods(t, operation, left, right, tries)
+
+
+def _by_methods(
+    t: Translator, operation: Any, left: Value, right: Value, tries: list[tuple[Value, Value, str]]
+) -> Value:
+    def onwards() -> Value:
+        return _by_methods(t, operation, left, right, tries[1:])
+
+    if tries:
+        owner, other, method = tries[0]
+        if not (bound := special_method(owner, f"__{method}__")):
+            return onwards()
+        result = call(t, bound, [other])
+        if all(one.key != Const(NotImplemented).key for one in members(result.kind)):
+            return result
+        return t.split(result, lambda one: onwards() if one.kind.key == Const(NotImplemented).key else one)
     if operation is operator.ne:
         return negation(t, _binary(t, operator.eq, left, right))
     if operation is operator.eq:
@@ -272,6 +289,8 @@ def ufunc(t: Translator, function: np.ufunc, values: Sequence[Value]) -> Value:
     if not is_settled:
         return t.split_all(values, lambda *each: ufunc(t, function, each), by_weakness=True)
     *inputs, output = map(number, dtypes)
+    if OPERATORS.get(function) in numbers.COMPARISONS and not inputs[0].is_float:
+        inputs = [number(np.int64)] * 2  # A number of Python's need not fit the array's type.
     is_square = function is np.power and isinstance(values[1].kind, Const) and values[1].kind.value == 2
 
     def one_item(items: Sequence[Value]) -> Value:

@@ -172,3 +172,12 @@ def only_marks(loop: ast.For) -> bool:
             is_read = ast.unparse(loop).count(ast.unparse(marked) + "[") > 1
             return only_reads(target, value, *tests) and not names[0] & names[1] and not is_read
     return False
+
+
+def code_of(node: ast.Lambda, outer: types.CodeType) -> types.CodeType | None:
+    """Find the code of a lambda among that of the function that it is in."""
+    codes = [outer]
+    for code in codes:
+        codes += [one for one in code.co_consts if isinstance(one, types.CodeType)]
+    found = [one for one in codes[1:] if one.co_name == "<lambda>" and _span(node.body) in one.co_positions()]
+    return found[0] if len(found) == 1 else None

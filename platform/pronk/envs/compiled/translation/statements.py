@@ -93,7 +93,10 @@ def _delete(t: Translator, node: ast.Delete) -> None:
 
 @rule(ast.Expr)
 def _expression(t: Translator, node: ast.Expr) -> None:
-    t.translate(node.value)
+    if isinstance(node.value, ast.YieldFrom) and t.frame.on_yield:
+        iteration.iterate(t, t.translate(node.value.value), t.frame.on_yield)
+    else:
+        t.translate(node.value)
 
 
 @rule(ast.Pass, ast.Global, ast.Nonlocal)

@@ -109,7 +109,7 @@ class Writer:
             return str({"add": int.__add__, "sub": int.__sub__, "mul": int.__mul__}[operation](int(left), int(right)))
         if right == ("1" if operation == "mul" else "0"):
             return left
-        return "0" if operation == "mul" and "0" in (left, right) else self.emit(f"{operation} nsw i64 {left}, {right}")
+        return "0" if operation == "mul" and "0" in (left, right) else self.emit(f"{operation} i64 {left}, {right}")
 
     def compare(self, relation: str, left: str, right: str) -> Condition:
         if left == right or (left[0] != "%" and right[0] != "%"):
