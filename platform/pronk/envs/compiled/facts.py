@@ -4,7 +4,7 @@ import collections
 import types
 import typing
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from pronk.envs.compiled.kinds import (
     layout_of,
     members,
     number,
+    sites_under,
 )
 from pronk.envs.compiled.registry import IMMUTABLE, SEQUENCES, STAND_INS, full_name, is_foreign, is_library, lazy
 
@@ -106,6 +107,13 @@ def keeps_state_in_attributes(cls: type) -> bool:
         base for base in cls.__mro__ if base not in PLAIN_BASES and base.__module__ not in ("abc", "collections.abc")
     ]
     return all(base.__flags__ & is_python and not is_foreign(base) and "__new__" not in vars(base) for base in own)
+
+
+class Lifetimes(NamedTuple):
+    """The sites whose objects may still be in use after a step, and after one round of a loop."""
+
+    past_a_step: frozenset[Site]
+    past_a_round: frozenset[Site]
 
 
 class Facts:
@@ -212,6 +220,12 @@ class Facts:
             self._sites[key, cls] = Site(cls)
             self._sites[key, cls].is_made = True
         return self._sites[key, cls]
+
+    def lifetimes(self, root: Site) -> Lifetimes:
+        kept = frozenset(sites_under(root))
+        carried = [kind for kinds in self.loops.values() for kind in kinds.values()]
+        held = [kind for site in self._sites.values() for kind in site.root.fields.values()]
+        return Lifetimes(kept, kept.union(sites_under(Tuple([*carried, *held]))))
 
     def layout(self, site: Site) -> tuple[Layout, dict[Hashable, tuple[int, ...]]]:
         """Return an object's layout, and the words of each of its fields."""

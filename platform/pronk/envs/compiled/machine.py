@@ -21,7 +21,7 @@ from pronk.kernels.machine_code import NAME, Function, compiler
 SMALLEST_ARENA = 2048  # words
 MOST_WORDS = 2**28  # of all the arenas
 CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
-SAVE_EVERY = 256  # steps of all the copies
+SAVE_EVERY = 65_536  # steps of single copies
 
 
 def machine_code(program: Program) -> int:
@@ -64,6 +64,7 @@ class Machine:
         self.program = program
         self.callouts = 0
         self.last_callout = ""
+        self._longest_log = max(16, SAVE_EVERY // max(16, len(copies)))
         self._copies = copies
         self._actions = actions
         self._active = active
@@ -125,11 +126,14 @@ class Machine:
 
     def give(self, actions: Sequence[np.ndarray]) -> None:
         """Begin a step of all the copies. The arrays must not change afterwards."""
-        if len(self._log) >= SAVE_EVERY:
+        if len(self._log) >= self._longest_log:
             self.save()
         self._log.append(actions)
-        for buffer, given in zip(self._actions, actions, strict=True):
-            buffer[...] = given
+        self._write(actions)
+
+    def _write(self, actions: Sequence[np.ndarray]) -> None:
+        for at, buffer in enumerate(self._actions):
+            buffer[:] = actions[at]
 
     def advance(self, first: int, last: int) -> tuple[int, str | None]:
         """Step some copies. Return `last`, or else the copy that has trapped, which is as it was, and its line."""
@@ -157,8 +161,7 @@ class Machine:
         self._active[:] = self._saved_active
         self._put_streams_back()
         for step, actions in enumerate(self._log, 1):
-            for buffer, given in zip(self._actions, actions, strict=True):
-                buffer[...] = given
+            self._write(actions)
             first = self._saved_first if step == 1 else 0
             self._advance(
                 self._function,

@@ -79,7 +79,7 @@ class Program:
                 t.attempt(lambda: call(t, const(harness.advance), [t.root, const(plan)]), done)  # noqa: B023
             except Unsupported as refusal:
                 raise _located(refusal, t) from None
-            if not facts.have_changed:
+            if not facts.have_changed and t.lifetimes == facts.lifetimes(root):
                 if not done.edges:
                     raise Unsupported("raises an error at every step", short_path(next(reversed(t.traps))))
                 done.edges[0][0].lines.append("br label %done")
@@ -136,7 +136,7 @@ def _located(refusal: Unsupported, t: Translator) -> Unsupported:
 def _function_body(t: Translator) -> str:
     lines = [
         "entry:",
-        *(f"{flag} = alloca i64" for flag in t.flags),
+        *t.stack,
         "%top = alloca ptr",
         "%rounds = alloca i64",
         "store i64 0, ptr %rounds",

@@ -243,13 +243,13 @@ class CompiledEnvs(Envs):
             else (given,)
         )
         self._steps += 1
-        self._marks[0] = False
         self._clock[0] = now = time.perf_counter()
         if now >= self._next_check:
             self._step_with_check(given)
         elif (reached := machine.advance(0, self.count))[1]:
             self._finish(given, *reached)
         elif self._marks[0]:
+            self._marks[0] = False
             self._keep_infos(range(self.count))
         return self._result
 

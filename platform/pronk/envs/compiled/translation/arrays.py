@@ -69,8 +69,9 @@ def zeros(t: Translator, shape: Sequence[str], dtype: np.dtype, key: Any = None)
         t.guard(size == side or t.compare("ult", size, MOST_ITEMS))
     per_word = 1 if _item_type(dtype) == WHOLE else WORD // dtype.itemsize
     words = t.emit(f"udiv i64 {size}, {per_word}") if size[0] == "%" else str(int(size) // per_word)
-    block = memory.allocate(t, t.arithmetic("add", words, "1"), layout_of(()))
-    return View(dtype, t.facts.made(t.here((dtype, key)), np.ndarray), block, "0", shape, strides[::-1])
+    site = t.facts.made(t.here((dtype, key)), np.ndarray)
+    block = memory.allocate(t, t.arithmetic("add", words, "1"), layout_of(()), site)
+    return View(dtype, site, block, "0", shape, strides[::-1])
 
 
 def _address(t: Translator, view: View, offset: str) -> str:

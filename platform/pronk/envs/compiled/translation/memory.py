@@ -34,6 +34,7 @@ from pronk.envs.compiled.kinds import (
 from pronk.envs.compiled.registry import STAND_INS, Keywords, Primitive, full_name, is_library, is_stream
 from pronk.envs.compiled.translation.translator import Closure, Translator
 
+LARGEST_ON_STACK = 64  # words
 # LLVM is told that these three classes of memory never overlap.
 FIELDS = "!tbaa !3"
 ROWS = "!tbaa !5"
@@ -63,8 +64,13 @@ def write(t: Translator, block: str, index: int | str, operand: str, slot: str =
     t.block.lines.append(f"store {slot} {operand}, ptr {address}, {region}")
 
 
-def allocate(t: Translator, words: str, layout: Layout) -> str:
-    """Return a new block of at least one word."""
+def allocate(t: Translator, words: str, layout: Layout, site: Site | None = None) -> str:
+    """Return a new block of at least one word. A small one that does not last is on the stack, where LLVM can undo it."""
+    if site and words[0] != "%" and int(words) <= LARGEST_ON_STACK and t.is_short_lived(site):
+        header = t.on_stack(1 + int(words))
+        write(t, header, 0, str(layout.header(int(words))))
+        t.fresh.add(block := word_at(t, header, 1))
+        return block
     header = t.emit("load ptr, ptr %top")
     block = t.emit(f"getelementptr i64, ptr {header}, i64 1")
     top = t.emit(f"getelementptr i64, ptr {block}, i64 {words}")
@@ -106,7 +112,7 @@ def _check_storable(kind: Kind) -> None:
 def new_object(t: Translator, cls: type, key: Hashable = None) -> Value:
     site = t.facts.made(t.here(key), cls)
     layout, _ = t.facts.layout(site)
-    return Value(site, (allocate(t, str(max(1, len(layout.places))), layout),))
+    return Value(site, (allocate(t, str(max(1, len(layout.places))), layout, site),))
 
 
 def get_field(t: Translator, owner: Value, name: Hashable) -> Value:
@@ -162,7 +168,7 @@ def new_list(t: Translator, items: Sequence[Value], cls: type = list, most: str 
     site = t.facts.made(t.here("list"), cls)
     for item in items:
         t.facts.widen(site, ITEM, item.kind)
-    block = allocate(t, str(len(LIST.places)), LIST)
+    block = allocate(t, str(len(LIST.places)), LIST, site)
     row = Value(site, (block,))
     write(t, block, MOST, most)
     if items:
@@ -183,7 +189,7 @@ def _item_layout(row: Value) -> Layout:
 
 def _reserve(t: Translator, row: Value, capacity: str) -> str:
     layout = _item_layout(row)
-    items = allocate(t, t.arithmetic("mul", capacity, str(max(1, len(layout.places)))), layout)
+    items = allocate(t, t.arithmetic("mul", capacity, str(max(1, len(layout.places)))), layout, site_of(row))
     write(t, row.slots[0], ITEMS, items, POINTER)
     write(t, row.slots[0], CAPACITY, capacity)
     return items

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pronk.envs.compiled.facts import Facts
-from pronk.envs.compiled.kinds import INT, NONE, Site, Unsupported, Value
+from pronk.envs.compiled.kinds import INT, NONE, WORD, Site, Unsupported, Value
 from pronk.envs.compiled.registry import is_library
 from pronk.envs.compiled.translation.source import Scope
 from pronk.envs.compiled.translation.writer import Label, Writer
@@ -76,7 +76,8 @@ class Translator(Writer):
         super().__init__(facts)
         self.root = Value(root, ("%root",))  # the object that holds the env and its buffers
         self.callouts: list[Any] = []
-        self.flags: list[str] = []
+        self.stack: list[str] = []
+        self.lifetimes = facts.lifetimes(root)
         self.fresh: set[str] = set()  # the pointers that allocations have returned
 
     @property
@@ -91,11 +92,19 @@ class Translator(Writer):
         """Return a key for this point of the code that is the same in each pass."""
         return self.path, self.place.node, key
 
+    def on_stack(self, words: int) -> str:
+        """Return some words on the stack, which have just been set to 0."""
+        name = self.name()
+        self.stack.append(f"{name} = alloca [{words} x i64], align 8")
+        self.call("void", "llvm.memset.p0.i64", ("ptr", name), ("i8", "0"), ("i64", str(WORD * words)), ("i1", "false"))
+        return name
+
     def new_flag(self) -> Value:
-        """Return the address of a word on the stack, which has just been set to 0."""
-        self.flags.append(self.name())
-        self.block.lines.append(f"store i64 0, ptr {self.flags[-1]}")
-        return Value(INT, (self.emit(f"ptrtoint ptr {self.flags[-1]} to i64"),))
+        return Value(INT, (self.emit(f"ptrtoint ptr {self.on_stack(1)} to i64"),))
+
+    def is_short_lived(self, site: Site) -> bool:
+        """Say whether an object is gone before the step ends, and before the code that is making it runs again."""
+        return site.root not in (self.lifetimes.past_a_round if self.loops_entered else self.lifetimes.past_a_step)
 
     def translate(self, node: Any) -> Value:
         """Write an expression or a statement."""

@@ -74,6 +74,7 @@ class Writer:
         self.users_frames: set[int] = set()  # Other frames never read a variable that only some paths have set.
         self.declarations: dict[str, str] = {}
         self.traps: dict[str, int] = {}  # from a line of the user's to its number, from 1
+        self.loops_entered = 0
         self.path = 0  # numbers the chain of calls and cases that has led here
         self.place: Any = None  # where the translator is. It is put back after each branch
         self._count = 0
@@ -350,7 +351,11 @@ class Writer:
                 at_header[name] = Value(carried[name], tuple(self.name() for _ in carried[name].slots))
             self.variables = dict(at_header)
             again = Label()
-            self.attempt(body, again)
+            self.loops_entered += 1
+            try:
+                self.attempt(body, again)
+            finally:
+                self.loops_entered -= 1
             if not again.edges or not self._widens(carried, at_header, again.edges[0][1]):
                 break
             for block in self.blocks[first:]:
