@@ -119,7 +119,11 @@ def start_up() -> None:
     """What compiling adds to opening 64 copies in a new process, whose other kernels are cached."""
 
     def seconds(name: str) -> tuple[float, str]:
-        variables = os.environ | {"NUMBA_CACHE_DIR": "cache"}
+        variables = os.environ | {
+            "NUMBA_CACHE_DIR": "cache",
+            "PYTHONPYCACHEPREFIX": "bytecode",
+            "PYTHONDONTWRITEBYTECODE": "",
+        }
         said = subprocess.run([sys.executable, "-c", START_UP, name], env=variables, capture_output=True, check=True)
         taken, how = said.stdout.decode().split()[-2:]
         return float(taken), how

@@ -6,7 +6,9 @@ import re
 import sys
 import tomllib
 
+import gymnasium as gym
 import numba
+import numpy as np
 import pytest
 import torch
 
@@ -14,12 +16,16 @@ from helpers import ROOT, needs_rllib, train
 from pronk import Refused
 from pronk.internals import hydra, mlflow, ray
 from pronk.internals import numba as of_numba
+from pronk.internals import numpy as of_numpy
 from pronk.internals import torch as of_torch
+from pronk.internals.gymnasium import OWN_GENERATOR
 
 LIBRARIES = {
+    "gymnasium": "gymnasium",
     "hydra": "hydra-core",
     "mlflow": "mlflow",
     "numba": "numba",
+    "numpy": "numpy",
     "ray": "ray",
     "rllib": "ray",
     "torch": "torch",
@@ -72,6 +78,20 @@ def test_numba():
     assert of_numba.entry_point(doubled)(4) == 8
     assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(of_numba.c_address(doubled))(5) == 10
     assert isinstance(of_numba.cpu_features(), str)
+
+
+def test_gymnasium():
+    for owner in (gym.Env(), gym.spaces.Discrete(2)):
+        assert getattr(owner, OWN_GENERATOR) is None
+        assert owner.np_random is getattr(owner, OWN_GENERATOR)
+
+
+def test_numpy():
+    import ctypes
+
+    state = np.random.RandomState(0)
+    draw = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_void_p)(of_numpy.function_address("random_standard_uniform"))
+    assert draw(of_numpy.address_of(of_numpy.bit_generator_of(state))) == np.random.RandomState(0).rand()
 
 
 def test_hydra():

@@ -50,12 +50,16 @@ def env_seed(seed: int, index: int) -> int:
     return derive(seed, index) >> 33
 
 
+def as_set(old: Any, value: float) -> float:
+    """Return a curriculum's value for an attribute. One that is an int stays one while the value is whole."""
+    return int(value) if isinstance(old, int) and float(value).is_integer() else value
+
+
 def set_attributes(copies: Sequence[Any], values: Mapping[str, float]) -> None:
-    """Set a curriculum's values on each env. An attribute that is an int stays one while its value is whole."""
+    """Set a curriculum's values on each env."""
     for name, value in values.items():
         for owner in (holder(copy, name) for copy in copies):
-            whole = isinstance(getattr(owner, name), int) and float(value).is_integer()
-            setattr(owner, name, int(value) if whole else value)
+            setattr(owner, name, as_set(getattr(owner, name), value))
 
 
 class Envs:
@@ -99,9 +103,12 @@ class Envs:
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
         """Set those of the values that have changed on every copy."""
+        set_attributes(self.copies, self._newly_changed(values))
+
+    def _newly_changed(self, values: Mapping[str, float]) -> dict[str, float]:
         changed = {name: value for name, value in values.items() if self._attributes.get(name) != value}
         self._attributes |= changed
-        set_attributes(self.copies, changed)
+        return changed
 
     def _describe(self, observations: gym.Space, actions: gym.Space, owner: str) -> Spaces:
         return describe(observations, actions, owner, self._mask.key, self._mask.apart)

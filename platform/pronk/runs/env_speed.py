@@ -47,7 +47,7 @@ def try_compiled(job: Job) -> CompiledTrial:
         envs.check_share = 1e9
         for _ in random_rollouts(runner, plan, SECONDS):
             pass
-        compared = envs.checks
+        compared = envs.compared
         envs.check_share = 1e-9
         infos = [rollout.info for rollout in random_rollouts(runner, plan, SECONDS)]
     timed = infos[1:] or infos  # The first has one more check.

@@ -1,6 +1,7 @@
 """A compiled env gives Python's answer, or stays in Python."""
 
 import linecache
+import re
 import traceback
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 import tricky
 from both_ways import assert_compiles, both_ways, random_actions, recipe_for, refusal
 from pronk.collection.global_random import GlobalRandom
-from pronk.envs.compiled.registry import REPLACEMENTS
+from pronk.envs.compiled.registry import REPLACEMENTS, primitive
 from pronk.errors import EnvFault
 
 
@@ -206,3 +207,10 @@ def test_the_checks_against_python_go_on_and_catch_a_fault_of_the_compilers(aske
         except EnvFault as fault:
             why = str(fault)
         assert "differed from Python's: env.hidden was" in why and why.startswith("env.compile=true") == (asked is True)
+
+
+def test_a_fault_in_the_compiler_leaves_the_env_in_python(monkeypatch):
+    monkeypatch.setitem(REPLACEMENTS, abs, primitive(lambda t, value: 1 / 0))
+    with both_ways(Misled) as pair:
+        pair.play(12)
+        assert re.search(r"another_answer.py:\d+ cannot be compiled, through a fault in pronk", pair.compiled.fallback)

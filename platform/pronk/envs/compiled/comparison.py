@@ -2,6 +2,7 @@
 
 import collections
 import enum
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,6 +15,7 @@ from pronk.envs.compiled.program import Program
 # Rounding may differ, since NumPy has its own sines and sums. These allow for that in float32, over one step.
 RELATIVE = 1e-4
 ABSOLUTE = 1e-5  # as a share of an array's largest item, or of 1
+WATCHED_LEAVES = 200
 LONGEST_NAME = 60
 Leaves = list[tuple[str, Any]]
 
@@ -50,6 +52,24 @@ class StateReader:
                     pairs = value.items() if isinstance(value, dict) else enumerate(value)
                     waiting += [(f"{name}[{key if is_immutable(key) else ''}]", item) for key, item in pairs]
                 waiting += [(f"{name}.{one}", own_attribute(value, one)) for one in self._fields.get(type(value), ())]
+
+
+class GlobalsWatch:
+    """Notices when something outside the compiled code has changed a global that it reads."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._read = StateReader(program, everything=True)
+        # Compiled code reads a global array where it is, and a large table is left to the checks.
+        every = (one for one in program.facts.shared.values() if not isinstance(one, np.ndarray))
+        self._watched = [(one, leaves) for one in every if len(leaves := self._leaves_of(one)) < WATCHED_LEAVES]
+
+    def _leaves_of(self, shared: Any) -> list[Any]:
+        leaves = itertools.islice(self._read(shared, ""), WATCHED_LEAVES)
+        return [(name, one.tobytes() if isinstance(one, np.ndarray) else one) for name, one in leaves]
+
+    def have_changed(self) -> bool:
+        return self._program.is_outdated() or any(self._leaves_of(one) != leaves for one, leaves in self._watched)
 
 
 def agree(ours: Any, theirs: Any) -> bool:

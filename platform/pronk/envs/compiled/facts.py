@@ -185,6 +185,7 @@ class Facts:
         """Let a dict keep all its entries in one table."""
         if not site.is_hashed:
             site.is_hashed = True
+            site.layout = None
             site.fields = {name: kind for name, kind in site.fields.items() if name != "table" and name[0] != KEY}  # type: ignore[index]
             self.have_changed = True
 
@@ -199,6 +200,7 @@ class Facts:
                 break
         if new is not old:
             site.root.fields[name] = new
+            site.root.layout = None
             self.have_changed |= old is not None or name == ITEM or bool(new.slots)
         return new
 
@@ -229,10 +231,12 @@ class Facts:
 
     def layout(self, site: Site) -> tuple[Layout, dict[Hashable, tuple[int, ...]]]:
         """Return an object's layout, and the words of each of its fields."""
-        fields = site.root.fields
-        layout = layout_of(tuple(slot for kind in fields.values() for slot in kind.slots))
-        places = iter(layout.places)
-        return layout, {name: tuple(next(places) for _ in kind.slots) for name, kind in fields.items()}
+        site = site.root
+        if site.layout is None:
+            layout = layout_of(tuple(slot for kind in site.fields.values() for slot in kind.slots))
+            places = iter(layout.places)
+            site.layout = layout, {name: tuple(next(places) for _ in kind.slots) for name, kind in site.fields.items()}
+        return site.layout
 
     def describe(self, value: Any) -> Kind:
         """Return the kind of a value that an env holds."""

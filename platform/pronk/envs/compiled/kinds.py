@@ -16,6 +16,8 @@ WHOLE = "i64"
 REAL = "double"
 POINTER = "ptr"
 WORD = 8  # bytes
+BY_VALUE = (int, str, bytes, np.dtype)
+BY_TEXT = (float, np.generic)  # whose equality would not tell -0.0 from 0.0
 WEAK_TYPES = {"b": bool, "i": int, "f": float}
 
 
@@ -56,10 +58,10 @@ class Const(Kind):
 
     def __init__(self, value: Any) -> None:
         self.value = value = value.item() if isinstance(value, np.character) else value
-        by_value = isinstance(value, int | str | bytes | np.dtype)
+        by_value = isinstance(value, BY_VALUE)
         self.key = (
             type(value),
-            repr(value) if isinstance(value, float | np.generic) else value if by_value else id(value),
+            repr(value) if isinstance(value, BY_TEXT) else value if by_value else id(value),
         )
 
     @property
@@ -105,6 +107,7 @@ class Site(Kind):
         self.key = ("site", cls, variant)
         self.merged_into: Site | None = None
         self.fields: dict[Hashable, Kind] = {}
+        self.layout: tuple[Layout, dict[Hashable, tuple[int, ...]]] | None = None  # until a field widens
         self.samples: list[Any] = []  # Python's objects of this site
         self.is_made = False  # whether compiled code makes more of them
         self.changes: dict[Hashable, str] = {}  # by field, a line that changes it in an object that already exists
@@ -184,7 +187,7 @@ def as_word(value: Any, kind: Number) -> int:
 def const(value: Any) -> Value:
     if isinstance(value, tuple):
         return pack([const(item) for item in value], type(value))
-    if isinstance(value, slice | range):
+    if isinstance(value, (slice, range)):
         return pack([const(value.start), const(value.stop), const(value.step)], type(value))
     return Value(Const(value))
 

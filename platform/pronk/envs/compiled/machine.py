@@ -7,6 +7,7 @@ from typing import Any
 import llvmlite.binding as llvm
 import numpy as np
 
+from pronk.envs.compiled.buffers import Buffers
 from pronk.envs.compiled.facts import is_immutable
 from pronk.envs.compiled.kinds import WORD, Site, Unsupported
 from pronk.envs.compiled.library.harness import Copy
@@ -18,7 +19,8 @@ from pronk.kernels import arena
 from pronk.kernels.jit import compiled_form
 from pronk.kernels.machine_code import NAME, Function, compiler
 
-SMALLEST_ARENA = 2048  # words
+USUAL_ARENA = 2048  # words
+USUAL_WORDS = 2**17  # of all the arenas, which then stay in the CPU's cache
 MOST_WORDS = 2**28  # of all the arenas
 CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 SAVE_EVERY = 65_536  # steps of single copies
@@ -52,23 +54,16 @@ def _kept(streams: Iterable[Any]) -> Callable[[], None]:
 class Machine:
     """A step that fails has been half taken. To undo it, the steps since the arenas were last saved are taken again."""
 
-    def __init__(
-        self,
-        program: Program,
-        copies: Sequence[Copy],
-        actions: Sequence[np.ndarray],
-        active: np.ndarray,
-        sums: Sequence[np.ndarray],
-    ) -> None:
+    def __init__(self, program: Program, copies: Sequence[Copy], buffers: Buffers) -> None:
         """Raises Misfit if a copy holds a value that the program was not translated for."""
         self.program = program
         self.callouts = 0
         self.last_callout = ""
         self._longest_log = max(16, SAVE_EVERY // max(16, len(copies)))
         self._copies = copies
-        self._actions = actions
-        self._active = active
-        self._sums = sums
+        self._actions = buffers.actions
+        self._active = buffers.step.active
+        self._sums = buffers.sums.values()
         self._packer = Packer(program)
         self._unpacker = Unpacker(program)
         self._packed = [self._packer.pack(copy) for copy in copies]
@@ -77,7 +72,7 @@ class Machine:
             raise Unsupported("has copies that share an object and change it")
         self._function = machine_code(program)
         self._callback = CALLBACK(self._call_out)
-        copies[0].buffers.callback[()] = ctypes.cast(self._callback, ctypes.c_void_p).value
+        buffers.callback[0] = ctypes.cast(self._callback, ctypes.c_void_p).value or 0
         self._make_arenas(max(len(packed.words) for packed in self._packed))
         for index, packed in enumerate(self._packed):
             self._move_in(index, packed)
@@ -99,7 +94,7 @@ class Machine:
         return 0
 
     def _make_arenas(self, live: int) -> None:
-        size = max(SMALLEST_ARENA, 8 * live)
+        size = max(8 * live, min(USUAL_ARENA, USUAL_WORDS // len(self._copies)))
         if size * len(self._copies) > MOST_WORDS:
             raise Unsupported("holds too much memory")
         self._arenas = np.zeros((len(self._copies), size), np.int64)
@@ -205,12 +200,12 @@ class Machine:
         for _ in range(depth + 1):
             if not isinstance(site.fields.get("env"), Site):
                 raise Misfit
-            address = words_at(address + WORD * self._packer.layouts[site][1]["env"][0], 1)[0]
+            address = words_at(address + WORD * self.program.facts.layout(site)[1]["env"][0], 1)[0]
             site = site.fields["env"].root
         if name in site.changes or "env" in site.changes or not is_immutable(value):
             raise Misfit
         if name in site.fields:
             for at, word in zip(
-                self._packer.layouts[site][1][name], self._packer.slots(site.fields[name], value), strict=True
+                self.program.facts.layout(site)[1][name], self._packer.slots(site.fields[name], value), strict=True
             ):
                 words_at(address + WORD * at, 1)[0] = word

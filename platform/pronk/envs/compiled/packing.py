@@ -94,7 +94,6 @@ class Packer:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._facts = program.facts
-        self.layouts = {site: self._facts.layout(site) for site in sites_under(program.root)}
         self._plain_tables = _plain_tables(program)
         self._tables: dict[Hashable, tuple[int, dict[int, Any]]] = {}
         self._arrays: dict[Hashable, np.ndarray] = {}
@@ -201,7 +200,7 @@ class Packer:
 
     def _object(self, site: Site, value: Any) -> int:
         plain = self._plain(value)
-        layout, places = self.layouts[site]
+        layout, places = self._facts.layout(site)
         words, start, address = self._allocate(site, value, len(layout.places), layout)
         origin = self._origin(plain)
 

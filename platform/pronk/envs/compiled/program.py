@@ -2,9 +2,12 @@
 
 import ast
 import functools
+import gc
 import sys
+import threading
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,8 +34,31 @@ REGISTERING = (
     statements,
     tables,
 )  # Importing these fills the tables.
+_ONE_AT_A_TIME = threading.Lock()
 
 primitives.enter_ufuncs()
+
+
+@contextmanager
+def _room_to_translate() -> Iterator[None]:
+    """Allow deep recursion, and hold back the garbage collector, which would add a third to the time."""
+    with _ONE_AT_A_TIME, ExitStack() as stack:
+        stack.callback(sys.setrecursionlimit, sys.getrecursionlimit())
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), RECURSION_LIMIT))
+        stack.callback(gc.enable if gc.isenabled() else gc.disable)
+        gc.disable()
+        yield
+
+
+@contextmanager
+def refusing_on_a_fault() -> Iterator[None]:
+    """A fault of the compiler's own must not end a run that Python can take."""
+    try:
+        yield
+    except Unsupported:
+        raise
+    except Exception as error:
+        raise Unsupported(f"cannot be compiled, through a fault in pronk ({type(error).__name__})") from error
 
 
 class Program:
@@ -42,17 +68,14 @@ class Program:
         """Raises Unsupported if the env cannot be compiled."""
         if {"raise", "call"} & set(np.geterr().values()):
             raise Unsupported("runs under np.seterr, which asks for errors that compiled code does not raise")
-        limit = sys.getrecursionlimit()
-        sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
-        try:
-            translator = self._settle(Facts(), copies, plan)
-        except Unsupported as refusal:
-            if refusal.why == TOO_MUCH:
-                raise
-            # A number may switch off what cannot be compiled, as `verbose=0` does.
-            translator = self._settle(Facts(fixes_numbers=True), copies, plan)
-        finally:
-            sys.setrecursionlimit(limit)
+        with _room_to_translate(), refusing_on_a_fault():
+            try:
+                translator = self._settle(Facts(), copies, plan)
+            except Unsupported as refusal:
+                if refusal.why == TOO_MUCH:
+                    raise
+                # A number may switch off what cannot be compiled, as `verbose=0` does.
+                translator = self._settle(Facts(fixes_numbers=True), copies, plan)
         self.facts = translator.facts
         self.root = memory.site_of(translator.root)
         self.traps = [short_path(where) for where in translator.traps]
@@ -76,9 +99,10 @@ class Program:
             t.place = Place(Frame(0, harness.advance, Scope(frozenset(), False)), None, None, ())  # type: ignore[arg-type]
             done = Label()
             try:
-                t.attempt(lambda: call(t, const(harness.advance), [t.root, const(plan)]), done)  # noqa: B023
+                with refusing_on_a_fault():
+                    t.attempt(lambda: call(t, const(harness.advance), [t.root, const(plan)]), done)  # noqa: B023
             except Unsupported as refusal:
-                raise _located(refusal, t) from None
+                raise _located(refusal, t) from refusal
             if not facts.have_changed and t.lifetimes == facts.lifetimes(root):
                 if not done.edges:
                     raise Unsupported("raises an error at every step", short_path(next(reversed(t.traps))))
@@ -109,14 +133,14 @@ class Program:
         """Say whether compiled code may have changed a field, or something that it refers to."""
         return name in site.changes or not self.static.issuperset(sites_under(site.fields[name]))
 
-    def outdated(self) -> str | None:
-        """Name a global or a class attribute that is no longer what it was when the code was translated."""
+    def is_outdated(self) -> bool:
+        """Say whether a global or a class attribute is no longer what it was when the code was translated."""
         for (_, name), (owner, value) in self.facts.assumed.items():
             now = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
             is_method = isinstance(now, types.MethodType)  # It is bound anew each time.
-            if not (now == value if is_method else Const(now).key == Const(value).key):
-                return name
-        return None
+            if now is not value and not (now == value if is_method else Const(now).key == Const(value).key):
+                return True
+        return False
 
 
 def _a_change(site: Site, name: Any = None) -> str:

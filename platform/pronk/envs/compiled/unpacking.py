@@ -59,7 +59,6 @@ class Unpacker:
         self._program = program
         self._tags = program.facts.tags
         sites = sites_under(program.root)
-        self._layouts = {site: program.facts.layout(site) for site in sites}
         self._live = {site: [name for name in site.fields if program.is_live(site, name)] for site in sites}
 
     def unpack(self, packed: Packed, root: int) -> None:
@@ -108,7 +107,7 @@ class Unpacker:
         return build(kind.cls, items)
 
     def _object(self, site: Site, address: int) -> None:
-        layout, places = self._layouts[site]
+        layout, places = self._program.facts.layout(site)
         words = words_at(address, len(layout.places))
         origin = words[places[ORIGIN][0]] if ORIGIN in places else 0
         blank: Any = types.SimpleNamespace if issubclass(site.cls, types.SimpleNamespace) else object

@@ -70,7 +70,8 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
 
 def _within_type(bound: Any, a: Any) -> Any:
     if type(bound) is int and isinstance(a, (np.ndarray, np.generic)) and a.dtype.kind in "iu" and a.dtype.itemsize < 8:
-        return min(max(bound, np.iinfo(a.dtype).min), np.iinfo(a.dtype).max)
+        limits = np.iinfo(dtype_of(a))
+        return min(max(bound, limits.min), limits.max)
     return bound
 
 

@@ -26,7 +26,7 @@ class Plan(NamedTuple):
     summed: int
 
 
-class Buffers(NamedTuple):
+class OwnRows(NamedTuple):
     """One copy's row of each of the vector env's arrays."""
 
     actions: tuple[np.ndarray, ...]
@@ -40,13 +40,14 @@ class Buffers(NamedTuple):
     sums: tuple[np.ndarray, ...]
     callback: np.ndarray  # the address of the function that calls out to Python
     clock: np.ndarray
-    marks: np.ndarray  # of all copies: whether an episode has ended with some info, and whether a step is unrepeatable
+    has_infos: np.ndarray  # whether any copy's episode has ended with something to report
+    is_unrepeatable: np.ndarray
 
 
 @dataclass
 class Copy:
     env: Any
-    buffers: Buffers
+    buffers: OwnRows
     mask_holder: Any
     spare_generator: np.random.Generator
     spare_random_state: np.random.RandomState
@@ -157,7 +158,7 @@ def _read_info(buffers: Any, plan: Plan, info: Any, has_ended: bool) -> None:
     if has_ended:
         buffers.last_info[:] = values
         if plan.summed or not all(math.isnan(value) for value in values):
-            buffers.marks[0] = True
+            buffers.has_infos[()] = True
     for total, value in zip(buffers.sums, values):  # noqa: B905  # Nothing can trap after this, so it is done once.
         if not math.isnan(value):
             total[()] = value + (0.0 if math.isnan(total[()]) else total[()])

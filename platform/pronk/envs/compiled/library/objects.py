@@ -33,6 +33,7 @@ from pronk.envs.compiled.library.primitives import (
 from pronk.envs.compiled.library.streams import unrepeatable
 from pronk.envs.compiled.registry import PURE, StandIn, is_foreign, methods_of, replaces, stands_in_for, static
 from pronk.envs.compiled.translation.source import defaults_of
+from pronk.internals.gymnasium import OWN_GENERATOR
 
 
 @stands_in_for("builtins.function")
@@ -227,10 +228,10 @@ class Logger:
 
 @replaces(gym.Env.np_random.fget, gym.Space.np_random.fget)  # type: ignore[attr-defined]
 def np_random(self: Any) -> Any:
-    if self._np_random is None:
+    if (own := getattr(self, OWN_GENERATOR)) is None:
         unrepeatable()
         return root().spare_generator
-    return self._np_random
+    return own
 
 
 @replaces(gym.spaces.Discrete.contains)

@@ -47,7 +47,7 @@ def not_negative(value: Any) -> float:
 
 def unrepeatable() -> None:
     """Note that Python would take this step from the system's randomness, so that it cannot be compared."""
-    root().buffers.marks[1] = True
+    root().buffers.is_unrepeatable[()] = True
 
 
 @static

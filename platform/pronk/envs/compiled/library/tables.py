@@ -537,6 +537,15 @@ class Set(StandIn):
     def __eq__(self, other: Any) -> bool:
         return isinstance(other, (set, frozenset)) and len(self) == len(other) and self.issuperset(other)
 
+    def __or__(self, rows: Any) -> Any:
+        return self.union(rows)
+
+    def __and__(self, rows: Any) -> Any:
+        return self.intersection(rows)
+
+    def __sub__(self, rows: Any) -> Any:
+        return self.difference(rows)
+
     def __ior__(self, rows: Any) -> Any:
         self.update(rows)
         return self
@@ -549,9 +558,6 @@ class Set(StandIn):
         self.difference_update(self.difference(rows))
         return self
 
-    __or__: Any = union
-    __and__: Any = intersection
-    __sub__: Any = difference
     __le__ = issubset
     __ge__ = issuperset
 
@@ -560,10 +566,10 @@ class Set(StandIn):
 class FrozenSet(Set):
     stands_for = frozenset
 
-    def __ior__(self, rows: Any) -> Any:
+    def union(self, rows: Any) -> Any:
         refuse()
 
-    __isub__ = __iand__ = __or__ = __and__ = __sub__ = union = intersection = difference = __ior__
+    intersection = difference = __ior__ = __isub__ = __iand__ = union
 
     def copy(self) -> Any:
         return self

@@ -2,9 +2,11 @@
 
 import ast
 import builtins
+import functools
 import inspect
 import math
 import operator
+import sys
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -79,11 +81,18 @@ def _name(t: Translator, node: ast.Name) -> Value:
     return variable(t, node.id)
 
 
+@functools.cache
+def _global_of_library(module: str, name: str) -> Value:
+    return const(vars(sys.modules[module])[name] if name in vars(sys.modules[module]) else getattr(builtins, name))
+
+
 def variable(t: Translator, name: str) -> Value:
     if frame := owner_of(t.frame, name):
         return memory.if_set(t, t.variables.get((frame.number, name), UNSET))
     frame = outermost(t.frame)
     function = frame.function
+    if frame.is_library and name not in function.__code__.co_freevars:
+        return _global_of_library(function.__module__, name)
     if name in function.__code__.co_freevars:
         if frame.holder:
             return memory.if_set(t, memory.get_field(t, frame.holder, ("cell", name)))

@@ -65,7 +65,7 @@ def write(t: Translator, block: str, index: int | str, operand: str, slot: str =
 
 
 def allocate(t: Translator, words: str, layout: Layout, site: Site | None = None) -> str:
-    """Return a new block of at least one word. A small one that does not last is on the stack, where LLVM can undo it."""
+    """Return a new block of at least one word. A small, short-lived one is on the stack, where LLVM can undo it."""
     if site and words[0] != "%" and int(words) <= LARGEST_ON_STACK and t.is_short_lived(site):
         header = t.on_stack(1 + int(words))
         write(t, header, 0, str(layout.header(int(words))))

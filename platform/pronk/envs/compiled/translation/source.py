@@ -179,5 +179,5 @@ def code_of(node: ast.Lambda, outer: types.CodeType) -> types.CodeType | None:
     codes = [outer]
     for code in codes:
         codes += [one for one in code.co_consts if isinstance(one, types.CodeType)]
-    found = [one for one in codes[1:] if one.co_name == "<lambda>" and _span(node.body) in one.co_positions()]
+    found = [one for one in codes[1:] if one.co_name == "<lambda>" and _span(node.body) in set(one.co_positions())]
     return found[0] if len(found) == 1 else None
