@@ -183,7 +183,13 @@ class Writes(Counter):
 
 class Recurses(Counter):
     def pay(self, action):
-        return self.pay(action - 1) if action else 0.0  # refused
+        return self.pay(action - 1) + self.pay(action - 1) if action else 0.0  # refused
+
+
+class DrawsAgain(Counter):
+    def pay(self, action):
+        drawn = self.np_random.random()
+        return self.pay(action) if drawn < 0.4 else drawn
 
 
 class SharesWithOtherCopies(Counter):

@@ -38,6 +38,10 @@ def test_a_rare_step_is_taken_in_python_and_the_rest_stay_compiled():
     assert_compiles(tricky.OutgrowsInPassing, steps=340, traps=3, copies=3, info=("level",))
 
 
+def test_a_function_that_tries_again_is_compiled_and_python_takes_the_longest_runs_of_tries():
+    assert 0 < assert_compiles(tricky.DrawsAgain, steps=300, traps=None).compiled.traps < 20
+
+
 def test_a_handler_runs_in_python_and_may_give_an_attribute_another_type():
     pair = assert_compiles(tricky.Catches, steps=120, traps=None, kwargs={"level": 50})
     assert pair.compiled.traps == 4 and pair.compiled.copies[0].caught == "an error"

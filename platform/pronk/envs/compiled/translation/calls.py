@@ -42,6 +42,7 @@ from pronk.envs.compiled.registry import (
 from pronk.envs.compiled.translation import memory, source
 from pronk.envs.compiled.translation.translator import Closure, Frame, Place, Translator
 
+MOST_RETRIES = 5  # of a function that calls itself in one place. Python takes a step that needs more.
 DEEPEST = 12  # calls of a library function within itself, such as one for each axis
 # These functions of NumPy's take a pandas table for its values. Most others would return a table.
 TAKE_TABLES = frozenset([
@@ -265,7 +266,10 @@ def inline(
     path = t.path
     first = next(iter(bound.values()), NONE)
     entered = (node, first.kind.root if isinstance(first.kind, Site) else None)
-    if outer.calls.count(entered) > (DEEPEST if is_library(own) else 1):
+    depth = outer.calls.count(entered)
+    if depth and not is_library(own) and source.only_tries_again(node):
+        t.guard(depth < MOST_RETRIES)
+    elif depth > (DEEPEST if is_library(own) else 1):
         raise Unsupported("is in a function that calls itself")
     t.path = t.step_into((outer.node, node))
     frame = Frame(t.path, own, source.scope_of(node), on_yield=on_yield)

@@ -181,3 +181,14 @@ def code_of(node: ast.Lambda, outer: types.CodeType) -> types.CodeType | None:
         codes += [one for one in code.co_consts if isinstance(one, types.CodeType)]
     found = [one for one in codes[1:] if one.co_name == "<lambda>" and _span(node.body) in set(one.co_positions())]
     return found[0] if len(found) == 1 else None
+
+
+def only_tries_again(node: Definition) -> bool:
+    """Say whether a function names itself just once, and not in a loop, as one that draws a place again does."""
+
+    def mentions(within: ast.AST) -> int:
+        names = (getattr(one, "attr", getattr(one, "id", "")) for one in ast.walk(within))
+        return sum(name == getattr(node, "name", None) for name in names)
+
+    loops = (one for one in ast.walk(node) if isinstance(one, (ast.For, ast.While, *SCOPES)) and one is not node)
+    return mentions(node) == 1 and not any(map(mentions, loops))
