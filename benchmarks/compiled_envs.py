@@ -157,7 +157,7 @@ def minatar() -> None:
             now, then = map(list, zip(*rounds, strict=True))
             yield [f"`+experiment={preset}`", f"{median(now):,.0f}", f"{median(then):,.0f}", ratio(now, then)]
 
-    table(["Steps a second", "Now", EARLIER, "Ratio"], measured())
+    table(["Steps a second", "Compiled", "Release 0.2, in Python", "Ratio"], measured())
 
 
 if __name__ == "__main__":

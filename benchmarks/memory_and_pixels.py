@@ -44,7 +44,9 @@ def remembering(kind: str, gates: int, peers: list[str]) -> Work:
 WORK = {
     "lstm": remembering("lstm", 4, ["JAX", "CleanRL's way", "sb3-contrib"]),
     "gru": remembering("gru", 3, ["JAX", "CleanRL's way"]),
-    "breakout": Work("env=minatar", 3, 256, ["JAX"], 3, [64 * 36 * 16, 36 * 144 * 32, 1152 * 128], True),
+    "breakout": Work(
+        "env=minatar env.compile=false", 3, 256, ["JAX"], 3, [64 * 36 * 16, 36 * 144 * 32, 1152 * 128], True
+    ),
     "atari": Work(
         "env=atari",
         3,

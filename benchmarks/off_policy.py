@@ -35,7 +35,8 @@ PLAIN_DQN = [
 
 def speeds() -> Iterator[list[str]]:
     for name, (algo, env, envs, width, minibatch, period) in WORK.items():
-        job = [f"algo={algo}", f"env={env}", "env.vectorization=python", f"model.hidden=[{width},{width}]"]
+        job = [f"algo={algo}", f"env={env}", f"model.hidden=[{width},{width}]"]
+        job += ["env.vectorization=python", "env.compile=false"]
         job += [f"collection.num_envs={envs}", f"collection.rollout_length={max(32, 64 // envs)}", "algo.n_step=1"]
         job += [f"algo.minibatch_size={minibatch}", f"algo.updates_per_step={1 / period}", "pipeline.warmup=100"]
         job += PLAIN_DQN if algo == "dqn" else ["algo.random_steps=100"]

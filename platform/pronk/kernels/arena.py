@@ -77,9 +77,9 @@ def advance(function: int, arenas: np.ndarray, spare: np.ndarray, first: int, la
     """Step some copies in order. Return the first that fails and its status, or `last` and 0."""
     size = arenas.shape[1]
     for index in range(first, last):
-        arena = arenas[index]
-        base = np.int64(arena.ctypes.data)
-        if 2 * (arena[TOP] - base) > WORD * size and 4 * collect(arena, base, spare, arena) > size:
+        base = np.int64(arenas.ctypes.data) + WORD * size * index
+        is_half_full = 2 * (arenas[np.uint64(index), TOP] - base) > WORD * size
+        if is_half_full and 4 * collect(arenas[index], base, spare, arenas[index]) > size:
             return index, FULL
         status = _call(function, base)
         if status != 0:

@@ -101,8 +101,6 @@ class Buffers:
         return roots
 
     def leaves_of(self, actions: Any) -> Sequence[np.ndarray]:
-        if isinstance(actions, np.ndarray):
-            return (actions,)
         return [functools.reduce(operator.getitem, path, actions) for path in self._paths]
 
     def infos_of(self, index: int) -> dict[str, float]:

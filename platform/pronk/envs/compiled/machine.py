@@ -128,7 +128,7 @@ class Machine:
 
     def _write(self, actions: Sequence[np.ndarray]) -> None:
         for at, buffer in enumerate(self._actions):
-            buffer[:] = actions[at]
+            buffer[...] = actions[at]
 
     def advance(self, first: int, last: int) -> tuple[int, str | None]:
         """Step some copies. Return `last`, or else the copy that has trapped, which is as it was, and its line."""

@@ -3,7 +3,6 @@
 import array
 import collections
 import pickle
-import zlib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -50,6 +49,7 @@ from pronk.envs.compiled.registry import SEQUENCES, is_library, is_stream
 
 BASE = 1 << 58  # the address from which packed pointers count until they are moved into an arena
 LARGE_ARRAY = 4096  # bytes, from which copies share a constant array
+GLIMPSE = 256  # bytes of such an array by which one that may be equal is looked up
 MOST_MEMORIES = 2**16
 LONG_TABLE = 32  # items, from which copies share a constant list or dict
 
@@ -280,9 +280,10 @@ class Packer:
                 self._packed.memories.append(memory)
             return address
         if held.nbytes >= LARGE_ARRAY and held.flags.forc and held.flags.owndata:
-            data = held.tobytes("A")
-            first = self._arrays.setdefault((held.dtype, held.shape, held.strides, zlib.crc32(data)), held)
-            held = first if first is held or first.tobytes("A") == data else held
+            data = held.ravel("A").view(np.uint8)
+            glimpse = data[:: len(data) // GLIMPSE | 1].tobytes()
+            first = self._arrays.setdefault((held.dtype, held.shape, held.strides, glimpse), held)
+            held = first if np.array_equal(first.ravel("A").view(np.uint8), data) else held
         address = held.ctypes.data
         self._packed.statics[address] = (memory, held)
         self._addresses.setdefault(id(memory), (memory, site, address))

@@ -40,6 +40,8 @@ class CompiledEnvs(Envs):
         self.spaces = self._python.spaces
         self.limits = self._python.limits
         self._buffers = Buffers(self, reading)
+        self._clock = self._buffers.clock.data  # A memoryview's items are quicker to reach than an array's.
+        self._has_infos = self._buffers.has_infos.data
         self._result = {self._policy: self._buffers.step}
         self._machine: Any = None  # while the copies' state is in their Python objects
         self._translations = 0
@@ -149,14 +151,13 @@ class CompiledEnvs(Envs):
         machine = self._machine
         if machine is None:
             return self._python.step(actions)
-        buffers = self._buffers
         given = actions[self._policy]
-        machine.give(buffers.leaves_of(given))
+        machine.give((given,) if type(given) is np.ndarray else self._buffers.leaves_of(given))
         self._steps += 1
-        buffers.clock[0] = now = time.perf_counter()
+        self._clock[0] = now = time.perf_counter()
         if now >= self._next_check:
             self._step_with_check(given)
-        elif (reached := machine.advance(0, self.count))[1] or buffers.has_infos[0]:
+        elif (reached := machine.advance(0, self.count))[1] or self._has_infos[0]:
             self._finish(given, *reached)
         return self._result
 

@@ -27,6 +27,8 @@ PARTS_OF_A_DATE = ("year", "month", "day", "hour", "minute", "dayofweek", "day_o
 
 def first_label(index: Any) -> int | None:
     """Return the label of the first row, if each next one is greater by 1."""
+    if getattr(index, "step", None) == 1:
+        return index.start
     is_counted = index.dtype.kind == "i" and len(index) and np.array_equal(index, np.arange(len(index)) + index[0])
     return int(index[0]) if is_counted else None
 

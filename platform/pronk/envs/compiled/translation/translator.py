@@ -14,6 +14,7 @@ from pronk.envs.compiled.translation.source import Scope
 from pronk.envs.compiled.translation.writer import Label, Writer
 
 RULES: dict[type, Callable[..., Any]] = {}  # how each class of syntax node is translated
+LEAVES = (ast.Name, ast.Constant)
 PLAIN_WORDS = {
     ast.ClassDef: "defines a class",
     ast.AsyncFunctionDef: "defines a coroutine",
@@ -108,6 +109,8 @@ class Translator(Writer):
 
     def translate(self, node: Any) -> Value:
         """Write an expression or a statement."""
+        if type(node) in LEAVES:  # Most nodes are these, and the place of what they are in will do.
+            return RULES[type(node)](self, node)
         outer = self.place
         frame = outer.frame
         users = outer.users if frame.is_library else (frame.function.__code__.co_filename, node)
