@@ -61,7 +61,7 @@ WORK = {
 
 def sides_of(name: str, stack: ExitStack) -> Sides:
     work = WORK[name]
-    job = ["algo=ppo", work.job, f"algo.epochs={work.epochs}", f"algo.minibatch_size={work.minibatch}"]
+    job = ["algo=ppo", *work.job.split(), f"algo.epochs={work.epochs}", f"algo.minibatch_size={work.minibatch}"]
     placements = {
         "no workers": ["collection=local_sync"],
         f"{cores()} workers": ["collection=ray_sync", f"collection.workers={cores()}", f"engine.threads={cores()}"],

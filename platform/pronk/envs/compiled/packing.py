@@ -280,10 +280,10 @@ class Packer:
                 self._packed.memories.append(memory)
             return address
         if held.nbytes >= LARGE_ARRAY and held.flags.forc and held.flags.owndata:
-            data = held.ravel("A").view(np.uint8)
-            glimpse = data[:: len(data) // GLIMPSE | 1].tobytes()
+            raw = held.ravel("A").view(np.uint8)
+            glimpse = raw[:: len(raw) // GLIMPSE | 1].tobytes()
             first = self._arrays.setdefault((held.dtype, held.shape, held.strides, glimpse), held)
-            held = first if np.array_equal(first.ravel("A").view(np.uint8), data) else held
+            held = first if np.array_equal(first.ravel("A").view(np.uint8), raw) else held
         address = held.ctypes.data
         self._packed.statics[address] = (memory, held)
         self._addresses.setdefault(id(memory), (memory, site, address))

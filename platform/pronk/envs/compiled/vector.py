@@ -40,7 +40,7 @@ class CompiledEnvs(Envs):
         self.spaces = self._python.spaces
         self.limits = self._python.limits
         self._buffers = Buffers(self, reading)
-        self._clock = self._buffers.clock.data  # A memoryview's items are quicker to reach than an array's.
+        self._clock: Any = self._buffers.clock.data  # A memoryview is quicker to index than an array.
         self._has_infos = self._buffers.has_infos.data
         self._result = {self._policy: self._buffers.step}
         self._machine: Any = None  # while the copies' state is in their Python objects
