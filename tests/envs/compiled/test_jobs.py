@@ -2,13 +2,15 @@
 
 import re
 import struct
+import subprocess
+import sys
 import uuid
 from pathlib import Path
 
 import pytest
 
 import pronk
-from helpers import LOCAL, QUIET, SMALL, TAXI, quick, result_of, rows, train
+from helpers import LOCAL, QUIET, SMALL, TAXI, child_environment, quick, result_of, rows, train
 from pronk.cli import main
 from pronk.envs.compiled import machine
 from pronk.errors import Refused
@@ -129,3 +131,16 @@ def test_check_names_the_line_that_keeps_an_env_in_python_and_its_slowest_lines(
     out = capsys.readouterr().out
     assert re.search(r"Compiled +no, since \S*tricky.py:\d+ calls sleep", out)
     assert re.search(r"Slowest +\d+% \S*tricky.py:\d+  time.sleep", out)
+
+
+@pytest.mark.full
+def test_an_env_of_the_launching_script_is_compiled_in_a_worker():
+    job = [*QUIET, *SMALL, "env.id=Own-v0", "env.compile=true", "collection=ray_sync"]
+    Path("script.py").write_text(
+        "import gymnasium, pronk, tricky\n"
+        "class Own(tricky.Counter):\n    def pay(self, action):\n        return 2.0\n"
+        "gymnasium.register('Own-v0', Own)\n"
+        f"if __name__ == '__main__':\n    print(pronk.train({job}).env_backend)\n"
+    )
+    ran = subprocess.run([sys.executable, "script.py"], env=child_environment(), capture_output=True, text=True)
+    assert ran.stdout.split()[-1:] == ["compiled"], ran.stderr

@@ -97,7 +97,7 @@ def lacks(t: Translator, owner: Value, name: str) -> Value:
 
 def is_generated(function: Any) -> bool:
     """Say whether a method was written by `dataclasses`, and so has no source."""
-    return isinstance(function, types.FunctionType) and function.__code__.co_filename.startswith("<string>")
+    return isinstance(function, types.FunctionType) and function.__code__.co_qualname.startswith("__create_fn__")
 
 
 def helper(t: Translator, name: Any, *arguments: Value) -> Value:

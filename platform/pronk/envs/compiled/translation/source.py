@@ -24,10 +24,16 @@ class Scope:
     is_generator: bool
 
 
+def file_of(function: types.FunctionType) -> str:
+    """A script's function has lost its file's name on the way to a worker, but its globals still have that."""
+    name = function.__code__.co_filename
+    return function.__globals__.get("__file__", name) if name == "<dynamic-code>" else name
+
+
 def definition(function: types.FunctionType, is_trusted: bool) -> Definition:
     code = function.__code__
-    linecache.checkcache(code.co_filename)
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    linecache.checkcache(file_of(function))
+    text = "".join(linecache.getlines(file_of(function), function.__globals__))
     found = _definitions(text).get((code.co_name, code.co_firstlineno), [])
     if len(found) > 1:  # Several lambdas are on one line.
         spans = set(code.co_positions())

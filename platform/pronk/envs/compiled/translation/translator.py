@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pronk.envs.compiled.facts import Facts
 from pronk.envs.compiled.kinds import INT, NONE, WORD, Site, Unsupported, Value
 from pronk.envs.compiled.registry import is_library
-from pronk.envs.compiled.translation.source import Scope
+from pronk.envs.compiled.translation.source import Scope, file_of
 from pronk.envs.compiled.translation.writer import Label, Writer
 
 RULES: dict[type, Callable[..., Any]] = {}  # how each class of syntax node is translated
@@ -38,6 +38,7 @@ class Frame:
 
     def __post_init__(self) -> None:
         self.is_library = is_library(self.function)
+        self.file = file_of(self.function)
 
 
 @dataclass(eq=False)
@@ -113,7 +114,7 @@ class Translator(Writer):
             return RULES[type(node)](self, node)
         outer = self.place
         frame = outer.frame
-        users = outer.users if frame.is_library else (frame.function.__code__.co_filename, node)
+        users = outer.users if frame.is_library else (frame.file, node)
         self.place = Place(frame, node, users, outer.calls)
         if type(node) not in RULES:
             raise Unsupported(PLAIN_WORDS.get(type(node), ""))
