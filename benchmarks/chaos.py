@@ -73,7 +73,7 @@ HARMS = (
 )
 # A signal strikes a process of its own. Other commands run in forks of one that has imported the libraries, once.
 FORKS = multiprocessing.get_context("forkserver")
-PRELOADED = ["pronk.commands.train", "pronk.engines.native", "pronk.backends.compiled.backend", "pronk.analysis.report"]
+PRELOADED = ["pronk.commands.train", "pronk.engines.native", "pronk.backends.compiled", "pronk.analysis.report"]
 
 
 def command(arguments: list[str], project: Path, variables: dict[str, str], output: Any) -> None:

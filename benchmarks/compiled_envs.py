@@ -29,7 +29,7 @@ START_UP = """
 import sys, time
 from pronk import launch
 from pronk.runs.job import probe_env
-import pronk.networks.compiled
+import pronk.collection.runner
 recipe = probe_env(launch.interpret(["env.vectorization=python", "env.id=" + sys.argv[1]], False, [])).recipe
 def seconds(recipe):
     began = time.perf_counter()

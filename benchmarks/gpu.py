@@ -61,7 +61,8 @@ def measure(device: torch.device, threads: int, updates: int, rollouts_per_batch
             batch.copied.synchronize()  # so that waiting for the copy does not count as learning
         begun = time.perf_counter()
         for loss in algorithm.losses(batch.columns["default"]):
-            scheme.apply("default", loss, StepSettings("main", 1e-5, 0.0, 0.99, 1e-4, 40.0)).item()
+            gradient = scheme.flat["default"].backward(loss)
+            scheme.step("default", gradient, loss.steps, StepSettings("main", 1e-5, 0.0, 0.99, 1e-4, 40.0)).item()
         busy += time.perf_counter() - begun
     seconds = time.perf_counter() - started
     return busy / seconds, updates * batch.steps / seconds

@@ -88,7 +88,7 @@ def store(store_uri):
 
 @pytest.fixture(scope="module")
 def player():
-    from pronk.backends.compiled.player import CpuPlayer
+    from pronk.compiler.play.player import CpuPlayer
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

@@ -92,7 +92,7 @@ def test_eval_records_a_video(env, file):
     ("command", "file", "fails"),
     [
         ("eval --video", "play.mp4", "pronk.runs.playback.Playback.evaluate"),
-        ("eval --video", "play.gif", "pronk.networks.saved.SavedPolicy.act_batch"),
+        ("eval --video", "play.gif", "pronk.agents.saved.SavedPolicy.act_batch"),
         ("export --onnx", "policy.onnx", "onnxruntime.InferenceSession"),
     ],
 )

@@ -12,3 +12,7 @@ max_grad_norm: 10       # clip the gradient to this norm; null does not clip
 adam_beta1: 0.9         # Adam's momentum
 adam_beta2: 0.999       # Adam's decay for squared gradients
 adam_eps: 1e-8          # added to Adam's denominator
+optimizer: adam         # adam, adamw, muon, or {_target_: CLASS, ...} for any torch.optim.Optimizer
+weight_decay: 0.0       # as that optimiser means it: adam adds it to the gradient, adamw and muon decouple it
+sequence_length: null   # steps learned from in each replayed sequence; null: a rollout with memory, else one step
+burn_in: 0              # steps before those, which only warm the memory up

@@ -10,4 +10,5 @@ find_masks: true     # look for a mask in info and in action_masks() too, not on
 strict: true         # stop at a Box far past its bounds, and refuse wrappers that keep running statistics
 preprocess: true     # Atari: four stacked 84x84 grey frames; false is the emulator's raw frames
 info: []             # keys of an episode's last info, logged as episode/KEY_mean and eval/KEY_mean
+sums: []             # numbers in each step's info, kept as batch.extras[KEY] and logged as episode/KEY_sum
 schedule: {}         # a curriculum: attribute of the training envs to its value (schedule)

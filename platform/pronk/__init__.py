@@ -8,12 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pronk import returns
+    from pronk.agents.agent import Agent
+    from pronk.agents.blueprint import Head
+    from pronk.agents.loading import load_policy
+    from pronk.agents.memory import Memory
+    from pronk.agents.policy import Policy
     from pronk.algorithms.appo import Appo
     from pronk.algorithms.base import Algorithm, Loss, Mean
     from pronk.algorithms.bc import Bc
     from pronk.algorithms.dqn import Dqn
     from pronk.algorithms.impala import Impala
     from pronk.algorithms.iql import Iql
+    from pronk.algorithms.off_policy import OffPolicy
     from pronk.algorithms.ppg import Ppg
     from pronk.algorithms.ppo import Ppo
     from pronk.algorithms.sac import Sac
@@ -26,6 +32,7 @@ if TYPE_CHECKING:
         DqnSettings,
         ImpalaSettings,
         IqlSettings,
+        OffPolicySettings,
         PpgSettings,
         PpoSettings,
         SacSettings,
@@ -33,21 +40,56 @@ if TYPE_CHECKING:
     )
     from pronk.config.values import Schedule
     from pronk.errors import Refused
-    from pronk.networks.blueprint import Head
-    from pronk.networks.loading import load_policy
-    from pronk.networks.memory import Memory
     from pronk.rollout import Exploration
     from pronk.runs.callback import Callback
     from pronk.store.result import Result
 
 __all__ = [
-    "AlgoSettings", "Algorithm", "Appo", "AppoSettings", "Bc", "BcSettings", "Callback", "Dqn", "DqnSettings",
-    "Exploration", "Head", "Impala", "ImpalaSettings", "Iql", "IqlSettings", "Loss", "Mean", "Memory", "Ppg",
-    "PpgSettings", "Ppo", "PpoSettings", "Refused", "Result", "Sac", "SacSettings", "Schedule", "Td3", "Td3Settings",
-    "compare", "evaluate", "load_policy", "returns", "sweep", "train",
+    "Agent",
+    "AlgoSettings",
+    "Algorithm",
+    "Appo",
+    "AppoSettings",
+    "Bc",
+    "BcSettings",
+    "Callback",
+    "Dqn",
+    "DqnSettings",
+    "Exploration",
+    "Head",
+    "Impala",
+    "ImpalaSettings",
+    "Iql",
+    "IqlSettings",
+    "Loss",
+    "Mean",
+    "Memory",
+    "OffPolicy",
+    "OffPolicySettings",
+    "Policy",
+    "Ppg",
+    "PpgSettings",
+    "Ppo",
+    "PpoSettings",
+    "Refused",
+    "Result",
+    "Sac",
+    "SacSettings",
+    "Schedule",
+    "Td3",
+    "Td3Settings",
+    "compare",
+    "evaluate",
+    "load_policy",
+    "returns",
+    "sweep",
+    "train",
 ]  # fmt: skip
 
 _HOMES = (
+    ("agents.agent", "Agent"),
+    ("agents.policy", "Policy"),
+    ("algorithms.off_policy", "OffPolicy"),
     ("algorithms.appo", "Appo"),
     ("algorithms.base", "Algorithm Loss Mean"),
     ("algorithms.bc", "Bc"),
@@ -60,12 +102,12 @@ _HOMES = (
     ("algorithms.td3", "Td3"),
     ("api", "compare evaluate sweep train"),
     ("config.algorithms", "AlgoSettings AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings"),
-    ("config.algorithms", "BcSettings IqlSettings SacSettings Td3Settings"),
+    ("config.algorithms", "BcSettings IqlSettings OffPolicySettings SacSettings Td3Settings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
-    ("networks.blueprint", "Head"),
-    ("networks.loading", "load_policy"),
-    ("networks.memory", "Memory"),
+    ("agents.blueprint", "Head"),
+    ("agents.loading", "load_policy"),
+    ("agents.memory", "Memory"),
     ("rollout", "Exploration"),
     ("runs.callback", "Callback"),
     ("store.result", "Result"),

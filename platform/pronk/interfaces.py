@@ -5,7 +5,7 @@ pipeline. A `Backend` turns each batch into new weights, by the losses of an `Al
 `algorithms/base.py`. Those weights go back to the workers as a `Snapshot`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
@@ -19,18 +19,27 @@ if TYPE_CHECKING:
 Order = Callable[[], Snapshot]  # called once, just as the rollout begins
 
 
+NO_LEGAL_ACTION, ILLEGAL, NOT_FINITE = range(1, 4)  # what may be wrong with a row's action
+
+
 class Actor(Protocol):
+    """A copy of an agent, with its own random numbers."""
+
+    fallback: str | None  # why an agent that was to act compiled acts on torch
+
+    @property
+    def function(self) -> Any:
+        """Return the compiled step, which a fused rollout can call by itself, or None."""
+
     def load(self, weights: np.ndarray) -> None: ...
 
-    def __call__(
-        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Masked logits, or means and log deviations, `[B, K, M]`; and the next state."""
+    def seed(self, seed: int) -> None: ...
 
-    def sample(
-        self, obs: dict[str, np.ndarray], starts: np.ndarray, state: np.ndarray, noise: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The actions `[B, K]` that a step of `draw_noise` picks, their log-probabilities, and the next state."""
+    def __call__(self, obs: Mapping[str, np.ndarray], starts: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
+        """Return `actions`, `log_probs`, `state`, `faults`, any `outputs` and each `extras.NAME`.
+
+        The next call may write over them.
+        """
 
 
 class Workers(Protocol):

@@ -28,15 +28,18 @@ class Columns(Generic[A]):
     valid: A  # [T, B]
     weight: A  # [T, B], validity times interest, times replay's importance weight
     state: A  # [1, B, H], the memory before the first row; H is 0 without memory
+    extras: dict[str, A] = field(default_factory=dict)  # [T, B, ...], of `env.sums` and of the agent's `act`
 
     def map(self, function: Callable[..., Any], *others: "Columns[Any]") -> "Columns[Any]":
         """Call `function` on each array, together with the same array of each of `others`."""
         every = (self, *others)
         arrays = {name: function(*(getattr(one, name) for one in every)) for name in _ARRAYS}
-        return Columns(obs={key: function(*(one.obs[key] for one in every)) for key in self.obs}, **arrays)
+        obs = {key: function(*(one.obs[key] for one in every)) for key in self.obs}
+        extras = {key: function(*(one.extras[key] for one in every)) for key in self.extras}
+        return Columns(obs=obs, extras=extras, **arrays)
 
 
-_ARRAYS = tuple(item.name for item in fields(Columns) if item.name != "obs")
+_ARRAYS = tuple(item.name for item in fields(Columns) if item.name not in ("obs", "extras"))
 
 
 @dataclass
@@ -79,6 +82,8 @@ class RolloutInfo:
     dropped: bool = False  # its columns are still in the batch, but masked out
     games: list[Game] = field(default_factory=list)
     env_fallback: str | None = None  # why envs that were to run compiled have run in Python
+    acting_fallback: str | None = None  # why an agent that was to act compiled has acted on torch
+    rows: dict[str, np.ndarray] = field(default_factory=dict)  # [B] by policy, played before any padding
 
     @property
     def steps(self) -> int:
@@ -115,7 +120,7 @@ class Exploration:
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What is published to the workers: a flat, read-only array of weights for each policy, normaliser included."""
+    """What is published to the workers: the bytes of the weights of each policy, normaliser included."""
 
     version: int
     weights: dict[str, np.ndarray]

@@ -1,5 +1,6 @@
 """One run from start to end: prepare its job, choose the engine, open the folder, and train."""
 
+import dataclasses
 import logging
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -18,7 +19,7 @@ from pronk.errors import NotWritten, Refused
 from pronk.redaction import Path
 from pronk.runs.callback import Callback
 from pronk.runs.callback_record import check_dropping, describe_callback, split_waiver
-from pronk.runs.job import Job, prepare
+from pronk.runs.job import Job, prepare, with_loaded_model
 from pronk.runs.run import Run
 from pronk.runs.signals import Signals
 from pronk.runs.unused import check_unused
@@ -73,6 +74,7 @@ def start(
         connect(config.ray)
         signals.install()
     tracker.check(config.tracking)
+    job = dataclasses.replace(job, config=(config := with_loaded_model(job)))
     name = config.name or f"{config.algo.name} {config.env.label}"
     folder = Folder.create(config.run_dir, name, origin=origin, composed=composed, callback=describe_callback(callback))
     with folder.locked():

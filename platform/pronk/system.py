@@ -25,6 +25,7 @@ UNIX_SOCKETS: socket.AddressFamily | None = getattr(socket, "AF_UNIX", None)
 # macOS has `fork`, but its system libraries, which NumPy and torch load, may crash in the child.
 FORKS = sys.platform == "linux" and hasattr(os, "fork") and UNIX_SOCKETS is not None
 YIELD_CORE = "SwitchToThread" if sys.platform == "win32" else "sched_yield"  # the C function, for kernels to call
+READ_CLOCK = "_timespec64_get" if sys.platform == "win32" else "timespec_get"  # another
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 # Neither holds a descriptor of its own, and `poll` takes one of any number.
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)

@@ -201,7 +201,7 @@ def test_a_last_minibatch_of_one_and_an_empty_batch_give_finite_updates():
     assert [loss.steps <= 1 for loss in bench.update(columns)] == [False, True] * 2
     columns.valid[:] = columns.weight[:] = 0
     assert [loss.value.item() for loss in bench.update(columns)] == [0] * 4
-    assert np.isfinite(bench.policy.flat_weights()).all()
+    assert all(one.isfinite().all() for one in bench.policy.acting_tensors())
 
 
 def test_ppo_stops_its_epochs_on_kl_and_can_clip_values():

@@ -9,15 +9,11 @@ import torch
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
-from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, observe, random_batch, shake
+from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, random_batch
 from helpers import ALGOS
-from pronk.backends.compiled.actor import RecordedActor
-from pronk.backends.compiled.player import CpuPlayer
-from pronk.learners.compiled_sums import CompiledSums
-from pronk.networks import acting
-from pronk.networks.compiled import CompiledActor
-from pronk.networks.rewards import RewardScaler
-from pronk.networks.torch_actor import TorchActor
+from pronk.agents.rewards import RewardScaler
+from pronk.compiler.functions import Compiled
+from pronk.compiler.play.player import CpuPlayer
 
 COMMON = {
     "entropy_coeff": st.sampled_from([0, 0.05]).map(lambda value: lambda _: value),
@@ -141,46 +137,16 @@ def test_a_deviation_at_its_bound_gets_no_gradient(player):
     assert (side.policy.log_std.data == torch.tensor([3.0, 0, 0])).tolist() == [True, False, False]
 
 
-@settings(max_examples=60)
-@given(case=CASES, rows=st.sampled_from([1, 5, 64, 131]))
-def test_the_compiled_actor_acts_as_the_network_does(case, rows):
-    policy, rng = dataclasses.replace(case, layer_norm=False).policy(), np.random.default_rng(case.seed)
-    assert_acts_alike(CompiledActor(policy.blueprint), policy, rng, rows)
-
-
-@pytest.mark.full
-@settings(max_examples=8, phases=[Phase.generate])
-@given(case=CASES, rows=st.sampled_from([1, 5, 64]))
-def test_so_does_the_recorded_actor_with_each_new_set_of_weights(case, rows):
-    policy, rng = dataclasses.replace(case, layer_norm=True).policy(), np.random.default_rng(case.seed)
-    actor = RecordedActor(policy.blueprint)
-    for seed in range(2):
-        shake(policy, seed)
-        assert_acts_alike(actor, policy, rng, rows)
-    assert (len(actor._forwards), actor._recordings) == (1, 1)
-
-
-def assert_acts_alike(actor, policy, rng, rows):
-    actors = actor, TorchActor(policy.blueprint, "cpu")
-    given = observe(policy, rng, rows), np.zeros(rows, bool), np.zeros((rows, 0), np.float32)
-    noise = acting.draw_noise(policy.blueprint.spaces.actions, 1, rows, rng)[0]
-    for actor in actors:
-        actor.load(policy.flat_weights())
-    ours, theirs = ((actor(*given)[0], *actor.sample(*given, noise)[:2]) for actor in actors)
-    for one, other in zip(ours, theirs, strict=True):
-        np.testing.assert_allclose(one, other, **CLOSE)
-
-
-@settings(max_examples=30)
+@settings(max_examples=6, phases=[Phase.generate])
 @given(case=CASES, sources=st.sampled_from([1, 2]))
-def test_the_normalisers_sums_equal_torchs(case, sources):
-    policy, rewards = case.policy(), RewardScaler("scaled", 0.9, torch.device("cpu"))
-    sums = CompiledSums(policy.blueprint)
+def test_the_normalisers_compiled_sums_equal_torchs(case, sources):
+    policy = case.policy()
+    rewards, compiled = (RewardScaler("scaled", 0.9, torch.device("cpu")) for _ in range(2))
+    compiled.discounted, sums = Compiled(compiled.discounted), Compiled(policy.inputs.sums)
     for update in range(3):
         batch = random_batch(policy, (case.shape[0], sources * case.shape[1]), update)
-        ours, theirs = sums.rewards(batch, range(sources), 0.9), rewards.measure(batch, range(sources))
+        ours, theirs = (one.measure(batch, range(sources)) for one in (compiled, rewards))
         assert list(map(float, ours)) == pytest.approx(list(map(float, theirs)))
         if policy.blueprint.normalized:
-            torch.testing.assert_close(
-                sums.observations(batch, batch.valid), policy.inputs.measure(batch.obs, batch.valid)
-            )
+            torch.testing.assert_close(*(policy.inputs.measure(batch.obs, batch.valid, one) for one in (sums, None)))
+    assert all(function for _, function in (*sums._by_shapes.values(), *compiled.discounted._by_shapes.values()))

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from helpers import LOCAL, ROOT, SMALL, checkpoint, child_environment, configure, quick, rows
-from pronk.backends.compiled import graph
+from pronk.compiler.play import graph
 from pronk.engines import native
 from pronk.runs import backend
 

@@ -15,9 +15,9 @@ import habits
 import pronk
 from cases import Case, Side, random_batch
 from helpers import checkpoint, quick, rows
-from pronk.backends.compiled.graph import GraphPlayer
-from pronk.backends.compiled.watch import Watch
 from pronk.cli import main
+from pronk.compiler.guards.watch import Watch
+from pronk.compiler.play.graph import GraphPlayer
 from pronk.errors import NotFinite
 
 CASE = Case(changes={"epochs": 2, "minibatch_size": 32, "max_grad_norm": 0.5}, hidden=(8,))
@@ -31,13 +31,13 @@ def habits_named(quickest, others):
 
 
 RECORDED = habits_named(
-    "Annealed Closure TorchNoise RunningMean Counts ReadsGradient Ascends",
+    "Rebinds Annealed Closure TorchNoise RunningMean Counts ReadsGradient Ascends",
     "Global NewTensor Wraps LateHook Members Scheduled Cosine Attribute Array Mode Lazy CountsLate Clipped "
     "NewBuffer Elapsed TensorRate DictAttribute Catches Library SeededNoise LateModuleHook GlobalHook Tagged "
     "ImportsTorch Empty OwnBackward",
 )
 LEFT_TO_TORCH = habits_named(
-    "Item Rebinds Cached ListsAnIndex ImportsNumpy",
+    "Item Cached ListsAnIndex ImportsNumpy",
     "Branch Numpy Listed PythonNoise OwnGenerator Ticks Remembers Converts BitLength Aliases NewGenerator Resizes "
     "Masked NumpyNoise Clock Recomputes Reseeds OldConstructor Splits HoldsNumpy Forks Versions Suppresses",
 )
@@ -112,7 +112,7 @@ def test_a_gradient_that_is_dropped_after_each_update_builds_up_again(player):
     assert_as_on_torch(habits.DropsGradient, player, 4)
 
 
-def test_among_several_learners_the_gradient_is_left_as_the_scheme_leaves_it(player):
+def test_among_several_learners_each_grad_is_left_as_torch_leaves_it(player):
     assert assert_as_on_torch(habits.ReadsGradient, player, 4, alone=False).obstacle is None
 
 
@@ -152,7 +152,7 @@ def test_rounding_that_adam_amplifies_is_not_taken_for_a_mismatch(player):
 
 
 def test_an_optimiser_of_the_algorithms_own_gets_its_gradients(player):
-    assert "an optimiser of" in assert_as_on_torch(habits.OwnOptimizer, player, 4).obstacle
+    assert_as_on_torch(habits.OwnOptimizer, player, 4)
 
 
 def test_settings_that_keep_being_replaced_are_followed_with_no_new_tapes(player):

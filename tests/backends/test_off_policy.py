@@ -3,16 +3,12 @@
 import copy
 import dataclasses
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from cases import CLOSE, OBSERVATIONS, Case, Side, observe, random_batch
-from pronk.networks import acting
-from pronk.networks.compiled import CompiledActor
-from pronk.networks.torch_actor import TorchActor
+from cases import CLOSE, OBSERVATIONS, Case, Side, random_batch
 
 COMMON = {
     "minibatch_size": st.sampled_from([5, 70, 999]),
@@ -74,21 +70,3 @@ def test_losses_adam_steps_and_target_networks_equal_torchs(player, case, alone)
 def test_one_case_of_each_in_every_suite(player, algo, action):
     case = Case(algo, {"minibatch_size": 5, "n_step": 2}, action=action, hidden=(7,), shape=(2, 4))
     test_losses_adam_steps_and_target_networks_equal_torchs.hypothesis.inner_test(player, case, algo != "td3")
-
-
-def test_a_squashed_policy_acts_alike_on_both_and_has_the_density_of_torchs_own_tanh():
-    side, rng = Side(Case("sac", action="box")), np.random.default_rng(0)
-    blueprint, obs = side.policy.blueprint, observe(side.policy, rng, 50)
-    noise, acted = acting.draw_noise(blueprint.spaces.actions, 1, 50, rng)[0], []
-    for actor in (TorchActor(blueprint, "cpu"), CompiledActor(blueprint)):
-        actor.load(side.policy.flat_weights())
-        rest = np.zeros(50, bool), np.zeros((50, 0), np.float32)
-        acted.append(acting.squash(*actor.sample(obs, *rest, noise)[:2]))
-    means, log_stds = torch.from_numpy(actor(obs, *rest)[0]).double().unbind(-1)
-    assert log_stds.std(0).min() > 0.01
-    normal, tanh = torch.distributions.Normal(means, log_stds.exp()), torch.distributions.TanhTransform(cache_size=1)
-    actions = tanh(means + log_stds.exp() * torch.from_numpy(noise))
-    expected = actions, torch.distributions.TransformedDistribution(normal, tanh).log_prob(actions).sum(-1)
-    for each in acted:
-        for own, other in zip(each, expected, strict=True):
-            np.testing.assert_allclose(own, other, atol=1e-4)

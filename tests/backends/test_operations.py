@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 from torch.nn import functional as F
 
 from pronk.algorithms.minibatch import Epochs
-from pronk.backends.compiled import simplify
-from pronk.backends.compiled.program import Call
-from pronk.backends.compiled.recorder import Recorder
-from pronk.backends.compiled.recording import Recording
-from pronk.backends.compiled.replay import Replay
+from pronk.compiler.guarded_tape import GuardedTape
+from pronk.compiler.program import Call
+from pronk.compiler.schedule import simplify
+from pronk.compiler.trace.trace import Trace
+from pronk.compiler.trace.tracer import Tracer
 
 SHAPES = [(1, 1, 2), (3, 5, 2), (2, 8, 16), (1, 130, 72)]
 
@@ -93,13 +93,13 @@ THROUGH_TORCH = {
 
 def replayed(function, first, second, player):
     """What the tape of `function(*first)` gives for `second`, and whether it calls torch."""
-    recording = Recording(Recorder(player.device, player.lowers), [function])
+    recording = Trace(Tracer(player.device, player.lowers), [function])
     with recording.running(first, may_change=True):
         recording.keep_outputs(function(*first))
     assert recording.settle() is None
-    planned = [(Replay(recording, player.make_tape(recording)), [])]
+    planned = [(GuardedTape(recording, player.make_tape(recording)), [])]
     outputs = player.play(planned, Epochs(dict(zip("xyw", second, strict=False))), 0).outputs
-    return outputs, any(isinstance(one, Call) for one in recording.recorder.statements)
+    return outputs, any(isinstance(one, Call) for one in recording.tracer.statements)
 
 
 def assert_same_as_autograd(steps, shape, seed, player):
@@ -159,10 +159,10 @@ def test_work_done_in_pieces_takes_the_memory_of_one(player):
 
     def large_buffers(pieces):
         given = [torch.randn(pieces, 512, 512), torch.randn(1, 512, 512) / 50]
-        recording = Recording(Recorder(player.device, player.lowers), [function])
+        recording = Trace(Tracer(player.device, player.lowers), [function])
         with recording.running(given, may_change=True):
             recording.keep_outputs(function(*given))
-        used = {span.buffer for one in simplify.simplified(recording.recorder.statements) for span in one.writes()}
+        used = {span.buffer for one in simplify.simplified(recording.tracer.statements) for span in one.writes()}
         return sum(one.nbytes >= simplify.LARGE for one in used)
 
     assert large_buffers(6) == large_buffers(1) > 0

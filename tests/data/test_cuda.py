@@ -68,8 +68,10 @@ def test_an_update_changes_the_weights(device, algo, precision):
     trainer, loader = policies.trainers["default"], Loader(torch.device(device), Ledger())
     before = trainer.policy.flat_weights()
     for loss in trainer.algorithm.losses(loader.hand_over(loader(rollouts)).columns["default"]):
-        scheme.apply("default", loss, StepSettings(loss.optimizer, 1e-3, 0.9, 0.999, 1e-5, 0.5))
-    assert np.isfinite(after := trainer.policy.flat_weights()).all() and (after != before).any()
+        gradient = scheme.flat["default"].backward(loss)
+        scheme.step("default", gradient, loss.steps, StepSettings(loss.optimizer, 1e-3, 0.9, 0.999, 1e-5, 0.5))
+    trainer.changed()
+    assert (trainer.weights() != before).any()  # which raises if they are not finite
 
 
 @pytest.mark.full

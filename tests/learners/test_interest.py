@@ -9,8 +9,8 @@ import torch
 
 import pronk
 from helpers import LOCAL, RAW, ROOT, Bench, checkpoint, quick, rows, train
+from pronk.agents.symlog import Symlog
 from pronk.learners.interest import Interest
-from pronk.networks.symlog import Symlog
 
 full = pytest.mark.full
 

@@ -8,8 +8,8 @@ import pytest
 import torch
 
 from helpers import ALGOS, Bench
-from pronk.algorithms.base import Loss
-from pronk.backends.optimizer import FlatParameters, Optimizer, StepSettings
+from pronk.backends.flat_parameters import FlatParameters
+from pronk.backends.optimizer import Layout, Optimizer, StepSettings
 from pronk.learners.schemes.allreduce import AllReduce
 from pronk.learners.schemes.collectives import Collectives, join_store, open_store
 from pronk.learners.schemes.compression import Compressor, decode, padded
@@ -61,16 +61,20 @@ def test_two_learners_on_halves_make_the_update_of_one_on_the_whole(algo, scheme
     assert algo != "ppg" or pair[1].algorithm.aux_phases == 1
 
 
+def adam_of(weights):
+    return Optimizer(weights, [Layout(weights.shape, (1,), 0, 0)], {"main": [0]}, "adam")
+
+
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_compression_cuts_the_bytes_and_keeps_three_learners_identical(scheme):
     gradients = torch.randn(3, 5000, generator=torch.Generator().manual_seed(0))
 
     def step(own, gradient):
         with closing(own):
-            weights = torch.nn.Parameter(torch.zeros(5000))
-            own.adopt("p", [weights], {}, {})
+            weights = torch.zeros(5000)
+            own.flat["p"] = adam_of(weights)
             # With a large epsilon, Adam's first step is proportional to the gradient.
-            own.apply("p", Loss(weights @ gradient, torch.tensor(1)), StepSettings("main", 1e4, 0, 0, 1e4, None))
+            own.step("p", gradient.clone(), torch.tensor(1), StepSettings("main", 1e4, 0, 0, 1e4, None))
             return -weights.detach(), own.metrics()["gradient_bytes"]
 
     (exact, plain), *_ = together(step, connected(scheme, 3), gradients)
@@ -90,12 +94,10 @@ def test_error_feedback_sends_in_the_end_what_rounding_lost():
 
 def test_the_flat_optimiser_is_torchs_adam_with_clipping():
     ours, theirs = (Bench("env.id=toys:Shapes-v0", "env.kwargs.obs=grid") for _ in range(2))
-    flat = FlatParameters(ours.algorithm.parameters())
+    flat = FlatParameters(ours.algorithm)
     adam = torch.optim.Adam(theirs.algorithm.parameters(), 1e-2, (0.5, 0.9), 1e-3)
     for columns in map(ours.columns, range(3)):
-        flat.step(
-            flat.backward(next(ours.algorithm.losses(columns)).value), StepSettings("main", 1e-2, 0.5, 0.9, 1e-3, 0.1)
-        )
+        flat.step(flat.backward(next(ours.algorithm.losses(columns))), StepSettings("main", 1e-2, 0.5, 0.9, 1e-3, 0.1))
         adam.zero_grad()
         next(theirs.algorithm.losses(columns)).value.backward()
         assert torch.nn.utils.clip_grad_norm_(theirs.algorithm.parameters(), 0.1) > 0.1
@@ -105,7 +107,7 @@ def test_the_flat_optimiser_is_torchs_adam_with_clipping():
 
 
 def test_the_moments_of_a_dead_weight_end_at_zero_and_not_as_denormals():
-    optimizer, settings = Optimizer(torch.ones(2)), StepSettings("main", 1e-3, 0.9, 0.9, 1e-5, None)
+    optimizer, settings = adam_of(torch.ones(2)), StepSettings("main", 1e-3, 0.9, 0.9, 1e-5, None)
     for step in range(1_024):
         optimizer.step(torch.tensor([step == 0, 1e-12]), settings)
     for moment in ("first", "second"):

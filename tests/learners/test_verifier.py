@@ -10,11 +10,9 @@ import pytest
 import torch
 
 import pronk
-from cases import Case, observe
 from helpers import checkpoint, quick, rows
 from pronk.algorithms import ppo
-from pronk.backends.compiled import actor
-from pronk.backends.saved_state import SavedState
+from pronk.compiler.saved_state import SavedState
 from pronk.learners import verifier
 from pronk.store import archive
 
@@ -109,16 +107,3 @@ def test_a_saved_state_goes_back_into_the_same_objects():
     expected = [kept.work(), kept.work()]
     state.restore()
     assert [kept.work(), kept.work()] == expected
-
-
-def test_a_worker_whose_tape_goes_stale_says_so_and_acts_on_torch(monkeypatch, caplog):
-    monkeypatch.setattr(actor, "CHECK_INTERVAL", 4)
-    policy = Case(layer_norm=True, hidden=(8,)).policy()
-    acting = actor.RecordedActor(policy.blueprint)
-    acting.load(policy.flat_weights())
-    given = observe(policy, np.random.default_rng(0), 5), np.zeros(5, bool), np.zeros((5, 0), np.float32)
-    before = [acting(*given)[0] for _ in range(6)][-1]
-    assert acting._forwards and not caplog.text
-    monkeypatch.setattr(torch.nn.Linear, "forward", lambda self, x: -(x @ self.weight.T))
-    after = [acting(*given)[0] for _ in range(4)][-1]
-    assert "acts on torch" in caplog.text and not acting._forwards and not np.allclose(after, before)

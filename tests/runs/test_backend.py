@@ -11,9 +11,9 @@ import torch
 
 import pronk
 from helpers import ALGOS, LOCAL, QUIET, ROOT, SMALL, checkpoint, child_environment, quick, result_of, rows
-from pronk.backends.compiled import recorder
-from pronk.backends.compiled.player import CpuPlayer
 from pronk.cli import main
+from pronk.compiler.play.player import CpuPlayer
+from pronk.compiler.trace import tracer
 from pronk.errors import NotFinite
 
 full = pytest.mark.full
@@ -101,17 +101,11 @@ def test_the_advice_after_a_fallback_points_to_its_cause():
     assert result.bottleneck == "learner" and "fell back to torch" in result.advice
 
 
-def test_a_memory_over_a_very_long_rollout_is_never_recorded():
-    job = ["model=lstm", "collection.rollout_length=1024", "engine.backend=compiled"]
-    with pytest.raises(pronk.Refused, match=r"collection\.rollout_length=1024 has too many operations"):
-        quick(*job)
-
-
 def test_a_long_recording_says_so_and_a_signal_ends_it(monkeypatch, capsys):
     """The signal comes as the recording is announced."""
-    monkeypatch.setattr(recorder, "MANY_STATEMENTS", 100)
+    monkeypatch.setattr(tracer, "MANY_STATEMENTS", 100)
     monkeypatch.setattr(CpuPlayer, "make_tape", lambda *_: pytest.fail("the recording went on"))
-    monkeypatch.setattr(recorder.log, "filters", [lambda record: "Recording" not in record.msg or not terminate()])
+    monkeypatch.setattr(tracer.log, "filters", [lambda record: "Recording" not in record.msg or not terminate()])
 
     def terminate():
         signal.raise_signal(signal.SIGTERM)

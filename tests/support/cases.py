@@ -8,16 +8,15 @@ import torch
 from gymnasium import spaces
 
 from helpers import ALGOS, configure
+from pronk.agents.blueprint import plan
+from pronk.agents.building import make_agent
+from pronk.agents.torch_actor import TorchActor
 from pronk.algorithms.lookup import algorithm_class
 from pronk.backends.base import TorchBackend
-from pronk.backends.compiled.backend import CompiledBackend
+from pronk.backends.compiled import CompiledBackend
 from pronk.envs.spaces import describe
 from pronk.learners.progress import Means
 from pronk.learners.schemes.single import Single
-from pronk.networks import acting
-from pronk.networks.blueprint import plan
-from pronk.networks.network import Policy
-from pronk.networks.torch_actor import TorchActor
 from pronk.rollout import Columns
 
 CLOSE = {"atol": 1e-5, "rtol": 1e-5}
@@ -54,6 +53,7 @@ class Case:
     shape: tuple = (8, 8)
     seed: int = 0
     layer_norm: bool = False
+    model: dict = dataclasses.field(default_factory=dict)
 
     def settings(self):
         steady = {"lr": lambda _: 1e-3, "adam_eps": 1e-3}  # with less, Adam makes a full step of a rounding error
@@ -75,8 +75,9 @@ class Case:
             normalize_observations=self.normalize,
             critic_only=("kind",) if self.critic_only and "kind" in parts and not shared else (),
         )
+        model = dataclasses.replace(model, **self.model)
         described = describe(spaces.Dict(parts), action, "case", "action_mask", False)
-        policy = Policy(plan(model, described, algorithm_class(algo).make_heads(algo), algo), self.seed)
+        policy = make_agent(plan(model, described, algorithm_class(algo).make_heads(algo), algo), self.seed)
         shake(policy, self.seed)
         policy.inputs.mean.uniform_(-1, 1, generator=(generator := torch.Generator().manual_seed(self.seed)))
         policy.inputs.scale.uniform_(0.5, 1, generator=generator)
@@ -110,22 +111,19 @@ def random_batch(policy, shape, seed):
     """As if a slightly different policy had played it."""
     (length, width), rng, behaviour = shape, np.random.default_rng(seed), copy.deepcopy(policy)
     shake(behaviour, seed + 1)
-    obs, actions = observe(policy, rng, length + 1, width), policy.blueprint.spaces.actions
-    (actor := TorchActor(policy.blueprint, "cpu")).load(behaviour.flat_weights())
-    flags, state, noise = (
-        np.zeros(width, bool),
-        np.zeros((width, policy.blueprint.state_size), np.float32),
-        acting.draw_noise(actions, *shape, rng),
-    )
-    acted = [actor.sample({k: x[t] for k, x in obs.items()}, flags, state, noise[t]) for t in range(length)]
+    obs = observe(policy, rng, length + 1, width)
+    (actor := TorchActor(policy.blueprint, "cpu", False)).load(behaviour.flat_weights())
+    actor.seed(seed)
+    flags, state = np.zeros(width, bool), np.zeros((width, policy.blueprint.state_size), np.float32)
+    acted = [actor({k: x[t] for k, x in obs.items()}, flags, state) for t in range(length)]
     terminated, truncated = rng.random((2, *shape)) < 0.1
     valid = np.vstack([~flags, ~(terminated | truncated)[:-1]])
     arrays = Columns(
         obs=obs,
         starts=np.vstack([flags, ~valid]),
-        actions=np.stack([one[0] for one in acted]).astype(np.int64 if actions.discrete else np.float32),
+        actions=np.stack([one["actions"] for one in acted]),
         rewards=(rng.normal(size=shape) * valid).astype(np.float32),
-        log_probs=np.stack([one[1] for one in acted]).astype(np.float32),
+        log_probs=np.stack([one["log_probs"] for one in acted]),
         terminated=terminated,
         truncated=truncated,
         valid=valid,
@@ -144,7 +142,7 @@ class Side:
         self.algorithm = (kind or algorithm_class(case.settings()))(case.settings(), self.policy, case.seed)
         if hasattr(self.algorithm, "target"):
             shake(self.algorithm.target, case.seed + 2)
-        self.scheme.adopt("p", self.algorithm.parameters(), self.algorithm.parameter_groups(), {})
+        self.scheme.adopt("p", self.algorithm, {})
         self.flat, parts = self.scheme.flat["p"], ("p", self.algorithm, self.scheme)
         self.backend = (
             CompiledBackend(*parts, player, True, None if required else lambda: None)

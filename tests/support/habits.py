@@ -488,7 +488,7 @@ class Rebinds(Extra):
     running = 0.0
 
     def extra(self, values, rows):
-        self.running = 0.9 * self.running + values.detach().mean()  # here
+        self.running = 0.9 * self.running + values.detach().mean()
         return (values - self.running).square().mean()
 
 

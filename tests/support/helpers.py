@@ -121,7 +121,8 @@ class Bench:
     def update(self, columns, lr=1e-3):
         losses = []
         for loss in self.algorithm.losses(columns):
-            self.scheme.apply("default", loss, StepSettings(loss.optimizer, lr, 0.9, 0.999, 1e-5, 0.5))
+            gradient = self.scheme.flat["default"].backward(loss)
+            self.scheme.step("default", gradient, loss.steps, StepSettings(loss.optimizer, lr, 0.9, 0.999, 1e-5, 0.5))
             losses.append(loss)
         return losses
 

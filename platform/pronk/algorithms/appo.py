@@ -24,7 +24,7 @@ class Appo(Impala[AppoSettings]):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.target = copy.deepcopy(self.policy).requires_grad_(False)
+        self.target = copy.deepcopy(self.policy).requires_grad_(False).eval()
         self.kl_factor = torch.ones((), device=self.policy.device)  # what adaptation has made of kl_coeff
         self.updates = 0
         self.target_copies = 0
@@ -84,7 +84,7 @@ class Appo(Impala[AppoSettings]):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.target.load_state_dict(state["target"])
+        self.target.load_weights(state["target"])
         self.kl_factor = state["kl_factor"].to(self.kl_factor.device)
         self.updates = state["updates"]
         self.target_copies = state["target_copies"]

@@ -7,11 +7,13 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 import torch
 from torch import Tensor, nn
 
-from pronk.algorithms.minibatch import Epochs, Summed, by_column, losses_of, mapped
+from pronk.agents.agent import Agent
+from pronk.agents.blueprint import Blueprint, Head
+from pronk.agents.policy import Policy
+from pronk.algorithms.minibatch import Epochs, Summed, by_column, losses_of
+from pronk.compiler.devices import to_device
+from pronk.compiler.minibatches import mapped
 from pronk.config.algorithms import AlgoSettings
-from pronk.networks.blueprint import Head
-from pronk.networks.devices import to_device
-from pronk.networks.network import Policy
 from pronk.returns import gae
 from pronk.rollout import Columns, Exploration
 
@@ -28,7 +30,7 @@ class Loss:
     steps: Tensor  # how many those are; it weights this learner's gradient among several
     metrics: dict[str, Tensor] = field(default_factory=dict)  # logged as loss/NAME
     errors: Tensor | None = None  # [B], how wrong the critic is on each column or window, for prioritised replay
-    optimizer: str = "main"  # the parameter group that it trains; each name has Adam statistics of its own
+    optimizer: str = "main"  # the parameter group that it trains; each name has an optimiser of its own
 
 
 class Replayer(Protocol):
@@ -59,6 +61,11 @@ class Algorithm(Generic[S]):
     def make_heads(cls, settings: S) -> dict[str, Head]:
         """The network's heads, by name. One of them acts."""
         return {"action": Head(gain=0.01, acts=True), "value": Head(1, "critic")}
+
+    @classmethod
+    def make_agent(cls, settings: S) -> Callable[[Blueprint], Agent]:
+        """Return the agent's class, or a `functools.partial` of it. An instance becomes `self.policy`."""
+        return Policy
 
     def make_exploration(self) -> Exploration | None:
         """How workers act with the weights that are about to be published. None samples the policy."""
@@ -98,8 +105,8 @@ class Algorithm(Generic[S]):
         return total / steps.clamp(min=1)
 
     def parameters(self) -> list[nn.Parameter]:
-        """All that are trained."""
-        return [parameter for parameter in self.policy.parameters() if parameter.requires_grad]
+        """List all that may be trained. One that does not require a gradient stays as it is until it does."""
+        return list(self.policy.parameters())
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
         """The weights that each optimiser steps. While `main` is the only group, any other name steps them too."""

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from pronk.agents.blueprint import Head
+from pronk.agents.distributions import Distribution, Squashed
 from pronk.algorithms.base import Algorithm, Loss, Mean
 from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.config.algorithms import BcSettings
-from pronk.networks.blueprint import Head
-from pronk.networks.distributions import Distribution, Squashed
 from pronk.rollout import Columns
 
 

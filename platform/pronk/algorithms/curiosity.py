@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pronk.agents.layers import linear
+from pronk.agents.policy import Policy
+from pronk.agents.tower import Tower
 from pronk.algorithms.base import Algorithm, Loss, Mean
 from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.config.algorithms import AlgoSettings
-from pronk.networks.layers import linear
-from pronk.networks.network import Policy
-from pronk.networks.tower import Tower
 from pronk.rollout import Columns
 
 HIDDEN = (64, 64)
@@ -54,7 +54,7 @@ class Curiosity(Algorithm[AlgoSettings]):
         self.paid = torch.zeros((), device=policy.device)  # the number of fresh steps that have had a reward
 
     def parameters(self) -> list[nn.Parameter]:
-        return [parameter for parameter in self.predictor.parameters() if parameter.requires_grad]
+        return list(self.predictor.parameters())
 
     def learning_rate(self, optimizer: str) -> float:
         return LR

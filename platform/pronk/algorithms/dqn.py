@@ -8,12 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from pronk.agents.blueprint import Head
+from pronk.agents.values import option_values
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import DqnSettings
-from pronk.networks.blueprint import Head
-from pronk.networks.values import option_values
 from pronk.rollout import Exploration
 
 
@@ -60,7 +60,8 @@ class Dqn(OffPolicy[DqnSettings]):
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
         rows = steps.rows
-        targets = self.targets(steps)
+        with self.policy.evaluating():
+            targets = self.targets(steps)
         mean = Mean(steps.rows)
         values = _value_of(rows.data["actions"], option_values(self.policy, rows))
         errors = self.policy.symlog.errors(values, targets)

@@ -6,14 +6,14 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from pronk.agents.blueprint import Head
+from pronk.agents.values import action_values
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.bc import imitation_errors
 from pronk.algorithms.minibatch import by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.algorithms.twin_critics import CRITICS
 from pronk.config.algorithms import IqlSettings
-from pronk.networks.blueprint import Head
-from pronk.networks.values import action_values
 
 
 class Iql(OffPolicy[IqlSettings]):
@@ -37,7 +37,7 @@ class Iql(OffPolicy[IqlSettings]):
         rows = steps.rows
         actions = rows.data["actions"]
         mean = Mean(rows)
-        with torch.no_grad():
+        with torch.no_grad(), self.policy.evaluating():
             targets = steps.targets(self.policy.values(steps.later))
             judged = action_values(self.target, rows, actions).amin(0)
         values = self.policy.values(rows)

@@ -1,15 +1,15 @@
 """The data that a gradient step is given, and how it is cut into minibatches."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
-from pronk.networks.devices import to_device
+from pronk.compiler.devices import to_device
+from pronk.compiler.minibatches import Minibatches
 from pronk.rollout import Columns
 
 T = TypeVar("T")
@@ -27,18 +27,19 @@ class Rows:
     valid: Tensor
     weight: Tensor
     data: dict[str, Tensor]
+    extras: dict[str, Tensor] = dataclasses.field(default_factory=dict)
 
     @staticmethod
     def of(batch: "Columns[Tensor] | Rows", **data: Tensor) -> "Rows":
         steps = len(batch.valid)
         obs = {name: x[:steps] for name, x in batch.obs.items()}
-        return Rows(obs, batch.starts[:steps], batch.state, batch.valid, batch.weight, data)
+        return Rows(obs, batch.starts[:steps], batch.state, batch.valid, batch.weight, data, batch.extras)
 
     @staticmethod
     def with_outcomes(batch: Columns[Tensor]) -> "Rows":
         """All that returns are estimated from, and so with T + 1 observations."""
         data = {name: getattr(batch, name) for name in ("actions", "log_probs", *Rows.OUTCOMES)}
-        return Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, data)
+        return Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, data, batch.extras)
 
     def outcomes(self) -> dict[str, Tensor]:
         return {name: self.data[name] for name in Rows.OUTCOMES}
@@ -52,25 +53,6 @@ class Rows:
             return function(*nodes)
 
         return Rows(**merge(*(vars(rows) for rows in (self, *others))))
-
-
-def tensors_of(data: Any) -> dict[str, Tensor]:
-    """Of a batch, or of any dataclasses and dicts of tensors, by their paths."""
-    found = {}
-    for name, value in (data if isinstance(data, dict) else vars(data)).items():
-        if isinstance(value, Tensor):
-            found[name] = value
-        else:
-            found |= {f"{name}.{inner}": tensor for inner, tensor in tensors_of(value).items()}
-    return found
-
-
-def mapped(data: Any, function: Callable[[Tensor], Tensor]) -> Any:
-    if isinstance(data, Tensor):
-        return function(data)
-    if isinstance(data, dict):
-        return {name: mapped(value, function) for name, value in data.items()}
-    return type(data)(**mapped(vars(data), function))
 
 
 def losses_of(given: Any) -> Iterable[Any]:
@@ -91,13 +73,9 @@ class Summed(NamedTuple):
 
 
 @dataclass
-class Epochs(Generic[T]):
-    """Passes over some data, in minibatches of its columns. All its tensors have those on their second axis."""
+class Epochs(Minibatches[T]):
+    """Passes over a batch, which can tell each of its columns' errors from those of the minibatches."""
 
-    data: T
-    count: int = 1
-    order: Tensor | None = None  # [count, columns]. With none, a minibatch is all the data
-    size: int = 0  # columns in a minibatch. An epoch's last may have fewer
     valid: Tensor | None = None  # [T, B], if each of those steps has been made a column
 
     @staticmethod
@@ -116,35 +94,6 @@ class Epochs(Generic[T]):
         return (
             Epochs(rows, count, order, max(1, size // length)) if sequences else Epochs(rows, count, order, size, valid)
         )
-
-    def part(self, start: int, stop: int) -> "Epochs[T]":
-        return dataclasses.replace(
-            self, count=stop - start, order=None if self.order is None else self.order[start:stop]
-        )
-
-    @property
-    def sizes(self) -> list[int]:
-        """The columns of each minibatch."""
-        if self.order is None:
-            return [next(iter(tensors_of(self.data).values())).shape[1]] * self.count
-        whole, rest = divmod(self.order.shape[1], self.size)
-        return ([self.size] * whole + [rest] * bool(rest)) * self.count
-
-    def columns(self, index: int) -> Tensor:
-        assert self.order is not None
-        epoch, place = divmod(index, math.ceil(self.order.shape[1] / self.size))
-        return self.order[epoch, place * self.size : (place + 1) * self.size]
-
-    def minibatch(self, index: int) -> T:
-        if self.order is None:
-            return mapped(self.data, lambda x: x)
-        columns = to_device(self.columns(index), next(iter(tensors_of(self.data).values())).device)
-
-        def select(x: Tensor) -> Tensor:
-            # Selecting along the first axis is much quicker.
-            return x[0].index_select(0, columns).unsqueeze(0) if len(x) == 1 else x.index_select(1, columns)
-
-        return mapped(self.data, select)
 
     def errors_by_column(self, errors: Tensor) -> Tensor | None:
         """`[B]`, from those of all its minibatches, end to end. The last epoch's count."""

@@ -8,10 +8,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
+from pronk.agents.policy import Policy
 from pronk.algorithms.base import Algorithm, Loss
 from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.config.algorithms import OffPolicySettings
-from pronk.networks.network import Policy
 from pronk.returns import n_step
 from pronk.rollout import Columns
 
@@ -20,7 +20,7 @@ S = TypeVar("S", bound=OffPolicySettings)
 
 @dataclass
 class Transitions:
-    """The steps to learn from: the first of each window, or for a policy with memory, all of each sequence."""
+    """The steps to learn from: the first of each window, or with memory or `algo.sequence_length`, all of it."""
 
     rows: Rows  # its `data` has `actions`, and the `sums`, `discounts` and `ahead` of `n_step`
     later: Rows  # the observations that targets bootstrap from
@@ -36,8 +36,7 @@ class OffPolicy(Algorithm[S]):
     def __init__(self, settings: S, policy: Policy, *others: Any) -> None:
         super().__init__(settings, policy, *others)
         shared = {id(one): one for one in (policy.inputs, policy.symlog)}  # Both networks scale alike.
-        self.target = copy.deepcopy(policy, shared)
-        self.target.requires_grad_(False)
+        self.target = copy.deepcopy(policy, shared).requires_grad_(False).eval()
         self.updates = 0
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
@@ -52,7 +51,7 @@ class OffPolicy(Algorithm[S]):
         outcomes = {name: getattr(batch, name) for name in (*Rows.OUTCOMES, "valid")}
         sums, discounts, ahead = n_step(**outcomes, gamma=self.settings.gamma, n=self.settings.n_step)
         rows = Rows.of(batch, actions=batch.actions, sums=sums, discounts=discounts, ahead=ahead)
-        if self.policy.recurrent:
+        if self.policy.recurrent or self.settings.draws().sequence_length:
             every = torch.ones_like(batch.starts)
             return Transitions(rows, Rows(batch.obs, batch.starts, batch.state, every, every.float(), {}))
         rows = rows.map(lambda x: x[:1])
@@ -65,20 +64,30 @@ class OffPolicy(Algorithm[S]):
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         steps = self.transitions(batch)
         length, columns = steps.rows.valid.shape
-        width = max(1, self.settings.minibatch_size // length)
+        width = max(1, self.settings.minibatch_size // (length - self.settings.draws().burn_in))
         yield from self.take_steps(self.update, Epochs(steps, 1, torch.arange(columns).unsqueeze(0), width))
 
     def update(self, steps: Transitions) -> Iterator[Loss]:
         yield from self.update_losses(steps)
         self.updates += 1
         if self.updates % self.settings.target_period == 0:
-            for own, followed in zip(self.followed(self.target), self.followed(self.policy), strict=True):
-                own.lerp_(followed.detach(), self.settings.target_rate)
+            self.move_target()
+
+    @torch.no_grad()
+    def move_target(self) -> None:
+        """Move the target network's weights towards the policy's, and copy its buffers, such as a batch norm's."""
+        for own, followed in zip(self.followed(self.target), self.followed(self.policy), strict=True):
+            if followed.requires_grad:
+                own.lerp_(followed, self.settings.target_rate)
+            else:  # A constant may be infinite, or a whole number.
+                own.copy_(followed)
+        for buffer, newest in zip(self.target.own_buffers(), self.policy.own_buffers(), strict=True):
+            buffer.copy_(newest)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"target": self.target.state_dict(), "updates": self.updates}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self.target.load_state_dict(state["target"])
+        self.target.load_weights(state["target"])
         self.updates = state["updates"]

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from pronk.agents.blueprint import Head
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.algorithms.ppo import Ppo
 from pronk.config.algorithms import PpgSettings
-from pronk.networks.blueprint import Head
 from pronk.rollout import Columns
 
 
@@ -59,7 +59,8 @@ class Ppg(Ppo[PpgSettings]):
 
     @torch.no_grad()
     def anchor(self, rows: Rows) -> dict[str, Tensor]:
-        return {"anchor": self.policy.dist(rows).parameters}
+        with self.policy.evaluating():
+            return {"anchor": self.policy.dist(rows).parameters}
 
     def aux_loss(self, rows: Rows) -> Loss:
         """Fit the stored targets, while KL(old || new) holds the policy where it is."""

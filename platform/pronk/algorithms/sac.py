@@ -1,21 +1,19 @@
 """Soft actor-critic (Haarnoja et al. 2018): twin critics, a squashed Gaussian, and a temperature that is tuned."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from pronk.agents.exploration import Uniform
+from pronk.agents.policy import Policy
+from pronk.agents.values import action_values
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import Rows
 from pronk.algorithms.off_policy import Transitions
 from pronk.algorithms.twin_critics import TwinCritics, critic_parameters
 from pronk.config.algorithms import SacSettings
-from pronk.networks.acting import Uniform
-from pronk.networks.distributions import LOG_SQRT_2PI
-from pronk.networks.network import Policy
-from pronk.networks.values import action_values
 from pronk.rollout import Exploration
 
 
@@ -48,11 +46,7 @@ class Sac(TwinCritics[SacSettings]):
 
     def sample(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Actions from -1 to 1, and their log-probabilities, as functions of the weights."""
-        means, log_stds = self.policy.dist(rows).parameters.unbind(-1)
-        noise = rows.data["noise"]
-        raw = means + log_stds.exp() * noise
-        log_slopes = 2 * (math.log(2) - torch.logaddexp(raw, -raw))
-        return raw.tanh(), (-0.5 * noise.square() - log_stds - LOG_SQRT_2PI - log_slopes).sum(-1)
+        return self.policy.dist(rows).from_noise(rows.data["noise"])
 
     @torch.no_grad()
     def targets(self, steps: Transitions, temperature: Tensor) -> Tensor:
@@ -64,7 +58,9 @@ class Sac(TwinCritics[SacSettings]):
         rows = steps.rows
         mean = Mean(steps.rows)
         temperature = self.settings.temperature * self.log_tuning.detach().exp()[0]
-        yield self.critic_loss(rows, self.targets(steps, temperature))
+        with self.policy.evaluating():
+            targets = self.targets(steps, temperature)
+        yield self.critic_loss(rows, targets)
         if self.env_steps < self.settings.critic_steps:
             return
 

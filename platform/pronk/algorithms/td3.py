@@ -7,14 +7,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pronk.agents.exploration import Uniform
+from pronk.agents.policy import Policy
+from pronk.agents.values import action_values
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import Rows
 from pronk.algorithms.off_policy import Transitions
 from pronk.algorithms.twin_critics import TwinCritics
 from pronk.config.algorithms import Td3Settings
-from pronk.networks.acting import Uniform
-from pronk.networks.network import Policy
-from pronk.networks.values import action_values
 from pronk.rollout import Exploration
 
 SATURATED = 2.5  # its tanh is 0.987

@@ -5,14 +5,14 @@ from typing import TypeVar
 import torch
 from torch import Tensor, nn
 
+from pronk.agents.blueprint import Head
+from pronk.agents.policy import Policy
+from pronk.agents.values import action_values
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import Rows, by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
+from pronk.compiler.devices import to_device
 from pronk.config.algorithms import TwinCriticSettings
-from pronk.networks.blueprint import Head
-from pronk.networks.devices import to_device
-from pronk.networks.network import Policy
-from pronk.networks.values import action_values
 from pronk.rollout import Columns
 
 S = TypeVar("S", bound=TwinCriticSettings)
@@ -31,8 +31,7 @@ class TwinCritics(OffPolicy[S]):
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
         actor = [*self.policy.actor.parameters(), *self.policy.head("action").parameters()]
-        groups = {"main": actor, "critic": critic_parameters(self.policy)}
-        return {name: [one for one in group if one.requires_grad] for name, group in groups.items()}
+        return {"main": actor, "critic": critic_parameters(self.policy)}
 
     def parameters(self) -> list[nn.Parameter]:
         return [one for group in self.parameter_groups().values() for one in group]

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pronk.algorithms.base import Algorithm, Loss
 from pronk.algorithms.minibatch import losses_of
-from pronk.backends.optimizer import Stepper, StepSettings
+from pronk.backends.flat_parameters import Stepper
 from pronk.interfaces import Learned
 from pronk.rollout import Columns
 
@@ -60,7 +60,8 @@ class TorchBackend:
         records = []
         errors = None
         for loss in losses_of(losses):
-            norm = self._scheme.apply(self._policy, loss, StepSettings.of(self._algorithm, loss.optimizer))
+            flat = self._scheme.flat[self._policy]
+            norm = self._scheme.step(self._policy, flat.backward(loss), loss.steps, flat.settings(loss.optimizer))
             records.append(record_of(loss, norm))
             errors = errors if loss.errors is None else loss.errors
         return Learned(records, errors)

@@ -1,165 +1,189 @@
-"""Adam on one flat buffer, so that clipping, stepping and sending are each a single operation."""
+"""From gradients to new weights: clipping, and then `algo.optimizer`. It is written once, and compiled by tracing."""
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
-from torch.optim.adam import adam
+from torch import Tensor
 
-from pronk.algorithms.base import Algorithm, Loss
+from pronk.compiler.lower.adam import NEGLIGIBLE
 from pronk.errors import PronkError
+from pronk.internals.torch import fused_adam
 
 FLUSH_STEPS = 64
-NEGLIGIBLE = 1e-34
+LEAST_SIDE = 16  # of a matrix that Muon steps. Narrower ones are a network's first and last layers.
 
-Groups = Mapping[str, Sequence[nn.Parameter]]
 Place = slice | Tensor  # of a parameter group in the flat buffer: one stretch of it, or indices
 
 
+class Layout(NamedTuple):
+    """Where a parameter lies in a flat buffer."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    role: int  # which of a step's `factors` its learning rate is multiplied by
+
+    @property
+    def size(self) -> int:
+        return torch.Size(self.shape).numel()
+
+
 class StepSettings(NamedTuple):
-    optimizer: str
+    optimizer: str  # the parameter group
     lr: float
     beta1: float
     beta2: float
     eps: float
     max_grad_norm: float | None
-    factors: tuple[tuple[slice, float], ...] = ()  # the stretches of the flat buffer that step at a multiple of `lr`
-
-    @staticmethod
-    def of(algorithm: Algorithm[Any], optimizer: str) -> "StepSettings":
-        algo = algorithm.settings
-        lr = algorithm.learning_rate(optimizer)
-        adam = algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm
-        return StepSettings(optimizer, lr, *adam, _factors(algorithm))
+    weight_decay: float = 0.0
+    factors: tuple[float, ...] = (1.0, 1.0, 1.0)
+    frozen: frozenset[int] = frozenset()  # the parameters that do not require a gradient just now
 
 
-def _factors(algorithm: Algorithm[Any]) -> tuple[tuple[slice, float], ...]:
-    """The flat buffer begins with `algorithm.parameters()`."""
-    algo = algorithm.settings
-    policy = algorithm.policy
-    factors = dict.fromkeys(policy.critic_parameters, algo.critic_lr_factor) if algo.critic_lr_factor != 1 else {}
-    if policy.log_std is not None and algo.noise_lr_factor != 1:
-        factors[policy.log_std] = algo.noise_lr_factor
-    parameters = algorithm.parameters() if factors else []
-    ends = zip(parameters, itertools.accumulate(one.numel() for one in parameters), strict=True)
-    return tuple((slice(end - one.numel(), end), factors[one]) for one, end in ends if one in factors)
+def clipped(gradients: Sequence[Tensor], settings: StepSettings) -> tuple[Sequence[Tensor], Tensor]:
+    """Return the gradients scaled down to the largest norm allowed, and the norm that they had."""
+    first, *rest = (torch.linalg.vector_norm(one).square() for one in gradients)
+    norm = sum(rest, first).sqrt()
+    if settings.max_grad_norm is None:
+        return gradients, norm
+    factor = 1 / (norm / settings.max_grad_norm).clamp(min=1)
+    return [one * factor for one in gradients], norm
 
 
 class Optimizer:
-    """Adam for each named group of the weights. Groups may overlap."""
+    """It steps each named group of some flat weights, with statistics of that group's own. Groups may overlap."""
 
-    def __init__(self, weights: Tensor, places: Mapping[str, Place] | None = None) -> None:
+    def __init__(
+        self, weights: Tensor, layouts: Sequence[Layout], groups: Mapping[str, Sequence[int]], rule: Any
+    ) -> None:
+        """`rule` is adam, adamw, muon, or a function that makes a `torch.optim.Optimizer` of parameter groups."""
         self.weights = weights
-        self.places = places or {"main": slice(None)}
-        self.moments: dict[str, dict[str, Tensor]] = {}
+        self.layouts = layouts
+        self.groups = groups
+        self.rule = rule
+        self.moments: dict[str, dict[str, Tensor]] = {}  # Adam's, by group
+        self.others: dict[str, torch.optim.Optimizer] = {}  # for the parameters that Adam does not step
+        self._stored: dict[str, Any] = {}  # the states of those that have not been made yet
+        self._views = [self.view(weights, index, one.offset) for index, one in enumerate(layouts)]
+        self._places = {name: self._place_of(group) for name, group in groups.items()}
+        self._statistics: dict[str, dict[int, tuple[Tensor, ...]]] = {}
+        self._steps = 0
+
+    def _place_of(self, group: Sequence[int]) -> Place:
+        spans = [(one.offset, one.offset + one.size) for one in map(self.layouts.__getitem__, group)]
+        if all(end == start for (_, end), (start, _) in itertools.pairwise(spans)):
+            return slice(spans[0][0], spans[-1][1])
+        return torch.cat([torch.arange(*span, device=self.weights.device) for span in spans])
+
+    def _group_of(self, optimizer: str) -> str:
+        if optimizer not in self.groups and list(self.groups) != ["main"]:
+            raise PronkError(
+                f"A loss names the optimizer {optimizer}, but parameter_groups has only {', '.join(self.groups)}."
+            )
+        return optimizer if optimizer in self.groups else "main"
 
     def place(self, optimizer: str) -> Place:
-        if optimizer not in self.places and list(self.places) != ["main"]:
-            raise PronkError(
-                f"A loss names the optimizer {optimizer}, but parameter_groups has only {', '.join(self.places)}."
-            )
-        return self.places[optimizer if optimizer in self.places else "main"]
+        return self._places[self._group_of(optimizer)]
 
-    def moments_of(self, optimizer: str) -> dict[str, Tensor]:
-        if optimizer not in self.moments:
+    def starts(self, optimizer: str) -> dict[int, int]:
+        """Give each parameter of a group, and where it begins in the group's gradient and moments."""
+        group = self.groups[self._group_of(optimizer)]
+        return dict(
+            zip(group, itertools.accumulate((self.layouts[one].size for one in group), initial=0), strict=False)
+        )
+
+    def view(self, flat: Tensor, index: int, start: int) -> Tensor:
+        return flat.as_strided(*self.layouts[index][:2], flat.storage_offset() + start)
+
+    def _is_adams(self, index: int) -> bool:
+        shape = self.layouts[index].shape
+        return isinstance(self.rule, str) and not (self.rule == "muon" and len(shape) == 2 and min(shape) >= LEAST_SIDE)
+
+    def prepare(self, optimizer: str) -> None:
+        """Make a group's statistics, if this is its first step."""
+        if optimizer in self._statistics:
+            return
+        starts = self.starts(optimizer)
+        self._statistics[optimizer] = {}
+        if isinstance(self.rule, str):
             zeros = torch.zeros_like(self.weights[self.place(optimizer)])
-            self.moments[optimizer] = {"first": zeros, "second": zeros.clone(), "steps": zeros.new_zeros(())}
-        return self.moments[optimizer]
+            fresh = {"first": zeros, "second": zeros.clone(), "steps": zeros.new_zeros(len(starts))}
+            own = self.moments.setdefault(optimizer, fresh)
+            for (index, start), count in zip(starts.items(), own["steps"], strict=True):
+                if self._is_adams(index):
+                    views = (self.view(own[name], index, start) for name in ("first", "second"))
+                    self._statistics[optimizer][index] = (*views, count)
+        if rest := [index for index in starts if not self._is_adams(index)]:
+            roles = sorted({self.layouts[index].role for index in rest})
+            groups = [
+                {"params": [self._views[one] for one in rest if self.layouts[one].role == role], "role": role}
+                for role in roles
+            ]
+            # With this scaling, the learning rate that suits Adam suits Muon too (Liu et al. 2025).
+            muon = {"weight_decay": 0.0, "adjust_lr_fn": "match_rms_adamw"}
+            self.others[optimizer] = torch.optim.Muon(groups, **muon) if self.rule == "muon" else self.rule(groups)  # type: ignore[arg-type]
+            if optimizer in self._stored:
+                self.others[optimizer].load_state_dict(self._stored.pop(optimizer))
 
     def step(self, gradient: Tensor, settings: StepSettings) -> Tensor:
-        """Clip one group's gradient, and step. Returns its norm before clipping."""
-        place = self.place(settings.optimizer)
-        weights = self.weights[place]
-        norm = torch.linalg.vector_norm(gradient)
-        if settings.max_grad_norm is not None:
-            gradient.div_((norm / settings.max_grad_norm).clamp_(min=1))
-        state = self.moments_of(settings.optimizer)
-        scaled = [(span, factor, self.weights[span].clone()) for span, factor in settings.factors]
-        # The functional form, because building a `torch.optim.Adam` imports the compiler and takes seconds.
-        adam(
-            [weights], [gradient], [state["first"]], [state["second"]], [], [state["steps"]],
-            fused=True, amsgrad=False, maximize=False, weight_decay=0.0,
-            lr=settings.lr, beta1=settings.beta1, beta2=settings.beta2, eps=settings.eps,
-        )  # fmt: skip
-        if isinstance(place, Tensor):  # then `weights` is a copy
-            self.weights[place] = weights
-        for span, factor, before in scaled:
-            self.weights[span].lerp_(before, 1 - factor)
-        if gradient.is_cpu and int(state["steps"]) % FLUSH_STEPS == 0:
-            # A dead unit's moments decay into denormals and stay there, which makes Adam four times slower.
-            for moment in (state["first"], state["second"]):
+        """Clip one group's flat gradient, and step. Returns its norm before clipping."""
+        self.prepare(settings.optimizer)
+        (gradient,), norm = clipped([gradient], settings)
+        starts = self.starts(settings.optimizer).items()
+        self.update({index: self.view(gradient, index, start) for index, start in starts}, settings)
+        self._steps += 1
+        if gradient.is_cpu and self._steps % FLUSH_STEPS == 0:
+            for moment in (own[name] for own in self.moments.values() for name in ("first", "second")):
                 moment.masked_fill_(moment.abs() < NEGLIGIBLE, 0)
         return norm
 
-    def load(self, moments: Mapping[str, Any]) -> None:
-        for name, state in moments.items():
-            self.moments[name] = {key: tensor.to(self.weights.device, copy=True) for key, tensor in state.items()}
+    def update(self, gradients: Mapping[int, Tensor], settings: StepSettings) -> None:
+        """Step each parameter that is not frozen. Its gradient has its strides."""
+        statistics = self._statistics[settings.optimizer]
+        moving = {index: one for index, one in gradients.items() if index not in settings.frozen}
+        adams = [index for index in moving if index in statistics]
+        if len(adams) == len(gradients):
+            self.moments[settings.optimizer]["steps"] += 1
+        else:
+            for index in adams:
+                statistics[index][2].add_(1)
+        for factor in dict.fromkeys(settings.factors):
+            if alike := [index for index in adams if settings.factors[self.layouts[index].role] == factor]:
+                tensors = zip(*((self._views[one], moving[one], *statistics[one]) for one in alike), strict=True)
+                numbers = {name: getattr(settings, name) for name in ("beta1", "beta2", "eps", "weight_decay")}
+                fused_adam(self.rule != "adam", *map(list, tensors), lr=settings.lr * factor, **numbers)
+        if other := self.others.get(settings.optimizer):
+            self._step_other(other, {index: one for index, one in moving.items() if index not in statistics}, settings)
 
+    def _step_other(
+        self, other: torch.optim.Optimizer, gradients: Mapping[int, Tensor], settings: StepSettings
+    ) -> None:
+        """It leaves the optimiser's settings and each `grad` as they were, so that a tape of the step stays valid."""
+        decay = {"weight_decay": settings.weight_decay} if settings.weight_decay else {}
+        before = [{key: group[key] for key in ("lr", *decay)} for group in other.param_groups]
+        for group in other.param_groups:
+            group.update(lr=settings.lr * settings.factors[group["role"]], **decay)
+        for index, gradient in gradients.items():
+            self._views[index].grad = gradient
+        other.step()
+        for index in gradients:
+            self._views[index].grad = None
+        for group, own in zip(other.param_groups, before, strict=True):
+            group.update(own)
 
-class FlatParameters(Optimizer):
-    """Makes the parameters, and their gradients, views of two flat tensors."""
+    def state_dict(self) -> dict[str, Any]:
+        others = self._stored | {name: one.state_dict() for name, one in self.others.items()}
+        return {
+            name: self.moments.get(name, {}) | ({"other": others[name]} if name in others else {})
+            for name in (*self.moments, *others)
+        }
 
-    def __init__(self, parameters: Sequence[nn.Parameter], groups: Groups | None = None) -> None:
-        weights = parameters[0].new_zeros(sum(parameter.numel() for parameter in parameters))
-        self.gradient = torch.zeros_like(weights)
-        self._views: list[tuple[nn.Parameter, Tensor, Tensor]] = []
-        spans = {}
-        offset = 0
-        for parameter in parameters:
-            layout = (parameter.shape, parameter.stride(), offset)  # the strides keep channels last
-            self._views.append((parameter, weights.as_strided(*layout), self.gradient.as_strided(*layout)))
-            spans[parameter] = (offset, offset := offset + parameter.numel())
-        self.parameters = list(parameters)
-        self._groups = {name: set(group) for name, group in (groups or {"main": parameters}).items()}
-        self._attach()
-        self._addresses = self._where()
-        places = {name: _place({spans[one] for one in group}, weights.device) for name, group in (groups or {}).items()}
-        super().__init__(weights, places)
-
-    def _attach(self) -> None:
-        for parameter, weights, gradient in self._views:
-            if parameter.data_ptr() != weights.data_ptr():
-                parameter.data = weights.copy_(parameter.data)
-            parameter.grad = gradient.view_as(gradient)  # a view of its own, in case its `.data` is replaced
-
-    def _where(self) -> list[tuple[int, int]]:
-        return [(one.data_ptr(), 0 if (grad := one.grad) is None else grad.data_ptr()) for one, _, _ in self._views]
-
-    def attach(self) -> None:
-        """A user's `zero_grad()` or new `.data` may have cut a parameter loose."""
-        if self._where() != self._addresses:
-            self._attach()
-
-    def members(self, optimizer: str) -> list[nn.Parameter]:
-        """In the order of their moments."""
-        group = self._groups[optimizer if optimizer in self._groups else "main"]
-        return [parameter for parameter in self.parameters if parameter in group]
-
-    def backward(self, loss: Tensor, optimizer: str = "main") -> Tensor:
-        """The loss's gradient in that optimiser's group."""
-        self.attach()
-        self.gradient.zero_()
-        loss.backward()
-        return self.gradient[self.place(optimizer)]
-
-
-class Stepper(Protocol):
-    """What a back end needs of a learner's scheme."""
-
-    alone: bool  # whether a step needs nothing of another learner
-    flat: dict[str, FlatParameters]  # by policy
-
-    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor: ...
-
-    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor: ...
-
-    def total(self, tensor: Tensor) -> Tensor: ...
-
-
-def _place(spans: set[tuple[int, int]], device: torch.device) -> Place:
-    ordered = sorted(spans)
-    if all(end == start for (_, end), (start, _) in itertools.pairwise(ordered)):
-        return slice(ordered[0][0], ordered[-1][1])
-    return torch.cat([torch.arange(*span, device=device) for span in ordered])
+    def load(self, stored: Mapping[str, Any]) -> None:
+        """Take up a `state_dict`, before any step."""
+        for name, state in stored.items():
+            if "other" in state:
+                self._stored[name] = state["other"]
+            if moments := {key: one.to(self.weights.device, copy=True) for key, one in state.items() if key != "other"}:
+                self.moments[name] = moments

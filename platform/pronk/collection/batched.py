@@ -5,16 +5,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from pronk.collection.recorder import Recorder
+from pronk.agents.blueprint import Blueprint
+from pronk.collection.writer import Writer
 from pronk.envs.base import Step
 from pronk.envs.batched import BatchedEnvs
 from pronk.envs.spaces import Part
 from pronk.interfaces import Actor
-from pronk.networks.blueprint import Blueprint
 from pronk.rollout import Columns, Exploration
 
 
-class BatchedRecorder(Recorder):
+class BatchedWriter(Writer):
     """Step `t` is row `t`, as for any env. So each episode after a copy's first lacks a step, though that is played."""
 
     def __init__(self, blueprint: Blueprint, actor: Actor, envs: BatchedEnvs) -> None:
@@ -23,12 +23,10 @@ class BatchedRecorder(Recorder):
         self._envs = envs
 
     def act(self, t: int) -> object:
-        place = self._place(t)
-        self.actions[place], self.log_probs[place], self.state = self._choose(self._envs.current, self.starts[place], t)
-        return self.spaces.actions.to_env(self.actions[place])
+        return self._act_on(self._envs.current, t)
 
 
-class EveryStepRecorder(BatchedRecorder):
+class EveryStepWriter(BatchedWriter):
     """A copy that ends and restarts in one step takes two rows for it, so each column has its own place.
 
     The rollout ends once any column is full, and the others are padded. So every step that was played is kept. The
@@ -41,8 +39,8 @@ class EveryStepRecorder(BatchedRecorder):
         super().__init__(blueprint, actor, envs)
         self._hands_over_tensors = hands_over_tensors
 
-    def restart(self, first: Step) -> None:
-        super().restart(first)
+    def restart(self, first: Step, seed: int) -> None:
+        super().restart(first, seed)
         self._every = np.arange(self.width)
         self._row = np.zeros(self.width, int)  # of each column's newest observation
         self._newest = (first.active, first.active)  # whether that is to be acted on, and whether it is a start
@@ -53,8 +51,8 @@ class EveryStepRecorder(BatchedRecorder):
         shape = (rows, self.width, *part.shape)
         return torch.zeros(shape, dtype=getattr(torch, part.dtype), device=self._envs.device)
 
-    def begin(self, steps: int, rng: np.random.Generator | None, exploration: Exploration | None) -> None:
-        super().begin(steps + 1, rng, exploration)
+    def begin(self, steps: int, exploration: Exploration | None) -> None:
+        super().begin(steps + 1, exploration)
         self._length = steps
         self.moving = np.zeros_like(self.active)
         self.earned = np.zeros_like(self.rewards)
@@ -76,6 +74,8 @@ class EveryStepRecorder(BatchedRecorder):
     def record(self, t: int, step: Step) -> None:
         for array, given in zip((self.rewards, self.terminated, self.truncated), step[1:4], strict=True):
             array[self._place(t)] = given
+        for key, array in self.summed.items():
+            array[self._place(t)] = step.extras[key]
         if step.unseen is not None:
             self.unseen[self._place(t)] = step.unseen
         self.earned[t] = step.rewards

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from pronk.collection.runner import Runner, RunnerPlan
-from pronk.config.sections import EvalSettings
+from pronk.config.sections import EnvSettings, EvalSettings
 from pronk.envs.episodes import LastInfo, by_key
 from pronk.envs.recipe import Recipe
 from pronk.errors import carrying_frames
@@ -27,7 +27,7 @@ class Evaluation:
     policy_returns: dict[str, list[float]]
     lengths: list[float]
     capped: int  # episodes cut short at eval.max_steps
-    info: dict[str, float]  # `success_rate`, and for each key of `env.info`, `KEY_sum` and the last step's `KEY_mean`
+    info: dict[str, float]  # `success_rate`, each `KEY_sum`, and for each key of `env.info` the last step's `KEY_mean`
     variants: dict[str, "Evaluation"] = field(default_factory=dict)
 
     @property
@@ -92,7 +92,7 @@ class Evaluator:
                 whole, cut_short = _first_episodes(runner, snapshot, settings.max_steps // length)
                 ended = [*ended, *whole, cut_short]
                 capped = capped + len(cut_short.envs)
-        return self._summary(ended, capped, recipe.settings.info)
+        return self._summary(ended, capped, recipe.settings)
 
     def _play_in_new_process(self, recipe: Recipe, weights: Mapping[str, np.ndarray]) -> Evaluation:
         from joblib.externals.loky import ProcessPoolExecutor
@@ -103,7 +103,7 @@ class Evaluator:
         finally:
             executor.shutdown(kill_workers=True)
 
-    def _summary(self, ended: list[Episodes], capped: int, info_keys: Sequence[str]) -> Evaluation:
+    def _summary(self, ended: list[Episodes], capped: int, settings: EnvSettings) -> Evaluation:
         info = LastInfo()
         lengths = list[float]()
         for episodes in ended:
@@ -111,7 +111,7 @@ class Evaluator:
             lengths += episodes.lengths.tolist()
         returns = {name: np.concatenate([one.returns[name] for one in ended]).tolist() for name in ended[0].returns}
         scores = np.mean([returns[name] for name in self.scored], 0).tolist()
-        return Evaluation(scores, returns, lengths, capped, info.means(info_keys))
+        return Evaluation(scores, returns, lengths, capped, info.means(settings))
 
 
 def _first_episodes(runner: Runner, snapshot: Snapshot, rollouts: int) -> tuple[list[Episodes], Episodes]:

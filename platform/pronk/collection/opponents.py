@@ -7,6 +7,7 @@ import numpy as np
 from pronk.interfaces import Actor
 from pronk.rollout import Game, Snapshot
 
+CHUNK = 16  # columns that an opponent acts for at a time
 Choose = Callable[[Actor, np.ndarray], None]  # has an actor choose for some columns
 
 
@@ -35,9 +36,10 @@ class Opponents:
         self._chances = snapshot.opponents
         for name in self._actors.keys() - self._chances.keys() - set(self._playing):
             self._spare.append(self._actors.pop(name))
-        for name in self._chances.keys() & snapshot.weights.keys():
+        for name in sorted(self._chances.keys() & snapshot.weights.keys()):
             self._actors[name] = self._actors.get(name) or (self._spare.pop() if self._spare else self._make_actor())
             self._actors[name].load(snapshot.weights[name])
+            self._actors[name].seed(int(self._rng.integers(2**62)))
 
     def play(self, moving: np.ndarray, choose: Choose) -> None:
         """Sides are drawn too, since a snapshot can play only what its policy has learned."""

@@ -2,21 +2,25 @@
 
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from pronk.agents.blueprint import Blueprint
+from pronk.collection.actors import make_actor
+from pronk.collection.fused import FusedSteps
 from pronk.collection.global_random import GlobalRandom
-from pronk.collection.opponents import Opponents
-from pronk.collection.recorder import Recorder, TurnRecorder, make_actor, make_opponent
+from pronk.collection.opponents import CHUNK, Opponents
+from pronk.collection.writer import TurnWriter, Writer
+from pronk.compiler.play.function import Program
 from pronk.envs.autoreset import is_trusted
 from pronk.envs.episodes import EpisodeCounter, LastInfos
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
-from pronk.networks.blueprint import Blueprint
+from pronk.interfaces import Actor
 from pronk.rollout import Game, Rollout, RolloutInfo, Snapshot
 from pronk.seeds import derive
 
@@ -28,13 +32,28 @@ class RunnerPlan:
     envs: int
     length: int
     device: str = "cpu"
-    compiled: bool = True  # whether an MLP on the CPU acts through the kernels
+    compiled: bool = True  # whether an agent on the CPU acts through a tape
     first_index: int = 0  # the `env_index` of worker 0's first env
     job_envs: int = 1  # how many the whole job trains on
     attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
     league: tuple[bool, ...] = ()  # for each agent, whether `policies.league` names it
     first_episodes: bool = False  # whether only each env's first episode is read, as in an evaluation
     hands_over_tensors: bool = False  # whether a batched env's observations may stay on its device in the rollout
+    programs: dict[str, dict[int, Program]] = field(default_factory=dict)  # traced already, by policy and rows
+
+    def with_programs(self, agents: Mapping[str, int]) -> "RunnerPlan":
+        """Trace the agents that workers can then run without torch. `agents` counts each policy's in one env."""
+        from pronk.agents.tracing import built_in_program
+
+        programs: dict[str, dict[int, Program]] = {}
+        for name, blueprint in self.blueprints.items():
+            is_plain = (
+                self.compiled and self.device == "cpu" and blueprint.is_built_in and not self.recipe.settings.batched
+            )
+            for rows in [self.envs * agents[name], *[CHUNK] * bool(self.league)] if is_plain else ():
+                if (program := built_in_program(blueprint, rows, False)) and not program.calls_torch:
+                    programs.setdefault(name, {})[rows] = program
+        return replace(self, programs=programs)
 
 
 class Runner:
@@ -51,40 +70,45 @@ class Runner:
             with self._global_random.swapped_in():
                 self.envs = stack.enter_context(plan.recipe.open(plan.envs, first_index))
             self.envs.set_attributes(plan.attributes)
-            self._recorders = {name: self._make_recorder(name, one) for name, one in plan.blueprints.items()}
+            self._writers = {name: self._make_writer(name, one) for name, one in plan.blueprints.items()}
             self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
             self._doubts_resets = plan.recipe.native and plan.recipe.next_step and not is_trusted(self.envs.copies[0])
+            self._fused = FusedSteps(self.envs, *self._writers.values()) if plan.recipe.compiled else None
             self.restart(seed)
             self.close = stack.pop_all().close
 
-    def _make_recorder(self, name: str, blueprint: Blueprint) -> Recorder:
+    def _make_actor(self, name: str, rows: int, device: str | None = None) -> Actor:
+        plan = self._plan
+        programs = plan.programs.get(name, {})
+        return make_actor(plan.blueprints[name], rows, device or plan.device, plan.compiled, self._greedy, programs)
+
+    def _make_writer(self, name: str, blueprint: Blueprint) -> Writer:
         plan = self._plan
         envs: Any = self.envs
         if plan.recipe.settings.batched:
-            from pronk.collection.batched import BatchedRecorder, EveryStepRecorder
+            from pronk.collection.batched import BatchedWriter, EveryStepWriter
 
             if plan.first_episodes:
-                return BatchedRecorder(blueprint, make_actor(blueprint, plan.device, plan.compiled), envs)
+                return BatchedWriter(blueprint, self._make_actor(name, envs.count), envs)
             envs.keeps_device = envs.device.type != "cpu"
-            actor = make_actor(blueprint, str(envs.device) if envs.keeps_device else plan.device, plan.compiled)
-            return EveryStepRecorder(blueprint, actor, envs, plan.hands_over_tensors)
-        kind = TurnRecorder if envs.turn_based else Recorder
-        return kind(blueprint, make_actor(blueprint, plan.device, plan.compiled), envs.limits[name], envs.label)
+            actor = self._make_actor(name, envs.count, str(envs.device) if envs.keeps_device else None)
+            return EveryStepWriter(blueprint, actor, envs, plan.hands_over_tensors)
+        kind = TurnWriter if envs.turn_based else Writer
+        return kind(blueprint, self._make_actor(name, envs.columns_of(name)), envs.limits[name], envs.label)
 
     def restart(self, seed: int) -> None:
         """Begin new episodes, with new random streams."""
         self._stream = seed
         self._index = 0
-        self._rng = None if self._greedy else np.random.default_rng(derive(seed, "actions"))
         self._global_random = GlobalRandom(derive(seed, "global"), self._plan.recipe.settings.batched)
         with self._global_random.swapped_in():
-            first = self.envs.reset(derive(seed, "envs"))
-        for name, recorder in self._recorders.items():
-            recorder.restart(first[name])
+            first = self.envs.with_extras(self.envs.reset(derive(seed, "envs")))
+        for name, writer in self._writers.items():
+            writer.restart(first[name], derive(seed, "actions", name))
             if self._plan.league:
-                make = functools.partial(make_opponent, recorder.blueprint, self._plan.device, self._plan.compiled)
-                recorder.opponents = Opponents(self._plan.league, self._plan.envs, make, derive(seed, "league"))
-        self.episodes = EpisodeCounter(self._plan.envs, list(self._recorders))
+                make = functools.partial(self._make_actor, name, CHUNK)
+                writer.opponents = Opponents(self._plan.league, self._plan.envs, make, derive(seed, "league"))
+        self.episodes = EpisodeCounter(self._plan.envs, list(self._writers))
 
     def rollout(self, snapshot: Snapshot, preempted: Callable[[], bool] | None = None) -> Rollout:
         """The next rollout. `snapshot` needs only the policies whose weights have changed.
@@ -94,15 +118,15 @@ class Runner:
         started = time.time()
         begun = time.perf_counter()
         cpu = time.process_time()
-        recorders = self._recorders
-        for name, recorder in recorders.items():
+        writers = self._writers
+        for name, writer in writers.items():
             if name in snapshot.weights:
-                recorder.actor.load(snapshot.weights[name])
-            if recorder.opponents:
-                recorder.opponents.update(snapshot)
-            if (exploration := snapshot.explorations.get(name)) is not None:
-                exploration = exploration.for_envs(self._places.repeat(recorder.width // self._plan.envs))
-            recorder.begin(self._plan.length, self._rng, exploration)
+                writer.actor.load(snapshot.weights[name])
+            if writer.opponents:
+                writer.opponents.update(snapshot)
+            if (exploration := None if self._greedy else snapshot.explorations.get(name)) is not None:
+                exploration = exploration.for_envs(self._places.repeat(writer.width // self._plan.envs))
+            writer.begin(self._plan.length, exploration)
         # Threads take turns at the global streams, so those whose envs have shown no use for them do without.
         without = (
             self.shares_process and self._index and not (self.envs.uses_global_random or self._global_random.was_used())
@@ -112,12 +136,12 @@ class Runner:
             taken, env_seconds, last_infos = self._play(preempted)
         if self._doubts_resets:
             self._check_resets(taken)
-        columns = {name: recorder.finish(taken) for name, recorder in recorders.items()}
-        live = self._in_each_env([recorder.moving[: taken + 1] for recorder in recorders.values()])
-        earned = [one.earned[:taken].reshape(taken, self._plan.envs, -1).mean(-1) for one in recorders.values()]
-        ends = next((one.ends[:taken] for one in recorders.values() if one.ends is not None), None)
+        columns = {name: writer.finish(taken) for name, writer in writers.items()}
+        live = self._in_each_env([writer.moving[: taken + 1] for writer in writers.values()])
+        earned = [one.earned[:taken].reshape(taken, self._plan.envs, -1).mean(-1) for one in writers.values()]
+        ends = next((one.ends[:taken] for one in writers.values() if one.ends is not None), None)
         games: list[Game] = []
-        for opponents in (one.opponents for one in recorders.values() if one.opponents):
+        for opponents in (one.opponents for one in writers.values() if one.opponents):
             earned[0], games = opponents.finish()
         info = RolloutInfo(
             version=snapshot.version,
@@ -132,6 +156,8 @@ class Runner:
             cpu_seconds=time.process_time() - cpu,
             games=games,
             env_fallback=self.envs.fallback,
+            acting_fallback=next(filter(None, (one.actor.fallback for one in writers.values())), None),
+            rows={name: one.rows for name, one in writers.items()},
         )
         self._index += 1
         return Rollout(columns, info)
@@ -142,34 +168,44 @@ class Runner:
 
     def _play(self, preempted: Callable[[], bool] | None) -> tuple[int, float, LastInfos]:
         """Returns the steps taken, the seconds spent in the envs, and the infos of the episodes that ended."""
-        envs = self.envs
-        recorders = self._recorders
         length = self._plan.length
-        env_seconds = 0.0
+        self._env_seconds = 0.0
         last_infos: LastInfos = {}
-        for t in range(length):
-            if self._masked:
-                self._check_masks(t)
-            actions = {name: recorder.act(t) for name, recorder in recorders.items()}
-            self.stepped_at = before = time.perf_counter()
-            steps = envs.step(actions)
-            env_seconds += time.perf_counter() - before
-            for name, recorder in recorders.items():
-                recorder.record(t, steps[name])
-                if recorder.opponents:
-                    recorder.opponents.record(recorder.earned[t], recorder.moving[t + 1])
-            while envs.last_infos:
-                env, info = envs.last_infos.popitem()
-                last_infos[t, env] = info
-            if self.cancelled or recorder.is_full or (preempted and 4 * (t + 1) >= length and preempted()):
+        t = 0
+        while t < length:
+            self.stepped_at = time.perf_counter()
+            reached = t
+            if self._fused and not preempted:
+                reached, seconds = self._fused.take(t, length, last_infos)
+                self._env_seconds += seconds
+            if reached == t:
+                self._step(t)
+            t = max(reached, t + 1)
+            while self.envs.last_infos:
+                env, info = self.envs.last_infos.popitem()
+                last_infos[t - 1, env] = info
+            is_full = any(writer.is_full for writer in self._writers.values())
+            if self.cancelled or is_full or (preempted and 4 * t >= length and preempted()):
                 break
         self.stepped_at = None
-        return t + 1, env_seconds, last_infos
+        return t, self._env_seconds, last_infos
+
+    def _step(self, t: int) -> None:
+        if self._masked:
+            self._check_masks(t)
+        actions = {name: writer.act(t) for name, writer in self._writers.items()}
+        self.stepped_at = before = time.perf_counter()
+        steps = self.envs.with_extras(self.envs.step(actions))
+        self._env_seconds += time.perf_counter() - before
+        for name, writer in self._writers.items():
+            writer.record(t, steps[name])
+            if writer.opponents:
+                writer.opponents.record(writer.earned[t], writer.moving[t + 1])
 
     def _check_resets(self, taken: int) -> None:
         """The probe may not have seen an episode's end, or only one after which nothing was paid."""
-        (recorder,) = self._recorders.values()
-        if np.nan_to_num(recorder.earned[:taken][~recorder.moving[:taken]]).any():
+        (writer,) = self._writers.values()
+        if np.nan_to_num(writer.earned[:taken][~writer.moving[:taken]]).any():
             raise EnvFault(
                 f"{self.envs.label} paid a reward on the step after an episode's end. If it resets then, pay 0. "
                 "If it resets in the step that ends, set metadata['autoreset_mode'] to "
@@ -178,9 +214,9 @@ class Runner:
 
     def _check_masks(self, t: int) -> None:
         """An agent with no legal action is waiting, so long as another in its env has one."""
-        recorders = self._recorders.values()
-        live = self._in_each_env([recorder.moving[t] for recorder in recorders])
-        if (live > self._in_each_env([recorder.has_a_move(t) for recorder in recorders])).any():
+        writers = self._writers.values()
+        live = self._in_each_env([writer.moving[t] for writer in writers])
+        if (live > self._in_each_env([writer.has_a_move(t) for writer in writers])).any():
             raise EnvFault(
                 f"{self.envs.label}'s action mask, {self._plan.recipe.reading.mask}, allows no action, though the "
                 "episode goes on. End the episode there, or allow an action that passes."

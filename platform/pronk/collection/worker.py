@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from pronk.collection.preemption import Preemption
 
 JOBS = "jobs"  # the server that a sweep's jobs are forked from
-PRELOADED = [__name__, "pronk.networks.compiled"]
+PRELOADED = [__name__]
 
 
 def server() -> servers.Provider:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pronk import launch, session
+from pronk.agents.blueprint import Blueprint
 from pronk.commands.arguments import job_parser
 from pronk.config.schema import Config
 from pronk.envs.actions import Actions
 from pronk.envs.info_sums import SUM
 from pronk.errors import Refused
-from pronk.networks.blueprint import Blueprint
 from pronk.plugins import target_name
 from pronk.runs.env_backend import obstacle
 from pronk.runs.job import Job
@@ -93,6 +93,8 @@ def _bound(values: Sequence[float]) -> str:
 
 
 def _model(blueprint: Blueprint) -> str:
+    if blueprint.agent:
+        return f"the algorithm's own, {target_name(blueprint.agent)}"
     words = [
         target_name(blueprint.encoder),
         f"{'x'.join(map(str, blueprint.hidden)) or 'no'} {blueprint.activation} units",
@@ -113,7 +115,7 @@ def _measured(job: Job, trial: "Trial") -> Iterator[tuple[str, str]]:
         )
     else:
         yield "Random play", f"no episode ended in {trial.steps:,} steps"
-    if means := trial.last_info.means(job.config.env.info):
+    if means := trial.last_info.means(job.config.env):
         yield "Info", info_figures(means)
     seconds = trial.env_seconds / max(1, trial.steps)
     shared = "; less with more copies" * job.env.recipe.native
@@ -148,9 +150,10 @@ def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
         yield f"No episode ended in {trial.steps:,} steps. If none ever does, set env.kwargs.max_episode_steps=1000."
     if not trial.rewarded and (trial.lengths or trial.steps > LONG):
         yield f"Every reward in {trial.steps:,} random steps was 0, so learning may be slow to start."
-    for key in job.config.env.info if trial.lengths else ():
+    for key in job.config.env.summed if trial.lengths else ():
         if not trial.last_info.values.keys() & {key, key + SUM}:
-            yield f"env.info names {key}, but no episode's info had that key."
+            where = "env.sums" if key in job.config.env.sums else "env.info"
+            yield f"{where} names {key}, but no episode's info had that key."
     if all(np.array_equal(*seen) for seen in trial.ranges.values()):
         yield "The observation never changed."
     for (policy, name), (least, most) in trial.ranges.items():

@@ -68,8 +68,8 @@ def export(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.onnx.is_file() and options.onnx.suffix.lower() != ".onnx":
         raise Refused(f"--onnx {options.onnx} exists, and is not an .onnx file to replace. Name another.")
-    from pronk.networks.export import export_onnx
-    from pronk.networks.loading import load_policy
+    from pronk.agents.export import export_onnx
+    from pronk.agents.loading import load_policy
 
     with found(options.run, options.uri) as folder:
         policy = load_policy(folder.path, options.checkpoint, options.policy)

@@ -5,14 +5,15 @@ They are apart from `algorithms/` so that a job is checked before torch has load
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from dataclasses import MISSING, dataclass, field
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pronk.config.sections import CollectionSettings, LearnersSettings, ModelSettings, PipelineSettings
 from pronk.config.values import Count, Fraction, NonNegative, Positive, Range, Schedule, Whole, round_up
 
 Rate = Annotated[Schedule, Range(0, math.inf)]
 NO_KEY = {"key": False}  # for a field that has no effect on an algorithm
+ADDED = {"built_in": True}  # for a field whose name a user's settings may have for a purpose of their own
 NEVER = Schedule(((0, 0.0),))
 Passes = Annotated[int, Range(1, 1000)]
 Beta = Annotated[float, Range(0, 0.999999)]
@@ -35,6 +36,12 @@ class ReplaySpec(NamedTuple):
     updates_per_step: float  # for each env step of the whole job
     minibatch_size: int  # transitions in each update
     n_step: int  # steps in each window
+    sequence_length: int | None = None  # steps to learn from in each window, if it is a sequence
+    burn_in: int = 0  # steps before those
+
+    @property
+    def spans_rollouts(self) -> bool:
+        return bool(self.sequence_length or self.burn_in)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +49,7 @@ class AlgoSettings:
     """What every algorithm has. A user's algorithm extends it with keys of its own."""
 
     # The keys that decide which weights there are. They cannot change on resume, or differ between policies.
-    fixed_keys: ClassVar[tuple[str, ...]] = ("name", "_target_")
+    fixed_keys: ClassVar[tuple[str, ...]] = ("name", "_target_", "optimizer")
     # The hidden layers and the activation of an MLP, where `model` leaves them null.
     usual_mlp: ClassVar[tuple[tuple[int, ...], str]] = ((64, 64), "tanh")
     # Whether it reads the batch's `log_probs`.
@@ -60,6 +67,8 @@ class AlgoSettings:
     adam_beta1: Beta
     adam_beta2: Beta
     adam_eps: Positive
+    optimizer: Literal["adam", "adamw", "muon"] | dict[str, Any] = field(default="adam", metadata=ADDED)
+    weight_decay: NonNegative = field(default=0.0, metadata=ADDED)
     critic_lr_factor: Positive = 1.0
     noise_lr_factor: Positive = 1.0
     outlier_memory: Whole = 0
@@ -69,6 +78,10 @@ class AlgoSettings:
     def is_curious(self) -> bool:
         """A user's settings may have a `curiosity` of their own making, which is left to their algorithm."""
         return self.__dataclass_fields__["curiosity"].default is NEVER and self.curiosity.peak > 0
+
+    def built_in(self, key: str, usual: Any) -> Any:
+        """Read a key, unless a user's settings declare it again. It is then theirs, and pronk takes the usual value."""
+        return getattr(self, key) if "built_in" in self.__dataclass_fields__[key].metadata else usual
 
     def find_problems(self, job: JobSettings) -> Iterator[str]:
         """Reasons to refuse the job, each with the override that mends it."""
@@ -84,7 +97,10 @@ class AlgoSettings:
 
     def find_warnings(self, job: JobSettings) -> Iterator[str]:
         """What is allowed, but seldom meant."""
-        return iter(())
+        for key, usual in {"optimizer": "adam", "weight_decay": 0, "sequence_length": None, "burn_in": 0}.items():
+            own = self.__dataclass_fields__.get(key)
+            if own and own.default not in (usual, MISSING) and getattr(self, key) == usual:
+                yield f"algo.{key} is {usual}, as in pronk's YAML, and not {own.default}. If you mean that, set it."
 
     def rows_stored(self, job: JobSettings) -> dict[str, int]:
         """The rows that the algorithm keeps in memory, by the key that sets their number."""
@@ -161,6 +177,7 @@ class PpoSettings(AlgoSettings):
             )
 
     def find_warnings(self, job: JobSettings) -> Iterator[str]:
+        yield from super().find_warnings(job)
         lagged = job.collection.fixed_lag != 0 or job.pipeline.broadcast_interval > 1
         reused = job.pipeline.name in ("circular", "replay")
         if lagged or reused:
@@ -248,14 +265,24 @@ class BcSettings(NoAdvantageSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicySettings(NoAdvantageSettings):
+    """The keys of every algorithm that learns from replayed transitions. `conf/algo/` says what each means."""
+
     updates_per_step: Annotated[float, Range(0, 1000, above=True)]
     minibatch_size: Annotated[int, Range(1, 2**16)]
     n_step: Annotated[int, Range(1, 10_000)]
     target_period: Count
     target_rate: Annotated[float, Range(0, 1, above=True)]
+    sequence_length: Annotated[int, Range(1, 10_000)] | None = field(default=None, metadata=ADDED)
+    burn_in: Annotated[int, Range(0, 10_000)] = field(default=0, metadata=ADDED)
+
+    def find_problems(self, job: JobSettings) -> Iterator[str]:
+        yield from super().find_problems(job)
+        if self.draws().spans_rollouts and (job.pipeline.hindsight or job.pipeline.demonstrations):
+            yield "algo.sequence_length and algo.burn_in do not work with hindsight or with demonstrations."
 
     def find_warnings(self, job: JobSettings) -> Iterator[str]:
-        if self.n_step > (length := job.collection.rollout_length):
+        yield from super().find_warnings(job)
+        if self.n_step > (length := job.collection.rollout_length) and not self.draws().sequence_length:
             yield (
                 f"algo.n_step={self.n_step} is longer than a rollout of {length} steps, which ends each window. "
                 f"Set collection.rollout_length={4 * self.n_step}."
@@ -265,7 +292,8 @@ class OffPolicySettings(NoAdvantageSettings):
         return f"Try algo.updates_per_step={self.updates_per_step / 2:g}, or narrower model.hidden."
 
     def draws(self) -> ReplaySpec:
-        return ReplaySpec(self.updates_per_step, self.minibatch_size, self.n_step)
+        sequences = self.built_in("sequence_length", None), self.built_in("burn_in", 0)
+        return ReplaySpec(self.updates_per_step, self.minibatch_size, self.n_step, *sequences)
 
 
 @dataclass(frozen=True, kw_only=True)

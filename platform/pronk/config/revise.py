@@ -16,9 +16,9 @@ from pronk.errors import Refused
 
 # What the checkpoint's contents depend on, besides the algorithm's `fixed_keys`.
 FIXED = (
-    "seed", "run_dir", "name", "model.*", "env.id", "env.factory", "engine.name", "collection.name", "pipeline.name",
-    "collection.rollout_length", "learners.name", "learners.count", "policies.mapping*", "policies.load*",
-    "policies.league",
+    "seed", "run_dir", "name", "model.*", "env.id", "env.factory", "env.sums", "engine.name", "collection.name",
+    "pipeline.name", "collection.rollout_length", "learners.name", "learners.count", "policies.mapping*",
+    "policies.load*", "policies.league",
 )  # fmt: skip
 # What a running job reads afresh at each update.
 LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")

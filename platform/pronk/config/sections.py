@@ -125,7 +125,13 @@ class EnvSettings:
     strict: bool = True
     preprocess: bool = True
     info: tuple[str, ...] = ()
+    sums: tuple[str, ...] = ()
     schedule: dict[str, Schedule] = field(default_factory=dict)
+
+    @property
+    def summed(self) -> tuple[str, ...]:
+        """List the keys of `info` that are summed over each episode."""
+        return tuple(dict.fromkeys([*self.sums, *self.info]))
 
     def attributes_at(self, env_steps: int) -> dict[str, float]:
         return {name: schedule(env_steps) for name, schedule in self.schedule.items()}

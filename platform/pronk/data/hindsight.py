@@ -58,8 +58,10 @@ class HindsightRing(Ring):
             if not self._open[key]:
                 del self._open[key]
 
-    def draw(self, count: int, steps: int, beta: float, rng: np.random.Generator) -> tuple[Columns[Any], np.ndarray]:
-        windows, first = super().draw(count, steps, beta, rng)
+    def draw(
+        self, count: int, steps: int, beta: float, rng: np.random.Generator, burn_in: int | None = None
+    ) -> tuple[Columns[Any], np.ndarray]:
+        windows, first = super().draw(count, steps, beta, rng, burn_in)
         chosen = (rng.random(count) < self._share) & windows.valid[0]
         windows.obs[DESIRED][:, chosen] = self._rows.obs[ACHIEVED][self._later_rows(first[chosen], rng)]
         changed = windows.valid & (chosen | self._goals.scheduled)  # A stored reward may be of an easier task.

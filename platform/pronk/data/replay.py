@@ -1,12 +1,13 @@
 """The replay buffer: a ring for each policy, on the host. `sequences.py` and `transitions.py` say when it is drawn."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from pronk.compiler.devices import to_device
 from pronk.config.sections import PipelineSettings
 from pronk.data.batch import Batch
 from pronk.data.demonstrations import Demonstrations
@@ -14,8 +15,13 @@ from pronk.data.hindsight import HindsightRing
 from pronk.data.pieces import Pieces
 from pronk.data.ring import Ring
 from pronk.envs.goals import ACHIEVED, DESIRED, Goals
-from pronk.networks.devices import to_device
-from pronk.rollout import Columns
+from pronk.rollout import Columns, RolloutInfo
+
+
+class Windows(NamedTuple):
+    count: int  # type: ignore[assignment]
+    steps: int
+    burn_in: int | None = None  # as `Ring.draw` takes it
 
 
 class ReplayBuffer:
@@ -42,6 +48,7 @@ class ReplayBuffer:
         self._loaded: dict[str, Any] = state["rings"] if state else {}  # each goes into its ring when that is made
         # It counts whole batches, so that the warm-up ends for all learners at once whatever each has dropped.
         self._stored_rows: int = state["stored_rows"] if state else 0
+        self._newest: dict[tuple[str, int], tuple[int, int, np.ndarray]] = {}  # rollout, by policy and stream
         self._waiting: tuple[Batch, int] | None = None  # a fresh batch that the learner has, and the steps before it
 
     @property
@@ -76,9 +83,19 @@ class ReplayBuffer:
                 reached, wanted = (columns.obs[part][1:][columns.valid] for part in (ACHIEVED, DESIRED))
                 self._goals.confirm(reached, wanted, columns.rewards[columns.valid])
             firsts = self.rings[name].add(columns)
+            self._link(name, batch.infos, self.rings[name].added - len(firsts))
             if name in batch.errors:
                 self.rings[name].set_errors(firsts, batch.errors[name].numpy(force=True), self.settings.alpha)
         self._stored_rows += self._batch_size
+
+    def _link(self, name: str, infos: Sequence[RolloutInfo], first: int) -> None:
+        """Join each rollout's slots, which begin with the ring's `first`, to those of its runner's last rollout."""
+        for info in (info for info in infos if name in info.rows):
+            index, earlier, played = self._newest.get((name, info.stream), (None, 0, info.rows[name]))
+            if index == info.index - 1:
+                self.rings[name].link(earlier, first, played)
+            self._newest[name, info.stream] = info.index, first, info.rows[name]
+            first += len(played)
 
     def _on_host(self, batch: Batch, name: str) -> Columns[np.ndarray]:
         is_unchanged = not self.settings.stages and len(batch.kept) == len(batch.infos)
@@ -105,26 +122,30 @@ class ReplayBuffer:
             ring.load_state_dict(state, like.valid.shape[1])
         return ring
 
-    def draw(self, windows: Mapping[str, tuple[int, int]], device: torch.device, updates: int = 1) -> Iterator[Batch]:
-        """Yield a batch of so many windows of so many steps, by policy. Then take the learner's errors on them."""
+    def draw(self, windows: Mapping[str, Windows], device: torch.device, updates: int = 1) -> Iterator[Batch]:
+        """Yield a batch of those windows, by policy. Then take the learner's errors on them."""
         settings = self.settings
         batch = Batch({}, (), 0, updates=updates)
         firsts = {}
         own = {}
         beta = settings.beta(self.env_steps()) if settings.prioritized else 0
-        for name, (count, steps) in windows.items():
+        for name, (count, steps, burn_in) in windows.items():
             ring = self.rings[name]
-            drawn, firsts[name], own[name] = self._windows(name, count, steps, beta)
+            drawn, firsts[name], own[name] = self._windows(name, count, steps, beta, burn_in)
             batch.columns[name] = _on(device, drawn)
-            batch.steps = max(batch.steps, int(drawn.valid[: ring.length if ring.sequences else 1].sum()))
+            batch.steps = max(
+                batch.steps, int(drawn.valid[: None if ring.sequences or burn_in is not None else 1].sum())
+            )
         yield batch
         for name, errors in batch.errors.items():
             self.rings[name].set_errors(firsts[name], errors.numpy(force=True)[own[name]], settings.alpha)
 
-    def _windows(self, name: str, count: int, steps: int, beta: float) -> tuple[Columns[Any], np.ndarray, Any]:
+    def _windows(
+        self, name: str, count: int, steps: int, beta: float, burn_in: int | None = None
+    ) -> tuple[Columns[Any], np.ndarray, Any]:
         """With the first rows of those that are the ring's own, and their places among them."""
         if not self._demonstrations:
-            return *self.rings[name].draw(count, steps, beta, self._rng), slice(None)
+            return *self.rings[name].draw(count, steps, beta, self._rng, burn_in), slice(None)
         shown = self._demonstrations.places(count)
         drawn, firsts = self.rings[name].draw(int((~shown).sum()), steps, beta, self._rng)
         return self._demonstrations.among(drawn, shown, self._rng), firsts, ~shown

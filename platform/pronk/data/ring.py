@@ -19,6 +19,7 @@ class Ring:
     """A slot is one column of a rollout: T + 1 rows, of which the last has only an observation.
 
     A window may begin at any valid row. With memory it is a whole slot, since only a first row has its state stored.
+    A long window runs on into the slots that carry on from its first.
     """
 
     def __init__(
@@ -37,6 +38,9 @@ class Ring:
         self._tree = SumTree(self.slots * self._stride)
         self._next = self.held = 0  # slots
         self._greatest = 1.0
+        self.added = 0  # slots, ever
+        self._ahead = np.zeros(self.slots, np.int64)  # how much later the slot that carries on came, or 0
+        self._played = np.zeros(self.slots, np.int64)  # the rows before that slot's first
         self.pieces = Pieces()
 
     def _room_for(self, obs: np.ndarray, axis: int) -> Frames:
@@ -64,10 +68,28 @@ class Ring:
         self._rows.map(write, dataclasses.replace(columns, obs=columns.obs | places))
         starts = columns.valid.any(0) * (np.arange(self.length)[:, None] == 0) if self.sequences else columns.valid
         self._tree.set(rows[:-1], starts * self._greatest if priorities is None else priorities)
+        self._ahead[slots] = 0
+        self.added += width
         self._next = (self._next + width) % self.slots
         self.held = min(self.slots, self.held + width)
         self.pieces.unsaved += width
         return rows[0]
+
+    def link(self, earlier: int, later: int, played: np.ndarray) -> None:
+        """Say that some slots carry on from others, after so many rows. Each first slot is counted as `added` is."""
+        numbers = earlier + np.arange(len(played))
+        kept = numbers >= self.added - self.slots
+        self._ahead[numbers[kept] % self.slots] = later - earlier
+        self._played[numbers[kept] % self.slots] = played[kept]
+
+    def _running_on(self, first: np.ndarray, steps: int) -> np.ndarray:
+        """Return the rows `[steps + 1, B]` of windows that follow their columns from one rollout to the next."""
+        slots, places = np.divmod(first, self._stride)
+        slots, places = np.broadcast_arrays(slots, places + np.arange(steps + 1)[:, None])
+        while (past := (places >= self._played[slots]) & (self._ahead[slots] > 0)).any():
+            places = places - self._played[slots] * past
+            slots = (slots + self._ahead[slots] * past) % self.slots
+        return slots * self._stride + np.minimum(places, self.length)
 
     def _first_kept(self, name: str, width: int) -> int:
         """Return the place of the oldest frame that a slot still needs, once so many slots have been added."""
@@ -75,10 +97,20 @@ class Ring:
             return self._frames[name].added
         return int(self._rows.obs[name][(self._next - kept) % self.slots * self._stride])
 
-    def draw(self, count: int, steps: int, beta: float, rng: np.random.Generator) -> tuple[Columns[Any], np.ndarray]:
-        """Windows of `steps`, and their first rows. The rows of a window that are past its episode are not valid."""
+    def draw(
+        self, count: int, steps: int, beta: float, rng: np.random.Generator, burn_in: int | None = None
+    ) -> tuple[Columns[Any], np.ndarray]:
+        """Return windows of `steps`, and their first rows. Without memory, no row past the episode's end is valid.
+
+        With a `burn_in`, even of 0, the windows span rollouts, and so many of their first rows are not valid.
+        """
         first = self._tree.draw(count, rng)
-        windows = _windows(self._rows, self._frames, first, self.length if self.sequences else steps)
+        if burn_in is None:
+            rows = _within_slots(first, self.length if self.sequences else steps, self._stride)
+        else:
+            rows = self._running_on(first, steps)
+        windows = _windows(self._rows, self._frames, first, rows)
+        windows.valid[: burn_in or 0] = False
         if not self.sequences:
             np.logical_and.accumulate(windows.valid, out=windows.valid)
         windows.weight *= windows.valid
@@ -108,6 +140,7 @@ class Ring:
             "pieces": self.pieces.covering(held, self.nbytes, self._copy),
             "priorities": torch.from_numpy(self._tree.leaves[self._rows_of(held)[:-1]]),
             "greatest": self._greatest,
+            "links": torch.from_numpy(np.stack([self._ahead[held], self._played[held]])),
         }
 
     def _copy(self, slots: np.ndarray) -> dict[str, Any]:
@@ -129,16 +162,21 @@ class Ring:
             frames = {name: Frames(stored.numpy(), *rest) for name, (stored, *rest) in data["frames"].items()}
             slots = data["order"][first:]
             for start in range(0, len(slots), width):
-                windows = _windows(rows, frames, slots[start : start + width] * self._stride, self.length)
+                firsts = slots[start : start + width] * self._stride
+                windows = _windows(rows, frames, firsts, _within_slots(firsts, self.length, self._stride))
                 self.add(windows, priorities[:, start : start + width])
         self._greatest = state["greatest"]
+        if "links" in state and len(held := self._oldest_first()):  # Format 3 has none.
+            self._ahead[held], self._played[held] = state["links"].numpy()[:, -len(held) :]
 
 
-def _windows(stored: Columns[Any], frames: Mapping[str, Frames], first: np.ndarray, steps: int) -> Columns[np.ndarray]:
-    """Past its slot's end, a window repeats the last row, which is not valid."""
-    stride = len(stored.valid) // len(stored.state)
-    slots = first // stride
-    rows = np.minimum(first + np.arange(steps + 1)[:, None], (slots + 1) * stride - 1)
+def _within_slots(first: np.ndarray, steps: int, stride: int) -> np.ndarray:
+    """Return windows' rows, `[steps + 1, B]`. Past its slot's end, one repeats the last row, which is not valid."""
+    return np.minimum(first + np.arange(steps + 1)[:, None], (first // stride + 1) * stride - 1)
+
+
+def _windows(stored: Columns[Any], frames: Mapping[str, Frames], first: np.ndarray, rows: np.ndarray) -> Columns[Any]:
+    slots = first // (len(stored.valid) // len(stored.state))
     observed = [id(array) for array in (stored.starts, *stored.obs.values())]
     windows = stored.map(
         lambda x: x.take(slots[None] if x is stored.state else rows if id(x) in observed else rows[:-1], 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from pronk.data.batch import Batch
-from pronk.data.replay import ReplayBuffer
+from pronk.data.replay import ReplayBuffer, Windows
 
 SLACK = 2.0  # batches by which as-ready mixing may stray from its ratio
 
@@ -26,6 +26,6 @@ def replay_sequences(
     mixing = turns(fresh_ready or bool, buffer.settings.replay_ratio, SLACK if fresh_ready else 0.0)
     for batch in fresh:
         yield from buffer.pass_on(batch)
-        windows = {name: (one.valid.shape[1], len(one.valid)) for name, one in batch.columns.items()}
+        windows = {name: Windows(one.valid.shape[1], len(one.valid)) for name, one in batch.columns.items()}
         while buffer.is_warm and not next(mixing):
             yield from buffer.draw(windows, batch.device)

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pronk.config.algorithms import ReplaySpec
 from pronk.data.batch import Batch
-from pronk.data.replay import ReplayBuffer
+from pronk.data.replay import ReplayBuffer, Windows
 from pronk.data.ring import Ring
 from pronk.rollout import Columns
 
@@ -37,11 +37,15 @@ def replay_transitions(
             yield from buffer.draw(windows, batch.device, updates)
 
 
-def _windows(ring: Ring, spec: ReplaySpec, updates: int) -> tuple[int, int]:
-    """Return the number of windows that so many updates need, and their steps. No window outlasts a rollout."""
+def _windows(ring: Ring, spec: ReplaySpec, updates: int) -> Windows:
+    """Return the windows that so many updates need. Only those of a sequence that was asked for outlast a rollout."""
+    if spec.spans_rollouts:
+        learned = spec.sequence_length or ring.length
+        return Windows(updates * max(1, spec.minibatch_size // learned), spec.burn_in + learned, spec.burn_in)
     each = max(1, spec.minibatch_size // ring.length) if ring.sequences else spec.minibatch_size
-    return updates * each, min(spec.n_step, ring.length)
+    return Windows(updates * each, min(spec.n_step, ring.length))
 
 
 def _update_bytes(like: Columns[Tensor], spec: ReplaySpec) -> int:
-    return sum(part[0, 0].nbytes for part in like.obs.values()) * (spec.n_step + 1) * spec.minibatch_size
+    rows = (spec.n_step + 1) * spec.minibatch_size + spec.burn_in + (spec.sequence_length or 0)
+    return sum(part[0, 0].nbytes for part in like.obs.values()) * rows

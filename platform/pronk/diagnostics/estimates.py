@@ -5,9 +5,9 @@ from collections import deque
 import torch
 from torch import Tensor
 
+from pronk.agents.policy import Policy
 from pronk.algorithms.minibatch import Rows
 from pronk.data.batch import Batch
-from pronk.networks.network import Policy
 from pronk.store.metrics import Row
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 
+from pronk.agents.blueprint import Blueprint
 from pronk.config.schema import Config
-from pronk.networks.blueprint import Blueprint
 from pronk.store.metrics import Row, settled
 from pronk.tracking.display import number
 

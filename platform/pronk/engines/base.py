@@ -1,19 +1,21 @@
 """What a session asks of an engine, and the wiring that both engines share."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import torch
 
+from pronk.agents.building import make_agent
+from pronk.agents.policy import Policy
+from pronk.agents.rewards import Mode, RewardScaler
 from pronk.algorithms.curiosity import Curiosity
 from pronk.algorithms.lookup import algorithm_class
 from pronk.config.checks import algo_for
 from pronk.config.schema import Config
 from pronk.learners.interest import Interest
+from pronk.learners.modules import load_modules
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer, restore
-from pronk.networks.network import Policy
-from pronk.networks.rewards import Mode, RewardScaler
 from pronk.process import cores
 from pronk.runs.device import in_bf16
 from pronk.runs.job import Job
@@ -45,8 +47,9 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
     stored = checkpoint["policies"] if checkpoint else job.loaded
     for name, blueprint in job.plan.blueprints.items():
         algo = algo_for(config, name)
-        policy = Policy(blueprint, derive(config.seed, "policy", name)).to(device)
-        policy.bf16 = in_bf16(config, blueprint, device.type)
+        policy = make_agent(blueprint, derive(config.seed, "policy", name)).to(device)
+        if isinstance(policy, Policy):
+            policy.bf16 = in_bf16(config, blueprint, device.type)
         rewards = RewardScaler(mode, algo.gamma, device, model.reward_limit)
         tames = model.tame_runaways and not model.clip_rewards
         interest = Interest(device, replayed=algo.draws() is not None) if tames else None
@@ -55,13 +58,19 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
             if mode != "scaled" and name in config.policies.scored:  # its critic will learn this run's units
                 rewards.scale.fill_(1)
         algorithm = algorithm_class(algo)(
-            algo, policy, derive(config.seed, "algorithm", name, scheme.rank), scheme.total
+            algo, cast(Policy, policy), derive(config.seed, "algorithm", name, scheme.rank), scheme.total
         )
+        if name in stored and not checkpoint and name in config.policies.scored:
+            load_modules(algorithm, stored[name]["modules"], name)
         trainers[name] = PolicyTrainer(name, policy, rewards, algorithm, interest)
         trainers[name].offline = config.collection.offline
         if algo.is_curious:
-            trainers[name].curiosity = Curiosity(algo, policy, derive(config.seed, "curiosity", name), scheme.total)
-        if config.engine.compile:  # after the algorithm, whose copies of the policy must stay plain
+            trainers[name].curiosity = Curiosity(
+                algo, algorithm.policy, derive(config.seed, "curiosity", name), scheme.total
+            )
+        if config.engine.compile and isinstance(
+            policy, Policy
+        ):  # after the algorithm, whose copies of the policy must stay plain
             for tower in dict.fromkeys(map(policy.tower_of, blueprint.heads)):
                 tower.encoder.compile()
                 tower.hidden.compile()

@@ -40,9 +40,9 @@ from pronk.seeds import derive
 from pronk.store.checkpoints import Checkpoints
 
 if TYPE_CHECKING:
-    from pronk.backends.compiled.replay import Player
     from pronk.cluster.placement import Placement
     from pronk.collection.preemption import Preemption
+    from pronk.compiler.guarded_tape import Player
     from pronk.data.replay import ReplayBuffer
     from pronk.learners.group import Join, LearnerGroup
 
@@ -68,6 +68,10 @@ class NativeEngine:
             run.signals.install()
             run.job = _on_devices_that_exist(run.job)
         run.result.backend, run.result.backend_reason = run.job.backend
+        plan = run.job.plan
+        run.result.acting_backend = (
+            "compiled" if plan.compiled and plan.device == "cpu" and not run.job.env.on_gpu else "torch"
+        )
         for restart in itertools.count(1):
             try:
                 with ExitStack() as stack:
@@ -289,7 +293,7 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
     if job.backend.name == "torch":
         suit_torch()
         return {name: TorchBackend(name, algorithm, scheme) for name, algorithm in algorithms.items()}
-    from pronk.backends.compiled.backend import CompiledBackend
+    from pronk.backends.compiled import CompiledBackend
 
     torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
     player = _player(job, policies, stack)
@@ -298,13 +302,13 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
 
 
 def _player(job: Job, policies: PolicySet, stack: ExitStack) -> "Player":
-    from pronk.backends.compiled.graph import GraphPlayer
-    from pronk.backends.compiled.player import CpuPlayer
+    from pronk.compiler.play.graph import GraphPlayer
+    from pronk.compiler.play.player import CpuPlayer
 
     if policies.device.type == "cuda":
         return GraphPlayer(policies.device)
     for name in job.config.policies.scored:
-        policies.trainers[name].use_kernels()
+        policies.trainers[name].compile_sums()
     return stack.enter_context(closing(CpuPlayer(job.config.engine.threads or spare_cores(job.config))))
 
 
@@ -327,6 +331,7 @@ def _workers(
     if settings.on_ray:
         from pronk.collection.remote import RemoteWorkers
 
+        plan = plan.with_programs(job.env.agents_by_policy)
         return RemoteWorkers(plan, seed, settings, placement, ledger, preemption)
     plan = dataclasses.replace(plan, hands_over_tensors=True)
     kind = ThreadWorkers if settings.overlaps else LocalWorkers

@@ -60,7 +60,7 @@ class AgentEnvs(Envs):
             self._add_agents(policy, agents)
         self.agents = assigned
         self._seats = {agent: seat for seat, agent in enumerate(copies[0].possible_agents)}
-        self.sums = InfoSums(reading.settings.info, self.count, len(self._seats))
+        self.sums = InfoSums(reading.settings, self.count, len(self._seats))
         self._view = None if reading.central is None else self._add_view(reading.central)
         self._central: dict[str, np.ndarray] = {}  # what it shows of the env that is being stepped
         self._columns = [
@@ -75,6 +75,9 @@ class AgentEnvs(Envs):
         self._obs = {name: Observations(self.spaces[name], width, self.label) for name, width in self._widths.items()}
         self._acting: list[list[Any]] = [[] for _ in copies]  # in each env; nobody, once it has ended
         self._left_with: list[list[Any]] = [[] for _ in copies]  # the last infos of the agents that have ended
+
+    def _seats_of(self, policy: str) -> list[int]:
+        return [self._seats[agent] for agent in self.agents[policy]]
 
     def _add_agents(self, policy: str, agents: list[Any]) -> None:
         env = self.copies[0]

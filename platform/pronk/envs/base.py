@@ -1,5 +1,6 @@
 """What every kind of env has in common: many copies, stepped together, as columns."""
 
+import types
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -29,6 +30,7 @@ class Step(NamedTuple):
     truncated: Any
     active: np.ndarray  # [B], whether the column's next action counts
     unseen: np.ndarray | None = None  # [B], whether an episode has ended and `obs` only stands in for its last
+    extras: Mapping[str, np.ndarray] = types.MappingProxyType({})  # [B], by key of `env.sums`
 
 
 @dataclass(frozen=True)
@@ -80,11 +82,11 @@ class Envs:
         self.spaces: dict[str, Spaces] = {}
         self.limits: dict[str, dict[str, checks.Limit]] = {}
         self.last_infos: dict[int, dict[str, float]] = {}  # by env, for episodes that have ended. The reader clears it
-        self.sums = InfoSums(reading.settings.info, self.count)
+        self.sums = InfoSums(reading.settings, self.count)
         self._settings = reading.settings
         self._mask = reading.mask
         self._read_mask = [reading.mask.reader(copy) for copy in copies] if reading.mask.apart else []
-        self._info_keys = frozenset([SUCCESS, *reading.settings.info])
+        self.last_keys = frozenset([SUCCESS, *reading.settings.info])
         self._attributes: dict[str, float] = {}
 
     def reset(self, seed: int) -> dict[str, Step]:
@@ -93,6 +95,25 @@ class Envs:
     def step(self, actions: dict[str, Any]) -> dict[str, Step]:
         """`actions` are by policy, as `Actions.to_env` gives them."""
         raise NotImplementedError
+
+    def columns_of(self, policy: str) -> int:
+        return self.count * len(self._seats_of(policy))
+
+    def _seats_of(self, policy: str) -> list[int]:
+        """List the places of a policy's agents among those of one env."""
+        return [0]
+
+    def with_extras(self, steps: dict[str, Step]) -> dict[str, Step]:
+        """Add to each policy's step what its infos had under the keys of `env.sums`."""
+        if not self.sums.kept:
+            return steps
+        each = {
+            policy: self.sums.latest[..., self._seats_of(policy)].reshape(len(self.sums.kept), -1) for policy in steps
+        }
+        self.sums.latest.fill(0)
+        return {
+            name: one._replace(extras=dict(zip(self.sums.kept, each[name], strict=True))) for name, one in steps.items()
+        }
 
     def render(self) -> Any:
         """The first env's picture."""
@@ -121,7 +142,7 @@ class Envs:
         """At an episode's end. With several agents, a key's value is the mean over those that have it."""
         if self.sums.keys:
             self.last_infos.setdefault(env, {}).update(self.sums.take(env))
-        for key in self._info_keys:
+        for key in self.last_keys:
             given = [info[key] for info in infos if info and info.get(key) is not None]
             if values := [checks.as_number(one, f"info ({key})", self.label) for one in given]:
                 self.last_infos.setdefault(env, {})[key] = sum(values) / len(values)

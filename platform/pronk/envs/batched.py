@@ -87,9 +87,11 @@ class BatchedEnvs(NativeEnvs):
     def _step(self, observations: Any, rewards: Any, terminated: Any, truncated: Any, info: Any) -> dict[str, Step]:
         info = info or {}
         terminated, truncated = (self._by_env(one, "end flags").astype(bool) for one in (terminated, truncated))
-        read = {key: self._by_env(info[key], f"info ({key})") for key in self._info_keys & info.keys()}
+        read = {
+            key: self._by_env(info[key], f"info ({key})") for key in self.last_keys.union(self.sums.keys) & info.keys()
+        }
         at_ends = info.get("final_info") or {}
-        for key in self._info_keys & at_ends.keys():
+        for key in self.last_keys.union(self.sums.keys) & at_ends.keys():
             given = self._by_env(at_ends[key], f"info ({key})")
             read[key] = np.where(terminated | truncated, given, read.get(key, np.nan))
         read |= {key: _on_host(info[key]) for key in {MASK_KEY, self._mask.key} & info.keys()}

@@ -7,6 +7,7 @@ from statistics import fmean
 
 import numpy as np
 
+from pronk.config.sections import EnvSettings
 from pronk.envs.base import SUCCESS
 from pronk.envs.info_sums import SUM
 from pronk.rollout import Episodes
@@ -87,9 +88,9 @@ class LastInfo:
         for key, values in self.values.items():
             values.extend(episodes.info[key].tolist() if key in episodes.info else [math.nan] * len(episodes.lengths))
 
-    def means(self, keys: Sequence[str]) -> dict[str, float]:
+    def means(self, settings: EnvSettings) -> dict[str, float]:
         """Average over the episodes that have each key. An episode that does not say it succeeded has failed."""
-        keys = [one for key in keys for one in (key + SUM, key)]
+        keys = [one for key in settings.summed for one in (key + SUM, *[key] * (key in settings.info))]
         given = {
             key: [value for value in self.values.get(key, ()) if not math.isnan(value)] for key in (SUCCESS, *keys)
         }

@@ -1,10 +1,12 @@
-"""Each episode's sum of the numbers that `env.info` names, such as a cost that every step reports."""
+"""The numbers in each step's `info` that `env.sums` and `env.info` name, such as a cost, and each episode's sums."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+
+from pronk.config.sections import EnvSettings
+from pronk.errors import EnvFault
 
 SUM = "/sum"  # ends the key under which a sum goes with the values of an episode's last step
 
@@ -12,26 +14,39 @@ SUM = "/sum"  # ends the key under which a sum goes with the values of an episod
 class InfoSums:
     """It holds the sums of the episodes that are under way. One is NaN until some step has given its key."""
 
-    def __init__(self, keys: Sequence[str], envs: int, agents: int = 1) -> None:
-        self.keys = tuple(keys)
-        self.arrays = {key: np.full((envs, agents), np.nan) for key in keys}
+    def __init__(self, settings: EnvSettings, envs: int, agents: int = 1) -> None:
+        self.keys = settings.summed
+        self.kept = settings.sums  # These come first. Their values in the newest step are kept too, with 0 for none.
+        self.totals = np.full((len(self.keys), envs, agents), np.nan)
+        self.latest = np.zeros((len(self.kept), envs, agents), np.float32)
+        self.arrays = dict(zip(self.keys, self.totals, strict=True))
+        self._label = settings.label
 
     def add(self, env: int, info: Mapping[str, Any] | None, agent: int = 0) -> None:
         """Add one env's step."""
-        for key, sums in self.arrays.items():
-            if info and info.get(key) is not None:
-                with suppress(TypeError, ValueError):  # a placeholder may stand there until the last step
-                    before = sums[env, agent]
-                    sums[env, agent] = float(np.asarray(info[key]).item()) + (0 if np.isnan(before) else before)
+        for at, (key, sums) in enumerate(self.arrays.items()):
+            if info and info.get(key) is not None and (value := self._numbers(key, info[key], ())) is not None:
+                sums[env, agent] = value + (0 if np.isnan(sums[env, agent]) else sums[env, agent])
+                self.latest[at : at + 1, env, agent] = value
 
     def add_all(self, infos: Mapping[str, Any], stepped: np.ndarray) -> None:
         """Add a vector env's step, for the envs that `stepped` and did not reset."""
-        for key in self.arrays.keys() & infos.keys():
-            with suppress(TypeError, ValueError):
-                values = np.asarray(infos[key], float).reshape(len(stepped))
+        for at, (key, sums) in enumerate(self.arrays.items()):
+            if key in infos and (values := self._numbers(key, infos[key], stepped.shape)) is not None:
                 given = stepped & infos.get(f"_{key}", True) & ~np.isnan(values)
-                sums = self.arrays[key][:, 0]
-                sums[given] = np.where(np.isnan(sums), 0, sums)[given] + values[given]
+                sums[given, 0] = np.where(np.isnan(sums[:, 0]), 0, sums[:, 0])[given] + values[given]
+                self.latest[at : at + 1, given, 0] = values[given]
+
+    def _numbers(self, key: str, value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
+        """Under a key of `env.info`, a placeholder may stand until the last step."""
+        try:
+            return np.asarray(value, float).reshape(shape)
+        except (TypeError, ValueError):
+            if key in self.kept:
+                raise EnvFault(
+                    f"env.sums names {key}, but {self._label} gave {value!r} there, not one number."
+                ) from None
+            return None
 
     def take(self, env: int) -> dict[str, float]:
         """Return one env's sums, each as the mean over the agents that gave it, and begin them again."""
@@ -43,5 +58,4 @@ class InfoSums:
         return taken
 
     def clear(self) -> None:
-        for sums in self.arrays.values():
-            sums.fill(np.nan)
+        self.totals.fill(np.nan)

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from pronk.config.sections import EnvSettings
 from pronk.envs import checks, lookup, masks
+from pronk.envs.agents import assign_agents
 from pronk.envs.autoreset import refuse_without_resets, resets_on_next_step, stated_mode
 from pronk.envs.base import ReadingSettings
 from pronk.envs.central import find_source
@@ -30,6 +31,13 @@ class Probed:
     warnings: tuple[str, ...]
     agents: tuple[str, ...]  # of a PettingZoo env
     on_gpu: bool  # whether it is a batched env whose tensors are there
+
+    @property
+    def agents_by_policy(self) -> dict[str, int]:
+        """Count the agents that each policy has in one env."""
+        if not self.agents:
+            return dict.fromkeys(self.spaces, 1)
+        return {name: len(own) for name, own in assign_agents(list(self.agents), self.recipe.reading.mapping).items()}
 
     @property
     def reward_threshold(self) -> float | None:

@@ -112,7 +112,7 @@ class NativeEnvs(Envs):
         self.count = envs.num_envs
         self._policy = reading.only_policy
         self._envs = envs
-        self.sums = InfoSums(reading.settings.info, self.count)
+        self.sums = InfoSums(reading.settings, self.count)
         self._stepping = np.zeros(self.count, bool)  # which envs take their next action, and do not reset instead
         self._add_policy(self._policy, envs.single_observation_space, envs.single_action_space, self.label)
         spaces = self.spaces[self._policy]
@@ -169,9 +169,9 @@ class NativeEnvs(Envs):
             if self._may_miss_mask and MASK_KEY in info:
                 raise EnvFault(f"{self.label} has {MASK_KEY} in some infos, but not in its first. Give it there too.")
             for index in (
-                np.flatnonzero(ended).tolist() if self.sums.keys or not self._info_keys.isdisjoint(info) else ()
+                np.flatnonzero(ended).tolist() if self.sums.keys or not self.last_keys.isdisjoint(info) else ()
             ):
-                given = [key for key in self._info_keys if key in info and info.get(f"_{key}", ended)[index]]
+                given = [key for key in self.last_keys if key in info and info.get(f"_{key}", ended)[index]]
                 self._keep_info(index, {key: info[key][index] for key in given})
             if LIFE_LOST in info:
                 terminated = np.logical_or(terminated, info[LIFE_LOST])

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 __all__ = ["TorchDispatchMode", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
@@ -16,6 +16,17 @@ TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")  # attributes,
 
 def without_function_modes() -> AbstractContextManager[Any]:
     return torch._C.DisableTorchFunction()
+
+
+def dispatch_modes() -> list[Any]:
+    return _get_current_dispatch_mode_stack()
+
+
+def fused_adam(decoupled: bool, *tensors: list[torch.Tensor], **settings: Any) -> None:
+    """Take Adam's step, or AdamW's. A `torch.optim.Adam` would import torch's compiler, which takes seconds."""
+    weights, gradients, firsts, seconds, counts = tensors
+    kernel = torch._fused_adamw_ if decoupled else torch._fused_adam_
+    kernel(weights, gradients, firsts, seconds, [], counts, amsgrad=False, maximize=False, **settings)
 
 
 def identity_of(one: Any) -> int:

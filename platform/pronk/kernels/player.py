@@ -3,7 +3,7 @@
 A step is a graph of tasks, and each thread has a lane of them. Before it runs a task, a thread runs whatever that needs
 and nobody has begun. So a helper that comes late, or never, costs nothing.
 
-Everything is passed by its address. `backends/compiled/tape.py` lays the tables out, in 64-bit words.
+Everything is passed by its address. `compiler/play/tape.py` lays the tables out, in 64-bit words.
 """
 
 from typing import Any
@@ -35,7 +35,7 @@ def _at(builder: ir.IRBuilder, address: ir.Value, index: ir.Value) -> ir.Value:
 
 
 @intrinsic
-def _word(_: Any, address: Any, index: Any) -> Any:
+def word_at(_: Any, address: Any, index: Any) -> Any:
     def write(context: Any, builder: ir.IRBuilder, signature: Any, words: Any) -> ir.Value:
         return builder.load_atomic(_at(builder, *words), "acquire", WORD)
 
@@ -70,7 +70,7 @@ def _call(_: Any, function: Any, argument: Any) -> Any:
 
 
 @intrinsic
-def _copy(_: Any, target: Any, source: Any, size: Any) -> Any:
+def copy_bytes(_: Any, target: Any, source: Any, size: Any) -> Any:
     def write(context: Any, builder: ir.IRBuilder, signature: Any, words: Any) -> None:
         cgutils.raw_memcpy(builder, *(builder.inttoptr(one, cgutils.voidptr_t) for one in words[:2]), words[2], 1)
 
@@ -98,24 +98,24 @@ def _pause(looks: int) -> int:
 def multiply(words: int) -> None:
     """A line of a task, like a compiled loop."""
     product(
-        (_word(words, 0), _word(words, 1), _word(words, 2)),
-        (_word(words, 3), _word(words, 4)),
-        (_word(words, 5), _word(words, 6), _word(words, 7)),
-        (_word(words, 8), _word(words, 9)),
-        (_word(words, 10), _word(words, 11)),
-        _word(words, 12),
+        (word_at(words, 0), word_at(words, 1), word_at(words, 2)),
+        (word_at(words, 3), word_at(words, 4)),
+        (word_at(words, 5), word_at(words, 6), word_at(words, 7)),
+        (word_at(words, 8), word_at(words, 9)),
+        (word_at(words, 10), word_at(words, 11)),
+        word_at(words, 12),
     )
 
 
 @inlined
 def _first_unclaimed(task: int, stamp: int) -> tuple[int, bool]:
     """Of the task's needs, or else 0; and whether they are all done."""
-    needs = _word(task, NEEDS)
+    needs = word_at(task, NEEDS)
     ready = True
-    while _word(needs, 0) != 0:
-        needed = _word(needs, 0)
-        if _word(needed, DONE) < stamp:
-            if _word(needed, CLAIMED) < stamp:
+    while word_at(needs, 0) != 0:
+        needed = word_at(needs, 0)
+        if word_at(needed, DONE) < stamp:
+            if word_at(needed, CLAIMED) < stamp:
                 return needed, False
             ready = False
         needs += WORD
@@ -123,11 +123,23 @@ def _first_unclaimed(task: int, stamp: int) -> tuple[int, bool]:
 
 
 @inlined
-def _run(task: int, stamp: int) -> None:
-    line = _word(task, LINES)
-    while _word(line, 0) != 0:
-        _call(_word(line, 0), _word(line, 1))
+def run_lines(line: int) -> None:
+    """Call each function of a list that ends in 0, with the argument that follows it."""
+    while word_at(line, 0) != 0:
+        _call(word_at(line, 0), word_at(line, 1))
         line += 2 * WORD
+
+
+@callable_kernel
+def repeat(words: int) -> None:
+    """Run a list of lines some number of times. The words are that number and the list's address."""
+    for _ in range(word_at(words, 0)):
+        run_lines(word_at(words, 1))
+
+
+@inlined
+def _run(task: int, stamp: int) -> None:
+    run_lines(word_at(task, LINES))
     _set(task, DONE, stamp)
 
 
@@ -135,12 +147,12 @@ def _run(task: int, stamp: int) -> None:
 def _follow(lane: int, stamp: int) -> None:
     """`stamp` grows from step to step. A thread that is still in an earlier step finds all its tasks claimed."""
     looks = 0
-    task = _word(lane, 0)
+    task = word_at(lane, 0)
     while task != 0:
-        claimed = _word(task, CLAIMED)
+        claimed = word_at(task, CLAIMED)
         if claimed >= stamp:
-            lane += WORD * (task == _word(lane, 0))
-            task = _word(lane, 0)
+            lane += WORD * (task == word_at(lane, 0))
+            task = word_at(lane, 0)
             continue
         needed, ready = _first_unclaimed(task, stamp)
         if needed:
@@ -154,19 +166,19 @@ def _follow(lane: int, stamp: int) -> None:
 @inlined
 def _pick(target: int, source: int, chosen: int, count: int, size: int) -> None:
     for column in range(count):
-        _copy(target + column * size, source + _word(chosen, column) * size, size)
+        copy_bytes(target + column * size, source + word_at(chosen, column) * size, size)
 
 
 @part
 def _gather(tape: int, tensors: np.ndarray, chosen: int) -> None:
     """Copy the `chosen` columns of each tensor, or all of them, to the tape's inputs."""
-    count = _word(tape, COLUMNS)
+    count = word_at(tape, COLUMNS)
     for index in range(len(tensors)):
         source, length, row_stride, size = tensors[index]
-        target = _word(_word(tape, INPUTS), index)
+        target = word_at(word_at(tape, INPUTS), index)
         for _ in range(length if target else 0):
             if not chosen:
-                _copy(target, source, count * size)
+                copy_bytes(target, source, count * size)
             elif size == 1:  # each size that is known here becomes one move
                 _pick(target, source, chosen, count, 1)
             elif size == 4:
@@ -187,21 +199,21 @@ def play(steps: np.ndarray, tensors: np.ndarray, first_stamp: int, board: np.nda
         seen = 0
         looks = 0
         while seen != OVER:
-            now = _word(posted, 0)
+            now = word_at(posted, 0)
             if now == seen:
                 looks = _pause(looks)
                 continue
             seen = now
-            if now != OVER and member < _word(steps[now - 1, 0], THREADS):
-                _follow(_word(_word(steps[now - 1, 0], LANES), member), first_stamp + now)
+            if now != OVER and member < word_at(steps[now - 1, 0], THREADS):
+                _follow(word_at(word_at(steps[now - 1, 0], LANES), member), first_stamp + now)
         return
     for index in range(len(steps)):
         tape, chosen, feed, results = steps[index]
         stamp = first_stamp + index + 1
         _gather(tape, tensors, chosen)
-        _copy(_word(tape, FEED), feed, _word(tape, FEED_BYTES))
+        copy_bytes(word_at(tape, FEED), feed, word_at(tape, FEED_BYTES))
         _set(posted, 0, index + 1)
-        _follow(_word(_word(tape, LANES), 0), stamp)
-        _follow(_word(_word(tape, LANES), _word(tape, THREADS)), stamp)
-        _copy(results, _word(tape, RESULTS), _word(tape, RESULT_BYTES))
+        _follow(word_at(word_at(tape, LANES), 0), stamp)
+        _follow(word_at(word_at(tape, LANES), word_at(tape, THREADS)), stamp)
+        copy_bytes(results, word_at(tape, RESULTS), word_at(tape, RESULT_BYTES))
     _set(posted, 0, OVER)

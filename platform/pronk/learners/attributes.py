@@ -12,11 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pronk.agents.building import make_agent
 from pronk.algorithms.base import Algorithm
 from pronk.collection.global_random import seed_globals
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import is_users
-from pronk.networks.network import Policy
 from pronk.process import random_states_kept
 from pronk.redaction import redact
 from pronk.store.archive import NotStorable, copied
@@ -91,7 +91,7 @@ def _rebuilt(algorithm: Algorithm[Any], seed: int) -> Algorithm[Any]:
     with random_states_kept():
         seed_globals(seed)
         torch.manual_seed(seed)
-        policy = Policy(algorithm.policy.blueprint, seed).to(algorithm.policy.device)
+        policy: Any = make_agent(algorithm.policy.blueprint, seed).to(algorithm.policy.device)
         return type(algorithm)(algorithm.settings, policy, seed, lambda tensor: tensor)
 
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from pronk.agents.blueprint import Blueprint
+from pronk.agents.building import make_agent
 from pronk.config.sections import PoliciesSettings
 from pronk.learners.trainer import PolicyTrainer
-from pronk.networks.blueprint import Blueprint
-from pronk.networks.network import Policy
 from pronk.process import random_states_kept
 from pronk.rollout import Game, Snapshot
 from pronk.store.archive import copied
@@ -117,6 +117,6 @@ class League:
 
 def _flat_weights(stored: Mapping[str, Any]) -> np.ndarray:
     with random_states_kept():
-        policy = Policy(Blueprint.from_dict(stored["blueprint"]))
-    policy.load_state_dict(stored["weights"])
+        policy = make_agent(Blueprint.from_dict(stored["blueprint"]))
+    policy.load_weights(stored["weights"])
     return policy.flat_weights()

@@ -200,8 +200,9 @@ class Learner:
         lags = [self._lag_of(info) for info in kept]
         games = [game for info in kept for game in info.games]
         fallback = next(filter(None, (info.env_fallback for info in kept)), None)
+        acting = next(filter(None, (info.acting_fallback for info in kept)), None)
         episodes = [info.episodes for info in kept]
-        own = ProgressReport(self.scheme.rank, self.ledger.counts(), episodes, lags, games, fallback)
+        own = ProgressReport(self.scheme.rank, self.ledger.counts(), episodes, lags, games, fallback, acting)
         reports = self.scheme.exchange("progress", own)
         for report in reports:
             self.progress.add(report)
@@ -266,13 +267,13 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
     for name, trainer in policies.trainers.items():
         if own:
             trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS})
-        scheme.adopt(name, *trainer.parameters(), checkpoint["optimizers"][name] if checkpoint else {})
+        scheme.adopt(name, trainer.algorithm, checkpoint["optimizers"][name] if checkpoint else {})
         if curiosity := trainer.curiosity:  # a resume may be the first to ask for it
             key = trainer.curiosity_name
             if stored := own and own["curiosity"].get(key):
                 curiosity.load_state_dict(stored)
             moments = checkpoint["optimizers"][key] if checkpoint and stored else {}
-            scheme.adopt(key, curiosity.parameters(), curiosity.parameter_groups(), moments)
+            scheme.adopt(key, curiosity, moments)
     if own:
         torch.set_rng_state(own["torch_rng"])
         if "cuda_rng" in own and policies.device.type == "cuda":

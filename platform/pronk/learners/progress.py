@@ -27,6 +27,7 @@ class ProgressReport:
     lags: list[int] = field(default_factory=list)
     games: list[Game] = field(default_factory=list)
     env_fallback: str | None = None
+    acting_fallback: str | None = None
 
 
 class Means:
@@ -61,6 +62,7 @@ class Progress:
         self.first_return: float | None = state.get("first_return")  # before it had learned
         self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.env_fallback: str | None = None  # why some envs that were to run compiled have run in Python
+        self.acting_fallback: str | None = None  # why some workers have acted on torch
         self.means = Means()
         self.recent = Means()  # of the episodes that have ended since the last report
         self.representative = False  # whether the window has come to be a fair sample
@@ -72,6 +74,7 @@ class Progress:
         self.env_steps += report.counts["trained"] - self._by_rank.get(report.rank, Counter())["trained"]
         self._by_rank[report.rank] = report.counts
         self.env_fallback = self.env_fallback or report.env_fallback
+        self.acting_fallback = self.acting_fallback or report.acting_fallback
         for lag in report.lags:
             self.lag_max = max(self.lag_max, lag)
             self.means.add("pipeline/lag_mean", lag)

@@ -2,25 +2,26 @@
 
 import dataclasses
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
+from pronk.agents.agent import Agent
+from pronk.agents.building import describe_agent, loose_attributes
+from pronk.agents.observations import ObservationSums
+from pronk.agents.rewards import RewardScaler, RewardSums
 from pronk.algorithms.base import Algorithm
 from pronk.algorithms.curiosity import Curiosity
-from pronk.backends.optimizer import Groups
+from pronk.backends.flat_parameters import parameters_of
+from pronk.compiler.functions import Compiled
 from pronk.config.algorithms import AlgoSettings
-from pronk.errors import NotFinite, Refused
+from pronk.errors import NotFinite, PronkError
 from pronk.learners.attributes import SavedAttributes
 from pronk.learners.interest import CostSums, Interest
-from pronk.networks.network import Policy
-from pronk.networks.observations import ObservationSums
-from pronk.networks.rewards import RewardScaler, RewardSums
+from pronk.learners.modules import module_tensors
 from pronk.rollout import Columns
-
-if TYPE_CHECKING:
-    from pronk.learners.compiled_sums import CompiledSums
 
 Sums = ObservationSums | RewardSums | CostSums
 LARGEST_COST = 1e14  # The squares of larger ones, summed over a batch, would not fit in a float32.
@@ -28,7 +29,7 @@ LARGEST_COST = 1e14  # The squares of larger ones, summed over a batch, would no
 
 class PolicyTrainer:
     def __init__(
-        self, name: str, policy: Policy, rewards: RewardScaler, algorithm: Algorithm[Any], interest: Interest | None
+        self, name: str, policy: Agent, rewards: RewardScaler, algorithm: Algorithm[Any], interest: Interest | None
     ) -> None:
         self.offline = False  # whether it learns from a dataset alone
         self.name = name
@@ -40,26 +41,29 @@ class PolicyTrainer:
         self.curiosity_name = f"{name}/curiosity"  # of its weights and its back end
         self._attributes = SavedAttributes(algorithm)
         self._weights: np.ndarray | None = None
-        self._sums: CompiledSums | None = None
+        self._observation_sums: Compiled | None = None
+        self._loose = dict(loose_attributes(policy))
+        weights = (
+            one for one in policy.acting_tensors() if isinstance(one, nn.Parameter) and one.dtype == torch.float32
+        )
+        self._infinite = sum(int(one.isinf().sum()) for one in weights)  # They are constants, such as a mask's.
 
-    def use_kernels(self) -> None:
-        from pronk.learners.compiled_sums import CompiledSums
-
-        self._sums = CompiledSums(self.policy.blueprint)
+    def compile_sums(self) -> None:
+        """Have tapes measure each batch for the normalisers."""
+        self._observation_sums = Compiled(self.policy.inputs.sums)
+        self.rewards.discounted = Compiled(self.rewards.discounted)
 
     def configure(self, settings: AlgoSettings) -> None:
+        name = type(self.algorithm).__name__
+        if (
+            describe_agent(self.algorithm.make_agent(settings), name) != self.policy.blueprint.agent
+            and self.policy.blueprint.agent
+        ):
+            raise PronkError(f"A setting that {name}.make_agent gives to the agent cannot change while the job runs.")
         self.algorithm.settings = settings
         self.rewards.use_gamma(settings.gamma)
         if self.curiosity:
             self.curiosity.settings = settings
-
-    def parameters(self) -> tuple[list[nn.Parameter], Groups]:
-        """All that the algorithm trains, and its groups."""
-        groups = {name: list(group) for name, group in self.algorithm.parameter_groups().items()}
-        if not groups or not all(groups.values()):
-            raise Refused(f"{type(self.algorithm).__name__}.parameter_groups must give groups that are not empty.")
-        grouped = (parameter for group in groups.values() for parameter in group)
-        return list(dict.fromkeys([*self.algorithm.parameters(), *grouped])), groups
 
     def algorithm_state(self) -> dict[str, Any]:
         """On the CPU."""
@@ -78,7 +82,7 @@ class PolicyTrainer:
     def _own_parameters(self) -> list[nn.Parameter]:
         """Those that the algorithm trains besides the policy's."""
         policys = set(self.policy.parameters())
-        return [parameter for parameter in self.parameters()[0] if parameter not in policys]
+        return [parameter for parameter in parameters_of(self.algorithm) if parameter not in policys]
 
     def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> Iterator[Sums]:
         """What fresh columns add to the statistics. `sources` name their rollouts' runners.
@@ -102,17 +106,14 @@ class PolicyTrainer:
         return self.interest is not None and not self.interest.is_idle
 
     def _sums_of(self, columns: Columns[Tensor], sources: Sequence[Hashable], weighted: bool) -> Iterator[Sums]:
-        sums = self._sums
         rewards = self.rewards
         observed = columns.valid
         counted = None
         if weighted and self.interest:
             observed, counted = self.interest.for_normalizers(columns.weight)
         if self.policy.blueprint.normalized:
-            yield sums.observations(columns, observed) if sums else self.policy.inputs.measure(columns.obs, observed)
-        if rewards.mode == "scaled" and sums and not weighted:
-            yield sums.rewards(columns, sources, rewards.gamma)
-        elif rewards.mode == "scaled":
+            yield self.policy.inputs.measure(columns.obs, observed, self._observation_sums)
+        if rewards.mode == "scaled":
             yield rewards.measure(columns, sources, counted)
 
     def add(self, sums: Sums, progress: float) -> None:
@@ -138,10 +139,22 @@ class PolicyTrainer:
         """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
         if self._weights is None:
             weights = self.policy.flat_weights()
-            if not np.isfinite(weights).all():
+            if self._count_infinite(weights) > self._infinite:
                 raise NotFinite(f"the weights of policy {self.name} are not finite. Lower algo.lr.")
             self._weights = weights
+            self._check_attributes()
         return self._weights
+
+    def _count_infinite(self, weights: np.ndarray) -> int:
+        return int(np.count_nonzero(~np.isfinite(weights[: self.policy.weight_bytes].view(np.float32))))
+
+    def _check_attributes(self) -> None:
+        for name, value in loose_attributes(self.policy) if self.policy.blueprint.agent else ():
+            if self._loose.get(name, value) != value:
+                raise PronkError(
+                    f"The agent's attribute {name} has changed, and only parameters and buffers reach the workers. "
+                    "Keep it with self.register_buffer(NAME, TENSOR), or in the algorithm."
+                )
 
     def changed(self) -> None:
         self._weights = None
@@ -151,6 +164,7 @@ class PolicyTrainer:
         return {
             "blueprint": self.policy.blueprint.to_dict(),
             "weights": self.policy.state_dict(),
+            "modules": {name: one.detach() for name, one in module_tensors(self.algorithm).items()},
             "observations": self.policy.inputs.statistics(),
             "rewards": self.rewards.statistics(),
             "symlog": self.policy.symlog.knee.isfinite(),
@@ -160,13 +174,13 @@ class PolicyTrainer:
 
 
 def restore(
-    policy: Policy, rewards: RewardScaler, interest: Interest | None, stored: Mapping[str, Any], same_run: bool
+    policy: Agent, rewards: RewardScaler, interest: Interest | None, stored: Mapping[str, Any], same_run: bool
 ) -> None:
     """From `PolicyTrainer.state_dict`. Heads that were not stored keep their first weights.
 
     A dataset's statistics are of the env that its policy goes on in, so they are kept as a run's own are.
     """
-    policy.load_state_dict(policy.state_dict() | stored["weights"], strict=not stored["offline"])
+    policy.load_weights(stored["weights"], strict=not stored["offline"])
     policy.symlog.switch_on(stored["symlog"])
     rewards.load_statistics(stored["rewards"])
     if same_run and interest:

@@ -4,10 +4,12 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from pronk.backends.saved_state import SavedState
+from pronk.algorithms.minibatch import Rows
+from pronk.compiler.saved_state import SavedState
 from pronk.interfaces import Backend
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
+from pronk.rollout import Columns
 
 log = logging.getLogger("pronk")
 
@@ -16,6 +18,7 @@ SHARE = 0.02  # of the training time, that the checks may take. Both times are e
 ENV_STEP = 2_000  # the least that a run takes for each
 OBJECT = 4_000  # to save each
 BYTE = 0.5
+DATA = (Rows, Columns)  # What was collected is not learned, and may be far larger than a model.
 NOT_LEARNED = ("settings", "env_steps")  # attributes that are the run's, and so never go back
 
 
@@ -70,7 +73,7 @@ class Verifier:
         policies = [algorithm.policy for algorithm in self._algorithms]
         ignored = [one for policy in policies for one in (policy.inputs, policy.blueprint)]
         ignored += [algorithm.settings for algorithm in self._algorithms]
-        self._verified = SavedState([*self._algorithms, *self._scheme.flat.values()], ignored)
+        self._verified = SavedState([*self._algorithms, *self._scheme.flat.values()], ignored, DATA)
         self._verified_updates = updates
         self._scheme.keep_verified()
 

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from pronk.agents.blueprint import Blueprint
 from pronk.config.schema import Config
 from pronk.errors import Refused
-from pronk.networks.blueprint import Blueprint
 from pronk.runs.device import in_bf16
 
-LONGEST_UNROLL = 512  # steps of an LSTM or a GRU, past which recording would take long and is sure to fail
+LONGEST_UNROLL = 512  # steps of an LSTM or a GRU, past which capturing a CUDA graph would take long and is sure to fail
 
 
 class Choice(NamedTuple):
@@ -42,10 +42,7 @@ def _obstacles(config: Config, blueprints: Mapping[str, Blueprint], device: str)
         yield f"engine={config.engine.name} learns on torch"
     if config.engine.compile:
         yield "engine.compile asks for torch.compile"
-    is_unrolled = any(blueprints[name].memory in ("lstm", "gru") for name in config.policies.scored)
-    if is_unrolled and config.collection.rollout_length > LONGEST_UNROLL:
-        yield f"a memory over collection.rollout_length={config.collection.rollout_length} has too many operations"
-    yield from _obstacles_on_cpu(config, blueprints) if device == "cpu" else _obstacles_on_gpu(config)
+    yield from _obstacles_on_cpu(config, blueprints) if device == "cpu" else _obstacles_on_gpu(config, blueprints)
 
 
 def _obstacles_on_cpu(config: Config, blueprints: Mapping[str, Blueprint]) -> Iterator[str]:
@@ -55,9 +52,12 @@ def _obstacles_on_cpu(config: Config, blueprints: Mapping[str, Blueprint]) -> It
         yield "engine.precision is bf16" + " on this CPU" * (config.engine.precision == "auto")
 
 
-def _obstacles_on_gpu(config: Config) -> Iterator[str]:
+def _obstacles_on_gpu(config: Config, blueprints: Mapping[str, Blueprint]) -> Iterator[str]:
     import torch
 
+    is_unrolled = any(blueprints[name].memory in ("lstm", "gru") for name in config.policies.scored)
+    if is_unrolled and config.collection.rollout_length > LONGEST_UNROLL:
+        yield f"a memory over collection.rollout_length={config.collection.rollout_length} is too long for a CUDA graph"
     if config.learners.name != "single":
         yield "several learners are on GPUs"
     if not (torch.version.cuda or torch.version.hip):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from pronk.agents.blueprint import Blueprint
 from pronk.cluster.start import address_of
 from pronk.config.schema import Config
 from pronk.errors import Refused
-from pronk.networks.blueprint import Blueprint
 
 # A gradient step on a GPU takes some milliseconds however small it is, since torch launches each operation from Python.
 # In that time a CPU takes this many weights through a row each, forwards and backwards.

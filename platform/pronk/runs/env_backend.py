@@ -1,15 +1,19 @@
 """Whether a job's training envs run compiled, and why not."""
 
+import dataclasses
+from contextlib import suppress
 from typing import NamedTuple
 
 from pronk.collection.global_random import GlobalRandom
 from pronk.config.schema import Config
+from pronk.envs.probe import Probed, probe
 from pronk.envs.recipe import Recipe
 from pronk.errors import Refused
 from pronk.runs.backend import jit_is_off
 from pronk.seeds import derive
 
 SHORT_JOB = 10_000  # env steps, under which compiling takes longer than most envs would
+LONG_JOB = 500_000  # env steps, from which compiling beats an env's own vector form in NumPy
 
 
 class EnvChoice(NamedTuple):
@@ -45,14 +49,29 @@ def choose_env_backend(config: Config, recipe: Recipe) -> EnvChoice:
     return EnvChoice("compiled", "all that its step and its reset do can be compiled")
 
 
-def training_recipe(config: Config, recipe: Recipe) -> Recipe:
+def training_recipe(config: Config, env: Probed) -> Recipe:
     """Return how the training envs are made. With `env.compile=true`, an env that cannot be compiled is refused."""
+    recipe = env.recipe
     if choose_env_backend(config, recipe).name != "compiled":
-        return recipe
+        return _compiled_in_place_of_vector(config, env) or recipe
     compiled = recipe.as_compiled()
     if config.env.compile is True and (why := translation_problem(config, compiled)):
         raise Refused(f"env.compile=true cannot run {config.env.label}: {why}. Set env.compile=auto.")
     return compiled
+
+
+def _compiled_in_place_of_vector(config: Config, env: Probed) -> Recipe | None:
+    """In a long job, an id's single env is compiled if it can be, since a rollout of those needs no Python."""
+    recipe = env.recipe
+    is_open = config.env.compile == "auto" and config.env.vectorization == "auto" and config.total_steps >= LONG_JOB
+    if not (is_open and recipe.native) or recipe.vector_only or recipe.is_atari:
+        return None
+    with suppress(Refused), GlobalRandom(derive(config.seed, "probe")).swapped_in():
+        single = probe(dataclasses.replace(config.env, vectorization="python"), config.policies.mapping)
+        if single.spaces == env.spaces and not obstacle(config, single.recipe):
+            compiled = single.recipe.as_compiled()
+            return None if translation_problem(config, compiled) else compiled
+    return None
 
 
 def translation_problem(config: Config, recipe: Recipe) -> str | None:

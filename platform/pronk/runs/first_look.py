@@ -29,7 +29,7 @@ class FirstLook:
 
 
 def _traits(config: Config, env: "Probed") -> set[str]:
-    from pronk.networks.images import with_images
+    from pronk.agents.images import with_images
 
     spaces = [with_images(one, config.model) for one in env.spaces.values()]
     kinds = {part.kind for one in spaces for part in one.inputs if config.model.encoder != "mlp"}

@@ -2,9 +2,12 @@
 
 import dataclasses
 import importlib.util
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from pronk.agents.blueprint import MODEL_KEYS, Blueprint, check_heads, plan
+from pronk.agents.images import doubts
 from pronk.cluster.start import address_of
 from pronk.collection.evaluation import Evaluator
 from pronk.collection.global_random import GlobalRandom
@@ -17,12 +20,10 @@ from pronk.config.sections import EnvSettings
 from pronk.envs.agents import league_seats
 from pronk.envs.probe import Probed, probe
 from pronk.envs.spaces import Spaces
-from pronk.errors import Refused, missing_extra, with_frames
-from pronk.networks.blueprint import Blueprint, check_heads, plan
-from pronk.networks.images import doubts
-from pronk.plugins import bind
-from pronk.process import random_states_kept
+from pronk.errors import Refused, missing_extra
+from pronk.plugins import bind, target_name
 from pronk.redaction import redacted
+from pronk.runs.agent_checks import check_agents
 from pronk.runs.backend import Choice, acts_compiled, choose_backend
 from pronk.runs.device import Device, choose_device
 from pronk.runs.env_backend import EnvChoice, choose_env_backend, training_recipe
@@ -54,7 +55,8 @@ class Job:
     @property
     def env_backend(self) -> EnvChoice | None:
         """None if the job learns from a dataset alone."""
-        return None if self.config.collection.offline else choose_env_backend(self.config, self.env.recipe)
+        recipe = self.plan.recipe if self.plan.recipe.compiled else self.env.recipe
+        return None if self.config.collection.offline else choose_env_backend(self.config, recipe)
 
     @property
     def warnings(self) -> list[str]:
@@ -99,7 +101,7 @@ def prepare(
     runners = dataclasses.replace(runners, job_envs=config.learners.count * collection.num_envs)
     evaluator = make_evaluator(config, env, runners)
     if not collection.offline:  # Evaluation always plays the user's Python.
-        runners = dataclasses.replace(runners, recipe=training_recipe(config, env.recipe))
+        runners = dataclasses.replace(runners, recipe=training_recipe(config, env))
     if config.policies.league:
         runners = dataclasses.replace(runners, league=league_seats(env.agents, config.policies.league))
     device = choose_device(config, blueprints.values(), env.on_gpu) if here else Device("cpu")
@@ -144,21 +146,45 @@ def fitted(stored: dict[str, Any], spaces: Spaces, policy: str, config: Config) 
 
 
 def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, Any] | None) -> Blueprint:
+    from pronk.agents.building import describe_agent
     from pronk.algorithms.lookup import algorithm_class
 
     algo = algo_for(config, policy)
     algorithm = algorithm_class(algo)
     heads = algorithm.make_heads(algo)
     check_heads(heads, f"algo={algo.name}" if algo._target_ is None else algorithm.__name__, spaces.actions)
+    agent = describe_agent(algorithm.make_agent(algo), algorithm.__name__)
     if stored is None:
-        return plan(config.model, spaces, heads, algo)
-    return fitted(stored, spaces, policy, config).with_heads(heads, policy, only=stored["offline"])
+        return dataclasses.replace(plan(config.model, spaces, heads, algo), agent=agent)
+    saved = fitted(stored, spaces, policy, config)
+    names = [target_name(one) if one else "the default agent" for one in (saved.agent, agent)]
+    if names[0] == names[1]:
+        saved = dataclasses.replace(saved, agent=agent)
+    elif policy in config.policies.scored:
+        raise Refused(f"The saved policy {policy} is {names[0]}, and {algorithm.__name__} trains {names[1]}.")
+    return saved.with_heads(heads, policy, only=stored["offline"])
+
+
+def with_loaded_model(job: Job) -> Config:
+    """Return the job's config, with the `model` that its policies have if they were all loaded with the same one."""
+    config = job.config
+    first, *rest = job.plan.blueprints.values()
+    if len(job.loaded) <= len(rest):
+        return config
+    model = config.model
+    with suppress(Refused):
+        usual = plan(model, first.spaces, first.heads, config.algo)
+        keys = [key for key in MODEL_KEYS if all(getattr(one, key) == getattr(first, key) for one in rest)]
+        model = dataclasses.replace(
+            model, **{key: getattr(first, key) for key in keys if getattr(first, key) != getattr(usual, key)}
+        )
+    return dataclasses.replace(config, model=model)
 
 
 def load_policies(config: Config) -> dict[str, Any]:
     if not config.policies.load:
         return {}
-    from pronk.networks.loading import pick_policy, read_policies
+    from pronk.agents.loading import pick_policy, read_policies
 
     stored = {}
     for name, source in config.policies.load.items():
@@ -182,37 +208,6 @@ def _check_changes(config: Config, env: Probed, env_steps: int) -> None:
 def _check_users_code(config: Config, blueprints: dict[str, Blueprint], fresh: bool) -> None:
     for stage in config.pipeline.stages:
         bind(stage, "pipeline.stages")
-    for blueprint in blueprints.values():
-        if fresh and not isinstance(blueprint.encoder, str):
-            _check_encoder(blueprint)
+    check_agents(config, blueprints, fresh)
     if config.report.prometheus_port and importlib.util.find_spec("prometheus_client") is None:
         raise missing_extra("report.prometheus_port", "prometheus")
-
-
-def _check_encoder(blueprint: Blueprint) -> None:
-    """Workers and saved policies build their own, and are given only its parameters and buffers."""
-    import torch
-
-    from pronk.networks.network import Policy
-
-    try:
-        with random_states_kept():
-            first, second = (Policy(blueprint, seed).actor.encoder.eval() for seed in (0, 1))
-    except TypeError as error:
-        problem = f"model.encoder cannot be built from the parts' shapes and its keys: {error}"
-        raise Refused(with_frames(problem, error)) from error
-    second.load_state_dict(first.state_dict())
-    parts = {part.name: torch.full((2, *part.encoded_shape), 0.5) for part in blueprint.actor_inputs}
-
-    def features(encoder: torch.nn.Module) -> torch.Tensor:
-        with torch.no_grad(), random_states_kept():
-            return encoder({name: part.clone() for name, part in parts.items()})
-
-    def agree(one: torch.nn.Module, other: torch.nn.Module) -> bool:
-        return torch.allclose(features(one), features(other), atol=1e-6, equal_nan=True)
-
-    if not agree(first, second) and agree(first, first):
-        raise Refused(
-            "model.encoder draws something in __init__ that is not in its state_dict, so the workers and the saved "
-            "policy would each have their own. Keep it with self.register_buffer(NAME, TENSOR)."
-        )

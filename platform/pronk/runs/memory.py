@@ -3,17 +3,18 @@
 import itertools
 import math
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import psutil
 
+from pronk.agents.blueprint import Blueprint
 from pronk.cluster.start import address_of
 from pronk.config.schema import Config
 from pronk.envs.probe import Probed
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused
 from pronk.machine import memory_bytes
-from pronk.networks.blueprint import Blueprint
 from pronk.process import random_states_kept
 from pronk.runs.device import step_rows
 
@@ -56,6 +57,7 @@ def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, M
         "pipeline.buffer_batches": batch * pipeline.buffer_batches,
         "pipeline.capacity": stored_row * pipeline.capacity,
         "algo.minibatch_size": row * (draws.n_step + 1) * draws.minibatch_size if draws else 0,
+        "algo.sequence_length": row * (draws.burn_in + (draws.sequence_length or 0)) if draws else 0,
         **{key: row * rows for key, rows in config.algo.rows_stored(config.around_algo).items()},
         "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
         "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),
@@ -114,17 +116,18 @@ def gpu_bytes(config: Config, blueprints: Mapping[str, Blueprint]) -> int:
 def _network_bytes(blueprint: Blueprint, rows: int) -> int:
     import torch
 
-    from pronk.networks.network import Policy
+    from pronk.agents.building import make_agent
 
     parts = {part.name: torch.zeros((2, *part.encoded_shape)) for part in blueprint.actor_inputs}
     numbers = [part.numel() for part in parts.values()]
     with random_states_kept(), torch.no_grad():
-        policy = Policy(blueprint)
-        for layer in (one for one in policy.actor.encoder.modules() if not any(one.children())):
+        policy: Any = make_agent(blueprint)
+        encoder = policy.actor.encoder if blueprint.agent is None else torch.nn.Identity()
+        for layer in (one for one in encoder.modules() if not any(one.children())):
             layer.register_forward_hook(
                 lambda _, given, out: numbers.append(out.numel() if torch.is_tensor(out) else 0)
             )
-        policy.actor.encoder(parts)
+        encoder(parts)
     per_row = sum(numbers) // 2 + 2 * sum(blueprint.hidden) + 16 * blueprint.memory_size * policy.recurrent
     weights = sum(parameter.numel() for parameter in policy.parameters())
     return 4 * (WEIGHT_COPIES * weights + 2 * blueprint.towers * rows * per_row)  # each activation has a gradient

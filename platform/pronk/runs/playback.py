@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 from hydra.core.override_parser.types import Override
 
+from pronk.agents.exploration import Uniform
+from pronk.agents.loading import read_policies
+from pronk.agents.saved import SavedPolicy
 from pronk.collection.evaluation import Evaluation, Evaluator
 from pronk.collection.global_random import GlobalRandom
 from pronk.collection.minari_writer import write_dataset
@@ -16,9 +19,6 @@ from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
 from pronk.config.sections import MOST_EPISODES
 from pronk.errors import Refused
-from pronk.networks.acting import Uniform
-from pronk.networks.loading import read_policies
-from pronk.networks.saved import SavedPolicy
 from pronk.rollout import Snapshot
 from pronk.runs.backend import acts_compiled
 from pronk.runs.job import fitted, has_central_critic, make_evaluator, probe_env

@@ -64,7 +64,7 @@ def _episodes(config: Config, learner: "Learner", before: Row) -> Row:
     if (return_mean := progress.return_mean(config.policies.scored)) is None:
         return {}
     steady = {RETURN: return_mean, "episode/length_mean": fmean(progress.lengths)}
-    steady |= {f"episode/{name}": value for name, value in progress.last_info.means(config.env.info).items()}
+    steady |= {f"episode/{name}": value for name, value in progress.last_info.means(config.env).items()}
     for name in policies.trainers if len(policies.trainers) > 1 else ():
         if policies.players[name] == name:
             steady[f"policy/{name}/{RETURN}"] = fmean(progress.returns[name])

@@ -4,13 +4,13 @@ from contextlib import closing
 
 import numpy as np
 
+from pronk.agents.blueprint import Blueprint, Head
+from pronk.agents.exploration import Uniform
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.schema import Config
 from pronk.data.frames import moved_on
 from pronk.envs.probe import Probed
 from pronk.errors import carrying_frames
-from pronk.networks.acting import Uniform
-from pronk.networks.blueprint import Blueprint, Head
 from pronk.rollout import Columns, Snapshot
 
 STEPS = 32

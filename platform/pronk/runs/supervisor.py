@@ -40,7 +40,7 @@ class Supervisor:
         self._started = time.perf_counter()
         self._ended = 0.0
         self._best_score: float | None = self._stored_best_score(saved)
-        self._awaited_info = list(config.env.info)
+        self._awaited_info = list(config.env.summed)
         self._unsaved_best: dict[str, Any] | None = None
         self._reports = report_timer(config.report, config.total_steps, steps)
         self._saves = Every(config.checkpoint.every_steps, config.checkpoint.every_seconds, steps, 0)
@@ -83,7 +83,7 @@ class Supervisor:
                     self._progress.means.add(f"custom/{key}", float(value))
         if self._estimator:
             self._estimator.add(batch)
-        self._note_env_fallback()
+        self._note_fallbacks()
         if steps >= run.config.total_steps:
             return
         self._make_changes()
@@ -100,8 +100,13 @@ class Supervisor:
         elif run.pause_at is not None and steps >= run.pause_at:
             self.stop(PAUSED)
 
-    def _note_env_fallback(self) -> None:
+    def _note_fallbacks(self) -> None:
         result = self._run.result
+        if why := self._progress.acting_fallback:
+            result.acting_backend = "torch"
+            result.acting_backend_reason = why
+            if self._run.config.engine.backend == "compiled":
+                raise Refused(f"engine.backend=compiled cannot run this job's acting: {why}. Set engine.backend=auto.")
         if (why := self._progress.env_fallback) and result.env_backend == "compiled":
             result.env_backend = "python"
             result.env_backend_reason = why
@@ -166,7 +171,7 @@ class Supervisor:
         )
         if self._estimator:
             (trainer,) = learner.policies.trainers.values()
-            row |= self._estimator.estimate(trainer.policy)
+            row |= self._estimator.estimate(trainer.algorithm.policy)
         if evaluation:
             row |= reports.evaluation(evaluation)
         run.report(row)
@@ -181,7 +186,8 @@ class Supervisor:
             for key in (
                 key for key in self._awaited_info if not {f"episode/{key}_mean", f"episode/{key}_sum"} & row.keys()
             ):
-                log.warning("env.info names %s, but no episode's info has had that key.", key)
+                where = "env.sums" if key in self._run.config.env.sums else "env.info"
+                log.warning("%s names %s, but no episode's info has had that key.", where, key)
             self._awaited_info = []
 
     def _consider_best(self, row: dict[str, float]) -> None:
@@ -239,7 +245,7 @@ class Supervisor:
         self._ended = self._ended or time.perf_counter()
         if self._progress.env_steps >= run.config.total_steps:
             run.result.stopped_by = "total_steps"
-        self._note_env_fallback()
+        self._note_fallbacks()
         run.result.bottleneck, run.result.advice = bottleneck.explain(
             run.config, learner.ledger.seconds(), self._elapsed, learner.ledger.counts()["sampled"]
         )

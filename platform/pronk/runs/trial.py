@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from gymnasium.spaces import Box
 
+from pronk.agents.building import make_agent
+from pronk.agents.exploration import Uniform
 from pronk.collection.runner import Runner, RunnerPlan
 from pronk.config.schema import Config
 from pronk.envs.episodes import LastInfo
-from pronk.networks.acting import Uniform
-from pronk.networks.network import Policy
 from pronk.rollout import Rollout, Snapshot
 from pronk.runs.job import Job, prepare
 
@@ -69,7 +69,7 @@ def trial_plan(job: Job) -> RunnerPlan:
 
 
 def random_rollouts(runner: Runner, plan: RunnerPlan, seconds: float) -> Iterator[Rollout]:
-    weights = {name: Policy(blueprint).flat_weights() for name, blueprint in plan.blueprints.items()}
+    weights = {name: make_agent(blueprint).flat_weights() for name, blueprint in plan.blueprints.items()}
     deadline = time.monotonic() + seconds
     snapshot = Snapshot(0, weights, dict.fromkeys(weights, Uniform()))
     while time.monotonic() < deadline:
@@ -109,4 +109,4 @@ def random_return(config: Config) -> float:
     job = prepare(config, here=False)
     settings = dataclasses.replace(config.eval, episodes=max(config.eval.episodes, RANDOM_EPISODES), greedy=False)
     evaluator = dataclasses.replace(job.evaluator, variants={}, settings=settings, exploration=Uniform())
-    return evaluator({name: Policy(one).flat_weights() for name, one in job.plan.blueprints.items()}).return_mean
+    return evaluator({name: make_agent(one).flat_weights() for name, one in job.plan.blueprints.items()}).return_mean

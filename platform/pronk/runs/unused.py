@@ -6,6 +6,7 @@ A key that depends only on its group's option is marked `Only` in the schema. Th
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
+from pronk.agents.blueprint import MODEL_KEYS
 from pronk.config.algorithms import NoAdvantageSettings
 from pronk.config.values import dump, flatten
 from pronk.envs.lookup import is_atari
@@ -43,18 +44,6 @@ USUAL: dict[str, Any] = {
     "ray.wait_seconds": 60,
 }
 USUAL_BETA = [0.4, 1.0]
-MODEL_KEYS = (
-    "encoder",
-    "hidden",
-    "activation",
-    "shared",
-    "memory",
-    "memory_size",
-    "memory_steps",
-    "log_std",
-    "standardize_pixels",
-    "layer_norm",
-)
 
 
 def check_unused(jobs: Sequence[Job], typed: Collection[str], in_sweep: bool = False) -> list[str]:

@@ -141,7 +141,8 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
             _add_attributes(learner)
             for ring in learner["replay"]["rings"].values() if learner.get("replay") else ():
                 _make_one_piece(ring)
-    for policy in state.get("policies", {}).values():
+    for name, policy in state.get("policies", {}).items():
+        policy.setdefault("modules", _modules_of(learners[0], name) if learners else {})
         policy.setdefault("offline", False)
         policy.setdefault("symlog", torch.tensor(False))
         if "interest" not in policy:
@@ -152,6 +153,13 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
                 curiosity.setdefault(name, curiosity["usual"] * 0)
         state.setdefault("league", None)
     return state | {"format": FORMAT}
+
+
+def _modules_of(learner: Mapping[str, Any], policy: str) -> dict[str, Any]:
+    """Up to format 3, an algorithm's own modules are only among its saved attributes."""
+    saved = learner["constants"].get(policy, {}) | learner["attributes"].get(policy, {})
+    states = {name: contents for name, (kind, contents) in saved.items() if kind == "state" and name != "target"}
+    return {f"{name}.{key}": one for name, own in states.items() for key, one in own.items() if hasattr(one, "shape")}
 
 
 def _as_interest(runaways: Mapping[str, Any]) -> dict[str, Any]:

@@ -56,6 +56,8 @@ class Result:
     error: str | None = None
     backend: str | None = None  # compiled or torch
     backend_reason: str | None = None  # under engine.backend=auto
+    acting_backend: str | None = None  # compiled or torch
+    acting_backend_reason: str | None = None  # if the agent was to act compiled, and could not
     env_backend: str | None = None  # compiled, python, or the kind of vector env: native, envpool or batched
     env_backend_reason: str | None = None
     diagnosis: list[str] = dataclasses.field(default_factory=list)  # if it is not learning: the sign, then the causes

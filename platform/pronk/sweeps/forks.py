@@ -28,10 +28,11 @@ EVERY_JOB = [__name__, "pronk.engines.native", "pronk.collection.remote", "jobli
 
 
 def load_compiler() -> None:
-    from pronk.backends.compiled import backend, graph, player  # noqa: F401
+    from pronk.agents import tracing  # noqa: F401
+    from pronk.backends import compiled  # noqa: F401
+    from pronk.compiler.play import graph, player  # noqa: F401
     from pronk.envs.compiled import machine, vector  # noqa: F401
     from pronk.kernels import machine_code
-    from pronk.learners import compiled_sums  # noqa: F401
 
     player.CpuPlayer(1).close()
     machine_code.compiler()

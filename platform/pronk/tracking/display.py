@@ -150,6 +150,8 @@ class Display:
             lines["Env"] = result.env_backend + f", since {result.env_backend_reason}" * (
                 result.env_backend != "compiled"
             )
+        if result.acting_backend_reason:
+            lines["Acting"] = f"torch, since {result.acting_backend_reason}"
         if result.backend:
             lines["Back end"] = result.backend + (f", since {result.backend_reason}" if result.backend_reason else "")
         if result.bottleneck and "pipeline/learn_busy" in row:

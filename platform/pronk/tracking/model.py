@@ -12,7 +12,7 @@ import numpy as np
 import yaml
 
 if TYPE_CHECKING:
-    from pronk.networks.saved import SavedPolicy
+    from pronk.agents.saved import SavedPolicy
 
 
 def save_model(policy_file: Path, folder: Path) -> None:
@@ -41,7 +41,7 @@ class _Model:
         With memory, or a Dict or Tuple action, the answer is a mapping of the export's outputs.
         In a run with several policies, the mapping's `policy` names one.
         """
-        from pronk.networks.loading import load_policy  # here, so that saving a model needs no torch
+        from pronk.agents.loading import load_policy  # here, so that saving a model needs no torch
 
         inputs: dict[str, Any] = (
             dict(model_input) if isinstance(model_input, dict) else {"obs": np.asarray(model_input)}

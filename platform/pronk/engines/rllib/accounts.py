@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from pronk.agents.blueprint import Blueprint
+from pronk.agents.observations import ObservationNormalizer
+from pronk.agents.rewards import RewardScaler, RewardSums
 from pronk.config.algorithms import AlgoSettings
 from pronk.internals.rllib import BatchHook
 from pronk.learners.progress import WINDOW, Means
-from pronk.networks.blueprint import Blueprint
-from pronk.networks.observations import ObservationNormalizer
-from pronk.networks.rewards import RewardScaler, RewardSums
 
 if TYPE_CHECKING:
     from ray.rllib.env.single_agent_episode import SingleAgentEpisode

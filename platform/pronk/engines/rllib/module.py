@@ -11,8 +11,9 @@ from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS, Tar
 from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
-from pronk.networks.distributions import Distribution
-from pronk.networks.network import Policy
+from pronk.agents.building import make_agent
+from pronk.agents.distributions import Distribution
+from pronk.agents.policy import Policy
 
 # RLlib warns of its own use of `RLModuleConfig`, in each process that imports this file to build a module.
 logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
@@ -20,7 +21,9 @@ logging.getLogger("ray._common.deprecation").setLevel(logging.ERROR)
 
 class Module(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
     def setup(self) -> None:
-        self.policy = Policy(self.model_config["blueprint"].open(), self.model_config["seed"])
+        self.policy: Policy = make_agent(  # type: ignore[assignment]
+            self.model_config["blueprint"].open(), self.model_config["seed"]
+        )
 
     def _rows(self, batch: dict[str, Any]) -> Any:
         """RLlib's `[N, ...]` as one step of N columns."""

@@ -53,6 +53,7 @@ class Buffers:
         self._info_keys = tuple(dict.fromkeys([*envs.sums.keys, SUCCESS]))
         self._last_info = np.zeros((envs.count, len(self._info_keys)))
         self.sums = envs.sums.arrays
+        self.info_arrays = [self._last_info, envs.sums.totals]
         self.actions = [np.zeros((envs.count, *leaf.shape), leaf.dtype) for _, leaf in spaces.actions.leaves()]
         self.step = Step(
             obs=Observations(spaces, envs.count, envs.label).arrays,
@@ -92,6 +93,7 @@ class Buffers:
                 active=row(step.active),
                 last_info=row(self._last_info),
                 sums=tuple(row(sums[:, 0]) for sums in self.sums.values()),
+                latest=tuple(row(latest[:, 0]) for latest in self._envs.sums.latest),
                 callback=_row_of(self.callback, 0),
                 clock=_row_of(self.clock, 0),
                 has_infos=_row_of(self.has_infos, 0),
@@ -103,11 +105,16 @@ class Buffers:
     def leaves_of(self, actions: Any) -> Sequence[np.ndarray]:
         return [functools.reduce(operator.getitem, path, actions) for path in self._paths]
 
-    def infos_of(self, index: int) -> dict[str, float]:
-        """Return what a copy's episode has summed so far and, if it has ended, what its last info had."""
-        given = {key + SUM: float(sums[index, 0]) for key, sums in self.sums.items()}
-        if not self.step.active[index]:
-            given |= zip(self._info_keys, self._last_info[index].tolist(), strict=True)
+    def infos_of(self, index: int, at_end: Sequence[np.ndarray] = ()) -> dict[str, float]:
+        """Return what a copy's episode has summed so far and, if it has ended, what its last info had.
+
+        `at_end` are the `info_arrays` as they were when an earlier episode ended.
+        """
+        last_info, totals = at_end or self.info_arrays
+        given = {key + SUM: float(sums[index, 0]) for key, sums in zip(self.sums, totals, strict=True)}
+        if at_end or not self.step.active[index]:
+            pairs = zip(self._info_keys, last_info[index].tolist(), strict=True)
+            given |= {key: value for key, value in pairs if key in self._envs.last_keys}
         return {key: value for key, value in given.items() if not math.isnan(value)}
 
     def in_python(self, index: int) -> PythonEnvs:
@@ -117,6 +124,7 @@ class Buffers:
         single = self._singles[index]
         single.take_over([self.step.active[index]], {key: sums[index] for key, sums in self.sums.items()})
         single.last_infos.clear()
+        single.sums.latest.fill(0)
         return single
 
     def step_alone(self, single: PythonEnvs, actions: Any, index: int) -> Step:
@@ -131,5 +139,6 @@ class Buffers:
             own[index] = given[0]
         for key, sums in self.sums.items():
             sums[index] = single.sums.arrays[key][0]
+        self._envs.sums.latest[:, index] = single.sums.latest[:, 0]
         if single.last_infos:
             self._envs.last_infos[index] = single.last_infos[0]

@@ -119,10 +119,24 @@ class Machine:
         self._put_streams_back = _kept(stream for packed in self._packed for stream in packed.streams)
         self._log: list[Sequence[np.ndarray]] = []
 
-    def give(self, actions: Sequence[np.ndarray]) -> None:
-        """Begin a step of all the copies. The arrays must not change afterwards."""
+    @property
+    def arguments(self) -> tuple[int, np.ndarray, np.ndarray]:
+        """Return what `arena.advance` needs to step the copies."""
+        return self._function, self._arenas, self._spare
+
+    def room_in_log(self) -> int:
+        """Count the steps that may be taken before the arenas are saved again, which they are if that is now."""
         if len(self._log) >= self._longest_log:
             self.save()
+        return self._longest_log - len(self._log)
+
+    def log(self, actions: Sequence[np.ndarray]) -> None:
+        """Keep the actions of steps that a fused rollout has taken, as `[steps, copies, ...]` for each leaf."""
+        self._log += zip(*actions, strict=True)
+
+    def give(self, actions: Sequence[np.ndarray]) -> None:
+        """Begin a step of all the copies. The arrays must not change afterwards."""
+        self.room_in_log()
         self._log.append(actions)
         self._write(actions)
 
@@ -132,10 +146,11 @@ class Machine:
 
     def advance(self, first: int, last: int) -> tuple[int, str | None]:
         """Step some copies. Return `last`, or else the copy that has trapped, which is as it was, and its line."""
-        while True:
-            first, status = self._advance(self._function, self._arenas, self._spare, first, last)
-            if not status:
-                return last, None
+        return self.recover(*self._advance(self._function, self._arenas, self._spare, first, last), last)
+
+    def recover(self, first: int, status: int, last: int) -> tuple[int, str | None]:
+        """Go on from the copy at which stepping has stopped, and return what `advance` does."""
+        while status:
             self._undo(first)
             if status != arena.FULL:
                 return first, self.program.traps[status - 1]
@@ -143,6 +158,8 @@ class Machine:
                 return first, "its need of memory"
             self._grow(self._arenas.shape[1] // 4)
             self._save_within_step(first)
+            first, status = self._advance(self._function, self._arenas, self._spare, first, last)
+        return last, None
 
     def _save_within_step(self, first: int) -> None:
         actions = self._log[-1:]

@@ -37,12 +37,13 @@ class CompiledEnvs(Envs):
         self._programs = programs
         self._policy = reading.only_policy
         self._python = PythonEnvs(copies, reading)
+        self._python.sums = self.sums
         self.spaces = self._python.spaces
         self.limits = self._python.limits
-        self._buffers = Buffers(self, reading)
-        self._clock: Any = self._buffers.clock.data  # A memoryview is quicker to index than an array.
-        self._has_infos = self._buffers.has_infos.data
-        self._result = {self._policy: self._buffers.step}
+        self.buffers = Buffers(self, reading)
+        self._clock: Any = self.buffers.clock.data  # A memoryview is quicker to index than an array.
+        self._has_infos = self.buffers.has_infos.data
+        self._result = {self._policy: self.buffers.step}
         self._machine: Any = None  # while the copies' state is in their Python objects
         self._translations = 0
         self._steps = 0
@@ -55,16 +56,16 @@ class CompiledEnvs(Envs):
     def translate(self) -> None:
         """Add this env's program to `programs`, without making machine code. Raises Unsupported."""
         self._python.reset(0)
-        self._programs.append(Program(self._buffers.roots(0)[:1], self._buffers.plan))
+        self._programs.append(Program(self.buffers.roots(0)[:1], self.buffers.plan))
 
     def reset(self, seed: int) -> dict[str, Step]:
         self.to_python()
         self._machine = None
         self.sums.clear()
-        self._buffers.step.active[:] = True
+        self.buffers.step.active[:] = True
         first = self._python.reset(seed)
         if not self.fallback:
-            self._roots = self._buffers.roots(derive(seed, "spare"))
+            self._roots = self.buffers.roots(derive(seed, "spare"))
             self._start()
         return first
 
@@ -84,7 +85,7 @@ class CompiledEnvs(Envs):
     def _fitting_machine(self) -> Machine:
         for program in self._candidates():
             with refusing_on_a_fault(), suppress(Misfit):
-                return Machine(program, self._roots, self._buffers)
+                return Machine(program, self._roots, self.buffers)
         raise Unsupported("keeps changing the types of its attributes, or the globals that it reads")
 
     def _candidates(self) -> Iterator[Program]:
@@ -92,7 +93,7 @@ class CompiledEnvs(Envs):
         for examples in (self._roots[:1], self._roots):
             if self._translations < MOST_TRANSLATIONS:
                 self._translations += 1
-                self._programs.append(Program(examples, self._buffers.plan))
+                self._programs.append(Program(examples, self.buffers.plan))
                 yield self._programs[-1]
 
     def _leave(self, why: str) -> None:
@@ -102,7 +103,7 @@ class CompiledEnvs(Envs):
         if self._settings.compile is True:
             raise EnvFault(f"env.compile=true cannot go on with {self.label}: {why}. Set env.compile=auto.")
         self.fallback = why
-        self._python.take_over(self._buffers.step.active.tolist(), self.sums.arrays)
+        self._python.take_over(self.buffers.step.active.tolist(), self.sums.arrays)
         self._python.last_infos = self.last_infos
 
     def to_python(self) -> None:
@@ -152,7 +153,7 @@ class CompiledEnvs(Envs):
         if machine is None:
             return self._python.step(actions)
         given = actions[self._policy]
-        machine.give((given,) if type(given) is np.ndarray else self._buffers.leaves_of(given))
+        machine.give((given,) if type(given) is np.ndarray else self.buffers.leaves_of(given))
         self._steps += 1
         self._clock[0] = now = time.perf_counter()
         if now >= self._next_check:
@@ -161,18 +162,48 @@ class CompiledEnvs(Envs):
             self._finish(given, *reached)
         return self._result
 
+    def steps_ahead(self) -> int:
+        """Count the steps that a fused rollout may take now. There are none while a check against Python is due."""
+        self._clock[0] = now = time.perf_counter()
+        return self._machine.room_in_log() if self._machine and now < self._next_check else 0
+
+    def machine_arguments(self) -> tuple[int, np.ndarray, np.ndarray]:
+        return self._machine.arguments
+
+    def after_steps(
+        self, actions: Sequence[np.ndarray], ended: np.ndarray, infos: Sequence[np.ndarray], stepped: int
+    ) -> dict[tuple[int, int], dict[str, float]]:
+        """Account for a fused rollout's steps, and return the infos of the episodes that ended, by step and copy.
+
+        `infos` has each step's `Buffers.info_arrays`. The copies before `stepped` have taken one more step, in which
+        the next has trapped.
+        """
+        self._machine.log(actions)
+        self._steps += len(actions[0])
+        if not self._has_infos[0]:
+            return {}
+        self._has_infos[0] = False
+        self.sums.totals[:, stepped:][:, ~self.buffers.step.active[stepped:]] = np.nan
+        places = map(tuple, np.argwhere(ended).tolist())
+        return {(t, env): self.buffers.infos_of(env, [one[t] for one in infos]) for t, env in places}
+
+    def finish_step(self, actions: Any, index: int, status: int) -> dict[str, Step]:
+        """End a step in which a fused rollout has met a trap."""
+        self._finish(actions, *self._machine.recover(index, status, self.count))
+        return self._result
+
     def _finish(self, actions: Any, index: int, trap: str | None) -> None:
         """End a step that the copies before `index` have taken compiled, and in which that one may have trapped."""
         first = 0
         while True:
-            for ended in (first + np.flatnonzero(~self._buffers.step.active[first:index])).tolist():
-                if infos := self._buffers.infos_of(ended) | self.sums.take(ended):
+            for ended in (first + np.flatnonzero(~self.buffers.step.active[first:index])).tolist():
+                if infos := self.buffers.infos_of(ended) | self.sums.take(ended):
                     self.last_infos[ended] = infos
             if not trap or not self._take_trap(actions, index, trap):
                 break
             first = index + 1
             index, trap = self._machine.advance(first, self.count)
-        self._buffers.has_infos[0] = False
+        self.buffers.has_infos[0] = False
 
     def _take_trap(self, actions: Any, index: int, trap: str) -> bool:
         """Step one copy in Python. Return whether the copies after it have yet to be stepped."""
@@ -180,7 +211,7 @@ class CompiledEnvs(Envs):
         self.traps += 1
         machine.to_python(index)
         self._machine = None  # If Python raises an error, its objects stay as that left them.
-        self._buffers.step_in_python(actions, index)
+        self.buffers.step_in_python(actions, index)
         is_rare = self.traps <= FREE_TRAPS + self._steps * self.count // STEPS_FOR_A_TRAP
         if is_rare and not self._globals.have_changed():
             with suppress(Misfit, Unsupported):
@@ -191,7 +222,7 @@ class CompiledEnvs(Envs):
         for other in (one for one in range(self.count) if one != index):
             machine.to_python(other)
         for other in range(index + 1, self.count):
-            self._buffers.step_in_python(actions, other)
+            self.buffers.step_in_python(actions, other)
         if is_rare:
             self._start()
         else:
@@ -202,7 +233,7 @@ class CompiledEnvs(Envs):
         """Take a step in which one copy is also stepped in Python. That changes none of the run's numbers."""
         began = time.perf_counter()
         machine = self._machine
-        resetting = np.flatnonzero(~self._buffers.step.active)
+        resetting = np.flatnonzero(~self.buffers.step.active)
         index = int(resetting[0]) if len(resetting) and self._checks % 4 == 0 else self._checks % self.count
         self._checks += 1
         reached, trap = machine.advance(0, index)
@@ -220,21 +251,30 @@ class CompiledEnvs(Envs):
     def _compare(self, actions: Any, index: int) -> tuple[str | None, str | None]:
         """Step one copy both ways. Return the line at which it trapped, and how the two differed."""
         machine = self._machine
-        buffers = self._buffers
+        buffers = self.buffers
         machine.to_python(index)
         rewind = machine.streams_of(index)
         single = buffers.in_python(index)
+        took_step = bool(buffers.step.active[index])
         buffers.is_unrepeatable[0] = False
         if (trap := machine.advance(index, index + 1)[1]) or buffers.is_unrepeatable[0]:
             return trap, None
         put_back = machine.streams_of(index)
         rewind()
         theirs = [(name, array[0]) for name, array in named_arrays(buffers.step_alone(single, actions, index))]
+        theirs += [
+            (f"info ({key})", one[0]) for key, one in zip(self.sums.kept, single.sums.latest, strict=True) if took_step
+        ]
         theirs += sorted((single.last_infos.get(0, {}) | single.sums.take(0)).items())
         theirs += self._read_state(self.copies[index], "env")
         put_back()
         machine.to_python(index)
         ours = [(name, array[index]) for name, array in named_arrays(buffers.step)]
+        ours += [
+            (f"info ({key})", one[index])
+            for key, one in zip(self.sums.kept, self.sums.latest, strict=True)
+            if took_step
+        ]
         ours += sorted(buffers.infos_of(index).items())
         ours += self._read_state(self.copies[index], "env")
         self.compared += 1

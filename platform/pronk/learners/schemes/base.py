@@ -1,12 +1,12 @@
 """What every scheme is. Its defaults are those of a learner that has no others to reach."""
 
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from pronk.algorithms.base import Loss
-from pronk.backends.optimizer import FlatParameters, Groups, StepSettings
+from pronk.algorithms.base import Algorithm
+from pronk.backends.flat_parameters import FlatParameters
+from pronk.backends.optimizer import StepSettings
 
 T = TypeVar("T")
 
@@ -21,13 +21,10 @@ class Scheme:
     def __init__(self) -> None:
         self.flat: dict[str, FlatParameters] = {}
 
-    def adopt(self, policy: str, parameters: Sequence[nn.Parameter], groups: Groups, moments: dict[str, Any]) -> None:
+    def adopt(self, policy: str, algorithm: Algorithm[Any], moments: dict[str, Any]) -> None:
         """Take charge of a policy's weights, with the optimisers' `moments` from a checkpoint."""
-        self.flat[policy] = FlatParameters(parameters, groups)
+        self.flat[policy] = FlatParameters(algorithm)
         self.flat[policy].load(moments)
-
-    def apply(self, policy: str, loss: Loss, settings: StepSettings) -> Tensor:
-        return self.step(policy, self.flat[policy].backward(loss.value, loss.optimizer), loss.steps, settings)
 
     def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
         """Combine a mean over `steps` across learners, clip it and step. Returns the gradient's norm."""
@@ -46,7 +43,7 @@ class Scheme:
         return [item]
 
     def moments(self, policy: str) -> dict[str, Any]:
-        return self.flat[policy].moments
+        return self.flat[policy].state_dict()
 
     def keep_verified(self) -> None:
         """Save any weights and moments that are kept outside the learners, since this learner's steps are verified."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -11,9 +10,11 @@ import ray
 import torch
 from ray.actor import ActorHandle
 from ray.exceptions import RayActorError
-from torch import Tensor, nn
+from torch import Tensor
 
-from pronk.backends.optimizer import Groups, Optimizer, Place, StepSettings
+from pronk.algorithms.base import Algorithm
+from pronk.backends.optimizer import Optimizer, StepSettings
+from pronk.cluster.shipping import CodeArchive
 from pronk.errors import LearnerLost
 from pronk.learners.progress import Means
 from pronk.learners.schemes.base import Scheme
@@ -40,10 +41,10 @@ class Updater:
         self._means = Means()
         self._totals = {"gradient_lag_max": 0, "discarded_gradients": 0}
 
-    async def adopt(self, policy: str, weights: np.ndarray, places: dict[str, Place], moments: dict[str, Any]) -> None:
+    async def adopt(self, policy: str, weights: np.ndarray, layout: CodeArchive, moments: dict[str, Any]) -> None:
         """Every learner starts from the same weights, so the first to arrive provides them."""
         if policy not in self._optimizers:
-            self._optimizers[policy] = Optimizer(torch.tensor(weights), places)
+            self._optimizers[policy] = Optimizer(torch.tensor(weights), *layout.open())
             self._steps[policy] = 0
             self._optimizers[policy].load(moments)
 
@@ -83,7 +84,7 @@ class Updater:
         return self._mail.pop((topic, rank))
 
     async def moments(self, policy: str) -> dict[str, Any]:
-        return self._optimizers[policy].moments
+        return self._optimizers[policy].state_dict()
 
     async def metrics(self) -> dict[str, float]:
         return self._means.take() | self._totals
@@ -109,10 +110,11 @@ class PsAsync(Scheme):
         except RayActorError as error:
             raise LearnerLost("The updater died.") from error
 
-    def adopt(self, policy: str, parameters: Sequence[nn.Parameter], groups: Groups, moments: dict[str, Any]) -> None:
-        super().adopt(policy, parameters, groups, {})
+    def adopt(self, policy: str, algorithm: Algorithm[Any], moments: dict[str, Any]) -> None:
+        super().adopt(policy, algorithm, moments)
         flat = self.flat[policy]
-        self._call("adopt", policy, flat.weights.cpu().numpy(), copied(flat.places, "cpu"), moments)
+        layout = CodeArchive.pack((flat.layouts, flat.groups, flat.rule))  # The optimiser may be the user's own.
+        self._call("adopt", policy, flat.weights.cpu().numpy(), layout, copied(flat.state_dict(), "cpu"))
         self._based_on[policy] = 0
 
     def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:

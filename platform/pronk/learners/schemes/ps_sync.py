@@ -1,4 +1,4 @@
-"""A synchronous parameter server: learner 0 is the updater, and alone holds Adam's statistics."""
+"""A synchronous parameter server: learner 0 is the updater, and alone holds the optimiser's statistics."""
 
 import torch
 from torch import Tensor

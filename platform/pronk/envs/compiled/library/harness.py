@@ -38,6 +38,7 @@ class OwnRows(NamedTuple):
     active: np.ndarray
     last_info: np.ndarray  # NaN for a key that the last step's info lacks
     sums: tuple[np.ndarray, ...]
+    latest: tuple[np.ndarray, ...]
     callback: np.ndarray  # the address of the function that calls out to Python
     clock: np.ndarray
     has_infos: np.ndarray  # whether any copy's episode has ended with something to report
@@ -68,6 +69,8 @@ def advance(copy: Any, plan: Plan) -> None:
         buffers.reward[()] = 0
         buffers.terminated[()] = buffers.truncated[()] = False
         buffers.active[()] = True
+        for total in buffers.sums:
+            total[()] = math.nan
         return
     observation, reward, terminated, truncated, info = copy.env.step(_action(plan.action, buffers.actions))
     buffers.reward[()] = _number(reward)
@@ -155,6 +158,9 @@ def _read_info(buffers: Any, plan: Plan, info: Any, has_ended: bool) -> None:
     if not has_ended and given.get(LIFE_LOST):
         buffers.terminated[()] = True
     values = tuple(_info_value(given.get(key), has_ended) for key in plan.info_keys)
+    for key, latest, value in zip(plan.info_keys, buffers.latest, values):  # noqa: B905
+        assert not isinstance(given.get(key), str)
+        latest[()] = 0.0 if math.isnan(value) else value
     if has_ended:
         buffers.last_info[:] = values
         if plan.summed or not all(math.isnan(value) for value in values):

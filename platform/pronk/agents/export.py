@@ -1,0 +1,76 @@
+"""A policy as an ONNX model: raw observations in, legal actions out, for a batch of any size."""
+
+import importlib.util
+import logging
+import warnings
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pronk.agents.agent import Agent
+from pronk.agents.saved import SavedPolicy
+from pronk.agents.step import for_env
+from pronk.errors import Refused, missing_extra
+from pronk.store.files import write_bytes
+
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
+
+class Greedy(nn.Module):
+    """An agent's greedy step. Its inputs are the parts that it acts by, and then any state, less the initial one."""
+
+    def __init__(self, agent: Agent) -> None:
+        super().__init__()
+        self.agent = agent
+
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        blueprint = self.agent.blueprint
+        columns = inputs[0].shape[0]
+        obs = {part.name: x for part, x in zip(blueprint.acting_parts, inputs, strict=False)}
+        for part in (part for part in blueprint.spaces.parts if part.name not in obs):
+            obs[part.name] = torch.zeros(columns, *part.shape, dtype=getattr(torch, part.dtype))
+        first = self.agent.initial_state(columns)
+        actions, state, _ = self.agent.act(obs, first + inputs[-1] if blueprint.state_size else first, True)
+        leaves = for_env(blueprint.spaces.actions, actions)
+        return (*leaves, state - first) if blueprint.state_size else tuple(leaves)
+
+
+def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
+    """Returns the names of the model's inputs and outputs."""
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise missing_extra("--onnx", "onnx")
+    if not path.parent.is_dir() or path.is_dir():
+        raise Refused(f"--onnx {path} must name a file in a folder that exists.")
+    import onnxruntime
+
+    blueprint = policy.blueprint
+    inputs = [torch.from_numpy(np.zeros((3, *part.shape), part.dtype)) for part in blueprint.acting_parts]
+    inputs += [torch.zeros(3, blueprint.state_size)] if blueprint.state_size else []
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # the exporter's notes on its own internals
+        batched = ([{0: "batch"}] * len(inputs),)
+        program = torch.onnx.export(Greedy(policy.network).eval(), (inputs,), dynamic_shapes=batched, verbose=False)
+    assert program
+    data = _named(program.model_proto, blueprint.input_names, blueprint.output_names).SerializeToString()
+    onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])  # raises unless it loads
+    write_bytes(path, data)
+    return blueprint.input_names, blueprint.output_names
+
+
+def _named(model: "ModelProto", inputs: list[str], outputs: list[str]) -> "ModelProto":
+    """The exporter's own names are put out of the way first, since an observation's key may be any of them."""
+    import onnx
+
+    model = onnx.compose.add_prefix(model, "pronk/")
+    graph = model.graph
+    names = dict(zip([one.name for one in (*graph.input, *graph.output)], inputs + outputs, strict=True))
+    for value in (*graph.input, *graph.output, *graph.value_info):
+        value.name = names.get(value.name, value.name)
+    for edges in (edges for node in graph.node for edges in (node.input, node.output)):
+        edges[:] = [names.get(name, name) for name in edges]
+    return model

@@ -1,0 +1,46 @@
+"""Acting through a private copy of the agent, on torch."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pronk.agents.blueprint import Blueprint
+from pronk.agents.building import make_agent
+from pronk.agents.step import act_once
+from pronk.agents.tape_actor import named_inputs
+from pronk.compiler.trace.draws import Draws
+
+
+class TorchActor:
+    fallback: str | None = None
+    function = None
+
+    def __init__(self, blueprint: Blueprint, device: str, greedy: bool) -> None:
+        self.agent = make_agent(blueprint).to(device).eval().requires_grad_(False)
+        self.agent.generator = self.generator = torch.Generator(device)
+        self._device = torch.device(device)
+        self.greedy = greedy
+
+    def load(self, weights: np.ndarray) -> None:
+        if self._device.type == "cuda" and self._device.index is not None:
+            torch.cuda.set_device(self._device)  # for the thread that goes on to act
+        self.agent.load_flat_weights(weights)
+
+    def seed(self, seed: int) -> None:
+        self.generator.manual_seed(seed)
+
+    def __call__(self, obs: Mapping[str, np.ndarray], starts: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
+        # A user's code may draw from torch's global generator, which other threads share.
+        with nullcontext() if self.agent.blueprint.is_built_in else Draws(self.draw, self.generator):
+            return self.on_torch(named_inputs(obs, starts, state))
+
+    @torch.no_grad()
+    def on_torch(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        tensors = {name: torch.as_tensor(array).to(self._device, copy=True) for name, array in inputs.items()}
+        return {name: one.numpy(force=True) for name, one in act_once(self.agent, self.greedy, tensors).items()}
+
+    def draw(self, kind: str, shape: Sequence[int]) -> Tensor:
+        return (torch.rand if kind == "uniform" else torch.randn)(shape, generator=self.generator, device=self._device)

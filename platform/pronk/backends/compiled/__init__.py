@@ -1,1 +1,0 @@
-"""Record a gradient step of plain torch code once, and replay it as machine code."""

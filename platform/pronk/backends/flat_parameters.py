@@ -1,0 +1,122 @@
+"""An algorithm's parameters in one flat buffer, so that sending them or their gradient is a single operation."""
+
+import itertools
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor, nn
+
+from pronk.algorithms.base import Algorithm, Loss
+from pronk.backends.optimizer import Layout, Optimizer, StepSettings
+from pronk.errors import PronkError, Refused
+from pronk.plugins import bind
+
+PLAIN, CRITIC, NOISE = range(3)  # a parameter's role
+
+
+def rule_of(optimizer: str | Mapping[str, Any]) -> Any:
+    return optimizer if isinstance(optimizer, str) else bind(optimizer, "algo.optimizer")
+
+
+def parameters_of(algorithm: Algorithm[Any]) -> list[nn.Parameter]:
+    """List all that an algorithm trains, or may come to train."""
+    grouped = (one for group in algorithm.parameter_groups().values() for one in group)
+    return list(dict.fromkeys([*algorithm.parameters(), *grouped]))
+
+
+class FlatParameters(Optimizer):
+    """It makes the parameters, and their gradients, views of two flat tensors."""
+
+    def __init__(self, algorithm: Algorithm[Any]) -> None:
+        self._algorithm = algorithm
+        every = parameters_of(algorithm)
+        self._constants = [one for one in every if one.dtype != torch.float32 and not one.requires_grad]
+        self.parameters = [one for one in every if one.dtype == torch.float32 or one.requires_grad]
+        indices = {one: index for index, one in enumerate(self.parameters)}
+        groups = {
+            name: sorted({indices[one] for one in group if one in indices})
+            for name, group in algorithm.parameter_groups().items()
+        }
+        if not groups or not all(groups.values()):
+            raise Refused(f"{type(algorithm).__name__}.parameter_groups must give groups that are not empty.")
+        policy = algorithm.policy
+        roles = dict.fromkeys(policy.critic_parameters, CRITIC) | {getattr(policy, "log_std", None): NOISE}
+        *offsets, size = itertools.accumulate((one.numel() for one in self.parameters), initial=0)
+        layouts = [
+            Layout(
+                tuple(one.shape), torch.empty_like(one).stride(), offset, roles.get(one, PLAIN)
+            )  # channels stay last
+            for one, offset in zip(self.parameters, offsets, strict=True)
+        ]
+        super().__init__(
+            torch.zeros(size, device=policy.device),
+            layouts,
+            groups,
+            rule_of(algorithm.settings.built_in("optimizer", "adam")),
+        )
+        self.gradient = torch.zeros_like(self.weights)
+        self._attach()
+        self._addresses = self._where()
+
+    def _attach(self) -> None:
+        for index, (parameter, layout) in enumerate(zip(self.parameters, self.layouts, strict=True)):
+            weights = self.view(self.weights, index, layout.offset)
+            if parameter.data_ptr() != weights.data_ptr():
+                parameter.data = weights.copy_(parameter.data)
+            parameter.grad = self.view(self.gradient, index, layout.offset)
+
+    def _where(self) -> list[tuple[int, int]]:
+        return [(one.data_ptr(), 0 if (grad := one.grad) is None else grad.data_ptr()) for one in self.parameters]
+
+    def attach(self) -> None:
+        """Take back any parameter that a user's `zero_grad()` or new `.data` has cut loose."""
+        if self._where() != self._addresses:
+            self._attach()
+        for one in (one for one in self._constants if one.requires_grad):
+            raise PronkError(f"A frozen {one.dtype} parameter has begun to need a gradient. Keep it in float32.")
+
+    def settings(self, optimizer: str) -> StepSettings:
+        """Read the settings of the next step of that group."""
+        algo = self._algorithm.settings
+        adam = algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm, algo.built_in("weight_decay", 0.0)
+        factors = 1.0, algo.critic_lr_factor, algo.noise_lr_factor
+        frozen = frozenset(index for index, one in enumerate(self.parameters) if not one.requires_grad)
+        return StepSettings(optimizer, self._algorithm.learning_rate(optimizer), *adam, factors, frozen)
+
+    def backward(self, loss: Loss) -> Tensor:
+        """Return a copy of the loss's gradient in its group. Each `grad` keeps its own part, unclipped."""
+        self.attach()
+        self.gradient.zero_()
+        self.differentiate(loss)
+        return self.gradient[self.place(loss.optimizer)].clone()
+
+    def differentiate(self, loss: Loss) -> None:
+        """Add to each `grad`. A loss may have no gradient while all that it depends on is frozen."""
+        if loss.value.requires_grad or all(one.requires_grad for one in self.parameters):
+            loss.value.backward()
+
+    def load(self, stored: Mapping[str, Any]) -> None:
+        super().load({name: self._with_frozen(name, state) for name, state in stored.items()})
+
+    def _with_frozen(self, optimizer: str, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Up to format 3, a group has one count of steps, and no moments for the parameters that began frozen."""
+        if "steps" not in state or state["steps"].dim():
+            return state
+        group = [self.parameters[index] for index in self.starts(optimizer)]
+        is_whole = len(state["first"]) == sum(one.numel() for one in group)
+        learned = torch.tensor([is_whole or one.requires_grad for one in group])
+        places = learned.repeat_interleave(torch.tensor([one.numel() for one in group]))
+        moments = {key: torch.zeros(len(places)).masked_scatter(places, state[key]) for key in ("first", "second")}
+        return moments | {"steps": state["steps"] * learned}
+
+
+class Stepper(Protocol):
+    """What a back end needs of a learner's scheme."""
+
+    alone: bool  # whether a step needs nothing of another learner
+    flat: dict[str, FlatParameters]  # by policy
+
+    def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor: ...
+
+    def total(self, tensor: Tensor) -> Tensor: ...

@@ -1,0 +1,27 @@
+"""Choose the form in which a runner's agent acts."""
+
+from collections.abc import Mapping
+
+from pronk.agents.blueprint import Blueprint
+from pronk.agents.tape_actor import TapeActor
+from pronk.compiler.play.function import Program
+from pronk.interfaces import Actor
+from pronk.process import random_states_kept
+
+
+def make_actor(
+    blueprint: Blueprint, rows: int, device: str, compiled: bool, greedy: bool, programs: Mapping[int, Program]
+) -> Actor:
+    """`programs` has the steps that were traced elsewhere, by their rows. With one of those, torch is not loaded."""
+    if rows in programs and not greedy:
+        return TapeActor(programs[rows])
+    from pronk.agents.torch_actor import TorchActor
+    from pronk.agents.tracing import GuardedActor, built_in_program
+
+    with random_states_kept():
+        if not compiled or device != "cpu":
+            return TorchActor(blueprint, device, greedy)
+        if not blueprint.is_built_in:
+            return GuardedActor(blueprint, greedy)
+        program = built_in_program(blueprint, rows, greedy)
+        return TapeActor(program) if program else TorchActor(blueprint, device, greedy)

@@ -1,0 +1,1 @@
+"""Write each loop as an LLVM function."""

@@ -1,0 +1,1 @@
+"""Turn torch's operations into loops and matrix products."""

@@ -1,0 +1,1 @@
+"""Play tapes: as machine code on a CPU, and as graphs on a GPU."""

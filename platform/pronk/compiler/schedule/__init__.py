@@ -1,0 +1,1 @@
+"""Fuse the statements, lay out their memory, and share them among threads."""

@@ -1,0 +1,1 @@
+"""Write down a function's tensor operations while torch runs it."""

@@ -1,1 +1,0 @@
-"""From observation to action: the networks, and the quicker forms that workers act with."""
