@@ -99,7 +99,7 @@ def test_a_resume_keeps_what_is_familiar_or_may_turn_it_on():
     old, new = (state["learners"][0]["curiosity"]["default/curiosity"] for state in (before, after))
     torch.testing.assert_close(old["predictor"], new["predictor"], atol=3e-3, rtol=0)
     assert new["widest"] >= old["widest"] > 0
-    steps = [state["optimizers"]["default/curiosity"]["curiosity"]["steps"] for state in (before, after)]
+    steps = [state["optimizers"]["default/curiosity"]["curiosity"]["steps"].unique() for state in (before, after)]
     assert steps[1] == steps[0] + 1
     plain = quick("algo=ppo")
     pronk.train([f"resume={plain.run_dir}", "total_steps=900", "algo.curiosity=1"])

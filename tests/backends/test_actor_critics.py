@@ -104,7 +104,6 @@ def test_the_gradient_itself_equals_autograds(player, case):
 )
 def test_two_such_cases_in_every_suite(player, case, alone):
     test_losses_gradients_and_adam_steps_equal_torchs.hypothesis.inner_test(player, case, alone)
-    test_so_does_the_recorded_actor_with_each_new_set_of_weights.hypothesis.inner_test(case, 5)
 
 
 @pytest.mark.parametrize(

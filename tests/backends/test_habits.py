@@ -31,7 +31,7 @@ def habits_named(quickest, others):
 
 
 RECORDED = habits_named(
-    "Rebinds Annealed Closure TorchNoise RunningMean Counts ReadsGradient Ascends",
+    "Rebinds Swaps BatchNorms OwnStep Annealed Closure TorchNoise RunningMean Counts ReadsGradient Ascends",
     "Global NewTensor Wraps LateHook Members Scheduled Cosine Attribute Array Mode Lazy CountsLate Clipped "
     "NewBuffer Elapsed TensorRate DictAttribute Catches Library SeededNoise LateModuleHook GlobalHook Tagged "
     "ImportsTorch Empty OwnBackward",
@@ -106,6 +106,10 @@ def test_a_number_that_is_kept_in_a_library_is_watched(player, monkeypatch):
 def test_checking_a_tape_that_had_a_hook_does_not_bring_the_hook_back(player):
     backend = assert_as_on_torch(habits.LateHook, player, 7)
     assert backend.obstacle is None and not backend._algorithm.policy.head("value").weight._backward_hooks
+
+
+def test_an_attribute_that_is_another_name_for_a_weight_follows_it(player):
+    assert "under another name" in assert_as_on_torch(habits.AssignsAWeight, player, 5).obstacle
 
 
 def test_a_gradient_that_is_dropped_after_each_update_builds_up_again(player):

@@ -11,7 +11,7 @@ from helpers import SMALL, Bench, configure, quick, rows
 from pronk.data.batch import Batch
 from pronk.data.circular import circular
 from pronk.data.loader import Loader
-from pronk.data.replay import ReplayBuffer
+from pronk.data.replay import ReplayBuffer, Windows
 from pronk.data.ring import Ring
 from pronk.data.sequences import turns
 from pronk.data.stale import DropStale
@@ -67,7 +67,7 @@ def drawn(batches, count, *overrides):
     )
     for batch in batches:
         assert list(buffer.pass_on(batch)) == [batch]
-    return next(buffer.draw({"default": (count, 8)}, torch.device("cpu")))
+    return next(buffer.draw({"default": Windows(count, 8)}, torch.device("cpu")))
 
 
 @pytest.mark.parametrize("alpha", [0, 0.7])
@@ -108,7 +108,7 @@ def test_the_learners_errors_change_priorities_and_beta_anneals(monkeypatch):
         np.testing.assert_allclose(self._tree.leaves[first], (errors + 1e-4) ** 0.6, rtol=1e-4)
         changes.append((self._tree.leaves[first] != before).all())
 
-    def draw(self, count, steps, beta, rng, real=Ring.draw):
+    def draw(self, count, steps, beta, rng, burn_in, real=Ring.draw):
         betas.append(beta)
         return real(self, count, steps, beta, rng)
 

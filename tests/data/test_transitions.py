@@ -1,5 +1,7 @@
 """The replay buffer of transitions, against a list of all that it was given."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pronk
+from cases import DEFAULTS
 from helpers import SMALL, Bench, checkpoint, configure, rows, train
 from pronk.data.ring import Ring
 from pronk.kernels.sum_tree import SumTree
@@ -72,7 +75,7 @@ def test_targets_equal_a_slow_reference_at_every_kind_of_end_and_across_the_wrap
     ring, columns, rng = filled(seed, length, width, capacity, adds)
     windows = ring.draw(3000, n, 0, rng)[0].map(torch.from_numpy)
     algorithm = object.__new__(pronk.Dqn)
-    algorithm.settings = type("Settings", (), {"gamma": 0.9, "n_step": n})
+    algorithm.settings = dataclasses.replace(DEFAULTS["dqn"].algo, gamma=0.9, n_step=n)
     algorithm.policy = type("Policy", (), {"recurrent": False})
     steps = algorithm.transitions(windows)
     targets, drawn = steps.targets(steps.later.obs["id"])[0], {}

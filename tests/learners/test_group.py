@@ -51,7 +51,9 @@ def test_a_group_counts_its_steps_and_resumes(overrides):
         assert_adds_up(result)
     assert 1200 <= first.env_steps < 2400 <= second.env_steps < 2400 + 4 * 64
     after = checkpoint(first.run_dir)
-    assert after["optimizers"]["default"]["main"]["steps"] > before["optimizers"]["default"]["main"]["steps"] * 1.5
+    assert (
+        after["optimizers"]["default"]["main"]["steps"] > before["optimizers"]["default"]["main"]["steps"] * 1.5
+    ).all()
     if "ppg" in overrides:
         mine, theirs = (one["algorithms"]["default"]["store"][0]["obs"]["obs"] for one in before["learners"])
         assert (mine != theirs).any()

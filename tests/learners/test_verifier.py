@@ -58,7 +58,7 @@ def test_a_run_goes_on_on_torch_after_a_mismatch(monkeypatch):
     assert 1 < first <= last < result.updates - 5
     kept_steps = 2 * (result.updates - (last - first + 1))
     assert rows(result.run_dir)[-1]["algo/calls"] == kept_steps
-    assert checkpoint(result.run_dir)["optimizers"]["default"]["main"]["steps"] == kept_steps
+    assert checkpoint(result.run_dir)["optimizers"]["default"]["main"]["steps"].unique() == kept_steps
 
 
 def test_a_built_in_algorithm_is_checked_too_and_compiled_refuses_to_go_on(monkeypatch):

@@ -631,3 +631,63 @@ class OwnOptimizer(Extra):
 
     def extra(self, values, rows):
         return (values - self.running - 2).square().mean()
+
+
+class BatchNorms(Extra):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.norms = torch.nn.ModuleList([torch.nn.BatchNorm1d(2), torch.nn.BatchNorm2d(2, affine=False)])
+        self.running = self.norms[0].running_var[1]
+
+    def parameters(self):
+        return [*super().parameters(), *self.norms.parameters()]
+
+    def extra(self, values, rows):
+        pairs = torch.stack([values[0], values[0].sin()], 1)
+        total = self.norms[0](pairs).exp().mean() + self.norms[1](pairs.reshape(-1, 2, 2, 2)).sin().mean()
+        self.norms.eval()
+        total = total + self.norms[0](pairs).square().mean()
+        self.norms.train()
+        return 0.1 * total
+
+
+class Swaps(Extra):
+    """One attribute takes the tensor that another had. What it keeps between updates must never change."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.running, self.earlier = torch.zeros(()), torch.zeros(())
+        self.kept = {}
+
+    def between_updates(self, update):
+        assert all(tensor.item() == value for value, tensor in self.kept.items())
+        self.kept[self.running.item()] = self.running
+        if update == 5:
+            self.running = torch.ones(())
+
+    def extra(self, values, rows):
+        self.running, self.earlier = 0.5 * self.earlier + values.detach().mean(), self.running
+        return (values - self.running - self.earlier).square().mean()
+
+
+class OwnStep(Extra):
+    """It trains a module of its own with an optimiser of its own, in the usual three lines."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.running = torch.nn.Parameter(torch.zeros(()))
+        self.optimizer = torch.optim.AdamW([self.running], 0.01)
+
+    def extra(self, values, rows):
+        self.optimizer.zero_grad()
+        (values.detach() - self.running - 2).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_([self.running], 1.0)
+        self.optimizer.step()
+        return (values - self.running.detach()).square().mean()
+
+
+class AssignsAWeight(Extra):
+    def extra(self, values, rows):
+        before = getattr(self, "weight", torch.zeros(1, 8))
+        self.weight = self.policy.head("value").weight.detach() if self.env_steps > 64 else before + 1
+        return values.mean() * before.sum()

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from pronk.agents.blueprint import Blueprint
 from pronk.agents.observations import ObservationNormalizer
 from pronk.agents.symlog import Symlog
+from pronk.compiler.trace.draws import Source
 from pronk.errors import Refused
 
 
@@ -21,7 +22,7 @@ class Agent(nn.Module):
 
     option_slots: Tensor  # [K, M], each option's place in a flat mask
     option_padding: Tensor  # [K, M], whether a choice lacks that option
-    generator: torch.Generator | None = None  # A worker's copy has its own.
+    draw: Source | None = None  # If a worker sets it, the default agent's noise comes from it, and not from torch.
     critic_parameters: Collection[nn.Parameter] = frozenset()  # They step at `algo.critic_lr_factor`.
 
     def __init__(self, blueprint: Blueprint) -> None:

@@ -10,6 +10,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from pronk.compiler.trace.draws import Source
+
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 INSIDE = 1 - 2**-23  # near the last float32 below 1
 
@@ -31,7 +33,7 @@ class Distribution:
     def mode(self) -> Tensor:
         raise NotImplementedError
 
-    def noise(self, generator: torch.Generator | None = None) -> Any:
+    def noise(self, draw: Source | None = None) -> Any:
         """Draw what `from_noise` needs."""
         raise NotImplementedError
 
@@ -59,9 +61,13 @@ class Categorical(Distribution):
     def mode(self) -> Tensor:
         return self.parameters.argmax(-1)
 
-    def noise(self, generator: torch.Generator | None = None) -> Tensor:
+    def noise(self, draw: Source | None = None) -> Tensor:
         """Draw Gumbel noise. It is finite, so that an illegal option never wins."""
-        uniform = torch.rand(self.parameters.shape, generator=generator, device=self.parameters.device)
+        uniform = (
+            draw("uniform", self.parameters.shape)
+            if draw
+            else torch.rand(self.parameters.shape, device=self.parameters.device)
+        )
         return -(-uniform.clamp(min=1e-30).log()).log()
 
     def from_noise(self, noise: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -88,8 +94,12 @@ class Gaussian(Distribution):
     def mode(self) -> Tensor:
         return self.parameters[..., 0]
 
-    def noise(self, generator: torch.Generator | None = None) -> Tensor:
-        return torch.randn(self.parameters.shape[:-1], generator=generator, device=self.parameters.device)
+    def noise(self, draw: Source | None = None) -> Tensor:
+        return (
+            draw("normal", self.parameters.shape[:-1])
+            if draw
+            else torch.randn(self.parameters.shape[:-1], device=self.parameters.device)
+        )
 
     def from_noise(self, noise: Tensor | None) -> tuple[Tensor, Tensor]:
         mean, log_std = self.parameters.unbind(-1)
@@ -139,8 +149,8 @@ class Mixed(Distribution):
     def mode(self) -> Tensor:
         return torch.cat([half.mode().float() for half in self._halves()], -1)
 
-    def noise(self, generator: torch.Generator | None = None) -> list[Tensor]:
-        return [half.noise(generator) for half in self._halves()]
+    def noise(self, draw: Source | None = None) -> list[Tensor]:
+        return [half.noise(draw) for half in self._halves()]
 
     def from_noise(self, noise: Any) -> tuple[Tensor, Tensor]:
         choices, normals = (half.from_noise(noise and noise[at]) for at, half in enumerate(self._halves()))

@@ -89,8 +89,8 @@ class ObservationNormalizer(nn.Module):
                 sums.append((weights * (power.mean((2, 3)) if part.is_image else power)).sum(0))
         return {
             "rows": weights.sum(),
-            "total": torch.cat(totals or [self.total]),
-            "squares": torch.cat(squares or [self.total]),
+            "total": torch.cat(totals or [weights[:0, 0]]),
+            "squares": torch.cat(squares or [weights[:0, 0]]),
         }
 
     def add(self, sums: ObservationSums) -> None:

@@ -131,7 +131,7 @@ class Policy(Agent):
     def choose(self, outputs: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
         """Return the actions and their log-probabilities, from what the acting head gives as `[B, K, M]`."""
         dist = self._distribution(outputs)
-        return dist.from_noise(None if greedy or self.blueprint.acting_kind == "values" else dist.noise(self.generator))
+        return dist.from_noise(None if greedy or self.blueprint.acting_kind == "values" else dist.noise(self.draw))
 
     def acting_modules(self) -> list[nn.Module]:
         if type(self) is not Policy:

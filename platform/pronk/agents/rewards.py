@@ -1,5 +1,6 @@
 """The reward scaler: from the rewards that the pipeline hands on to those that an algorithm learns from."""
 
+import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -57,6 +58,17 @@ class RewardScaler:
     ) -> RewardSums:
         """`columns` are rollouts side by side. Each carries on the returns of the last from the same source."""
         width = columns.valid.shape[1] // len(sources)
+        if len(set(sources)) < len(sources):  # One rollout carries on from another beside it.
+            places = [slice(width * at, width * (at + 1)) for at in range(len(sources))]
+            each = [
+                self.measure(
+                    columns.map(operator.itemgetter((slice(None), place))),
+                    [source],
+                    None if weight is None else weight[:, place],
+                )
+                for place, source in zip(places, sources, strict=True)
+            ]
+            return RewardSums(self.gamma, *(torch.stack([one[at] for one in each]).sum() for at in (1, 2)))
         zeros = self.count.new_zeros(width)
         before = [own if len(own := self._returns.get(one, zeros)) == width else zeros for one in sources]
         given = {name: getattr(columns, name) for name in ("rewards", "valid", "starts")}

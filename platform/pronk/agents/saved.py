@@ -32,7 +32,6 @@ class SavedPolicy:
         self.network = self._actor.agent
         self.network.load_weights(stored["weights"])
         self.network.symlog.switch_on(stored["symlog"])
-        self._actor.generator.seed()
         self._return_scale = float(stored["rewards"]["scale"])
         self._state: np.ndarray | None = None
 

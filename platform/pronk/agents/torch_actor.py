@@ -1,7 +1,6 @@
 """Acting through a private copy of the agent, on torch."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -11,6 +10,7 @@ from pronk.agents.blueprint import Blueprint
 from pronk.agents.building import make_agent
 from pronk.agents.step import act_once
 from pronk.agents.tape_actor import named_inputs
+from pronk.compiler.noise import Noise
 from pronk.compiler.trace.draws import Draws
 
 
@@ -20,7 +20,10 @@ class TorchActor:
 
     def __init__(self, blueprint: Blueprint, device: str, greedy: bool) -> None:
         self.agent = make_agent(blueprint).to(device).eval().requires_grad_(False)
-        self.agent.generator = self.generator = torch.Generator(device)
+        self.generator = torch.Generator(device)  # for the distributions that are not made from noise
+        self._noise = Noise(None)
+        self._draws = 0  # in this step
+        self.generator.seed()
         self._device = torch.device(device)
         self.greedy = greedy
 
@@ -31,10 +34,14 @@ class TorchActor:
 
     def seed(self, seed: int) -> None:
         self.generator.manual_seed(seed)
+        self._noise = Noise(seed)
 
     def __call__(self, obs: Mapping[str, np.ndarray], starts: np.ndarray, state: np.ndarray) -> dict[str, np.ndarray]:
-        # A user's code may draw from torch's global generator, which other threads share.
-        with nullcontext() if self.agent.blueprint.is_built_in else Draws(self.draw, self.generator):
+        self._draws = 0
+        if self.agent.blueprint.is_built_in:  # Watching each operation for a draw would double its time.
+            self.agent.draw = self.draw
+            return self.on_torch(named_inputs(obs, starts, state))
+        with Draws(self.draw, self.generator):
             return self.on_torch(named_inputs(obs, starts, state))
 
     @torch.no_grad()
@@ -43,4 +50,5 @@ class TorchActor:
         return {name: one.numpy(force=True) for name, one in act_once(self.agent, self.greedy, tensors).items()}
 
     def draw(self, kind: str, shape: Sequence[int]) -> Tensor:
-        return (torch.rand if kind == "uniform" else torch.randn)(shape, generator=self.generator, device=self._device)
+        self._draws += 1
+        return torch.from_numpy(self._noise.fill(self._draws - 1, kind, np.empty(shape, np.float32))).to(self._device)

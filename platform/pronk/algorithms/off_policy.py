@@ -22,7 +22,7 @@ S = TypeVar("S", bound=OffPolicySettings)
 class Transitions:
     """The steps to learn from: the first of each window, or with memory or `algo.sequence_length`, all of it."""
 
-    rows: Rows  # its `data` has `actions`, and the `sums`, `discounts` and `ahead` of `n_step`
+    rows: Rows  # its `data` has `actions`, `rewards`, `terminated`, and the `sums`, `discounts` and `ahead` of `n_step`
     later: Rows  # the observations that targets bootstrap from
 
     def targets(self, later_values: Tensor) -> Tensor:
@@ -51,6 +51,7 @@ class OffPolicy(Algorithm[S]):
         outcomes = {name: getattr(batch, name) for name in (*Rows.OUTCOMES, "valid")}
         sums, discounts, ahead = n_step(**outcomes, gamma=self.settings.gamma, n=self.settings.n_step)
         rows = Rows.of(batch, actions=batch.actions, sums=sums, discounts=discounts, ahead=ahead)
+        rows.data |= {"rewards": batch.rewards, "terminated": batch.terminated}
         if self.policy.recurrent or self.settings.draws().sequence_length:
             every = torch.ones_like(batch.starts)
             return Transitions(rows, Rows(batch.obs, batch.starts, batch.state, every, every.float(), {}))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from pronk.compiler.noise import Noise
 from pronk.compiler.play.tape import Code, Scratch
 from pronk.compiler.program import Buffer, Call, Statement, View, flattened
 from pronk.kernels.jit import compiled_form
@@ -52,14 +53,14 @@ class Function:
         self.seed(0)
 
     def seed(self, seed: int) -> None:
-        self._rng = np.random.default_rng(seed)
+        self._noise = Noise(seed)
         self.cursor = self.calls_ahead  # the row of `ahead` that the next call takes
 
     def draw_ahead(self) -> int:
         """Draw more noise if all has been used, and return the number of calls that it is enough for."""
         if self.cursor == self.calls_ahead:
-            for kind, array in zip(self._kinds, self.ahead, strict=True):
-                (self._rng.random if kind == "uniform" else self._rng.standard_normal)(out=array, dtype=np.float32)
+            for draw, array in enumerate(self.ahead):
+                self._noise.fill(draw, self._kinds[draw], array)
             self.cursor = 0
         return self.calls_ahead - self.cursor
 

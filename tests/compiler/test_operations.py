@@ -51,6 +51,7 @@ OPERATIONS = {
     "exponentials": lambda x, y: x.exp() + (y * y + 0.1).log() + (x * x).log1p() + y.expm1() + torch.logaddexp(x, y),
     "waves": lambda x, y: (9 * x).sin() + (y * 5).cos() + x.atan() + y.erf() + x.tanh() * y.sigmoid(),
     "activations": lambda x, y: F.relu(x) + F.elu(y, 0.7) + F.silu(x) + F.leaky_relu(y) + F.softplus(x, 2) + F.selu(y),
+    "bfloat16": lambda x, y: x * (y.detach().bfloat16() * 3).add_(y.detach().bfloat16(), alpha=0.5).float(),
     "gelu": lambda x, y: F.gelu(x) + F.gelu(y, approximate="tanh") + F.hardtanh(x) + F.relu6(y),
     "bounds": lambda x, y: x.clamp(-0.3, 0.4) + torch.minimum(x, y) * torch.maximum(x, -y) + x.clamp(min=y),
     "conditions": lambda x, y: torch.where((x > y) & ~(y <= 0) | (x == y), x, 0.5 * y).masked_fill(y >= 1, 2.0),
@@ -134,7 +135,9 @@ def test_each_operation(name, shape, player):
 
 # Where two values tie, rounding decides which an operation picks, and tanh makes ties of large ones.
 SMOOTH = [
-    one for name, one in OPERATIONS.items() if name not in ("rounding", "types", "extremes", "gathers", "scatters")
+    one
+    for name, one in OPERATIONS.items()
+    if name not in ("rounding", "bfloat16", "types", "extremes", "gathers", "scatters")
 ]
 STEPS = st.tuples(st.sampled_from(SMOOTH), st.just(-1), st.integers(0, 1))
 

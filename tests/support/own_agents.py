@@ -1,0 +1,190 @@
+"""Agents of a user's own, and envs whose infos have a cost."""
+
+import functools
+from dataclasses import dataclass
+
+import gymnasium as gym
+import numpy as np
+import torch
+from torch import nn
+
+import games
+import pronk
+
+
+class Clock(gym.Env):
+    """It shows how many steps its episode has had. A step costs ten times that, and pays its action."""
+
+    observation_space = gym.spaces.Box(0, 99, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def __init__(self, length=5, cost=None):
+        self.length = length
+        self.cost = cost
+
+    def reset(self, *, seed=None, options=None):
+        self.t = 0
+        return np.float32([0]), {"cost": 999}
+
+    def step(self, action):
+        info = {"cost": self.cost or 10 * self.t} if self.t != 2 else {}
+        self.t += 1
+        return np.float32([self.t]), float(action), self.t == self.length, False, info
+
+
+gym.register("Clock-v0", Clock, vector_entry_point=lambda num_envs: gym.vector.SyncVectorEnv([Clock] * num_envs))
+
+
+class CostlyGame(games.Relay):
+    """Each step costs an agent what it has just played, and 10 more for each agent before it."""
+
+    def step(self, actions):
+        *rest, _ = super().step(actions)
+        return *rest, {one: {"cost": 10 * self.possible_agents.index(one) + action} for one, action in actions.items()}
+
+
+class CostlyTurns(games.Scripted):
+    def step(self, action):
+        if action is not None:
+            self.infos[self.agent_selection] = {"cost": 10 * self.possible_agents.index(self.agent_selection) + action}
+        super().step(action)
+
+
+class Counting(pronk.Agent):
+    """Its state counts its episode's steps from 7. It samples from a linear layer, and keeps the count and its draw."""
+
+    def __init__(self, blueprint, fault=None):
+        super().__init__(blueprint)
+        self.fault = fault
+        self.layer = nn.Linear(self.observation_size + 1, self.choices[0])
+        self.register_buffer("updates", torch.tensor(2**60), persistent=False)
+        self.level = torch.rand(()) if fault == "drawn" else 0.0
+
+    def initial_state(self, count):
+        return torch.full((count, 1), 7.0)
+
+    def logits(self, obs, count):
+        return self.layer(torch.cat([self.observe(obs), count - 7], -1))
+
+    def act(self, obs, state, greedy):
+        dist = torch.distributions.Categorical(logits=self.logits(obs, state))
+        actions = dist.mode if greedy else dist.sample()
+        if self.fault == "item":
+            state = state + 0 * state.sum().item()
+        extras = {"log_probs": dist.log_prob(actions), "count": state, "updates": self.updates.expand(len(state))}
+        actions = {"flat": actions, "illegal": actions[:, None] + 2}.get(self.fault, actions[:, None])
+        return actions, state + 1, extras | {"drawn": torch.rand(len(state), 2)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReinforceSettings(pronk.AlgoSettings):
+    fault: str | None = None
+
+
+class Reinforce(pronk.Algorithm):
+    Settings = ReinforceSettings
+
+    @classmethod
+    def make_agent(cls, settings):
+        return functools.partial(Counting, fault=settings.fault)
+
+    def losses(self, batch):
+        logits = self.policy.logits({name: x[:-1] for name, x in batch.obs.items()}, batch.extras["count"])
+        log_probs = logits.log_softmax(-1).gather(-1, batch.actions)[..., 0]
+        mean = pronk.Mean(batch)
+        behind = (self.policy.updates - batch.extras["updates"]).float()
+        metrics = {"behind": mean(behind), "kl": mean((log_probs.detach() - batch.log_probs).abs())}
+        yield pronk.Loss(-mean(log_probs * (batch.rewards - mean(batch.rewards))), mean.steps, metrics)
+        self.policy.updates += 1
+        if self.settings.fault == "attribute":
+            self.policy.level += 1
+
+
+class Odd(nn.Module):
+    """An encoder with constants that float32 cannot hold, or that are not finite."""
+
+    def __init__(self, shapes):
+        super().__init__()
+        self.layer = nn.Linear(shapes["obs"][0], 4)
+        self.floor = nn.Parameter(torch.full((4,), -torch.inf), requires_grad=False)
+        self.table = nn.Parameter(torch.randint(2**62, (3,)), requires_grad=False)
+        self.register_buffer("fine", torch.rand(3, dtype=torch.float64), persistent=False)
+        self.register_buffer("flags", torch.rand(5) < 0.5)
+        self.register_buffer("coarse", torch.rand(3).bfloat16())
+        self.register_buffer("missing", torch.tensor(torch.nan))
+
+    def forward(self, parts):
+        low = (self.table % 2).sum() + (self.fine * 2**40 % 1).sum().float() + self.flags.sum() + self.coarse.float()[0]
+        return (self.layer(parts["obs"]).maximum(self.floor) * low).tanh()
+
+
+class Layered(nn.Module):
+    def __init__(self, shapes, kind, frozen=False):
+        super().__init__()
+        extra = {"plain": nn.Identity(), "batch_norm": nn.BatchNorm1d(32), "dropout": nn.Dropout(0.2)}[kind]
+        self.layers = nn.Sequential(nn.Linear(shapes["obs"][0], 32), extra, nn.ReLU()).requires_grad_(not frozen)
+
+    def forward(self, parts):
+        return self.layers(parts["obs"])
+
+
+class Walk(gym.Env):
+    """Ten steps that cost 1 each. At the start the agent may give up, at a cost of 13."""
+
+    observation_space = gym.spaces.Box(0, 10, (1,))
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        gives_up = self.place == 0 and action == 1
+        self.place = 10 if gives_up else self.place + 1
+        return np.float32([self.place]), -13.0 if gives_up else -1.0, self.place == 10, False, {}
+
+
+class WithCritic(pronk.Ppo):
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.critics = [nn.Sequential(nn.Linear(4, 3), nn.BatchNorm1d(3))]
+        self.level = nn.Parameter(torch.randn(()))
+
+    def parameters(self):
+        return [*super().parameters(), *self.critics[0].parameters(), self.level]
+
+
+class Lion(torch.optim.Optimizer):
+    def __init__(self, parameters, lr=1e-4):
+        super().__init__(parameters, {"lr": lr})
+
+    @torch.no_grad()
+    def step(self):
+        for group in self.param_groups:
+            for one in (one for one in group["params"] if one.grad is not None):
+                state = self.state[one]
+                state["count"] = state.get("count", 0) + 1
+                state["mean"] = state.get("mean", torch.zeros_like(one)).lerp(one.grad, 0.1)
+                one.add_((state["mean"] * 50).tanh(), alpha=-group["lr"] / state["count"] ** 0.5)
+
+
+class Flat(nn.Module):
+    def __init__(self, shapes):
+        super().__init__()
+
+    def forward(self, parts):
+        return torch.cat([one.flatten(1) for one in parts.values()], 1)
+
+
+class Cornered(Clock):
+    """After 100 steps, its mask allows nothing."""
+
+    count = 0
+
+    def action_masks(self):
+        return np.full(2, self.count < 100)
+
+    def step(self, action):
+        assert self.count < 100
+        self.count += 1
+        return super().step(action)
