@@ -60,6 +60,8 @@ nav:
       - how-to/slurm.md
       - how-to/cluster.md
       - how-to/custom-algorithm.md
+      - how-to/custom-agent.md
+      - how-to/off-policy-algorithm.md
   - Reference:
       - configuration.md
       - keys.md

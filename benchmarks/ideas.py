@@ -31,6 +31,27 @@ class Encoder(torch.nn.Module):
         return self.layer(parts["obs"]).sin()
 
 
+class Gated(torch.nn.Module):
+    def __init__(self, shapes, width):
+        super().__init__()
+        self.value = torch.nn.Linear(shapes["obs"][0], width)
+        self.gate = torch.nn.Linear(shapes["obs"][0], width)
+        self.norm = torch.nn.LayerNorm(width)
+
+    def forward(self, parts):
+        return self.norm(self.value(parts["obs"]) * torch.nn.functional.gelu(self.gate(parts["obs"])))
+
+
+class Normed(torch.nn.Module):
+    def __init__(self, shapes, width):
+        super().__init__()
+        self.layer = torch.nn.Linear(shapes["obs"][0], width)
+        self.norm = torch.nn.BatchNorm1d(width)
+
+    def forward(self, parts):
+        return self.norm(self.layer(parts["obs"])).relu()
+
+
 class Bounded(pronk.Sac):
     def targets(self, steps, temperature):
         return super().targets(steps, temperature).clamp(max=1 / (1 - self.settings.gamma))

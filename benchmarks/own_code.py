@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from statistics import median
 
-from common import ENDLESS, ROOT, RUN, UNTRACKED, Window, scratch, table, train
+from common import ENDLESS, ROOT, RUN, UNTRACKED, Window, rows, scratch, table, train
 
 ROUNDS = 3
 SECONDS = 3
@@ -16,11 +16,23 @@ ONE_PASS = "algo=impala algo.settings=basic collection=local_sync pipeline=direc
 WORK = {
     "PPO with a KL penalty": ("algo=ppo algo._target_=ideas:Penalised algo.penalty=0.5", "algo=ppo"),
     "PPO with an encoder": ("algo=ppo model.encoder={_target_:ideas:Encoder,width:32}", "algo=ppo"),
+    "PPO with a gated encoder": ("algo=ppo model.encoder={_target_:ideas:Gated,width:32}", "algo=ppo"),
+    "PPO with a BatchNorm encoder": ("algo=ppo model.encoder={_target_:ideas:Normed,width:32}", "algo=ppo"),
+    "PPO with AdamW": ("algo=ppo algo.optimizer=adamw algo.weight_decay=0.01", "algo=ppo"),
+    "PPO with Muon": ("algo=ppo algo.optimizer=muon", "algo=ppo"),
     "PPO with `model.layer_norm`": ("algo=ppo model.layer_norm=true", "algo=ppo"),
     "`examples/awr.py`": ("algo=awr collection=local_sync pipeline=direct", ONE_PASS),
     "`examples/qlearning.py`": ("algo=qlearning collection=local_sync pipeline=direct", ONE_PASS),
     "SAC with its own `targets`": ("algo=sac env=pendulum algo._target_=ideas:Bounded", "algo=sac env=pendulum"),
+    "SAC with Muon": ("algo=sac env=pendulum algo.optimizer=muon", "algo=sac env=pendulum"),
+    "`examples/own_critic.py`": ("algo=sac env=pendulum algo._target_=own_critic:Xqc", "algo=sac env=pendulum"),
+    "`examples/c51.py`": ("algo=dqn algo._target_=c51:C51", "algo=dqn"),
 }
+THREADED = [
+    "algo=ppo total_steps=1e6",
+    "algo=ppo model.hidden=[256,256] total_steps=2e5",
+    "algo=sac env=pendulum total_steps=1e4",
+]
 
 
 def speed(job: str, backend: str) -> float:
@@ -38,6 +50,16 @@ def speeds() -> Iterator[list[str]]:
         ratios = ([one[0] / one[side] for one in rounds] for side in (1, 2))
         shown = (f"{median(each):.2f} ({min(each):.2f} to {max(each):.2f})" for each in ratios)
         yield [name, f"{median(one[0] for one in rounds):,.0f}", *shown]
+
+
+def threads() -> Iterator[list[str]]:
+    def seconds(job: str, count: int) -> float:
+        result = train(*job.split(), "eval.episodes=0", f"engine.threads={count}")
+        return rows(result.run_dir)[-1]["pipeline/update_seconds"]
+
+    for job in THREADED:
+        ratios = [seconds(job, 1) / seconds(job, 2) for _ in range(ROUNDS)]
+        yield [f"`{job}`", f"{median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"]
 
 
 def launch(*overrides: str) -> float:
@@ -59,4 +81,5 @@ if __name__ == "__main__":
     with scratch():
         shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
         table(["Steps a second", "Compiled", "x the built-in", "x itself on torch"], speeds())
+        table(["Updates", "Speed on two threads, beside one"], threads())
         table(["Seconds to the first update: nothing cached", "Built-in", "A new model"], [first_steps()])

@@ -84,6 +84,10 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
         "awr.py",
         "conf/algo/awr.yaml",
         "qlearning.py",
+        "c51.py",
+        "own_critic.py",
+        "dependent_actions.py",
+        "planner.py",
         "experiments/reach.yaml",
     ],
 )

@@ -29,6 +29,12 @@ JOBS = [
     "algo=ppo algo._target_=habits:RunningMean",
     "algo=ppo algo._target_=habits:Empty",
     "algo=awr",
+    "algo=ppo algo.optimizer=adamw algo.weight_decay=0.1",
+    "algo=ppo algo.optimizer={_target_:torch.optim.SGD,momentum:0.9}",
+    f"algo=sac env=pendulum algo._target_=own_critic:Xqc {REPLAYED}",
+    f"algo=dqn algo._target_=c51:C51 {REPLAYED}",
+    f"algo=dqn model.memory=gru algo.sequence_length=8 algo.burn_in=2 {REPLAYED}",
+    "algo=ppo algo._target_=dependent_actions:DependentPpo env.id=dependent_actions:Depot",
 ]
 
 

@@ -5,6 +5,7 @@ sees nothing but launches. On any other device the same calls are made one by on
 """
 
 import functools
+import gc
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
@@ -33,6 +34,8 @@ def capture(launch: Callable[[], None], generators: Collection[torch.Generator])
         graph.register_generator_state(generator)
     # Streams are dealt from a pool for each priority. One that a loader also had would put its copies in the graph.
     stream = torch.cuda.Stream(priority=-1)
+    was_collecting = gc.isenabled()
+    gc.disable()  # If the collector freed an earlier graph now, the capture would fail.
     try:
         # torch leaves the capture's stream only if the capture ends well. The outer context always does.
         with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
@@ -41,6 +44,9 @@ def capture(launch: Callable[[], None], generators: Collection[torch.Generator])
         for generator, state in states.items():  # before torch 2.13, their own states would stay in capture mode
             generator.graphsafe_set_state(state)
         raise
+    finally:
+        if was_collecting:
+            gc.enable()
     return graph.replay
 
 
