@@ -1,6 +1,6 @@
 """C51 (Bellemare et al. 2017): DQN that learns the distribution of each action's return.
 
-pronk algo=dqn algo._target_=c51:C51
+pronk algo=dqn algo._target_=c51:C51 total_steps=1e5
 """
 
 import functools

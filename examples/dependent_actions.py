@@ -1,6 +1,6 @@
 """PPO for an action of two choices, where the second choice and its mask depend on the first.
 
-pronk algo=ppo algo._target_=dependent_actions:DependentPpo env.id=dependent_actions:Depot
+pronk algo=ppo algo._target_=dependent_actions:DependentPpo env.id=dependent_actions:Depot algo.gamma=0.1
 """
 
 from typing import NamedTuple

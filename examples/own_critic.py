@@ -1,6 +1,6 @@
 """SAC with critics like XQC's (Palenicek et al. 2025): batch norm, a categorical output, and weights of unit length.
 
-pronk algo=sac env=pendulum algo._target_=own_critic:Xqc
+pronk algo=sac env=pendulum algo._target_=own_critic:Xqc total_steps=15000
 """
 
 import functools

@@ -1,6 +1,7 @@
-"""Learn a model of the env, and plan in it at every step with MPPI (Williams et al. 2017).
+r"""Learn a model of the env, and plan in it at every step with MPPI (Williams et al. 2017).
 
-pronk algo=td3 env=pendulum algo._target_=planner:ModelBased algo.sequence_length=4 total_steps=6000
+pronk algo=td3 env=pendulum algo._target_=planner:ModelBased \
+    algo.sequence_length=8 collection.rollout_length=8 total_steps=6000
 """
 
 import functools

@@ -110,7 +110,7 @@ def test_a_compiled_draw_has_torchs_distribution_and_repeats_from_its_seed(name)
     torch.manual_seed(0)
     expected = DRAWS[name](torch.from_numpy(given["x"])).numpy()
     assert [each[0].mean(), each[0].std()] == pytest.approx(
-        [expected.mean(), expected.std()], abs=0.03 * expected.std()
+        [expected.mean(), expected.std()], abs=0.03 * float(expected.std())
     )
 
 

@@ -70,8 +70,10 @@ def test_td3_learns_the_best_action_and_its_value_and_resumes():
     seen = np.float32([[-0.5, 0], [0, 1], [0.5, 2]])
     assert result.backend == "compiled" and policy.act(seen)[:, 0] == pytest.approx(3 + seen[:, 0], abs=0.15)
     assert policy.value(seen) == pytest.approx([1.75, 1.5, 1], abs=0.1)
-    steps = {name: one["steps"] for name, one in checkpoint(result.run_dir)["optimizers"]["default"].items()}
-    assert steps == {"critic": result.updates, "main": result.updates // 2}
+    steps = {
+        name: {*one["steps"].tolist()} for name, one in checkpoint(result.run_dir)["optimizers"]["default"].items()
+    }
+    assert steps == {"critic": {result.updates}, "main": {result.updates // 2}}
 
 
 @pytest.mark.sampled(every=3)
@@ -89,7 +91,7 @@ def test_td3_learns_the_best_action_and_its_value_and_resumes():
 )
 def test_it_learns_in_every_mode_and_its_steps_add_up(algo, mode):
     steps = 1500 if "learners" in mode and algo == "sac" else 4000
-    result = train(*JOBS[algo], f"total_steps={steps}", "algo.lr=[[0,5e-3],[4e3,0]]", *mode.split())
+    result = train(*JOBS[algo], f"total_steps={steps}", f"algo.lr=[[0,5e-3],[{steps},0]]", *mode.split())
     assert_adds_up(result)
     assert result.eval_return_mean > BEST[algo] and result.backend == ("torch" if "torch" in mode else "compiled")
     assert result.updates == pytest.approx(steps * (0.25 if algo == "dqn" else 2), rel=0.2)

@@ -13,7 +13,7 @@ from pronk.errors import EnvFault
 from pronk.runs.job import prepare
 
 JOBS = [
-    "env.id=tricky:Catches env.kwargs.level=37 env.info=[level]",
+    "env.id=tricky:Catches env.kwargs.level=97 env.info=[level]",
     "env.id=own_agents:Clock env.sums=[cost] model=gru",
     "env=pendulum model.encoder={_target_:own_agents:Layered,kind:batch_norm}",
     f"env.id={TAXI}",

@@ -24,7 +24,7 @@ PAIR = "env.factory=games:Together policies.mapping={left:a,right:b}"
 # In each job, each override must change what is learned or logged.
 CHANGES = {
     "": "seed=1 total_steps=700 algo.lr=0.01 algo.gamma=0.5 algo.lam=0.5 algo.entropy_coeff=0.5 algo.value_coeff=9 "
-    "algo.settings=basic algo.critic_lr_factor=9 "
+    "algo.settings=basic algo.critic_lr_factor=9 algo.weight_decay=0.1 algo.optimizer={_target_:torch.optim.SGD} "
     "algo.standardize_advantages=true algo.max_grad_norm=0.01 algo.adam_beta1=0.3 algo.adam_beta2=0.5 algo.adam_eps=1 "
     "collection.num_envs=4 collection.rollout_length=4 collection.workers=2 pipeline.batch_size=128 "
     "pipeline.broadcast_interval=3 pipeline.stages=[{_target_:extensions.no_rewards,value:0}] env.id=Acrobot-v1 "
@@ -78,6 +78,7 @@ ELSEWHERE = {
     "data/test_threaded.py": "pipeline.loader_threads pipeline.loader_queue_size pipeline.learner_queue_size "
     "pipeline.on_full pipeline.max_lag",
     "collection/test_datasets.py": "collection.dataset pipeline.demonstrations pipeline.demonstration_share",
+    "data/test_extras.py": "env.sums algo.sequence_length algo.burn_in",
     "data/test_hindsight.py": "pipeline.hindsight",
     "data/test_transitions.py": "pipeline.saved_mb",
     "learners/test_group.py": "learners.count learners.compress learners.max_gradient_lag learners.max_restarts",

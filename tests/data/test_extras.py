@@ -6,11 +6,12 @@ import torch
 
 import pronk
 from helpers import Bench, quick, rows
+from own_agents import Keeps
 from pronk.errors import EnvFault
 
 CLOCK = ["env.id=own_agents:Clock-v0", "env.sums=[cost]"]
-REPLAY = ["algo=dqn", "pipeline=transitions", "pipeline.warmup=0", "algo._target_=test_extras:Keeps"]
-SEEN = []
+REPLAY = ["algo=dqn", "pipeline=transitions", "pipeline.warmup=0", "algo._target_=own_agents:Keeps"]
+SEEN = Keeps.batches
 
 
 def expected_costs(columns):
@@ -24,7 +25,7 @@ def test_each_step_has_its_own_cost_and_each_episode_its_sum(job):
         columns = rollout.columns["default"]
         assert np.array_equal(columns.extras["cost"], expected_costs(columns))
     last = {key: value for row in rows(quick(*CLOCK, job).run_dir) for key, value in row.items() if "cost" in key}
-    assert last == {"episode/cost_sum": 80, "eval/cost_sum": 80}
+    assert last == {"episode/cost_sum": 80, "episode/last_100/cost_sum": 80, "eval/cost_sum": 80}
 
 
 @pytest.mark.parametrize("game", ["CostlyGame", "CostlyTurns"])
@@ -47,19 +48,13 @@ def test_a_key_that_never_comes_is_reported(caplog):
     assert "env.sums names csot, but no episode's info has had that key" in caplog.text
 
 
-class Keeps(pronk.Dqn):
-    def losses(self, batch):
-        SEEN.append(batch)
-        yield from super().losses(batch)
-
-
 def drawn(*job, resumes=False):
     SEEN.clear()
     result = quick(*CLOCK, *REPLAY, "env.vectorization=python", "engine.backend=torch", *job)
     if resumes:
         SEEN.clear()
-        pronk.train([f"resume={result.run_dir}", f"total_steps={result.env_steps + 1}"])
-    return SEEN[-1]
+        pronk.train([f"resume={result.run_dir}", f"total_steps={result.env_steps + 100}"])
+    return SEEN[0 if resumes else -1]
 
 
 def test_extras_go_through_replay_and_a_resume():
@@ -76,7 +71,8 @@ def test_a_sequence_spans_rollouts_and_its_burn_in_is_not_learned_from(job):
         "algo.sequence_length=20",
         "algo.burn_in=5",
         "env.kwargs.length=90",
-        "algo.updates_per_step=1",
+        "algo.updates_per_step=0.03",
+        "algo.minibatch_size=2000",
     ]
     batch = drawn(*shape, *[job] * ("=" in job), resumes=job == "resumes")
     time = batch.obs["obs"][..., 0]

@@ -82,7 +82,9 @@ def test_each_policy_has_its_own_settings_and_all_resume():
     assert (last["policy/a/algo/lr"], last["policy/b/algo/lr"]) == (1e-3, pytest.approx(0.02))
     assert pronk.train([f"resume={first.run_dir}"]).policies == first.policies
     longer = pronk.train([f"resume={first.run_dir}", "total_steps=900"])
-    assert {float(one["main"]["steps"]) for one in checkpoint(first.run_dir)["optimizers"].values()} == {longer.updates}
+    assert all(
+        (one["main"]["steps"] == longer.updates).all() for one in checkpoint(first.run_dir)["optimizers"].values()
+    )
     assert pronk.load_policy(first.run_dir, policy="b").act(0) in range(4)
     with pytest.raises(pronk.Refused, match="policies a, b"):
         pronk.load_policy(first.run_dir)

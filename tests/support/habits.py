@@ -260,7 +260,7 @@ class ReadsGradient(Extra):
         self.running = torch.ones(())
 
     def between_updates(self, update):
-        self.running += 10 * self.policy.head("value").weight.grad.norm()
+        self.running += self.policy.head("value").weight.grad.norm() / self.running
         self.policy.zero_grad()
 
     def extra(self, values, rows):
@@ -663,7 +663,7 @@ class Swaps(Extra):
         assert all(tensor.item() == value for value, tensor in self.kept.items())
         self.kept[self.running.item()] = self.running
         if update == 5:
-            self.running = torch.ones(())
+            self.earlier = torch.ones(())
 
     def extra(self, values, rows):
         self.running, self.earlier = 0.5 * self.earlier + values.detach().mean(), self.running

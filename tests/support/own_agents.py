@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -152,6 +153,14 @@ class WithCritic(pronk.Ppo):
 
     def parameters(self):
         return [*super().parameters(), *self.critics[0].parameters(), self.level]
+
+
+class Keeps(pronk.Dqn):
+    batches: ClassVar = []
+
+    def losses(self, batch):
+        self.batches.append(batch)
+        yield from super().losses(batch)
 
 
 class Lion(torch.optim.Optimizer):

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 from pronk.agents.agent import Agent
 from pronk.agents.saved import SavedPolicy
 from pronk.agents.step import for_env
-from pronk.errors import Refused, missing_extra
+from pronk.errors import PronkError, Refused, missing_extra, with_frames
+from pronk.internals.torch import distributions_unchecked
 from pronk.store.files import write_bytes
 
 if TYPE_CHECKING:
@@ -51,10 +52,15 @@ def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
     inputs = [torch.from_numpy(np.zeros((3, *part.shape), part.dtype)) for part in blueprint.acting_parts]
     inputs += [torch.zeros(3, blueprint.state_size)] if blueprint.state_size else []
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), distributions_unchecked():
         warnings.simplefilter("ignore")  # the exporter's notes on its own internals
         batched = ([{0: "batch"}] * len(inputs),)
-        program = torch.onnx.export(Greedy(policy.network).eval(), (inputs,), dynamic_shapes=batched, verbose=False)
+        try:
+            program = torch.onnx.export(Greedy(policy.network).eval(), (inputs,), dynamic_shapes=batched, verbose=False)
+        except torch.onnx.OnnxExporterError as error:
+            cause = error.__cause__ or error
+            problem = f"torch cannot export {type(policy.network).__name__}.act: {str(cause).splitlines()[0]}"
+            raise PronkError(with_frames(problem, cause)) from error
     assert program
     data = _named(program.model_proto, blueprint.input_names, blueprint.output_names).SerializeToString()
     onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])  # raises unless it loads

@@ -77,7 +77,7 @@ class CompiledBackend:
         self._wants_errors = errors
         self._on_giving_up = on_giving_up
         self._torch = TorchBackend(policy, algorithm, self._scheme)
-        self._checks = Checks(player, self._scheme, scheme.flat[policy], self._on_torch)
+        self._checks = Checks(player, self._scheme, scheme.flat[policy], self._on_torch_at_home)
         self._settings = LastingSettings(algorithm)
         self._assigned = AssignedTensors()
         self._is_interrupted = False
@@ -102,6 +102,8 @@ class CompiledBackend:
         return self._checks.cost()
 
     def check(self) -> str | None:
+        if not self._checks.samples:
+            return None
         with self._settings.in_use(), self._assigned.at_home():
             obstacle = self._checks.compare_all()
         return str(obstacle) if obstacle else None
@@ -218,13 +220,21 @@ class CompiledBackend:
         return mapped(epochs.minibatch(index), lambda x: to_device(x, self._player.device))
 
     def _on_torch(self, step: Step, minibatch: Any) -> Taken:
+        return self._on_plain_torch(step, minibatch) if self.obstacle else self._on_torch_at_home(step, minibatch)
+
+    def _on_torch_at_home(self, step: Step, minibatch: Any) -> Taken:
+        """Leave the tensors that the step assigns where a tape would leave them."""
+        self._assigned.lend()
+        taken = self._on_plain_torch(step, minibatch)
+        self._assigned.settle()
+        return taken
+
+    def _on_plain_torch(self, step: Step, minibatch: Any) -> Taken:
         replayer = self._algorithm._replayer
         self._algorithm._replayer = None
         try:
             given = step(minibatch)
-            taken = Taken([], None, given) if isinstance(given, dict) else Taken(*self._torch.apply(given), {})
-            self._assigned.settle()
-            return taken
+            return Taken([], None, given) if isinstance(given, dict) else Taken(*self._torch.apply(given), {})
         finally:
             self._algorithm._replayer = replayer
 
@@ -334,5 +344,5 @@ class CompiledBackend:
             raise Refused(f"engine.backend=compiled cannot run this job: {why}. Set engine.backend=auto.")
         self.obstacle = why
         self._on_giving_up()
-        self._assigned.places.clear()
+        self._assigned.lend()
         self._replays.clear()

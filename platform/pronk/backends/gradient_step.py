@@ -47,6 +47,7 @@ class GradientStep(Trace):
         assigned: AssignedTensors,
     ) -> None:
         with self.running(tensors_of(minibatch).values(), may_change):
+            assigned.lend()
             given = step(minibatch)
             gradients = None
             for loss in () if isinstance(given, dict) else losses_of(given):

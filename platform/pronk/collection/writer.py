@@ -14,6 +14,7 @@ from pronk.envs.spaces import Part
 from pronk.errors import NotFinite, PronkError
 from pronk.interfaces import ILLEGAL, NOT_FINITE, Actor
 from pronk.rollout import Columns, Exploration
+from pronk.seeds import derive
 
 
 class Writer:
@@ -42,7 +43,7 @@ class Writer:
         self._kept = {name: (acted[name].shape, acted[name].dtype) for name in kept}
         self._summed = list(first.extras)
         self._rng = np.random.default_rng(seed)
-        self.actor.seed(int(self._rng.integers(2**62)))
+        self.actor.seed(derive(seed, "noise"))
 
     def _blank(self, part: Part, rows: int) -> Any:
         return np.zeros((rows, self.width, *part.shape), part.dtype)

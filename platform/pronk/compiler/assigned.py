@@ -16,7 +16,7 @@ from torch import Tensor
 from pronk.compiler.guards.state import summary
 from pronk.compiler.guards.watch import Change
 from pronk.compiler.trace.tracer import Tracer
-from pronk.internals.torch import storage_of
+from pronk.internals.torch import changes_in_place
 
 
 @dataclass
@@ -24,7 +24,8 @@ class Place:
     holder: Any  # a dict or a list; or a tensor, for its `grad`
     key: Any
     home: Tensor
-    handed_out: Any = None
+    handed_out: Any = None  # between updates
+    lent: Tensor | None = None  # to a step on torch
 
     def read(self) -> Any:
         with suppress(LookupError):
@@ -77,22 +78,28 @@ class AssignedTensors:
                     place.handed_out = place.home.clone()
                     place.write(place.handed_out)
 
+    def lend(self) -> None:
+        """Put a copy of each home in its place, for a step on torch. The step may keep that under another name."""
+        for place in self.places:
+            if place.read() is place.home:
+                place.lent = place.home.clone()
+                place.write(place.lent)
+
     def settle(self, tracer: Tracer | None = None) -> None:
         """Copy what a step has assigned into the homes, unless a tracer shows that two names could mean one tensor."""
         values = [(place, place.read()) for place in self.places]
         moved = [(place, value) for place, value in values if value is not place.home and _is_like(value, place.home)]
         if tracer:
-            homes = {storage_of(place.home) for place in self.places}
-            lasting = [value for _, value in moved if tracer.view(value).buffer.address is not None]
-            in_place = [place for place in self.places if storage_of(place.home) in tracer.before]
-            if any(storage_of(one) not in homes for one in lasting) or any(one.key is not None for one in in_place):
+            is_lasting = any(tracer.view(value).buffer.address is not None for _, value in moved)
+            lent = [place.lent for place in self.places if place.key is not None and place.lent is not None]
+            if is_lasting or any(map(changes_in_place, lent)):
                 tracer.give_up("assigns a tensor to an attribute, and also changes it in place or under another name")
                 return
         with torch.no_grad():
-            for place, value in [(place, value.clone()) for place, value in moved]:
+            for place, value in moved:
                 place.home.copy_(value)
-        for place, _ in moved:
-            place.write(place.home)
+                place.write(place.home)
+                place.lent = None
 
 
 def _place_of(change: Change) -> Place | None:

@@ -1,6 +1,7 @@
 """torch: watching each operation, telling storages apart, and process groups that are not the global one."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -36,6 +37,21 @@ def identity_of(one: Any) -> int:
 
 def storage_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
+
+
+def changes_in_place(tensor: torch.Tensor) -> int:
+    return tensor._version
+
+
+@contextmanager
+def distributions_unchecked() -> Iterator[None]:
+    """Keep `torch.distributions` from checking its arguments, and then put the setting back as it was."""
+    before = torch.distributions.Distribution._validate_args
+    torch.distributions.Distribution.set_default_validate_args(False)
+    try:
+        yield
+    finally:
+        torch.distributions.Distribution.set_default_validate_args(before)
 
 
 def schema_of(operation: Any) -> Any:

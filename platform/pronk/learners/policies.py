@@ -88,5 +88,5 @@ class PolicySet:
         digest = hashlib.sha256()
         for name in names:
             for tensor in self.trainers[name].policy.playing_weights():
-                digest.update(tensor.cpu().contiguous().numpy().tobytes())
+                digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()

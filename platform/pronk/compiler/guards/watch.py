@@ -52,9 +52,13 @@ class Change(NamedTuple):
     edge: Edge | None = None
 
 
+def _file(name: str) -> Path:
+    path = Path(name)
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
 def _line(file: str, number: int | None) -> str:
-    path = Path(file)
-    return f"{path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path}:{number}"
+    return f"{_file(file)}:{number}"
 
 
 def users_line(frame: types.FrameType | None) -> str | None:
@@ -162,8 +166,9 @@ class Watch:
 
     def _instructions(self, *codes: types.CodeType) -> Iterator[tuple[dis.Instruction, str]]:
         for code in codes or self.users_code:
+            file = _file(code.co_filename)
             for one in (one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"):
-                yield one, _line(code.co_filename, one.positions.lineno if one.positions else None)
+                yield one, f"{file}:{one.positions.lineno if one.positions else None}"
 
     def line_of(self, name: str | None) -> str | None:
         """Where the user's code sets that name, or else first mentions it, or else begins."""
@@ -219,7 +224,10 @@ class Watch:
         for (one, _), (after, _) in itertools.pairwise(self._instructions()):
             if isinstance(one.argval, str) and one.opname.startswith(("LOAD", "IMPORT")):
                 is_read = after.opname in READS_ATTRIBUTE and one.opname.startswith("LOAD")
-                members.setdefault(one.argval, set()).update([after.argval] if is_read else own_names)
+                if not is_read:
+                    members[one.argval] = own_names
+                elif members.get(one.argval) is not own_names:
+                    members.setdefault(one.argval, set()).add(after.argval)
         return members
 
     def _unknown_code(self) -> Obstacle | None:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -26,7 +27,7 @@ def _whole(draw: Source, shape: Sequence[int], low: int, high: int) -> Any:
 
 
 def _normal(draw: Source, mean: Any, std: Any, size: Sequence[int] = ()) -> Tensor:
-    shape = size or torch.broadcast_shapes(*(getattr(one, "shape", ()) for one in (mean, std)))
+    shape = size or np.broadcast_shapes(*(getattr(one, "shape", ()) for one in (mean, std)))
     return draw("normal", shape) * std + mean
 
 
@@ -81,6 +82,6 @@ class Draws(TorchDispatchMode):
         if name.endswith("_"):
             return given["self"].copy_(result)
         if name in ("multinomial", "normal"):
-            return result.to(given.get("dtype") or result.dtype)
+            return result.to(keywords.get("dtype") or result.dtype)
         like = given.get("self")
-        return result.to(given.get("dtype") or (result.dtype if like is None else like.dtype))
+        return result.to(keywords.get("dtype") or (result.dtype if like is None else like.dtype))
