@@ -75,7 +75,6 @@ def test_numba():
     import ctypes
 
     doubled = numba.njit("int64(int64)")(lambda x: 2 * x)
-    assert of_numba.entry_point(doubled)(4) == 8
     assert ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(of_numba.c_address(doubled))(5) == 10
     assert isinstance(of_numba.cpu_features(), str)
 

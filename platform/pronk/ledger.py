@@ -50,6 +50,9 @@ class Ledger:
             for info in infos:
                 self._counts[fate] += self._in_flight.pop(info)
 
+    def count(self, name: str) -> int:
+        return self._counts[name]
+
     def counts(self) -> Counter[str]:
         with self._lock:
             return Counter({**self._counts, "in_flight": sum(self._in_flight.values())})

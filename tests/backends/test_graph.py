@@ -42,7 +42,7 @@ JOBS = [
 def device(request, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # With it, convolutions round to 10 bits.
     if request.param == "cpu":
-        monkeypatch.setattr(native, "_player", lambda job, policies, stack: graph.GraphPlayer(policies.device))
+        monkeypatch.setattr(native, "_player", lambda job, policies, *_: graph.GraphPlayer(policies.device))
         monkeypatch.setattr(backend, "in_bf16", lambda *_: False)
     return f"device={request.param}"
 

@@ -5,7 +5,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numba
+
 from helpers import child_environment
+from pronk.kernels.jit import compiled_form
 
 PROGRAM = """
 from pronk.kernels.jit import kernel
@@ -43,3 +46,8 @@ def test_processes_that_start_together_compile_once_between_them():
     Path("program.py").write_text(PROGRAM)
     with ThreadPoolExecutor(3) as pool:
         assert sorted(pool.map(lambda _: run(), range(3))) == ["42 compiled", "42 loaded", "42 loaded"]
+
+
+def test_a_kernel_has_a_quick_form_even_once_it_has_been_compiled_for_other_types():
+    doubled = numba.njit(lambda x: 2 * x)
+    assert (doubled(1.5), compiled_form(doubled, 0)(4)) == (3, 8)

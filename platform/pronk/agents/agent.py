@@ -113,8 +113,12 @@ class Agent(nn.Module):
 
     def flat_weights(self) -> np.ndarray:
         """Return the bytes of the acting tensors, end to end."""
-        pieces = [one.detach().reshape(-1).view(torch.uint8) for one in self.acting_tensors() if one.numel()]
-        weights = torch.cat(pieces).cpu().numpy() if pieces else np.zeros(0, np.uint8)
+        tensors = self.acting_tensors()
+        if tensors[0].is_cpu and all(one.dtype != torch.bfloat16 for one in tensors):  # NumPy is three times as quick.
+            weights = np.concatenate([one.numpy(force=True).ravel().view(np.uint8) for one in tensors])
+        else:
+            pieces = [one.detach().reshape(-1).view(torch.uint8) for one in tensors if one.numel()]
+            weights = torch.cat(pieces).cpu().numpy()
         weights.flags.writeable = False
         return weights
 

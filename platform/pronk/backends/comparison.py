@@ -97,7 +97,9 @@ class Comparison:
         self._link = link
         self._on_torch = on_torch
         self._minibatch = minibatch
-        self._state = SavedState([*replay.changed, *replay.generators, flat.gradient])
+        self._state = SavedState([*replay.changed, *replay.generators, flat.gradient, flat.weights])
+        # A step that only reads the weights may still cancel large values, as a perfect critic's advantages do.
+        self._also_nudged = [flat.weights] * (storage_of(flat.weights) not in map(storage_of, replay.changed))
         self._slots = read_slots(replay.numbers.slots)
         self._changed = dict(zip(_names_of(replay.changed, flat), replay.changed, strict=True))
         self._floors = {name: RESOLUTION * _size(_array(one)) for name, one in self._changed.items()}
@@ -168,6 +170,8 @@ class Comparison:
         try:
             minibatch = mapped(self._minibatch, lambda tensor: _nudged(tensor.clone(), noise))
             starts = [_array(_nudged(one, noise)) for one in self._replay.changed]
+            for one in self._also_nudged:
+                _nudged(one, noise)
             with suppress(*STEP_ERRORS):
                 return self._outcome(take(minibatch), starts, link.sent)
             return None

@@ -38,8 +38,8 @@ class FusedSteps:
         self._lasting: list[Move] = []
         flags = np.zeros((1, 1), bool)
         words = np.zeros((0, 6), np.int64)
-        roll_out(0, words, flags[0], np.zeros(0, np.int8), flags, flags, 0, words, words.ravel(), 0, 0)
-        self._roll_out: Any = compiled_form(roll_out)
+        example = 0, words, flags[0], np.zeros(0, np.int8), flags, flags, 0, words, words.ravel(), 0, 0
+        self._roll_out = compiled_form(roll_out, *example)
 
     def _prepare(self, function: Any) -> None:
         """List the moves whose places do not change from one rollout to the next."""

@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from pronk.data.replay import ReplayBuffer
     from pronk.learners.group import Join, LearnerGroup
 
+SELDOM = 0.25  # of its time in updates, that a learner spends waiting for batches
 log = logging.getLogger("pronk")
 
 
@@ -203,7 +204,7 @@ def build_learner(
         seed_globals(derive(config.seed, "global", rank, progress.env_steps))
     take_charge(policies, scheme, checkpoint)
     policies.advance(progress.env_steps)
-    backends = _backends(job, policies, scheme, stack)
+    backends = _backends(job, policies, scheme, ledger, stack)
 
     workers.wait_until_ready()
     scheme.gather(None)  # so that no learner's start-up counts as training time
@@ -277,7 +278,7 @@ def _replay(
     )
 
 
-def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -> dict[str, Backend]:
+def _backends(job: Job, policies: PolicySet, scheme: Scheme, ledger: Ledger, stack: ExitStack) -> dict[str, Backend]:
     """For each policy that ever learns, with the threads that suit them."""
     config = job.config
     trainers = [policies.trainers[name] for name in config.policies.scored]
@@ -296,12 +297,12 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, stack: ExitStack) -
     from pronk.backends.compiled import CompiledBackend
 
     torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
-    player = _player(job, policies, stack)
+    player = _player(job, policies, ledger, stack)
     wishes = config.pipeline.prioritized, None if config.engine.backend == "compiled" else suit_torch
     return {name: CompiledBackend(name, one, scheme, player, *wishes) for name, one in algorithms.items()}
 
 
-def _player(job: Job, policies: PolicySet, stack: ExitStack) -> "Player":
+def _player(job: Job, policies: PolicySet, ledger: Ledger, stack: ExitStack) -> "Player":
     from pronk.compiler.play.graph import GraphPlayer
     from pronk.compiler.play.player import CpuPlayer
 
@@ -309,7 +310,15 @@ def _player(job: Job, policies: PolicySet, stack: ExitStack) -> "Player":
         return GraphPlayer(policies.device)
     for name in job.config.policies.scored:
         policies.trainers[name].compile_sums()
-    return stack.enter_context(closing(CpuPlayer(job.config.engine.threads or spare_cores(job.config))))
+    most = job.config.engine.threads or max(1, cores() // job.config.learners.count)
+    fewest = job.config.engine.threads or spare_cores(job.config)
+
+    def threads_now() -> int:
+        """A learner that seldom waits is what the workers wait for, so it takes their cores too."""
+        seconds = ledger.seconds()
+        return most if seconds["wait"] < SELDOM * seconds["update"] else fewest
+
+    return stack.enter_context(closing(CpuPlayer(most, threads_now)))
 
 
 def _workers(

@@ -17,6 +17,9 @@ LastInfos = dict[tuple[int, int], dict[str, float]]  # by the row and env in whi
 
 class EpisodeCounter:
     def __init__(self, envs: int, policies: list[str]) -> None:
+        from pronk.kernels.episodes import add_up  # The commands that only read this module's names load no Numba.
+
+        self._add_up = add_up
         self._policies = policies
         self._open = np.zeros((envs, 1 + len(policies)))  # each env's length and returns so far
 
@@ -32,20 +35,13 @@ class EpisodeCounter:
         `live` is `[T + 1, envs]`: whether any agent acts in that row. `rewards` are `[T, envs]` by policy. `ends` is
         `[T, envs]`, for envs that do not rest for a step after an episode.
         """
-        totals = self._open + np.stack([live[:-1], *rewards], -1).cumsum(0, dtype=np.float64)
-        envs, rows = np.nonzero((live[:-1] & ~live[1:] if ends is None else ends).T)  # env by env, each in time order
-        at_ends = totals[rows, envs]
-        episodes = at_ends.copy()
-        same_env = envs[1:] == envs[:-1]
-        episodes[1:] -= at_ends[:-1] * same_env[:, None]
-        self._open = totals[-1].copy()
-        last = np.append(~same_env, True)[: len(envs)]
-        self._open[envs[last]] -= at_ends[last]
-        by_time = np.argsort(rows, kind="stable")
-        ended = self._episodes(envs[by_time], episodes[by_time])
+        ends = live[:-1] > live[1:] if ends is None else np.array(ends, bool)
+        envs = np.empty(np.count_nonzero(ends), np.int64)
+        sums = np.empty((len(envs), self._open.shape[1]))
+        self._add_up(np.array([live[:-1], *rewards], np.float64), ends, self._open, envs, sums)
+        ended = self._episodes(envs, sums)
         if infos:
-            places = zip(rows[by_time].tolist(), envs[by_time].tolist(), strict=True)
-            ended.info = by_key([infos.get(place, {}) for place in places])
+            ended.info = by_key([infos.get((row, env), {}) for row, env in np.argwhere(ends).tolist()])
         return ended
 
     def unfinished(self) -> Episodes:

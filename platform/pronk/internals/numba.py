@@ -48,9 +48,3 @@ def c_address(compiled: Any) -> int:
     """Of a function that has one signature."""
     (only,) = compiled.overloads.values()
     return only.library.get_pointer_to_function(only.fndesc.llvm_cfunc_wrapper_name)
-
-
-def entry_point(compiled: Any) -> Any:
-    """Of a function that has one signature. It is called without working out the arguments' types."""
-    (only,) = compiled.overloads.values()
-    return only.entry_point

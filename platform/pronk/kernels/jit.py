@@ -52,9 +52,9 @@ def address_of(function: Any) -> int:
     return internals.c_address(function)
 
 
-def compiled_form(function: T) -> T:
-    """Of a kernel that has been called. It skips working out the arguments' types, so they must be the same again."""
-    return internals.entry_point(function)
+def compiled_form(function: Any, *example: Any) -> Callable[..., Any]:
+    """Return a kernel's form for arguments of the example's types. It is quicker, since it does not check them."""
+    return function.compile(tuple(map(numba.typeof, example)))
 
 
 def part(function: T) -> T:

@@ -9,7 +9,7 @@ from numba.extending import intrinsic
 
 from pronk.internals.numba import cgutils
 from pronk.kernels.arena import advance
-from pronk.kernels.jit import inlined, kernel
+from pronk.kernels.jit import Int, inlined, kernel
 from pronk.kernels.player import copy_bytes, run_lines
 from pronk.system import READ_CLOCK
 
@@ -72,7 +72,7 @@ def roll_out(
             return t, 0, 0, spent
         _move(moves, AFTER_ACTING, t)
         began = _nanoseconds()
-        index, status = advance(function, arenas, spare, 0, len(arenas))
+        index, status = advance(function, arenas, spare, Int(0), len(arenas))
         spent += max(0, _nanoseconds() - began)
         if status:
             return t, index, status, spent

@@ -8,6 +8,7 @@ the states that are past saving to those in which control is possible.
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,13 +28,13 @@ REPLAYED = 2.5  # The normalisers reach this much further under replay, which ke
 
 
 class CostSums(NamedTuple):
-    """What one batch says of the costs. Every learner adds those of all the learners."""
+    """What one batch says of the costs, as plain numbers if it is quiet. Every learner adds those of all."""
 
-    steps: Tensor
-    far: Tensor  # the number of steps whose cost has grown far
-    sudden: Tensor  # the largest size of a sudden reward
-    slight: Tensor  # the number of steps of slight interest
-    weight: Tensor  # the sum of the steps' interest
+    steps: Tensor | int
+    far: Tensor | int  # the number of steps whose cost has grown far
+    sudden: Tensor | int  # the largest size of a sudden reward
+    slight: Tensor | int  # the number of steps of slight interest
+    weight: Tensor | int  # the sum of the steps' interest
 
 
 class Interest:
@@ -54,7 +55,6 @@ class Interest:
         self.batches = torch.zeros((), dtype=torch.float64)
         # The newest batch's share of slight steps, or -1. It is on the host, so that a report does not wait for it.
         self._shown = torch.full((), -1.0).pin_memory() if device.type == "cuda" else torch.full((), -1.0)
-        self._zero = torch.zeros(())
         self._levels: dict[Hashable, Tensor] = {}  # where each source's last rollout left off
 
     @property
@@ -64,13 +64,12 @@ class Interest:
 
     def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> tuple[CostSums, Tensor | None]:
         """Return the sums of fresh rollouts that lie side by side, and each step's interest, or None if all have 1."""
+        if self.is_idle and (quiet := self._measure_quiet(columns, sources)):
+            return quiet, None
         valid = columns.valid
         steps = valid.sum()
         rewards = columns.rewards * valid
         sizes = rewards.abs()
-        if self.is_idle and sizes.amax() <= self.base:  # Most batches hold nothing new.
-            self._levels.update(zip(sources, (-rewards[-1]).relu().tensor_split(len(sources)), strict=True))
-            return CostSums(steps, self._zero, self._zero, self._zero, steps), None
         levels = self._levels_before((-rewards).relu(), valid, sources)
         sudden = (sizes * (sizes > SUDDEN * levels)).amax()
         base = self.base.maximum(sudden)
@@ -81,6 +80,17 @@ class Interest:
         interest = torch.where(self.active | (slight > 0), interest, 1)
         sums = CostSums(steps, far, sudden, slight, (interest * valid).sum())
         return sums, None if self.is_idle and not slight else interest
+
+    def _measure_quiet(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> CostSums | None:
+        """Most batches have no reward beyond the base, and then only their steps count. NumPy sees that soonest."""
+        valid = columns.valid.numpy()
+        rewards = columns.rewards.numpy(force=True) * valid
+        if not np.abs(rewards).max() <= self.base.item():
+            return None
+        levels = np.maximum(-rewards[-1], 0).reshape(len(sources), -1)
+        self._levels.update(zip(sources, map(torch.from_numpy, levels), strict=True))
+        steps = int(np.count_nonzero(valid))
+        return CostSums(steps, 0, 0, 0, steps)
 
     def for_normalizers(self, interest: Tensor) -> tuple[Tensor, Tensor]:
         """Return which steps count towards the observations' statistics, and each one's weight in the reward scale.
@@ -100,13 +110,18 @@ class Interest:
         self._levels.update(zip(sources, levels[-1].tensor_split(len(sources)), strict=True))
         return levels[:-1]
 
-    def add(self, sums: CostSums, progress: float) -> Tensor:
-        """Count a batch, and return the share of the reward statistics to keep.
+    def add(self, sums: CostSums, progress: float) -> Tensor | None:
+        """Count a batch, and return the share of the reward statistics to keep, or None for all of them.
 
         `progress` is the share of the run that is done. Costs that stay far may be what the task is made of, so the
         base then rises towards them, and faster as the run goes on.
         """
-        steps, far, sudden, slight, weight = (one.to(self.base.device) for one in sums)
+        if isinstance(sums.steps, int) and self.is_idle:
+            self.steps.numpy()[...] += sums.steps
+            self.batches.numpy()[...] += 1
+            self.progress.numpy()[...] = progress
+            return None
+        steps, far, sudden, slight, weight = (torch.as_tensor(one, device=self.base.device) for one in sums)
         self.steps += steps
         self.far += far
         self.active |= (slight > 0) | (self.far >= (COMMON * self.steps).clamp(min=FEWEST))

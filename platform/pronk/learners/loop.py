@@ -112,7 +112,7 @@ class Learner:
     def _agree(self, batch: Batch | None) -> bool:
         """Settle with the other learners whether this update happens, and under what settings and statistics."""
         measured = self.policies.measure(batch) if batch and batch.fresh else []
-        check = self.verifier.claim_check(self.ledger.counts()["trained"])
+        check = self.verifier.claim_check(self.ledger.count("trained"))
         own = UpdateVote(batch is None, bool(self.save), check, self.new_settings, measured)
         votes = self.scheme.exchange("vote", own)
         if any(vote.stop for vote in votes):

@@ -71,14 +71,15 @@ class Progress:
         self._new_lengths = 0.0
 
     def add(self, report: ProgressReport) -> None:
-        self.env_steps += report.counts["trained"] - self._by_rank.get(report.rank, Counter())["trained"]
+        before = self._by_rank.get(report.rank)
+        self.env_steps += report.counts["trained"] - (before["trained"] if before else 0)
         self._by_rank[report.rank] = report.counts
         self.env_fallback = self.env_fallback or report.env_fallback
         self.acting_fallback = self.acting_fallback or report.acting_fallback
         for lag in report.lags:
             self.lag_max = max(self.lag_max, lag)
             self.means.add("pipeline/lag_mean", lag)
-        for episodes in report.episodes:
+        for episodes in (one for one in report.episodes if len(one.lengths)):
             self.last_info.add(episodes, self.episodes)
             self._add_recent(episodes)
             self.episodes += len(episodes.lengths)

@@ -121,8 +121,8 @@ class PolicyTrainer:
             self.policy.inputs.add(sums)
         elif isinstance(sums, RewardSums):
             self.rewards.add(sums)
-        elif self.interest:
-            self.rewards.fade(self.interest.add(sums, progress))
+        elif self.interest and (kept := self.interest.add(sums, progress)) is not None:
+            self.rewards.fade(kept)
             if self.rewards.mode == "scaled" and self._has_runaways:
                 self.policy.symlog.switch_on(self.interest.active)
 

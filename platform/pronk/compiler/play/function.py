@@ -47,8 +47,7 @@ class Function:
         self._kinds = [kind for kind, _ in program.noise]
         self._words = np.array([0, self.lines])
         self._address = self._words.ctypes.data
-        repeat(self._address)
-        self._play = compiled_form(repeat)
+        self._play = compiled_form(repeat, self._address)
         self._words[0] = 1
         self.seed(0)
 

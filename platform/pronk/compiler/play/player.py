@@ -26,8 +26,10 @@ class CpuPlayer:
     device = torch.device("cpu")
     lowers = True
 
-    def __init__(self, threads: int) -> None:
+    def __init__(self, threads: int, threads_now: Callable[[], int] | None = None) -> None:
+        """`threads_now` says how many of the threads the next steps may use. No result depends on that."""
         self.threads = min(threads, MOST_THREADS)
+        self._threads_now = threads_now or (lambda: threads)
         self._stamp = 0
         self._scratch = Scratch()
         self._jobs: queue.SimpleQueue[Callable[[], Any] | None] = queue.SimpleQueue()
@@ -68,7 +70,7 @@ class CpuPlayer:
         call = functools.partial(play, steps, layouts, self._stamp, np.zeros(1, np.int64))
         self._stamp += len(planned)
         if tapes and len(planned) * tapes[0].nanoseconds > WORTH_WAKING:
-            for member in range(1, max(tape.threads for tape in tapes)):
+            for member in range(1, min(self._threads_now(), max(tape.threads for tape in tapes))):
                 self._jobs.put(functools.partial(_help, call, member, tapes))
         call(0)
         for tape in tapes:

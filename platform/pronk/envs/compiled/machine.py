@@ -76,8 +76,7 @@ class Machine:
         self._make_arenas(max(len(packed.words) for packed in self._packed))
         for index, packed in enumerate(self._packed):
             self._move_in(index, packed)
-        arena.advance(self._function, self._arenas, self._spare, 0, 0)
-        self._advance = compiled_form(arena.advance)
+        self._advance = compiled_form(arena.advance, self._function, self._arenas, self._spare, 0, 0)
         self.save()
 
     def _call_out(self, number: int, base: int, block: int) -> int:
