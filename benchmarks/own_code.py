@@ -17,6 +17,10 @@ WORK = {
     "PPO with a KL penalty": ("algo=ppo algo._target_=ideas:Penalised algo.penalty=0.5", "algo=ppo"),
     "PPO with an encoder": ("algo=ppo model.encoder={_target_:ideas:Encoder,width:32}", "algo=ppo"),
     "PPO with a gated encoder": ("algo=ppo model.encoder={_target_:ideas:Gated,width:32}", "algo=ppo"),
+    "The same, twice as wide and under a hidden layer": (
+        "algo=ppo model.encoder={_target_:ideas:Gated,width:64} model.hidden=[64]",
+        "algo=ppo",
+    ),
     "PPO with a BatchNorm encoder": ("algo=ppo model.encoder={_target_:ideas:Normed,width:32}", "algo=ppo"),
     "PPO with AdamW": ("algo=ppo algo.optimizer=adamw algo.weight_decay=0.01", "algo=ppo"),
     "PPO with Muon": ("algo=ppo algo.optimizer=muon", "algo=ppo"),

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 import pronk
 from helpers import train
+from pronk.compiler.play.tape import Code
 
 # What each must score with the command in its docstring. Depot's best is 4.36, and the priciest parcel's 3.81.
 SCORES = {"c51": 400, "own_critic": -250, "dependent_actions": 4.0, "planner": -250}
@@ -21,7 +23,8 @@ def command_of(name):
 
 
 def learned(name, *changes):
-    result = train(*command_of(name), "engine.backend=compiled", *changes)
+    with mock.patch.object(Code, "_callback", side_effect=AssertionError("A tape calls back into torch.")):
+        result = train(*command_of(name), "engine.backend=compiled", *changes)
     assert (result.backend, result.acting_backend) == ("compiled", "compiled")
     return result
 

@@ -240,7 +240,8 @@ class Tracer(TorchDispatchMode):
         if self.lowers and is_narrow and name.removesuffix("_") not in MOVES and not operation.is_view:
             return self._widened(operation, name, arguments, keywords)
         function = DECOMPOSITIONS.get(operation.__name__) or DECOMPOSITIONS.get(name)
-        is_plain = not schema_of(operation).is_mutable and all(one.numel() for one in given if isinstance(one, Tensor))
+        sized = given[:2] if name == "native_batch_norm_backward" else given  # In eval mode it has saved nothing.
+        is_plain = not schema_of(operation).is_mutable and all(one.numel() for one in sized if isinstance(one, Tensor))
         with self:
             return function(*given) if function and is_plain else operation.decompose(*arguments, **keywords)
 
@@ -320,7 +321,7 @@ class Tracer(TorchDispatchMode):
             if (
                 not (self.lowers and isinstance(result, Tensor))
                 or (changed and not in_place)
-                or not all(one.numel() for one in (*tensors, *made))
+                or not all(one.numel() for one in (*tensors[name.startswith("new_") :], *made))
                 or (name not in MOVES and any(one.dtype == torch.bfloat16 for one in (*tensors, *made)))
             ):
                 raise NoKernel
