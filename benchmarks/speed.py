@@ -69,6 +69,7 @@ def candidates(work: list[str], engine: str) -> dict[str, Callable[[float], floa
     }
     if engine == "native" and "algo=impala" in work:
         settings["1 worker, direct"] = ["pipeline=direct"]
+        settings["1 thread, direct"] = ["collection=local_async", "pipeline=direct"]
     return {name: functools.partial(job_speed, [*work, f"engine={engine}", *own]) for name, own in settings.items()}
 
 

@@ -9,6 +9,7 @@ from torch import distributions
 
 from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, observe, shake
 from pronk.agents import tracing
+from pronk.agents.exploration import DITHER, Dither, explore
 from pronk.agents.tape_actor import TapeActor, named_inputs
 from pronk.agents.torch_actor import TorchActor
 from pronk.compiler.functions import Traced
@@ -125,3 +126,22 @@ def test_a_worker_whose_tape_goes_stale_says_so_and_acts_on_torch(monkeypatch):
     monkeypatch.setattr(torch.nn.Linear, "forward", lambda self, x: -(x @ self.weight.T))
     after = [actor(*given)["outputs"] for _ in range(6)][-1]
     assert "other numbers than torch" in actor.fallback and not np.allclose(after, before)
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_a_dithered_choice_comes_as_often_as_its_log_probability_says_and_is_never_illegal(compiled):
+    policy = Case("dqn", action="several", masked=True, hidden=(7,)).policy()
+    shake(policy, 0)
+    obs, starts, state = inputs_of(policy, 9000)
+    obs = {name: x[:1].repeat(9000, 0) for name, x in obs.items()}
+    obs["action_mask"][:] = [1, 1, 1, 0, 1, 1, 0, 1]
+    actor = TapeActor(tracing.built_in_program(policy.blueprint, 9000, False, dithers=True))
+    actor.load(policy.flat_weights())
+    acted = actor(obs | {DITHER: np.full((9000, 1), 0.4 if compiled else -1)}, starts, state)
+    actions, log_probs = acted["actions"], acted["log_probs"]
+    if not compiled:
+        assert len(np.unique(actions, axis=0)) == 1
+        actions, log_probs = explore(Dither(0.4), policy.blueprint.spaces.actions, acted, np.random.default_rng(0))
+    kinds, counts = np.unique(np.column_stack([actions, log_probs]), axis=0, return_counts=True)
+    assert set(kinds[:, 1]) == {0, 2, 3} and counts.max() > 4000
+    np.testing.assert_allclose(counts / 9000, np.exp(kinds[:, -1]), atol=0.015)

@@ -16,6 +16,8 @@ JOBS = [
     "env.id=tricky:Catches env.kwargs.level=97 env.info=[level]",
     "env.id=own_agents:Clock env.sums=[cost] model=gru",
     "env=pendulum model.encoder={_target_:own_agents:Layered,kind:batch_norm}",
+    f"env.id={TAXI} algo=dqn pipeline=transitions algo.epsilon=0.3",
+    "env=pendulum algo=td3 pipeline=transitions algo.random_steps=0",
     f"env.id={TAXI}",
     "env.id=tricky:Remembers",
     "env.id=toys:Aim-v0 env.kwargs.max_episode_steps=3",
@@ -29,7 +31,7 @@ def runner_of(bench):
     return closing(runner)
 
 
-@pytest.mark.parametrize("job", [*JOBS[:3], *(pytest.param(one, marks=pytest.mark.full) for one in JOBS[3:])])
+@pytest.mark.parametrize("job", [*JOBS[:4], *(pytest.param(one, marks=pytest.mark.full) for one in JOBS[4:])])
 def test_it_gives_what_single_steps_give(job):
     bench = Bench(
         "algo=ppo", "env.compile=true", "collection.rollout_length=32", "algo.minibatch_size=32", *job.split()

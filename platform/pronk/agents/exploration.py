@@ -1,6 +1,7 @@
 """Exploring in a worker, in place of taking the actions that the agent has chosen."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -8,6 +9,34 @@ from pronk.agents.blueprint import MASKED_LOGIT
 from pronk.envs.actions import Actions
 from pronk.errors import PronkError
 from pronk.rollout import Exploration
+
+DITHER = "/dither"  # Given to an actor beside the observation's parts: each column's `Dither.amount`, or -1 for none.
+
+
+@dataclass(frozen=True)
+class Dither(Exploration):
+    """Epsilon-greedy choices, or normal noise for a Box. An actor that is given `DITHER` adds it in its own step."""
+
+    amount: float | np.ndarray  # epsilon, or the noise's deviation
+    spread: float = 0.0  # Ape-X's (Horgan et al. 2018): later envs explore less
+
+    def for_envs(self, places: np.ndarray) -> "Dither":
+        return Dither(self.amount ** (1 + self.spread * places[:, None]))
+
+    def act(
+        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        import torch
+
+        from pronk.agents.dithering import dither
+
+        def draw(kind: str, shape: Sequence[int]) -> torch.Tensor:
+            return torch.from_numpy((rng.random if kind == "uniform" else rng.standard_normal)(shape))
+
+        masked = outputs if legal is None else np.where(legal, outputs, MASKED_LOGIT)
+        amounts = torch.tensor(np.broadcast_to(self.amount, (len(outputs), 1)))
+        actions, log_probs = dither(torch.from_numpy(masked), amounts, legal is not None, draw)
+        return actions.numpy(), log_probs.numpy()
 
 
 class Uniform(Exploration):

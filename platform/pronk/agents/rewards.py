@@ -68,7 +68,8 @@ class RewardScaler:
                 )
                 for place, source in zip(places, sources, strict=True)
             ]
-            return RewardSums(self.gamma, *(torch.stack([one[at] for one in each]).sum() for at in (1, 2)))
+            _, rows, squares = zip(*each, strict=True)
+            return RewardSums(self.gamma, torch.stack(rows).sum(), torch.stack(squares).sum())
         zeros = self.count.new_zeros(width)
         before = [own if len(own := self._returns.get(one, zeros)) == width else zeros for one in sources]
         given = {name: getattr(columns, name) for name in ("rewards", "valid", "starts")}

@@ -8,16 +8,19 @@ from torch import Tensor
 
 from pronk.agents.agent import Agent
 from pronk.agents.blueprint import MASKED_LOGIT, Blueprint
+from pronk.agents.dithering import dither
+from pronk.agents.exploration import DITHER
 from pronk.compiler.program import SIZES
 from pronk.envs.actions import Actions
 from pronk.errors import PronkError
 from pronk.interfaces import ILLEGAL, NO_LEGAL_ACTION, NOT_FINITE
 
 
-def example_inputs(blueprint: Blueprint, rows: int) -> dict[str, np.ndarray]:
+def example_inputs(blueprint: Blueprint, rows: int, dithers: bool = False) -> dict[str, np.ndarray]:
     """Return inputs for `act_once` that begin an episode, and in which every action is legal."""
     parts = blueprint.spaces.parts
     obs = {f"obs.{part.name}": np.full((rows, *part.shape), part.kind == "mask", part.dtype) for part in parts}
+    obs |= {f"obs.{DITHER}": np.zeros((rows, 1), np.float32)} if dithers else {}
     return {"starts": np.ones(rows, bool), "state": np.zeros((rows, blueprint.state_size), np.float32), **obs}
 
 
@@ -30,13 +33,19 @@ def act_once(agent: Agent, greedy: bool, inputs: dict[str, Tensor], fuses: bool 
     if state.shape[1]:
         state = torch.where(inputs["starts"].unsqueeze(1), agent.initial_state(rows), state)
     actions, state, extras = checked_act(agent, obs, state, greedy)
-    acted = {"actions": actions, "state": state, "faults": _faults(agent, obs, actions)}
+    acted = {"actions": actions, "state": state}
     acted["log_probs"] = extras.pop("log_probs").float() if "log_probs" in extras else state.new_zeros(rows)
     if "outputs" in extras:
         acted["outputs"] = extras.pop("outputs").float()
     if space.sizes and ("outputs" not in acted or agent.blueprint.agent):
         blank = state.new_zeros(rows, *space.head_shape)
         acted["outputs" if "outputs" in acted else "blank"] = _masked(agent, obs, acted.get("outputs", blank))
+    if (amounts := inputs.get(f"obs.{DITHER}")) is not None and "outputs" in acted and not space.mixed:
+        draw = agent.draw or (lambda kind, shape: (torch.rand if kind == "uniform" else torch.randn)(shape).to(state))
+        dithered, log_probs = dither(acted["outputs"], amounts, space.discrete, draw)
+        acted["actions"] = actions = torch.where(amounts >= 0, dithered, actions)
+        acted["log_probs"] = torch.where(amounts[:, 0] >= 0, log_probs, acted["log_probs"])
+    acted["faults"] = _faults(agent, obs, actions)
     if fuses and all(leaf.dtype in SIZES and leaf.dtype != "float16" for _, leaf, _ in space.places):
         acted |= {f"env.{index}": one for index, one in enumerate(for_env(space, actions))}
     return acted | {f"extras.{name}": one for name, one in extras.items()}

@@ -37,17 +37,17 @@ def _transpose_weights(agent: Agent) -> None:
             weight.data = weight.data.T.contiguous().T
 
 
-def built_in_program(blueprint: Blueprint, rows: int, greedy: bool) -> Program | None:
+def built_in_program(blueprint: Blueprint, rows: int, greedy: bool, dithers: bool = False) -> Program | None:
     """Return the step of a default agent that has none of the user's code in it, or None if it cannot be compiled."""
-    return _built_in_program(pickle.dumps(blueprint.to_dict()), rows, greedy)
+    return _built_in_program(pickle.dumps(blueprint.to_dict()), rows, greedy, dithers)
 
 
 @functools.lru_cache(maxsize=8)
-def _built_in_program(stored: bytes, rows: int, greedy: bool) -> Program | None:
+def _built_in_program(stored: bytes, rows: int, greedy: bool, dithers: bool) -> Program | None:
     blueprint = Blueprint.from_dict(pickle.loads(stored))
     actor = TorchActor(blueprint, "cpu", greedy)
     _transpose_weights(actor.agent)
-    traced = _trace(actor, example_inputs(blueprint, rows))
+    traced = _trace(actor, example_inputs(blueprint, rows, dithers))
     return None if traced.obstacle else traced.detached(actor.agent.acting_tensors())
 
 

@@ -1,39 +1,19 @@
 """DQN (Mnih et al. 2015), with double Q (van Hasselt et al. 2016), duelling heads and n-step targets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from pronk.agents.blueprint import Head
+from pronk.agents.exploration import Dither
 from pronk.agents.values import option_values
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import DqnSettings
 from pronk.rollout import Exploration
-
-
-@dataclass(frozen=True)
-class EpsilonGreedy(Exploration):
-    epsilon: float | np.ndarray
-    spread: float = 0.0  # Ape-X's (Horgan et al. 2018): later envs explore less
-
-    def for_envs(self, places: np.ndarray) -> "EpsilonGreedy":
-        return EpsilonGreedy(self.epsilon ** (1 + self.spread * places[:, None]))
-
-    def act(
-        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        assert legal is not None
-        greedy = outputs.argmax(-1)
-        random = (rng.random(legal.shape) + legal).argmax(-1)
-        actions = np.where(rng.random(greedy.shape) < self.epsilon, random, greedy)
-        chances = self.epsilon / legal.sum(-1) + (1 - self.epsilon) * (actions == greedy)
-        return actions, np.log(chances).sum(-1)
 
 
 class Dqn(OffPolicy[DqnSettings]):
@@ -47,7 +27,7 @@ class Dqn(OffPolicy[DqnSettings]):
         return heads | ({"value": Head(1, gain=0.01)} if settings.dueling else {})
 
     def make_exploration(self) -> Exploration:
-        return EpsilonGreedy(self.settings.epsilon(self.env_steps), self.settings.epsilon_spread)
+        return Dither(self.settings.epsilon(self.env_steps), self.settings.epsilon_spread)
 
     def counters(self) -> dict[str, float]:
         return {"epsilon": self.settings.epsilon(self.env_steps)}

@@ -1,13 +1,11 @@
 """TD3 (Fujimoto et al. 2018): twin critics, a delayed deterministic actor, and smoothed targets."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from pronk.agents.exploration import Uniform
+from pronk.agents.exploration import Dither, Uniform
 from pronk.agents.policy import Policy
 from pronk.agents.values import action_values
 from pronk.algorithms.base import Loss, Mean
@@ -20,17 +18,6 @@ from pronk.rollout import Exploration
 SATURATED = 2.5  # its tanh is 0.987
 
 
-@dataclass(frozen=True)
-class Jitter(Exploration):
-    deviation: float
-
-    def act(
-        self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        actions = rng.normal(np.tanh(outputs[..., 0]), self.deviation)
-        return actions.clip(-1, 1), np.zeros(len(outputs))
-
-
 def greedy(policy: Policy, rows: Rows) -> Tensor:
     return policy.dist(rows).mode().tanh()
 
@@ -41,7 +28,7 @@ class Td3(TwinCritics[Td3Settings]):
     Settings = Td3Settings
 
     def make_exploration(self) -> Exploration:
-        return Uniform() if self.env_steps < self.settings.random_steps else Jitter(self.settings.noise(self.env_steps))
+        return Uniform() if self.env_steps < self.settings.random_steps else Dither(self.settings.noise(self.env_steps))
 
     @torch.no_grad()
     def targets(self, steps: Transitions) -> Tensor:

@@ -10,7 +10,13 @@ from pronk.process import random_states_kept
 
 
 def make_actor(
-    blueprint: Blueprint, rows: int, device: str, compiled: bool, greedy: bool, programs: Mapping[int, Program]
+    blueprint: Blueprint,
+    rows: int,
+    device: str,
+    compiled: bool,
+    greedy: bool,
+    dithers: bool,
+    programs: Mapping[int, Program],
 ) -> Actor:
     """`programs` has the steps that were traced elsewhere, by their rows. With one of those, torch is not loaded."""
     if rows in programs and not greedy:
@@ -23,5 +29,5 @@ def make_actor(
             return TorchActor(blueprint, device, greedy)
         if not blueprint.is_built_in:
             return GuardedActor(blueprint, greedy)
-        program = built_in_program(blueprint, rows, greedy)
+        program = built_in_program(blueprint, rows, greedy, dithers)
         return TapeActor(program) if program else TorchActor(blueprint, device, greedy)

@@ -69,6 +69,8 @@ class FusedSteps:
         infos = [np.empty((last - first, *one.shape)) for one in envs.buffers.info_arrays]
         moves = np.array(self._lasting + self._moves(first, given, infos))
         function.inputs["state"][...] = writer.state
+        for name, amounts in writer.dither.items():
+            function.inputs[f"obs.{name}"][...] = amounts
         flags = self._failures, function.outputs["faults"], writer.active, writer.starts
         reached, index, status, nanoseconds = self._roll_out(
             function.lines, moves, *flags, *envs.machine_arguments(), first, last

@@ -33,6 +33,7 @@ class RunnerPlan:
     length: int
     device: str = "cpu"
     compiled: bool = True  # whether an agent on the CPU acts through a tape
+    dithers: bool = False  # whether the algorithm may explore by a `Dither`, which the actors then add themselves
     first_index: int = 0  # the `env_index` of worker 0's first env
     job_envs: int = 1  # how many the whole job trains on
     attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
@@ -51,7 +52,7 @@ class RunnerPlan:
                 self.compiled and self.device == "cpu" and blueprint.is_built_in and not self.recipe.settings.batched
             )
             for rows in [self.envs * agents[name], *[CHUNK] * bool(self.league)] if is_plain else ():
-                if (program := built_in_program(blueprint, rows, False)) and not program.calls_torch:
+                if (program := built_in_program(blueprint, rows, False, self.dithers)) and not program.calls_torch:
                     programs.setdefault(name, {})[rows] = program
         return replace(self, programs=programs)
 
@@ -80,7 +81,8 @@ class Runner:
     def _make_actor(self, name: str, rows: int, device: str | None = None) -> Actor:
         plan = self._plan
         programs = plan.programs.get(name, {})
-        return make_actor(plan.blueprints[name], rows, device or plan.device, plan.compiled, self._greedy, programs)
+        manner = plan.compiled, self._greedy, plan.dithers
+        return make_actor(plan.blueprints[name], rows, device or plan.device, *manner, programs)
 
     def _make_writer(self, name: str, blueprint: Blueprint) -> Writer:
         plan = self._plan
@@ -94,7 +96,8 @@ class Runner:
             actor = self._make_actor(name, envs.count, str(envs.device) if envs.keeps_device else None)
             return EveryStepWriter(blueprint, actor, envs, plan.hands_over_tensors)
         kind = TurnWriter if envs.turn_based else Writer
-        return kind(blueprint, self._make_actor(name, envs.columns_of(name)), envs.limits[name], envs.label)
+        actor = self._make_actor(name, envs.columns_of(name))
+        return kind(blueprint, actor, envs.limits[name], envs.label, plan.dithers)
 
     def restart(self, seed: int) -> None:
         """Begin new episodes, with new random streams."""

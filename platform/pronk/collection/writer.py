@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pronk.agents.blueprint import Blueprint
-from pronk.agents.exploration import explore
+from pronk.agents.exploration import DITHER, Dither, explore
 from pronk.collection.opponents import CHUNK, Opponents
 from pronk.envs.base import Step
 from pronk.envs.checks import Limit
@@ -20,7 +20,10 @@ from pronk.seeds import derive
 class Writer:
     """For envs whose agents all act at each step, so that step `t` is row `t` of every column."""
 
-    def __init__(self, blueprint: Blueprint, actor: Actor, limits: dict[str, Limit], label: str) -> None:
+    def __init__(
+        self, blueprint: Blueprint, actor: Actor, limits: dict[str, Limit], label: str, dithers: bool = False
+    ) -> None:
+        self._dithers = dithers
         self.blueprint = blueprint
         self.spaces = blueprint.spaces
         self.limits = {part.name: limits[part.name] for part in self.spaces.parts if part.name in limits}
@@ -38,7 +41,9 @@ class Writer:
         obs = {part.name: self._blank(part, 1)[0] for part in self.spaces.parts}
         for name, array in obs.items():
             array[:] = first.obs[name]
-        acted = self.actor(obs, first.active, self.state)
+        self.dither = {DITHER: np.full((self.width, 1), -1, np.float32)} if self._dithers else {}
+        acted = self.actor(obs | self.dither, first.active, self.state)
+        self._has_outputs = "outputs" in acted
         kept = (name for name in acted if name in ("actions", "log_probs") or name.startswith("extras."))
         self._kept = {name: (acted[name].shape, acted[name].dtype) for name in kept}
         self._summed = list(first.extras)
@@ -51,6 +56,11 @@ class Writer:
     def begin(self, steps: int, exploration: Exploration | None) -> None:
         """Make the arrays of a new rollout."""
         self.exploration = exploration
+        for amounts in self.dither.values():
+            amounts[:] = -1
+            if type(exploration) is Dither and self._has_outputs:
+                amounts[:] = exploration.amount
+                self.exploration = None
         shape = (steps, self.width)
         self.obs = {part.name: self._blank(part, steps + 1) for part in self.spaces.parts}
         self.active, self.starts = np.zeros((2, steps + 1, self.width), bool)
@@ -95,7 +105,7 @@ class Writer:
 
     def _choose(self, obs: Mapping[str, np.ndarray], starts: np.ndarray, t: int) -> dict[str, np.ndarray]:
         """Return what the actor gives, as any exploration and any league have changed it."""
-        acted = self.actor(obs, starts, self.state)
+        acted = self.actor({**obs, **self.dither}, starts, self.state)
         self._check_actions(acted["faults"], self.moving[t])
         if self.exploration is not None:
             actions, log_probs = explore(self.exploration, self.spaces.actions, acted, self._rng)
@@ -107,7 +117,9 @@ class Writer:
             def choose(actor: Actor, columns: np.ndarray) -> None:
                 for start in range(0, len(columns), CHUNK):  # A compiled step has a fixed number of rows.
                     chunk = np.resize(columns[start : start + CHUNK], CHUNK)
-                    own = actor({name: array[chunk] for name, array in obs.items()}, starts[chunk], self.state[chunk])
+                    given = {name: array[chunk] for name, array in obs.items()}
+                    given |= dict.fromkeys(self.dither, np.full((CHUNK, 1), -1, np.float32))
+                    own = actor(given, starts[chunk], self.state[chunk])
                     self._check_actions(own["faults"], self.moving[t][chunk])
                     acted["actions"][chunk] = own["actions"]
                     acted["state"][chunk] = own["state"]

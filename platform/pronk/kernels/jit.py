@@ -23,8 +23,7 @@ from pronk.process import QUIET_VARIABLE, Forgiving
 
 T = TypeVar("T", bound=Callable[..., Any])
 
-# Casts, for a float that must stay 32 bits wide, and for an int whose value Numba must not compile a function for.
-F: Callable[[Any], float] = np.float32  # type: ignore[assignment]
+# A cast, for an int whose value Numba must not compile a function for.
 Int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
@@ -65,20 +64,6 @@ def part(function: T) -> T:
 def inlined(function: T) -> T:
     """A part that is called for each row or each number."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
-
-
-def in_caller(function: T) -> T:
-    """A part that is compiled only within its caller.
-
-    One that returns a slice must be, since references are not counted. For the rest it saves seconds: Numba optimises
-    all that a function calls once more at each level of calls.
-    """
-    return numba.njit(inline="always", **OPTIONS)(function)
-
-
-def summing(function: T) -> T:
-    """A part whose sum may be taken in vector lanes. Their order is fixed, so it still repeats."""
-    return numba.njit(no_cpython_wrapper=True, **OPTIONS | {"fastmath": {"contract", "reassoc"}})(function)
 
 
 class _Announcer(event.Listener):

@@ -145,7 +145,8 @@ class Machine:
 
     def advance(self, first: int, last: int) -> tuple[int, str | None]:
         """Step some copies. Return `last`, or else the copy that has trapped, which is as it was, and its line."""
-        return self.recover(*self._advance(self._function, self._arenas, self._spare, first, last), last)
+        reached, status = self._advance(self._function, self._arenas, self._spare, first, last)
+        return self.recover(reached, status, last)
 
     def recover(self, first: int, status: int, last: int) -> tuple[int, str | None]:
         """Go on from the copy at which stepping has stopped, and return what `advance` does."""
