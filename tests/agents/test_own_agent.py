@@ -70,11 +70,26 @@ def test_it_is_resumed_evaluated_loaded_and_exported(examples):
         ("drawn", pronk.Refused, "Counting draws level at random in __init__"),
         ("illegal", PronkError, "chose an action that is not legal"),
         ("attribute", PronkError, "attribute level has changed, and only parameters and buffers reach the workers"),
+        ("at once", PronkError, "attribute level has changed"),
+        ("private", PronkError, "attribute _modes has changed"),
+        ("type", PronkError, "updates began as torch.int64 of shape .., and has become torch.float32"),
+        ("chances", (PronkError, RuntimeError), "probabilities that are negative, not finite, or all 0"),
     ],
 )
 def test_a_mistake_in_it_is_named(fault, error, text, examples):
     with pytest.raises(error, match=text):
         quick(*CLOCK, f"algo.fault={fault}", "env.compile=true")
+
+
+def test_it_may_take_a_view_of_a_weight(examples):
+    assert quick(*CLOCK, "algo.fault=view", "engine.backend=compiled").eval_return_mean == 5
+
+
+def test_a_target_lags_behind_weights_that_are_frozen_between_their_steps():
+    job = ["algo=sac", "env=pendulum", "pipeline=transitions", "pipeline.warmup=0", "algo.updates_per_step=0.1"]
+    saved = checkpoint(quick(*job, "algo._target_=own_agents:Toggles", "model.hidden=[8]", "total_steps=200").run_dir)
+    own = saved["policies"]["default"]["weights"]["q1_head.bias"]
+    assert 0 < saved["learners"][0]["algorithms"]["default"]["target"]["q1_head.bias"] / own < 0.5
 
 
 def test_one_that_cannot_be_compiled_acts_on_torch_and_the_summary_names_its_line(examples, capsys):
@@ -117,3 +132,28 @@ def test_policies_load_brings_an_algorithms_modules_and_records_the_model(caplog
     with caplog.at_level(logging.WARNING):
         quick("algo=ppo", f"policies.load.default={first.run_dir}")
     assert "leaves out the saved critics of default" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("job", "text"),
+    [
+        ("algo=ppo algo._target_=own_agents:Unweighed", "must return log_probs among its extras. It returns count"),
+        (f"{' '.join(CLOCK)} model.hidden=[8]", "model.hidden has no effect on an algorithm's own agent"),
+        (f"{' '.join(CLOCK)} pipeline=replay pipeline.prioritized=true", "Give one Loss `errors`"),
+        (
+            "algo=sac env=pendulum pipeline=transitions pipeline.warmup=0 algo._target_=own_agents:Misdirected",
+            "names the optimizer main, and depends on none of that group's parameters. It would train critic",
+        ),
+    ],
+)
+def test_a_job_that_would_learn_nothing_or_wrongly_says_why(job, text, examples):
+    with pytest.raises(PronkError, match=text):
+        quick(*job.split())
+
+
+def test_weights_that_do_not_fit_are_refused_before_a_folder_is_made(examples):
+    job = ["algo=dqn", "algo._target_=c51:C51", "pipeline=transitions"]
+    first = quick(*job, "total_steps=1")
+    with pytest.raises(pronk.Refused, match="do not fit C51Agent as it is now: size mismatch"):
+        quick(*job, "algo.atoms=9", f"policies.load.default={first.run_dir}", "run_dir=second")
+    assert not Path("second").exists()

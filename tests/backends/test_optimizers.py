@@ -153,3 +153,20 @@ def test_settings_that_declare_those_keys_for_themselves_keep_them():
     side.algorithm.settings = Own(**vars(side.algorithm.settings) | {"optimizer": "by_hand", "weight_decay": 0.5})
     flat = FlatParameters(side.algorithm)
     assert (flat.rule, flat.settings("main").weight_decay) == ("adam", 0)
+
+
+@pytest.mark.parametrize("backend", ["compiled", "torch"])
+def test_a_freeze_is_resumed_and_a_weight_with_no_gradient_does_not_decay(backend):
+    first = quick("algo=ppo", "algo._target_=own_agents:Freezes", "algo.weight_decay=0.1", f"engine.backend={backend}")
+    before = checkpoint(first.run_dir)["policies"]["default"]
+    after = checkpoint(pronk.train([f"resume={first.run_dir}", "total_steps=1200"]).run_dir)["policies"]["default"]
+    moved = {name.split(".")[0] for name, one in after["weights"].items() if not one.equal(before["weights"][name])}
+    assert "critic" in moved and "actor" not in moved and after["modules"]["prior"].tolist() == [1, 1, 1]
+
+
+def test_an_optimiser_that_replaces_its_weights_data_still_trains_them():
+    targets = ("own_agents:Rebinds", "torch.optim.SGD", "torch.optim.AdamW", "torch.optim.Adam")
+    runs = [quick("algo=ppo", f"algo.optimizer={{_target_:{one}}}", "total_steps=200") for one in targets]
+    ours, sgd, adamw, adam = (checkpoint(run.run_dir)["policies"]["default"]["weights"] for run in runs)
+    torch.testing.assert_close(ours, sgd)
+    torch.testing.assert_close(adamw, adam)  # algo.weight_decay is 0, whatever the class's default

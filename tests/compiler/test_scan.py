@@ -84,3 +84,9 @@ def test_a_job_with_a_very_long_rollout_learns_compiled(job):
     ]
     result = quick(*job.split(), *shape, "env.id=toys:Recall-v0", "total_steps=3e4", "eval.episodes=30", "algo.lr=1e-2")
     assert (result.backend, result.eval_return_mean) == ("compiled", 1)
+
+
+def test_a_hook_on_a_weight_is_applied_once(player):
+    memory = memories.Leaky(5, 4, 0)
+    memory.layer.weight.register_hook(lambda gradient: gradient / 2)
+    assert traced(memory, 66, player)

@@ -59,7 +59,9 @@ class Counting(pronk.Agent):
         self.fault = fault
         self.layer = nn.Linear(self.observation_size + 1, self.choices[0])
         self.register_buffer("updates", torch.tensor(2**60), persistent=False)
+        self.register_buffer("ones", torch.ones(1).expand(2))
         self.level = torch.rand(()) if fault == "drawn" else 0.0
+        self._modes = {"acting": "warm-up"}
 
     def initial_state(self, count):
         return torch.full((count, 1), 7.0)
@@ -70,9 +72,15 @@ class Counting(pronk.Agent):
     def act(self, obs, state, greedy):
         dist = torch.distributions.Categorical(logits=self.logits(obs, state))
         actions = dist.mode if greedy else dist.sample()
+        if self.fault == "view":
+            state = state + 0 * self.layer.weight.view(-1)[0]
+        if self.fault == "chances":
+            actions = torch.multinomial(dist.probs / (self.updates < 2**60 + 2), 1)[:, 0]
         if self.fault == "item":
             state = state + 0 * state.sum().item()
         extras = {"log_probs": dist.log_prob(actions), "count": state, "updates": self.updates.expand(len(state))}
+        if self.fault == "unweighed":
+            del extras["log_probs"]
         actions = {"flat": actions, "illegal": actions[:, None] + 2}.get(self.fault, actions[:, None])
         return actions, state + 1, extras | {"drawn": torch.rand(len(state), 2)}
 
@@ -89,6 +97,11 @@ class Reinforce(pronk.Algorithm):
     def make_agent(cls, settings):
         return functools.partial(Counting, fault=settings.fault)
 
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        if self.settings.fault == "at once":
+            self.policy.level = 0.5
+
     def losses(self, batch):
         logits = self.policy.logits({name: x[:-1] for name, x in batch.obs.items()}, batch.extras["count"])
         log_probs = logits.log_softmax(-1).gather(-1, batch.actions)[..., 0]
@@ -99,6 +112,67 @@ class Reinforce(pronk.Algorithm):
         self.policy.updates += 1
         if self.settings.fault == "attribute":
             self.policy.level += 1
+        if self.settings.fault == "private":
+            self.policy._modes["acting"] = "planning"
+        if self.settings.fault == "type":
+            self.policy.updates = self.policy.updates * 0.5
+
+
+class Unweighed(pronk.Ppo):
+    @classmethod
+    def make_agent(cls, settings):
+        return functools.partial(Counting, fault="unweighed")
+
+
+class Misdirected(pronk.Sac):
+    def critic_loss(self, rows, targets):
+        loss = super().critic_loss(rows, targets)
+        loss.optimizer = "main"
+        return loss
+
+
+class Toggles(pronk.Sac):
+    """It leaves its critics frozen after each update, as code that freezes them for the actor's loss does."""
+
+    def update_losses(self, steps):
+        for loss in self.thawed(steps):
+            yield loss
+            for one in self.followed(self.policy):
+                one.requires_grad_(False)
+
+    def thawed(self, steps):
+        for one in self.followed(self.policy):
+            one.requires_grad_(True)
+        return super().update_losses(steps)
+
+
+class Freezes(pronk.Ppo):
+    """It freezes its actor once, and has a layer that no loss reaches."""
+
+    def __init__(self, *arguments):
+        super().__init__(*arguments)
+        self.has_frozen = False
+        self.prior = nn.Parameter(torch.ones(3))
+
+    def parameters(self):
+        return [*super().parameters(), self.prior]
+
+    def make_exploration(self):
+        if self.env_steps and not self.has_frozen:
+            self.policy.actor.requires_grad_(False)
+            self.has_frozen = True
+
+
+class Rebinds(torch.optim.Optimizer):
+    """Plain SGD, as it was often written."""
+
+    def __init__(self, parameters, lr=1e-4):
+        super().__init__(parameters, {"lr": lr})
+
+    def step(self):
+        for group in self.param_groups:
+            for one in (one for one in group["params"] if one.requires_grad and one.grad is not None):
+                one.data = one.data - group["lr"] * one.grad
 
 
 class Odd(nn.Module):

@@ -90,7 +90,7 @@ class Agent(nn.Module):
         """List the buffers of its layers, without the constants and the statistics that every agent has."""
         layers = (one for one in self.modules() if one not in (self.inputs, self.symlog))
         named = (pair for module in layers for pair in module.named_buffers(recurse=False))
-        return [buffer for name, buffer in named if not name.startswith("option_")]
+        return [buffer for name, buffer in named if name not in ("option_slots", "option_padding")]
 
     def acting_modules(self) -> list[nn.Module]:
         """List the modules whose own tensors a worker needs."""
@@ -140,7 +140,8 @@ class Agent(nn.Module):
         try:
             self.load_state_dict(self.state_dict() | dict(stored), strict)
         except RuntimeError as error:
-            raise Refused(f"The saved weights do not fit {type(self).__name__} as it is now. {error}") from error
+            first = str(error).splitlines()[1].strip()
+            raise Refused(f"The saved weights do not fit {type(self).__name__} as it is now: {first}") from error
 
     def playing_weights(self) -> list[Tensor]:
         """List the tensors by which two runs are said to have learned the same."""

@@ -2,6 +2,7 @@
 
 import importlib.util
 import logging
+import textwrap
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -59,7 +60,11 @@ def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
             program = torch.onnx.export(Greedy(policy.network).eval(), (inputs,), dynamic_shapes=batched, verbose=False)
         except torch.onnx.OnnxExporterError as error:
             cause = error.__cause__ or error
-            problem = f"torch cannot export {type(policy.network).__name__}.act: {str(cause).splitlines()[0]}"
+            problem = (
+                f"torch cannot export {type(policy.network).__name__}.act for a batch of any size. It must write "
+                "x.shape[0] and not len(x), and take no gradient or tensor's value while it is greedy. torch says: "
+                + textwrap.shorten(str(cause), 400)
+            )
             raise PronkError(with_frames(problem, cause)) from error
     assert program
     data = _named(program.model_proto, blueprint.input_names, blueprint.output_names).SerializeToString()

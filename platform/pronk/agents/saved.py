@@ -70,7 +70,7 @@ class SavedPolicy:
         """The critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
         spaces = self.blueprint.spaces
         if not isinstance(self.network, Policy):
-            raise PronkError(f"{type(self.network).__name__} has no value head. Call its own methods, on `network`.")
+            raise PronkError(f"{type(self.network).__name__} has its own network. Call its methods, on `network`.")
         if len(self.blueprint.heads) == 1 and self.blueprint.acting_kind != "values":
             raise PronkError("This policy was trained without a critic, so it has no value head to estimate a return.")
         if spaces.is_central:

@@ -30,11 +30,11 @@ def _trace(actor: TorchActor, inputs: Mapping[str, np.ndarray]) -> Traced:
     return Traced(step, inputs, [actor.agent], actor.generator)
 
 
-def _transpose_weights(agent: Agent) -> None:
+def _transpose_weights(agent: Agent, undo: bool = False) -> None:
     """Lay each linear layer's weights out as the matrix product reads them, so that no step has to."""
     for module in (one for one in agent.modules() if type(one) in (nn.Linear, Lstm, Gru)):
         for weight in (one for one in module.parameters(recurse=False) if one.dim() == 2):
-            weight.data = weight.data.T.contiguous().T
+            weight.data = weight.data.contiguous() if undo else weight.data.T.contiguous().T
 
 
 def built_in_program(blueprint: Blueprint, rows: int, greedy: bool, dithers: bool = False) -> Program | None:
@@ -93,7 +93,12 @@ class GuardedActor(TorchActor):
         """The first step may make something that the others use, so an obstacle counts only when it comes again."""
         self._traces += 1
         was_blocked = self._traced and self._traced.obstacle
-        self._traced = traced = _trace(self, inputs)
+        try:
+            traced = _trace(self, inputs)
+        except RuntimeError:  # It may take a `view` of a weight.
+            _transpose_weights(self.agent, undo=True)
+            traced = _trace(self, inputs)
+        self._traced = traced
         if traced.obstacle and was_blocked:
             self.fallback = str(traced.obstacle)
         elif self._traces > MOST_TRACES:

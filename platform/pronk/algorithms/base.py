@@ -14,6 +14,7 @@ from pronk.algorithms.minibatch import Epochs, Summed, by_column, losses_of
 from pronk.compiler.devices import to_device
 from pronk.compiler.minibatches import mapped
 from pronk.config.algorithms import AlgoSettings
+from pronk.errors import PronkError
 from pronk.returns import gae
 from pronk.rollout import Columns, Exploration
 
@@ -119,6 +120,10 @@ class Algorithm(Generic[S]):
     @torch.no_grad()
     def priority_errors(self, batch: Columns[Tensor]) -> Tensor:
         """`[B]`, for prioritised replay, if no loss of an update had `errors`: the critic's error on each column."""
+        if not hasattr(self.policy, "values"):
+            raise PronkError(
+                "pipeline.prioritized=true needs the size of each column's error. Give one Loss `errors`, of shape [B]."
+            )
         values = self.policy.values(batch)
         _, advantages = gae(
             rewards=batch.rewards,
@@ -195,10 +200,13 @@ class Mean:
     """Averages over a batch's valid steps, with replay's importance weights. No valid step gives 0."""
 
     def __init__(self, batch: Weighted) -> None:
+        self._shape = batch.valid.shape
         self.steps = batch.valid.sum()
         self._weights = (batch.weight / self.steps.clamp(min=1)).flatten()
 
     def __call__(self, x: Tensor) -> Tensor:
+        if x.numel() != self._weights.numel():
+            raise PronkError(f"Mean takes a number for each step, {list(self._shape)}, and was given {list(x.shape)}.")
         return torch.dot(x.flatten(), self._weights)
 
 

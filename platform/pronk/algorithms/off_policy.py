@@ -80,7 +80,9 @@ class OffPolicy(Algorithm[S]):
         for own, followed in zip(self.followed(self.target), self.followed(self.policy), strict=True):
             if followed.requires_grad:
                 own.lerp_(followed, self.settings.target_rate)
-            else:  # A constant may be infinite, or a whole number.
+            elif own.is_floating_point():  # It may be frozen only just now, or a constant that is infinite.
+                own.copy_(torch.where(own == followed, own, own.lerp(followed, self.settings.target_rate)))
+            else:
                 own.copy_(followed)
         for buffer, newest in zip(self.target.own_buffers(), self.policy.own_buffers(), strict=True):
             buffer.copy_(newest)

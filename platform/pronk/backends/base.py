@@ -1,5 +1,6 @@
 """The back end that is the reference: torch takes the gradient of each loss that an algorithm yields."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -61,7 +62,9 @@ class TorchBackend:
         errors = None
         for loss in losses_of(losses):
             flat = self._scheme.flat[self._policy]
-            norm = self._scheme.step(self._policy, flat.backward(loss), loss.steps, flat.settings(loss.optimizer))
+            gradient = flat.backward(loss)
+            settings = flat.settings(loss.optimizer, functools.partial(flat.unreached_by, loss))
+            norm = self._scheme.step(self._policy, gradient, loss.steps, settings)
             records.append(record_of(loss, norm))
             errors = errors if loss.errors is None else loss.errors
         return Learned(records, errors)

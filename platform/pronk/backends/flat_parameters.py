@@ -1,7 +1,7 @@
 """An algorithm's parameters in one flat buffer, so that sending them or their gradient is a single operation."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import torch
@@ -25,12 +25,26 @@ def parameters_of(algorithm: Algorithm[Any]) -> list[nn.Parameter]:
     return list(dict.fromkeys([*algorithm.parameters(), *grouped]))
 
 
+def _leaves_of(value: Tensor) -> set[int]:
+    """Return the ids of the tensors to which a value's gradient flows."""
+    seen: set[Any] = set()
+    waiting = [value.grad_fn]
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += (following for following, _ in node.next_functions)
+    return {id(getattr(node, "variable", None)) for node in seen}
+
+
 class FlatParameters(Optimizer):
     """It makes the parameters, and their gradients, views of two flat tensors."""
 
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         self._algorithm = algorithm
+        self._checked: set[str] = set()  # the groups whose first loss has come
         every = parameters_of(algorithm)
+        if any(one.is_complex() and one.requires_grad for one in every):
+            raise Refused("A complex parameter cannot be trained. Keep its real and imaginary parts as two of float32.")
         self._constants = [one for one in every if one.dtype != torch.float32 and not one.requires_grad]
         self.parameters = [one for one in every if one.dtype == torch.float32 or one.requires_grad]
         indices = {one: index for index, one in enumerate(self.parameters)}
@@ -76,12 +90,17 @@ class FlatParameters(Optimizer):
         for one in (one for one in self._constants if one.requires_grad):
             raise PronkError(f"A frozen {one.dtype} parameter has begun to need a gradient. Keep it in float32.")
 
-    def settings(self, optimizer: str) -> StepSettings:
-        """Read the settings of the next step of that group."""
+    def settings(self, optimizer: str, unreached: Callable[[], Iterable[int]] = tuple) -> StepSettings:
+        """Read the settings of the next step of that group. `unreached` lists the parameters that have no gradient.
+
+        Those are left as they are, as torch leaves them, by any optimiser but an Adam with no decay.
+        """
         algo = self._algorithm.settings
         adam = algo.adam_beta1, algo.adam_beta2, algo.adam_eps, algo.max_grad_norm, algo.built_in("weight_decay", 0.0)
         factors = 1.0, algo.critic_lr_factor, algo.noise_lr_factor
         frozen = frozenset(index for index, one in enumerate(self.parameters) if not one.requires_grad)
+        if adam[-1] or self.rule not in ("adam", "adamw"):
+            frozen = frozen.union(unreached())
         return StepSettings(optimizer, self._algorithm.learning_rate(optimizer), *adam, factors, frozen)
 
     def backward(self, loss: Loss) -> Tensor:
@@ -91,10 +110,31 @@ class FlatParameters(Optimizer):
         self.differentiate(loss)
         return self.gradient[self.place(loss.optimizer)].clone()
 
+    def unreached_by(self, loss: Loss) -> list[int]:
+        """After `backward`. A reentrant checkpoint hides its parameters from the graph, so the gradient is read too."""
+        leaves = _leaves_of(loss.value)
+        hidden = (index for index in self.starts(loss.optimizer) if id(self.parameters[index]) not in leaves)
+        return [index for index in hidden if not self.view(self.gradient, index, self.layouts[index].offset).any()]
+
     def differentiate(self, loss: Loss) -> None:
         """Add to each `grad`. A loss may have no gradient while all that it depends on is frozen."""
+        if loss.optimizer not in self._checked and loss.value.requires_grad:
+            self._check_group(loss)
         if loss.value.requires_grad or all(one.requires_grad for one in self.parameters):
             loss.value.backward()
+
+    def _check_group(self, loss: Loss) -> None:
+        """Raise an error if a group's first loss could only train other groups."""
+        leaves = _leaves_of(loss.value)
+        reached = {index for index, one in enumerate(self.parameters) if id(one) in leaves}
+        own = self.starts(loss.optimizer)
+        others = [name for name, group in self.groups.items() if reached.intersection(group)]
+        if others and reached.isdisjoint(own) and all(self.parameters[index].requires_grad for index in own):
+            raise PronkError(
+                f"A loss names the optimizer {loss.optimizer}, and depends on none of that group's parameters. "
+                f"It would train {' or '.join(others)}."
+            )
+        self._checked.add(loss.optimizer)
 
     def load(self, stored: Mapping[str, Any]) -> None:
         super().load({name: self._with_frozen(name, state) for name, state in stored.items()})

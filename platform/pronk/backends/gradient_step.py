@@ -106,7 +106,8 @@ class GradientStep(Trace):
 
     def _step(self, loss: Loss, gradients: dict[int, Tensor]) -> Tensor:
         flat = self._flat
-        live = flat.settings(loss.optimizer)
+        unreached = [index for index in flat.starts(loss.optimizer) if flat.layouts[index].offset not in gradients]
+        live = flat.settings(loss.optimizer, lambda: unreached)
         with self.tracer.paused():
             fixed = tree_map(lambda one: one.fixed() if type(one) is Live else one, tuple(live._replace(lr=0.0)))
             settings = StepSettings(*fixed)._replace(lr=live.lr)

@@ -1,5 +1,6 @@
 """From gradients to new weights: clipping, and then `algo.optimizer`. It is written once, and compiled by tracing."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from torch import Tensor
 
 from pronk.compiler.lower.adam import NEGLIGIBLE
 from pronk.errors import PronkError
-from pronk.internals.torch import fused_adam
+from pronk.internals.torch import fused_adam, storage_of, without_function_modes
 
 FLUSH_STEPS = 64
 LEAST_SIDE = 16  # of a matrix that Muon steps. Narrower ones are a network's first and last layers.
@@ -67,6 +68,7 @@ class Optimizer:
         self.others: dict[str, torch.optim.Optimizer] = {}  # for the parameters that Adam does not step
         self._stored: dict[str, Any] = {}  # the states of those that have not been made yet
         self._views = [self.view(weights, index, one.offset) for index, one in enumerate(layouts)]
+        self._leaves = [one.detach().requires_grad_() for one in self._views]  # as a torch optimiser expects them
         self._places = {name: self._place_of(group) for name, group in groups.items()}
         self._statistics: dict[str, dict[int, tuple[Tensor, ...]]] = {}
         self._steps = 0
@@ -118,12 +120,15 @@ class Optimizer:
         if rest := [index for index in starts if not self._is_adams(index)]:
             roles = sorted({self.layouts[index].role for index in rest})
             groups = [
-                {"params": [self._views[one] for one in rest if self.layouts[one].role == role], "role": role}
+                {"params": [self._leaves[one] for one in rest if self.layouts[one].role == role], "role": role}
                 for role in roles
             ]
             # With this scaling, the learning rate that suits Adam suits Muon too (Liu et al. 2025).
-            muon = {"weight_decay": 0.0, "adjust_lr_fn": "match_rms_adamw"}
-            self.others[optimizer] = torch.optim.Muon(groups, **muon) if self.rule == "muon" else self.rule(groups)  # type: ignore[arg-type]
+            muon = functools.partial(torch.optim.Muon, adjust_lr_fn="match_rms_adamw")
+            self.others[optimizer] = (muon if self.rule == "muon" else self.rule)(groups)
+            if "weight_decay" not in getattr(self.rule, "keywords", ()):  # AdamW's own default is not 0.
+                for group in (one for one in self.others[optimizer].param_groups if "weight_decay" in one):
+                    group["weight_decay"] = 0.0
             if optimizer in self._stored:
                 self.others[optimizer].load_state_dict(self._stored.pop(optimizer))
 
@@ -166,10 +171,15 @@ class Optimizer:
         for group in other.param_groups:
             group.update(lr=settings.lr * settings.factors[group["role"]], **decay)
         for index, gradient in gradients.items():
-            self._views[index].grad = gradient
-        other.step()
-        for index in gradients:
-            self._views[index].grad = None
+            self._leaves[index].grad = gradient
+        with torch.no_grad():
+            other.step()
+        with without_function_modes():
+            for index in gradients:
+                leaf = self._leaves[index]
+                leaf.grad = None
+                if storage_of(leaf) != storage_of(self.weights):  # It has written `p.data = ...`.
+                    leaf.data = self._views[index].copy_(leaf.data)
         for group, own in zip(other.param_groups, before, strict=True):
             group.update(own)
 

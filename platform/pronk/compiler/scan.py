@@ -14,7 +14,7 @@ from torch import Tensor
 from pronk.compiler.lower.lowering import assign
 from pronk.compiler.program import Buffer, Call, Expr, Loop, Repeat, Statement, View
 from pronk.compiler.trace.tracer import Tracer
-from pronk.internals.torch import dispatch_modes
+from pronk.internals.torch import TENSOR_HOOKS, dispatch_modes, without_function_modes
 
 UNROLLED = 64  # Up to so many steps, each is traced by itself, which plays faster.
 
@@ -29,14 +29,16 @@ def scan(step: Step, state: Sequence[Tensor], inputs: Sequence[Tensor], paramete
     """
     tracer = next((one for one in dispatch_modes() if isinstance(one, Tracer) and not one.is_paused), None)
     count = len(inputs[0])
-    if tracer is None or not tracer.lowers or count <= UNROLLED:
+    learned = [one for one in parameters if one.requires_grad]
+    with without_function_modes():  # A hook would be called at each step, and then once more.
+        has_hooks = any(getattr(one, name) for one in learned for name in TENSOR_HOOKS)
+    if tracer is None or not tracer.lowers or count <= UNROLLED or has_hooks:
         return torch.stack(_unrolled(step, state, inputs))
     first = len(tracer.statements)
     output, *state = step(*state, *(one[0] for one in inputs))
     rest = [one[1:] for one in inputs]
     if tracer.obstacle or any(map(_has_effects, tracer.statements[first:])):  # It could not be worked out again.
         return torch.stack([output, *_unrolled(step, state, rest)])
-    learned = [one for one in parameters if one.requires_grad]
     return torch.cat([output[None], _Scan.apply(tracer, step, len(state), len(rest), *state, *rest, *learned)])
 
 

@@ -289,7 +289,7 @@ class OffPolicySettings(NoAdvantageSettings):
             )
 
     def speed_advice(self, job: JobSettings) -> str | None:
-        return f"Try algo.updates_per_step={self.updates_per_step / 2:g}, or narrower model.hidden."
+        return f"Try algo.updates_per_step={self.updates_per_step / 2:g}, or a narrower network."
 
     def draws(self) -> ReplaySpec:
         sequences = self.built_in("sequence_length", None), self.built_in("burn_in", 0)

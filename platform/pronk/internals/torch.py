@@ -39,6 +39,11 @@ def storage_of(tensor: torch.Tensor) -> int:
     return tensor.untyped_storage()._cdata
 
 
+def require(condition: torch.Tensor, message: str) -> None:
+    """Raise a RuntimeError unless a tensor of one value is true. It is an operation, so a tape can hold it."""
+    torch.ops.aten._assert_async.msg(condition, message)
+
+
 def changes_in_place(tensor: torch.Tensor) -> int:
     return tensor._version
 

@@ -30,7 +30,7 @@ from pronk.ledger import Ledger
 from pronk.rollout import Columns, RolloutInfo
 from pronk.store.archive import copied
 
-ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters")  # of a learner's own state, each by policy
+ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters", "toggled")  # of a learner's own, by policy
 
 
 @dataclass(frozen=True)
@@ -266,7 +266,7 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
     own = checkpoint["learners"][scheme.rank % len(checkpoint["learners"])] if checkpoint else None
     for name, trainer in policies.trainers.items():
         if own:
-            trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS})
+            trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS if part in own})
         scheme.adopt(name, trainer.algorithm, checkpoint["optimizers"][name] if checkpoint else {})
         if curiosity := trainer.curiosity:  # a resume may be the first to ask for it
             key = trainer.curiosity_name

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pronk.agents.agent import Agent
-from pronk.agents.building import describe_agent, loose_attributes
+from pronk.agents.building import describe_agent, loose_attributes, make_agent
 from pronk.agents.observations import ObservationSums
 from pronk.agents.rewards import RewardScaler, RewardSums
 from pronk.algorithms.base import Algorithm
@@ -42,7 +42,10 @@ class PolicyTrainer:
         self._attributes = SavedAttributes(algorithm)
         self._weights: np.ndarray | None = None
         self._observation_sums: Compiled | None = None
-        self._loose = dict(loose_attributes(policy))
+        as_in_workers = make_agent(policy.blueprint) if policy.blueprint.agent else policy
+        self._loose = dict(loose_attributes(as_in_workers))
+        self._layouts = [(one.dtype, one.shape) for one in as_in_workers.acting_tensors()]
+        self._first_flags = [one.requires_grad for one in parameters_of(algorithm)]
         weights = (
             one for one in policy.acting_tensors() if isinstance(one, nn.Parameter) and one.dtype == torch.float32
         )
@@ -70,7 +73,10 @@ class PolicyTrainer:
         stated = self._attributes.stated()
         changed, constants = self._attributes.capture(stated)
         parameters = [parameter.detach().cpu() for parameter in self._own_parameters()]
-        return {"algorithms": stated, "attributes": changed, "constants": constants, "parameters": parameters}
+        flags = zip(self._first_flags, parameters_of(self.algorithm), strict=False)
+        toggled = [index for index, (first, one) in enumerate(flags) if one.requires_grad != first]
+        state = {"algorithms": stated, "attributes": changed, "constants": constants, "parameters": parameters}
+        return state | {"toggled": toggled}  # the parameters that have been frozen or thawed
 
     def load_algorithm_state(self, state: Mapping[str, Any]) -> None:
         self._attributes.restore_constants(state["constants"])
@@ -78,6 +84,8 @@ class PolicyTrainer:
         self.algorithm.load_state_dict(state["algorithms"])
         for parameter, stored in zip(self._own_parameters(), state["parameters"], strict=False):
             parameter.data.copy_(stored)
+        for index in state.get("toggled", ()):
+            parameters_of(self.algorithm)[index].requires_grad_(not self._first_flags[index])
 
     def _own_parameters(self) -> list[nn.Parameter]:
         """Those that the algorithm trains besides the policy's."""
@@ -138,19 +146,30 @@ class PolicyTrainer:
     def weights(self) -> np.ndarray:
         """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
         if self._weights is None:
+            if not self.policy.blueprint.is_built_in:
+                self._check_agent()
             weights = self.policy.flat_weights()
             if self._count_infinite(weights) > self._infinite:
                 raise NotFinite(f"the weights of policy {self.name} are not finite. Lower algo.lr.")
             self._weights = weights
-            self._check_attributes()
         return self._weights
 
     def _count_infinite(self, weights: np.ndarray) -> int:
         return int(np.count_nonzero(~np.isfinite(weights[: self.policy.weight_bytes].view(np.float32))))
 
-    def _check_attributes(self) -> None:
+    def _check_agent(self) -> None:
+        """Raise an error if the workers' copies would not be the learner's agent once they have its weights."""
+        for tensor, (dtype, shape) in zip(self.policy.acting_tensors(), self._layouts, strict=True):
+            if (tensor.dtype, tensor.shape) != (dtype, shape):
+                name = next(name for name, one in self.policy.state_dict(keep_vars=True).items() if one is tensor)
+                raise PronkError(
+                    f"The agent's {name} began as {dtype} of shape {list(shape)}, and has become {tensor.dtype} of "
+                    f"shape {list(tensor.shape)}. Give it its lasting type and shape in __init__."
+                )
         for name, value in loose_attributes(self.policy) if self.policy.blueprint.agent else ():
-            if self._loose.get(name, value) != value:
+            first = self._loose.get(name, value)
+            is_cache = isinstance(value, bytes) and (first == "None" or name.rpartition(".")[2].startswith("_"))
+            if first != value and not is_cache:
                 raise PronkError(
                     f"The agent's attribute {name} has changed, and only parameters and buffers reach the workers. "
                     "Keep it with self.register_buffer(NAME, TENSOR), or in the algorithm."

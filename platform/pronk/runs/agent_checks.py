@@ -25,6 +25,12 @@ def check_agents(config: Config, blueprints: Mapping[str, Blueprint], fresh: boo
 
 
 def _problems(config: Config, policy: str, blueprint: Blueprint, extras: list[str]) -> Iterator[str]:
+    if blueprint.agent and "log_probs" not in extras and algo_for(config, policy).weighs_actions:
+        yield (
+            f"algo={config.algo.name} weighs each action by the chance that it had, so the agent's act must return "
+            f"log_probs among its extras. It returns {', '.join(extras) or 'none'}."
+        )
+    extras = [name for name in extras if name not in ("log_probs", "outputs")]
     for key in set(extras) & set(config.env.sums):
         yield f"env.sums names {key}, and so does the agent among its extras. Rename one of them."
     if config.env.sums and (config.collection.offline or config.pipeline.demonstrations):

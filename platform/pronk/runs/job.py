@@ -148,7 +148,7 @@ def fitted(stored: dict[str, Any], spaces: Spaces, policy: str, config: Config) 
 
 
 def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, Any] | None) -> Blueprint:
-    from pronk.agents.building import describe_agent
+    from pronk.agents.building import describe_agent, make_agent
     from pronk.algorithms.lookup import algorithm_class
 
     algo = algo_for(config, policy)
@@ -162,6 +162,8 @@ def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, An
     names = [target_name(one) if one else "the default agent" for one in (saved.agent, agent)]
     if names[0] == names[1]:
         saved = dataclasses.replace(saved, agent=agent)
+        if agent:
+            make_agent(saved).load_weights(stored["weights"], strict=not stored["offline"])  # for its refusal
     elif policy in config.policies.scored:
         raise Refused(f"The saved policy {policy} is {names[0]}, and {algorithm.__name__} trains {names[1]}.")
     return saved.with_heads(heads, policy, only=stored["offline"])

@@ -69,11 +69,20 @@ def _unused(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
             yield key, why
 
 
+def _extends_policy(blueprint: Any) -> bool:
+    from pronk.agents.policy import Policy
+
+    return issubclass(blueprint.agent_maker.func, Policy)
+
+
 def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
     """Each key that could have no effect whatever its value, and why."""
     config = job.config
     blueprints = job.plan.blueprints.values()
     yield from config.idle.items()
+    if all(one.agent and not _extends_policy(one) for one in blueprints):
+        for key in (key for key in MODEL_KEYS if key != "standardize_pixels"):
+            yield f"model.{key}", "on an algorithm's own agent, which makes its own network. Remove it."
     if not config.model.normalize_rewards or config.model.clip_rewards:
         yield "model.reward_limit", "on rewards that are not normalised. Remove it."
     if config.env.factory and config.env.id:

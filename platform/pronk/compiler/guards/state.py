@@ -4,6 +4,7 @@ An object is watched only if it is of a kind that is listed here. Any other is n
 """
 
 import dis
+import dataclasses
 import enum
 import functools
 import operator
@@ -36,7 +37,7 @@ PLAIN: tuple[type, ...] = (
     type(None), bool, int, float, complex, str, bytes, range, slice, enum.Enum, np.number, np.bool_, np.dtype, np.ufunc,
     torch.dtype, torch.device, torch.Size, torch.memory_format, torch.layout, torch.finfo, torch.iinfo, torch.Generator,
     Constant, types.CodeType, types.EllipsisType, types.NotImplementedType, types.MemberDescriptorType,
-    types.GetSetDescriptorType, operator.itemgetter,
+    types.GetSetDescriptorType, operator.itemgetter, dataclasses.Field,
 )  # fmt: skip
 CONTAINERS = (dict, list, tuple, deque, set, frozenset, types.MappingProxyType)
 IN_C = (types.BuiltinFunctionType, types.MethodDescriptorType, types.WrapperDescriptorType, types.MethodWrapperType)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pronk.internals.torch import TorchDispatchMode, identity_of, schema_of
+from pronk.internals.torch import TorchDispatchMode, identity_of, require, schema_of
 
 Source = Callable[[str, Sequence[int]], Tensor]  # float32 noise of a kind, "uniform" or "normal", in a shape
 TINY = 2**-25  # half the step of the uniform noise, so that its logarithm is finite
@@ -17,6 +17,9 @@ def _multinomial(draw: Source, chances: Tensor, count: int, replacement: bool) -
     """An exponential race: each option's chance over its own waiting time is greatest with that chance."""
     if count > 1 and not replacement:
         return NotImplemented
+    totals = chances.sum(-1)
+    is_valid = (chances >= 0).all() & ((totals > 0) & (totals < torch.inf)).all()
+    require(is_valid, "torch.multinomial was given probabilities that are negative, not finite, or all 0.")
     waits = -(draw("uniform", (*chances.shape[:-1], count, chances.shape[-1])).clamp(min=TINY)).log()
     return (chances.unsqueeze(-2) / waits).argmax(-1)
 
