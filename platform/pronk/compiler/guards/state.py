@@ -3,8 +3,8 @@
 An object is watched only if it is of a kind that is listed here. Any other is noted, with the reason.
 """
 
-import dis
 import dataclasses
+import dis
 import enum
 import functools
 import operator
