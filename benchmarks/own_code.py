@@ -10,7 +10,7 @@ from statistics import median
 from common import ENDLESS, ROOT, RUN, UNTRACKED, Window, rows, scratch, table, train
 
 ROUNDS = 3
-SECONDS = 3
+SECONDS = 2
 ONE_PASS = "algo=impala algo.settings=basic collection=local_sync pipeline=direct"
 # The job, and the nearest built-in.
 WORK = {

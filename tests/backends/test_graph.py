@@ -15,7 +15,7 @@ from pronk.runs import backend
 
 NO_CUDA = pytest.mark.skipif(not torch.version.cuda or not torch.cuda.is_available(), reason="needs a CUDA device")
 REPLAYED = "pipeline=transitions pipeline.warmup=0 model.hidden=[16] algo.updates_per_step=0.1"
-QUICKEST = ("algo=dqn", "algo=ppo algo._target_=habits:TorchNoise")
+QUICKEST = ("algo=dqn pipeline", "algo=ppo algo._target_=habits:TorchNoise")
 JOBS = [
     "algo=impala model=lstm algo.entropy_coeff=[[0,0.1],[200,0]]",
     "algo=appo algo.kl_coeff=1 algo.kl_target=0.01 env=pendulum model.memory=gru",
@@ -32,7 +32,7 @@ JOBS = [
     "algo=ppo algo.optimizer=adamw algo.weight_decay=0.1",
     "algo=ppo algo.optimizer={_target_:torch.optim.SGD,momentum:0.9}",
     f"algo=sac env=pendulum algo._target_=own_critic:Xqc {REPLAYED}",
-    f"algo=dqn algo._target_=c51:C51 {REPLAYED}",
+    "algo=dqn algo._target_=c51:C51 pipeline=transitions pipeline.warmup=0 algo.updates_per_step=0.1",
     f"algo=dqn model.memory=gru algo.sequence_length=8 algo.burn_in=2 {REPLAYED}",
     "algo=ppo algo._target_=dependent_actions:DependentPpo env.id=dependent_actions:Depot",
 ]

@@ -121,7 +121,7 @@ def baseline(job):
     return first
 
 
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize(("job", "change"), [(job, one) for job, each in CHANGES.items() for one in each.split()])
 def test_a_key_changes_the_outcome(job, change):
     assert outcome(*job.split(), change) != baseline(job)

@@ -138,7 +138,7 @@ def proxy(server):
 def test_after_a_resume_each_step_is_there_once_with_the_value_that_the_run_has(served, store, request):
     uri = f"http://127.0.0.1:{request.getfixturevalue('server')}" if served else store.uri
     job = ["algo=ppo", "env.id=toys:Bandit-v0", "checkpoint.every_steps=300", "eval.every_steps=200", "run_dir=run"]
-    first = quick(*job, *store.overrides, f"tracking.uri={uri}")
+    first = quick(*job, "algo.lr=5e-4", *store.overrides, f"tracking.uri={uri}")  # It is still unsure, if sampled.
     store.client.log_metric(first.mlflow_run_id, "theirs", 7)
 
     def resumed(*overrides):
@@ -187,7 +187,7 @@ def test_a_database_that_fills_up_costs_two_lines_and_no_run(store, capfd, caplo
             quick(*store.overrides)
         full = ["metrics"]
         with patched(mirror, "RETRY_SECONDS", ()):
-            result = quick(*store.overrides)
+            result = quick(*store.overrides, "eval.max_steps=500")
     finally:
         sqlalchemy.event.remove(sqlalchemy.Engine, "before_cursor_execute", fail)
     assert result.status == "finished" and "Traceback" not in capfd.readouterr().err + caplog.text

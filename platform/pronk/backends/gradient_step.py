@@ -123,7 +123,9 @@ class GradientStep(Trace):
             ]
             scaled, norm = clipped(each, settings)
             laid_out = {
-                index: self.tracer.blank.new_empty_strided(layout.shape, layout.strides).copy_(gradient)
+                index: gradient
+                if gradient.stride() == layout.strides
+                else self.tracer.blank.new_empty_strided(layout.shape, layout.strides).copy_(gradient)
                 for (index, layout), gradient in zip(layouts.items(), scaled, strict=True)
             }
             flat.update(laid_out, settings)

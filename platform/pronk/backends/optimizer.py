@@ -45,8 +45,10 @@ class StepSettings(NamedTuple):
 
 def clipped(gradients: Sequence[Tensor], settings: StepSettings) -> tuple[Sequence[Tensor], Tensor]:
     """Return the gradients scaled down to the largest norm allowed, and the norm that they had."""
-    first, *rest = (torch.linalg.vector_norm(one).square() for one in gradients)
-    norm = sum(rest, first).sqrt()
+    if len(gradients) == 1:
+        norm = torch.linalg.vector_norm(gradients[0])
+    else:
+        norm = torch.stack([(one * one).sum() for one in gradients]).sum().sqrt()
     if settings.max_grad_norm is None:
         return gradients, norm
     factor = 1 / (norm / settings.max_grad_norm).clamp(min=1)
