@@ -12,6 +12,7 @@ ROUNDS = 3
 SECONDS = {  # of training, for each job
     **dict.fromkeys(["algo=impala", "algo=appo", "algo=ppo", "algo=ppg", "algo=dqn", "algo=sac env=pendulum"], 3),
     **dict.fromkeys(["algo=ppo model=lstm", "algo=ppo model=gru", "algo=ppo env=minatar"], 3),
+    "algo=ppo env=Hopper-v5": 3,  # which stays in Python
     "+experiment=pong_ppo": 4,
     "algo=ppo env=atari": 10,
 }
