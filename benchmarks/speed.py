@@ -43,7 +43,7 @@ WORK = {
 PENDULUM = "algo=ppo env=pendulum model.activation=relu"
 # The job, its peer, and its epochs and minibatch. The peer `torch` is pronk's other back end.
 COMPILED = {
-    "One pass, Gymnasium's vector CartPole": ("algo=impala", "rejax", 1, 2048),
+    "One pass, Gymnasium's CartPole": ("algo=impala", "rejax", 1, 2048),
     "The same, `examples/fast_cartpole.py`": ("algo=impala env.id=fast_cartpole:FastCartPole", "rejax", 1, 2048),
     "PPO, minibatch 512": ("algo=ppo", "rejax", 4, 512),
     "PPO, minibatch 64": ("algo=ppo", "rejax", 4, 64),
