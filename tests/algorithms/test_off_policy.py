@@ -85,7 +85,7 @@ def test_td3_learns_the_best_action_and_its_value_and_resumes():
         "collection=local_async collection.workers=2",
         "collection=ray_sync pipeline.prioritized=true",
         "collection=ray_async",
-        "learners=allreduce",
+        pytest.param("learners=allreduce", marks=pytest.mark.full),
         pytest.param("learners=ps_sync engine.backend=torch pipeline.prioritized=true", marks=pytest.mark.full),
     ],
 )

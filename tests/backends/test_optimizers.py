@@ -112,7 +112,7 @@ def test_moments_that_were_saved_without_the_frozen_weights_are_put_in_their_pla
     ("learners", "optimizer"),
     [
         ("single", "{_target_:torch.optim.RMSprop}"),
-        ("ps_async", "{_target_:own_agents:Lion}"),
+        pytest.param("ps_async", "{_target_:own_agents:Lion}", marks=full),
         *(pytest.param(name, "muon", marks=full) for name in ("single", "allreduce", "ps_sync", "ps_async")),
     ],
 )
