@@ -54,6 +54,9 @@ nav:
       - how-to/datasets.md
       - how-to/speed-up.md
       - how-to/use-a-policy.md
+      - how-to/real-problem.md
+      - how-to/constraints.md
+      - how-to/baselines.md
       - how-to/mlflow.md
       - how-to/curriculum.md
       - how-to/multi-agent.md

@@ -79,6 +79,7 @@ def test_the_commands_and_code_on_a_page_run(page, examples, store, monkeypatch)
     "file",
     [
         "corridor.py",
+        "cold_store.py",
         "parking.py",
         "bit_flipping.py",
         "awr.py",

@@ -18,3 +18,6 @@ adam_beta2: 0.999             # Adam's decay for squared gradients
 adam_eps: 1e-5                # added to Adam's denominator
 optimizer: adam               # adam, adamw, muon, or {_target_: CLASS, ...} for any torch.optim.Optimizer
 weight_decay: 0.0             # as that optimiser means it: adam adds it to the gradient, adamw and muon decouple it
+constraints: {}               # keys of each step's info, each with a budget for its mean sum over an episode
+critic_steps: 0               # env steps at the start in which only the critic learns
+loaded_kl_coeff: 0            # weight of the KL divergence from the policy of policies.load (schedule)

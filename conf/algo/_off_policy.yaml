@@ -16,3 +16,4 @@ optimizer: adam         # adam, adamw, muon, or {_target_: CLASS, ...} for any t
 weight_decay: 0.0       # as that optimiser means it: adam adds it to the gradient, adamw and muon decouple it
 sequence_length: null   # steps learned from in each replayed sequence; null: a rollout with memory, else one step
 burn_in: 0              # steps before those, which only warm the memory up
+constraints: {}         # keys of each step's info, each with a budget for its mean sum over an episode

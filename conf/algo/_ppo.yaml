@@ -24,5 +24,17 @@ defaults_for:
     gamma: 0.99
     entropy_coeff: 0.01
     minibatch_size: 256
+  constraints:  # A budget is for whole episodes, so a batch should have all their phases, and values should see their ends.
+    gamma: 0.999
+    collection.num_envs: 16
+    collection.rollout_length: 128
+  long_constrained:  # Larger batches steady the cost, where that still leaves the multiplier some hundreds of them.
+    collection.num_envs: 64
+    lr: [[0, 1e-3], ["${total_steps}", 0]]
+    epochs: 6
+    minibatch_size: 512
+  constrained_noise:  # The noise has a cost too, for which the multiplier would hold the policy back.
+    model.log_std: -1.0
+    noise_lr_factor: 0.5
   discrete_league:  # a policy that has become certain cannot answer a new opponent
     entropy_coeff: 0.1

@@ -27,6 +27,7 @@ algo:
   actor_pessimism: 0.0   # the same, for the values that the actor climbs
   random_steps: 1000     # env steps of uniformly random actions at the start
   critic_steps: 0        # env steps at the start in which only the critics learn
+  loaded_kl_coeff: 0      # weight of the KL divergence from the policy of policies.load (schedule)
   defaults_for:
     hindsight:  # the paper's caution, since values for goals that were never set are easily overrated
       lr: [[0, 1e-3], ["${total_steps}", 0]]

@@ -17,3 +17,4 @@ clip_rewards: false           # learn from each reward's sign, as is usual on At
 channels: auto                # an image's channel axis: first, last, or auto to tell from its shape
 central_critic: false         # several agents: the critic also sees the env's state(), or else all their observations
 critic_only: []               # parts of the observation that the critic sees and the policy does not
+freeze: []                    # patterns of the weights that do not learn, such as actor.encoder; pronk check lists them

@@ -89,14 +89,20 @@ def compare(
     target: float | None = None,
     out: str | Path | None = None,
     direction: str | None = None,
+    labels: Mapping[str, str] | None = None,
 ) -> "Comparison":
-    """Compare runs and sweeps, grouped over seeds by what differs. With `out`, also write the report there."""
+    """Compare runs and sweeps, grouped over seeds by what differs. With `out`, also write the report there.
+
+    `labels` has a name to show in place of a setting's own. Labelled settings take their colours in that order.
+    """
     from pronk.analysis import comparison
 
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
     with as_found:
         opened = [Folder.open(one.run_dir if isinstance(one, Result) else one) for one in given]
-        compared = comparison.compare(opened, "Comparison", metric=metric, target_return=target, direction=direction)
+        compared = comparison.compare(
+            opened, "Comparison", labels, metric=metric, target_return=target, direction=direction
+        )
         if out is not None:
             from pronk.analysis.report import write_report
 
@@ -105,14 +111,28 @@ def compare(
 
 
 def evaluate(
-    run_dir: str | Path, episodes: int | None = None, overrides: Overrides = (), checkpoint: str = "last"
+    run_dir: str | Path,
+    episodes: int | None = None,
+    overrides: Overrides = (),
+    checkpoint: str = "last",
+    against: Any = (),
+    scenarios: str | Path | Sequence[Mapping[str, Any]] | None = None,
+    out: str | Path | None = None,
 ) -> "Evaluation":
-    """Play a run's `last` or `best` policy. `overrides` may change its `seed` and its keys under `env` and `eval`."""
-    arguments = as_arguments(overrides)
+    """Play a run's `last` or `best` policy. `overrides` may change its `seed` and its keys under `env` and `eval`.
+
+    `against` has controllers and other runs to play on the same episodes: one, a list, or a mapping from names.
+    `scenarios` is a CSV or YAML file, or its rows. With either of those or `out`, it returns a `Judgement`.
+    """
+    parsed = [*map(parse_override, as_arguments(overrides))]
     if episodes is not None and episodes < 1:
         raise Refused(f"episodes must be at least 1, not {episodes}.")
     with as_found:
+        from pronk.analysis.judging import is_judging, judge
         from pronk.runs.playback import Playback
 
         use_launch_folder()
-        return Playback(Folder.open(run_dir), checkpoint, [*map(parse_override, arguments)]).evaluate(episodes)
+        folder = Folder.open(run_dir)
+        if is_judging(parsed, against, scenarios, out):
+            return judge(folder, checkpoint, parsed, against, scenarios, episodes, out)
+        return Playback(folder, checkpoint, parsed).evaluate(episodes)

@@ -1,9 +1,10 @@
-"""A table as text, HTML, LaTeX or CSV. In each, a user's text stays text. A table's first row is its header."""
+"""A table as text, HTML, Markdown, LaTeX or CSV, in which a user's text stays text. Its first row is its header."""
 
 import csv
 import html
 import io
 import math
+import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}', "`": r"\`{}", "[": "{[}", "*": "{*}", "-": "{-}",
 }  # fmt: skip
+MARKDOWN = r"[\\`*_\[\]<>|&~$]"  # what a backslash must come before
 ACCENTS = "\u0300\u0301\u0302\u0303\u0308"  # those that LaTeX sets with no package
 
 
@@ -41,6 +43,12 @@ def as_html(table: Table) -> str:
         return f"<tr>{''.join(f'<{tag}>{html.escape(cell)}</{tag}>' for cell in row)}</tr>"
 
     return f"<table>{cells('th', table[0])}{''.join(cells('td', row) for row in table[1:])}</table>"
+
+
+def as_markdown(table: Table, left: int = 1) -> str:
+    header, *rows = ([re.sub(MARKDOWN, r"\\\g<0>", " ".join(cell.split())) for cell in row] for row in table)
+    rule = [":--"] * left + ["--:"] * (len(header) - left)
+    return "".join(f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
 
 
 def as_latex(table: Table, left: int = 1) -> str:

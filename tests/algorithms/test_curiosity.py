@@ -32,8 +32,8 @@ def test_a_constant_weight_does_not_keep_the_policy_from_a_reward_that_it_has_fo
 
 def test_the_bonus_shrinks_once_the_env_pays_and_fades_with_the_errors():
     bench = Bench("algo=ppo", "algo.curiosity=1", "algo.gamma=0.98", *LOCK, "collection.num_envs=64")
-    curiosity = bench.trainer.curiosity
-    backend = TorchBackend(bench.trainer.curiosity_name, curiosity, bench.scheme)
+    curiosity = bench.trainer.companions["curiosity"]
+    backend = TorchBackend("default/curiosity", curiosity, bench.scheme)
     columns = bench.columns()
 
     def size():
@@ -51,8 +51,8 @@ def test_the_bonus_shrinks_once_the_env_pays_and_fades_with_the_errors():
 
 def test_the_bonus_is_for_what_is_new_and_averages_zero():
     bench = Bench("algo=ppo", "algo.curiosity=1", *LOCK, "collection.num_envs=64")
-    curiosity = bench.trainer.curiosity
-    backend = TorchBackend(bench.trainer.curiosity_name, curiosity, bench.scheme)
+    curiosity = bench.trainer.companions["curiosity"]
+    backend = TorchBackend("default/curiosity", curiosity, bench.scheme)
     columns = bench.columns()
     for _ in range(200):
         backend.learn(columns, torch.ones(()))

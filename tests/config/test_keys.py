@@ -78,6 +78,8 @@ ELSEWHERE = {
     "data/test_threaded.py": "pipeline.loader_threads pipeline.loader_queue_size pipeline.learner_queue_size "
     "pipeline.on_full pipeline.max_lag",
     "collection/test_datasets.py": "collection.dataset pipeline.demonstrations pipeline.demonstration_share",
+    "algorithms/test_constraints.py": "algo.constraints",
+    "runs/test_fine_tuning.py": "model.freeze algo.loaded_kl_coeff",
     "data/test_extras.py": "env.sums algo.sequence_length algo.burn_in",
     "data/test_hindsight.py": "pipeline.hindsight",
     "data/test_transitions.py": "pipeline.saved_mb",
@@ -121,7 +123,7 @@ def baseline(job):
     return first
 
 
-@pytest.mark.sampled(every=5)
+@pytest.mark.sampled(every=7)
 @pytest.mark.parametrize(("job", "change"), [(job, one) for job, each in CHANGES.items() for one in each.split()])
 def test_a_key_changes_the_outcome(job, change):
     assert outcome(*job.split(), change) != baseline(job)

@@ -366,3 +366,41 @@ class Fragile(Lucky):
             Path(self.once or "died").touch()
             raise MemoryError("the machine is full")
         return obs, np.nan if self.steps == 6 and self.fate == "diverge" else reward, *rest
+
+
+class Throttle(gym.Env):
+    """Ten steps, in which each of two throttles pays `2a - a*a` and burns `a * unit`. The best is to share a budget."""
+
+    observation_space = spaces.Box(0, 10, (1,))
+    action_space = spaces.Box(0, 1, (2,))
+
+    def __init__(self, unit=1.0, slope=1.0):
+        self.unit = unit
+        self.slope = slope
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        self.bonus = (options or {}).get("bonus", 0.0) + 0.01 * self.np_random.random()
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.time += 1
+        info = {"fuel": float(action[0]) * self.unit, "wear": float(action[1]) * self.unit, "time": self.time}
+        reward = self.slope * float((2 * action - action * action).sum()) + self.bonus
+        return np.float32([self.time]), reward, self.time == 10, False, info
+
+
+def half_open(obs):
+    return (0.5, 0.5)
+
+
+class Opening:
+    """It opens the first throttle by a tenth at each step."""
+
+    def reset(self):
+        self.level = 0.0
+
+    def act(self, obs):
+        self.level += 0.1
+        return np.array([self.level, 0])

@@ -1,5 +1,6 @@
 """What every algorithm is, and the arithmetic that they share."""
 
+import copy
 from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -9,8 +10,9 @@ from torch import Tensor, nn
 
 from pronk.agents.agent import Agent
 from pronk.agents.blueprint import Blueprint, Head
+from pronk.agents.distributions import Distribution
 from pronk.agents.policy import Policy
-from pronk.algorithms.minibatch import Epochs, Summed, by_column, losses_of
+from pronk.algorithms.minibatch import Epochs, Rows, Summed, by_column, losses_of
 from pronk.compiler.devices import to_device
 from pronk.compiler.minibatches import mapped
 from pronk.config.algorithms import AlgoSettings
@@ -57,6 +59,9 @@ class Algorithm(Generic[S]):
         self.total = total  # sums a tensor over the learners that run in step
         self.env_steps = 0  # set before each update, for schedules
         self._outliers = torch.zeros(2, dtype=torch.float64, device=policy.device)  # their squares, and of what steps
+        self.loaded_policy = None
+        if settings.loaded_kl_coeff.peak:
+            self.loaded_policy = copy.deepcopy(policy).requires_grad_(False).eval()
 
     @classmethod
     def make_heads(cls, settings: S) -> dict[str, Head]:
@@ -142,11 +147,23 @@ class Algorithm(Generic[S]):
 
     def state_dict(self) -> dict[str, Any]:
         """All that a resumed run needs besides the policy and the optimisers: tensors and plain values."""
-        return {"generator": self.generator.get_state()}
+        loaded = {"loaded_policy": self.loaded_policy.state_dict()} if self.loaded_policy else {}
+        return {"generator": self.generator.get_state()} | loaded
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """On resume, take back what `state_dict` gave."""
         self.generator.set_state(state["generator"])
+        if self.loaded_policy and "loaded_policy" in state:
+            self.loaded_policy.load_weights(state["loaded_policy"])
+
+    def held_near_loaded(self, loss: Loss, rows: Rows, dist: Distribution) -> Loss:
+        """Add `algo.loaded_kl_coeff` times KL(the loaded policy || the policy) to a loss."""
+        if self.loaded_policy:
+            with torch.no_grad():
+                loaded = self.loaded_policy.dist(rows)
+            loss.metrics["loaded_kl"] = Mean(rows)(loaded.kl(dist))
+            loss.value = loss.value + self.settings.loaded_kl_coeff(self.env_steps) * loss.metrics["loaded_kl"]
+        return loss
 
     def standardize(self, advantages: Tensor, valid: Tensor) -> Tensor:
         """Standardise over all learners' batches, if the settings ask for it. `valid` may be each step's weight."""

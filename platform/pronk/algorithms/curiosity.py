@@ -3,52 +3,34 @@
 It learns beside a policy's own algorithm, which sees the bonus as part of the rewards.
 """
 
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pronk.agents.layers import linear
 from pronk.agents.policy import Policy
-from pronk.agents.tower import Tower
-from pronk.algorithms.base import Algorithm, Loss, Mean
+from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.companion import Companion, Embedding, Precompute
 from pronk.algorithms.minibatch import Epochs, Rows
 from pronk.config.algorithms import AlgoSettings
 from pronk.rollout import Columns
 
-HIDDEN = (64, 64)
 OUTPUTS = 32
-LR = 1e-3
 MINIBATCH = 256  # rows
 FIRST_HORIZON = 5  # steps, until the env pays. A smaller bonus would be lost in the noise of the advantages
 LONGER = 2  # steps, for each step that the env pays for
 LONGEST_HORIZON = 1000  # steps, for a discount at or near 1
 STUDIED = 4  # the predictor learns from one row in so many, so that novelty lasts until the policy has acted on it
 
-Precompute = Callable[[Callable[[Any], dict[str, Tensor]], Any], dict[str, Tensor]]
 
-
-class Embedding(nn.Module):
-    def __init__(self, policy: Policy) -> None:
-        super().__init__()
-        blueprint = dataclasses.replace(policy.blueprint, hidden=HIDDEN, activation="relu", memory="none")
-        self.tower = Tower(blueprint, blueprint.spaces.inputs)
-        self.head = linear(self.tower.width, OUTPUTS, 1.0)
-
-    def forward(self, parts: dict[str, Tensor], rows: Rows) -> Tensor:
-        return self.head(self.tower(parts, rows.starts, rows.state, False))
-
-
-class Curiosity(Algorithm[AlgoSettings]):
+class Curiosity(Companion):
     def __init__(self, settings: AlgoSettings, policy: Policy, seed: int, total: Callable[[Tensor], Tensor]) -> None:
-        """All learners give it the same seed."""
         super().__init__(settings, policy, seed, total)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            self.predictor = Embedding(policy).to(policy.device)
-            self.target = Embedding(policy).to(policy.device).requires_grad_(False).eval()
+            self.predictor = Embedding(policy, OUTPUTS).to(policy.device)
+            self.target = Embedding(policy, OUTPUTS).to(policy.device).requires_grad_(False).eval()
         self.usual = torch.zeros((), device=policy.device)  # the mean error on the newest fresh batch
         self.widest = torch.zeros((), device=policy.device)  # the largest deviation of the errors in any fresh batch
         self.paid = torch.zeros((), device=policy.device)  # the number of fresh steps that have had a reward
@@ -56,8 +38,12 @@ class Curiosity(Algorithm[AlgoSettings]):
     def parameters(self) -> list[nn.Parameter]:
         return list(self.predictor.parameters())
 
-    def learning_rate(self, optimizer: str) -> float:
-        return LR
+    def learns_from(self, fresh: bool, updates: int) -> bool:
+        """Replayed rows get the bonus that they deserve by now. Only fresh ones make an observation familiar."""
+        return fresh
+
+    def counters(self) -> dict[str, float]:
+        return {"curiosity": float(self.usual)}
 
     def errors(self, rows: Rows) -> Tensor:
         parts = self.policy.inputs(rows.obs)
@@ -88,7 +74,7 @@ class Curiosity(Algorithm[AlgoSettings]):
         first = whole if self.settings.draws() else FIRST_HORIZON
         horizon = (first + LONGER * self.paid).clamp(max=whole)
         unit = self.widest.maximum(0.01 * self.usual)  # Errors that differ only by rounding are not blown up.
-        return (errors - self.usual) * batch.valid / (horizon * unit + 1e-12)
+        return (errors - self.usual) * batch.valid / (horizon * unit + 1e-12) * self.settings.curiosity(self.env_steps)
 
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
         every = Epochs.shuffled(_led_to(batch), 1, MINIBATCH, False, self.generator)

@@ -67,7 +67,8 @@ class Sac(TwinCritics[SacSettings]):
         actions, log_probs = self.sample(rows)
         values = _agreed(action_values(self.policy, rows, actions), self.settings.actor_pessimism)
         loss = mean(temperature * log_probs - values / self.policy.symlog.size(values))
-        yield Loss(loss, mean.steps, {"policy": loss, "entropy": -mean(log_probs)})
+        actors = Loss(loss, mean.steps, {"policy": loss, "entropy": -mean(log_probs)})
+        yield self.held_near_loaded(actors, rows, self.policy.dist(rows)) if self.loaded_policy else actors
 
         surplus = -mean(log_probs.detach() + self.settings.target_entropy * actions.shape[-1])
         yield Loss(self.log_tuning[0] * surplus, mean.steps, {"temperature": temperature}, optimizer="temperature")

@@ -1,6 +1,6 @@
 """Compare settings over seeds and envs. The terminal, the report and the Python API all show this one analysis."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,6 +24,7 @@ class Analysis:
     random: dict[str, float]  # a random policy's return, if there are several envs and it is known
     ranked: dict[str, dict[str, np.ndarray]]  # by group and env. Higher is better, and several envs are normalised
     pairs: list[Pair]
+    labelled: Sequence[str] = ()  # the labels that were given, in their order
 
     @property
     def envs(self) -> list[str]:
@@ -68,16 +69,26 @@ class Analysis:
         return self.measure.show_standing(standing) if len(self.envs) == 1 else f"{standing:.2f}"
 
 
-def analyse(runs: Sequence[Record], measure: Measure, planned: Sequence[int] | None = (), retakes: int = 0) -> Analysis:
+def analyse(
+    runs: Sequence[Record],
+    measure: Measure,
+    planned: Sequence[int] | None = (),
+    retakes: int = 0,
+    labels: Mapping[str, str] | None = None,
+) -> Analysis:
     """`planned` and `retakes` are those of `Looks`. With none planned, the runs may have been added in any way.
 
     None says that this is their first look.
     """
     by_env = split(runs, lambda run: run.env)
-    groups = group_runs(runs, measure)
+    groups = group_runs(runs, measure, labels)
     targets = {env: measure.target_on(env, own[0].threshold) for env, own in by_env.items()}
     finished = [run for run in runs if run.outcome == "finished"]
-    if measure.is_logged and finished and all(measure.score(run) is None for run in finished):
+    if (
+        (measure.is_logged or measure.name == "eval_auc")
+        and finished
+        and all(measure.score(run) is None for run in finished)
+    ):
         raise Refused(measure.not_logged(finished))
     if len(by_env) > 1:
         random = {env: level for env, own in by_env.items() if (level := random_level(own)) is not None}
@@ -85,7 +96,7 @@ def analyse(runs: Sequence[Record], measure: Measure, planned: Sequence[int] | N
     else:
         random = {}
         ranked = {group.name: group.scores for group in groups}
-    analysis = Analysis(measure, groups, targets, random, ranked, [])
+    analysis = Analysis(measure, groups, targets, random, ranked, [], list((labels or {}).values()))
 
     def standing(group: RunGroup) -> tuple[int, float, int, float]:
         """Among equal scores, the group that failed less comes first, and then the one that learned sooner."""
@@ -93,7 +104,12 @@ def analyse(runs: Sequence[Record], measure: Measure, planned: Sequence[int] | N
         if not sample:
             return 0, 0.0, 0, 0.0
         areas = [area for run in group.runs if (area := Measure("auc", 1, None).score(run)) is not None]
-        return -len(sample), -statistics.pooled_iqm(sample), group.failed, -float(np.mean(areas or [0]))
+        return (
+            -len(sample),
+            -statistics.pooled_iqm(sample),
+            group.failed + group.over_budget,
+            -float(np.mean(areas or [0])),
+        )
 
     analysis.groups = sorted(groups, key=standing)
     planned = [fewest_seeds(groups)] if planned is None else planned

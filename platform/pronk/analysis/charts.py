@@ -1,8 +1,10 @@
 """An analysis as charts. Each is one column of a paper wide, and tells its groups apart without colour."""
 
+import dataclasses
 import itertools
 import math
 import textwrap
+import zlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,12 +17,14 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator
 from pronk.analysis import statistics
 from pronk.analysis.analysis import Analysis
 from pronk.analysis.groups import RunGroup, naming_keys, text
+from pronk.analysis.measure import EVALUATED
 from pronk.analysis.records import RETURN
 
 WIDTH = 3.4  # inches of a column
 PANEL = 1.6  # of a panel's height
 LINE = 0.135  # of a line of text
 MOST_DRAWN = 10  # groups
+NEAR = 0.5  # of the height of a panel's data, within which a level is drawn
 MOST_NORMALISED = 3  # the right edge of a profile, which one lucky run must not push away
 STYLE: dict[str, Any] = {
     "font.size": 8, "axes.titlesize": 8, "xtick.labelsize": 7, "ytick.labelsize": 7, "legend.fontsize": 7,
@@ -35,6 +39,8 @@ MARKERS = "os^Dv<>pPX"
 def draw(analysis: Analysis, trials: Analysis | None = None) -> dict[str, Figure]:
     """By name. Call it, and save them, under `STYLE`."""
     groups = analysis.scored[:MOST_DRAWN]
+    places = place_looks([group.name for group in groups], analysis.labelled)
+    groups = [dataclasses.replace(group, look=places[group.name]) for group in groups]
     charts = {
         "scores": _scores(analysis, groups),
         "return_by_steps": _curves(analysis, groups, "env_steps", "env steps"),
@@ -50,6 +56,16 @@ def draw(analysis: Analysis, trials: Analysis | None = None) -> dict[str, Figure
 
 def look(index: int) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)], "marker": MARKERS[index]}
+
+
+def place_looks(names: Sequence[str], first: Sequence[str] = ()) -> dict[str, int]:
+    """Give each name a look that does not depend on its rank: by its place among `first`, or else by its own hash."""
+    places = {name: index for index, name in enumerate(first[: len(MARKERS)]) if name in names}
+    count = max(len(COLOURS), len(names), *(index + 1 for index in places.values()))
+    for name in sorted(set(names) - places.keys()):
+        wanted = zlib.crc32(name.encode(errors="replace")) % len(COLOURS)
+        places[name] = next(one % count for one in itertools.count(wanted) if one % count not in places.values())
+    return places
 
 
 def _wrapped(name: str, width: int) -> str:
@@ -68,7 +84,7 @@ def _panels(count: int, groups: Sequence[RunGroup] = (), height: float = PANEL) 
     for axes in panels:
         axes.xaxis.set_major_locator(MaxNLocator(5 // across + 1))
     if groups:
-        handles = [Line2D([], [], **look(index)) for index in range(len(groups))]
+        handles = [Line2D([], [], **look(group.look)) for group in groups]
         figure.legend(handles, names, loc="outside lower center", ncols=keyed, frameon=False, handlelength=3.2)
     return figure, panels
 
@@ -100,22 +116,29 @@ def _line(axes: Axes, xs: np.ndarray, ys: np.ndarray, ends: np.ndarray | None, i
 
 
 def mark_level(axes: Axes, level: float | None, name: str) -> None:
-    if level is not None:
-        axes.axhline(level, color="grey", linewidth=0.6, zorder=1)
-        axes.annotate(
-            name, (1, level), (2, 0), axes.get_yaxis_transform(), "offset points", va="center", fontsize=6, color="0.3"
-        )
+    """Draw a line at a level. One so far from the data that it would flatten them is only named, at that edge."""
+    if level is None:
+        return
+    low, high = axes.dataLim.intervaly
+    small: dict[str, Any] = {"fontsize": 6, "color": "0.3"}
+    if high > low and not low - NEAR * (high - low) <= level <= high + NEAR * (high - low):
+        edge, side, word = (1, "top", "above") if level > high else (0, "bottom", "below")
+        axes.text(1, edge, f"{name} {level:.4g}, {word}", transform=axes.transAxes, ha="right", va=side, **small)
+        return
+    axes.axhline(level, color="grey", linewidth=0.6, zorder=1)
+    axes.annotate(name, (1, level), (2, 0), axes.get_yaxis_transform(), "offset points", va="center", **small)
 
 
 def _curves(analysis: Analysis, groups: Sequence[RunGroup], x: str, label: str) -> Figure:
     """Of the measure, if it is logged as a run goes on, and otherwise of the training return."""
     name = analysis.measure.name
+    name = EVALUATED if name == "eval_auc" else name
     y = name if name != x and any(run.curve(x, name).shape[1] > 1 for run in analysis.runs) else RETURN
     figure, panels = _panels(len(analysis.envs), groups)
     for axes, env in zip(panels, analysis.envs, strict=True):
-        for index, group in enumerate(groups):
+        for group in groups:
             finished = [run.curve(x, y) for run in group.on(env) if run.outcome == "finished"]
-            draw_band(axes, finished, index, [run.curve(x, y) for run in group.on(env) if run.own_fault])
+            draw_band(axes, finished, group.look, [run.curve(x, y) for run in group.on(env) if run.own_fault])
         if y.endswith("/return_mean"):
             mark_level(axes, analysis.targets[env], "target")
             mark_level(axes, analysis.random.get(env), "random")
@@ -148,11 +171,12 @@ def _scores(analysis: Analysis, groups: Sequence[RunGroup]) -> Figure:
             _drawn(analysis, scores), index + np.linspace(0.15, 0.3, len(scores)), ".", color="0.45", markersize=2
         )
         if (ends := statistics.iqm_interval(sample)) is not None and statistics.is_score(ends).all():
-            axes.plot(_drawn(analysis, ends), [index] * 2, color=look(index)["color"], linewidth=2)
+            axes.plot(_drawn(analysis, ends), [index] * 2, color=look(group.look)["color"], linewidth=2)
             any_interval = True
-        axes.plot(_drawn(analysis, statistics.pooled_iqm(sample)), index, **look(index), markersize=5.5)
+        axes.plot(_drawn(analysis, statistics.pooled_iqm(sample)), index, **look(group.look), markersize=5.5)
         counts = {
             "failed": group.failed,
+            "over budget": group.over_budget,
             "never": sum((own == statistics.NEVER).sum() for own in group.scores.values()),
         }
         if missing := ", ".join(f"{count} {what}" for what, count in counts.items() if count):
@@ -173,18 +197,18 @@ def _profile(analysis: Analysis, groups: Sequence[RunGroup]) -> Figure:
     samples = [analysis.sample(group) for group in groups]
     every = [score for sample in samples for scores in sample for score in scores]
     thresholds = np.linspace(min([0, *every]), min(max([1, *every]), MOST_NORMALISED), 100)
-    for index, sample in enumerate(samples):
+    for group, sample in zip(groups, samples, strict=True):
         if sample:
-            _line(axes, thresholds, *statistics.profile(sample, thresholds), index)
+            _line(axes, thresholds, *statistics.profile(sample, thresholds), group.look)
     axes.set(xlabel=f"normalised {analysis.measure.words}", ylabel="share of runs above it", ylim=(-0.03, 1.03))
     return figure
 
 
 def _speeds(groups: Sequence[RunGroup]) -> Figure:
     figure, (axes,) = _panels(1, groups)
-    for index, group in enumerate(groups):
+    for group in groups:
         points = [(r.lag, r.result.steps_per_second) for r in group.runs if r.result and r.outcome == "finished"]
-        axes.plot(*zip(*points, strict=True), **look(index) | {"linestyle": ""})
+        axes.plot(*zip(*points, strict=True), **look(group.look) | {"linestyle": ""})
     most = max(1, axes.get_xlim()[1])
     axes.set_xlim(-0.04 * most, most)
     axes.set(xlabel="mean lag (updates)", ylabel="steps per second", ylim=(0, axes.get_ylim()[1] * 1.1))

@@ -3,7 +3,7 @@
 import dataclasses
 import html
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     import pandas
 
 MOST_TRIALS_SHOWN = 10  # on the terminal
-REPORT = ("report.html", "runs.csv", "curves.csv", "table.tex", "comparison.json")  # its files, besides the charts
+# Its files, besides the charts.
+REPORT = ("report.html", "runs.csv", "curves.csv", "table.tex", "tasks.tex", "tasks.md", "comparison.json")
 
 
 @dataclass(repr=False)
@@ -118,7 +119,9 @@ def _of_population(title: str, sweep: Folder, runs: Sequence[Record], measure: M
     return Comparison(title, members, members, sweep.path, lineage)
 
 
-def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
+def compare(
+    folders: Sequence[Folder], title: str, labels: Mapping[str, str] | None = None, **chosen: Any
+) -> Comparison:
     """Of runs and sweeps. One sweep is judged by its own settings, except for those `chosen` here."""
     jobs = dict.fromkeys(job for one in folders for job in (one.jobs if one.is_sweep else [one]))
     if not (runs := Record.read_all(jobs)):
@@ -131,13 +134,15 @@ def compare(folders: Sequence[Folder], title: str, **chosen: Any) -> Comparison:
     given = {key: value for key, value in chosen.items() if value is not None}
     measure = Measure.of(sweep_settings(vars(settings) | given))
     path = sweep.path if sweep else None
-    looks = (record["first_looks"], record["retakes"]) if record else ((), 0)
+    planned, retakes = (record["first_looks"], record["retakes"]) if record else ((), 0)
+    if labels and (settings.population or (settings.trials and not any(run.manifest.get("finalist") for run in runs))):
+        raise Refused("Labels are for the settings of a grid, or the finalists of a search.")
     if sweep and settings.population:
         return _of_population(title, sweep, runs, measure)
     if settings.trials is None:
         gone = sum(max(0, len(one.manifest.get("made", ())) - len(one.jobs)) for one in folders if one.is_sweep)
-        return Comparison(title, analyse(runs, measure, *looks), folder=path, gone=gone)
+        return Comparison(title, analyse(runs, measure, planned, retakes, labels), folder=path, gone=gone)
     checks = [run for run in runs if run.manifest.get("finalist")]
     trials = analyse([run for run in runs if run not in checks], measure, None)
     trials.groups.sort(key=lambda group: any(run.outcome != "finished" for run in group.runs))
-    return Comparison(title, analyse(checks, measure, *looks) if checks else trials, trials, path)
+    return Comparison(title, analyse(checks, measure, planned, retakes, labels) if checks else trials, trials, path)

@@ -10,6 +10,7 @@ import numpy as np
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record, split
 from pronk.analysis.statistics import is_score
+from pronk.errors import Refused
 from pronk.tracking.display import short
 
 # Keys that do not change what is learned.
@@ -33,6 +34,7 @@ class RunGroup:
     name: str
     runs: list[Record]
     scores: dict[str, np.ndarray]  # by env and in the order of the seeds, as `Measure.standing` has them
+    look: int = 0  # which colour, dashes and marker it is drawn with
 
     def on(self, env: str) -> list[Record]:
         return [run for run in self.runs if run.env == env]
@@ -42,14 +44,25 @@ class RunGroup:
         """Its runs that diverged or crashed."""
         return sum(bool(run.own_fault) for run in self.runs)
 
+    @property
+    def over_budget(self) -> int:
+        """Its runs that ended over a budget of `algo.constraints`."""
+        return sum(run.is_over_budget for run in self.runs)
 
-def group_runs(runs: Sequence[Record], measure: Measure) -> list[RunGroup]:
+
+def group_runs(runs: Sequence[Record], measure: Measure, labels: Mapping[str, str] | None = None) -> list[RunGroup]:
+    """`labels` has a name to show in place of a setting's own."""
     keys = naming_keys(runs)
     several = len({run.folder.path.parent for run in runs}) > 1
     named = split(runs, lambda run: _member(run, several) or label(run, keys) or str(run.params["algo.name"]))
+    labels = labels or {}
+    for name in labels.keys() - named.keys():
+        raise Refused(f"There is no setting {name} to label. The settings are: {'; '.join(named)}")
+    if len(shown := {labels.get(name, name): own for name, own in named.items()}) < len(named):
+        raise Refused("Two settings would have the same label. Give each its own.")
     return [
         RunGroup(name, own, {env: _scores(each, measure) for env, each in split(own, lambda run: run.env).items()})
-        for name, own in named.items()
+        for name, own in shown.items()
     ]
 
 

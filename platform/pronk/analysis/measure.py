@@ -10,7 +10,8 @@ import numpy as np
 
 from pronk.analysis.episodes import final_mean
 from pronk.analysis.records import RETURN, Record
-from pronk.analysis.statistics import FAILED, NEVER, has_failed, is_score
+from pronk.analysis.statistics import FAILED, NEVER, OVER_BUDGET, has_failed, is_over_budget, is_score
+from pronk.config.schema import Config
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused, suggest
 from pronk.store.metrics import steady_name
@@ -19,6 +20,7 @@ from pronk.tracking.display import number
 WORDS = {
     "final": "final return",
     "auc": "mean training return",
+    "eval_auc": "mean evaluation return",
     "steps_to_target": "steps to the target",
     "seconds_to_target": "seconds to the target",
 }
@@ -29,14 +31,15 @@ LOGGED = (
 )  # fmt: skip
 # The metrics whose direction pronk knows, with `policy/NAME/` or a variant's name in them too.
 HIGHER = re.compile(
-    r"final|auc|speed/steps_per_second|league/rating|(policy/[^/]+/)?(loss/explained_variance|(episode|eval)(/[^/]+)?/"
+    r"final|auc|eval_auc|speed/steps_per_second|league/rating|(policy/[^/]+/)?(loss/explained_variance|(episode|eval)(/[^/]+)?/"
     r"(return_mean|success_rate))"
 )
 LOWER = re.compile(
     r"(steps|seconds)_to_target|env_steps|train_seconds|pipeline/\w+_seconds|(pipeline/|learners/gradient_)lag_(mean|max)"
     r"|(policy/[^/]+/)?loss/(total|value)"
 )
-COMMON = (RETURN, "eval/return_mean", "episode/success_rate", "eval/success_rate")
+EVALUATED = "eval/return_mean"
+COMMON = (RETURN, EVALUATED, "episode/success_rate", "eval/success_rate")
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ class Measure:
 
     @property
     def is_return(self) -> bool:
-        return self.name in ("final", "auc", RETURN, "eval/return_mean")
+        return self.name in ("final", "auc", "eval_auc", RETURN, "eval/return_mean")
 
     def target_on(self, env: str, threshold: float | None) -> float | None:
         target = threshold if self.target is None else self.target
@@ -80,7 +83,15 @@ class Measure:
             raise Refused(f"sweep.metric={self.name} needs a target, and {env} has none. Set sweep.target_return=R.")
         return target
 
-    def check_offline(self) -> None:
+    def check_job(self, config: Config) -> None:
+        """Refuse a job that would never have a score."""
+        if self.name == "eval_auc" and not (config.eval.every_steps and config.eval.episodes):
+            every = max(1, config.total_steps // 10)
+            raise Refused(f"sweep.metric=eval_auc needs evaluations along the way. Set eval.every_steps={every}.")
+        if config.collection.offline:
+            self._check_offline()
+
+    def _check_offline(self) -> None:
         if self.name in ("auc", *TIMED) or self.name.startswith("episode/"):
             raise Refused(
                 f"sweep.metric={self.name} needs training episodes, and collection=dataset plays none. "
@@ -94,6 +105,10 @@ class Measure:
         if self.name in TIMED:
             target = self.target_on(run.env, run.threshold)
             return None if target is None else run.reaches(target, TIMED[self.name])
+        if self.name == "eval_auc":
+            steps, values = run.curve("env_steps", EVALUATED)
+            values = values[steps > 0]  # Only a loaded policy is evaluated at step 0.
+            return float(values.mean()) if values.size and run.params["eval.every_steps"] else None
         steps, values = run.curve("env_steps", self.name if self.is_logged else RETURN)
         if not steps.size:
             return None
@@ -112,20 +127,20 @@ class Measure:
             return FAILED
         if (score := self.score(run)) is None:
             return None
+        if run.is_over_budget:
+            return OVER_BUDGET
         return NEVER if math.isinf(score) else self.sign * score
 
     def show_standing(self, standing: float) -> str:
-        return (
-            self.show(self.sign * standing + 0.0)
-            if is_score(standing)
-            else "failed"
-            if has_failed(standing)
-            else "never"
-        )
+        if is_score(standing):
+            return self.show(self.sign * standing + 0.0)
+        return "failed" if has_failed(standing) else "over budget" if is_over_budget(standing) else "never"
 
     def show(self, score: float) -> str:
         return "never" if math.isinf(score) else f"{score:,.0f}" if abs(score) >= 10_000 else number(score)
 
     def not_logged(self, runs: Iterable[Record]) -> str:
+        if self.name == "eval_auc":
+            return "eval_auc needs runs that were evaluated along the way, with eval.every_steps."
         names = {name for run in runs for row in run.rows for name in row}
         return f"sweep.metric={self.name} was not logged.{suggest(self.name, sorted(names))}"

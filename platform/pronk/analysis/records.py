@@ -102,6 +102,10 @@ class Record:
         failure = self.result and self.result.failure
         return failure if self.outcome == "failed" and failure in OWN_FAULTS else None
 
+    @property
+    def is_over_budget(self) -> bool:
+        return bool(self.result and self.outcome == "finished" and self.result.over_budget)
+
     @cached_property
     def rows(self) -> list[Row]:
         return [row for _, row in read_rows(self.folder.path)]

@@ -6,10 +6,13 @@ import io
 import json
 import math
 import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import matplotlib
 import numpy as np
+from matplotlib.figure import Figure
 
 from pronk import markup
 from pronk.analysis import charts, lineage_charts, statistics, tables
@@ -33,7 +36,7 @@ METHOD = (
 
 
 def write_report(comparison: Comparison, out: Path) -> None:
-    _refuse_others_files(out)
+    refuse_others_files(out, FILES)
     files = _pictures(comparison)
     analysis = comparison.analysis
     left = 1 + (len(analysis.envs) > 1)
@@ -41,6 +44,8 @@ def write_report(comparison: Comparison, out: Path) -> None:
     files["runs.csv"] = markup.as_csv(tables.runs(comparison.analyses))
     files["curves.csv"] = markup.as_csv(tables.curves(comparison.analyses))
     files["table.tex"] = markup.as_latex([row[: left + 3] for row in comparison.table], left).encode()
+    files["tasks.tex"] = markup.as_latex(tasks := tables.by_task(analysis)).encode()
+    files["tasks.md"] = markup.as_markdown(tasks).encode()
     files["comparison.json"] = _json(comparison).encode()
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
@@ -49,46 +54,60 @@ def write_report(comparison: Comparison, out: Path) -> None:
             (out / name).unlink(missing_ok=True)
 
 
-def _refuse_others_files(out: Path) -> None:
+def refuse_others_files(out: Path, files: Sequence[str]) -> None:
     if out.exists() and not out.is_dir():
         raise Refused(f"--out {out} is not a folder.")
     page = out / "report.html"
     ours = page.is_file() and STYLE.partition("\n")[0].encode() in page.read_bytes()
-    if not ours and (taken := [name for name in FILES if (out / name).exists()]):
+    if not ours and (taken := [name for name in files if (out / name).exists()]):
         raise Refused(
             f"{out / taken[0]} is not from a report of pronk's, and would be replaced. Move it, or give --out."
         )
 
 
 def _pictures(comparison: Comparison) -> dict[str, bytes]:
-    files = {}
+    with drawing():
+        figures = lineage_charts.draw(comparison.lineage) if comparison.lineage else {}
+        return as_pictures(figures | charts.draw(comparison.analysis, None if figures else comparison.trials))
+
+
+@contextmanager
+def drawing() -> Iterator[None]:
     with matplotlib.rc_context(charts.STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
-        figures = lineage_charts.draw(comparison.lineage) if comparison.lineage else {}
-        figures |= charts.draw(comparison.analysis, None if figures else comparison.trials)
-        for name, figure in figures.items():
-            for kind in ("png", "pdf"):
-                figure.savefig(picture := io.BytesIO(), format=kind, dpi=220)
-                figure.set_layout_engine("none")  # it has been laid out
-                files[f"{name}.{kind}"] = picture.getvalue()
+        yield
+
+
+def as_pictures(figures: Mapping[str, Figure]) -> dict[str, bytes]:
+    """Give each figure as a PNG and a PDF, by file name."""
+    files = {}
+    for name, figure in figures.items():
+        for kind in ("png", "pdf"):
+            figure.savefig(picture := io.BytesIO(), format=kind, dpi=220)
+            figure.set_layout_engine("none")  # it has been laid out
+            files[f"{name}.{kind}"] = picture.getvalue()
     return files
 
 
+def as_image(name: str, png: bytes, attributes: str = "") -> str:
+    words = html.escape(Path(name).stem.replace("_", " "))
+    return f'<img alt="{words}" src="data:image/png;base64,{base64.b64encode(png).decode()}"{attributes}>'
+
+
+def as_page(title: str, body: str) -> str:
+    """`title` is text, and `body` is HTML."""
+    title = html.escape(title)
+    head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>'
+    return f"{head}<h1>{title}</h1>{body}</html>"
+
+
 def _page(comparison: Comparison, pictures: dict[str, bytes]) -> str:
-    title = html.escape(comparison.title)
     notes = [METHOD]
     if len(comparison.analysis.scored) > charts.MOST_DRAWN:
         notes.append(f"The charts show the best {charts.MOST_DRAWN} settings.")
     trials = "".join(f"<h2>Trials</h2>{markup.as_html(tables.summary(one))}" for one in comparison.analyses[1:])
-    images = "".join(
-        f'<img alt="{Path(name).stem.replace("_", " ")}" src="data:image/png;base64,{base64.b64encode(data).decode()}">'
-        for name, data in pictures.items()
-        if name.endswith(".png")
-    )
-    return (
-        f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>'
-        f"<h1>{title}</h1>{comparison._repr_html_()}{images}<p>{' '.join(notes)}</p>{trials}</html>"
-    )
+    images = "".join(as_image(name, data) for name, data in pictures.items() if name.endswith(".png"))
+    return as_page(comparison.title, f"{comparison._repr_html_()}{images}<p>{' '.join(notes)}</p>{trials}")
 
 
 def _json(comparison: Comparison) -> str:
@@ -109,6 +128,7 @@ def _json(comparison: Comparison) -> str:
         groups[group.name] = {
             "scores": {env: plain(own, analysis.measure.sign) for env, own in finished.items()},
             "failed": group.failed,
+            "over_budget": group.over_budget,
             "interval": None if ends is None else plain(ends[:: analysis.sign], analysis.sign),
         }
     content = {

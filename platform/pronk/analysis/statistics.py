@@ -13,9 +13,10 @@ import numpy as np
 FEWEST_FOR_INTERVAL = 10
 DRAWS = 4000
 TAIL = 0.025
-# Stand-ins below every score: for a run that never reached its target, and lower still for one that failed. They are
-# finite, so that a mean in which they have no weight is not NaN.
+# Stand-ins below every score: for a run that never reached its target, that ended over its budget, or that failed. They
+# are finite, so that a mean in which they have no weight is not NaN.
 NEVER = -1e100
+OVER_BUDGET = -1e130
 FAILED = -1e200
 
 Sample = Sequence[np.ndarray]
@@ -24,6 +25,10 @@ Sample = Sequence[np.ndarray]
 def is_score(value: Any) -> Any:
     """False for the stand-ins, and for whatever they have had a part in."""
     return value > -1e50
+
+
+def is_over_budget(value: Any) -> Any:
+    return (value < -1e115) & ~np.asarray(has_failed(value))
 
 
 def has_failed(value: Any) -> Any:

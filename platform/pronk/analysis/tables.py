@@ -9,6 +9,7 @@ import numpy as np
 from pronk.analysis import statistics
 from pronk.analysis.analysis import Analysis
 from pronk.analysis.groups import RunGroup
+from pronk.analysis.measure import EVALUATED
 from pronk.analysis.records import RETURN, Record
 from pronk.tracking.display import number
 
@@ -48,6 +49,26 @@ def summary(analysis: Analysis) -> list[list[str]]:
             [g.name, env, *_row(analysis, g, env, bool(timed), spread)] for g in analysis.groups if env in g.scores
         ]
     return [["setting", "env", *header], *(row + [""] * (len(header) + 2 - len(row)) for row in rows)]
+
+
+def by_task(analysis: Analysis) -> list[list[str]]:
+    """A row for each setting and a column for each env: the IQM, with its interval or else the number of runs."""
+
+    def cell(sample: statistics.Sample, show: Callable[[float], str], sign: int) -> str:
+        middle, spread = _estimate(sample, show, sign, INTERVAL)
+        if middle == "-":
+            return middle
+        return f"{middle} ({spread})" if statistics.has_interval(sample) else f"{middle} (n={min(map(len, sample))})"
+
+    measure = analysis.measure
+    several = len(analysis.envs) > 1
+    rows = [["setting", *analysis.envs, *[ALL_ENVS] * several]]
+    for group in analysis.groups:
+        each = [
+            cell([group.scores.get(env, np.zeros(0))], measure.show_standing, measure.sign) for env in analysis.envs
+        ]
+        rows.append([group.name, *each, *[cell(analysis.sample(group), analysis.show, 1)] * several])
+    return rows
 
 
 def _fate(run: Record) -> str:
@@ -127,6 +148,7 @@ def curves(analyses: Sequence[Analysis]) -> list[list[Any]]:
     """A row for each report of each run."""
     measure = analyses[0].measure
     columns = list(dict.fromkeys([*TIMES, RETURN, *[measure.name] * measure.is_logged]))
+    columns += [EVALUATED] * (measure.name == "eval_auc")
     rows = [
         [group.name, run.env, run.seed, *map(row.get, columns)]
         for analysis in analyses

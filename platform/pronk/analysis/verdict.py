@@ -28,6 +28,8 @@ def _missing(analysis: Analysis) -> Iterator[str]:
     if failing := [group for group in analysis.groups if group.failed]:
         how = " or ".join(sorted({str(run.own_fault) for run in analysis.runs if run.own_fault}, reverse=True))
         yield f"Ranked last, since they {how}: {_counted([(group, group.failed) for group in failing])}."
+    if over := [(group, group.over_budget) for group in analysis.groups if group.over_budget]:
+        yield f"Ranked after the runs that kept it, since they ended over their budget: {_counted(over)}."
     if count := sum(analysis.measure.standing(run) is None for run in analysis.runs):
         yield f"Not ranked, for lack of a score: {count} of {len(analysis.runs)} runs."
 
@@ -50,6 +52,8 @@ def _counted(counts: Sequence[tuple[RunGroup, int]]) -> str:
 def _ranking(analysis: Analysis) -> str:
     if not analysis.any_finished:
         return "No run has a score, so there is no verdict."
+    if all(run.is_over_budget for run in analysis.runs if run.outcome == "finished"):
+        return "No run kept its budget, so there is no verdict."
     best = analysis.scored[0]
     what = _what(analysis)
     rivals = [pair for pair in analysis.pairs if best.name in (pair.a, pair.b) and pair.chance is not None]
@@ -141,4 +145,5 @@ def _trouble(analysis: Analysis, run: Record) -> str:
         return run.outcome
     if run.lacks_reports:
         return "its metrics.jsonl lacks reports"
-    return f"logged no {analysis.measure.name}" if analysis.measure.is_logged else "no episode ended"
+    is_logged = analysis.measure.is_logged or analysis.measure.name == "eval_auc"
+    return f"logged no {analysis.measure.name}" if is_logged else "no episode ended"

@@ -4,7 +4,7 @@ import dataclasses
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from pronk.collection.evaluation import LENGTH, Evaluator
 from pronk.collection.runner import Runner
+from pronk.envs.recipe import Recipe
 from pronk.envs.spaces import MASK_KEY, Spaces
 from pronk.errors import Refused, carrying_frames
 from pronk.redaction import redacted
@@ -32,15 +33,15 @@ def check_destination(out: Path) -> None:
         raise Refused(f"--out {out} exists already. Name a new folder.")
 
 
-def write_dataset(out: Path, evaluator: Evaluator, players: Sequence[tuple[Snapshot, int]]) -> list[list[float]]:
-    """Each snapshot plays so many episodes. Returns their returns. The folder appears only once it is whole."""
+def write_dataset(
+    out: Path, recipe: Recipe, spaces: Spaces, players: Sequence[Iterable[Columns[np.ndarray]]]
+) -> list[list[float]]:
+    """Write each player's episodes, and return their returns. The folder appears only once it is whole."""
     import minari
     from minari.data_collector import EpisodeBuffer
     from minari.dataset.minari_storage import MinariStorage
 
-    recipe = evaluator.plan.recipe
-    (blueprint,) = evaluator.plan.blueprints.values()
-    names = [*(part.name for part in blueprint.spaces.parts), *(name for name, _, _ in blueprint.spaces.actions.places)]
+    names = [*(part.name for part in spaces.parts), *(name for name, _, _ in spaces.actions.places)]
     for name in (name for name in names if "/" in name):
         raise Refused(f"Minari cannot store the key {name}, which has a slash in it. Rename it in the env.")
     with carrying_frames(), recipe.copies(1) as (env,):
@@ -50,8 +51,8 @@ def write_dataset(out: Path, evaluator: Evaluator, players: Sequence[tuple[Snaps
     returns: list[list[float]] = [[] for _ in players]
 
     def played() -> Iterator[Columns[np.ndarray]]:
-        for index, (snapshot, count) in enumerate(players):
-            for episode in _episodes(evaluator, snapshot, count, index):
+        for index, episodes in enumerate(players):
+            for episode in episodes:
                 returns[index].append(float(episode.rewards.sum(dtype=float)))
                 yield episode
 
@@ -65,13 +66,13 @@ def write_dataset(out: Path, evaluator: Evaluator, players: Sequence[tuple[Snaps
         whole = Path(scratch.name, "dataset")
         whole.mkdir()
         _require_room(whole, GROUP_BYTES // 16)
-        storage = MinariStorage.new(whole / "data", observed, acted, _spec_of(evaluator), jpeg_encoding=False)
+        storage = MinariStorage.new(whole / "data", observed, acted, _spec_of(recipe), jpeg_encoding=False)
         name = re.sub(r"[^-\w]", "_", out.resolve().name)
         named = name if re.search(r".-v\d+$", name) else f"{name}-v0"
         storage.update_metadata({"dataset_id": named, "minari_version": minari.__version__})
         for group, size in _groups(played(), len(names)):
             _require_room(whole / "data", size)
-            storage.update_episodes([EpisodeBuffer(**_as_stored(one, blueprint.spaces, observed)) for one in group])
+            storage.update_episodes([EpisodeBuffer(**_as_stored(one, spaces, observed)) for one in group])
         if out.exists():  # empty, and Windows would not replace it
             out.rmdir()
         whole.replace(out)
@@ -102,9 +103,8 @@ def _require_room(folder: Path, size: int) -> None:
         trial.flush()
 
 
-def _spec_of(evaluator: Evaluator) -> EnvSpec | None:
+def _spec_of(recipe: Recipe) -> EnvSpec | None:
     """If that alone makes the env, and gives no secret away."""
-    recipe = evaluator.plan.recipe
     spec = recipe.source
     if not isinstance(spec, EnvSpec) or not isinstance(spec.entry_point, str) or recipe.wrappers:
         return None
@@ -114,7 +114,7 @@ def _spec_of(evaluator: Evaluator) -> EnvSpec | None:
     return plain if repr(redacted(kwargs)) == repr(kwargs) else None
 
 
-def _episodes(evaluator: Evaluator, snapshot: Snapshot, count: int, player: int) -> Iterator[Columns[np.ndarray]]:
+def played_by(evaluator: Evaluator, snapshot: Snapshot, count: int, player: int) -> Iterator[Columns[np.ndarray]]:
     """Each env plays one in each wave, as in an evaluation. Arrays are `[N, ...]`, and observations `[N + 1, ...]`."""
     settings = evaluator.settings
     for played in range(0, count, evaluator.plan.envs):

@@ -2,6 +2,8 @@
 
 import logging
 import math
+import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -78,6 +80,8 @@ def _chosen(job: Job) -> Iterator[tuple[str, str]]:
             yield "" if index else "Action", f"{label}: {_action(leaf)}"
         yield "Mask", str(recipe.reading.mask) if blueprint.spaces.mask else "none"
         yield "Model", _model(blueprint)
+        for index, line in enumerate(textwrap.wrap(_weights(blueprint, job.config.model.freeze), 105)):
+            yield "" if index else "Weights", line
 
 
 def _action(leaf: Actions) -> str:
@@ -103,6 +107,18 @@ def _model(blueprint: Blueprint) -> str:
     if any(head.tower == "q" for head in blueprint.heads.values()):
         return ", ".join([*words, "separate critics"])
     return ", ".join([*words, "a separate critic" if blueprint.has_critic else "one network"])
+
+
+def _weights(blueprint: Blueprint, freeze: Sequence[str]) -> str:
+    """List the names that `model.freeze` takes."""
+    from pronk.agents.building import make_agent
+    from pronk.agents.freezing import matching, weight_names
+
+    agent = make_agent(blueprint)
+    frozen = set(matching(agent, freeze))
+    named = weight_names(agent).items()
+    modules = (re.sub(r"\.(weight|bias)$", "", name) + "(frozen)" * (one in frozen) for name, one in named)
+    return ", ".join(dict.fromkeys(modules))
 
 
 def _measured(job: Job, trial: "Trial") -> Iterator[tuple[str, str]]:

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING
 from pronk.commands.arguments import Parser, found, positive, store_parser, whole
 from pronk.config.overrides import parse_override
 from pronk.errors import Refused
-from pronk.tracking.display import info_figures, number
+from pronk.tracking.display import info_figures, number, short
 
 if TYPE_CHECKING:
     from pronk.collection.evaluation import Evaluation
+    from pronk.config.schema import Config
 
 
 def _policy_arguments(parser: Parser) -> None:
@@ -20,21 +21,40 @@ def _policy_arguments(parser: Parser) -> None:
 
 
 def evaluate(arguments: list[str]) -> int:
-    """Play a trained policy, and print its return."""
+    """Play a trained policy, and print its return. It may be played against controllers, and on fixed scenarios."""
     parser = store_parser("eval", evaluate.__doc__)
     _policy_arguments(parser)
     parser.add_argument(
         "overrides", nargs="*", metavar="KEY=VALUE", help="such as env.kwargs.level=3 eval.greedy=false"
     )
-    parser.add_argument("--episodes", type=positive, help="default: the run's eval.episodes")
+    parser.add_argument("--episodes", type=positive, help="default: the run's eval.episodes, or 1 of each scenario")
     parser.add_argument("--seed", type=whole, help="default: the run's seed")
     parser.add_argument("--video", type=Path, metavar="FILE", help="also record one episode, as .mp4 or .gif")
+    parser.add_argument(
+        "--against",
+        action="append",
+        default=[],
+        metavar="MODULE:CONTROLLER",
+        help="a controller or another run to play on the same episodes. Repeat it for several",
+    )
+    parser.add_argument("--scenarios", type=Path, metavar="FILE", help="CSV or YAML: reset's options, and env kwargs")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="write episodes.csv and report.html there")
     options = parser.parse_intermixed_args(arguments)
     seed = [] if options.seed is None else [f"seed={options.seed}"]
     overrides = [parse_override(one) for one in (*options.overrides, *seed)]
+    from pronk.analysis.judging import is_judging, judge
     from pronk.runs.playback import Playback
     from pronk.runs.video import check_video
 
+    if is_judging(overrides, options.against, options.scenarios, options.out):
+        if options.video:
+            parser.error("--video records the policy alone, so it needs a command of its own")
+        with found(options.run, options.uri) as folder:
+            given = options.against, options.scenarios, options.episodes, options.out
+            print(judge(folder, options.checkpoint, overrides, *given))
+        if options.out:
+            print(f"Report  {short(options.out / 'report.html')}")
+        return 0
     if options.video:
         check_video(options.video)
     with found(options.run, options.uri) as folder:
@@ -79,10 +99,10 @@ def export(arguments: list[str]) -> int:
 
 
 def record(arguments: list[str]) -> int:
-    """Write a trained policy's episodes as a Minari dataset."""
+    """Write the episodes of a trained policy, or of a controller named as MODULE:NAME, as a Minari dataset."""
     parser = store_parser("record", record.__doc__)
     _policy_arguments(parser)
-    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as eval.greedy=false seed=1")
+    parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1, or env.id for a controller")
     parser.add_argument("--episodes", type=whole, required=True, help="that the policy plays")
     parser.add_argument("--random", type=whole, default=0, metavar="N", help="further episodes of random actions")
     parser.add_argument("--out", type=Path, metavar="DIR", required=True, help="a new folder")
@@ -93,14 +113,38 @@ def record(arguments: list[str]) -> int:
     from pronk.collection.minari_reader import require_minari
     from pronk.collection.minari_writer import check_destination
     from pronk.runs.playback import Playback
+    from pronk.runs.recording import record_controller
 
     require_minari("pronk record")
     check_destination(options.out)
-    with found(options.run, options.uri) as folder:
-        playback = Playback(folder, options.checkpoint, overrides)
-    returns = playback.write_dataset(options.out, options.episodes, options.random)
+    counts = options.episodes, options.random
+    if is_controller := ":" in options.run and not Path(options.run).exists():
+        returns = record_controller(options.run, _env_config(options.overrides), options.out, *counts)
+    else:
+        with found(options.run, options.uri) as folder:
+            playback = Playback(folder, options.checkpoint, overrides)
+        returns = playback.write_dataset(options.out, *counts)
     print(f"Wrote {options.out}")
-    for whose, each in zip(("of the policy", "of random actions"), returns, strict=True):
+    for whose, each in zip(
+        (f"of the {'controller' if is_controller else 'policy'}", "of random actions"), returns, strict=True
+    ):
         if each:
             print(f"  {len(each):,} episodes {whose}, with a mean return of {number(fmean(each))}")
     return 0
+
+
+def _env_config(overrides: list[str]) -> "Config":
+    from pronk import launch
+    from pronk.config.schema import Config
+
+    keys = [one.lstrip("+").partition("=")[0] for one in overrides]
+    if not {"env", "env.id", "experiment"} & set(keys):
+        raise Refused("A controller needs an env to play. Add env.id=ID.")
+    for key in (
+        key for key in keys if key.split(".")[0] not in ("env", "seed", "experiment") and key != "eval.max_steps"
+    ):
+        raise Refused(f"{key} has no effect on a controller, which takes seed, eval.max_steps and the keys of env.")
+    config = launch.interpret(overrides, False, [])
+    if not isinstance(config, Config):
+        raise Refused("pronk record plays one env, so it takes no sweep.")
+    return config

@@ -73,6 +73,14 @@ class AlgoSettings:
     noise_lr_factor: Positive = 1.0
     outlier_memory: Whole = 0
     curiosity: Rate = NEVER
+    constraints: dict[str, float] = field(default_factory=dict, metadata=ADDED)
+    critic_steps: Whole = field(default=0, metadata=ADDED)
+    loaded_kl_coeff: Rate = NEVER
+
+    @property
+    def budgets(self) -> dict[str, float]:
+        """Give `algo.constraints`, in an order that does not depend on how they were typed."""
+        return dict(sorted(self.built_in("constraints", {}).items()))
 
     @property
     def is_curious(self) -> bool:
@@ -89,6 +97,8 @@ class AlgoSettings:
             yield "algo.lr must be above 0 at some point, or nothing is learned. Set algo.lr=1e-3."
         if job.collection.offline and self.is_curious:
             yield "algo.curiosity explores an env, and collection=dataset steps none. Set algo.curiosity=0."
+        if job.collection.offline and self.budgets:
+            yield "algo.constraints needs each step's cost, which a dataset is not read for. Remove it."
         if job.collection.offline and self.weighs_actions:
             yield (
                 f"algo={self.name} needs the chance with which each action was taken, and a dataset has none. "
@@ -234,6 +244,8 @@ class PpgSettings(PpoSettings):
 class NoAdvantageSettings(AlgoSettings):
     """Without the keys that only an actor-critic has a use for."""
 
+    critic_steps: int = field(default=0, metadata=NO_KEY)
+    loaded_kl_coeff: Schedule = field(default=NEVER, metadata=NO_KEY)
     lam: float = field(default=0.0, metadata=NO_KEY)
     entropy_coeff: Schedule = field(default=NEVER, metadata=NO_KEY)
     value_coeff: float = field(default=1.0, metadata=NO_KEY)
@@ -251,6 +263,7 @@ class BcSettings(NoAdvantageSettings):
 
     gamma: float = field(default=0.99, metadata=NO_KEY)
     curiosity: Schedule = field(default=NEVER, metadata=NO_KEY)
+    constraints: dict[str, float] = field(default_factory=dict, metadata=NO_KEY)
 
     minibatch_size: Count
 
@@ -329,6 +342,7 @@ class TwinCriticSettings(OffPolicySettings):
 class SacSettings(TwinCriticSettings):
     """The keys of `algo=sac`. `conf/algo/` says what each means."""
 
+    loaded_kl_coeff: Rate = NEVER
     temperature: Positive
     temperature_lr: NonNegative
     target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2

@@ -27,10 +27,12 @@ def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = Non
     if problems:
         raise Refused(*problems)
     config = dataclasses.replace(Config(**vars(parsed)), references=dict(references or {}))
+    if learns and (unsummed := [key for key in config.algo.budgets if key not in config.env.sums]):
+        config = dataclasses.replace(config, env=dataclasses.replace(config.env, sums=(*config.env.sums, *unsummed)))
     problems = [*_sizes(config), *_evaluation(config), *_env(config)]
     if learns:
         problems += [*_lag(config), *_learners(config), *_algo(config.algo, config)]
-        problems += [*_transitions(config), *_other_data(config), *_policies(config)]
+        problems += [*_fine_tuning(config), *_transitions(config), *_other_data(config), *_policies(config)]
     if problems:
         raise Refused(*problems)
     return config
@@ -46,6 +48,11 @@ def algo_for(config: Config, policy: str) -> AlgoSettings:
     if problems:
         raise Refused(*problems)
     return settings
+
+
+def algo_keys(raw: Any) -> set[str]:
+    """Name the keys that the algorithm of an unchecked `algo` section has."""
+    return {one.name for one in dataclasses.fields(_algo_type(raw)) if one.metadata.get("key", True)}
 
 
 def warnings(config: Config) -> Iterator[str]:
@@ -143,6 +150,13 @@ def _learners(config: Config) -> Iterator[str]:
 
 def _algo(settings: AlgoSettings, config: Config) -> list[str]:
     return list(settings.find_problems(config.around_algo) or ())
+
+
+def _fine_tuning(config: Config) -> Iterator[str]:
+    if config.algo.loaded_kl_coeff.peak and not config.policies.load:
+        yield "algo.loaded_kl_coeff keeps the policy near a loaded one. Set policies.load.default=RUN_DIR."
+    for name in (name for name, own in config.policies.algo.items() if "constraints" in own):
+        yield f"policies.algo.{name}.constraints: an episode's cost is the whole env's. Set algo.constraints."
 
 
 def _transitions(config: Config) -> Iterator[str]:

@@ -11,6 +11,7 @@ import copy
 import dataclasses
 import logging
 import re
+import typing
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
@@ -98,7 +99,7 @@ class Composer:
         if config.engine.name == "rllib":  # which cannot run the tuned settings
             return [BASIC]
         model = config.model
-        data = config.collection.offline, bool(config.pipeline.hindsight)
+        data = config.collection.offline, bool(config.pipeline.hindsight), bool(config.algo.budgets)
         key = repr((config.env, model.encoder, model.channels, config.policies, data))
         if self._find_traits and key not in self._traits:
             self._traits[key] = self._find_traits(config)
@@ -155,7 +156,10 @@ class Composer:
         traits = [BASIC] if BASIC in (kind, *traits) else traits
         if not (suited := {key: one for trait in tables if trait in traits for key, one in tables[trait].items()}):
             return changed
-        tree["algo"] |= {key: value for key, value in suited.items() if key in tree["algo"]}
+        for key, value in suited.items():
+            section, _, name = key.rpartition(".")
+            if name in tree[section or "algo"]:
+                tree[section or "algo"][name] = value
         changed = apply(tree, values)
         changed["algo"].pop("settings", None)
         return changed
@@ -284,7 +288,7 @@ class Composer:
                     f"A config file sets {group} to {tree.get(group)}, where its keys belong. "
                     f"To choose an option, put this in the file's defaults list: - override /{group}: NAME"
                 )
-        theirs = chosen.get("algo") or ()
+        theirs = {*(chosen.get("algo") or ()), *flatten(typing.cast(Any, OmegaConf.to_container(chosen)))}
         tables = tree["algo"].get(TRAITS, {})
         tables.update({trait: {key: own[key] for key in own if key not in theirs} for trait, own in tables.items()})
         self._merged[choices] = tree, options

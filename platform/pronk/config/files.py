@@ -38,6 +38,16 @@ def read_plain_yaml(path: Path) -> dict[str, Any]:
     return _read(path, _plain)[0]
 
 
+def read_yaml_with(path: Path, loader: Any) -> Any:
+    """Read a list or a mapping under a config file's limits."""
+
+    def parse(text: str, path: Path) -> Any:
+        _check_shape(text, path, lists=True)
+        return yaml.load(text, loader)
+
+    return _read(path, parse)[0]
+
+
 def _read(path: Path, parse: Callable[[str, Path], Any]) -> tuple[Any, str]:
     try:
         with path.open("rb") as file:
@@ -84,13 +94,14 @@ def _is_unambiguous(node: yaml.Node | None) -> bool:
     return is_plain and len({str(key.value) for key, _ in node.value}) == len(node.value)
 
 
-def _check_shape(text: str, path: Path, loader: Any = yaml.SafeLoader) -> None:
+def _check_shape(text: str, path: Path, loader: Any = yaml.SafeLoader, lists: bool = False) -> None:
     """Measure the document from the parser's events, before anything is built or expanded."""
     nodes = 0
     opened: list[tuple[Any, int]] = []  # each open collection's anchor, and the count at its start
     sizes: dict[Any, int] = {}
+    outermost = yaml.CollectionStartEvent if lists else yaml.MappingStartEvent
     for event in yaml.parse(text, loader):
-        if not nodes and isinstance(event, yaml.NodeEvent) and not isinstance(event, yaml.MappingStartEvent):
+        if not nodes and isinstance(event, yaml.NodeEvent) and not isinstance(event, outermost):
             if getattr(event, "value", None) == "":
                 continue
             raise Refused(f"{path} must hold keys and values, written key: value.")

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from pronk.config.algorithms import AlgoSettings
 from pronk.config.checks import validate
 from pronk.config.overrides import assign
 from pronk.config.schema import Config
@@ -111,6 +112,8 @@ def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dic
         for key in changes
         if _matches(key, fixed) or (running and not _matches(key, LIVE))
     ]
+    if isinstance(new.algo, AlgoSettings) and new.algo.budgets.keys() != old.algo.budgets.keys():
+        problems = ["algo.constraints can change its budgets, but not its keys. Start a new run, with policies.load."]
     if problems:
         raise Refused(*problems)
     return new, changes

@@ -173,6 +173,7 @@ class ModelSettings:
     memory_steps: Annotated[int, Range(1, 4096)] = 64
     tame_runaways: bool = True
     central_critic: bool = False
+    freeze: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,8 +5,10 @@ from typing import Any, Protocol, cast
 import torch
 
 from pronk.agents.building import make_agent
+from pronk.agents.freezing import matching
 from pronk.agents.policy import Policy
 from pronk.agents.rewards import Mode, RewardScaler
+from pronk.algorithms.constraints import Constraints
 from pronk.algorithms.curiosity import Curiosity
 from pronk.algorithms.lookup import algorithm_class
 from pronk.config.checks import algo_for
@@ -57,6 +59,8 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
             restore(policy, rewards, interest, stored[name], same_run=checkpoint is not None)
             if mode != "scaled" and name in config.policies.scored:  # its critic will learn this run's units
                 rewards.scale.fill_(1)
+        for parameter in matching(policy, config.model.freeze):
+            parameter.requires_grad_(False)
         algorithm = algorithm_class(algo)(
             algo, cast(Policy, policy), derive(config.seed, "algorithm", name, scheme.rank), scheme.total
         )
@@ -64,10 +68,10 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
             load_modules(algorithm, stored[name]["modules"], name)
         trainers[name] = PolicyTrainer(name, policy, rewards, algorithm, interest)
         trainers[name].offline = config.collection.offline
-        if algo.is_curious:
-            trainers[name].curiosity = Curiosity(
-                algo, algorithm.policy, derive(config.seed, "curiosity", name), scheme.total
-            )
+        trainers[name].is_loaded = name in config.policies.load
+        for kind in [Curiosity] * algo.is_curious + [Constraints] * bool(algo.budgets):
+            key = kind.__name__.lower()
+            trainers[name].companions[key] = kind(algo, algorithm.policy, derive(config.seed, key, name), scheme.total)
         if config.engine.compile and isinstance(
             policy, Policy
         ):  # after the algorithm, whose copies of the policy must stay plain

@@ -133,6 +133,7 @@ def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -
 
 def _learn(learner: Learner, supervisor: Supervisor, alone: bool) -> None:
     try:
+        supervisor.evaluate_first()
         while batch := learner.step():
             supervisor.after_update(batch)
     except Killed:  # during a periodic evaluation
@@ -283,7 +284,7 @@ def _backends(job: Job, policies: PolicySet, scheme: Scheme, ledger: Ledger, sta
     config = job.config
     trainers = [policies.trainers[name] for name in config.policies.scored]
     algorithms: dict[str, Any] = {one.name: one.algorithm for one in trainers}
-    algorithms |= {one.curiosity_name: one.curiosity for one in trainers if one.curiosity}
+    algorithms |= {name: companion for one in trainers for name, companion in one.named_companions.items()}
 
     def suit_torch() -> None:
         large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL

@@ -66,6 +66,10 @@ class Recipe:
     def wrapper_takes_index(self) -> bool:
         return any(_takes(wrapper, INDEX) and INDEX not in wrapper.keywords for wrapper in self.wrappers)
 
+    def takes(self, kwarg: str) -> bool:
+        """Say whether the env is made with a keyword argument of that name."""
+        return kwarg in (*self.settings.kwargs, "max_episode_steps") or _takes(creator_of(self.source), kwarg)
+
     def as_compiled(self) -> "Recipe":
         return dataclasses.replace(self, compiled=True, programs=Programs())
 

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pronk.algorithms.curiosity import Curiosity
 from pronk.collection.collector import Collector
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import PipelineSettings
@@ -98,12 +97,12 @@ class Learner:
             self.whole = False
             for trainer, columns in self.policies.training_data(batch):
                 trainer.changed()
-                if trainer.curiosity:
-                    columns = self._with_bonus(trainer, trainer.curiosity, columns, batch)
+                if trainer.companions:
+                    columns = self._with_bonus(trainer, columns, batch)
                 if batch.updates:
                     self._learn(trainer, columns, batch)
                 if batch.fresh:  # only now, so that an on-policy batch is learned under the statistics that acted
-                    trainer.policy.inputs.refresh()
+                    trainer.refresh()
             self._account(batch)
             self.whole = True
             self.trim()
@@ -147,17 +146,16 @@ class Learner:
         if backend.start_up_seconds > before:
             self.ledger.count_as_start_up(backend.start_up_seconds - before, upstream)
 
-    def _with_bonus(
-        self, trainer: PolicyTrainer, curiosity: Curiosity, columns: Columns[Tensor], batch: Batch
-    ) -> Columns[Tensor]:
-        """Replayed rows get the bonus that they deserve by now. Only fresh ones make an observation familiar."""
-        with self._using(trainer.curiosity_name) as backend:
-            bonus = curiosity.bonus(columns, batch.fresh, backend.precompute)
-            bonus = bonus * trainer.algorithm.settings.curiosity(self.progress.env_steps)
-            if batch.fresh:
-                records = backend.learn(columns, trainer.rewards.scale).records
-                self.losses.add(trainer.name, self.progress.updates + 1, records)
-        return replace(columns, rewards=columns.rewards + bonus)
+    def _with_bonus(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> Columns[Tensor]:
+        """Add each companion's bonus to the rewards, and let it learn. Each sees the env's rewards alone."""
+        rewards = columns.rewards
+        for name, companion in trainer.named_companions.items():
+            with self._using(name) as backend:
+                rewards = rewards + companion.bonus(columns, batch.fresh, backend.precompute)
+                if companion.learns_from(batch.fresh, batch.updates):
+                    records = backend.learn(columns, trainer.rewards.scale).records
+                    self.losses.add(trainer.name, self.progress.updates + 1, records)
+        return replace(columns, rewards=rewards)
 
     def _learn(self, trainer: PolicyTrainer, columns: Columns[Tensor], batch: Batch) -> None:
         name = trainer.name
@@ -208,6 +206,9 @@ class Learner:
             self.progress.add(report)
             if self.league:
                 self.league.add(report.games)
+        for name in self.policies.learning:
+            ended = [one for report in reports for one in report.episodes]
+            self.policies.trainers[name].add_episodes(ended, self.progress.env_steps / self.total_steps)
         return len(reports)
 
     def publish(self) -> None:
@@ -244,8 +245,9 @@ class Learner:
         trainers = self.policies.trainers
         states = {name: trainer.algorithm_state() for name, trainer in trainers.items()}
         own: dict[str, Any] = {part: {name: state[part] for name, state in states.items()} for part in ALGORITHM_PARTS}
-        curious = {one.curiosity_name: one.curiosity for one in trainers.values() if one.curiosity}
-        own["curiosity"] = {name: copied(one.state_dict(), "cpu") for name, one in curious.items()}
+        companions = {name: one for trainer in trainers.values() for name, one in trainer.named_companions.items()}
+        for name, companion in companions.items():
+            own.setdefault(name.rpartition("/")[2], {})[name] = copied(companion.state_dict(), "cpu")
         own["torch_rng"] = torch.get_rng_state()
         if self.pipeline.replay:
             own["replay"] = self.pipeline.replay.state_dict()
@@ -254,7 +256,7 @@ class Learner:
         return {
             "env_steps": self.progress.env_steps,
             "policies": self.policies.state_dict(),
-            "optimizers": {name: self.scheme.moments(name) for name in (*trainers, *curious)},
+            "optimizers": {name: self.scheme.moments(name) for name in (*trainers, *companions)},
             "progress": self.progress.state_dict(),
             "league": self.league and self.league.state_dict(),
             "learners": self.scheme.gather(own),
@@ -268,12 +270,12 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
         if own:
             trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS if part in own})
         scheme.adopt(name, trainer.algorithm, checkpoint["optimizers"][name] if checkpoint else {})
-        if curiosity := trainer.curiosity:  # a resume may be the first to ask for it
-            key = trainer.curiosity_name
-            if stored := own and own["curiosity"].get(key):
-                curiosity.load_state_dict(stored)
-            moments = checkpoint["optimizers"][key] if checkpoint and stored else {}
-            scheme.adopt(key, curiosity, moments)
+        for key, companion in trainer.named_companions.items():
+            if stored := own and own.get(key.rpartition("/")[2], {}).get(
+                key
+            ):  # A resume may be the first to ask for it.
+                companion.load_state_dict(stored)
+            scheme.adopt(key, companion, checkpoint["optimizers"][key] if checkpoint and stored else {})
     if own:
         torch.set_rng_state(own["torch_rng"])
         if "cuda_rng" in own and policies.device.type == "cuda":

@@ -45,7 +45,7 @@ class PolicySet:
                     }
         self.learning = [name for name in self.trainers if name in learning]
         for trainer in self.trainers.values():
-            trainer.algorithm.env_steps = env_steps
+            trainer.advance(env_steps)
 
     def played_by(self, player: str) -> list[str]:
         """Its own columns first, and then those that it has taken over."""

@@ -10,18 +10,21 @@ from torch import Tensor, nn
 
 from pronk.agents.agent import Agent
 from pronk.agents.building import describe_agent, loose_attributes, make_agent
+from pronk.agents.freezing import actor_parameters
 from pronk.agents.observations import ObservationSums
 from pronk.agents.rewards import RewardScaler, RewardSums
 from pronk.algorithms.base import Algorithm
-from pronk.algorithms.curiosity import Curiosity
+from pronk.algorithms.companion import Companion
+from pronk.algorithms.constraints import Constraints
 from pronk.backends.flat_parameters import parameters_of
 from pronk.compiler.functions import Compiled
 from pronk.config.algorithms import AlgoSettings
+from pronk.envs.info_sums import SUM
 from pronk.errors import NotFinite, PronkError
 from pronk.learners.attributes import SavedAttributes
 from pronk.learners.interest import CostSums, Interest
 from pronk.learners.modules import module_tensors
-from pronk.rollout import Columns
+from pronk.rollout import Columns, Episodes
 
 Sums = ObservationSums | RewardSums | CostSums
 LARGEST_COST = 1e14  # The squares of larger ones, summed over a batch, would not fit in a float32.
@@ -37,14 +40,16 @@ class PolicyTrainer:
         self.rewards = rewards
         self.algorithm = algorithm
         self.interest = interest
-        self.curiosity: Curiosity | None = None
-        self.curiosity_name = f"{name}/curiosity"  # of its weights and its back end
+        self.companions: dict[str, Companion] = {}  # by kind: `curiosity` or `constraints`
+        self.is_loaded = False  # whether its first weights came from another run
         self._attributes = SavedAttributes(algorithm)
         self._weights: np.ndarray | None = None
         self._observation_sums: Compiled | None = None
         as_in_workers = make_agent(policy.blueprint) if policy.blueprint.agent else policy
         self._loose = dict(loose_attributes(as_in_workers))
         self._layouts = [(one.dtype, one.shape) for one in as_in_workers.acting_tensors()]
+        self._actors = [one for one in actor_parameters(policy) if one.requires_grad]
+        self._is_warming: bool | None = None
         self._first_flags = [one.requires_grad for one in parameters_of(algorithm)]
         weights = (
             one for one in policy.acting_tensors() if isinstance(one, nn.Parameter) and one.dtype == torch.float32
@@ -65,16 +70,47 @@ class PolicyTrainer:
             raise PronkError(f"A setting that {name}.make_agent gives to the agent cannot change while the job runs.")
         self.algorithm.settings = settings
         self.rewards.use_gamma(settings.gamma)
-        if self.curiosity:
-            self.curiosity.settings = settings
+        for companion in self.companions.values():
+            companion.settings = settings
+
+    @property
+    def named_companions(self) -> dict[str, Companion]:
+        """Give each under the name of its weights and its back end."""
+        return {f"{self.name}/{kind}": one for kind, one in self.companions.items()}
+
+    def advance(self, env_steps: int) -> None:
+        """Set the schedules' clock, and hold the actor still during `algo.critic_steps`."""
+        for algorithm in (self.algorithm, *self.companions.values()):
+            algorithm.env_steps = env_steps
+        warm_up = self.algorithm.settings.built_in("critic_steps", 0)
+        if (warm_up or self._is_warming) and self._is_warming != (env_steps < warm_up):
+            self._is_warming = env_steps < warm_up
+            for parameter in self._actors:
+                parameter.requires_grad_(not self._is_warming)
+
+    def refresh(self) -> None:
+        """Standardise by all the observations so far, unless that would change a loaded actor that is held still."""
+        if not (self.is_loaded and (self._is_warming or not self._actors)):
+            self.policy.inputs.refresh()
+
+    def add_episodes(self, ended: Sequence[Episodes], progress: float) -> None:
+        """Tell any constraints of the episodes that have just ended. One that never gave a key has cost nothing."""
+        constraints = self.companions.get("constraints")
+        if isinstance(constraints, Constraints) and (ended := [one for one in ended if len(one.lengths)]):
+            costs = {
+                key: np.nan_to_num(np.concatenate([one.info.get(key + SUM, 0 * one.lengths) for one in ended]))
+                for key in constraints.keys
+            }
+            constraints.observe(costs, np.concatenate([one.lengths for one in ended]), progress, not self._is_warming)
 
     def algorithm_state(self) -> dict[str, Any]:
         """On the CPU."""
         stated = self._attributes.stated()
         changed, constants = self._attributes.capture(stated)
         parameters = [parameter.detach().cpu() for parameter in self._own_parameters()]
+        held = set(self._actors if self._is_warming else ())
         flags = zip(self._first_flags, parameters_of(self.algorithm), strict=False)
-        toggled = [index for index, (first, one) in enumerate(flags) if one.requires_grad != first]
+        toggled = [index for index, (first, one) in enumerate(flags) if one.requires_grad != first and one not in held]
         state = {"algorithms": stated, "attributes": changed, "constants": constants, "parameters": parameters}
         return state | {"toggled": toggled}  # the parameters that have been frozen or thawed
 
@@ -140,7 +176,7 @@ class PolicyTrainer:
 
     def counters(self) -> dict[str, float]:
         """Logged as algo/NAME."""
-        own = {"curiosity": float(self.curiosity.usual)} if self.curiosity else {}
+        own = {name: value for one in self.companions.values() for name, value in one.counters().items()}
         return own | (self.interest.counters() if self.interest else {}) | self.algorithm.counters()
 
     def weights(self) -> np.ndarray:

@@ -29,7 +29,8 @@ class Verifier:
         self._backends = backends
         self._scheme = scheme
         trainers = policies.trainers.values()
-        every = {one.name: one.algorithm for one in trainers} | {one.curiosity_name: one.curiosity for one in trainers}
+        every = {one.name: one.algorithm for one in trainers}
+        every |= {name: companion for one in trainers for name, companion in one.named_companions.items()}
         self._algorithms: list[Any] = [every[name] for name in backends]
         self._is_news = False  # whether learners that do not run in step have yet to hear of a mismatch
         self._spent = 0.0  # on training, by the last check that was due

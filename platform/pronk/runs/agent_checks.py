@@ -19,9 +19,25 @@ def check_agents(config: Config, blueprints: Mapping[str, Blueprint], fresh: boo
     for name, blueprint in blueprints.items():
         if fresh and not isinstance(blueprint.encoder, str) and blueprint.agent is None:
             check_encoder(blueprint)
+        _check_freezing(config, name, blueprint)
         extras = check_agent(blueprint) if blueprint.agent else []
         if problems := list(_problems(config, name, blueprint, extras)):
             raise Refused(*problems)
+
+
+def _check_freezing(config: Config, policy: str, blueprint: Blueprint) -> None:
+    warms_up = algo_for(config, policy).built_in("critic_steps", 0)
+    if not (config.model.freeze or (warms_up and blueprint.agent)):
+        return
+    from pronk.agents.building import make_agent
+    from pronk.agents.freezing import matching, weight_names
+
+    agent = make_agent(blueprint)
+    modules = dict.fromkeys(name.rpartition(".")[0] or name for name in weight_names(agent))
+    for pattern in (one for one in config.model.freeze if not matching(agent, [one])):
+        raise Refused(f"model.freeze: no weight's name fits {pattern}. They are under {', '.join(modules)}.")
+    if warms_up and not agent.critic_parameters:
+        raise Refused("algo.critic_steps needs the agent's critic_parameters. Set those, or algo.critic_steps=0.")
 
 
 def _problems(config: Config, policy: str, blueprint: Blueprint, extras: list[str]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from pronk.agents.loading import read_policies
 from pronk.agents.saved import SavedPolicy
 from pronk.collection.evaluation import Evaluation, Evaluator
 from pronk.collection.global_random import GlobalRandom
-from pronk.collection.minari_writer import write_dataset
+from pronk.collection.minari_writer import played_by, write_dataset
 from pronk.collection.runner import RunnerPlan
 from pronk.config.secrets import refuse_stand_ins
 from pronk.config.sections import MOST_EPISODES
@@ -40,7 +40,7 @@ PLAYING_KEYS = (
 )
 
 
-def _refuse_endless(episodes: int) -> None:
+def refuse_endless(episodes: int) -> None:
     if episodes > MOST_EPISODES:
         raise Refused(f"{episodes:,} episodes are over the limit of {MOST_EPISODES:,}. Ask for fewer.")
 
@@ -57,16 +57,16 @@ class Playback:
         stored = read_policies(folder.path, checkpoint)
         raw = folder.read_config()
         raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # they belong to training
-        self._config = config = reopen(raw, overrides, learns=False)
+        self.config = config = reopen(raw, overrides, learns=False)
         refuse_stand_ins(config, ("env", "eval", "model"))
         self._env = probe_env(config, central=has_central_critic(config, stored))
         if self._env.spaces.keys() != stored.keys():
             raise Refused(f"{config.env.label} has other policies than this run was trained with.")
-        self._policies = {}
+        self.policies = {}
         for name, spaces in self._env.spaces.items():
             player = stored[stored[name]["played_by"]]
             blueprint = fitted(player, spaces, name, config)
-            self._policies[name] = SavedPolicy(player | {"blueprint": dataclasses.asdict(blueprint)})
+            self.policies[name] = SavedPolicy(player | {"blueprint": dataclasses.asdict(blueprint)})
 
     def evaluate(self, episodes: int | None) -> Evaluation:
         """With the run's own seed and episodes, this repeats its final evaluation."""
@@ -74,23 +74,27 @@ class Playback:
 
     def write_dataset(self, out: Path, episodes: int, random: int) -> list[list[float]]:
         """The returns of the policy's episodes, and of the random ones."""
-        _refuse_endless(episodes + random)
-        if self._config.env.has_agents:
-            raise Refused(f"A Minari dataset has one agent, and {self._config.env.label} has several.")
+        refuse_endless(episodes + random)
+        if self.config.env.has_agents:
+            raise Refused(f"A Minari dataset has one agent, and {self.config.env.label} has several.")
         own = Snapshot(0, self._weights())
         aimless = dataclasses.replace(own, explorations=dict.fromkeys(own.weights, Uniform()))
-        return write_dataset(out, self._evaluator(None), [(own, episodes), (aimless, random)])
+        evaluator = self._evaluator(None)
+        players = enumerate([(own, episodes), (aimless, random)])
+        (spaces,) = self._env.spaces.values()
+        each = [played_by(evaluator, snapshot, count, index) for index, (snapshot, count) in players]
+        return write_dataset(out, self._env.recipe, spaces, each)
 
     def _weights(self) -> dict[str, np.ndarray]:
-        return {name: policy.network.flat_weights() for name, policy in self._policies.items()}
+        return {name: policy.network.flat_weights() for name, policy in self.policies.items()}
 
     def _evaluator(self, episodes: int | None) -> Evaluator:
-        _refuse_endless(episodes or 0)
-        config = self._config
+        refuse_endless(episodes or 0)
+        config = self.config
         config = dataclasses.replace(
             config, eval=dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)
         )
-        blueprints = {name: policy.blueprint for name, policy in self._policies.items()}
+        blueprints = {name: policy.blueprint for name, policy in self.policies.items()}
         plan = RunnerPlan(
             self._env.recipe, blueprints, config.collection.envs_per_worker, 1, compiled=acts_compiled(config)
         )
@@ -101,19 +105,19 @@ class Playback:
         frames = self._frames()
         first = next(frames)
         if np.ndim(first) not in (2, 3):
-            raise Refused(f"{self._config.env.label} draws no frames with render_mode=rgb_array.")
+            raise Refused(f"{self.config.env.label} draws no frames with render_mode=rgb_array.")
         return write_video(path, itertools.chain([first], frames))
 
     def _frames(self) -> Iterator[Any]:
-        config = self._config
+        config = self.config
         settings = config.env.with_kwargs({"render_mode": "rgb_array"})
         if not self._env.recipe.vector_only:
             settings = dataclasses.replace(settings, vectorization="python")
         if self._env.recipe.is_atari:
             settings = dataclasses.replace(settings, preprocess=True)
-        states = {name: np.zeros((1, one.blueprint.state_size), np.float32) for name, one in self._policies.items()}
+        states = {name: np.zeros((1, one.blueprint.state_size), np.float32) for name, one in self.policies.items()}
         seed = derive(config.seed, "video")
-        for policy in self._policies.values():
+        for policy in self.policies.values():
             policy.reset(seed)
         with GlobalRandom(seed, settings.batched).swapped_in(), probe_env(config, settings).recipe.open(1) as envs:
             steps = envs.reset(seed)
@@ -122,7 +126,7 @@ class Playback:
                 if not any(step.active.any() for step in steps.values()):
                     return
                 actions = {}
-                for name, policy in self._policies.items():
+                for name, policy in self.policies.items():
                     active = steps[name].active[:, None]
                     before = np.broadcast_to(states[name], (len(active), policy.blueprint.state_size))
                     actions[name], after = policy.act_batch(steps[name].obs, before, config.eval.greedy)

@@ -13,10 +13,11 @@ from pronk.config.values import dump
 from pronk.data.batch import Batch
 from pronk.diagnostics import bottleneck, learning
 from pronk.diagnostics.estimates import Estimator
-from pronk.errors import NotWritten, Refused
+from pronk.errors import EnvFault, NotWritten, Refused
 from pronk.learners.loop import Learner, LiveSettings
-from pronk.runs import reports
+from pronk.runs import budgets, reports
 from pronk.runs.league_files import write_league
+from pronk.runs.loaded import describe_loading
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
 from pronk.store import archive, checkpoints
@@ -39,7 +40,7 @@ class Supervisor:
         self._seconds_before: float = saved.get("train_seconds", 0.0)
         self._started = time.perf_counter()
         self._ended = 0.0
-        self._best_score: float | None = self._stored_best_score(saved)
+        self._best_score, self._best_costs = self._stored_best(saved)
         self._awaited_info = list(config.env.summed)
         self._unsaved_best: dict[str, Any] | None = None
         self._reports = report_timer(config.report, config.total_steps, steps)
@@ -55,18 +56,38 @@ class Supervisor:
             self._use(config)
             self._make_changes()
 
-    def _stored_best_score(self, checkpoint: dict[str, Any]) -> float | None:
-        """`best.pt` is the later of the two, since the final evaluation follows the last checkpoint."""
+    def evaluate_first(self) -> None:
+        """Say what was loaded from another run, and evaluate it before it has learned anything here."""
+        run = self._run
+        if run.config.algo.built_in("critic_steps", 0) >= run.config.total_steps:
+            log.warning("algo.critic_steps lasts for the whole run, so the actor will not learn.")
+        for name, stored in run.job.loaded.items():
+            trainer = self._learner.policies.trainers[name]
+            run.result.loaded[name] = describe_loading(trainer, stored, run.config.policies.load[name])
+        if run.config.eval.episodes and run.job.loaded.keys() & set(run.config.policies.scored):
+            evaluation = self._evaluate()
+            run.result.first_eval_return_mean = evaluation.return_mean
+            run.report(row := {"env_steps": 0} | reports.evaluation(evaluation))
+            self._consider_best(row)
+            self._started = time.perf_counter()
+
+    def _stored_best(self, checkpoint: dict[str, Any]) -> tuple[float | None, dict[str, float]]:
+        """Return its score and its costs. `best.pt` is later than the last checkpoint."""
         if checkpoint:
             with suppress(Refused):  # it is missing or damaged
-                return archive.read(self._checkpoints.best)["score"]
-        return checkpoint.get("best_score")
+                best = archive.read(self._checkpoints.best)
+                return best["score"], best.get("costs", {})
+        return checkpoint.get("best_score"), {}
+
+    @property
+    def _budgets(self) -> dict[str, float]:
+        return with_changes(self._run.config, self._progress.env_steps).algo.budgets
 
     def _forget_best(self) -> None:
         """Drop a best policy that is not saved yet, since it may have updates that were undone."""
         if self._unsaved_best:
             self._unsaved_best = None
-            self._best_score = self._stored_best_score({"best_score": None})
+            self._best_score, self._best_costs = self._stored_best({"best_score": None})
 
     @property
     def _elapsed(self) -> float:
@@ -134,8 +155,10 @@ class Supervisor:
         config = with_changes(config, self._progress.env_steps)
         trainers = self._learner.policies.trainers
         algos = {name: algo_for(config, name) for name in trainers}
-        if any(algos[name].is_curious and not one.curiosity for name, one in trainers.items()):
+        if any(algos[name].is_curious and "curiosity" not in one.companions for name, one in trainers.items()):
             raise Refused("algo.curiosity cannot be turned on while the job runs. Give it a schedule, or resume.")
+        if any(algos[name].loaded_kl_coeff.peak and not one.algorithm.loaded_policy for name, one in trainers.items()):
+            raise Refused("algo.loaded_kl_coeff cannot be turned on while the job runs. Give it a schedule.")
         self._learner.new_settings = LiveSettings(algos, config.env.schedule)
 
     def _make_changes(self) -> None:
@@ -186,6 +209,10 @@ class Supervisor:
             for key in (
                 key for key in self._awaited_info if not {f"episode/{key}_mean", f"episode/{key}_sum"} & row.keys()
             ):
+                if key in self._budgets:  # The run would seem to have kept its budget.
+                    raise EnvFault(
+                        f"algo.constraints names {key}, but no episode's info has had that key. Give it at every step."
+                    )
                 where = "env.sums" if key in self._run.config.env.sums else "env.info"
                 log.warning("%s names %s, but no episode's info has had that key.", where, key)
             self._awaited_info = []
@@ -193,7 +220,7 @@ class Supervisor:
     def _consider_best(self, row: dict[str, float]) -> None:
         """Evaluations rank the policies if they are periodic. Otherwise training returns do, once they can be trusted.
 
-        Until there is such a score, the newest policy is the best.
+        Until there is such a score, the newest policy is the best. One that is less over its budgets is better.
         """
         score: float | None
         if self._learner.league:  # against itself and its like, a return says nothing
@@ -204,10 +231,14 @@ class Supervisor:
             score = (
                 self._progress.return_mean(self._run.config.policies.scored) if self._progress.representative else None
             )
-        if self._best_score is None or (score is not None and score >= self._best_score):
+        evaluated = bool(self._run.config.eval.every_steps)
+        costs = budgets.costs_in(self._run.metrics.last, self._budgets, evaluated)
+        excess, least = (budgets.excess(one, self._budgets) for one in (costs, self._best_costs))
+        if self._best_score is None or (score is not None and (-excess, score) >= (-least, self._best_score)):
             self._best_score = score
+            self._best_costs = costs
             state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
-            self._unsaved_best = archive.copied(state | {"score": score})  # on its device, so that nothing waits
+            self._unsaved_best = archive.copied(state | {"score": score, "costs": costs})  # on its device: no wait
 
     def _save_or_warn(self, state: dict[str, Any]) -> None:
         try:
@@ -288,6 +319,9 @@ class Supervisor:
             run.report({"env_steps": self._progress.env_steps} | row)
             self._consider_best(row)
             self._save_best()
+        if run.result.final_return is not None:
+            costs = budgets.costs_in(run.metrics.last, self._budgets, run.result.eval_return_mean is not None)
+            run.result.budgets = {key: {"cost": costs[key], "budget": one} for key, one in self._budgets.items()}
         self._diagnose()
 
     def _diagnose(self) -> None:

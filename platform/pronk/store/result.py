@@ -62,12 +62,20 @@ class Result:
     env_backend_reason: str | None = None
     diagnosis: list[str] = dataclasses.field(default_factory=list)  # if it is not learning: the sign, then the causes
     below_min_return: bool = False  # whether it finished below `eval.min_return`
+    budgets: dict[str, dict[str, float]] = dataclasses.field(default_factory=dict)  # each key's `cost` and `budget`
+    loaded: dict[str, str] = dataclasses.field(default_factory=dict)  # by policy, what `policies.load` brought or not
+    first_eval_return_mean: float | None = None  # of the loaded policy, before it learned
     failure: str | None = None  # of a run that has failed, as `kind_of_failure` names it
 
     @property
     def final_return(self) -> float | None:
         """The final evaluation, or without one the last training return."""
         return self.return_mean if self.eval_return_mean is None else self.eval_return_mean
+
+    @property
+    def over_budget(self) -> list[str]:
+        """The keys of `algo.constraints` whose cost ended over the budget, as `final_return` is measured."""
+        return [key for key, one in self.budgets.items() if one["cost"] > one["budget"]]
 
     @property
     def is_final(self) -> bool:

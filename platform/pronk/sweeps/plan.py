@@ -11,6 +11,7 @@ from hydra.core.override_parser.types import Glob, Override, RangeSweep
 
 from pronk.analysis.groups import describe
 from pronk.config.algorithms import AlgoSettings
+from pronk.config.checks import algo_keys
 from pronk.config.compose import ADDED_GROUPS, LAUNCHER, Composer, refuse_hydras, sweep_settings
 from pronk.config.overrides import parse_override, resolve
 from pronk.config.schema import Config
@@ -24,6 +25,7 @@ log = logging.getLogger("pronk")
 
 MAX_JOBS = 1000
 SHARED = ("run_dir", "name", "tracking.", "ray.", "sweep", "hydra.", "hydra/")  # one value serves the whole sweep
+CHOOSE_ALGORITHM = {"algo", "algo._target_", "experiment"}
 
 Point = dict[str, str]  # a value for each axis, as it would be typed
 
@@ -37,6 +39,18 @@ class Plan:
     launcher: Launcher | None = None
 
     def overrides(self, point: Point) -> list[Override]:
+        foreign = self._foreign_keys(point)
+        return [one for one in self._typed(point) if _algo_key(one.key_or_group) not in foreign]
+
+    def _foreign_keys(self, point: Point) -> set[str]:
+        """Name the keys of `algo` that this job's algorithm lacks, and that another of the sweep's has."""
+        others = [point | {key: one} for key in self.axes.keys() & CHOOSE_ALGORITHM for one in self.values(key)]
+        if not others or not any(_algo_key(one.key_or_group) for one in self._typed(point)):
+            return set()
+        own, *theirs = (algo_keys(self.composer.unresolved(self._typed(one))["algo"]) for one in (point, *others))
+        return set().union(*theirs) - own
+
+    def _typed(self, point: Point) -> list[Override]:
         keys = {key: self.axes[key].get_key_element() if key in self.axes else key for key in point}
         chosen = [parse_override(f"{keys[key]}={value}") for key, value in point.items()]
         replaced = point.keys() - ADDED_GROUPS
@@ -73,10 +87,16 @@ class Plan:
             sizes = " x ".join(f"{len(v)} of {key}" for key, v in values.items())
             raise Refused(f"The sweep is over the limit of {MAX_JOBS} jobs: {sizes}. Split it, or use a search.")
         jobs = []
+        taken: list[Point] = []
         problems: dict[str, None] = {}
         for combination in itertools.product(*values.values()):
             point = dict(zip(values, combination, strict=True))
             try:
+                foreign = self._foreign_keys(point)
+                point = {key: value for key, value in point.items() if _algo_key(key) not in foreign}
+                if point in taken:
+                    continue
+                taken.append(point)
                 config = self.config(point)
             except Refused as refusal:
                 problems |= dict.fromkeys(refusal.problems)
@@ -86,6 +106,10 @@ class Plan:
         if problems:
             raise Refused(*problems)
         return jobs
+
+
+def _algo_key(key: str) -> str | None:
+    return key.split(".")[1] if key.startswith("algo.") and key not in CHOOSE_ALGORITHM else None
 
 
 def differing(points: Sequence[Point]) -> list[str]:

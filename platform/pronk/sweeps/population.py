@@ -21,6 +21,7 @@ from pronk.analysis.comparison import Comparison
 from pronk.analysis.lineage import Generation, Lineage, generations_of
 from pronk.analysis.measure import TIMED, Measure
 from pronk.analysis.records import RETURN, Record
+from pronk.analysis.statistics import OVER_BUDGET
 from pronk.config.revise import is_live, refuse_changing, revise
 from pronk.config.schema import Config
 from pronk.config.secrets import refuse_stand_ins, secrets_of
@@ -216,6 +217,8 @@ class Population:
         if not run.result or run.result.status != "finished":
             return None
         score = self._measure.score(dataclasses.replace(run, outcome="finished"))
+        if score is not None and (over := run.result.over_budget):  # Among those, the least over is the best.
+            return [OVER_BUDGET, -sum(run.result.budgets[key]["cost"] for key in over)]
         return None if score is None else [self._measure.sign * score, run.result.return_mean or 0.0]
 
     def _end(self, now: Generation) -> None:

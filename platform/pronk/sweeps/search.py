@@ -172,7 +172,9 @@ class Search:
             state = TrialState.PRUNED if "pruned" in outcomes else TrialState.FAIL
             self._study.tell(trial, state=state, skip_if_finished=True)
         else:
-            self._study.tell(trial, self._measure.sign * float(statistics.iqm(np.array(scores))), skip_if_finished=True)
+            standings = self._measure.sign * np.array(scores)
+            standings[[run.is_over_budget for run in runs]] = statistics.OVER_BUDGET
+            self._study.tell(trial, float(statistics.iqm(standings)), skip_if_finished=True)
 
     def _best_trials(self) -> list[int]:
         """Among equal scores, the one that learned sooner is better. A point that was drawn twice counts once."""

@@ -240,8 +240,7 @@ def _preflight(configs: Sequence[Config], typed: Sequence[str], measure: Measure
     for config in {repr(dump(one) | {"seed": 0}): one for one in configs}.values():
         try:
             jobs.append(session.check(config, here=runs_here(config, launcher)))
-            if config.collection.offline:
-                measure.check_offline()
+            measure.check_job(config)
             measure.target_on(config.env.label, jobs[-1].env.reward_threshold)
         except Refused as refusal:
             problems |= dict.fromkeys(refusal.problems)

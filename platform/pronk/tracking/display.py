@@ -129,6 +129,15 @@ class Display:
         if result.eval_return_mean is not None:
             capped = f" ({result.eval_capped} episodes cut short)" * bool(result.eval_capped)
             lines["Return"] += f", {number(result.eval_return_mean)} in evaluation{capped}"
+        if result.first_eval_return_mean is not None:
+            lines["Return"] += f" ({number(result.first_eval_return_mean)} at step 0)"
+        if result.budgets:
+            where = "training" if result.eval_return_mean is None else "evaluation"
+            each = (f"{key} {number(one['cost'])} of {number(one['budget'])}" for key, one in result.budgets.items())
+            lines["Over budget" if result.over_budget else "Budget"] = f"{', '.join(each)}, in {where}"
+        if result.loaded:
+            named = len(result.policies) > 1
+            lines["Loaded"] = "\n".join(f"{name}: " * named + text for name, text in result.loaded.items())
         rates = [
             (row.get(steady_name("episode/success_rate")), "training"),
             (row.get("eval/success_rate"), "evaluation"),

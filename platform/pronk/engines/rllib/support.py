@@ -29,6 +29,9 @@ EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "env.sums": ([],),
     "algo.optimizer": ("adam",),
     "algo.weight_decay": (0.0,),
+    "algo.critic_steps": (0,),
+    "algo.loaded_kl_coeff": (0.0,),
+    "model.freeze": ([],),
     "env.kwargs.episodic_life": (False,),
     "env.kwargs.life_loss_info": (False,),
     "model.memory": ("none",),
@@ -77,6 +80,7 @@ def check_supported(job: Job) -> None:
         for key, values in allowed.items()
         if key in flat and flat[key] not in values
     ]
+    problems += ["engine=rllib cannot run algo.constraints. Set engine=native."] * bool(config.algo.budgets)
     problems += [f"engine=rllib cannot run {key}. Set algo.KEY." for key in flat if key.startswith("policies.algo.")]
     problems += [
         f"engine=rllib cannot run {key}. Set engine=native." for key in flat if key.startswith("env.schedule.")
