@@ -116,7 +116,8 @@ def test_every_parameter_and_buffer_arrives_unchanged(job):
 @pytest.mark.parametrize("kind", ["batch_norm", pytest.param("dropout", marks=full)])
 def test_dqn_finds_the_true_values_through_a_layer_that_has_a_training_mode(kind):
     encoder = f"model.encoder={{_target_:own_agents:Layered,kind:{kind}}}"
-    result = train("algo=dqn", "env.id=own_agents:Walk", "total_steps=20000", encoder, "engine.backend=compiled")
+    rows = "algo.minibatch_size=1024"  # With 64, the noise of a batch's statistics moves the last value by up to 1.2.
+    result = train("algo=dqn", "env.id=own_agents:Walk", "total_steps=20000", encoder, rows, "engine.backend=compiled")
     values = pronk.load_policy(result.run_dir).value(np.float32([[0], [3], [9]]))
     assert result.eval_return_mean == -10 and values.tolist() == pytest.approx([-9.56, -6.79, -1], abs=0.8)
 
