@@ -7,6 +7,7 @@ import pytest
 
 import pronk
 from helpers import checkpoint, configure, quick, rows, stored_run, train
+from pronk import launch
 from pronk.algorithms.multiplier import Multiplier
 from pronk.errors import EnvFault
 from pronk.store import archive
@@ -96,6 +97,11 @@ def test_ppos_defaults_for_a_budget_give_way_to_what_is_typed():
     assert (usual.collection.rollout_length, usual.model.log_std, usual.env.sums) == (128, -1, ("fuel",))
     assert (typed.collection.rollout_length, typed.model.log_std) == (16, 0)
     assert [configure(*job, f"total_steps={steps}").collection.num_envs for steps in (3e5, 3e6)] == [16, 64]
+
+
+def test_each_job_of_a_sweep_has_the_defaults_for_its_own_length():
+    plan = launch.interpret(["algo=ppo", THROTTLE, "algo.constraints={fuel:1}", "total_steps=3e5,3e6"], True, [])
+    assert {(one.total_steps, one.collection.num_envs) for _, one in plan.grid()} == {(3e5, 16), (3e6, 64)}
 
 
 def test_a_sweep_ranks_runs_over_their_budget_after_those_within_it():

@@ -100,7 +100,7 @@ class Composer:
             return [BASIC]
         model = config.model
         data = config.collection.offline, bool(config.pipeline.hindsight), bool(config.algo.budgets)
-        key = repr((config.env, model.encoder, model.channels, config.policies, data))
+        key = repr((config.env, model.encoder, model.channels, config.policies, data, config.is_long_and_constrained))
         if self._find_traits and key not in self._traits:
             self._traits[key] = self._find_traits(config)
         return self._traits.get(key, ())

@@ -23,6 +23,8 @@ from pronk.config.sections import (
 from pronk.config.values import Count, Range
 from pronk.redaction import Path
 
+LONG_RUN = 2_000_000  # env steps
+
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
@@ -78,6 +80,11 @@ class Config:
     def needs_ray(self) -> bool:
         """Even on one machine."""
         return self.learners.name != "single" or self.engine.name == "rllib" or bool(self.collection.preempt_fraction)
+
+    @property
+    def is_long_and_constrained(self) -> bool:
+        """Say whether it has a budget, and the steps for some hundreds of large batches."""
+        return bool(self.algo.budgets) and self.total_steps >= LONG_RUN
 
     @property
     def around_algo(self) -> JobSettings:

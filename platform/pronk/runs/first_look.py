@@ -43,7 +43,7 @@ def _traits(config: Config, env: "Probed") -> set[str]:
         "live_env": not config.collection.offline,
     }
     traits["constraints"] = bool(config.algo.budgets) and not traits["images"]
-    traits["long_constrained"] = traits["constraints"] and config.total_steps >= 2_000_000
+    traits["long_constrained"] = traits["constraints"] and config.is_long_and_constrained
     traits["constrained_noise"] = traits["constraints"] and traits["continuous_actions"] and not config.policies.load
     return {trait for trait, holds in traits.items() if holds}
 
