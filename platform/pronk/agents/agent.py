@@ -16,6 +16,8 @@ from pronk.agents.symlog import Symlog
 from pronk.compiler.trace.draws import Source
 from pronk.errors import Refused
 
+OPTION_BUFFERS = ("option_slots", "option_padding")  # They follow from the action space, and so are not saved.
+
 
 class Agent(nn.Module):
     """Subclass it, write `act`, and return it from an algorithm's `make_agent`. Each worker builds its own copy."""
@@ -35,7 +37,7 @@ class Agent(nn.Module):
         self.symlog = Symlog()
         self.inputs = ObservationNormalizer(blueprint)
         if actions.sizes:
-            for name, array in zip(("option_slots", "option_padding"), actions.slots, strict=True):
+            for name, array in zip(OPTION_BUFFERS, actions.slots, strict=True):
                 self.register_buffer(name, torch.tensor(array), persistent=False)
 
     def initial_state(self, count: int) -> Tensor:
@@ -86,15 +88,18 @@ class Agent(nn.Module):
             for module in training:
                 vars(module)["training"] = True
 
+    def own_modules(self) -> list[nn.Module]:
+        """List itself and its layers, without the two that scale every agent's inputs and values."""
+        return [module for module in self.modules() if module not in (self.inputs, self.symlog)]
+
     def own_buffers(self) -> list[Tensor]:
         """List the buffers of its layers, without the constants and the statistics that every agent has."""
-        layers = (one for one in self.modules() if one not in (self.inputs, self.symlog))
-        named = (pair for module in layers for pair in module.named_buffers(recurse=False))
-        return [buffer for name, buffer in named if name not in ("option_slots", "option_padding")]
+        named = (pair for module in self.own_modules() for pair in module.named_buffers(recurse=False))
+        return [buffer for name, buffer in named if name not in OPTION_BUFFERS]
 
     def acting_modules(self) -> list[nn.Module]:
         """List the modules whose own tensors a worker needs."""
-        return [module for module in self.modules() if module not in (self.inputs, self.symlog)]
+        return self.own_modules()
 
     @functools.cached_property
     def _acting_places(self) -> list[tuple[nn.Module, str]]:

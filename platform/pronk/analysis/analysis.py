@@ -84,11 +84,7 @@ def analyse(
     groups = group_runs(runs, measure, labels)
     targets = {env: measure.target_on(env, own[0].threshold) for env, own in by_env.items()}
     finished = [run for run in runs if run.outcome == "finished"]
-    if (
-        (measure.is_logged or measure.name == "eval_auc")
-        and finished
-        and all(measure.score(run) is None for run in finished)
-    ):
+    if measure.may_be_missing and finished and all(measure.score(run) is None for run in finished):
         raise Refused(measure.not_logged(finished))
     if len(by_env) > 1:
         random = {env: level for env, own in by_env.items() if (level := random_level(own)) is not None}

@@ -15,7 +15,6 @@ from pronk.analysis.judgement import POLICY, Judgement
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused
 from pronk.rollout import Columns
-from pronk.store.files import write_together, writing
 
 CHARTS = ("paired", "robustness", "typical_episode", "worst_episode")
 FILES = ("report.html", "episodes.csv", *(f"{name}.{kind}" for name in CHARTS for kind in ("png", "pdf")))
@@ -62,12 +61,7 @@ def write(judgement: Judgement, shown: Mapping[str, Episode], spaces: Spaces, ru
         for name, figure in figures.items()
     )
     page = report.as_page(run, f"{judgement._repr_html_()}{body}<p>{METHOD}</p>")
-    files = pictures | {"episodes.csv": markup.as_csv(judgement.episode_rows()), "report.html": page.encode()}
-    with writing(out):
-        out.mkdir(parents=True, exist_ok=True)
-        write_together({out / name: content for name, content in files.items()})
-        for name in set(FILES) - files.keys():  # of an earlier judgement
-            (out / name).unlink(missing_ok=True)
+    report.write_files(out, page, pictures | {"episodes.csv": markup.as_csv(judgement.episode_rows())}, FILES)
 
 
 def _grid(count: int, across: int, height: float) -> tuple[Figure, list]:

@@ -66,11 +66,12 @@ def judge(
 
     if out is not None:
         judgement_report.check_destination(Path(out))
+    sweeps = [one for one in overrides if _sweeps_a_kwarg(one)]
     playback = Playback(folder, checkpoint, [one for one in overrides if not _sweeps_a_kwarg(one)])
     config = playback.config
     probed = probe_single(config, "A comparison of controllers")
     listed = None if scenarios is None else read_scenarios(scenarios, probed.recipe.takes)
-    cases = _swept(_cases(config, listed, episodes), [one for one in overrides if _sweeps_a_kwarg(one)])
+    cases = _swept(_cases(config, listed, episodes), sweeps)
     with carrying_frames(), Stage(config, probed) as stage:
         (policy,) = playback.policies.values()
         players: dict[str, Player] = {POLICY: PolicyPlayer(policy, config.eval.greedy)}
@@ -86,7 +87,7 @@ def judge(
                 figures[name].append(played.figures)
                 capped += played.is_capped and name == POLICY
         stage.check_options()
-        swept = [one.key_or_group.removeprefix("env.") for one in overrides if _sweeps_a_kwarg(one)]
+        swept = [one.key_or_group.removeprefix("env.") for one in sweeps]
         judgement = dataclasses.replace(_judgement(config, cases, figures, capped), swept=swept)
         if out is not None:
             shown = {

@@ -74,8 +74,13 @@ class Measure:
         return self.name not in WORDS
 
     @property
+    def may_be_missing(self) -> bool:
+        """Say whether it needs a metric that not every run logs."""
+        return self.is_logged or self.name == "eval_auc"
+
+    @property
     def is_return(self) -> bool:
-        return self.name in ("final", "auc", "eval_auc", RETURN, "eval/return_mean")
+        return self.name in ("final", "auc", "eval_auc", RETURN, EVALUATED)
 
     def target_on(self, env: str, threshold: float | None) -> float | None:
         target = threshold if self.target is None else self.target

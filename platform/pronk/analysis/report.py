@@ -40,17 +40,23 @@ def write_report(comparison: Comparison, out: Path) -> None:
     files = _pictures(comparison)
     analysis = comparison.analysis
     left = 1 + (len(analysis.envs) > 1)
-    files = {"report.html": _page(comparison, files).encode()} | files  # the page first: it marks them as pronk's
+    page = _page(comparison, files)
     files["runs.csv"] = markup.as_csv(tables.runs(comparison.analyses))
     files["curves.csv"] = markup.as_csv(tables.curves(comparison.analyses))
     files["table.tex"] = markup.as_latex([row[: left + 3] for row in comparison.table], left).encode()
     files["tasks.tex"] = markup.as_latex(tasks := tables.by_task(analysis)).encode()
     files["tasks.md"] = markup.as_markdown(tasks).encode()
     files["comparison.json"] = _json(comparison).encode()
+    write_files(out, page, files, PICTURES)
+
+
+def write_files(out: Path, page: str, files: Mapping[str, bytes], optional: Sequence[str]) -> None:
+    """Write a report, and remove those of the `optional` files that only an earlier one had."""
+    files = {"report.html": page.encode(), **files}  # The page comes first, since it marks them as pronk's.
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
         write_together({out / name: content for name, content in reversed(files.items())})  # renamed last to first
-        for name in set(PICTURES) - files.keys():  # of an earlier comparison
+        for name in set(optional) - files.keys():
             (out / name).unlink(missing_ok=True)
 
 

@@ -145,5 +145,4 @@ def _trouble(analysis: Analysis, run: Record) -> str:
         return run.outcome
     if run.lacks_reports:
         return "its metrics.jsonl lacks reports"
-    is_logged = analysis.measure.is_logged or analysis.measure.name == "eval_auc"
-    return f"logged no {analysis.measure.name}" if is_logged else "no episode ended"
+    return f"logged no {analysis.measure.name}" if analysis.measure.may_be_missing else "no episode ended"

@@ -168,8 +168,7 @@ def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
         yield f"Every reward in {trial.steps:,} random steps was 0, so learning may be slow to start."
     for key in job.config.env.summed if trial.lengths else ():
         if not trial.last_info.values.keys() & {key, key + SUM}:
-            where = "env.sums" if key in job.config.env.sums else "env.info"
-            yield f"{where} names {key}, but no episode's info had that key."
+            yield f"{job.config.env.naming_key(key)} names {key}, but no episode's info had that key."
     if all(np.array_equal(*seen) for seen in trial.ranges.values()):
         yield "The observation never changed."
     for (policy, name), (least, most) in trial.ranges.items():

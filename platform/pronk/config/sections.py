@@ -133,6 +133,10 @@ class EnvSettings:
         """List the keys of `info` that are summed over each episode."""
         return tuple(dict.fromkeys([*self.sums, *self.info]))
 
+    def naming_key(self, summed: str) -> str:
+        """Give the config key that names one of the `summed` keys, for a message."""
+        return "env.sums" if summed in self.sums else "env.info"
+
     def attributes_at(self, env_steps: int) -> dict[str, float]:
         return {name: schedule(env_steps) for name, schedule in self.schedule.items()}
 

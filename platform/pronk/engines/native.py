@@ -29,6 +29,7 @@ from pronk.learners.policies import PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.single import Single
+from pronk.learners.trainer import named_algorithms
 from pronk.ledger import Ledger
 from pronk.process import MOST_ON_A_CORE, cores, random_states_kept
 from pronk.runs.job import Job
@@ -282,9 +283,7 @@ def _replay(
 def _backends(job: Job, policies: PolicySet, scheme: Scheme, ledger: Ledger, stack: ExitStack) -> dict[str, Backend]:
     """For each policy that ever learns, with the threads that suit them."""
     config = job.config
-    trainers = [policies.trainers[name] for name in config.policies.scored]
-    algorithms: dict[str, Any] = {one.name: one.algorithm for one in trainers}
-    algorithms |= {name: companion for one in trainers for name, companion in one.named_companions.items()}
+    algorithms = named_algorithms([policies.trainers[name] for name in config.policies.scored])
 
     def suit_torch() -> None:
         large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL

@@ -206,8 +206,8 @@ class Learner:
             self.progress.add(report)
             if self.league:
                 self.league.add(report.games)
+        ended = [one for report in reports for one in report.episodes]
         for name in self.policies.learning:
-            ended = [one for report in reports for one in report.episodes]
             self.policies.trainers[name].add_episodes(ended, self.progress.env_steps / self.total_steps)
         return len(reports)
 
@@ -271,9 +271,8 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
             trainer.load_algorithm_state({part: own[part][name] for part in ALGORITHM_PARTS if part in own})
         scheme.adopt(name, trainer.algorithm, checkpoint["optimizers"][name] if checkpoint else {})
         for key, companion in trainer.named_companions.items():
-            if stored := own and own.get(key.rpartition("/")[2], {}).get(
-                key
-            ):  # A resume may be the first to ask for it.
+            stored = own and own.get(key.rpartition("/")[2], {}).get(key)
+            if stored:  # A resume may be the first to ask for it.
                 companion.load_state_dict(stored)
             scheme.adopt(key, companion, checkpoint["optimizers"][key] if checkpoint and stored else {})
     if own:

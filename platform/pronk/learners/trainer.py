@@ -1,7 +1,7 @@
 """One policy in a learner: its network, its algorithm and its reward scaler."""
 
 import dataclasses
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -245,3 +245,9 @@ def restore(
     else:
         policy.inputs.inherit()
         rewards.restart()
+
+
+def named_algorithms(trainers: Collection[PolicyTrainer]) -> dict[str, Algorithm[Any]]:
+    """Give the trainers' algorithms and then their companions, each under the name of its weights and its back end."""
+    companions = {name: companion for one in trainers for name, companion in one.named_companions.items()}
+    return {one.name: one.algorithm for one in trainers} | companions

@@ -9,6 +9,7 @@ from pronk.compiler.saved_state import SavedState
 from pronk.interfaces import Backend
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
+from pronk.learners.trainer import named_algorithms
 from pronk.rollout import Columns
 
 log = logging.getLogger("pronk")
@@ -28,9 +29,7 @@ class Verifier:
         self._policies = policies
         self._backends = backends
         self._scheme = scheme
-        trainers = policies.trainers.values()
-        every = {one.name: one.algorithm for one in trainers}
-        every |= {name: companion for one in trainers for name, companion in one.named_companions.items()}
+        every = named_algorithms(policies.trainers.values())
         self._algorithms: list[Any] = [every[name] for name in backends]
         self._is_news = False  # whether learners that do not run in step have yet to hear of a mismatch
         self._spent = 0.0  # on training, by the last check that was due

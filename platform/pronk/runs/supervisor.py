@@ -213,7 +213,7 @@ class Supervisor:
                     raise EnvFault(
                         f"algo.constraints names {key}, but no episode's info has had that key. Give it at every step."
                     )
-                where = "env.sums" if key in self._run.config.env.sums else "env.info"
+                where = self._run.config.env.naming_key(key)
                 log.warning("%s names %s, but no episode's info has had that key.", where, key)
             self._awaited_info = []
 
@@ -232,8 +232,9 @@ class Supervisor:
                 self._progress.return_mean(self._run.config.policies.scored) if self._progress.representative else None
             )
         evaluated = bool(self._run.config.eval.every_steps)
-        costs = budgets.costs_in(self._run.metrics.last, self._budgets, evaluated)
-        excess, least = (budgets.excess(one, self._budgets) for one in (costs, self._best_costs))
+        limits = self._budgets
+        costs = budgets.costs_in(self._run.metrics.last, limits, evaluated)
+        excess, least = (budgets.excess(one, limits) for one in (costs, self._best_costs))
         if self._best_score is None or (score is not None and (-excess, score) >= (-least, self._best_score)):
             self._best_score = score
             self._best_costs = costs
