@@ -1,7 +1,6 @@
 """Tasks that are badly scaled or sparse, and learning from data. Runs are kept as `learning.py` keeps them.
 
 hard.py raw [ALGO]...      the defaults on the simulators of `raw_simulators.py`
-hard.py mujoco             SAC's defaults on Hopper and HalfCheetah
 hard.py sparse [PRESET]... the presets of hindsight and curiosity, with it and without
 hard.py data               cloning, IQL and demonstrations, on episodes that it records
 hard.py speed              what each of those costs
@@ -26,7 +25,6 @@ from pronk.analysis.records import Record
 from pronk.cli import main
 from pronk.runs.job import prepare
 
-UNTUNED_SEEDS = (21, 22, 23)  # 11 and 12 had a say in SAC's defaults
 FIVE_SEEDS = (11, 12, 13, 14, 15)
 SIMULATORS = {
     "Reactor": 1,
@@ -84,13 +82,6 @@ def raw(algos: list[str]) -> None:
         body.append(row)
         print(row, file=sys.stderr, flush=True)
     table(["Simulator", "Random", "Best", *(f"`{algo}`" for algo in algos)], body)
-
-
-def mujoco() -> None:
-    targets = {"Hopper-v5": 2500, "HalfCheetah-v5": 6500}
-    jobs = {f"{env}_sac": ["algo=sac", f"env={env}", "total_steps=1e5"] for env in targets}
-    runs = run_all(jobs, UNTUNED_SEEDS)
-    table(["Task", "Median (seeds)", "Target"], [[env, summed_up(runs[f"{env}_sac"]), targets[env]] for env in targets])
 
 
 def outcome(runs: list[Record]) -> str:
@@ -188,7 +179,7 @@ if __name__ == "__main__":
     name, *words = sys.argv[1:] or [""]
     if name in (with_words := {"raw": raw, "sparse": sparse}):
         with_words[name](words)
-    elif name in (alone := {"mujoco": mujoco, "data": data, "speed": speed, "large": large}) and not words:
+    elif name in (alone := {"data": data, "speed": speed, "large": large}) and not words:
         alone[name]()
     else:
         sys.exit(__doc__)

@@ -70,9 +70,12 @@ def run(name: str, overrides: list[str]) -> Folder:
     overrides = [*UNTRACKED, *overrides, f"run_dir={OUT / name}"]
     config = launch.interpret(overrides, False, [])
     assert isinstance(config, Config)
-    if folder.outcome() != "finished" or (folder.path / "config.yaml").read_text() != config_text(config):
-        shutil.rmtree(folder.path, ignore_errors=True)
-        result = pronk.train(overrides)
+    stored = folder.path / "config.yaml"
+    is_same = stored.exists() and stored.read_text() == config_text(config)
+    if not (is_same and folder.outcome() == "finished"):
+        if not is_same:
+            shutil.rmtree(folder.path, ignore_errors=True)
+        result = pronk.train([f"resume={folder.path}"] if is_same else overrides)
         print(f"{name}: {result.eval_return_mean:.4g} in {result.train_seconds:.0f} s", file=sys.stderr, flush=True)
     return folder
 

@@ -5,13 +5,6 @@ defaults:
   - override /env: pendulum
   - _self_
 
-total_steps: 400_000
-algo:
-  settings: basic
-  gamma: 0.95
-  epochs: 4
-  minibatch_size: 256
-collection:
-  num_envs: 32
+total_steps: 800_000
 eval:
   episodes: 100

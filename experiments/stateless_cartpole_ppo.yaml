@@ -3,12 +3,10 @@
 defaults:
   - override /algo: ppo
   - override /env: stateless_cartpole
-  - override /model: lstm
+  - override /model: lru
   - _self_
 
 total_steps: 400_000
-algo:
-  minibatch_size: 1024
 model:
   hidden: [64]
   shared: true

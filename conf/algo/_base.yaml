@@ -8,6 +8,8 @@ noise_lr_factor: 1.0          # the log deviation of continuous actions steps at
 gamma: 0.99                   # discount per step
 lam: 0.95                     # lambda of GAE or V-trace
 entropy_coeff: 0.0            # weight of the entropy bonus (schedule)
+bounds_coeff: 0.0             # weight of the penalty on mean actions that lie beyond their bounds
+max_log_std: 2                # the log deviation of bounded actions gets that penalty too, above this (schedule)
 value_coeff: 0.5              # weight of the value loss
 standardize_advantages: true  # give each batch's advantages mean 0 and deviation 1
 outlier_memory: 100_000       # steps over which advantages far below the rest are averaged into that deviation; 0 is off
@@ -21,3 +23,9 @@ weight_decay: 0.0             # as that optimiser means it: adam adds it to the 
 constraints: {}               # keys of each step's info, each with a budget for its mean sum over an episode
 critic_steps: 0               # env steps at the start in which only the critic learns
 loaded_kl_coeff: 0            # weight of the KL divergence from the policy of policies.load (schedule)
+
+defaults_for:
+  auto_memory:  # A memory learns to keep something only if one sequence has both that and its use.
+    collection.num_envs: 16
+    collection.rollout_length: 128
+    model.memory_size: 128

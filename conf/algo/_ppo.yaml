@@ -14,9 +14,16 @@ kl_stop: null        # nats; skip a batch's remaining epochs once an epoch's mea
 defaults_for:
   basic:
     outlier_memory: 0
+  auto_memory:
+    lam: 0.9
+    entropy_coeff: [[0, 0.05], ["${total_steps}", 0]]
   continuous_actions:
+    entropy_coeff: 0.0
     lr: [[0, 6e-4], ["${total_steps}", 0]]
     critic_lr_factor: 4.0
+    noise_lr_factor: 2.0
+    bounds_coeff: 0.05
+    max_log_std: [[0, 0], ["${total_steps}", -1.7]]
     minibatch_size: 256
   images:
     lr: [[0, 1e-3], ["${total_steps}", 0]]
@@ -33,8 +40,14 @@ defaults_for:
     lr: [[0, 1e-3], ["${total_steps}", 0]]
     epochs: 6
     minibatch_size: 512
-  constrained_noise:  # The noise has a cost too, for which the multiplier would hold the policy back.
+  constraints+continuous_actions:
+    noise_lr_factor: 1.0
+  constraints+continuous_actions+new_network:  # Noise has a cost too, for which the multiplier would hold the policy back.
     model.log_std: -1.0
     noise_lr_factor: 0.5
+  long_constrained+continuous_actions+new_network:  # That cost would end the noise long before the run ends.
+    model.log_std: -1.3
+    noise_lr_factor: 0.15
+    model.activation: silu
   discrete_league:  # a policy that has become certain cannot answer a new opponent
     entropy_coeff: 0.1

@@ -17,6 +17,8 @@ algo:
   dueling: true      # a head for the state's value, and one for each action's advantage
   huber_delta: null  # errors past this count linearly, which undervalues rare outcomes; null squares them all
   defaults_for:
+    new_network:
+      model.layer_norm: true
     images:
       lr: [[0, 3e-4], ["${total_steps}", 0]]
       epsilon: [[0, 1], [100_000, 0.02]]

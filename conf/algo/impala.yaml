@@ -23,6 +23,8 @@ algo:
       lr: [[0, 2.5e-4], ["${total_steps}", 0]]
       critic_lr_factor: 20.0
       noise_lr_factor: 6.0  # at this lr the noise would stay as wide as it began
+      bounds_coeff: 0.05
+      max_log_std: [[0, 0], ["${total_steps}", -1.7]]
       gamma: 0.99
       lam: 0.9
       rho_clip: 4.0
@@ -32,6 +34,8 @@ algo:
       adam_eps: 1e-5
       epochs: 4
       minibatch_size: 512
+    continuous_actions+long_episodes:  # At 0.99 a gait that hurries and then falls can be worth more than one that lasts.
+      gamma: 0.995
     images:
       lr: [[0, 5e-4], ["${total_steps}", 0]]
       critic_lr_factor: 1.0

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pronk.algorithms.off_policy import OffPolicy
     from pronk.algorithms.ppg import Ppg
     from pronk.algorithms.ppo import Ppo
+    from pronk.algorithms.pqn import Pqn
     from pronk.algorithms.sac import Sac
     from pronk.algorithms.td3 import Td3
     from pronk.api import compare, evaluate, sweep, train
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         OffPolicySettings,
         PpgSettings,
         PpoSettings,
+        PqnSettings,
         SacSettings,
         Td3Settings,
     )
@@ -71,6 +73,8 @@ __all__ = [
     "PpgSettings",
     "Ppo",
     "PpoSettings",
+    "Pqn",
+    "PqnSettings",
     "Refused",
     "Result",
     "Sac",
@@ -98,11 +102,12 @@ _HOMES = (
     ("algorithms.iql", "Iql"),
     ("algorithms.ppg", "Ppg"),
     ("algorithms.ppo", "Ppo"),
+    ("algorithms.pqn", "Pqn"),
     ("algorithms.sac", "Sac"),
     ("algorithms.td3", "Td3"),
     ("api", "compare evaluate sweep train"),
     ("config.algorithms", "AlgoSettings AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings"),
-    ("config.algorithms", "BcSettings IqlSettings OffPolicySettings SacSettings Td3Settings"),
+    ("config.algorithms", "BcSettings IqlSettings OffPolicySettings PqnSettings SacSettings Td3Settings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),
     ("agents.blueprint", "Head"),

@@ -57,6 +57,8 @@ def test_a_transformer_sees_exactly_its_steps():
         "algo=ppo model.memory={_target_:memories:Stacked} model.shared=true",
         "algo=ppo env.id=toys:Shapes-v0 env.kwargs.obs=grid",
         "algo=ppo env.id=toys:Shapes-v0 env.kwargs.obs=grid model.encoder={_target_:memories:Pooled}",
+        "algo=ppo model.memory=auto model.memory_size=8 collection.num_envs=2 collection.rollout_length=70 "
+        "algo.minibatch_size=70",
         pytest.param(
             "env.id=toys:Shapes-v0 env.kwargs.obs=grey model=impala_cnn total_steps=1", marks=pytest.mark.full
         ),
@@ -97,6 +99,12 @@ def test_sac_and_td3_recall_a_cue(algo, memory):
     job = [f"algo={algo}", f"model={memory}", *RECALL, "env.kwargs.box=true", "collection.rollout_length=8"]
     job += ["algo.random_steps=1000", "pipeline.warmup=500", "algo.lr=3e-3", "algo.gamma=0.8", "algo.minibatch_size=64"]
     assert train(*job, "total_steps=3000", "algo.updates_per_step=0.5").eval_return_mean == 1
+
+
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.full), pytest.param(2, marks=pytest.mark.full)])
+def test_the_automatic_memory_recalls_a_cue_after_thirty_steps(seed):
+    job = ["algo=ppo", "model.memory=auto", "env.id=toys:Recall-v0", "env.kwargs.delay=30", "eval.episodes=32"]
+    assert train(*job, "total_steps=1e5", "stop.return_mean=0.95", f"seed={seed}").eval_return_mean == 1
 
 
 @pytest.mark.full

@@ -24,6 +24,17 @@ def test_statistics_cover_all_workers_valid_steps_and_returns_stay_raw():
     assert last["episode/return_mean"] == last["episode/length_mean"]
 
 
+def test_a_feature_that_is_often_zero_is_scaled_by_its_other_values():
+    inputs = Bench("model.sparse_features=true").policy.inputs
+    obs = torch.randn(4000, 1, 4, generator=torch.Generator().manual_seed(0)) * 3
+    obs[40:, :, 0] = 0
+    obs[..., 1] = 0
+    inputs.add(inputs.measure({"obs": obs}, torch.ones(4000, 1, dtype=torch.bool)))
+    inputs.refresh()
+    rare = obs[:40, 0, 0].square().mean().sqrt().item()
+    assert inputs.scale.tolist() == pytest.approx([1 / rare, 0, 1 / 3, 1 / 3], rel=0.03)
+
+
 def test_rewards_are_scaled_by_the_root_mean_square_of_discounted_returns():
     bench = Bench(
         "env.id=toys:Constant-v0", "env.kwargs={reward:3,ends_after:2}", "algo.gamma=0.5", "collection.rollout_length=6"

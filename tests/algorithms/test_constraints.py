@@ -59,8 +59,9 @@ def test_the_multiplier_settles_on_a_slow_plant_at_any_scale_and_with_rare_costs
 def test_the_multiplier_and_the_critic_are_resumed_and_only_a_budget_can_change():
     first = quick("algo=ppo", THROTTLE, "algo.constraints={fuel:1}")
     before = checkpoint(first.run_dir)["learners"][0]["constraints"]["default/constraints"]["multipliers"]["fuel"]
-    with pytest.raises(pronk.Refused, match="can change its budgets, but not its keys"):
-        pronk.train([f"resume={first.run_dir}", "algo.constraints.wear=1"])
+    for other_keys in ("algo.constraints.wear=1", "algo.constraints={}"):
+        with pytest.raises(pronk.Refused, match="can change its budgets, but not its keys"):
+            pronk.train([f"resume={first.run_dir}", other_keys])
     later = pronk.train([f"resume={first.run_dir}", "total_steps=900", "algo.constraints.fuel=0.5"])
     after = checkpoint(first.run_dir)["learners"][0]["constraints"]["default/constraints"]["multipliers"]["fuel"]
     assert after["integral"] > before["integral"] > 3 and later.budgets["fuel"]["budget"] == 0.5

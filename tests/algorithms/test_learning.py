@@ -1,6 +1,8 @@
+from statistics import median
+
 import pytest
 
-from helpers import ALGOS, LOCAL, RAW, quick, rows, train
+from helpers import ALGOS, LOCAL, RAW, ROOT, quick, rows, train
 
 
 @pytest.mark.parametrize(
@@ -10,6 +12,7 @@ from helpers import ALGOS, LOCAL, RAW, quick, rows, train
         "algo=appo collection=ray_async collection.fixed_lag=1 total_steps=3e5",
         "algo=ppo total_steps=2e5",
         "algo=ppg total_steps=2e5",
+        "algo=pqn total_steps=3e5",
         "algo=impala collection=local_sync pipeline=replay pipeline.prioritized=true total_steps=3e5",
     ],
 )
@@ -40,7 +43,16 @@ def test_a_continuous_action_is_learned(algo):
     assert result.eval_return_mean > 0.9 * 5 * 16
 
 
-@pytest.mark.parametrize("algo", ["impala", "ppo"])
+@pytest.mark.full
+@pytest.mark.parametrize("algo", ALGOS)
+def test_the_noise_shrinks_so_that_the_policy_can_work_beside_a_cliff(algo, monkeypatch):
+    """A hot press is safe up to half speed. A policy that stops it altogether gets 50, and the best gets 75."""
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    job = [f"algo={algo}", "collection=local_sync", "env.id=raw_simulators:Press", "eval.episodes=200"]
+    assert median(train(*job, "total_steps=5e5", f"seed={seed}").eval_return_mean for seed in range(3)) > 61
+
+
+@pytest.mark.parametrize("algo", ["impala", "ppo", "pqn"])
 @pytest.mark.parametrize(("ending", "value"), [("max_episode_steps:5", 10), ("ends_after:1", 1)])
 def test_truncation_bootstraps_and_both_flags_together_do_not(algo, ending, value):
     task = ["env.id=toys:Constant-v0", f"env.kwargs={{{ending}}}", "algo.gamma=0.9", "total_steps=6000"]

@@ -62,6 +62,31 @@ def test_sac_learns_the_best_action_its_value_and_the_entropy_that_it_is_asked_f
     )
 
 
+def test_the_entropy_bonus_does_not_change_what_it_is_worth_to_go_on():
+    """At the target entropy, each step's bonus is 0. Uncentred, it would be -3 temperatures."""
+    job = [*JOBS["sac"], "pipeline=transitions", "algo.target_entropy=-3"]
+    targets = []
+    for centred in (True, False):
+        bench = Bench(*job, f"algo.center_entropy={centred}")
+        steps = bench.algorithm.transitions(bench.columns())
+        targets.append(bench.algorithm.targets(steps, torch.tensor(0.1)))
+    torch.testing.assert_close(targets[0] - targets[1], 0.3 * steps.rows.data["discounts"])
+
+
+@pytest.mark.parametrize(("env", "value"), [("Pendulum-v1", 2.0), ("toys:Aim", 1.5)])
+@pytest.mark.parametrize("algo", ["sac", "td3"])
+def test_the_critics_are_pessimistic_only_where_episodes_terminate(algo, env, value):
+    bench = Bench(f"algo={algo}", f"env.id={env}", "pipeline=transitions")
+    bench.algorithm.transitions(bench.columns())
+    assert bench.algorithm.pessimistic(torch.tensor([1.0, 3.0]), 0.5) == value
+
+
+def test_pqn_learns_the_values_of_a_chain_through_its_time_limit():
+    job = ["algo=pqn", "env.id=toys:Chain", "algo.gamma=0.8", "algo.epsilon=0.5", "algo.lam=0", "total_steps=6e4"]
+    policy = pronk.load_policy(train(*job).run_dir)
+    assert policy.value(np.arange(4)) == pytest.approx(0.8 ** (3 - np.arange(4)), abs=0.02)
+
+
 def test_td3_learns_the_best_action_and_its_value_and_resumes():
     job = [*JOBS["sac"], "algo=td3", "model.hidden=[64,64]", "algo.gamma=0.5", "algo.target_noise=0.05"]
     first = train(*job, "model.layer_norm=true", "total_steps=6000")
@@ -94,7 +119,7 @@ def test_it_learns_in_every_mode_and_its_steps_add_up(algo, mode):
     result = train(*JOBS[algo], f"total_steps={steps}", f"algo.lr=[[0,5e-3],[{steps},0]]", *mode.split())
     assert_adds_up(result)
     assert result.eval_return_mean > BEST[algo] and result.backend == ("torch" if "torch" in mode else "compiled")
-    assert result.updates == pytest.approx(steps * (0.25 if algo == "dqn" else 2), rel=0.2)
+    assert result.updates == pytest.approx(steps * (0.25 if algo == "dqn" else 1), rel=0.2)
 
 
 @pytest.mark.sampled(every=2)

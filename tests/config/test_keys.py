@@ -44,7 +44,10 @@ CHANGES = {
     f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
     "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=3 algo.minibatch_size=16",
     "algo=ppo env.id=toys:Risk env.kwargs.chance=0.02": "algo.outlier_memory=0 algo.curiosity=1",
-    "algo=ppo env=pendulum": "algo.noise_lr_factor=9",
+    "algo=ppo env=pendulum": "algo.noise_lr_factor=9 algo.max_log_std=-3",
+    "algo=ppo env=pendulum algo.max_log_std=-3": "algo.bounds_coeff=9",
+    "algo=pqn": "algo.epsilon=0 algo.lam=0 algo.epochs=1 algo.minibatch_size=16",
+    "env.id=toys:Recall-v0": "model.sparse_features=true",
     "algo=ppo env.id=hard_tasks:Ramp": "model.tame_runaways=false",
     "algo=ppo": "algo.clip=1e-3 algo.epochs=1 algo.minibatch_size=16 algo.value_clip=1e-3 algo.kl_stop=1e-9",
     "algo=ppg algo.policy_iterations=2": "algo.architecture=detach algo.policy_iterations=3 algo.aux_start_steps=999 "
@@ -54,8 +57,9 @@ CHANGES = {
     "algo.max_grad_norm=1e-3 algo.gamma=0.5 pipeline.capacity=64 pipeline.warmup=128 pipeline.prioritized=true",
     f"{DQN} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
     f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
-    "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=1 model.log_std=-1 algo.pessimism=1 "
-    "algo.actor_pessimism=1 algo.critic_steps=128",
+    "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=1 model.log_std=-1 "
+    "algo.critic_steps=128 algo.center_entropy=false algo.policy_delay=1 algo.endless_pessimism=1 model.action_scale=1",
+    f"{DQN} algo=sac env.id=toys:Aim": "algo.pessimism=1 algo.actor_pessimism=0",
     f"{DQN} algo=iql": "algo.expectile=0.5 algo.beta=0 algo.max_weight=1",
     f"{DQN} algo=td3 env=pendulum algo.random_steps=0": "algo.noise=0.5 algo.target_noise=0 "
     "algo.target_noise_clip=0.01 algo.policy_delay=1 algo.critic_steps=128",
@@ -64,7 +68,7 @@ CHANGES = {
     REPLAY: "pipeline.capacity=64 pipeline.warmup=256 pipeline.replay_ratio=2 pipeline.prioritized=true",
     f"{REPLAY} algo._target_=extensions:Errorless": "pipeline.prioritized=true",
     f"{REPLAY} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
-    "model=gru": "model.memory_size=8",
+    "model=gru": "model.memory_size=8 model.last_action=true model.last_reward=true",
     "model=transformer": "model.memory_steps=2",
     "env=pendulum": "model.log_std=-1",
     PAIR: "policies.mapping={right:a} policies.train=[a] policies.algo={a:{lr:0.1}} "
@@ -158,6 +162,9 @@ def test_no_key_goes_untested():
         ("", "model.memory_size=8"),
         ("model=gru", "model.memory_steps=8"),
         ("", "model.log_std=-1"),
+        ("", "model.action_scale=2"),
+        ("", "algo.bounds_coeff=1"),
+        ("env=pendulum algo.bounds_coeff=0", "algo.max_log_std=-1"),
         ("model.normalize_rewards=false", "model.reward_limit=5"),
         ("algo=sac env=pendulum pipeline=transitions", "algo.settings=basic"),
         (DQN, "algo.settings=basic"),
@@ -220,5 +227,6 @@ def test_no_default_is_taken_for_an_idle_key_of_the_users(job):
     """`unused.USUAL` must have the values that `conf/` gives."""
     config = configure(*job.split())
     assert unused.check_unused([prepare(config)], flatten(dump(config))) == []
-    values = flatten(dump(configure("algo=ppo"))) | flatten(dump(configure("algo=dqn")))
+    values = flatten(dump(configure("algo=dqn"))) | flatten(dump(configure("algo=ppo")))
+    values |= {key: value for key, value in flatten(dump(configure("algo=dqn"))).items() if key.startswith("pipeline")}
     assert {key: values[key] for key in unused.USUAL} == unused.USUAL

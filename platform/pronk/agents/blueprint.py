@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
+from pronk.agents.feedback import CHOICES, NUMBERS, with_feedback
 from pronk.agents.images import with_images
 from pronk.compiler.program import Constant
 from pronk.config.algorithms import AlgoSettings
@@ -28,7 +29,7 @@ HEAD_WIDTHS = {"nature_cnn": (512,), "impala_cnn": (256,), "grid_cnn": (128,)}
 # The keys of `model` that a blueprint has under the same names.
 MODEL_KEYS = (
     "encoder", "hidden", "activation", "shared", "memory", "memory_size", "memory_steps", "log_std",
-    "standardize_pixels", "layer_norm",
+    "standardize_pixels", "layer_norm", "sparse_features", "action_scale",
 )  # fmt: skip
 
 
@@ -66,6 +67,8 @@ class Blueprint(Constant):
     standardize_pixels: bool = False
     layer_norm: bool = False
     memory_steps: int = 64
+    sparse_features: bool = False
+    action_scale: float = 1.0
     finest: float = dataclasses.field(default=1e-4, compare=False)  # the least deviation that a feature is divided by
     agent: dict[str, Any] | None = None  # the `_target_` and the arguments of an algorithm's own agent
 
@@ -80,8 +83,14 @@ class Blueprint(Constant):
 
     @cached_property
     def acting_parts(self) -> tuple[Part, ...]:
-        """What it takes to act: the actor's inputs, and any mask."""
-        return tuple(part for part in self.spaces.parts if part.name not in self.critic_only)
+        """List what a trained policy is given to act by. It keeps its last action itself, in its carried state."""
+        own = {part.name for part in self.spaces.fed_back} & {CHOICES, NUMBERS}
+        return tuple(part for part in self.spaces.parts if part.name not in (*self.critic_only, *own))
+
+    @cached_property
+    def carried_size(self) -> int:
+        """Count the numbers that a trained policy carries from step to step: its state, and then any last action."""
+        return self.state_size + sum(part.shape[0] for part in self.spaces.fed_back if part not in self.acting_parts)
 
     @cached_property
     def acting_head(self) -> str:
@@ -239,18 +248,19 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
     usual_hidden = HEAD_WIDTHS.get(encoder, widths) if isinstance(encoder, str) else ()
     central = tuple(part.name for part in spaces.parts if part.is_central)
     critic_only = _critic_only(model.critic_only, spaces) + central
-    usually_shared = convolves and not critic_only if shared is None else shared
+    is_costly = convolves or (model.memory == "auto" and spaces.actions.discrete)
+    usually_shared = is_costly and not critic_only if shared is None else shared
     if critic_only and (model.shared or usually_shared or all(head.tower == "actor" for head in heads.values())):
         mend = "model.shared=false" if model.shared else "an algorithm or architecture that has one"
         key = "central_critic" if central else "critic_only"
         raise Refused(f"model.{key} needs a critic with a network of its own. Use {mend}.")
     return Blueprint(
-        spaces=spaces,
+        spaces=with_feedback(spaces, model),
         encoder=encoder,
         hidden=usual_hidden if model.hidden is None else model.hidden,
         activation=model.activation or ("relu" if convolves else activation),
         shared=usually_shared if model.shared is None else model.shared,
-        memory=model.memory,
+        memory=model.memory_kind,
         memory_size=model.memory_size,
         log_std=model.log_std,
         normalize=model.normalize_observations,
@@ -259,6 +269,8 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
         standardize_pixels=model.standardize_pixels,
         layer_norm=model.layer_norm,
         memory_steps=model.memory_steps,
+        sparse_features=model.sparse_features,
+        action_scale=model.action_scale,
         finest=FINEST,
     )
 

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pronk.agents.agent import Agent
+from pronk.agents.feedback import action_parts, offsets
 from pronk.agents.saved import SavedPolicy
 from pronk.agents.step import for_env
 from pronk.errors import PronkError, Refused, missing_extra, with_frames
@@ -33,12 +34,20 @@ class Greedy(nn.Module):
         blueprint = self.agent.blueprint
         columns = inputs[0].shape[0]
         obs = {part.name: x for part, x in zip(blueprint.acting_parts, inputs, strict=False)}
+        space = blueprint.spaces.actions
+        keeps_action = blueprint.carried_size > blueprint.state_size
+        if keeps_action:
+            obs |= action_parts(space, inputs[-1][:, blueprint.state_size :])
         for part in (part for part in blueprint.spaces.parts if part.name not in obs):
             obs[part.name] = torch.zeros(columns, *part.shape, dtype=getattr(torch, part.dtype))
         first = self.agent.initial_state(columns)
-        actions, state, _ = self.agent.act(obs, first + inputs[-1] if blueprint.state_size else first, True)
-        leaves = for_env(blueprint.spaces.actions, actions)
-        return (*leaves, state - first) if blueprint.state_size else tuple(leaves)
+        before = first + inputs[-1][:, : blueprint.state_size] if blueprint.state_size else first
+        actions, state, _ = self.agent.act(obs, before, True)
+        carried = state - first
+        if keeps_action:
+            carried = torch.cat([carried, actions + torch.tensor(offsets(space).tolist())], 1)
+        leaves = for_env(space, actions)
+        return (*leaves, carried) if blueprint.state_size else tuple(leaves)
 
 
 def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
@@ -51,7 +60,7 @@ def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
 
     blueprint = policy.blueprint
     inputs = [torch.from_numpy(np.zeros((3, *part.shape), part.dtype)) for part in blueprint.acting_parts]
-    inputs += [torch.zeros(3, blueprint.state_size)] if blueprint.state_size else []
+    inputs += [torch.zeros(3, blueprint.carried_size)] if blueprint.state_size else []
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), distributions_unchecked():
         warnings.simplefilter("ignore")  # the exporter's notes on its own internals

@@ -1,5 +1,6 @@
 """Memories: what a tower keeps of an episode's earlier steps. A new one is a subclass of `Memory`."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -88,6 +89,58 @@ class Gru(nn.GRUCell, Memory):
         return new + (keep + own_keep).sigmoid() * (state - new)
 
 
+class Lru(Memory):
+    """A linear recurrent unit (Orvieto et al. 2023): `size` complex numbers, which turn and fade at each step.
+
+    Nothing squashes the state, so a gradient passes back through hundreds of steps. Only the turning is done step by
+    step, and the layers before and after it take a whole rollout at once.
+    """
+
+    HORIZONS = (16, 1024)  # steps in which the quickest and the slowest begin by fading to 1 / e
+
+    def __init__(self, inputs: int, size: int, steps: int) -> None:
+        super().__init__()
+        self.state_size = 2 * size
+        self.log_horizon = nn.Parameter(torch.empty(size).uniform_(*map(math.log, self.HORIZONS)))
+        # Many turn too slowly to matter, and so can count. The quicker ones tell how long ago something came.
+        self.log_angle = nn.Parameter((math.pi * torch.linspace(0.01, 1, size) ** 3).log())
+        self.enter = linear(inputs, 2 * size, 1)
+        self.read = linear(2 * size, size, 1)
+        self.skip = linear(inputs, size, 1)
+        self.out = nn.Sequential(nn.LayerNorm(size), nn.ReLU(), linear(size, size), nn.ReLU())
+
+    def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        state = self._advance(self._from_inputs(x), state, *self._turn())
+        return self._output(x, state), state
+
+    def unroll(self, x: Tensor, starts: Tensor, state: Tensor) -> Tensor:
+        turn = self._turn()
+
+        def step(state: Tensor, entered: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
+            state = self._advance(entered, state * kept, *turn)
+            return state, state
+
+        return self._output(x, scan(step, [state], [self._from_inputs(x), carried(starts)], turn))
+
+    def _turn(self) -> tuple[Tensor, Tensor]:
+        """Return the real and the imaginary part of what the state is multiplied by."""
+        fade = (-(-self.log_horizon).exp()).exp()
+        angle = self.log_angle.exp()
+        return fade * angle.cos(), fade * angle.sin()
+
+    def _from_inputs(self, x: Tensor) -> Tensor:
+        """Scale what enters, so that noise gives a state of the same size whatever its horizon."""
+        scale = (-(-2 * (-self.log_horizon).exp()).expm1()).sqrt()
+        return self.enter(x) * scale.repeat(2)
+
+    def _advance(self, entered: Tensor, state: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        real, imaginary = state.chunk(2, 1)
+        return entered + torch.cat([cos * real - sin * imaginary, sin * real + cos * imaginary], 1)
+
+    def _output(self, x: Tensor, states: Tensor) -> Tensor:
+        return self.out(self.read(states) + self.skip(x))
+
+
 class Transformer(Memory):
     """One block that attends to this step and to the episode's last `steps`, with a learned bias for each distance.
 
@@ -143,7 +196,7 @@ class Transformer(Memory):
         return self.out(x + self.feed(x))
 
 
-MEMORIES: dict[str, type[Memory]] = {"lstm": Lstm, "gru": Gru, "transformer": Transformer}
+MEMORIES: dict[str, type[Memory]] = {"lstm": Lstm, "gru": Gru, "lru": Lru, "transformer": Transformer}
 
 
 def make_memory(kind: str | Mapping[str, Any], size: int, steps: int, inputs: int) -> Memory:

@@ -22,6 +22,7 @@ class ObservationSums(NamedTuple):
     rows: Tensor
     total: Tensor  # [F], of each standardised feature
     squares: Tensor  # [F]
+    zeros: Tensor  # [F], the rows in which it is exactly 0. It is empty without `model.sparse_features`
 
 
 class ObservationNormalizer(nn.Module):
@@ -36,6 +37,7 @@ class ObservationNormalizer(nn.Module):
     count: Tensor
     total: Tensor
     squares: Tensor
+    zeros: Tensor
     inherited: Tensor  # [F], whether the feature is still standardised as it was in the run that it was loaded from
 
     def __init__(self, blueprint: Blueprint) -> None:
@@ -46,7 +48,9 @@ class ObservationNormalizer(nn.Module):
         size = blueprint.normalized_size
         self.register_buffer("mean", torch.zeros(size))
         self.register_buffer("scale", torch.ones(size))
-        for name, shape in (("count", ()), ("total", (size,)), ("squares", (size,))):
+        self._counts_zeros = blueprint.sparse_features
+        shapes = {"count": (), "total": (size,), "squares": (size,), "zeros": (size * self._counts_zeros,)}
+        for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64), persistent=False)
         self.register_buffer("inherited", torch.zeros(size, dtype=torch.bool), persistent=False)
         self._inherits = False  # whether any feature ever did, known without asking the device
@@ -82,19 +86,23 @@ class ObservationNormalizer(nn.Module):
         weights = valid.reshape(-1, 1).double()
         totals: list[Tensor] = []
         squares: list[Tensor] = []
+        zeros: list[Tensor] = []
         for part in (part for part in self._parts if part.name in self._normalized):
             x = _arrange(part, given[f"obs.{part.name}"][: len(valid)])
             x = x.float() if part.kind == "pixels" else x.double()  # bytes and their squares fit
             for sums, power in ((totals, x), (squares, x * x)):
                 sums.append((weights * (power.mean((2, 3)) if part.is_image else power)).sum(0))
+            if self._counts_zeros:
+                zeros.append(torch.zeros_like(totals[-1]) if part.is_image else (weights * (x == 0)).sum(0))
         return {
             "rows": weights.sum(),
             "total": torch.cat(totals or [weights[:0, 0]]),
             "squares": torch.cat(squares or [weights[:0, 0]]),
+            "zeros": torch.cat(zeros or [weights[:0, 0]]),
         }
 
     def add(self, sums: ObservationSums) -> None:
-        for own, added in zip((self.count, self.total, self.squares), sums, strict=True):
+        for own, added in zip((self.count, self.total, self.squares, self.zeros), sums, strict=True):
             own += added.to(own.device)
 
     def refresh(self) -> None:
@@ -104,6 +112,8 @@ class ObservationNormalizer(nn.Module):
         count = self.count.clamp(min=1)
         mean = self.total / count
         variance = (self.squares / count - mean**2).clamp(min=0)
+        if self._counts_zeros:  # Otherwise each rare contact or flag would count for as much as a joint's angle.
+            variance = variance * count / (count - self.zeros).clamp(min=1)
         # The floor keeps float32's rounding of a constant feature from being blown up into a signal.
         floor = self._least_variance + 1e-10 * mean**2
         keep = self.count == 0
@@ -127,7 +137,7 @@ class ObservationNormalizer(nn.Module):
         self._inherits = True
 
     def statistics(self) -> dict[str, Tensor]:
-        return {"count": self.count, "total": self.total, "squares": self.squares, "inherited": self.inherited}
+        return {name: getattr(self, name) for name in ("count", "total", "squares", "zeros", "inherited")}
 
     def load_statistics(self, stored: Mapping[str, Tensor]) -> None:
         for name, own in self.statistics().items():

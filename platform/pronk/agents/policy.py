@@ -111,6 +111,8 @@ class Policy(Agent):
         if actions is not None and sizes:
             one_hot = actions[..., : len(sizes), None] == torch.arange(max(sizes), device=actions.device)
             actions = torch.cat([one_hot.flatten(-2).float(), actions[..., len(sizes) :].float()], -1)
+        if actions is not None and self.blueprint.action_scale != 1:
+            actions = actions * self.blueprint.action_scale
         return self._features(self.tower_of(head), self.inputs(batch.obs), batch, actions)
 
     def initial_state(self, count: int) -> Tensor:

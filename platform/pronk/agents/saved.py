@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from pronk.agents.blueprint import MASKED_LOGIT, Blueprint
+from pronk.agents.feedback import REWARD, action_parts, offsets
 from pronk.agents.policy import Policy
 from pronk.agents.torch_actor import TorchActor
 from pronk.agents.values import state_values
@@ -22,7 +23,10 @@ from pronk.process import as_found
 
 
 class SavedPolicy:
-    """Each method takes one observation as the env gives it, or a batch: arrays with one more axis, or a list."""
+    """Each method takes one observation as the env gives it, or a batch: arrays with one more axis, or a list.
+
+    `reward` is what the env paid together with that observation. Only a policy with `model.last_reward` reads it.
+    """
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.blueprint = Blueprint.from_dict(stored["blueprint"])
@@ -41,19 +45,19 @@ class SavedPolicy:
         if seed is not None:
             self._actor.seed(seed)
 
-    def act(self, obs: Any, greedy: bool = True, mask: Any = None) -> Any:
+    def act(self, obs: Any, greedy: bool = True, mask: Any = None, reward: Any = None) -> Any:
         """The action, as the env takes it. Of the three methods, this alone moves a policy's memory on."""
         actions = self.blueprint.spaces.actions
-        parts, single = self._split(obs)
+        parts, single = self._split(obs, reward)
         acted = self._act(parts, self._state, self._legal(parts, mask, single), greedy)
         self._state = acted["state"]
         chosen = actions.to_env(acted["actions"])
         return actions.each(chosen)[0] if single else chosen
 
-    def probabilities(self, obs: Any, mask: Any = None) -> np.ndarray:
+    def probabilities(self, obs: Any, mask: Any = None, reward: Any = None) -> np.ndarray:
         """Of each discrete option. With several choices they lie end to end, as in a mask."""
         actions = self.blueprint.spaces.actions
-        parts, single = self._split(obs)
+        parts, single = self._split(obs, reward)
         if not actions.sizes:
             raise ValueError("a Box action has no probabilities. Sample it with act(obs, greedy=False).")
         if not self._acts_by_head:
@@ -66,7 +70,7 @@ class SavedPolicy:
         return chances[0] if single else chances
 
     @torch.no_grad()
-    def value(self, obs: Any, mask: Any = None) -> Any:
+    def value(self, obs: Any, mask: Any = None, reward: Any = None) -> Any:
         """The critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
         spaces = self.blueprint.spaces
         if not isinstance(self.network, Policy):
@@ -75,13 +79,15 @@ class SavedPolicy:
             raise PronkError("This policy was trained without a critic, so it has no value head to estimate a return.")
         if spaces.is_central:
             raise PronkError("This policy has a central critic, which cannot judge one agent's observation alone.")
-        parts, single = self._split(obs)
+        parts, single = self._split(obs, reward)
         legal = self._legal(parts, mask, single) if self.blueprint.acting_kind == "values" else None
         if legal is not None and spaces.mask:
             parts[spaces.mask] = np.logical_and(parts[spaces.mask], legal.reshape(-1, *parts[spaces.mask].shape[1:]))
+        flags = torch.zeros(1, len(next(iter(parts.values()), ())), dtype=torch.bool)
+        memory, last_action = self._carried(self._state, flags.shape[1])
+        parts |= last_action
         arrays = self._arrays(parts, [part for part in spaces.parts if part in spaces.inputs or part.name in parts])
-        flags = torch.zeros(1, len(next(iter(arrays.values()))), dtype=torch.bool)
-        state = torch.from_numpy(self._memory(self._state, flags.shape[1]))[None]
+        state = torch.from_numpy(memory)[None]
         obs = {name: torch.from_numpy(array)[None] for name, array in arrays.items()}
         rows = SimpleNamespace(obs=obs, starts=flags, state=state, valid=flags)
         values = state_values(self.network, rows)[0].numpy() * self._return_scale
@@ -98,9 +104,10 @@ class SavedPolicy:
     def _acts_by_head(self) -> bool:
         return type(self.network).act is Policy.act
 
-    def _split(self, obs: Any) -> tuple[dict[str, np.ndarray], bool]:
+    def _split(self, obs: Any, reward: Any) -> tuple[dict[str, np.ndarray], bool]:
         """The parts that `obs` has, each with a batch axis, and whether it was one observation."""
-        nested = [part for part in self.blueprint.spaces.parts if not (part.apart or part.is_central)]
+        spaces = self.blueprint.spaces
+        nested = [part for part in spaces.parts if not (part.apart or part.is_central or part.fed_back)]
         listed = bool(nested[0].path) and isinstance(obs, list) and all(isinstance(one, Mapping | tuple) for one in obs)
         parts = {}
         for part in nested:
@@ -108,7 +115,15 @@ class SavedPolicy:
                 parts[part.name] = np.asarray([part.pick(one) for one in obs] if listed else part.pick(obs))
         first = self.blueprint.actor_inputs[0]
         single = first.name not in parts or parts[first.name].ndim <= len(first.shape)
-        return {name: array[None] if single else array for name, array in parts.items()}, single
+        parts = {name: array[None] if single else array for name, array in parts.items()}
+        if any(part.name == REWARD for part in spaces.fed_back):
+            if reward is None and self._state is not None:
+                raise ValueError(
+                    "this policy reads each step's reward. Give reward=, or call reset() for a new episode"
+                )
+            paid = np.ravel(0 if self._state is None else reward)  # A loop may still hold the last episode's.
+            parts[REWARD] = np.broadcast_to(paid, len(next(iter(parts.values()), paid)))[:, None]
+        return parts, single
 
     def _legal(self, parts: dict[str, np.ndarray], mask: Any, single: bool) -> np.ndarray | None:
         """`[B, options]`, from a `mask` argument. It stands in for a mask that `parts` lack."""
@@ -134,7 +149,9 @@ class SavedPolicy:
         spaces = self.blueprint.spaces
         obs = self._arrays(parts, self.blueprint.acting_parts)
         columns = len(next(iter(obs.values())))
-        for part in (part for part in spaces.parts if part.name not in obs):  # they reach only the critic's memory
+        memory, last_action = self._carried(state, columns)
+        parts = {**parts, **last_action}
+        for part in (part for part in spaces.parts if part.name not in obs):  # that only a memory reads
             given = part.name in parts
             obs |= self._arrays(parts, [part]) if given else {part.name: np.zeros((columns, *part.shape), part.dtype)}
         if legal is not None and spaces.mask:
@@ -143,7 +160,7 @@ class SavedPolicy:
             raise ValueError("this agent was trained without an action mask, so it takes none")
         first = self.network.initial_state(columns).numpy(force=True)
         self._actor.greedy = greedy
-        acted = self._actor(obs, np.zeros(columns, bool), first + self._memory(state, columns))
+        acted = self._actor(obs, np.zeros(columns, bool), first + memory)
         if legal is not None:
             slots, padding = spaces.actions.slots
             legal = obs[spaces.mask].reshape(columns, -1) if spaces.mask else legal
@@ -155,14 +172,18 @@ class SavedPolicy:
             acted["actions"] = self.network.choose(torch.from_numpy(acted["outputs"]), greedy)[0].numpy()
         if (acted["faults"] == ILLEGAL).any():
             raise PronkError(f"{type(self.network).__name__}.act chose an action that is not legal.")
-        return acted | {"state": acted["state"] - first}
+        kept = [acted["actions"] + offsets(spaces.actions)] if last_action else []
+        return acted | {"state": np.hstack([acted["state"] - first, *kept], dtype=np.float32)}
 
-    def _memory(self, state: np.ndarray | None, columns: int) -> np.ndarray:
-        if state is None or not self.blueprint.state_size:
-            return np.zeros((columns, self.blueprint.state_size), np.float32)
+    def _carried(self, state: np.ndarray | None, columns: int) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """Split what is carried from step to step into the agent's state, and any parts with the last action."""
+        blueprint = self.blueprint
+        if state is None or not blueprint.state_size:
+            state = np.zeros((columns, blueprint.carried_size))
         if len(state) != columns:
             raise ValueError(f"the policy's memory is of {len(state)} episodes, not {columns}. Call reset first.")
-        return np.array(state, np.float32)
+        memory, kept = np.hsplit(np.array(state, np.float32), [blueprint.state_size])
+        return memory, action_parts(blueprint.spaces.actions, kept)
 
     @staticmethod
     def _arrays(parts: Mapping[str, Any], needed: Sequence[Part]) -> dict[str, np.ndarray]:

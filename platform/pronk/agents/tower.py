@@ -41,6 +41,10 @@ class Tower(nn.Module):
         else:
             self.hidden = Mlp(sample.shape[1] + actions, blueprint.hidden, *layers)
         self.width = self.hidden.width
+        fed_back = sum(part.encoded_shape[0] for part in parts if part.fed_back)
+        if fed_back and self.hidden and isinstance(blueprint.encoder, str):
+            # A new policy's actions are noise, which would fill the memory. So they come in only as they prove useful.
+            self.hidden.get_parameter("0.weight").data[:, -fed_back:] = 0
         self.memory = make_memory(*blueprint.memory_plan, self.width) if remembers else None
         self.judge = None
         if remembers:

@@ -26,6 +26,11 @@ def option_values(policy: Policy, batch: Sequences) -> Tensor:
     return policy.symlog(values).masked_fill(~legal, MASKED_LOGIT)
 
 
+def chosen_values(options: Tensor, actions: Tensor) -> Tensor:
+    """Return the values `[T, B]` of some actions, from those of all the options."""
+    return options.gather(-1, actions.unsqueeze(-1)).sum((-2, -1))
+
+
 def action_values(policy: Policy, batch: Sequences, actions: Tensor) -> Tensor:
     """`[heads, T, B]`, from each head that has a `q` tower."""
     heads = [name for name, head in policy.blueprint.heads.items() if head.tower == "q"]

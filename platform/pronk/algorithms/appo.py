@@ -65,7 +65,7 @@ class Appo(Impala[AppoSettings]):
             loss.metrics["kl_coeff"] = settings.kl_coeff * self.kl_factor
             loss.value = loss.value + loss.metrics["kl_coeff"] * loss.metrics["kl"]
         judge_critic(loss, rows, values[:-1], targets)
-        return self.held_near_loaded(loss, rows, dist)
+        return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)
 
     def _adapt(self, kl: Tensor, target: float) -> None:
         change = torch.where(kl > 2 * target, 1.5, torch.where(kl < target / 2, 0.5, 1.0))

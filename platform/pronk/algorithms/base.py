@@ -15,7 +15,7 @@ from pronk.agents.policy import Policy
 from pronk.algorithms.minibatch import Epochs, Rows, Summed, by_column, losses_of
 from pronk.compiler.devices import to_device
 from pronk.compiler.minibatches import mapped
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algorithms import ANY_NOISE, AlgoSettings
 from pronk.errors import PronkError
 from pronk.returns import gae
 from pronk.rollout import Columns, Exploration
@@ -59,6 +59,7 @@ class Algorithm(Generic[S]):
         self.total = total  # sums a tensor over the learners that run in step
         self.env_steps = 0  # set before each update, for schedules
         self._outliers = torch.zeros(2, dtype=torch.float64, device=policy.device)  # their squares, and of what steps
+        self._bounded = torch.tensor(policy.blueprint.spaces.actions.bounded, device=policy.device)
         self.loaded_policy = None
         if settings.loaded_kl_coeff.peak:
             self.loaded_policy = copy.deepcopy(policy).requires_grad_(False).eval()
@@ -163,6 +164,20 @@ class Algorithm(Generic[S]):
                 loaded = self.loaded_policy.dist(rows)
             loss.metrics["loaded_kl"] = Mean(rows)(loaded.kl(dist))
             loss.value = loss.value + self.settings.loaded_kl_coeff(self.env_steps) * loss.metrics["loaded_kl"]
+        return loss
+
+    def held_within_bounds(self, loss: Loss, rows: Rows, dist: Distribution) -> Loss:
+        """Add a penalty on mean actions that lie beyond their bounds, and on noise that is over `algo.max_log_std`.
+
+        The env gets the same clipped action from any mean beyond a bound, so nothing else would bring the mean back.
+        """
+        space = self.policy.blueprint.spaces.actions
+        coeff = self.settings.built_in("bounds_coeff", 0)
+        if coeff and space.low and not self.policy.blueprint.squashed:
+            means, log_stds = dist.parameters[..., len(space.sizes) :, :2].unbind(-1)
+            most = self.settings.built_in("max_log_std", ANY_NOISE)(self.env_steps)
+            excess = (means.abs() - 1).relu().square() + (log_stds - most).relu()
+            loss.value = loss.value + coeff * Mean(rows)((excess * self._bounded).sum(-1))
         return loss
 
     def standardize(self, advantages: Tensor, valid: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch.nn.functional import huber_loss
 
 from pronk.agents.blueprint import Head
 from pronk.agents.exploration import Dither
-from pronk.agents.values import option_values
+from pronk.agents.values import chosen_values, option_values
 from pronk.algorithms.base import Loss, Mean
 from pronk.algorithms.minibatch import by_column
 from pronk.algorithms.off_policy import OffPolicy, Transitions
@@ -36,14 +36,14 @@ class Dqn(OffPolicy[DqnSettings]):
     def targets(self, steps: Transitions) -> Tensor:
         judged = option_values(self.target, steps.later)
         best = (option_values(self.policy, steps.later) if self.settings.double else judged).argmax(-1)
-        return steps.targets(_value_of(best, judged))
+        return steps.targets(chosen_values(judged, best))
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
         rows = steps.rows
         with self.policy.evaluating():
             targets = self.targets(steps)
         mean = Mean(steps.rows)
-        values = _value_of(rows.data["actions"], option_values(self.policy, rows))
+        values = chosen_values(option_values(self.policy, rows), rows.data["actions"])
         errors = self.policy.symlog.errors(values, targets)
         if (delta := self.settings.huber_delta) is None:
             loss = mean(0.5 * errors.square())
@@ -51,7 +51,3 @@ class Dqn(OffPolicy[DqnSettings]):
             loss = mean(huber_loss(errors, torch.zeros_like(errors), reduction="none", delta=delta))
         metrics = {"value": loss, "value_mean": (values * rows.valid).sum() / mean.steps.clamp(min=1)}
         yield Loss(loss, mean.steps, metrics, by_column(errors.detach(), rows.valid))
-
-
-def _value_of(actions: Tensor, options: Tensor) -> Tensor:
-    return options.gather(-1, actions.unsqueeze(-1)).sum((-2, -1))

@@ -41,7 +41,7 @@ class Impala(Algorithm[S]):
             kl=-mean(log_ratios),
         )
         judge_critic(loss, rows, values[:-1], targets)
-        return self.held_near_loaded(loss, rows, dist)
+        return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)
 
     def corrected_returns(self, rows: Rows, values: Tensor, log_ratios: Tensor) -> tuple[Tensor, Tensor]:
         """V-trace's targets and advantages, for the policy that has those ratios to the one that acted."""

@@ -12,7 +12,7 @@ import numpy as np
 # So that a run which has settled is also seen to keep the budget, it aims under it by this share, and by the standard
 # error of a mean of 100 episodes. Both together are at most WIDEST of the budget.
 MARGIN = 0.04
-WIDEST = 0.25
+WIDEST = 0.15
 # The clock's tick is a hundredth of the run, or this many batches in a longer one.
 BATCHES = 25
 RECENT = 0.5  # ticks over which the cost is averaged, or else EPISODES episodes if those come sooner

@@ -76,4 +76,4 @@ class Ppo(Algorithm[S]):
             clip_fraction=mean(((ratios - 1).abs() > settings.clip).float()),
         )
         judge_critic(loss, rows, data["values"], data["targets"])
-        return self.held_near_loaded(loss, rows, dist)
+        return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)

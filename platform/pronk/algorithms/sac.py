@@ -17,11 +17,6 @@ from pronk.config.algorithms import SacSettings
 from pronk.rollout import Exploration
 
 
-def _agreed(values: Tensor, pessimism: float) -> Tensor:
-    """From the critics' mean at 0 to the lesser of them at 1."""
-    return pessimism * values.amin(0) + (1 - pessimism) * values.mean(0)
-
-
 class Sac(TwinCritics[SacSettings]):
     """Soft actor-critic, as `algo=sac` runs it. Extend it to change a loss."""
 
@@ -51,7 +46,9 @@ class Sac(TwinCritics[SacSettings]):
     @torch.no_grad()
     def targets(self, steps: Transitions, temperature: Tensor) -> Tensor:
         actions, log_probs = self.sample(steps.later)
-        values = _agreed(action_values(self.target, steps.later, actions), self.settings.pessimism)
+        values = self.pessimistic(action_values(self.target, steps.later, actions), self.settings.pessimism)
+        if self.settings.built_in("center_entropy", False):  # A bonus below 0 would pay the policy to end its episodes.
+            log_probs = log_probs + self.settings.target_entropy * actions.shape[-1]
         return steps.targets(values - temperature * log_probs)
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
@@ -61,11 +58,13 @@ class Sac(TwinCritics[SacSettings]):
         with self.policy.evaluating():
             targets = self.targets(steps, temperature)
         yield self.critic_loss(rows, targets)
-        if self.env_steps < self.settings.critic_steps:
+        if (self.updates + 1) % self.settings.built_in(
+            "policy_delay", 1
+        ) or self.env_steps < self.settings.critic_steps:
             return
 
         actions, log_probs = self.sample(rows)
-        values = _agreed(action_values(self.policy, rows, actions), self.settings.actor_pessimism)
+        values = self.pessimistic(action_values(self.policy, rows, actions), self.settings.actor_pessimism)
         loss = mean(temperature * log_probs - values / self.policy.symlog.size(values))
         actors = Loss(loss, mean.steps, {"policy": loss, "entropy": -mean(log_probs)})
         yield self.held_near_loaded(actors, rows, self.policy.dist(rows)) if self.loaded_policy else actors

@@ -35,7 +35,8 @@ class Td3(TwinCritics[Td3Settings]):
         limit = self.settings.target_noise_clip
         noise = (self.settings.target_noise * steps.later.data["noise"]).clamp(-limit, limit)
         actions = (greedy(self.target, steps.later) + noise).clamp(-1, 1)
-        return steps.targets(action_values(self.target, steps.later, actions).amin(0))
+        values = action_values(self.target, steps.later, actions)
+        return steps.targets(self.pessimistic(values, self.settings.pessimism))
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
         rows = steps.rows

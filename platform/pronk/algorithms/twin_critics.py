@@ -1,6 +1,6 @@
-"""The base of the algorithms for a Box of actions that judge them by the lesser of two critics."""
+"""The base of the algorithms for a Box of actions that judge them by two critics."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -25,6 +25,10 @@ def critic_parameters(policy: Policy) -> list[nn.Parameter]:
 
 
 class TwinCritics(OffPolicy[S]):
+    def __init__(self, settings: S, policy: Policy, *others: Any) -> None:
+        super().__init__(settings, policy, *others)
+        self.has_terminated = torch.zeros((), dtype=torch.bool, device=policy.device)  # in any replayed step so far
+
     @classmethod
     def make_heads(cls, settings: S) -> dict[str, Head]:
         return {"action": Head(gain=0.01, acts=True, kind="squashed")} | dict.fromkeys(CRITICS, Head(1, "q", 0.01))
@@ -42,11 +46,17 @@ class TwinCritics(OffPolicy[S]):
 
     def transitions(self, batch: Columns[Tensor]) -> Transitions:
         """With normal `noise` for each action, since one draw for all the updates is far quicker than one for each."""
+        self.has_terminated |= (batch.terminated & batch.valid).any()
         steps = super().transitions(batch)
         for rows in (steps.rows, steps.later):
             noise = torch.randn(*rows.valid.shape, batch.actions.shape[-1], generator=self.generator)
             rows.data["noise"] = to_device(noise, self.policy.device)
         return steps
+
+    def pessimistic(self, values: Tensor, pessimism: float) -> Tensor:
+        """Mix the critics' values `[2, T, B]`, from their mean at a pessimism of 0 to the lesser of them at 1."""
+        share = pessimism * torch.where(self.has_terminated, 1, self.settings.built_in("endless_pessimism", 1.0))
+        return share * values.amin(0) + (1 - share) * values.mean(0)
 
     def critic_loss(self, rows: Rows, targets: Tensor) -> Loss:
         mean = Mean(rows)

@@ -1,6 +1,7 @@
 """Runs, grouped over seeds and envs by the settings in which they differ."""
 
 import functools
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -27,6 +28,7 @@ IGNORED = (
     "pipeline.saved_mb",
 )
 ENV_KEYS = ("env.id", "env.factory")
+ONLY_LOAD = "policies.load.default"  # whose last word says nothing in a name
 
 
 @dataclass
@@ -87,8 +89,10 @@ def fewest_seeds(groups: Sequence[RunGroup]) -> int:
 
 def describe(values: Mapping[str, str], among: Sequence[str] = ()) -> str:
     """A name made of what differs, with each key as short as is unambiguous."""
-    tails = {key: key.removesuffix(".name").rpartition(".")[2] for key in among or values}
-    vague = {"id", "count"} | {tail for tail in tails.values() if list(tails.values()).count(tail) > 1}
+    stems = {key: key.removesuffix(".name").replace(ONLY_LOAD, "policies.load") for key in among or values}
+    tails = {key: stem.rpartition(".")[2] for key, stem in stems.items()}
+    counts = Counter(stem.rpartition(".")[2] for stem in set(stems.values()))
+    vague = {"id", "count"} | {tail for tail, count in counts.items() if count > 1}
     return ",".join(f"{key if tails[key] in vague else tails[key]}={value}" for key, value in values.items())
 
 
@@ -166,4 +170,4 @@ def text(run: Record, key: str) -> str:
 def _plain(value: Any) -> str:
     if isinstance(value, list):
         return f"[{','.join(map(_plain, value))}]"
-    return "null" if value is None else str(value)
+    return "null" if value is None else "none" if value == {} else str(value)

@@ -23,7 +23,8 @@ class BatchedWriter(Writer):
         self._envs = envs
 
     def act(self, t: int) -> object:
-        return self._act_on(self._envs.current, t)
+        fed_back = {part.name: self._at(self.obs[part.name], t) for part in self.spaces.fed_back}
+        return self._act_on(self._envs.current | fed_back, t)
 
 
 class EveryStepWriter(BatchedWriter):
@@ -46,7 +47,7 @@ class EveryStepWriter(BatchedWriter):
         self._newest = (first.active, first.active)  # whether that is to be acted on, and whether it is a start
 
     def _blank(self, part: Part, rows: int) -> Any:
-        if not self._envs.keeps_device or part.kind == "mask":
+        if not self._envs.keeps_device or part.kind == "mask" or part.fed_back:
             return super()._blank(part, rows)
         shape = (rows, self.width, *part.shape)
         return torch.zeros(shape, dtype=getattr(torch, part.dtype), device=self._envs.device)
@@ -65,8 +66,8 @@ class EveryStepWriter(BatchedWriter):
 
     def _write(self, obs: dict[str, Any], active: np.ndarray, starts: np.ndarray) -> None:
         place = self._row, self._every
-        for name, array in self.obs.items():
-            array[place] = obs[name]
+        for name in self._given:
+            self.obs[name][place] = obs[name]
         self.active[place] = active
         self.starts[place] = starts
         self._newest = (active, starts)
@@ -80,6 +81,7 @@ class EveryStepWriter(BatchedWriter):
             self.unseen[self._place(t)] = step.unseen
         self.earned[t] = step.rewards
         self.ends[t] = self.moving[t] & ~step.active
+        self._feed_back(self._place(t), (self._row + 1, self._every))
         self._row = self._row + 1
         self._write(step.obs, step.active, step.active & ~self.moving[t])
         if not self._envs.next_step and self.ends[t].any():

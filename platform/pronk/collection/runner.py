@@ -74,7 +74,8 @@ class Runner:
             self._writers = {name: self._make_writer(name, one) for name, one in plan.blueprints.items()}
             self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
             self._doubts_resets = plan.recipe.native and plan.recipe.next_step and not is_trusted(self.envs.copies[0])
-            self._fused = FusedSteps(self.envs, *self._writers.values()) if plan.recipe.compiled else None
+            fuses = plan.recipe.compiled and not any(one.spaces.fed_back for one in plan.blueprints.values())
+            self._fused = FusedSteps(self.envs, *self._writers.values()) if fuses else None
             self.restart(seed)
             self.close = stack.pop_all().close
 

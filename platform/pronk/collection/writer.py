@@ -7,6 +7,7 @@ import numpy as np
 
 from pronk.agents.blueprint import Blueprint
 from pronk.agents.exploration import DITHER, Dither, explore
+from pronk.agents.feedback import REWARD, action_parts, offsets
 from pronk.collection.opponents import CHUNK, Opponents
 from pronk.envs.base import Step
 from pronk.envs.checks import Limit
@@ -28,6 +29,7 @@ class Writer:
         self.spaces = blueprint.spaces
         self.limits = {part.name: limits[part.name] for part in self.spaces.parts if part.name in limits}
         self.label = label
+        self._given = [part.name for part in self.spaces.parts if not part.fed_back]  # by the env
         self.actor = actor
         self.opponents: Opponents | None = None
         self.is_full = False  # before all the steps have been taken
@@ -37,10 +39,10 @@ class Writer:
         """Begin again after the envs have been reset. One step is taken and dropped, to see what the agent keeps."""
         self.width = len(first.active)
         self.state = np.zeros((self.width, self.blueprint.state_size), np.float32)
-        self.last = (first.obs, first.active, first.active)  # the next rollout's first obs, active and starts
         obs = {part.name: self._blank(part, 1)[0] for part in self.spaces.parts}
-        for name, array in obs.items():
-            array[:] = first.obs[name]
+        for name in self._given:
+            obs[name][:] = first.obs[name]
+        self.last = (obs, first.active, first.active)  # the next rollout's first obs, active and starts
         self.dither = {DITHER: np.full((self.width, 1), -1, np.float32)} if self._dithers else {}
         acted = self.actor(obs | self.dither, first.active, self.state)
         self._has_outputs = "outputs" in acted
@@ -142,14 +144,25 @@ class Writer:
             )
 
     def record(self, t: int, step: Step) -> None:
-        for name, array in self.obs.items():
-            array[t + 1] = step.obs[name]
+        for name in self._given:
+            self.obs[name][t + 1] = step.obs[name]
         self.rewards[t], self.terminated[t], self.truncated[t], self.active[t + 1] = step[1:5]
         for key, array in self.summed.items():
             array[t] = step.extras[key]
         if step.unseen is not None:
             self.unseen[t] = step.unseen
         np.greater(step.active, self.active[t], out=self.starts[t + 1])
+        self._feed_back(t, t + 1)
+
+    def _feed_back(self, before: Any, after: Any) -> None:
+        """Show the actions and the rewards of some rows in the observations that follow them."""
+        if not self.spaces.fed_back:
+            return
+        space = self.spaces.actions
+        parts = action_parts(space, self.chosen["actions"][before] + offsets(space))
+        parts[REWARD] = self.rewards[before][:, None]
+        for part in self.spaces.fed_back:
+            self.obs[part.name][after] = np.where(self.active[before][:, None], parts[part.name], 0)
 
     def check(self) -> None:
         if not np.isfinite(self.earned).all():
@@ -253,8 +266,9 @@ class TurnWriter(Writer):
             array[before] = given[told]
         for key, array in self.summed.items():
             array[before] = step.extras[key][told]
-        for name, array in self.obs.items():
-            array[after] = step.obs[name][told]
+        for name in self._given:
+            self.obs[name][after] = step.obs[name][told]
+        self._feed_back(before, after)
         self.active[after] = step.active[told]
         self.starts[after] = step.active[told] & ~playing[told]
         self._row[told] += 1

@@ -14,7 +14,11 @@ from pronk.config.values import Count, Fraction, NonNegative, Positive, Range, S
 Rate = Annotated[Schedule, Range(0, math.inf)]
 NO_KEY = {"key": False}  # for a field that has no effect on an algorithm
 ADDED = {"built_in": True}  # for a field whose name a user's settings may have for a purpose of their own
+ADDED_VALUES = {  # that `conf/algo/` gives to such fields
+    "optimizer": "adam", "weight_decay": 0, "sequence_length": None, "burn_in": 0, "policy_delay": 2, "bounds_coeff": 0,
+}  # fmt: skip
 NEVER = Schedule(((0, 0.0),))
+ANY_NOISE = Schedule(((0, 2.0),))  # the greatest log deviation that a policy can have
 Passes = Annotated[int, Range(1, 1000)]
 Beta = Annotated[float, Range(0, 0.999999)]
 
@@ -71,6 +75,8 @@ class AlgoSettings:
     weight_decay: NonNegative = field(default=0.0, metadata=ADDED)
     critic_lr_factor: Positive = 1.0
     noise_lr_factor: Positive = 1.0
+    bounds_coeff: NonNegative = field(default=0.0, metadata=ADDED)
+    max_log_std: Annotated[Schedule, Range(-10, 2)] = field(default=ANY_NOISE, metadata=ADDED)
     outlier_memory: Whole = 0
     curiosity: Rate = NEVER
     constraints: dict[str, float] = field(default_factory=dict, metadata=ADDED)
@@ -107,9 +113,9 @@ class AlgoSettings:
 
     def find_warnings(self, job: JobSettings) -> Iterator[str]:
         """What is allowed, but seldom meant."""
-        for key, usual in {"optimizer": "adam", "weight_decay": 0, "sequence_length": None, "burn_in": 0}.items():
+        for key, usual in ADDED_VALUES.items():
             own = self.__dataclass_fields__.get(key)
-            if own and own.default not in (usual, MISSING) and getattr(self, key) == usual:
+            if own and not own.metadata and own.default not in (usual, MISSING) and getattr(self, key) == usual:
                 yield f"algo.{key} is {usual}, as in pronk's YAML, and not {own.default}. If you mean that, set it."
 
     def rows_stored(self, job: JobSettings) -> dict[str, int]:
@@ -253,6 +259,8 @@ class NoAdvantageSettings(AlgoSettings):
     outlier_memory: int = field(default=0, metadata=NO_KEY)
     critic_lr_factor: float = field(default=1.0, metadata=NO_KEY)
     noise_lr_factor: float = field(default=1.0, metadata=NO_KEY)
+    bounds_coeff: float = field(default=0.0, metadata=NO_KEY)
+    max_log_std: Schedule = field(default=NEVER, metadata=NO_KEY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -274,6 +282,28 @@ class BcSettings(NoAdvantageSettings):
                 f"algo={self.name} would copy its own actions under collection={job.collection.name}. "
                 "Set collection=dataset, or go on with algo=ppo."
             )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PqnSettings(NoAdvantageSettings):
+    """The keys of `algo=pqn`. `conf/algo/` says what each means."""
+
+    usual_mlp = ((128, 128), "relu")
+
+    lam: Fraction = field()
+    epsilon: Annotated[Schedule, Range(0, 1)]
+    epochs: Passes
+    minibatch_size: Count
+
+    def speed_advice(self, job: JobSettings) -> str | None:
+        return f"Try algo.epochs={self.epochs - 1}." if self.epochs > 1 else None
+
+    def exploration_advice(self, env_steps: int) -> str:
+        return _more_epsilon(self.epsilon(env_steps))
+
+
+def _more_epsilon(epsilon: float) -> str:
+    return f"algo.epsilon={min(1, max(0.2, 2 * epsilon)):.1g}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -323,7 +353,7 @@ class DqnSettings(OffPolicySettings):
     huber_delta: Positive | None
 
     def exploration_advice(self, env_steps: int) -> str:
-        return f"algo.epsilon={min(1, max(0.2, 2 * self.epsilon(env_steps))):.1g}"
+        return _more_epsilon(self.epsilon(env_steps))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -333,6 +363,8 @@ class TwinCriticSettings(OffPolicySettings):
     critic_lr_factor: Positive = 1.0
     random_steps: Whole
     critic_steps: Whole = 0
+    pessimism: Fraction = 1.0
+    endless_pessimism: Fraction = field(default=1.0, metadata=ADDED)
 
     def exploration_advice(self, env_steps: int) -> str:
         return f"algo.random_steps={max(10_000, 4 * self.random_steps)}"
@@ -346,8 +378,9 @@ class SacSettings(TwinCriticSettings):
     temperature: Positive
     temperature_lr: NonNegative
     target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
-    pessimism: Fraction = 1.0
     actor_pessimism: Fraction = 1.0
+    center_entropy: bool = field(default=False, metadata=ADDED)
+    policy_delay: Count = field(default=1, metadata=ADDED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -380,6 +413,7 @@ BUILT_IN: dict[str, type[AlgoSettings]] = {
     "appo": AppoSettings,
     "ppo": PpoSettings,
     "ppg": PpgSettings,
+    "pqn": PqnSettings,
     "dqn": DqnSettings,
     "sac": SacSettings,
     "td3": Td3Settings,

@@ -29,7 +29,7 @@ def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = Non
     config = dataclasses.replace(Config(**vars(parsed)), references=dict(references or {}))
     if learns and (unsummed := [key for key in config.algo.budgets if key not in config.env.sums]):
         config = dataclasses.replace(config, env=dataclasses.replace(config.env, sums=(*config.env.sums, *unsummed)))
-    problems = [*_sizes(config), *_evaluation(config), *_env(config)]
+    problems = [*_sizes(config), *_evaluation(config), *_env(config), *_model(config)]
     if learns:
         problems += [*_lag(config), *_learners(config), *_algo(config.algo, config)]
         problems += [*_fine_tuning(config), *_transitions(config), *_other_data(config), *_policies(config)]
@@ -219,6 +219,12 @@ def _env(config: Config) -> Iterator[str]:
         yield f"A PettingZoo env has no {env.vectorization} vector form. Set env.vectorization=auto."
     if env.batched and config.collection.rollout_length < 2:
         yield "env.vectorization=batched takes two rows for an episode's last step. Set collection.rollout_length=2."
+
+
+def _model(config: Config) -> Iterator[str]:
+    for key in ("last_action", "last_reward"):
+        if getattr(config.model, key) and config.model.memory == "none":
+            yield f"model.{key} is an input of a memory, and the model has none. Set model.memory=auto."
 
 
 def _policies(config: Config) -> Iterator[str]:

@@ -4,7 +4,8 @@ Hydra merges the groups, the user's own too. Values are set afterwards, so that 
 without `+`, and a sweep of many jobs merges each choice of groups once.
 
 An algorithm's file may have `defaults_for`: other defaults for envs with some trait, such as images. They replace
-only values from pronk's own groups, never those of a preset, of a user's file or of the command line.
+only values from pronk's own groups, never those of a preset, of a user's file or of the command line. An entry named
+`a+b` is for jobs that have both traits.
 """
 
 import copy
@@ -41,6 +42,7 @@ ADDED_GROUPS = ("experiment", "sweep")  # not in the defaults list, so Hydra wan
 LAUNCHER = "hydra/launcher"
 TRAITS = "defaults_for"
 BASIC = "basic"
+OF_THE_MODEL = {"new_network", "auto_memory"}  # traits that count under `algo.settings=basic` too
 INSTEAD = {
     "launcher": "Jobs run side by side by themselves, up to sweep.parallel. For a cluster, set ray.address or "
     "hydra/launcher=submitit_slurm.",
@@ -60,6 +62,12 @@ def sweep_settings(raw: Any) -> SweepSettings:
     if problems:
         raise Refused(*problems)
     return settings
+
+
+def _suited(tables: dict[str, dict[str, Any]], traits: Collection[str]) -> dict[str, Any]:
+    """Merge the entries of `defaults_for` that apply to a job with those traits. Later entries win."""
+    applying = (own for name, own in tables.items() if set(name.split("+")) <= set(traits))
+    return {key: value for own in applying for key, value in own.items()}
 
 
 class Composer:
@@ -100,7 +108,8 @@ class Composer:
             return [BASIC]
         model = config.model
         data = config.collection.offline, bool(config.pipeline.hindsight), bool(config.algo.budgets)
-        key = repr((config.env, model.encoder, model.channels, config.policies, data, config.is_long_and_constrained))
+        network = model.encoder, model.channels, model.memory
+        key = repr((config.env, network, config.policies, data, config.is_long_and_constrained))
         if self._find_traits and key not in self._traits:
             self._traits[key] = self._find_traits(config)
         return self._traits.get(key, ())
@@ -126,14 +135,21 @@ class Composer:
             tracking["experiment"] = "pronk"  # MLFLOW_EXPERIMENT_NAME is set, but empty
         tied = [key for key, value in flatten(unresolved).items() if "${total_steps}" in str(value)]
         config = validate(raw, references)
-        return dataclasses.replace(config, tied=tied, idle=self._idle(overrides, config.algo.name, traits))
+        idle = self._idle(overrides, config.algo.name, traits)
+        return dataclasses.replace(config, tied=tied, idle=idle, suited=self._suited_keys(overrides, traits))
+
+    def _suited_keys(self, overrides: Sequence[Override], traits: Collection[str]) -> list[str]:
+        """List the keys whose values pronk has chosen for the job's traits."""
+        choices, values = self._split(overrides)
+        typed = flatten({one.key_or_group: one.value() for one in values if not one.is_delete()})
+        return [key for key in _suited(self._fitted(choices)["algo"].get(TRAITS, {}), traits) if key not in typed]
 
     def _idle(self, overrides: Sequence[Override], algo: str, traits: Collection[str]) -> dict[str, str]:
         """`algo.settings` is no key of a job's config, so only here can it be seen to choose between nothing."""
         choices, values = self._split(overrides)
         files = self._fitted(choices)["algo"]
         tables = files.get(TRAITS, {})
-        has_choice = tables if "settings" in files else tables.keys() & traits
+        has_choice = tables if "settings" in files else (tables.keys() & traits) - OF_THE_MODEL
         typed = flatten({one.key_or_group: one.value() for one in values if not one.is_delete()})
         if has_choice or "algo.settings" not in typed:
             return {}
@@ -153,8 +169,8 @@ class Composer:
         algo = changed["algo"] if isinstance(changed.get("algo"), dict) else {}
         if (kind := str(algo.pop("settings", "tuned")).lower()) not in ("tuned", BASIC):
             raise Refused(f"algo.settings must be tuned or {BASIC}, not {kind}.")
-        traits = [BASIC] if BASIC in (kind, *traits) else traits
-        if not (suited := {key: one for trait in tables if trait in traits for key, one in tables[trait].items()}):
+        traits = [BASIC, *OF_THE_MODEL.intersection(traits)] if BASIC in (kind, *traits) else traits
+        if not (suited := _suited(tables, traits)):
             return changed
         for key, value in suited.items():
             section, _, name = key.rpartition(".")

@@ -118,7 +118,10 @@ def _nesting(value: str) -> int:
 
 
 def assign(tree: dict[str, Any], key: str, value: Any) -> None:
-    """Set a dotted key as Hydra does: a number in it is a list's index, and a mapping merges at every depth."""
+    """Set a dotted key as Hydra does: a number in it is a list's index, and a mapping merges at every depth.
+
+    An empty mapping would merge to no effect, so within a section it empties the key instead.
+    """
     *parents, last = key.split(".")
     holder: Any = tree
     for name in parents:
@@ -127,7 +130,7 @@ def assign(tree: dict[str, Any], key: str, value: Any) -> None:
         holder[last] = value  # Most overrides are of this kind, and OmegaConf would build their whole section.
         return
     with _section(tree, key) as section:
-        OmegaConf.update(section, key, value, merge=True, force_add=True)
+        OmegaConf.update(section, key, value, merge=not (parents and value == {}), force_add=True)
 
 
 def _is_plain(value: Any) -> bool:

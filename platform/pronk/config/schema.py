@@ -54,6 +54,8 @@ class Config:
     # Nor are these. The keys that were written in terms of `${total_steps}`, and those that were typed in vain:
     tied: list[str] = field(default_factory=list, compare=False, metadata={"key": False})
     idle: dict[str, str] = field(default_factory=dict, compare=False, metadata={"key": False})
+    # The keys that have their values from `defaults_for`:
+    suited: list[str] = field(default_factory=list, compare=False, metadata={"key": False})
     # By key, for a learning rate that a resume has stretched: the points that it is `of`, and those that it `follows`.
     detours: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False, metadata={"key": False})
 

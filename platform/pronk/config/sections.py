@@ -163,7 +163,7 @@ class ModelSettings:
     hidden: tuple[Width, ...] | None
     activation: Literal["tanh", "relu", "elu", "silu"] | None
     shared: bool | None
-    memory: Literal["none", "lstm", "gru", "transformer"] | dict[str, Any]
+    memory: Literal["none", "auto", "lstm", "gru", "lru", "transformer"] | dict[str, Any]
     memory_size: Width
     log_std: Annotated[float, Range(-10, 2)]
     normalize_observations: bool
@@ -172,12 +172,20 @@ class ModelSettings:
     channels: Literal["auto", "first", "last"] = "auto"
     critic_only: tuple[str, ...] = ()
     standardize_pixels: bool = False
+    sparse_features: bool = False
+    action_scale: Positive = 1.0
     reward_limit: Positive | None = None
     layer_norm: bool = False
     memory_steps: Annotated[int, Range(1, 4096)] = 64
+    last_action: bool | None = None
+    last_reward: bool | None = None
     tame_runaways: bool = True
     central_critic: bool = False
     freeze: tuple[str, ...] = ()
+
+    @property
+    def memory_kind(self) -> str | dict[str, Any]:
+        return "lru" if self.memory == "auto" else self.memory
 
 
 @dataclass(frozen=True, kw_only=True)

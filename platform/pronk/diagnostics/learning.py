@@ -127,7 +127,7 @@ def _critic(run: History) -> Iterator[str]:
             "model.normalize_rewards=true": not (config.model.normalize_rewards or config.model.clip_rewards),
             "model.normalize_observations=true": not config.model.normalize_observations,
             "algo.lr=3e-4": not 1e-4 <= config.algo.lr.peak <= 1e-2,
-            "model.memory=lstm, if the observation hides part of the state": run.blueprint.memory == "none",
+            "model.memory=auto, if the observation hides part of the state": run.blueprint.memory == "none",
             f"algo.gamma={config.algo.gamma**5:.2g}": True,
         }
         mend = next(override for override, applies in mends.items() if applies)

@@ -1,8 +1,8 @@
 """Spaces as plain descriptions, which can be stored with a policy and used without the env."""
 
 import math
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -31,6 +31,7 @@ class Part:
     channels_first: bool = False  # of an image with a channel axis, which in a stack of frames follows the frames
     bright: bool = field(default=False, compare=False)  # whether it is bytes that go up to 255
     apart: bool = False  # of a mask: whether it comes from `info` or a method, and not in the observation
+    fed_back: bool = False  # whether it is the last action or reward, which pronk adds to what the env gives
 
     @cached_property
     def name(self) -> str:
@@ -81,7 +82,17 @@ class Spaces:
     @cached_property
     def inputs(self) -> tuple[Part, ...]:
         """The parts that the network reads."""
-        return tuple(part for part in self.parts if part.kind != "mask") or self.parts
+        given = [part for part in self.parts if not part.fed_back]
+        return (*([part for part in given if part.kind != "mask"] or given), *self.fed_back)
+
+    @cached_property
+    def fed_back(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.parts if part.fed_back)
+
+    def with_fed_back(self, parts: Sequence[Part]) -> "Spaces":
+        """Return these spaces with those parts, and no others, as the ones that pronk adds."""
+        given = (part for part in self.parts if not part.fed_back)
+        return Spaces((*given, *(replace(part, fed_back=True) for part in parts)), self.actions)
 
     @property
     def is_central(self) -> bool:
@@ -89,6 +100,9 @@ class Spaces:
 
     def read_as(self, trained: "Spaces") -> "Spaces | None":
         """These spaces, with their images taken as a trained network takes them. None if it cannot read them."""
+        if trained.fed_back:
+            read = self.read_as(trained.with_fed_back(()))
+            return read and read.with_fed_back(trained.fed_back)
         if self.is_central and not trained.is_central:
             return Spaces(tuple(part for part in self.parts if not part.is_central), self.actions).read_as(trained)
         ours, theirs = ([(p.path, p.shape, p.dtype, p.sizes, p.starts) for p in one.inputs] for one in (self, trained))

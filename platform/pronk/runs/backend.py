@@ -9,7 +9,7 @@ from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.runs.device import in_bf16
 
-LONGEST_UNROLL = 512  # steps of an LSTM or a GRU, past which capturing a CUDA graph would take long and is sure to fail
+LONGEST_UNROLL = 512  # steps of a recurrent cell, past which capturing a CUDA graph would take long and is sure to fail
 
 
 class Choice(NamedTuple):
@@ -55,7 +55,7 @@ def _obstacles_on_cpu(config: Config, blueprints: Mapping[str, Blueprint]) -> It
 def _obstacles_on_gpu(config: Config, blueprints: Mapping[str, Blueprint]) -> Iterator[str]:
     import torch
 
-    is_unrolled = any(blueprints[name].memory in ("lstm", "gru") for name in config.policies.scored)
+    is_unrolled = any(blueprints[name].memory in ("lstm", "gru", "lru") for name in config.policies.scored)
     if is_unrolled and config.collection.rollout_length > LONGEST_UNROLL:
         yield f"a memory over collection.rollout_length={config.collection.rollout_length} is too long for a CUDA graph"
     if config.learners.name != "single":

@@ -18,6 +18,8 @@ log = logging.getLogger("pronk")
 
 
 class Player:
+    reward = 0.0  # of the last step
+
     def reset(self, seed: int) -> None:
         """Begin an episode."""
 
@@ -36,7 +38,7 @@ class PolicyPlayer(Player):
         self._policy.reset(seed)
 
     def act(self, obs: Any, mask: np.ndarray | None) -> np.ndarray:
-        return self._actions.from_env(_as_batch(self._actions, self._policy.act(obs, self._greedy, mask)))
+        return self._actions.from_env(_as_batch(self._actions, self._policy.act(obs, self._greedy, mask, self.reward)))
 
 
 class RandomPlayer(Player):

@@ -9,6 +9,8 @@ from pronk.errors import Refused
 if TYPE_CHECKING:
     from pronk.envs.probe import Probed
 
+LONG_EPISODE = 500  # steps
+
 
 class FirstLook:
     """Opens a job's env, and keeps what it found. A simulator may be slow to start, or start only once in a process."""
@@ -41,11 +43,21 @@ def _traits(config: Config, env: "Probed") -> set[str]:
         "hindsight": bool(config.pipeline.hindsight),
         "discrete_league": bool(config.policies.league) and all(one.actions.discrete for one in spaces),
         "live_env": not config.collection.offline,
+        "long_episodes": _time_limit(config, env) > LONG_EPISODE,
+        "new_network": not config.policies.load,
+        "auto_memory": config.model.memory == "auto",
     }
     traits["constraints"] = bool(config.algo.budgets) and not traits["images"]
     traits["long_constrained"] = traits["constraints"] and config.is_long_and_constrained
-    traits["constrained_noise"] = traits["constraints"] and traits["continuous_actions"] and not config.policies.load
     return {trait for trait, holds in traits.items() if holds}
+
+
+def _time_limit(config: Config, env: "Probed") -> int:
+    """Return the steps at which an episode is cut off, or 0 if the env does not say. EnvPool's are Gymnasium's."""
+    import gymnasium
+
+    spec = gymnasium.registry.get(str(config.env.id), env.recipe.source)
+    return config.env.kwargs.get("max_episode_steps") or getattr(spec, "max_episode_steps", None) or 0
 
 
 def _starts_offline(config: Config) -> bool:

@@ -102,7 +102,8 @@ def prepare(
     evaluator = make_evaluator(config, env, runners)
     if not collection.offline:  # Evaluation always plays the user's Python.
         runners = dataclasses.replace(runners, recipe=training_recipe(config, env))
-    if config.algo.draws() and not env.recipe.settings.batched:
+    acts_by_values = any(one.acting_kind == "values" for one in blueprints.values())
+    if (config.algo.draws() or acts_by_values) and not env.recipe.settings.batched:
         runners = dataclasses.replace(runners, dithers=True)
     if config.policies.league:
         runners = dataclasses.replace(runners, league=league_seats(env.agents, config.policies.league))

@@ -10,6 +10,7 @@ import numpy as np
 from hydra.core.override_parser.types import Override
 
 from pronk.agents.exploration import Uniform
+from pronk.agents.feedback import REWARD
 from pronk.agents.loading import read_policies
 from pronk.agents.saved import SavedPolicy
 from pronk.collection.evaluation import Evaluation, Evaluator
@@ -115,7 +116,7 @@ class Playback:
             settings = dataclasses.replace(settings, vectorization="python")
         if self._env.recipe.is_atari:
             settings = dataclasses.replace(settings, preprocess=True)
-        states = {name: np.zeros((1, one.blueprint.state_size), np.float32) for name, one in self.policies.items()}
+        states = {name: np.zeros((1, one.blueprint.carried_size), np.float32) for name, one in self.policies.items()}
         seed = derive(config.seed, "video")
         for policy in self.policies.values():
             policy.reset(seed)
@@ -128,7 +129,8 @@ class Playback:
                 actions = {}
                 for name, policy in self.policies.items():
                     active = steps[name].active[:, None]
-                    before = np.broadcast_to(states[name], (len(active), policy.blueprint.state_size))
-                    actions[name], after = policy.act_batch(steps[name].obs, before, config.eval.greedy)
+                    before = np.broadcast_to(states[name], (len(active), policy.blueprint.carried_size))
+                    paid = {REWARD: np.broadcast_to(steps[name].rewards, len(active))[:, None]}
+                    actions[name], after = policy.act_batch(paid | steps[name].obs, before, config.eval.greedy)
                     states[name] = np.where(active, after, before)
                 steps = envs.step(actions)

@@ -163,7 +163,8 @@ class Stage:
                 break
             action = player.act(obs, observed[-1][self.spaces.mask].ravel() if self.spaces.mask else None)
             obs, reward, terminated, truncated, info = env.step(space.each(space.to_env(action))[0])
-            taken.append((action[0], checks.as_number(reward, "reward", settings.label)))
+            player.reward = checks.as_number(reward, "reward", settings.label)
+            taken.append((action[0], player.reward))
             sums.add(0, info)
             for key in (key for at, key in enumerate(sums.kept) if not math.isfinite(sums.latest[at, 0, 0])):
                 raise NotFinite(f"{settings.label} gave a value of info ({key}) that is not finite.")

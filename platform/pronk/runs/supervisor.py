@@ -16,6 +16,7 @@ from pronk.diagnostics.estimates import Estimator
 from pronk.errors import EnvFault, NotWritten, Refused
 from pronk.learners.loop import Learner, LiveSettings
 from pronk.runs import budgets, reports
+from pronk.runs.best_policy import BestPolicy
 from pronk.runs.league_files import write_league
 from pronk.runs.loaded import describe_loading
 from pronk.runs.run import Run
@@ -40,9 +41,10 @@ class Supervisor:
         self._seconds_before: float = saved.get("train_seconds", 0.0)
         self._started = time.perf_counter()
         self._ended = 0.0
-        self._best_score, self._best_costs = self._stored_best(saved)
+        self._best = BestPolicy(self._checkpoints.best, checkpoint)
+        run.result.loaded = dict(saved.get("loaded", {}))
+        run.result.first_eval_return_mean = saved.get("first_eval_return_mean")
         self._awaited_info = list(config.env.summed)
-        self._unsaved_best: dict[str, Any] | None = None
         self._reports = report_timer(config.report, config.total_steps, steps)
         self._saves = Every(config.checkpoint.every_steps, config.checkpoint.every_seconds, steps, 0)
         self._evaluations = Every(config.eval.every_steps, None, steps, 0)
@@ -51,7 +53,7 @@ class Supervisor:
         self._changed_to = steps or -1
         self._began_at = steps
         self._has_run_compiled = False
-        learner.verifier.on_going_back.append(self._forget_best)
+        learner.verifier.on_going_back.append(self._best.forget_unsaved)
         if config.changes:
             self._use(config)
             self._make_changes()
@@ -71,23 +73,9 @@ class Supervisor:
             self._consider_best(row)
             self._started = time.perf_counter()
 
-    def _stored_best(self, checkpoint: dict[str, Any]) -> tuple[float | None, dict[str, float]]:
-        """Return its score and its costs. `best.pt` is later than the last checkpoint."""
-        if checkpoint:
-            with suppress(Refused):  # it is missing or damaged
-                best = archive.read(self._checkpoints.best)
-                return best["score"], best.get("costs", {})
-        return checkpoint.get("best_score"), {}
-
     @property
     def _budgets(self) -> dict[str, float]:
         return with_changes(self._run.config, self._progress.env_steps).algo.budgets
-
-    def _forget_best(self) -> None:
-        """Drop a best policy that is not saved yet, since it may have updates that were undone."""
-        if self._unsaved_best:
-            self._unsaved_best = None
-            self._best_score, self._best_costs = self._stored_best({"best_score": None})
 
     @property
     def _elapsed(self) -> float:
@@ -218,10 +206,7 @@ class Supervisor:
             self._awaited_info = []
 
     def _consider_best(self, row: dict[str, float]) -> None:
-        """Evaluations rank the policies if they are periodic. Otherwise training returns do, once they can be trusted.
-
-        Until there is such a score, the newest policy is the best. One that is less over its budgets is better.
-        """
+        """Rank the policy by its evaluation if those are periodic, or else by training returns that can be trusted."""
         score: float | None
         if self._learner.league:  # against itself and its like, a return says nothing
             score = self._learner.league.rating
@@ -234,12 +219,10 @@ class Supervisor:
         evaluated = bool(self._run.config.eval.every_steps)
         limits = self._budgets
         costs = budgets.costs_in(self._run.metrics.last, limits, evaluated)
-        excess, least = (budgets.excess(one, limits) for one in (costs, self._best_costs))
-        if self._best_score is None or (score is not None and (-excess, score) >= (-least, self._best_score)):
-            self._best_score = score
-            self._best_costs = costs
-            state = {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
-            self._unsaved_best = archive.copied(state | {"score": score, "costs": costs})  # on its device: no wait
+        self._best.consider(score, costs, limits, self._policy_state)
+
+    def _policy_state(self) -> dict[str, Any]:
+        return {"env_steps": self._progress.env_steps, "policies": self._learner.policies.state_dict()}
 
     def _save_or_warn(self, state: dict[str, Any]) -> None:
         try:
@@ -258,17 +241,15 @@ class Supervisor:
         if (self._ended and has_trained) or run.metrics.last.get("env_steps") != state["env_steps"]:
             self._report(None)
         run.metrics.sync()
-        self._save_best()
-        seconds = self._seconds_before + self._elapsed
-        self._checkpoints.save(
-            state | {"train_seconds": seconds, "best_score": self._best_score}, run.config.checkpoint.keep
-        )
+        self._best.save()
+        own = {
+            "train_seconds": self._seconds_before + self._elapsed,
+            "best_score": self._best.score,
+            "loaded": run.result.loaded,
+            "first_eval_return_mean": run.result.first_eval_return_mean,
+        }
+        self._checkpoints.save(state | own, run.config.checkpoint.keep)
         run.saved_steps = state["env_steps"]
-
-    def _save_best(self) -> None:
-        if self._unsaved_best:
-            archive.write(self._checkpoints.best, self._unsaved_best)
-            self._unsaved_best = None
 
     def stop_clock(self) -> None:
         """Training is over, one way or another."""
@@ -319,7 +300,7 @@ class Supervisor:
             row = reports.evaluation(evaluation)
             run.report({"env_steps": self._progress.env_steps} | row)
             self._consider_best(row)
-            self._save_best()
+            self._best.save()
         if run.result.final_return is not None:
             costs = budgets.costs_in(run.metrics.last, self._budgets, run.result.eval_return_mean is not None)
             run.result.budgets = {key: {"cost": costs[key], "budget": one} for key, one in self._budgets.items()}

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pronk.agents.blueprint import MODEL_KEYS
+from pronk.agents.feedback import CHOICES, NUMBERS, REWARD
 from pronk.config.algorithms import NoAdvantageSettings
 from pronk.config.values import dump, flatten
 from pronk.envs.lookup import is_atari
@@ -25,14 +26,20 @@ USUAL: dict[str, Any] = {
     "model.memory": "none",
     "model.memory_size": 64,
     "model.memory_steps": 64,
+    "model.last_action": None,
+    "model.last_reward": None,
     "model.log_std": 0.0,
     "algo.noise_lr_factor": 1.0,
+    "algo.bounds_coeff": 0.0,
+    "algo.max_log_std": 2.0,
     "model.channels": "auto",
     "model.critic_only": [],
     "model.central_critic": False,
     "policies.league_size": 20,
     "policies.league_every_steps": None,
     "model.standardize_pixels": False,
+    "model.sparse_features": False,
+    "model.action_scale": 1.0,
     "model.reward_limit": None,
     "eval.greedy": True,
     "collection.max_restarts": 3,
@@ -65,7 +72,8 @@ def _unused(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
     config = job.config
     values = flatten(dump(config))
     for key, why in _idle(job, in_sweep):
-        if key not in USUAL or values.get(key) != USUAL[key]:
+        is_suited = key in config.suited or key.removeprefix("algo.") in config.suited
+        if not is_suited and (key not in USUAL or values.get(key) != USUAL[key]):
             yield key, why
 
 
@@ -81,20 +89,23 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
     blueprints = job.plan.blueprints.values()
     yield from config.idle.items()
     if all(one.agent and not _extends_policy(one) for one in blueprints):
-        for key in (key for key in MODEL_KEYS if key != "standardize_pixels"):
+        for key in (key for key in MODEL_KEYS if key not in ("standardize_pixels", "sparse_features")):
             yield f"model.{key}", "on an algorithm's own agent, which makes its own network. Remove it."
     if not config.model.normalize_rewards or config.model.clip_rewards:
         yield "model.reward_limit", "on rewards that are not normalised. Remove it."
     if config.env.factory and config.env.id:
         yield "env.id", "beside env.factory, which replaces it. Remove one of them."
     if all(one.memory == "none" for one in blueprints):
-        yield "model.memory_size", "on a model with no memory. Remove it, or set model.memory=lstm."
-    if all(one.memory in ("none", "lstm", "gru") for one in blueprints):
+        yield "model.memory_size", "on a model with no memory. Remove it, or set model.memory=auto."
+    if all(one.memory in ("none", "lstm", "gru", "lru") for one in blueprints):
         yield "model.memory_steps", "on a model that does not attend. Remove it, or set model.memory=transformer."
     if all(one.spaces.actions.discrete for one in blueprints):
         yield "model.log_std", "on discrete actions. Remove it."
         if not isinstance(config.algo, NoAdvantageSettings):
-            yield "algo.noise_lr_factor", "on discrete actions. Remove it."
+            for key in ("noise_lr_factor", "bounds_coeff"):
+                yield f"algo.{key}", "on discrete actions. Remove it."
+    if not (isinstance(config.algo, NoAdvantageSettings) or config.algo.built_in("bounds_coeff", 1)):
+        yield "algo.max_log_std", "with algo.bounds_coeff=0. Remove it, or set algo.bounds_coeff=0.05."
     if not any(part.is_image and len(part.shape) > 2 for one in blueprints for part in one.spaces.parts):
         yield "model.channels", "with no image that has a channel axis. Remove it."
     if not any(one.normalize and part.kind == "pixels" for one in blueprints for part in one.spaces.parts):
@@ -107,6 +118,8 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         yield "model.layer_norm", "with no hidden layer. Remove it, or set model.hidden=[64]."
     if all(head.tower != "critic" for one in blueprints for head in one.heads.values()):
         yield "model.shared", f"under algo={config.algo.name}, which has no critic that could share. Remove it."
+    if all(head.tower != "q" for one in blueprints for head in one.heads.values()):
+        yield "model.action_scale", f"under algo={config.algo.name}, which has no critic of actions. Remove it."
     if all(one.acting_kind == "values" for one in blueprints):
         yield "eval.greedy", f"under algo={config.algo.name}, whose policy is greedy. Remove it."
     if len(job.loaded) == len(blueprints):
@@ -116,7 +129,12 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
         if not any(one.spaces.is_central for one in blueprints):
             yield "model.central_critic", why
         for key in MODEL_KEYS:
-            if all(getattr(one, key) != getattr(config.model, key) for one in blueprints):
+            wanted = config.model.memory_kind if key == "memory" else getattr(config.model, key)
+            if all(getattr(one, key) != wanted for one in blueprints):
+                yield f"model.{key}", why
+        for key, names in (("last_action", {CHOICES, NUMBERS}), ("last_reward", {REWARD})):
+            reads = [any(part.name in names for part in one.spaces.fed_back) for one in blueprints]
+            if getattr(config.model, key) not in reads:
                 yield f"model.{key}", why
     if not config.collection.on_ray:
         yield "collection.max_restarts", "on local workers, which cannot be replaced. Use collection=ray_sync."

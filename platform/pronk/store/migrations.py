@@ -144,6 +144,7 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
     for name, policy in state.get("policies", {}).items():
         policy.setdefault("modules", _modules_of(learners[0], name) if learners else {})
         policy.setdefault("offline", False)
+        policy["observations"].setdefault("zeros", torch.zeros(0, dtype=torch.float64))
         policy.setdefault("symlog", torch.tensor(False))
         if "interest" not in policy:
             policy["interest"] = (stored := policy.pop("runaways", None)) and _as_interest(stored)

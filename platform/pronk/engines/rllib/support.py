@@ -43,6 +43,8 @@ EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "changes": ([],),
     "algo.critic_lr_factor": (1.0,),
     "algo.noise_lr_factor": (1.0,),
+    "algo.bounds_coeff": (0.0,),
+    "model.sparse_features": (False,),
 }
 VTRACE = {
     "algo.lam": (1.0,),
