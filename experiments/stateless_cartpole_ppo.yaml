@@ -6,7 +6,7 @@ defaults:
   - override /model: lru
   - _self_
 
-total_steps: 400_000
+total_steps: 800_000
 model:
   hidden: [64]
   shared: true

@@ -16,6 +16,9 @@ algo:
   target_rate: 0.005
   target_entropy: -1.0
   pessimism: 1.0
-  actor_pessimism: 1.0
+  endless_pessimism: 1.0
+  policy_delay: 1
+  critic_lr_factor: 1.0
+  temperature_lr: 1e-3
 eval:
   episodes: 100

@@ -9,7 +9,7 @@ gamma: 0.99                   # discount per step
 lam: 0.95                     # lambda of GAE or V-trace
 entropy_coeff: 0.0            # weight of the entropy bonus (schedule)
 bounds_coeff: 0.0             # weight of the penalty on mean actions that lie beyond their bounds
-max_log_std: 2                # the log deviation of bounded actions gets that penalty too, above this (schedule)
+log_std_ceiling: 2                # the log deviation of bounded actions gets that penalty too, above this (schedule)
 value_coeff: 0.5              # weight of the value loss
 standardize_advantages: true  # give each batch's advantages mean 0 and deviation 1
 outlier_memory: 100_000       # steps over which advantages far below the rest are averaged into that deviation; 0 is off

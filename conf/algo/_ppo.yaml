@@ -23,7 +23,7 @@ defaults_for:
     critic_lr_factor: 4.0
     noise_lr_factor: 2.0
     bounds_coeff: 0.05
-    max_log_std: [[0, 0], ["${total_steps}", -1.7]]
+    log_std_ceiling: [[0, 0], ["${total_steps}", -1.7]]
     minibatch_size: 256
   images:
     lr: [[0, 1e-3], ["${total_steps}", 0]]

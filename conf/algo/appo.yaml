@@ -22,7 +22,7 @@ algo:
       critic_lr_factor: 10.0
       noise_lr_factor: 3.0
       bounds_coeff: 0.05
-      max_log_std: [[0, 0], ["${total_steps}", -1.7]]
+      log_std_ceiling: [[0, 0], ["${total_steps}", -1.7]]
       entropy_coeff: 0.0
       adam_beta1: 0.9
     images:

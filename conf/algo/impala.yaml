@@ -24,7 +24,7 @@ algo:
       critic_lr_factor: 20.0
       noise_lr_factor: 6.0  # at this lr the noise would stay as wide as it began
       bounds_coeff: 0.05
-      max_log_std: [[0, 0], ["${total_steps}", -1.7]]
+      log_std_ceiling: [[0, 0], ["${total_steps}", -1.7]]
       gamma: 0.99
       lam: 0.9
       rho_clip: 4.0

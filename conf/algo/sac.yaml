@@ -14,9 +14,8 @@ algo:
   name: sac
   lr: [[0, 1e-3], ["${total_steps}", 0]]
   n_step: 2
-  updates_per_step: 1.0
-  minibatch_size: 128
-  target_rate: 0.02
+  updates_per_step: 2.0
+  target_rate: 0.015
   max_grad_norm: null
   critic_lr_factor: 2.0   # the critics step at this multiple of lr
   policy_delay: 2         # the critics' updates for each of the actor's
@@ -29,6 +28,7 @@ algo:
   endless_pessimism: 0.0  # the share of both that applies until some episode has terminated
   random_steps: 1000      # env steps of uniformly random actions at the start
   critic_steps: 0         # env steps at the start in which only the critics learn
+  critic_steps_noise: 0   # deviation added to the greedy action in those steps; 0 samples the policy
   loaded_kl_coeff: 0      # weight of the KL divergence from the policy of policies.load (schedule)
   defaults_for:
     new_network:
@@ -36,11 +36,13 @@ algo:
       model.sparse_features: true
       model.action_scale: 3.0
     hindsight:  # the paper's caution, since values for goals that were never set are easily overrated
-      lr: [[0, 1e-3], ["${total_steps}", 0]]
       gamma: 0.95  # at 0.99, an overrating of 1% a step makes it pay never to arrive
       n_step: 1
       updates_per_step: 1.0
       minibatch_size: 128
+      critic_lr_factor: 1.0
+      policy_delay: 1
+      temperature_lr: 1e-3
       target_rate: 0.005
       target_entropy: -1.0
       pessimism: 1.0
@@ -48,3 +50,9 @@ algo:
     offline_start:  # its critics know nothing of other actions than the dataset's, and would lead the policy astray
       random_steps: 0
       critic_steps: 5000
+      critic_steps_noise: 0.7
+      loaded_kl_coeff: [[5000, 0.3], [6500, 0.05], [8000, 0.01], [10_000, 0]]
+      endless_pessimism: 1.0
+      updates_per_step: 1.0
+      minibatch_size: 128
+      target_rate: 0.02

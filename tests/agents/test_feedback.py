@@ -9,6 +9,7 @@ import torch
 import pronk
 from helpers import Bench, quick, train
 from pronk.cli import main
+from pronk.store.folder import Folder
 from toys import Shapes
 
 AUTO = ["model.memory=auto", "model.memory_size=8", "model.hidden=[16]"]
@@ -100,6 +101,18 @@ def test_what_a_worker_has_seen_is_what_the_learner_sees():
     columns = bench.rollouts(2)[1].columns["default"].map(torch.from_numpy)
     again = bench.policy.dist(columns).log_prob(columns.actions)
     torch.testing.assert_close(again[columns.valid], columns.log_probs[columns.valid], atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("retyped", [[], ["model.memory=auto"]])
+def test_a_run_that_loads_such_a_policy_has_its_model_and_its_long_rollouts(retyped):
+    first = quick(*AUTO, "total_steps=64")
+    second = train("algo=ppo", f"policies.load.default={first.run_dir}", "total_steps=1", "eval.episodes=0", *retyped)
+    stored = Folder(second.run_dir).read_config()
+    assert stored["collection"]["rollout_length"] == 128
+    assert (stored["model"]["memory_size"], stored["model"]["hidden"]) == (8, [16])
+    assert stored["model"]["memory"] == "auto" if retyped else stored["model"]["last_reward"]
+    actions, state = pronk.load_policy(second.run_dir).act_batch({"obs": np.zeros((3, 4))}, None)
+    assert state[:, -1].tolist() == (actions + 1).tolist()
 
 
 def test_each_input_can_be_left_out_and_needs_a_memory():

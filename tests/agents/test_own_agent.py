@@ -158,3 +158,9 @@ def test_weights_that_do_not_fit_are_refused_before_a_folder_is_made(examples):
     with pytest.raises(pronk.Refused, match="do not fit C51Agent as it is now: size mismatch"):
         quick(*job, "algo.atoms=9", f"policies.load.default={first.run_dir}", "run_dir=second")
     assert not Path("second").exists()
+
+
+def test_a_distribution_of_its_own_learns_a_box_of_actions_under_ppos_defaults():
+    job = ["algo=ppo", "algo._target_=own_agents:BetaPpo", "env.id=toys:Aim", "engine.backend=torch"]
+    untrained, trained = (quick(*job, f"algo.lr={lr}") for lr in (1e-9, 0.1))
+    assert trained.eval_return_mean > untrained.eval_return_mean + 1

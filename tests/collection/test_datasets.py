@@ -149,13 +149,12 @@ def test_an_offline_policy_is_where_an_online_run_starts(offline, online, untrai
 
 
 @pytest.mark.full
-def test_sac_keeps_an_offline_policy_while_its_critics_learn_and_any_dip_after_that_is_short(pendulum):
+def test_sac_goes_on_from_an_offline_policy_without_a_dip(pendulum):
     first = train("+experiment=pendulum_iql", f"collection.dataset={pendulum[0] / 'good'}")
-    job = ["algo=sac", "env=pendulum", f"policies.load.default={first.run_dir}", "total_steps=7000"]
+    job = ["algo=sac", "env=pendulum", f"policies.load.default={first.run_dir}", "total_steps=12000"]
     for seed in range(3):
         run = train(*job, "eval.episodes=32", "eval.every_steps=250", f"seed={seed}")
-        poor = [row["env_steps"] for row in rows(run.run_dir) if row.get("eval/return_mean", 0) < -500]
-        assert all(5000 < steps < 6500 for steps in poor)
+        assert min(row.get("eval/return_mean", 0) for row in rows(run.run_dir)) > run.first_eval_return_mean - 100
         assert run.eval_return_mean > -300 and run.weights_sha256 != first.weights_sha256
         assert "value" not in pronk.load_policy(run.run_dir).blueprint.heads
 

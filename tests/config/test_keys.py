@@ -44,8 +44,8 @@ CHANGES = {
     f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
     "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=3 algo.minibatch_size=16",
     "algo=ppo env.id=toys:Risk env.kwargs.chance=0.02": "algo.outlier_memory=0 algo.curiosity=1",
-    "algo=ppo env=pendulum": "algo.noise_lr_factor=9 algo.max_log_std=-3",
-    "algo=ppo env=pendulum algo.max_log_std=-3": "algo.bounds_coeff=9",
+    "algo=ppo env=pendulum": "algo.noise_lr_factor=9 algo.log_std_ceiling=-3",
+    "algo=ppo env=pendulum algo.log_std_ceiling=-3": "algo.bounds_coeff=9",
     "algo=pqn": "algo.epsilon=0 algo.lam=0 algo.epochs=1 algo.minibatch_size=16",
     "env.id=toys:Recall-v0": "model.sparse_features=true",
     "algo=ppo env.id=hard_tasks:Ramp": "model.tame_runaways=false",
@@ -59,6 +59,7 @@ CHANGES = {
     f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
     "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=1 model.log_std=-1 "
     "algo.critic_steps=128 algo.center_entropy=false algo.policy_delay=1 algo.endless_pessimism=1 model.action_scale=1",
+    f"{DQN} algo=sac env=pendulum algo.random_steps=0 algo.critic_steps=128": "algo.critic_steps_noise=1",
     f"{DQN} algo=sac env.id=toys:Aim": "algo.pessimism=1 algo.actor_pessimism=0",
     f"{DQN} algo=iql": "algo.expectile=0.5 algo.beta=0 algo.max_weight=1",
     f"{DQN} algo=td3 env=pendulum algo.random_steps=0": "algo.noise=0.5 algo.target_noise=0 "
@@ -164,7 +165,7 @@ def test_no_key_goes_untested():
         ("", "model.log_std=-1"),
         ("", "model.action_scale=2"),
         ("", "algo.bounds_coeff=1"),
-        ("env=pendulum algo.bounds_coeff=0", "algo.max_log_std=-1"),
+        ("env=pendulum algo.bounds_coeff=0", "algo.log_std_ceiling=-1"),
         ("model.normalize_rewards=false", "model.reward_limit=5"),
         ("algo=sac env=pendulum pipeline=transitions", "algo.settings=basic"),
         (DQN, "algo.settings=basic"),

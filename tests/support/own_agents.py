@@ -271,3 +271,32 @@ class Cornered(Clock):
         assert self.count < 100
         self.count += 1
         return super().step(action)
+
+
+class BetaAgent(pronk.Agent):
+    """Its distribution is torch's own, with nothing but what the manual asks for."""
+
+    def __init__(self, blueprint):
+        super().__init__(blueprint)
+        self.network = nn.Linear(self.observation_size, 3)
+
+    def _dist(self, obs):
+        ones, zeros = (1 + self.network(self.observe(obs))[..., :2].exp()).chunk(2, -1)
+        return torch.distributions.Independent(torch.distributions.Beta(ones, zeros), 1)
+
+    def act(self, obs, state, greedy):
+        dist = self._dist(obs)
+        actions = dist.mean if greedy else dist.sample()
+        return actions, state, {"log_probs": dist.log_prob(actions)}
+
+    def values(self, rows):
+        return self.network(self.observe(rows.obs))[..., 2]
+
+    def forward(self, rows, detach_value=False):
+        return self._dist({name: one[: len(rows.valid)] for name, one in rows.obs.items()}), self.values(rows), None
+
+
+class BetaPpo(pronk.Ppo):
+    @classmethod
+    def make_agent(cls, settings):
+        return BetaAgent

@@ -38,6 +38,12 @@ def with_feedback(spaces: Spaces, model: ModelSettings) -> Spaces:
     return spaces.with_fed_back(added)
 
 
+def feedback_keys(spaces: Spaces) -> dict[str, Any]:
+    """Return the values of `model.last_action` and `model.last_reward` that give those spaces."""
+    names = {part.name for part in spaces.fed_back}
+    return {"last_action": bool(names - {REWARD}), "last_reward": REWARD in names}
+
+
 def offsets(space: Actions) -> np.ndarray:
     """Return what is added to an action `[K]` to keep it as the last one."""
     return np.array([1] * len(space.sizes) + [0] * len(space.low), np.float32)

@@ -97,6 +97,8 @@ class SavedPolicy:
         self, parts: Mapping[str, Any], state: np.ndarray | None, greedy: bool = True
     ) -> tuple[Any, np.ndarray]:
         """Return the actions and the next state, for `[B, ...]` by part. No state, or zeros, is a new episode."""
+        if state is None:  # Nothing has been paid yet.
+            parts = {REWARD: np.zeros((len(next(iter(parts.values()), ())), 1)), **parts}
         acted = self._act(parts, state, None, greedy)
         return self.blueprint.spaces.actions.to_env(acted["actions"]), acted["state"]
 

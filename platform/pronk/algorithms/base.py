@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from pronk.agents.agent import Agent
 from pronk.agents.blueprint import Blueprint, Head
-from pronk.agents.distributions import Distribution
+from pronk.agents.distributions import Distribution, Gaussian, Mixed
 from pronk.agents.policy import Policy
 from pronk.algorithms.minibatch import Epochs, Rows, Summed, by_column, losses_of
 from pronk.compiler.devices import to_device
@@ -167,15 +167,15 @@ class Algorithm(Generic[S]):
         return loss
 
     def held_within_bounds(self, loss: Loss, rows: Rows, dist: Distribution) -> Loss:
-        """Add a penalty on mean actions that lie beyond their bounds, and on noise that is over `algo.max_log_std`.
+        """Add a penalty on mean actions that lie beyond their bounds, and on noise that is over `algo.log_std_ceiling`.
 
         The env gets the same clipped action from any mean beyond a bound, so nothing else would bring the mean back.
         """
         space = self.policy.blueprint.spaces.actions
         coeff = self.settings.built_in("bounds_coeff", 0)
-        if coeff and space.low and not self.policy.blueprint.squashed:
+        if coeff and type(dist) in (Gaussian, Mixed):  # Any other has its own way of keeping within bounds.
             means, log_stds = dist.parameters[..., len(space.sizes) :, :2].unbind(-1)
-            most = self.settings.built_in("max_log_std", ANY_NOISE)(self.env_steps)
+            most = self.settings.built_in("log_std_ceiling", ANY_NOISE)(self.env_steps)
             excess = (means.abs() - 1).relu().square() + (log_stds - most).relu()
             loss.value = loss.value + coeff * Mean(rows)((excess * self._bounded).sum(-1))
         return loss

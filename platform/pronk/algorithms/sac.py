@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pronk.agents.exploration import Uniform
+from pronk.agents.exploration import Dither, Uniform
 from pronk.agents.policy import Policy
 from pronk.agents.values import action_values
 from pronk.algorithms.base import Loss, Mean
@@ -28,7 +28,10 @@ class Sac(TwinCritics[SacSettings]):
         self.log_tuning = nn.Parameter(torch.zeros(1, device=policy.device))
 
     def make_exploration(self) -> Exploration | None:
-        return Uniform() if self.env_steps < self.settings.random_steps else None
+        if self.env_steps < self.settings.random_steps:
+            return Uniform()
+        noise = self.settings.built_in("critic_steps_noise", 0)
+        return Dither(noise) if noise and self.env_steps < self.settings.critic_steps else None
 
     def followed(self, policy: Policy) -> list[nn.Parameter]:
         return critic_parameters(policy)

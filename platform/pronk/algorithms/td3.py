@@ -36,7 +36,7 @@ class Td3(TwinCritics[Td3Settings]):
         noise = (self.settings.target_noise * steps.later.data["noise"]).clamp(-limit, limit)
         actions = (greedy(self.target, steps.later) + noise).clamp(-1, 1)
         values = action_values(self.target, steps.later, actions)
-        return steps.targets(self.pessimistic(values, self.settings.pessimism))
+        return steps.targets(self.pessimistic(values, self.settings.built_in("pessimism", 1.0)))
 
     def update_losses(self, steps: Transitions) -> Iterator[Loss]:
         rows = steps.rows

@@ -169,7 +169,8 @@ def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
     for key in job.config.env.summed if trial.lengths else ():
         if not trial.last_info.values.keys() & {key, key + SUM}:
             yield f"{job.config.env.naming_key(key)} names {key}, but no episode's info had that key."
-    if all(np.array_equal(*seen) for seen in trial.ranges.values()):
+    added = {part.name for one in job.plan.blueprints.values() for part in one.spaces.fed_back}
+    if all(np.array_equal(*seen) for (_, name), seen in trial.ranges.items() if name not in added):
         yield "The observation never changed."
     for (policy, name), (least, most) in trial.ranges.items():
         if (space := trial.boxes.get((policy, name))) is None:

@@ -77,5 +77,7 @@ def _config(folder: Folder, overrides: Sequence[Override]) -> Config:
     if wrong := [one.key_or_group for one in overrides if one.key_or_group in GROUPS or one.is_sweep_override()]:
         raise Refused(f"{wrong[0]} cannot be set in a repeat, which takes one value for a key of the stored config.")
     tied = folder.manifest.get("tied", [])
+    typed = {one.key_or_group for one in overrides}
+    suited = [key for key in folder.manifest.get("suited", []) if key not in typed]
     config = stretched(stored_config(folder), reopen(folder.read_config(), overrides), tied)
-    return dataclasses.replace(config, tied=tied, detours={})
+    return dataclasses.replace(config, tied=tied, suited=suited, detours={})

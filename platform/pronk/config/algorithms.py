@@ -5,7 +5,7 @@ They are apart from `algorithms/` so that a job is checked before torch has load
 
 import math
 from collections.abc import Iterator
-from dataclasses import MISSING, dataclass, field
+from dataclasses import MISSING, Field, dataclass, field, fields
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from pronk.config.sections import CollectionSettings, LearnersSettings, ModelSettings, PipelineSettings
@@ -14,8 +14,9 @@ from pronk.config.values import Count, Fraction, NonNegative, Positive, Range, S
 Rate = Annotated[Schedule, Range(0, math.inf)]
 NO_KEY = {"key": False}  # for a field that has no effect on an algorithm
 ADDED = {"built_in": True}  # for a field whose name a user's settings may have for a purpose of their own
-ADDED_VALUES = {  # that `conf/algo/` gives to such fields
-    "optimizer": "adam", "weight_decay": 0, "sequence_length": None, "burn_in": 0, "policy_delay": 2, "bounds_coeff": 0,
+ADDED_VALUES: dict[str, list[Any]] = {  # that `conf/algo/` gives to such fields
+    "optimizer": ["adam"], "weight_decay": [0], "sequence_length": [None], "burn_in": [0], "policy_delay": [2],
+    "bounds_coeff": [0, 0.05], "pessimism": [0.5], "center_entropy": [True],
 }  # fmt: skip
 NEVER = Schedule(((0, 0.0),))
 ANY_NOISE = Schedule(((0, 2.0),))  # the greatest log deviation that a policy can have
@@ -76,7 +77,7 @@ class AlgoSettings:
     critic_lr_factor: Positive = 1.0
     noise_lr_factor: Positive = 1.0
     bounds_coeff: NonNegative = field(default=0.0, metadata=ADDED)
-    max_log_std: Annotated[Schedule, Range(-10, 2)] = field(default=ANY_NOISE, metadata=ADDED)
+    log_std_ceiling: Annotated[Schedule, Range(-10, 2)] = field(default=ANY_NOISE, metadata=ADDED)
     outlier_memory: Whole = 0
     curiosity: Rate = NEVER
     constraints: dict[str, float] = field(default_factory=dict, metadata=ADDED)
@@ -115,8 +116,9 @@ class AlgoSettings:
         """What is allowed, but seldom meant."""
         for key, usual in ADDED_VALUES.items():
             own = self.__dataclass_fields__.get(key)
-            if own and not own.metadata and own.default not in (usual, MISSING) and getattr(self, key) == usual:
-                yield f"algo.{key} is {usual}, as in pronk's YAML, and not {own.default}. If you mean that, set it."
+            value = getattr(self, key, None)
+            if own and own not in _pronks_fields() and own.default not in (value, MISSING) and value in usual:
+                yield f"algo.{key} is {value}, as in pronk's YAML, and not {own.default}. If you mean that, set it."
 
     def rows_stored(self, job: JobSettings) -> dict[str, int]:
         """The rows that the algorithm keeps in memory, by the key that sets their number."""
@@ -260,7 +262,7 @@ class NoAdvantageSettings(AlgoSettings):
     critic_lr_factor: float = field(default=1.0, metadata=NO_KEY)
     noise_lr_factor: float = field(default=1.0, metadata=NO_KEY)
     bounds_coeff: float = field(default=0.0, metadata=NO_KEY)
-    max_log_std: Schedule = field(default=NEVER, metadata=NO_KEY)
+    log_std_ceiling: Schedule = field(default=NEVER, metadata=NO_KEY)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -363,7 +365,6 @@ class TwinCriticSettings(OffPolicySettings):
     critic_lr_factor: Positive = 1.0
     random_steps: Whole
     critic_steps: Whole = 0
-    pessimism: Fraction = 1.0
     endless_pessimism: Fraction = field(default=1.0, metadata=ADDED)
 
     def exploration_advice(self, env_steps: int) -> str:
@@ -378,7 +379,9 @@ class SacSettings(TwinCriticSettings):
     temperature: Positive
     temperature_lr: NonNegative
     target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
+    pessimism: Fraction = 1.0
     actor_pessimism: Fraction = 1.0
+    critic_steps_noise: NonNegative = field(default=0.0, metadata=ADDED)
     center_entropy: bool = field(default=False, metadata=ADDED)
     policy_delay: Count = field(default=1, metadata=ADDED)
 
@@ -392,6 +395,7 @@ class Td3Settings(TwinCriticSettings):
     target_noise_clip: NonNegative
     policy_delay: Count
     saturation_coeff: NonNegative
+    pessimism: Fraction = field(default=1.0, metadata=ADDED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -406,6 +410,10 @@ class IqlSettings(OffPolicySettings):
 
     def exploration_advice(self, env_steps: int) -> str:
         return f"algo.beta={self.beta / 2:g}"
+
+
+def _pronks_fields() -> list[Field[Any]]:
+    return [one for settings in BUILT_IN.values() for one in fields(settings)]
 
 
 BUILT_IN: dict[str, type[AlgoSettings]] = {

@@ -150,7 +150,7 @@ def _other_cause(run: History) -> list[str]:
             f"Try {run.config.algo.exploration_advice(run.config.total_steps)} {longer}, "
             f"{'algo.curiosity=1, ' * (not run.config.algo.is_curious)}or a denser reward."
         ]
-    if run.config.algo.draws():
+    if run.config.algo.draws() or run.blueprint.acting_kind == "values":
         return [f"Try {longer}, a lower algo.lr, or {run.config.algo.exploration_advice(run.config.total_steps)}."]
     return [f"Lag, entropy and the critic look sound. Try {longer}, or search for settings with +sweep=search."]
 

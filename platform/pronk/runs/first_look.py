@@ -1,7 +1,7 @@
 """What a job's env and data are like, as far as the algorithms' defaults depend on it."""
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pronk.config.schema import Config
 from pronk.errors import Refused
@@ -35,17 +35,18 @@ def _traits(config: Config, env: "Probed") -> set[str]:
 
     spaces = [with_images(one, config.model) for one in env.spaces.values()]
     kinds = {part.kind for one in spaces for part in one.inputs if config.model.encoder != "mlp"}
+    loaded = _loaded(config)
     traits = {
         "continuous_actions": not all(one.actions.discrete for one in spaces),
         "images": bool(kinds & {"grid", "pixels"}),
         "pixels": "pixels" in kinds,
-        "offline_start": _starts_offline(config),
+        "offline_start": any(stored["offline"] for stored in loaded),
         "hindsight": bool(config.pipeline.hindsight),
         "discrete_league": bool(config.policies.league) and all(one.actions.discrete for one in spaces),
         "live_env": not config.collection.offline,
         "long_episodes": _time_limit(config, env) > LONG_EPISODE,
-        "new_network": not config.policies.load,
-        "auto_memory": config.model.memory == "auto",
+        "new_network": not config.policies.load.keys() >= set(config.policies.names),
+        "auto_memory": config.model.memory == "auto" or any(map(_has_auto_memory, loaded)),
     }
     traits["constraints"] = bool(config.algo.budgets) and not traits["images"]
     traits["long_constrained"] = traits["constraints"] and config.is_long_and_constrained
@@ -60,9 +61,14 @@ def _time_limit(config: Config, env: "Probed") -> int:
     return config.env.kwargs.get("max_episode_steps") or getattr(spec, "max_episode_steps", None) or 0
 
 
-def _starts_offline(config: Config) -> bool:
+def _has_auto_memory(stored: dict[str, Any]) -> bool:
+    blueprint = stored["blueprint"]
+    return blueprint["memory"] == "lru" and any(part["fed_back"] for part in blueprint["spaces"]["parts"])
+
+
+def _loaded(config: Config) -> list[dict[str, Any]]:
     from pronk.runs.job import load_policies
 
     with suppress(Refused):  # the job's own check says what is wrong
-        return any(stored["offline"] for stored in load_policies(config).values())
-    return False
+        return list(load_policies(config).values())
+    return []

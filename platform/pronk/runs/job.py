@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pronk.agents.blueprint import MODEL_KEYS, Blueprint, check_heads, plan
+from pronk.agents.feedback import feedback_keys
 from pronk.agents.images import doubts
 from pronk.cluster.start import address_of
 from pronk.collection.evaluation import Evaluator
@@ -178,11 +179,13 @@ def with_loaded_model(job: Job) -> Config:
         return config
     model = config.model
     with suppress(Refused):
-        usual = plan(model, first.spaces, first.heads, config.algo)
+        usual = plan(model, first.spaces.with_fed_back(()), first.heads, config.algo)
         keys = [key for key in MODEL_KEYS if all(getattr(one, key) == getattr(first, key) for one in rest)]
         model = dataclasses.replace(
             model, **{key: getattr(first, key) for key in keys if getattr(first, key) != getattr(usual, key)}
         )
+        if first.spaces.fed_back != usual.spaces.fed_back:
+            model = dataclasses.replace(model, **feedback_keys(first.spaces))
     return dataclasses.replace(config, model=model)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pronk.agents.blueprint import MODEL_KEYS
-from pronk.agents.feedback import CHOICES, NUMBERS, REWARD
+from pronk.agents.feedback import feedback_keys
 from pronk.config.algorithms import NoAdvantageSettings
 from pronk.config.values import dump, flatten
 from pronk.envs.lookup import is_atari
@@ -31,7 +31,7 @@ USUAL: dict[str, Any] = {
     "model.log_std": 0.0,
     "algo.noise_lr_factor": 1.0,
     "algo.bounds_coeff": 0.0,
-    "algo.max_log_std": 2.0,
+    "algo.log_std_ceiling": 2.0,
     "model.channels": "auto",
     "model.critic_only": [],
     "model.central_critic": False,
@@ -105,7 +105,7 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
             for key in ("noise_lr_factor", "bounds_coeff"):
                 yield f"algo.{key}", "on discrete actions. Remove it."
     if not (isinstance(config.algo, NoAdvantageSettings) or config.algo.built_in("bounds_coeff", 1)):
-        yield "algo.max_log_std", "with algo.bounds_coeff=0. Remove it, or set algo.bounds_coeff=0.05."
+        yield "algo.log_std_ceiling", "with algo.bounds_coeff=0. Remove it, or set algo.bounds_coeff=0.05."
     if not any(part.is_image and len(part.shape) > 2 for one in blueprints for part in one.spaces.parts):
         yield "model.channels", "with no image that has a channel axis. Remove it."
     if not any(one.normalize and part.kind == "pixels" for one in blueprints for part in one.spaces.parts):
@@ -132,9 +132,8 @@ def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
             wanted = config.model.memory_kind if key == "memory" else getattr(config.model, key)
             if all(getattr(one, key) != wanted for one in blueprints):
                 yield f"model.{key}", why
-        for key, names in (("last_action", {CHOICES, NUMBERS}), ("last_reward", {REWARD})):
-            reads = [any(part.name in names for part in one.spaces.fed_back) for one in blueprints]
-            if getattr(config.model, key) not in reads:
+        for key in ("last_action", "last_reward"):
+            if all(feedback_keys(one.spaces)[key] != getattr(config.model, key) for one in blueprints):
                 yield f"model.{key}", why
     if not config.collection.on_ray:
         yield "collection.max_restarts", "on local workers, which cannot be replaced. Use collection=ray_sync."

@@ -193,7 +193,7 @@ class Folder:
     def write_config(self, config: Config) -> None:
         manifest = self.manifest
         notes = {"hidden": typed_fingerprints(config) | manifest.get("hidden", {})}  # a renewed key is no new setting
-        notes |= {name: value for name in ("tied", "detours") if (value := getattr(config, name))}
+        notes |= {name: value for name in ("tied", "suited", "detours") if (value := getattr(config, name))}
         if any(manifest.get(name, {}) != value for name, value in notes.items()):
             self.update_manifest(**notes)
         write_text(self.path / "config.yaml", config_text(config))
