@@ -16,6 +16,7 @@ algo:
   c_clip: 2.0
   pg_rho_clip: 2.0               # at 1, the critic's errors push a lagged policy off course
   standardize_advantages: false  # with no clip to hold it, a policy that has solved its task would chase noise
+  behavior_kl_coeff: 0.0         # weight of the KL divergence from the policy that collected the batch
   adam_beta1: 0.5                # momentum adds to the lag
   adam_eps: 2e-4                 # large, so that vanishing gradients do not become full steps
   defaults_for:

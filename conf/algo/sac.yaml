@@ -13,9 +13,10 @@ collection:
 algo:
   name: sac
   lr: [[0, 1e-3], ["${total_steps}", 0]]
-  n_step: 2
-  updates_per_step: 2.0
-  target_rate: 0.015
+  gamma: 0.995
+  updates_per_step: 1.0
+  minibatch_size: 128
+  target_rate: 0.02
   max_grad_norm: null
   critic_lr_factor: 2.0   # the critics step at this multiple of lr
   policy_delay: 2         # the critics' updates for each of the actor's
@@ -38,8 +39,6 @@ algo:
     hindsight:  # the paper's caution, since values for goals that were never set are easily overrated
       gamma: 0.95  # at 0.99, an overrating of 1% a step makes it pay never to arrive
       n_step: 1
-      updates_per_step: 1.0
-      minibatch_size: 128
       critic_lr_factor: 1.0
       policy_delay: 1
       temperature_lr: 1e-3
@@ -53,6 +52,5 @@ algo:
       critic_steps_noise: 0.7
       loaded_kl_coeff: [[5000, 0.3], [6500, 0.05], [8000, 0.01], [10_000, 0]]
       endless_pessimism: 1.0
-      updates_per_step: 1.0
-      minibatch_size: 128
-      target_rate: 0.02
+      gamma: 0.99
+      n_step: 2

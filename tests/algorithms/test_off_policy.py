@@ -119,7 +119,7 @@ def test_it_learns_in_every_mode_and_its_steps_add_up(algo, mode):
     result = train(*JOBS[algo], f"total_steps={steps}", f"algo.lr=[[0,5e-3],[{steps},0]]", *mode.split())
     assert_adds_up(result)
     assert result.eval_return_mean > BEST[algo] and result.backend == ("torch" if "torch" in mode else "compiled")
-    assert result.updates == pytest.approx(steps * (0.25 if algo == "dqn" else 2), rel=0.2)
+    assert result.updates == pytest.approx(steps * (0.25 if algo == "dqn" else 1), rel=0.2)
 
 
 @pytest.mark.sampled(every=2)

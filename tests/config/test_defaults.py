@@ -16,7 +16,9 @@ def test_defaults_follow_the_spaces_and_not_the_name(algo):
         return configure(f"algo={algo}", *overrides).algo
 
     assert settings() == settings("env=toys:Bandit") == settings("env=minigrid", "model=mlp")
-    assert settings("env=pendulum") == settings("env=MountainCarContinuous-v0") != settings()
+    for limit in ("env.kwargs.max_episode_steps=200", "env.kwargs.max_episode_steps=999"):
+        assert settings("env=pendulum", limit) == settings("env=MountainCarContinuous-v0", limit) != settings()
+    assert settings("env=pendulum", limit) == settings("env=MountainCarContinuous-v0")
     assert settings("env=minatar") == settings("env=minigrid") != settings() != settings("env=atari")
     assert settings("env=minatar").entropy_coeff(0) >= 0.01
     assert settings("env=atari").standardize_advantages == (algo != "impala")

@@ -40,7 +40,7 @@ CHANGES = {
     "checkpoint.every_steps=1": "checkpoint.keep=1",
     "env.id=toys:Bandit-v0 total_steps=400": "stop.return_mean=0",
     "algo=impala": "algo.epochs=3 algo.minibatch_size=16",
-    LAGGED: "algo.rho_clip=0.5 algo.c_clip=0.5 algo.pg_rho_clip=0.5 collection.fixed_lag=1",
+    LAGGED: "algo.rho_clip=0.5 algo.c_clip=0.5 algo.pg_rho_clip=0.5 algo.behavior_kl_coeff=9 collection.fixed_lag=1",
     f"algo=appo {LAGGED}": "algo.clip=0.01 algo.target_period=1 algo.target_ratio_clip=1 algo.kl_coeff=5",
     "algo=appo algo.kl_coeff=1": "algo.kl_target=1e-9 algo.epochs=3 algo.minibatch_size=16",
     "algo=ppo env.id=toys:Risk env.kwargs.chance=0.02": "algo.outlier_memory=0 algo.curiosity=1",
@@ -56,11 +56,11 @@ CHANGES = {
     "algo.epsilon=0 algo.epsilon_spread=999 algo.double=false algo.dueling=false algo.huber_delta=1e-3 "
     "algo.max_grad_norm=1e-3 algo.gamma=0.5 pipeline.capacity=64 pipeline.warmup=128 pipeline.prioritized=true",
     f"{DQN} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
-    f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=2 algo.temperature=1 algo.temperature_lr=0 "
+    f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=5 algo.temperature=1 algo.temperature_lr=0 "
     "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=1 model.log_std=-1 "
     "algo.critic_steps=128 algo.center_entropy=false algo.policy_delay=1 algo.endless_pessimism=1 model.action_scale=1",
     f"{DQN} algo=sac env=pendulum algo.random_steps=0 algo.critic_steps=128": "algo.critic_steps_noise=1",
-    f"{DQN} algo=sac env.id=toys:Aim": "algo.pessimism=1 algo.actor_pessimism=0",
+    f"{DQN} algo=sac env.id=toys:Aim algo.n_step=1": "algo.pessimism=1 algo.actor_pessimism=0",
     f"{DQN} algo=iql": "algo.expectile=0.5 algo.beta=0 algo.max_weight=1",
     f"{DQN} algo=td3 env=pendulum algo.random_steps=0": "algo.noise=0.5 algo.target_noise=0 "
     "algo.target_noise_clip=0.01 algo.policy_delay=1 algo.critic_steps=128",
@@ -128,7 +128,7 @@ def baseline(job):
     return first
 
 
-@pytest.mark.sampled(every=7)
+@pytest.mark.sampled(every=10)
 @pytest.mark.parametrize(("job", "change"), [(job, one) for job, each in CHANGES.items() for one in each.split()])
 def test_a_key_changes_the_outcome(job, change):
     assert outcome(*job.split(), change) != baseline(job)

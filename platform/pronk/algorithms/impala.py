@@ -12,6 +12,7 @@ from pronk.returns import vtrace
 from pronk.rollout import Columns
 
 S = TypeVar("S", bound=ImpalaSettings)
+MOST_LOG_RATIO = 2.0  # Beyond it, one unlikely action would fill the penalty.
 
 
 class Impala(Algorithm[S]):
@@ -40,6 +41,10 @@ class Impala(Algorithm[S]):
             entropy=dist.entropy(),
             kl=-mean(log_ratios),
         )
+        if coeff := self.settings.built_in("behavior_kl_coeff", 0):
+            # An estimate of KL(behaviour || policy) whose gradient is 0 until the policy has moved.
+            moved = (log_probs - rows.data["log_probs"]).clamp(max=MOST_LOG_RATIO)
+            loss.value = loss.value + coeff * mean(moved.expm1() - moved)
         judge_critic(loss, rows, values[:-1], targets)
         return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)
 

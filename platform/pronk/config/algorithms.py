@@ -59,6 +59,8 @@ class AlgoSettings:
     usual_mlp: ClassVar[tuple[tuple[int, ...], str]] = ((64, 64), "tanh")
     # Whether it reads the batch's `log_probs`.
     weighs_actions: ClassVar[bool] = False
+    # Whether its policy takes the action of the greatest value, and so gives the others no chance.
+    is_greedy: ClassVar[bool] = False
 
     name: str
     _target_: str | None = None
@@ -152,6 +154,7 @@ class ImpalaSettings(AlgoSettings):
     pg_rho_clip: Positive
     epochs: Passes = 1
     minibatch_size: Count | None = None
+    behavior_kl_coeff: NonNegative = field(default=0.0, metadata=ADDED)
 
     def speed_advice(self, job: JobSettings) -> str | None:
         return f"Try algo.epochs={self.epochs - 1}." if self.epochs > 1 else None
@@ -164,6 +167,7 @@ class AppoSettings(ImpalaSettings):
     clip: Positive
     target_period: Count
     target_ratio_clip: Positive
+    behavior_kl_coeff: float = field(default=0.0, metadata=NO_KEY)
     kl_coeff: NonNegative
     kl_target: Positive | None
 
@@ -291,6 +295,7 @@ class PqnSettings(NoAdvantageSettings):
     """The keys of `algo=pqn`. `conf/algo/` says what each means."""
 
     usual_mlp = ((128, 128), "relu")
+    is_greedy = True
 
     lam: Fraction = field()
     epsilon: Annotated[Schedule, Range(0, 1)]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pronk.config.algorithms import BUILT_IN, AlgoSettings, PqnSettings, TwinCriticSettings
+from pronk.config.algorithms import BUILT_IN, AlgoSettings, TwinCriticSettings
 from pronk.config.schema import Config
 from pronk.config.sections import PoliciesSettings
 from pronk.config.values import dump, parse, round_up
@@ -161,7 +161,7 @@ def _fine_tuning(config: Config) -> Iterator[str]:
 
 def _transitions(config: Config) -> Iterator[str]:
     algo = f"algo={config.algo.name}"
-    if config.eval.off_policy_episodes and (config.algo.draws() or isinstance(config.algo, PqnSettings)):
+    if config.eval.off_policy_episodes and (config.algo.draws() or config.algo.is_greedy):
         yield f"eval.off_policy_episodes cannot weigh the actions of {algo}. Set eval.off_policy_episodes=0."
     pipeline = f"pipeline={config.pipeline.name}"
     if not config.algo.draws():

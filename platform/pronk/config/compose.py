@@ -142,7 +142,8 @@ class Composer:
         """List the keys whose values pronk has chosen for the job's traits."""
         choices, values = self._split(overrides)
         typed = flatten({one.key_or_group: one.value() for one in values if not one.is_delete()})
-        return [key for key in _suited(self._fitted(choices)["algo"].get(TRAITS, {}), traits) if key not in typed]
+        suited = _suited(self._fitted(choices)["algo"].get(TRAITS, {}), traits)
+        return [key for key in (one if "." in one else f"algo.{one}" for one in suited) if key not in typed]
 
     def _idle(self, overrides: Sequence[Override], algo: str, traits: Collection[str]) -> dict[str, str]:
         """`algo.settings` is no key of a job's config, so only here can it be seen to choose between nothing."""

@@ -72,8 +72,7 @@ def _unused(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
     config = job.config
     values = flatten(dump(config))
     for key, why in _idle(job, in_sweep):
-        is_suited = key in config.suited or key.removeprefix("algo.") in config.suited
-        if not is_suited and (key not in USUAL or values.get(key) != USUAL[key]):
+        if key not in config.suited and (key not in USUAL or values.get(key) != USUAL[key]):
             yield key, why
 
 

@@ -54,7 +54,7 @@ VTRACE = {
     "collection.name": ("ray_async", "local_sync"),
 }
 BY_ALGORITHM: dict[str, dict[str, tuple[Any, ...]]] = {
-    "impala": VTRACE | {"pipeline.name": ("threaded",)},
+    "impala": VTRACE | {"pipeline.name": ("threaded",), "algo.behavior_kl_coeff": (0.0,)},
     "appo": VTRACE | {"pipeline.name": ("circular",), "pipeline.learner_queue_size": (1,)},
     "ppo": {
         "algo.standardize_advantages": (True,),
