@@ -35,7 +35,7 @@ from pronk.store.folder import Folder, config_text
 from pronk.store.reopen import stored_config
 
 OUT = Path("outputs/learning").resolve()
-SEEDS = (1, 2, 3)  # presets are tuned on seeds from 100 up
+SEEDS = (1, 2, 3, 4, 5)  # presets are tuned on seeds from 100 up
 DEFAULT_SEEDS = (11, 12, 13)  # the defaults and the pixel presets were tuned on others
 ALGOS = ("impala", "appo", "ppo", "ppg")
 MODES = ("local_sync", "local_async", "ray_sync", "ray_async")
@@ -243,11 +243,11 @@ def against_random(run_dir: Path, games: int = 2000) -> tuple[float, float]:
 
 
 def tictactoe() -> None:
-    runs = run_all({"tictactoe_ppo": ["+experiment=tictactoe_ppo"]}, SEEDS)["tictactoe_ppo"]
+    runs = run_all({"tictactoe_ppo": ["+experiment=tictactoe_ppo"]}, SEEDS[:3])["tictactoe_ppo"]
     shares = [against_random(run.folder.path) for run in runs]
     table(
         ["Seed", "Won", "Lost"],
-        [[s, f"{won:.1%}", f"{lost:.1%}"] for s, (won, lost) in zip(SEEDS, shares, strict=True)],
+        [[s, f"{won:.1%}", f"{lost:.1%}"] for s, (won, lost) in zip(SEEDS[:3], shares, strict=True)],
     )
 
 

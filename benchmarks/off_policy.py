@@ -39,7 +39,8 @@ def speeds() -> Iterator[list[str]]:
         job += ["env.vectorization=python", "env.compile=false"]
         job += [f"collection.num_envs={envs}", f"collection.rollout_length={max(32, 64 // envs)}", "algo.n_step=1"]
         job += [f"algo.minibatch_size={minibatch}", f"algo.updates_per_step={1 / period}", "pipeline.warmup=100"]
-        job += PLAIN_DQN if algo == "dqn" else ["algo.random_steps=100"]
+        job += PLAIN_DQN if algo == "dqn" else ["algo.random_steps=100", "algo.policy_delay=1"]
+        job += ["model.layer_norm=false"]  # The peers have none.
         modes = {mode: [*job, f"collection={mode}"] for mode in ("local_sync", "ray_async")}
         theirs = functools.partial(baselines3.off_policy_speed, algo, env, envs, width, minibatch, period)
         sides: Sides = {

@@ -6,7 +6,7 @@ defaults:
   - override /model: mlp
   - _self_
 
-total_steps: 150_000
+total_steps: 100_000
 algo:
   settings: basic
   lr: [[0, 1e-3], ["${total_steps}", 0]]

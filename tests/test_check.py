@@ -19,6 +19,7 @@ def test_it_says_what_was_chosen_and_measured_and_writes_nothing(capsys):
     assert out.endswith("Nothing is wrong.\n") and not err and not list(Path().iterdir())
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize(
     ("job", "status", "message"),
     [

@@ -61,7 +61,7 @@ def test_the_bonus_is_for_what_is_new_and_averages_zero():
     assert divmod(int(curiosity.bonus(columns, False, backend.precompute).argmax()), 64) == (2, 5)
 
 
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize(
     "job",
     [

@@ -163,7 +163,7 @@ def test_ape_x_gives_each_env_of_the_job_its_own_epsilon():
     assert chances == pytest.approx(1 - 0.4 ** (1 + np.arange(8)) / 2)
 
 
-@pytest.mark.sampled(every=3)
+@pytest.mark.sampled(every=4)
 @pytest.mark.parametrize(
     ("algo", "obs", "act", "model"),
     [

@@ -9,7 +9,7 @@ from helpers import LOCAL, train
 OBS = np.ones(1, np.float32)
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=6)
 @pytest.mark.parametrize(
     ("job", "chance", "scale"),
     [

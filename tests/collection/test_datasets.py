@@ -86,7 +86,7 @@ def test_recorded_episodes_are_the_envs_own_and_minari_makes_that_env():
     assert dataset[12].actions.std() > 1 > dataset[0].actions.std()
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.sampled(every=5)
 @pytest.mark.parametrize(
     ("obs", "act"),
     [

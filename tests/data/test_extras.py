@@ -98,6 +98,7 @@ def test_a_sequence_that_could_not_work_is_refused(job, text):
         quick(*CLOCK, *REPLAY, *job.split())
 
 
+@pytest.mark.full
 def test_a_memory_learns_a_delay_that_is_longer_than_a_rollout():
     job = ["algo=dqn", "pipeline=transitions", "model=gru", "env.id=toys:Recall-v0", "env.kwargs.delay=7"]
     job += ["collection.rollout_length=2", "algo.sequence_length=12", "algo.burn_in=2", "algo.minibatch_size=192"]

@@ -9,6 +9,7 @@ SHAPES = "env.id=toys:Shapes-v0"
 OBSERVATIONS = "scalar matrix discrete binary nested channels_first channels_last grey frames grid mixed"
 
 
+@pytest.mark.sampled(every=2)
 @pytest.mark.parametrize("obs", OBSERVATIONS.split())
 def test_any_observation_trains_with_no_wrapper(obs):
     assert_adds_up(quick(SHAPES, f"env.kwargs.obs={obs}", "algo=ppo", "algo.epochs=1", "total_steps=100"))

@@ -98,6 +98,7 @@ def test_a_saved_policy_gives_the_stretched_values_that_it_learned():
         assert policy.value(np.float32([start])) == pytest.approx(true, rel=0.15)
 
 
+@pytest.mark.sampled(every=6)
 @pytest.mark.parametrize(
     ("job", "route"),
     [

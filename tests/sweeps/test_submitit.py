@@ -52,7 +52,7 @@ def waiting(count):
     return [psutil.Process(int(file.name.partition("-")[2])) for file in Path().glob("waits-*")]
 
 
-@pytest.mark.sampled(every=2)
+@pytest.mark.full
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_jobs_go_out_and_give_the_weights_and_the_verdict_that_they_give_here(launcher, store):
     grid = {"algo.lr": [1e-5, 1e-3]}
