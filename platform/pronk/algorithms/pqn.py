@@ -41,8 +41,8 @@ class Pqn(Algorithm[PqnSettings]):
         """Return Peng's Q(lambda) targets, which are GAE's with the best action's value as each state's."""
         with self.policy.evaluating():
             best = option_values(self.policy, rows).amax(-1).sum(-1)
-        discounts = {"gamma": self.settings.gamma, "lam": self.settings.lam}
-        targets, _ = gae(**rows.outcomes(), values=best[:-1], next_values=best[1:], **discounts)
+        gamma = self.settings.gamma
+        targets, _ = gae(**rows.outcomes(), values=best[:-1], next_values=best[1:], gamma=gamma, lam=self.settings.lam)
         return {"targets": targets}
 
     def minibatch_loss(self, rows: Rows) -> Loss:
