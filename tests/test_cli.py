@@ -23,7 +23,7 @@ def test_help_fits_a_screen_and_shows_the_groups(capsys):
     assert main(["--help"]) == 0
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) <= 24 and max(map(len, lines)) <= 80
-    assert ["algo", "appo", "bc", "dqn", "impala", "iql", "ppg", "ppo", "sac", "td3"] in map(str.split, lines)
+    assert ["algo", "appo", "bc", "dqn", "impala", "iql", "ppg", "ppo", "pqn", "sac", "td3"] in map(str.split, lines)
 
 
 @pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("algo.lr=fast", 2), ("env.id=Cartpole-v1", 2)])

@@ -52,11 +52,11 @@ def test_only_the_critic_learns_while_the_actor_is_held(held, first):
 
 def test_a_resume_keeps_what_was_loaded_and_a_comparison_names_it(first):
     tuned = quick(*JOB, f"policies.load.default={first.run_dir}")
+    compared = pronk.compare([tuned.run_dir, quick(*JOB).run_dir])
+    assert sorted(one.name for one in compared.analysis.scored) == [f"load={first.run_dir}", "load=none"]
     resumed = pronk.train([f"resume={tuned.run_dir}", "total_steps=900"])
     assert resumed.loaded == tuned.loaded != {}
     assert resumed.first_eval_return_mean == tuned.first_eval_return_mean is not None
-    compared = pronk.compare([tuned.run_dir, quick(*JOB, "total_steps=900").run_dir])
-    assert sorted(one.name for one in compared.analysis.scored) == [f"load={first.run_dir}", "load=none"]
 
 
 def test_a_pattern_freezes_some_layers_and_a_wrong_one_lists_the_names(first):
