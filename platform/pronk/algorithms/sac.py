@@ -61,9 +61,8 @@ class Sac(TwinCritics[SacSettings]):
         with self.policy.evaluating():
             targets = self.targets(steps, temperature)
         yield self.critic_loss(rows, targets)
-        if (self.updates + 1) % self.settings.built_in(
-            "policy_delay", 1
-        ) or self.env_steps < self.settings.critic_steps:
+        delay = self.settings.built_in("policy_delay", 1)
+        if (self.updates + 1) % delay or self.env_steps < self.settings.critic_steps:
             return
 
         actions, log_probs = self.sample(rows)

@@ -157,7 +157,7 @@ class ImpalaSettings(AlgoSettings):
     behavior_kl_coeff: NonNegative = field(default=0.0, metadata=ADDED)
 
     def speed_advice(self, job: JobSettings) -> str | None:
-        return f"Try algo.epochs={self.epochs - 1}." if self.epochs > 1 else None
+        return _fewer_epochs(self.epochs)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -303,10 +303,14 @@ class PqnSettings(NoAdvantageSettings):
     minibatch_size: Count
 
     def speed_advice(self, job: JobSettings) -> str | None:
-        return f"Try algo.epochs={self.epochs - 1}." if self.epochs > 1 else None
+        return _fewer_epochs(self.epochs)
 
     def exploration_advice(self, env_steps: int) -> str:
         return _more_epsilon(self.epsilon(env_steps))
+
+
+def _fewer_epochs(epochs: int) -> str | None:
+    return f"Try algo.epochs={epochs - 1}." if epochs > 1 else None
 
 
 def _more_epsilon(epsilon: float) -> str:

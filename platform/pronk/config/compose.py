@@ -70,6 +70,13 @@ def _suited(tables: dict[str, dict[str, Any]], traits: Collection[str]) -> dict[
     return {key: value for own in applying for key, value in own.items()}
 
 
+def _idle_settings(files: dict[str, Any], algo: str, traits: Collection[str]) -> dict[str, str]:
+    """`algo.settings` is no key of a job's config, so only here can it be seen to choose between nothing."""
+    tables = files.get(TRAITS, {})
+    has_choice = tables if "settings" in files else (tables.keys() & traits) - OF_THE_MODEL
+    return {} if has_choice else {"algo.settings": f"under algo={algo}, which has one set of defaults here. Remove it."}
+
+
 class Composer:
     """Looks in the given folders, then in the launch folder's `conf/`, then in pronk's own."""
 
@@ -135,26 +142,13 @@ class Composer:
             tracking["experiment"] = "pronk"  # MLFLOW_EXPERIMENT_NAME is set, but empty
         tied = [key for key, value in flatten(unresolved).items() if "${total_steps}" in str(value)]
         config = validate(raw, references)
-        idle = self._idle(overrides, config.algo.name, traits)
-        return dataclasses.replace(config, tied=tied, idle=idle, suited=self._suited_keys(overrides, traits))
-
-    def _suited_keys(self, overrides: Sequence[Override], traits: Collection[str]) -> list[str]:
-        """List the keys whose values pronk has chosen for the job's traits."""
-        choices, values = self._split(overrides)
-        typed = flatten({one.key_or_group: one.value() for one in values if not one.is_delete()})
-        suited = _suited(self._fitted(choices)["algo"].get(TRAITS, {}), traits)
-        return [key for key in (one if "." in one else f"algo.{one}" for one in suited) if key not in typed]
-
-    def _idle(self, overrides: Sequence[Override], algo: str, traits: Collection[str]) -> dict[str, str]:
-        """`algo.settings` is no key of a job's config, so only here can it be seen to choose between nothing."""
         choices, values = self._split(overrides)
         files = self._fitted(choices)["algo"]
-        tables = files.get(TRAITS, {})
-        has_choice = tables if "settings" in files else (tables.keys() & traits) - OF_THE_MODEL
         typed = flatten({one.key_or_group: one.value() for one in values if not one.is_delete()})
-        if has_choice or "algo.settings" not in typed:
-            return {}
-        return {"algo.settings": f"under algo={algo}, which has one set of defaults here. Remove it."}
+        chosen = (key if "." in key else f"algo.{key}" for key in _suited(files.get(TRAITS, {}), traits))
+        suited = [key for key in chosen if key not in typed]
+        idle = _idle_settings(files, config.algo.name, traits) if "algo.settings" in typed else {}
+        return dataclasses.replace(config, tied=tied, idle=idle, suited=suited)
 
     def _own_sections(self, overrides: Sequence[Override]) -> set[str]:
         """The top-level keys that the user's own groups bring."""
