@@ -29,7 +29,7 @@ from chaos_folders import STEPS, check_folder, contents, do_harm, saved_rows
 from common import RUN, family, result_of, rows, scratch, table
 from pronk import cli
 from pronk.store.metrics import Row
-from pronk.tracking.mlflow_store import import_mlflow
+from pronk.tracking.mlflow.mlflow_store import import_mlflow
 
 STRIKES = 100
 SIGNALS = 70  # of them
@@ -73,7 +73,7 @@ HARMS = (
 )
 # A signal strikes a process of its own. Other commands run in forks of one that has imported the libraries, once.
 FORKS = multiprocessing.get_context("forkserver")
-PRELOADED = ["pronk.commands.train", "pronk.engines.native", "pronk.backends.compiled", "pronk.analysis.report"]
+PRELOADED = ["pronk.commands.train", "pronk.engines.native", "pronk.backends.compiled", "pronk.analysis.reports.report"]
 
 
 def command(arguments: list[str], project: Path, variables: dict[str, str], output: Any) -> None:

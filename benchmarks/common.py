@@ -17,9 +17,9 @@ from typing import Any
 import psutil
 
 import pronk
-from pronk import heap
-from pronk.process import cores
 from pronk.store.metrics import Row, read_rows
+from pronk.system import heap
+from pronk.system.process import cores
 
 ROOT = Path(__file__).resolve().parents[1]
 RUN = [sys.executable, str(ROOT / "run.py")]

@@ -14,10 +14,10 @@ import baselines3
 import by_hand
 from common import ENDLESS, ROOT, UNTRACKED, Window, checked_out, rows, scratch, table, train
 from greenhouse import Greenhouse, weather
-from pronk import launch
+from pronk.commands import launch
 from pronk.envs.recipe import Recipe
-from pronk.process import cores
-from pronk.runs.job import prepare
+from pronk.runs.preflight.job import prepare
+from pronk.system.process import cores
 
 ROUNDS = 3
 COPIES = 64
@@ -27,8 +27,8 @@ OTHERS = ["Acrobot-v1", "Taxi-v3", "MinAtar/SpaceInvaders-v1", "MinAtar/Seaquest
 EARLIER = "912376a"  # the last release whose envs all ran in Python
 START_UP = """
 import sys, time
-from pronk import launch
-from pronk.runs.job import probe_env
+from pronk.commands import launch
+from pronk.runs.preflight.job import probe_env
 import pronk.collection.runner
 recipe = probe_env(launch.interpret(["env.vectorization=python", "env.id=" + sys.argv[1]], False, [])).recipe
 def seconds(recipe):

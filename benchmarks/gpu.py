@@ -13,17 +13,17 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from pronk import launch
 from pronk.backends.optimizer import StepSettings
+from pronk.collection.ledger import Ledger
 from pronk.collection.runner import Runner
+from pronk.commands import launch
 from pronk.config.schema import Config
 from pronk.data.loader import Loader
 from pronk.data.threaded import Threaded
 from pronk.engines.base import build_policies
 from pronk.learners.loop import take_charge
 from pronk.learners.schemes.single import Single
-from pronk.ledger import Ledger
-from pronk.runs.job import prepare
+from pronk.runs.preflight.job import prepare
 
 
 class Frames(gym.Env):

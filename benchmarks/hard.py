@@ -20,10 +20,10 @@ import numpy as np
 import raw_simulators
 from common import ENDLESS, ROOT, Window, scratch, table, train
 from learning import DEFAULT_SEEDS, OUT, run, run_all, scores, summed_up
-from pronk import launch
 from pronk.analysis.records import Record
 from pronk.cli import main
-from pronk.runs.job import prepare
+from pronk.commands import launch
+from pronk.runs.preflight.job import prepare
 
 FIVE_SEEDS = (11, 12, 13, 14, 15)
 SIMULATORS = {

@@ -25,14 +25,14 @@ from matplotlib.ticker import EngFormatter
 
 import pronk
 from common import ROOT, UNTRACKED, table
-from pronk import launch
-from pronk.analysis.charts import draw_band, look, mark_level
 from pronk.analysis.records import Record
+from pronk.analysis.reports.charts import draw_band, look, mark_level
+from pronk.commands import launch
 from pronk.config.schema import Config
-from pronk.process import CORES_VARIABLE, cores, variables
-from pronk.runs.trial import random_return
+from pronk.runs.preflight.random_play import random_return
 from pronk.store.folder import Folder, config_text
 from pronk.store.reopen import stored_config
+from pronk.system.process import CORES_VARIABLE, cores, variables
 
 OUT = Path("outputs/learning").resolve()
 SEEDS = (1, 2, 3, 4, 5)  # presets are tuned on seeds from 100 up

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from common import scratch, table
 from peers import Peer
-from pronk.process import cores
+from pronk.system.process import cores
 from speed import Sides, job_speed, race
 
 SCRIPTS = {

@@ -12,9 +12,9 @@ import numpy as np
 import baselines3
 from common import scratch, table
 from peers import Peer
-from pronk.data.ring import Ring
-from pronk.process import cores
+from pronk.data.replay.ring import Ring
 from pronk.rollout import Columns
+from pronk.system.process import cores
 from speed import Sides, job_speed, race
 
 # The algorithm, its env, envs, width, minibatch, and env steps to an update.

@@ -18,7 +18,7 @@ from statistics import median
 import baselines3
 from common import ENDLESS, ROOT, RUN, Window, peak_memory, rows, scratch, table, train
 from peers import Peer
-from pronk.process import cores
+from pronk.system.process import cores
 
 ROUNDS = 3
 TRACKED = "tracking.enabled=true"

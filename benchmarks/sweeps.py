@@ -13,7 +13,7 @@ from statistics import median
 
 from common import ROOT, checked_out, result_of, scratch, table
 from peers import installed
-from pronk.process import cores
+from pronk.system.process import cores
 
 SEEDS = 32
 STEPS = 500_000  # the default

@@ -15,7 +15,7 @@ from hypothesis import HealthCheck, settings
 
 from helpers import ROOT, Store
 from pronk.config.compose import Composer
-from pronk.system import HANG_UP
+from pronk.system.platforms import HANG_UP
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

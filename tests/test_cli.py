@@ -91,7 +91,7 @@ def test_eval_records_a_video(env, file):
 @pytest.mark.parametrize(
     ("command", "file", "fails"),
     [
-        ("eval --video", "play.mp4", "pronk.runs.playback.Playback.evaluate"),
+        ("eval --video", "play.mp4", "pronk.runs.playing.playback.Playback.evaluate"),
         ("eval --video", "play.gif", "pronk.agents.saved.SavedPolicy.act_batch"),
         ("export --onnx", "policy.onnx", "onnxruntime.InferenceSession"),
     ],

@@ -181,3 +181,9 @@ def test_the_architecture_guide_names_code_that_exists():
     for name, file in steps:
         module = importlib.import_module("pronk." + file.removesuffix(".py").replace("/", "."))
         assert functools.reduce(getattr, name.split("."), module)
+
+
+def test_no_folder_of_the_package_is_crowded():
+    package = ROOT / "platform/pronk"
+    assert len(list(package.glob("*.py"))) <= 8
+    assert not [folder for folder in package.rglob("*/") if len(list(folder.glob("*.py"))) > 14]

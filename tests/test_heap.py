@@ -5,13 +5,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from pronk import heap
+from pronk.system import heap
 
 needs_glibc = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 
 FAULTS = """
 import resource
-from pronk.heap import claim, keeping_freed_memory
+from pronk.system.heap import claim, keeping_freed_memory
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -27,7 +27,7 @@ print(guest, first, again, faults())
 """
 HOLES = """
 import psutil
-from pronk.heap import Trimmer
+from pronk.system.heap import Trimmer
 
 resident = lambda: psutil.Process().memory_info().rss >> 20
 blocks = [b"x" * 100_000 + bytes([index % 256]) for index in range(2_000)]

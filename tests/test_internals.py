@@ -50,7 +50,7 @@ def test_no_other_file_reaches_into_a_library():
 
 
 def test_each_has_an_upper_bound():
-    assert {file.stem for file in ROOT.glob("platform/pronk/internals/[a-z]*.py")} == LIBRARIES.keys()
+    assert {file.stem for file in ROOT.glob("platform/pronk/internals/[a-z]*.py")} == {*LIBRARIES, "multiprocessing"}
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert {one.partition(">=")[0] for one in listed if ",<" in one} >= {*LIBRARIES.values()}
 
@@ -110,7 +110,7 @@ def test_mlflow():
 
 
 def test_ray():
-    """Each would raise if what it replaces had gone. `tests/cluster/` shows that nothing outside is contacted."""
+    """Each would raise if what it replaces had gone. `tests/processes/` shows that nothing outside is contacted."""
     from ray._private import node, services
 
     before = services.start_ray_process

@@ -38,7 +38,7 @@ def test_a_rollout_that_is_lost_on_the_way_stays_in_flight(taken, monkeypatch):
 
 
 def test_a_rollout_that_the_ledger_loses_breaks_the_sum(monkeypatch):
-    from pronk.ledger import Ledger
+    from pronk.collection.ledger import Ledger
 
     def forgets_the_third(self, infos, fate, settle=Ledger.settle):
         for info in infos:

@@ -6,7 +6,7 @@ import pytest
 
 import pronk
 from helpers import quick
-from pronk import machine
+from pronk.system import limits
 
 
 @pytest.fixture
@@ -16,8 +16,8 @@ def cgroups(monkeypatch):
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(machine, "CGROUPS", Path.cwd())
-    monkeypatch.setattr(machine, "OWN_CGROUPS", Path("own"))
+    monkeypatch.setattr(limits, "CGROUPS", Path.cwd())
+    monkeypatch.setattr(limits, "OWN_CGROUPS", Path("own"))
     return lay_out
 
 
@@ -32,7 +32,7 @@ def cgroups(monkeypatch):
 )
 def test_a_cgroups_limit_is_found_at_any_depth(cgroups, own, files):
     cgroups(own, files)
-    assert machine.memory_bytes() == 5000
+    assert limits.memory_bytes() == 5000
 
 
 @pytest.mark.parametrize("variables", [{"MEM_PER_NODE": "512"}, {"MEM_PER_CPU": "128", "CPUS_ON_NODE": "4"}])

@@ -14,9 +14,9 @@ import psutil
 import pytest
 
 from helpers import LOCAL, QUIET, ROOT, SMALL, child_environment, result_of, spawned, train, wait_for
-from pronk import system
-from pronk.cluster.connection import TOKEN_BYTES, Connection
+from pronk.processes.connection import TOKEN_BYTES, Connection
 from pronk.store.folder import Folder
+from pronk.system import platforms
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it stands in for another system")
 BARE = {"PYTHONPATH": f"{ROOT / 'tests/support/bare_system'}:{ROOT / 'tests/support'}"}
@@ -31,7 +31,10 @@ def test_what_differs_by_system_is_in_one_file():
         file.name: re.sub(r'(?s)""".*?"""|#[^\n]*', "", file.read_text("utf-8"))
         for file in ROOT.glob("platform/**/*.py")
     }
-    assert {name for name, text in code.items() if re.search(OF_ONE_SYSTEM, text)} == {"system.py", "forking.py"}
+    assert {name for name, text in code.items() if re.search(OF_ONE_SYSTEM, text)} == {
+        "platforms.py",
+        "multiprocessing.py",
+    }
 
 
 @on_linux
@@ -49,7 +52,7 @@ def test_a_sweep_of_spawned_jobs_is_stopped_leaves_no_process_and_resumes(store)
     with spawned("-m", "seed=0,1", "report.every_steps=64", *job, **BARE) as process:
         wait_for(lambda: len([one for one in Path().glob("sweep/*/metrics.jsonl") if one.stat().st_size]) == 2)
         family = psutil.Process(process.pid).children(recursive=True)
-        assert [one.cmdline()[-2:] for one in family] == [["pronk.cluster.hosting", "jobs"]] * 2
+        assert [one.cmdline()[-2:] for one in family] == [["pronk.processes.hosting", "jobs"]] * 2
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 128 + signal.SIGINT
     wait_for(lambda: not any(one.is_running() and one.status() != psutil.STATUS_ZOMBIE for one in family), 30)
@@ -67,7 +70,7 @@ def test_a_sweep_prints_into_a_pipe_that_has_a_windows_code_page():
 
 
 def test_a_stranger_on_the_port_is_turned_away(monkeypatch):
-    monkeypatch.setattr(system, "UNIX_SOCKETS", None)
+    monkeypatch.setattr(platforms, "UNIX_SOCKETS", None)
     others = []
 
     def invite(invitation):

@@ -11,15 +11,15 @@ if TYPE_CHECKING:
     from pronk.agents.agent import Agent
     from pronk.agents.blueprint import Head
     from pronk.agents.loading import load_policy
-    from pronk.agents.memory import Memory
+    from pronk.agents.parts.memory import Memory
     from pronk.agents.policy import Policy
     from pronk.algorithms.appo import Appo
-    from pronk.algorithms.base import Algorithm, Loss, Mean
+    from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean
+    from pronk.algorithms.bases.off_policy import OffPolicy
     from pronk.algorithms.bc import Bc
     from pronk.algorithms.dqn import Dqn
     from pronk.algorithms.impala import Impala
     from pronk.algorithms.iql import Iql
-    from pronk.algorithms.off_policy import OffPolicy
     from pronk.algorithms.ppg import Ppg
     from pronk.algorithms.ppo import Ppo
     from pronk.algorithms.pqn import Pqn
@@ -93,9 +93,9 @@ __all__ = [
 _HOMES = (
     ("agents.agent", "Agent"),
     ("agents.policy", "Policy"),
-    ("algorithms.off_policy", "OffPolicy"),
+    ("algorithms.bases.off_policy", "OffPolicy"),
     ("algorithms.appo", "Appo"),
-    ("algorithms.base", "Algorithm Loss Mean"),
+    ("algorithms.bases.algorithm", "Algorithm Loss Mean"),
     ("algorithms.bc", "Bc"),
     ("algorithms.dqn", "Dqn"),
     ("algorithms.impala", "Impala"),
@@ -112,7 +112,7 @@ _HOMES = (
     ("errors", "Refused"),
     ("agents.blueprint", "Head"),
     ("agents.loading", "load_policy"),
-    ("agents.memory", "Memory"),
+    ("agents.parts.memory", "Memory"),
     ("rollout", "Exploration"),
     ("runs.callback", "Callback"),
     ("store.result", "Result"),

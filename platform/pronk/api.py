@@ -12,16 +12,17 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pronk import launch
+from pronk.commands import launch
 from pronk.config.overrides import as_arguments, as_typed, parse_override
 from pronk.errors import PronkError, Refused
-from pronk.plugins import use_launch_folder
-from pronk.process import Forgiving, as_found
-from pronk.redaction import redact
 from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import Result
+from pronk.system.guest import as_found
+from pronk.system.plugins import use_launch_folder
+from pronk.system.streams import Forgiving
+from pronk.text.redaction import redact
 
 if TYPE_CHECKING:
     from pronk.analysis.comparison import Comparison
@@ -104,7 +105,7 @@ def compare(
             opened, "Comparison", labels, metric=metric, target_return=target, direction=direction
         )
         if out is not None:
-            from pronk.analysis.report import write_report
+            from pronk.analysis.reports.report import write_report
 
             write_report(compared, Path(out).resolve())
     return compared
@@ -128,8 +129,8 @@ def evaluate(
     if episodes is not None and episodes < 1:
         raise Refused(f"episodes must be at least 1, not {episodes}.")
     with as_found:
-        from pronk.analysis.judging import is_judging, judge
-        from pronk.runs.playback import Playback
+        from pronk.analysis.baselines.playing import is_judging, judge
+        from pronk.runs.playing.playback import Playback
 
         use_launch_folder()
         folder = Folder.open(run_dir)

@@ -7,11 +7,11 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from pronk import heap
 from pronk.errors import PronkError, Refused, explain_file_error, suggest, user_frames
-from pronk.plugins import use_launch_folder
-from pronk.process import forgiving_output
-from pronk.redaction import redact
+from pronk.system import heap
+from pronk.system.plugins import use_launch_folder
+from pronk.system.streams import forgiving_output
+from pronk.text.redaction import redact
 
 # Each is imported when it is called, so that none waits for another's libraries.
 COMMANDS = {

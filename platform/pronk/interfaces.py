@@ -2,7 +2,7 @@
 
 `Workers` run envs, and choose each action through an `Actor`. Their rollouts become batches on the way through a
 pipeline. A `Backend` turns each batch into new weights, by the losses of an `Algorithm`, which is in
-`algorithms/base.py`. Those weights go back to the workers as a `Snapshot`.
+`algorithms/bases/algorithm.py`. Those weights go back to the workers as a `Snapshot`.
 """
 
 from collections.abc import Callable, Mapping

@@ -8,10 +8,10 @@ import torch
 from torch import distributions
 
 from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, observe, shake
-from pronk.agents import tracing
-from pronk.agents.exploration import DITHER, Dither, explore
-from pronk.agents.tape_actor import TapeActor, named_inputs
-from pronk.agents.torch_actor import TorchActor
+from pronk.agents.actors import tracing
+from pronk.agents.actors.tape_actor import TapeActor, named_inputs
+from pronk.agents.actors.torch_actor import TorchActor
+from pronk.agents.exploration.strategies import DITHER, Dither, explore
 from pronk.compiler.functions import Traced
 from pronk.compiler.play.function import Function
 from pronk.compiler.trace.draws import Draws

@@ -7,7 +7,7 @@ import pronk
 import toys
 from helpers import quick
 from pronk.cli import main
-from pronk.tracking.mlflow_store import import_mlflow
+from pronk.tracking.mlflow.mlflow_store import import_mlflow
 
 KINDS = {
     "discrete": ("vector", "discrete", "auto"),

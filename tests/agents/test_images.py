@@ -6,8 +6,8 @@ from gymnasium import spaces
 import pronk
 from helpers import configure, quick
 from pronk.agents.blueprint import plan
-from pronk.agents.images import doubts
 from pronk.agents.observations import ObservationNormalizer
+from pronk.agents.parts.images import doubts
 from pronk.envs.spaces import describe
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import pronk
 from helpers import Bench, checkpoint, quick, train
-from pronk.agents.memory import MEMORIES, Memory
+from pronk.agents.parts.memory import MEMORIES, Memory
 
 RECALL = ["env.id=toys:Recall-v0", "model.hidden=[16]", "model.memory_size=16", "eval.episodes=32"]
 

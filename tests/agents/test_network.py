@@ -4,10 +4,10 @@ import torch
 import pronk
 from helpers import ALGOS, RAW, Bench, quick, rows
 from pronk.agents import policy as network
-from pronk.agents.distributions import Categorical, Gaussian
-from pronk.agents.layers import Mlp
+from pronk.agents.parts.distributions import Categorical, Gaussian
+from pronk.agents.parts.layers import Mlp
+from pronk.collection.ledger import Ledger
 from pronk.data.loader import Loader
-from pronk.ledger import Ledger
 
 SHAPES = "env.id=toys:Shapes-v0"
 

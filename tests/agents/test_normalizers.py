@@ -4,8 +4,8 @@ import torch
 
 import pronk
 from helpers import Bench, checkpoint, quick, rows, train
+from pronk.collection.ledger import Ledger
 from pronk.data.loader import Loader
-from pronk.ledger import Ledger
 
 
 def test_statistics_cover_all_workers_valid_steps_and_returns_stay_raw():

@@ -80,7 +80,7 @@ def test_a_critics_parts_that_cannot_be_kept_from_the_policy_are_refused(overrid
 
 
 def test_a_nested_action_is_the_same_from_the_policy_onnx_and_mlflow(store):
-    from pronk.tracking.mlflow_store import import_mlflow
+    from pronk.tracking.mlflow.mlflow_store import import_mlflow
 
     result = quick("env.id=quirks:Controls", *store.overrides)
     policy, mask = pronk.load_policy(result.run_dir), np.tile(np.arange(7) != 6, (3, 1))

@@ -7,8 +7,8 @@ import pytest
 
 import pronk
 from helpers import checkpoint, configure, quick, rows, stored_run, train
-from pronk import launch
-from pronk.algorithms.multiplier import Multiplier
+from pronk.algorithms.companions.multiplier import Multiplier
+from pronk.commands import launch
 from pronk.errors import EnvFault
 from pronk.store import archive
 from pronk.store.folder import Folder

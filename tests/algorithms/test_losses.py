@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from helpers import Bench
-from pronk.algorithms.minibatch import Epochs, Rows
+from pronk.algorithms.bases.minibatch import Epochs, Rows
 
 COUNTING = [
     "env.id=toys:Counting-v0",

@@ -10,10 +10,10 @@ import torch
 
 import pronk
 from helpers import SMALL, Bench, assert_adds_up, checkpoint, configure, rows, train
-from pronk import session
 from pronk.agents.values import option_values
 from pronk.cli import main
 from pronk.collection.runner import Runner
+from pronk.engines import session
 from toys import Shapes, trouble
 
 NARROW = ["model.hidden=[32]", "pipeline.warmup=128"]

@@ -9,7 +9,7 @@ import pytest
 import pronk
 import toys
 from helpers import quick
-from pronk.analysis.judgement import Estimate
+from pronk.analysis.baselines.paired import Estimate
 from pronk.cli import main
 from pronk.config.scenarios import Scenario, read_scenarios
 from pronk.errors import PronkError

@@ -8,8 +8,8 @@ import pytest
 
 import pronk
 from helpers import LOCAL, QUIET, SMALL, configure, quick
-from pronk import launch
 from pronk.cli import main
+from pronk.commands import launch
 from pronk.store.folder import Folder
 from pronk.sweeps.grid import Grid
 

@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 
 import pronk
 from helpers import QUIET, stored_run
-from pronk import launch
-from pronk.analysis import charts
+from pronk.analysis.reports import charts
+from pronk.commands import launch
 
 
 def colours(comparison):

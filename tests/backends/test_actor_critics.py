@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from cases import ACTIONS, CLOSE, OBSERVATIONS, Case, Side, random_batch
 from helpers import ALGOS
-from pronk.agents.rewards import RewardScaler
+from pronk.agents.parts.rewards import RewardScaler
 from pronk.compiler.functions import Compiled
 from pronk.compiler.play.player import CpuPlayer
 

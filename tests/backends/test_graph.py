@@ -11,7 +11,7 @@ import torch
 from helpers import LOCAL, ROOT, SMALL, checkpoint, child_environment, configure, quick, rows
 from pronk.compiler.play import graph
 from pronk.engines import native
-from pronk.runs import backend
+from pronk.runs.preflight import backend
 
 NO_CUDA = pytest.mark.skipif(not torch.version.cuda or not torch.cuda.is_available(), reason="needs a CUDA device")
 REPLAYED = "pipeline=transitions pipeline.warmup=0 model.hidden=[16] algo.updates_per_step=0.1"

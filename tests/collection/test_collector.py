@@ -9,12 +9,12 @@ import pytest
 
 import pronk
 from helpers import SMALL, Bench, assert_adds_up, configure, quick, rows, train, wait_for
-from pronk.cluster.connection import Connection
 from pronk.collection.collector import Collector
-from pronk.collection.worker import server
+from pronk.collection.ledger import Ledger
+from pronk.collection.workers.worker import server
 from pronk.errors import WorkerLost
 from pronk.learners.loop import Learner
-from pronk.ledger import Ledger
+from pronk.processes.connection import Connection
 from pronk.rollout import Snapshot
 from toys import trouble
 
@@ -193,7 +193,7 @@ def test_nothing_outlives_its_job_in_a_sweep(jobs, store, monkeypatch):
     import gc
 
     from pronk.cli import main
-    from pronk.sweeps.task import Task
+    from pronk.sweeps.executors.task import Task
 
     after, run = [], Task.run
 

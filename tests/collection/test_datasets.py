@@ -16,8 +16,8 @@ import pronk
 from hard_tasks import Lock
 from helpers import QUIET, TAXI, assert_adds_up, configure, quick, rows, train
 from pronk.cli import main
-from pronk.data.demonstrations import Demonstrations
-from pronk.runs.job import prepare
+from pronk.data.replay.demonstrations import Demonstrations
+from pronk.runs.preflight.job import prepare
 from toys import trouble
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:minari")

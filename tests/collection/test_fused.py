@@ -10,7 +10,7 @@ import pytest
 from helpers import TAXI, Bench, configure, quick
 from pronk.collection.runner import Runner
 from pronk.errors import EnvFault
-from pronk.runs.job import prepare
+from pronk.runs.preflight.job import prepare
 
 JOBS = [
     "env.id=tricky:Catches env.kwargs.level=97 env.info=[level]",

@@ -9,7 +9,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
-from pronk.algorithms.minibatch import Epochs
+from pronk.algorithms.bases.minibatch import Epochs
 from pronk.compiler.guarded_tape import GuardedTape
 from pronk.compiler.program import Call
 from pronk.compiler.schedule import simplify

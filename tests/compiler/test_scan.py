@@ -7,7 +7,7 @@ from torch import nn
 import memories
 import pronk
 from helpers import quick
-from pronk.agents.memory import Gru, Lstm
+from pronk.agents.parts.memory import Gru, Lstm
 from pronk.compiler.guarded_tape import GuardedTape
 from pronk.compiler.minibatches import Minibatches
 from pronk.compiler.program import Repeat, flattened

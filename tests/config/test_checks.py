@@ -8,7 +8,7 @@ from pronk.config import checks
 from pronk.config.compose import Composer
 from pronk.config.overrides import parse_override
 from pronk.config.values import Schedule, dump, flatten
-from pronk.runs.job import prepare
+from pronk.runs.preflight.job import prepare
 
 
 @pytest.mark.parametrize(

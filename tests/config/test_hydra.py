@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from helpers import configure
-from pronk import launch
 from pronk.cli import main
+from pronk.commands import launch
 from pronk.config.values import dump, flatten
 
 FILES = {

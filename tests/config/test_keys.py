@@ -14,8 +14,8 @@ from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import GROUPS, Composer
 from pronk.config.overrides import parse_override
 from pronk.config.values import dump, flatten
-from pronk.runs import unused
-from pronk.runs.job import prepare
+from pronk.runs.preflight import unused
+from pronk.runs.preflight.job import prepare
 
 LAGGED = "collection=local_async collection.fixed_lag=2 algo.lr=0.02"
 REPLAY = "pipeline=replay pipeline.warmup=0"

@@ -9,9 +9,9 @@ import pytest
 import pronk
 import quirks
 from helpers import LOCAL, QUIET, SMALL, quick, result_of
-from pronk import redaction
 from pronk.cli import main
 from pronk.store.folder import Folder
+from pronk.text import redaction
 
 ENV, URL, KEY = "env.id=quirks:Remote", "env.kwargs.url='tcp://me:hunter2@sim/a'", "env.kwargs.api_key=KEY123"
 JOB = [*QUIET, *LOCAL, *SMALL, "report.progress=true", ENV]

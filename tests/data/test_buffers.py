@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import SMALL, Bench, configure, quick, rows
+from pronk.collection.ledger import Ledger
 from pronk.data.batch import Batch
 from pronk.data.circular import circular
 from pronk.data.loader import Loader
-from pronk.data.replay import ReplayBuffer, Windows
-from pronk.data.ring import Ring
-from pronk.data.sequences import turns
+from pronk.data.replay.buffer import ReplayBuffer, Windows
+from pronk.data.replay.ring import Ring
+from pronk.data.replay.sequences import turns
 from pronk.data.stale import DropStale
 from pronk.errors import PronkError
-from pronk.ledger import Ledger
 
 
 @given(st.integers(1, 6), st.integers(1, 4), st.integers(0, 99))

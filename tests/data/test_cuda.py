@@ -11,16 +11,16 @@ import numpy as np
 import pytest
 import torch
 
-from pronk import launch
 from pronk.backends.optimizer import StepSettings
+from pronk.collection.ledger import Ledger
 from pronk.collection.runner import Runner
+from pronk.commands import launch
 from pronk.data.loader import Loader
 from pronk.data.threaded import Threaded
 from pronk.engines.base import build_policies
 from pronk.learners.loop import take_charge
 from pronk.learners.schemes.single import Single
-from pronk.ledger import Ledger
-from pronk.runs.job import prepare
+from pronk.runs.preflight.job import prepare
 from pronk.store import archive
 
 NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

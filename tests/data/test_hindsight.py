@@ -6,8 +6,8 @@ import pytest
 import pronk
 from hard_tasks import Dock, Trail
 from helpers import SMALL, Bench, rows, train
-from pronk.data.hindsight import HindsightRing
-from pronk.envs.goals import Goals
+from pronk.data.replay.hindsight import HindsightRing
+from pronk.envs.adapters.goals import Goals
 from pronk.errors import PronkError
 
 TRAIL = ["algo=dqn", "pipeline=transitions", "env.id=hard_tasks:Trail", "pipeline.hindsight=4"]

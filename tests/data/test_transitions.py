@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import pronk
 from cases import DEFAULTS
 from helpers import SMALL, Bench, checkpoint, configure, rows, train
-from pronk.data.ring import Ring
+from pronk.data.replay.ring import Ring
 from pronk.kernels.sum_tree import SumTree
 from pronk.rollout import Columns
-from pronk.runs.job import prepare
+from pronk.runs.preflight.job import prepare
 from pronk.store.checkpoints import Checkpoints
 
 DQN = ["algo=dqn", *SMALL, "pipeline.warmup=128", "model.hidden=[16]"]

@@ -8,9 +8,9 @@ import torch
 
 import pronk
 from helpers import SMALL, Bench, configure, free_port, quick, rows, train
+from pronk.collection.ledger import Ledger
 from pronk.data import loader
 from pronk.diagnostics.estimates import Estimator
-from pronk.ledger import Ledger
 from toys import Bandit, trouble
 
 IN_TURN = "collection=local_sync pipeline=direct"

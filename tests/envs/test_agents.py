@@ -5,7 +5,7 @@ import pytest
 
 import pronk
 from helpers import ALGOS, Bench, assert_adds_up, checkpoint, quick, rows, train
-from pronk.collection.remote import RemoteWorkers
+from pronk.collection.workers.remote import RemoteWorkers
 
 TOGETHER = "env.factory=games:Together"
 APART = "policies.mapping={left:a,right:b}"

@@ -1,4 +1,4 @@
-"""Batched torch envs. `tests/cluster/test_gpus.py` runs these on the stand-in for CUDA too."""
+"""Batched torch envs. `tests/processes/test_gpus.py` runs these on the stand-in for CUDA too."""
 
 import dataclasses
 from collections import Counter
@@ -12,10 +12,10 @@ import pronk
 from batches import LONGEST, Draws, Walk
 from helpers import LOCAL, Bench, assert_adds_up, quick, rows, train
 from pronk.cli import main
+from pronk.collection.ledger import Ledger
 from pronk.collection.runner import Runner
 from pronk.data.loader import Loader
 from pronk.errors import EnvFault, NotFinite, Refused
-from pronk.ledger import Ledger
 from pronk.returns import gae
 
 BATCHED = ["env.id=batches:Walks", "env.vectorization=batched"]

@@ -7,9 +7,9 @@ from pettingzoo.classic import tictactoe_v3
 
 import pronk
 from helpers import Bench, assert_adds_up, quick, rows, train
+from pronk.collection.ledger import Ledger
 from pronk.data.loader import Loader
 from pronk.errors import EnvFault
-from pronk.ledger import Ledger
 
 APART = ["env.factory=games:Scripted", "policies.mapping={a:a,b:b,c:c}"]
 

@@ -51,7 +51,7 @@ def test_reset_filler_reaches_no_loss(algo):
 
 @pytest.mark.parametrize("vectorization", ["python", "native"])
 def test_no_two_seeds_workers_or_evaluations_share_an_env_stream(vectorization, monkeypatch):
-    from pronk.envs import vector
+    from pronk.envs.adapters import vector
 
     firsts = []
     kind = vector.PythonEnvs if vectorization == "python" else vector.NativeEnvs

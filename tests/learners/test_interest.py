@@ -9,7 +9,7 @@ import torch
 
 import pronk
 from helpers import LOCAL, RAW, ROOT, Bench, checkpoint, quick, rows, train
-from pronk.agents.symlog import Symlog
+from pronk.agents.parts.symlog import Symlog
 from pronk.learners.interest import Interest
 
 full = pytest.mark.full

@@ -19,7 +19,7 @@ from pronk.cli import main
 from pronk.config.compose import Composer
 from pronk.config.values import dump, flatten
 from pronk.store.folder import Folder
-from pronk.tracking.mlflow_store import import_mlflow
+from pronk.tracking.mlflow.mlflow_store import import_mlflow
 
 STORED = Path(__file__).with_name("format_1")
 SURFACE, ACTIONS = (json.loads((STORED / f"{name}.json").read_text()) for name in ("surface", "actions"))

@@ -44,8 +44,8 @@ STATEFUL = {
 def test_a_resumed_run_ends_with_the_weights_of_one_never_stopped(algo, monkeypatch):
     """Envs start afresh on resume. Here each rollout is made to depend on the weights alone, so that
     everything else has to carry on exactly: optimisers, schedules, KL, target, normalisers, shuffling, the store."""
-    from pronk.collection.local import LocalWorkers
     from pronk.collection.runner import Runner
+    from pronk.collection.workers.local import LocalWorkers
 
     request = LocalWorkers.request
 

@@ -4,7 +4,7 @@ import pytest
 
 import pronk
 from helpers import checkpoint, quick, rows
-from pronk.data import pieces
+from pronk.data.replay import pieces
 from pronk.store.checkpoints import Checkpoints
 
 DQN = ["algo=dqn", "pipeline=transitions", "pipeline.warmup=0", "model.hidden=[8]", "report.every_steps=1"]

@@ -8,9 +8,9 @@ import torch
 from gymnasium import spaces
 
 from helpers import ALGOS, configure
+from pronk.agents.actors.torch_actor import TorchActor
 from pronk.agents.blueprint import plan
 from pronk.agents.building import make_agent
-from pronk.agents.torch_actor import TorchActor
 from pronk.algorithms.lookup import algorithm_class
 from pronk.backends.base import TorchBackend
 from pronk.backends.compiled import CompiledBackend

@@ -17,15 +17,15 @@ import pytest
 import torch
 
 import pronk
-from pronk import launch
 from pronk.backends.optimizer import StepSettings
+from pronk.collection.ledger import Ledger
 from pronk.collection.runner import Runner
+from pronk.commands import launch
 from pronk.data.loader import Loader
 from pronk.engines.base import build_policies
 from pronk.learners.loop import take_charge
 from pronk.learners.schemes.single import Single
-from pronk.ledger import Ledger
-from pronk.runs.job import prepare
+from pronk.runs.preflight.job import prepare
 from pronk.store.checkpoints import Checkpoints
 from pronk.store.folder import Folder
 from pronk.store.result import Result
@@ -200,7 +200,7 @@ class Store:
 
     @property
     def client(self):
-        from pronk.tracking.mlflow_store import import_mlflow
+        from pronk.tracking.mlflow.mlflow_store import import_mlflow
 
         return import_mlflow().MlflowClient(self.uri)
 

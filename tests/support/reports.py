@@ -8,7 +8,7 @@ import pytest
 @contextmanager
 def without_charts():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("pronk.analysis.report._pictures", lambda comparison: {})
+        patch.setattr("pronk.analysis.reports.report._pictures", lambda comparison: {})
         yield
 
 

@@ -18,8 +18,8 @@ from pronk.config.revise import with_changes
 from pronk.store.checkpoints import Checkpoints
 from pronk.store.folder import Folder
 from pronk.store.reopen import stored_config
-from pronk.sweeps import perturbing
-from pronk.sweeps.population import Population
+from pronk.sweeps.population import perturbing
+from pronk.sweeps.population.population import Population
 
 JOB = [*QUIET, *LOCAL, *SMALL, "algo=ppo", "+sweep=pbt", "sweep.population=3", "sweep.every_steps=200", "run_dir=sweep"]
 IN_TURN = "sweep.parallel=1"

@@ -13,8 +13,8 @@ from pronk.analysis.lineage import generations_of
 from pronk.cli import main
 from pronk.store.checkpoints import Checkpoints, NoneWhole
 from pronk.store.folder import Folder
-from pronk.sweeps.study import open_study
-from pronk.sweeps.task import Task
+from pronk.sweeps.executors.task import Task
+from pronk.sweeps.search.study import open_study
 from reports import without_charts
 
 JOB = [*QUIET, *LOCAL, *SMALL, "env.id=toys:Lucky", "total_steps=128", "sweep.parallel=1"]
@@ -67,7 +67,7 @@ def test_a_finished_sweep_whose_checkpoints_are_gone_keeps_all_else(kind, finish
     for job in finished(kind).jobs:
         shutil.rmtree(job.path / "checkpoints")
     before = contents("sweep")
-    monkeypatch.delattr("pronk.analysis.report.write_report")  # nothing has changed, so none is drawn
+    monkeypatch.delattr("pronk.analysis.reports.report.write_report")  # nothing has changed, so none is drawn
     assert main(["resume=sweep"]) == 0
     if kind != "search":  # whose finished trials never go further
         assert main(["resume=sweep", "total_steps=256"]) == 2

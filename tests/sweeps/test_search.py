@@ -5,8 +5,8 @@ import yaml
 
 import pronk
 from helpers import LOCAL, QUIET, SMALL, configure, result_of
-from pronk import launch
 from pronk.cli import main
+from pronk.commands import launch
 from pronk.store.folder import Folder
 
 JOB = [*LOCAL, *SMALL, "device=cpu", "run_dir=sweep"]

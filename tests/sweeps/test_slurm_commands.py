@@ -8,10 +8,11 @@ import pytest
 
 import pronk
 from helpers import LOCAL, QUIET, SMALL
-from pronk import launch
+from pronk.commands import launch
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
-from pronk.sweeps import schedulers, submitted
+from pronk.sweeps.executors import schedulers
+from pronk.sweeps.executors import slurm as executors
 from pronk.sweeps.grid import Grid
 
 # A job is on the cluster `far`, and runs for three looks at the queue. sbatch fails at the calls that `refusals` lists.
@@ -56,7 +57,7 @@ def sweep_of(count, most, clusters="far"):
     folder = Folder.create("sweep", "sweep", sweep={})
     grid = Grid(folder, lambda: plan, plan.settings)
     grid.add(plan.grid())
-    pool = submitted.Submitted(plan.launcher, folder, grid.configs, most, Signals())
+    pool = executors.SlurmExecutor(plan.launcher, folder, grid.configs, most, Signals())
     return plan.launcher, pool, grid
 
 
@@ -66,7 +67,7 @@ def test_jobs_on_another_cluster_are_followed_and_cancelled_there(clusters):
     pool._submit([grid.next()])
     (job,) = Folder(Path("sweep")).manifest["submitted"]
     with pytest.raises(pronk.Refused, match=f"scancel -M far {job}$"):
-        submitted.refuse_while_out(Folder(Path("sweep")), launcher)
+        executors.refuse_while_out(Folder(Path("sweep")), launcher)
     assert not pool._ended()
     pool.close()
     assert calls("scancel") == [["-M", "far", job]] and calls("squeue")[0][-2:] == ["-M", clusters]

@@ -164,7 +164,7 @@ def test_a_file_may_choose_the_launcher_and_a_single_job_then_runs_here(capsys):
     Path("experiments/far.yaml").write_text(
         "defaults:\n  - override /hydra/launcher: lab\nhydra:\n  launcher:\n    timeout_min: 5\n"
     )
-    plan = pronk.launch.interpret(["+experiment=far", "hydra.launcher.mem_gb=2"], True, [])
+    plan = pronk.commands.launch.interpret(["+experiment=far", "hydra.launcher.mem_gb=2"], True, [])
     settings = plan.launcher.resolved(Path("/sweep"))
     assert (settings["partition"], settings["timeout_min"], settings["mem_gb"]) == ("short", 5, 2)
     assert settings["submitit_folder"] == "/sweep/.submitit/%j"

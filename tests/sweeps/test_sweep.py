@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from helpers import LOCAL, QUIET, SMALL, result_of, rows, spawned, wait_for
-from pronk import Refused, launch
+from pronk import Refused
 from pronk.cli import main
+from pronk.commands import launch
 from pronk.store.folder import Folder
 from pronk.sweeps.plan import job_names
 from toys import trouble
@@ -137,7 +138,7 @@ def test_a_killed_sweep_resumes_without_repeating_anything(number, parallel, sto
 
 
 def test_a_sweep_remembers_a_resumes_overrides_until_every_job_has_had_them(monkeypatch):
-    from pronk.sweeps.task import Task
+    from pronk.sweeps.executors.task import Task
 
     assert main(["-m", "seed=0,1", "sweep.parallel=1", *QUIET, *JOB]) == 0
     with monkeypatch.context() as patch:

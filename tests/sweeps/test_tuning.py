@@ -7,8 +7,8 @@ import pytest
 from helpers import SMALL, configure
 from pronk.cli import main
 from pronk.diagnostics.bottleneck import explain
-from pronk.process import CORES_VARIABLE
 from pronk.sweeps import tuning
+from pronk.system.process import CORES_VARIABLE
 from toys import trouble
 
 

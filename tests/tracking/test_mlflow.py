@@ -12,9 +12,9 @@ import pytest
 import pronk
 from helpers import LOCAL, SMALL, Store, child_environment, free_port, is_listening, quick, rows, spawned, wait_for
 from pronk.cli import main
-from pronk.process import patched
-from pronk.tracking import mirror
-from pronk.tracking.mlflow_store import import_mlflow
+from pronk.system.process import patched
+from pronk.tracking.mlflow import mirror
+from pronk.tracking.mlflow.mlflow_store import import_mlflow
 
 
 def assert_mirrored(store, run_id, run_dir):
@@ -43,7 +43,7 @@ def test_a_run_has_its_params_metrics_provenance_and_files(store, monkeypatch):
 @pytest.mark.full
 def test_four_processes_open_a_new_store_together():
     code = """
-import sys, pronk, pronk.engines.native, pronk.tracking.mlflow_store as store
+import sys, pronk, pronk.engines.native, pronk.tracking.mlflow.mlflow_store as store
 store.import_mlflow(); print(flush=True); input()
 pronk.train(sys.argv[1:])"""
     command = [sys.executable, "-c", code, *LOCAL, *SMALL, "report.progress=false"]
@@ -155,10 +155,9 @@ def test_after_a_resume_each_step_is_there_once_with_the_value_that_the_run_has(
     assert lower.eval_return_mean < first.eval_return_mean
     max(Path("run").glob("checkpoints/step-*")).unlink()
     last = resumed("total_steps=650")
-    assert (last.mlflow_run_id == first.mlflow_run_id) == (not served)
     assert store.client.get_run(first.mlflow_run_id).data.metrics["theirs"] == 7
     superseded = [run for run in store.runs() if run.info.run_id != last.mlflow_run_id]
-    assert [run.data.tags["pronk.superseded_by"] for run in superseded] == served * [
+    assert [run.data.tags["pronk.superseded_by"] for run in superseded] == [
         lower.mlflow_run_id,
         last.mlflow_run_id,
     ]
@@ -169,7 +168,8 @@ def test_an_upload_mends_what_an_untracked_resume_has_changed(store):
     max(Path("run").glob("checkpoints/step-*")).unlink()
     pronk.train(["resume=run", "tracking.enabled=false"])
     assert main(["upload", "run"]) == 0
-    assert_mirrored(store, first.mlflow_run_id, "run")
+    newest = store.client.get_run(first.mlflow_run_id).data.tags["pronk.superseded_by"]
+    assert_mirrored(store, newest, "run")
 
 
 def test_a_database_that_fills_up_costs_two_lines_and_no_run(store, capfd, caplog):

@@ -13,7 +13,7 @@ import pronk
 from helpers import LOCAL, QUIET, SMALL, Store, configure, quick, result_of, rows, spawned, wait_for
 from pronk.cli import main
 from pronk.store.folder import Folder
-from pronk.tracking import download, mlflow_store, sqlite_store
+from pronk.tracking.mlflow import download, mlflow_store
 
 TRACKED = "tracking.enabled=true"
 SWEEP = ["-m", "seed=0,1,2", "sweep.parallel=1", *QUIET, *LOCAL, *SMALL, "run_dir=sweep"]
@@ -40,18 +40,14 @@ def test_a_store_that_is_killed_while_it_is_made_is_not_there():
     assert not list(Path().glob(".mlflow.db*"))
 
 
-@pytest.mark.parametrize("holds_a_run", [pytest.param(False, marks=pytest.mark.full), True])
-def test_a_store_that_was_left_half_made_is_made_again_unless_it_holds_a_run(holds_a_run):
+@pytest.mark.full
+def test_a_store_that_mlflow_cannot_upgrade_is_left_as_it_is():
     with closing(sqlite3.connect("mlflow.db")) as store:
-        store.executescript(
-            "CREATE TABLE experiments (x); CREATE TABLE runs (x);" + "INSERT INTO runs VALUES (1);" * holds_a_run
-        )
-    if holds_a_run:
-        with pytest.raises(pronk.Refused, match="cannot be opened"):
-            quick(TRACKED)
-    else:
-        assert_agrees(quick(TRACKED).run_dir)
-    assert len(list(Path().glob("mlflow.db.half-made*"))) == (not holds_a_run)
+        store.executescript("CREATE TABLE experiments (x); CREATE TABLE runs (x); INSERT INTO runs VALUES (1);")
+    before = Path("mlflow.db").read_bytes()
+    with pytest.raises(pronk.Refused, match=r"cannot be opened.*Move it away"):
+        quick(TRACKED)
+    assert Path("mlflow.db").read_bytes() == before
 
 
 @pytest.mark.full
@@ -77,10 +73,16 @@ def test_a_deleted_run_a_deleted_store_a_copy_and_a_move(monkeypatch):
 
     monkeypatch.chdir("..")
     monkeypatch.chdir(Path("project").rename("renamed"))
-    assert pronk.train(["resume=moved", "total_steps=1000"]).mlflow_run_id == own
+    uri = mlflow_store.locate(None)
+    assert download.fetch(own, uri, Path("scratch").resolve()).read_config()["total_steps"] == 800
+    anew = pronk.train(["resume=moved", "total_steps=1000"]).mlflow_run_id
+    assert_agrees("moved")
     assert_agrees(quick(TRACKED).run_dir)
+    assert main(["upload", "copy"]) == 0
     assert_agrees("copy")
-    assert "1000" in (Path("mlartifacts") / own / "artifacts/config.yaml").read_text()
+    client = Store(uri).client
+    names = [client.get_experiment(client.get_run(one).info.experiment_id).name for one in (own, anew)]
+    assert names == ["pronk (before move 1)", "pronk"]
     assert not Path("../project").exists()
 
 
@@ -136,5 +138,5 @@ def test_a_store_may_be_in_a_folder_whose_name_a_url_would_escape(store):
     store.client.search_experiments()
     shutil.copy(store.uri.removeprefix("sqlite:///"), folder / "copy.db")
     run_id = quick(*store.overrides, f"tracking.uri='{folder}/copy.db'").mlflow_run_id
-    assert sqlite_store.has_run(folder.resolve() / "copy.db", run_id)
+    assert mlflow_store.has_run(folder.resolve() / "copy.db", run_id)
     assert sorted(path.name for path in Path().iterdir()) == [folder.name, "outputs"]

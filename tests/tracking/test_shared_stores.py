@@ -19,7 +19,7 @@ from helpers import Store, quick
 from pronk.cli import main
 from pronk.config.sections import TrackingSettings
 from pronk.internals.mlflow import migrations
-from pronk.tracking import mlflow_store, schema
+from pronk.tracking.mlflow import mlflow_store, schema
 
 TRACKED = "tracking.enabled=true"
 
@@ -56,7 +56,7 @@ def add_run(path, tag):
 
 @pytest.mark.parametrize(
     ("name", "tag"),
-    [("lab.db", None), pytest.param("lab.db", "pronk.id", marks=pytest.mark.full), ("mlflow.db", "theirs")],
+    [("lab.db", None), ("lab.db", "pronk.id"), pytest.param("mlflow.db", "theirs", marks=pytest.mark.full)],
 )
 def test_an_older_database_is_left_as_it_is_by_every_command(older, name, tag, capsys):
     shutil.copy(older, name)

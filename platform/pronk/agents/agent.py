@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from pronk.agents.blueprint import Blueprint
 from pronk.agents.observations import ObservationNormalizer
-from pronk.agents.symlog import Symlog
+from pronk.agents.parts.symlog import Symlog
 from pronk.compiler.trace.draws import Source
 from pronk.errors import Refused
 

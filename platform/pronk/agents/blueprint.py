@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from pronk.agents.feedback import CHOICES, NUMBERS, with_feedback
-from pronk.agents.images import with_images
+from pronk.agents.parts.feedback import CHOICES, NUMBERS, with_feedback
+from pronk.agents.parts.images import with_images
 from pronk.compiler.program import Constant
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import ModelSettings
 from pronk.envs.actions import Actions
 from pronk.envs.spaces import Part, Spaces
 from pronk.errors import Refused, suggest
-from pronk.plugins import bind
-from pronk.redaction import redacted
+from pronk.system.plugins import bind
+from pronk.text.redaction import redacted
 
 OBSERVATION_CLIP = 10.0  # standard deviations
 FINEST = 1e-10  # above float64's rounding of numbers near 1, and below any sensor's unit
@@ -144,7 +144,7 @@ class Blueprint(Constant):
             return 0
         import torch
 
-        from pronk.agents.memory import make_memory
+        from pronk.agents.parts.memory import make_memory
 
         with torch.random.fork_rng(devices=[]):
             if self.agent is None:  # A memory's state may not depend on the width of its inputs.

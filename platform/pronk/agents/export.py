@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from pronk.agents.agent import Agent
-from pronk.agents.feedback import action_parts, offsets
+from pronk.agents.parts.feedback import action_parts, offsets
 from pronk.agents.saved import SavedPolicy
 from pronk.agents.step import for_env
 from pronk.errors import PronkError, Refused, missing_extra, with_frames

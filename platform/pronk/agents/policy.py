@@ -11,9 +11,9 @@ from torch import Tensor, nn
 
 from pronk.agents.agent import Agent
 from pronk.agents.blueprint import LOG_STD_RANGE, MASKED_LOGIT, PADDED_LOGIT, Blueprint
-from pronk.agents.distributions import Categorical, Distribution, Gaussian, Mixed, Squashed
-from pronk.agents.layers import linear
-from pronk.agents.symlog import ActionValueHead
+from pronk.agents.parts.distributions import Categorical, Distribution, Gaussian, Mixed, Squashed
+from pronk.agents.parts.layers import linear
+from pronk.agents.parts.symlog import ActionValueHead
 from pronk.agents.tower import Tower
 from pronk.errors import PronkError
 

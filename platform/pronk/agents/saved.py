@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from pronk.agents.actors.torch_actor import TorchActor
 from pronk.agents.blueprint import MASKED_LOGIT, Blueprint
-from pronk.agents.feedback import REWARD, action_parts, offsets
+from pronk.agents.parts.feedback import REWARD, action_parts, offsets
 from pronk.agents.policy import Policy
-from pronk.agents.torch_actor import TorchActor
 from pronk.agents.values import state_values
 from pronk.envs.masks import flat
 from pronk.envs.spaces import Part
 from pronk.errors import PronkError
 from pronk.interfaces import ILLEGAL
-from pronk.plugins import use_launch_folder
-from pronk.process import as_found
+from pronk.system.guest import as_found
+from pronk.system.plugins import use_launch_folder
 
 
 class SavedPolicy:

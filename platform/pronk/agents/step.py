@@ -8,8 +8,8 @@ from torch import Tensor
 
 from pronk.agents.agent import Agent
 from pronk.agents.blueprint import MASKED_LOGIT, Blueprint
-from pronk.agents.dithering import dither
-from pronk.agents.exploration import DITHER
+from pronk.agents.exploration.dithering import dither
+from pronk.agents.exploration.strategies import DITHER
 from pronk.compiler.program import SIZES
 from pronk.envs.actions import Actions
 from pronk.errors import PronkError

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from pronk.agents.blueprint import Blueprint
-from pronk.agents.encoders import Encoder
-from pronk.agents.layers import Mlp, users_module
-from pronk.agents.memory import make_memory
+from pronk.agents.parts.encoders import Encoder
+from pronk.agents.parts.layers import Mlp, users_module
+from pronk.agents.parts.memory import make_memory
 from pronk.envs.spaces import Part
 from pronk.errors import Refused
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pronk.algorithms.base import Loss, Mean, judge_critic
+from pronk.algorithms.bases.algorithm import Loss, Mean, judge_critic
+from pronk.algorithms.bases.minibatch import Rows
 from pronk.algorithms.impala import Impala
-from pronk.algorithms.minibatch import Rows
 from pronk.algorithms.ppo import clipped_surrogate
 from pronk.config.algorithms import AppoSettings
 from pronk.rollout import Columns

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from torch import Tensor
 
 from pronk.agents.blueprint import Head
-from pronk.agents.distributions import Distribution, Squashed
-from pronk.algorithms.base import Algorithm, Loss, Mean
-from pronk.algorithms.minibatch import Epochs, Rows
+from pronk.agents.parts.distributions import Distribution, Squashed
+from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean
+from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.config.algorithms import BcSettings
 from pronk.rollout import Columns
 

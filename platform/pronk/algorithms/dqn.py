@@ -7,11 +7,11 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from pronk.agents.blueprint import Head
-from pronk.agents.exploration import Dither
+from pronk.agents.exploration.strategies import Dither
 from pronk.agents.values import chosen_values, option_values
-from pronk.algorithms.base import Loss, Mean
-from pronk.algorithms.minibatch import by_column
-from pronk.algorithms.off_policy import OffPolicy, Transitions
+from pronk.algorithms.bases.algorithm import Loss, Mean
+from pronk.algorithms.bases.minibatch import by_column
+from pronk.algorithms.bases.off_policy import OffPolicy, Transitions
 from pronk.config.algorithms import DqnSettings
 from pronk.rollout import Exploration
 

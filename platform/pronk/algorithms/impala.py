@@ -5,8 +5,8 @@ from typing import ClassVar, TypeVar
 
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm, Loss, Mean, judge_critic
-from pronk.algorithms.minibatch import Epochs, Rows
+from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, judge_critic
+from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.config.algorithms import AlgoSettings, ImpalaSettings
 from pronk.returns import vtrace
 from pronk.rollout import Columns

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from pronk.agents.blueprint import Head
 from pronk.agents.values import action_values
-from pronk.algorithms.base import Loss, Mean
+from pronk.algorithms.bases.algorithm import Loss, Mean
+from pronk.algorithms.bases.minibatch import by_column
+from pronk.algorithms.bases.off_policy import OffPolicy, Transitions
+from pronk.algorithms.bases.twin_critics import CRITICS
 from pronk.algorithms.bc import imitation_errors
-from pronk.algorithms.minibatch import by_column
-from pronk.algorithms.off_policy import OffPolicy, Transitions
-from pronk.algorithms.twin_critics import CRITICS
 from pronk.config.algorithms import IqlSettings
 
 

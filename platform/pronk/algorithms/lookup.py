@@ -3,9 +3,9 @@
 import importlib
 from typing import Any
 
-from pronk.algorithms.base import Algorithm
+from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.config.algorithms import AlgoSettings
-from pronk.plugins import locate
+from pronk.system.plugins import locate
 
 
 def algorithm_class(settings: AlgoSettings) -> type[Algorithm[Any]]:

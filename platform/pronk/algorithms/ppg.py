@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from pronk.agents.blueprint import Head
-from pronk.algorithms.base import Loss, Mean
-from pronk.algorithms.minibatch import Epochs, Rows
+from pronk.algorithms.bases.algorithm import Loss, Mean
+from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.algorithms.ppo import Ppo
 from pronk.config.algorithms import PpgSettings
 from pronk.rollout import Columns

@@ -6,8 +6,8 @@ from typing import ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm, Loss, Mean, judge_critic
-from pronk.algorithms.minibatch import Epochs, Rows
+from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, judge_critic
+from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.config.algorithms import AlgoSettings, PpoSettings
 from pronk.returns import gae
 from pronk.rollout import Columns

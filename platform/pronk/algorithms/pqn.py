@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from pronk.agents.blueprint import Head
-from pronk.agents.exploration import Dither
+from pronk.agents.exploration.strategies import Dither
 from pronk.agents.values import chosen_values, option_values
-from pronk.algorithms.base import Algorithm, Loss, Mean, judge_critic
-from pronk.algorithms.minibatch import Epochs, Rows
+from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, judge_critic
+from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.config.algorithms import PqnSettings
 from pronk.returns import gae
 from pronk.rollout import Columns, Exploration

@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pronk.agents.exploration import Dither, Uniform
+from pronk.agents.exploration.strategies import Dither, Uniform
 from pronk.agents.policy import Policy
 from pronk.agents.values import action_values
-from pronk.algorithms.base import Loss, Mean
-from pronk.algorithms.minibatch import Rows
-from pronk.algorithms.off_policy import Transitions
-from pronk.algorithms.twin_critics import TwinCritics, critic_parameters
+from pronk.algorithms.bases.algorithm import Loss, Mean
+from pronk.algorithms.bases.minibatch import Rows
+from pronk.algorithms.bases.off_policy import Transitions
+from pronk.algorithms.bases.twin_critics import TwinCritics, critic_parameters
 from pronk.config.algorithms import SacSettings
 from pronk.rollout import Exploration
 

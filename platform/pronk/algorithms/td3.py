@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from pronk.agents.exploration import Dither, Uniform
+from pronk.agents.exploration.strategies import Dither, Uniform
 from pronk.agents.policy import Policy
 from pronk.agents.values import action_values
-from pronk.algorithms.base import Loss, Mean
-from pronk.algorithms.minibatch import Rows
-from pronk.algorithms.off_policy import Transitions
-from pronk.algorithms.twin_critics import TwinCritics
+from pronk.algorithms.bases.algorithm import Loss, Mean
+from pronk.algorithms.bases.minibatch import Rows
+from pronk.algorithms.bases.off_policy import Transitions
+from pronk.algorithms.bases.twin_critics import TwinCritics
 from pronk.config.algorithms import Td3Settings
 from pronk.rollout import Exploration
 

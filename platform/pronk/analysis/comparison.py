@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pronk import markup
 from pronk.analysis import tables
 from pronk.analysis.analysis import Analysis, analyse
 from pronk.analysis.decisions import Pair
@@ -22,6 +21,7 @@ from pronk.config.compose import sweep_settings
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
 from pronk.store.folder import Folder
+from pronk.text import markup
 
 if TYPE_CHECKING:
     import pandas

@@ -26,7 +26,7 @@ def store_random_levels(jobs: Sequence[Folder], configs: Sequence[Config]) -> No
     by_env = split([*map(Record.read, jobs)], lambda run: run.env)
     config_of = {one.env.label: one for one in configs[::-1]}
     for env, runs in by_env.items() if len(by_env) > 1 else ():
-        from pronk.runs.trial import random_return
+        from pronk.runs.preflight.random_play import random_return
 
         if env in config_of and not any("random_return" in run.manifest for run in runs):
             with contextlib.suppress(Exception):  # an env that has failed its jobs costs no other its report
@@ -42,7 +42,7 @@ def random_level(runs: Sequence[Record]) -> float | None:
         return stored[0]
     if ":" in runs[0].env or any(value and NAMES_CODE.search(key) for key, value in runs[0].params.items()):
         return None
-    from pronk.runs.trial import random_return
+    from pronk.runs.preflight.random_play import random_return
 
     with contextlib.suppress(PronkError):  # its package may not be installed here
         return random_return(stored_config(runs[0].folder))

@@ -12,11 +12,11 @@ from pronk.analysis.episodes import first_at_target
 from pronk.config.derivation import SEED
 from pronk.config.secrets import fingerprints
 from pronk.config.values import flatten
-from pronk.redaction import HIDDEN, redacted
 from pronk.store import migrations
 from pronk.store.folder import Folder
 from pronk.store.metrics import Row, read_rows, settled
 from pronk.store.result import OWN_FAULTS, Result
+from pronk.text.redaction import HIDDEN, redacted
 
 RETURN = "episode/return_mean"
 

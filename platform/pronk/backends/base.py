@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm, Loss
-from pronk.algorithms.minibatch import losses_of
+from pronk.algorithms.bases.algorithm import Algorithm, Loss
+from pronk.algorithms.bases.minibatch import losses_of
 from pronk.backends.flat_parameters import Stepper
 from pronk.interfaces import Learned
 from pronk.rollout import Columns

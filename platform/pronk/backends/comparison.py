@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pronk.algorithms.minibatch import Epochs
+from pronk.algorithms.bases.minibatch import Epochs
 from pronk.backends.flat_parameters import FlatParameters, Stepper
 from pronk.backends.optimizer import StepSettings
 from pronk.compiler.guarded_tape import STEP_ERRORS, GuardedTape, Player, play, read_slots, write_slots

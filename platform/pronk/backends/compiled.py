@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm
-from pronk.algorithms.minibatch import Epochs, Summed
+from pronk.algorithms.bases.algorithm import Algorithm
+from pronk.algorithms.bases.minibatch import Epochs, Summed
 from pronk.backends.base import TorchBackend, in_units
 from pronk.backends.checks import Checks, Sample, Step
 from pronk.backends.comparison import Link
@@ -41,8 +41,8 @@ from pronk.compiler.saved_state import SavedState
 from pronk.compiler.trace.trace import Taken
 from pronk.compiler.trace.tracer import Tracer
 from pronk.errors import Refused
-from pronk.heap import trim
 from pronk.interfaces import Learned
+from pronk.system.heap import trim
 
 CALLS_TRACED_CODE = True  # See `compiler/guards/watch.py`.
 MOST_REPLAYS = 8  # that are kept of one kind of step

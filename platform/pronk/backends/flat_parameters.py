@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor, nn
 
-from pronk.algorithms.base import Algorithm, Loss
+from pronk.algorithms.bases.algorithm import Algorithm, Loss
 from pronk.backends.optimizer import Layout, Optimizer, StepSettings
 from pronk.errors import PronkError, Refused
-from pronk.plugins import bind
+from pronk.system.plugins import bind
 
 PLAIN, CRITIC, NOISE = range(3)  # a parameter's role
 

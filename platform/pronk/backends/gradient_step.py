@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm, Loss
-from pronk.algorithms.minibatch import losses_of
+from pronk.algorithms.bases.algorithm import Algorithm, Loss
+from pronk.algorithms.bases.minibatch import losses_of
 from pronk.backends.base import record_of
 from pronk.backends.flat_parameters import Stepper
 from pronk.backends.optimizer import StepSettings, clipped

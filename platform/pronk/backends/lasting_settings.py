@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pronk.algorithms.base import Algorithm
+from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.config.values import Schedule
 
 

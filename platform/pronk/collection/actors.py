@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
+from pronk.agents.actors.tape_actor import TapeActor
 from pronk.agents.blueprint import Blueprint
-from pronk.agents.tape_actor import TapeActor
 from pronk.compiler.play.function import Program
 from pronk.interfaces import Actor
-from pronk.process import random_states_kept
+from pronk.system.guest import random_states_kept
 
 
 def make_actor(
@@ -21,8 +21,8 @@ def make_actor(
     """`programs` has the steps that were traced elsewhere, by their rows. With one of those, torch is not loaded."""
     if rows in programs and not greedy:
         return TapeActor(programs[rows])
-    from pronk.agents.torch_actor import TorchActor
-    from pronk.agents.tracing import GuardedActor, built_in_program
+    from pronk.agents.actors.torch_actor import TorchActor
+    from pronk.agents.actors.tracing import GuardedActor, built_in_program
 
     with random_states_kept():
         if not compiled or device != "cpu":

@@ -7,8 +7,8 @@ import torch
 
 from pronk.agents.blueprint import Blueprint
 from pronk.collection.writer import Writer
+from pronk.envs.adapters.batched import BatchedEnvs
 from pronk.envs.base import Step
-from pronk.envs.batched import BatchedEnvs
 from pronk.envs.spaces import Part
 from pronk.interfaces import Actor
 from pronk.rollout import Columns, Exploration

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from pronk.collection.ledger import Ledger
 from pronk.config.sections import CollectionSettings
 from pronk.errors import ReplacementLost, WorkerLost
 from pronk.interfaces import Workers
-from pronk.ledger import Ledger
 from pronk.rollout import Rollout, Snapshot
 
 log = logging.getLogger("pronk")

@@ -12,9 +12,9 @@ from pronk.config.sections import EnvSettings, EvalSettings
 from pronk.envs.episodes import LastInfo, by_key
 from pronk.envs.recipe import Recipe
 from pronk.errors import carrying_frames
-from pronk.markup import as_html
 from pronk.rollout import Episodes, Exploration, Snapshot
-from pronk.seeds import derive
+from pronk.system.seeds import derive
+from pronk.text.markup import as_html
 
 LENGTH = 16  # steps between looks at which episodes have ended
 

@@ -16,13 +16,13 @@ from pronk.collection.global_random import GlobalRandom
 from pronk.collection.opponents import CHUNK, Opponents
 from pronk.collection.writer import TurnWriter, Writer
 from pronk.compiler.play.function import Program
-from pronk.envs.autoreset import is_trusted
+from pronk.envs.adapters.autoreset import is_trusted
 from pronk.envs.episodes import EpisodeCounter, LastInfos
 from pronk.envs.recipe import Recipe
 from pronk.errors import EnvFault
 from pronk.interfaces import Actor
 from pronk.rollout import Game, Rollout, RolloutInfo, Snapshot
-from pronk.seeds import derive
+from pronk.system.seeds import derive
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class RunnerPlan:
 
     def with_programs(self, agents: Mapping[str, int]) -> "RunnerPlan":
         """Trace the agents that workers can then run without torch. `agents` counts each policy's in one env."""
-        from pronk.agents.tracing import built_in_program
+        from pronk.agents.actors.tracing import built_in_program
 
         programs: dict[str, dict[int, Program]] = {}
         for name, blueprint in self.blueprints.items():

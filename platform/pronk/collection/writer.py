@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pronk.agents.blueprint import Blueprint
-from pronk.agents.exploration import DITHER, Dither, explore
-from pronk.agents.feedback import REWARD, action_parts, offsets
+from pronk.agents.exploration.strategies import DITHER, Dither, explore
+from pronk.agents.parts.feedback import REWARD, action_parts, offsets
 from pronk.collection.opponents import CHUNK, Opponents
 from pronk.envs.base import Step
 from pronk.envs.checks import Limit
@@ -15,7 +15,7 @@ from pronk.envs.spaces import Part
 from pronk.errors import NotFinite, PronkError
 from pronk.interfaces import ILLEGAL, NOT_FINITE, Actor
 from pronk.rollout import Columns, Exploration
-from pronk.seeds import derive
+from pronk.system.seeds import derive
 
 
 class Writer:

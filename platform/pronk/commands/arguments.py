@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from pronk.errors import Refused
 from pronk.store.folder import Folder
-from pronk.tracking import mlflow_store
+from pronk.tracking.mlflow import mlflow_store
 
 
 class Parser(argparse.ArgumentParser):
@@ -49,7 +49,7 @@ def found(run: str, uri: str | None) -> Iterator[Folder]:
     if Path(run).exists() or not re.fullmatch(r"[0-9a-f]{32}", run):
         yield Folder.open(run)
         return
-    from pronk.tracking.download import fetch
+    from pronk.tracking.mlflow.download import fetch
 
     with tempfile.TemporaryDirectory() as scratch:
         yield fetch(run, mlflow_store.locate(uri), Path(scratch))

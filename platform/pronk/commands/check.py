@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from pronk import launch, session
 from pronk.agents.blueprint import Blueprint
+from pronk.commands import launch
 from pronk.commands.arguments import job_parser
 from pronk.config.schema import Config
+from pronk.engines import session
 from pronk.envs.actions import Actions
 from pronk.envs.info_sums import SUM
 from pronk.errors import Refused
-from pronk.plugins import target_name
-from pronk.runs.env_backend import obstacle
-from pronk.runs.job import Job
+from pronk.runs.preflight.env_backend import obstacle
+from pronk.runs.preflight.job import Job
+from pronk.system.plugins import target_name
 from pronk.tracking.display import duration, info_figures, number
 
 if TYPE_CHECKING:
-    from pronk.runs.trial import Trial
+    from pronk.runs.preflight.random_play import Trial
 
 log = logging.getLogger("pronk")
 
@@ -37,7 +38,7 @@ def check(arguments: list[str]) -> int:
     if not isinstance(config, Config):
         raise Refused("pronk check tries one new job's env, so it takes no sweep and no resume.")
     job = session.check(config)
-    from pronk.runs.trial import try_env
+    from pronk.runs.preflight.random_play import try_env
 
     print(config.env.label)
     _show(_chosen(job))
@@ -140,7 +141,7 @@ def _measured(job: Job, trial: "Trial") -> Iterator[tuple[str, str]]:
 
 
 def _compiled(job: Job) -> Iterator[tuple[str, str]]:
-    from pronk.runs.env_speed import slowest_lines, try_compiled
+    from pronk.runs.preflight.env_speed import slowest_lines, try_compiled
 
     if job.env.recipe.native:
         return

@@ -25,7 +25,7 @@ def compare_runs(arguments: list[str]) -> int:
     )
     options = parser.parse_args(arguments)
     from pronk.analysis.comparison import compare
-    from pronk.analysis.report import write_report
+    from pronk.analysis.reports.report import write_report
 
     with ExitStack() as stack:
         given = list(dict.fromkeys(stack.enter_context(found(run, options.uri)) for run in options.runs))

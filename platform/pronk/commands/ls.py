@@ -10,8 +10,8 @@ from pronk.analysis.groups import ENV_KEYS, label, naming_keys
 from pronk.analysis.records import Record
 from pronk.commands.arguments import Parser
 from pronk.errors import Refused
-from pronk.markup import as_text
 from pronk.store.folder import Folder
+from pronk.text.markup import as_text
 from pronk.tracking.display import number, say, short
 
 log = logging.getLogger("pronk")

@@ -1,6 +1,6 @@
 """`pronk node`."""
 
-from pronk.cluster.start import run_node
+from pronk.processes.cluster.start import run_node
 
 
 def node(arguments: list[str]) -> int:

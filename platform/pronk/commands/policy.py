@@ -42,9 +42,9 @@ def evaluate(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     seed = [] if options.seed is None else [f"seed={options.seed}"]
     overrides = [parse_override(one) for one in (*options.overrides, *seed)]
-    from pronk.analysis.judging import is_judging, judge
-    from pronk.runs.playback import Playback
-    from pronk.runs.video import check_video
+    from pronk.analysis.baselines.playing import is_judging, judge
+    from pronk.runs.playing.playback import Playback
+    from pronk.runs.playing.video import check_video
 
     if is_judging(overrides, options.against, options.scenarios, options.out):
         if options.video:
@@ -110,10 +110,10 @@ def record(arguments: list[str]) -> int:
     if not options.episodes + options.random:
         parser.error("there are no episodes to record")
     overrides = [parse_override(one) for one in options.overrides]
-    from pronk.collection.minari_reader import require_minari
-    from pronk.collection.minari_writer import check_destination
-    from pronk.runs.playback import Playback
-    from pronk.runs.recording import record_controller
+    from pronk.collection.datasets.minari_reader import require_minari
+    from pronk.collection.datasets.minari_writer import check_destination
+    from pronk.runs.playing.playback import Playback
+    from pronk.runs.playing.recording import record_controller
 
     require_minari("pronk record")
     check_destination(options.out)
@@ -134,7 +134,7 @@ def record(arguments: list[str]) -> int:
 
 
 def _env_config(overrides: list[str]) -> "Config":
-    from pronk import launch
+    from pronk.commands import launch
     from pronk.config.schema import Config
 
     keys = [one.lstrip("+").partition("=")[0] for one in overrides]

@@ -7,8 +7,8 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from pronk import launch
 from pronk.analysis.records import Record
+from pronk.commands import launch
 from pronk.commands.arguments import found, store_parser
 from pronk.config.compose import GROUPS
 from pronk.config.derivation import SEED
@@ -18,11 +18,11 @@ from pronk.config.schema import Config
 from pronk.config.secrets import stored_form
 from pronk.config.values import flatten
 from pronk.errors import Refused
-from pronk.redaction import HIDDEN
 from pronk.runs.callback_record import check_dropping, split_waiver
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
+from pronk.text.redaction import HIDDEN
 from pronk.tracking.provenance import differences, find_origin
 
 log = logging.getLogger("pronk")
@@ -46,7 +46,7 @@ def repeat(arguments: list[str]) -> int:
             log.warning(difference)
         if (folder.path / "changes.jsonl").exists():
             log.warning("Its settings were changed on the way, as changes.jsonl shows. This run has the last of them.")
-    from pronk import session
+    from pronk.engines import session
 
     with Signals() as signals:
         return launch.exit_status(session.start(config, typed, origin, signals, composed=composed))

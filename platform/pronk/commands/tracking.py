@@ -5,12 +5,12 @@ import socket
 import sys
 from contextlib import nullcontext
 
-from pronk import system
 from pronk.commands.arguments import positive, store_parser
 from pronk.errors import Refused
-from pronk.redaction import redact
 from pronk.store.folder import Folder
-from pronk.tracking import mlflow_store, sqlite_store
+from pronk.system import platforms
+from pronk.text.redaction import redact
+from pronk.tracking.mlflow import mlflow_store, store_file
 
 
 def upload_runs(arguments: list[str]) -> int:
@@ -18,7 +18,7 @@ def upload_runs(arguments: list[str]) -> int:
     parser = store_parser("upload", upload_runs.__doc__)
     parser.add_argument("runs", nargs="+", help="folders of runs or sweeps")
     options = parser.parse_args(arguments)
-    from pronk.tracking.upload import upload
+    from pronk.tracking.mlflow.upload import upload
 
     complete = True
     for given in map(Folder.open, options.runs):
@@ -38,7 +38,7 @@ def serve_ui(arguments: list[str]) -> int:
     uri = mlflow_store.locate(options.uri)
     if mlflow_store.is_server(uri):
         raise Refused(f"{uri} is a tracking server, which has a UI of its own. Open it in a browser.")
-    if (path := sqlite_store.path_of(uri)) and not path.exists():
+    if (path := store_file.path_of(uri)) and not path.exists():
         raise Refused(f"There is no {path} yet. Run a job from this folder first, or give --uri.")
     with mlflow_store.refusing_faults(uri):
         mlflow_store.open_client(uri)  # the server would migrate it unasked
@@ -57,4 +57,4 @@ def serve_ui(arguments: list[str]) -> int:
     variables |= {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_REGISTRY_STORE_URI": uri, "PYTHONWARNINGS": "ignore"}
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
-    system.become([sys.executable, *command], os.environ | variables)
+    platforms.become([sys.executable, *command], os.environ | variables)

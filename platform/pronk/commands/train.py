@@ -7,7 +7,7 @@ import textwrap
 from contextlib import ExitStack
 from importlib import metadata
 
-from pronk import heap, launch
+from pronk.commands import launch
 from pronk.commands.arguments import Parser
 from pronk.config.algorithms import BUILT_IN
 from pronk.config.compose import ADDED_GROUPS, GROUPS, Composer
@@ -16,7 +16,8 @@ from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import config_text
 from pronk.sweeps.plan import Plan, job_names
-from pronk.tracking import tracker
+from pronk.system import heap
+from pronk.tracking.mlflow import tracker
 
 log = logging.getLogger("pronk")
 

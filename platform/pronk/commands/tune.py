@@ -3,13 +3,13 @@
 import logging
 from collections.abc import Sequence
 
-from pronk import launch
+from pronk.commands import launch
 from pronk.commands.arguments import job_parser
 from pronk.config.schema import Config
 from pronk.errors import Refused
-from pronk.process import patched
 from pronk.runs.signals import Signals
 from pronk.sweeps.tuning import GAIN, Timing, Tuner
+from pronk.system.process import patched
 from pronk.tracking.display import duration, say
 
 

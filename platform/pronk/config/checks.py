@@ -11,8 +11,8 @@ from pronk.config.schema import Config
 from pronk.config.sections import PoliciesSettings
 from pronk.config.values import dump, parse, round_up
 from pronk.errors import Refused, suggest
-from pronk.plugins import locate
-from pronk.redaction import Path, remember
+from pronk.system.plugins import locate
+from pronk.text.redaction import Path, remember
 
 
 def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = None, learns: bool = True) -> Config:

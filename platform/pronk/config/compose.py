@@ -33,7 +33,7 @@ from pronk.config.sections import SweepSettings
 from pronk.config.values import flatten, parse
 from pronk.errors import Refused, suggest
 from pronk.internals.hydra import Loader
-from pronk.redaction import leaves
+from pronk.text.redaction import leaves
 
 log = logging.getLogger("pronk")
 

@@ -9,7 +9,7 @@ from hydra.core.override_parser.types import Override
 from pronk.config.overrides import resolve
 from pronk.config.values import flatten
 from pronk.errors import Refused
-from pronk.redaction import redacted
+from pronk.text.redaction import redacted
 
 REFERENCE = re.compile(r"\$\{\s*[\w.\[\]]+\s*\}")  # to another key
 OF_THE_RUN = re.compile(r"\$\{\s*\.*(seed|run_dir|name)\s*\}")  # to a key that differs between the runs of one setting

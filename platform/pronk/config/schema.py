@@ -21,7 +21,7 @@ from pronk.config.sections import (
     TrackingSettings,
 )
 from pronk.config.values import Count, Range
-from pronk.redaction import Path
+from pronk.text.redaction import Path
 
 LONG_RUN = 2_000_000  # env steps
 

@@ -14,7 +14,7 @@ from pronk.config.schema import Config
 from pronk.config.values import dump, flatten
 from pronk.errors import Refused
 from pronk.internals.hydra import plain_value
-from pronk.redaction import HIDDEN, Path, leaves, redacted, remember, secrets_in
+from pronk.text.redaction import HIDDEN, Path, leaves, redacted, remember, secrets_in
 
 VARIABLE = re.compile(r"\$\{oc\.env:(\w+)\}")
 

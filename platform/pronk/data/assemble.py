@@ -7,7 +7,8 @@ import numpy as np
 import torch
 
 from pronk.collection.collector import Collector
-from pronk.collection.local import CLOSE_SECONDS
+from pronk.collection.ledger import Ledger
+from pronk.collection.workers.local import CLOSE_SECONDS
 from pronk.config.algorithms import ReplaySpec
 from pronk.config.sections import PipelineSettings
 from pronk.data.batch import Batch
@@ -16,12 +17,11 @@ from pronk.data.loader import Loader, grouped
 from pronk.data.stale import DropStale
 from pronk.data.threaded import Threaded
 from pronk.errors import PronkError
-from pronk.ledger import Ledger
-from pronk.plugins import Target, bind, target_name
 from pronk.rollout import Rollout
+from pronk.system.plugins import Target, bind, target_name
 
 if TYPE_CHECKING:
-    from pronk.data.replay import ReplayBuffer
+    from pronk.data.replay.buffer import ReplayBuffer
 
 
 class Pipeline:
@@ -53,11 +53,11 @@ class Pipeline:
         if settings.name == "circular":
             batches = circular(batches, settings.buffer_batches, settings.uses, np.random.default_rng(seed))
         elif replay and settings.name == "replay":
-            from pronk.data.sequences import replay_sequences
+            from pronk.data.replay.sequences import replay_sequences
 
             batches = replay_sequences(batches, replay, self.queues["learner"].ready if mix_as_ready else None)
         elif replay:
-            from pronk.data.transitions import replay_transitions
+            from pronk.data.replay.transitions import replay_transitions
 
             batches = replay_transitions(batches, replay, spec_of)
         for stage in settings.stages:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pronk.collection.ledger import Ledger
 from pronk.data.batch import Batch
-from pronk.ledger import Ledger
 from pronk.rollout import Rollout
 
 

@@ -5,8 +5,8 @@ import dataclasses
 import numpy as np
 import torch
 
+from pronk.collection.ledger import Ledger
 from pronk.data.batch import Batch
-from pronk.ledger import Ledger
 
 
 class DropStale:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from pronk.config.schema import Config
 from pronk.diagnostics.workers import WAITS, even_share, placed, room_for
-from pronk.process import cores
+from pronk.system.process import cores
 
 QUICK_STEP = 250e-6  # seconds for all of a worker's envs, below which most of it is the cost of the calls
 AFTER_FALLBACK = "The learner fell back to torch, which is several times slower. Mend what the back end's line names."

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from pronk.agents.policy import Policy
-from pronk.algorithms.minibatch import Rows
+from pronk.algorithms.bases.minibatch import Rows
 from pronk.data.batch import Batch
 from pronk.store.metrics import Row
 

@@ -1,7 +1,7 @@
 """How many workers are worth having, and where. The summary's advice and `pronk tune` both go by it."""
 
 from pronk.config.sections import CollectionSettings
-from pronk.process import cores
+from pronk.system.process import cores
 
 WAITS = 0.5  # an env whose worker's process is busy for less of its time than this waits more than it computes
 FULL = 0.7  # the share of the cores that more workers should fill

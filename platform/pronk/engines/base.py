@@ -6,10 +6,10 @@ import torch
 
 from pronk.agents.building import make_agent
 from pronk.agents.freezing import matching
+from pronk.agents.parts.rewards import Mode, RewardScaler
 from pronk.agents.policy import Policy
-from pronk.agents.rewards import Mode, RewardScaler
-from pronk.algorithms.constraints import Constraints
-from pronk.algorithms.curiosity import Curiosity
+from pronk.algorithms.companions.constraints import Constraints
+from pronk.algorithms.companions.curiosity import Curiosity
 from pronk.algorithms.lookup import algorithm_class
 from pronk.config.checks import algo_for
 from pronk.config.schema import Config
@@ -18,11 +18,11 @@ from pronk.learners.modules import load_modules
 from pronk.learners.policies import PolicySet
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer, restore
-from pronk.process import cores
-from pronk.runs.device import in_bf16
-from pronk.runs.job import Job
+from pronk.runs.preflight.device import in_bf16
+from pronk.runs.preflight.job import Job
 from pronk.runs.run import Run
-from pronk.seeds import derive
+from pronk.system.process import cores
+from pronk.system.seeds import derive
 
 
 class Engine(Protocol):

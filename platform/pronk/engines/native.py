@@ -11,17 +11,16 @@ import torch
 from threadpoolctl import threadpool_limits
 
 from pronk.backends.base import SMALL_MODEL, TorchBackend
-from pronk.cluster.start import connect, uses_ray
 from pronk.collection.collector import Collector
-from pronk.collection.dataset import DatasetRunner
+from pronk.collection.datasets.dataset import DatasetRunner
 from pronk.collection.global_random import seed_globals
-from pronk.collection.local import LocalWorkers, ThreadWorkers
+from pronk.collection.ledger import Ledger
 from pronk.collection.runner import Runner
+from pronk.collection.workers.local import LocalWorkers, ThreadWorkers
 from pronk.data.assemble import Pipeline
 from pronk.diagnostics.bottleneck import AFTER_FALLBACK
 from pronk.engines.base import build_policies, spare_cores
 from pronk.errors import LearnerLost, Refused
-from pronk.heap import keeping_freed_memory
 from pronk.interfaces import Backend, Workers
 from pronk.learners.league import League
 from pronk.learners.loop import Learner, take_charge
@@ -30,22 +29,24 @@ from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.single import Single
 from pronk.learners.trainer import named_algorithms
-from pronk.ledger import Ledger
-from pronk.process import MOST_ON_A_CORE, cores, random_states_kept
-from pronk.runs.job import Job
-from pronk.runs.other_data import open_goals
+from pronk.processes.cluster.start import connect, uses_ray
+from pronk.runs.preflight.dataset_checks import open_goals
+from pronk.runs.preflight.job import Job
 from pronk.runs.run import Run
 from pronk.runs.signals import Killed
 from pronk.runs.supervisor import Supervisor
-from pronk.seeds import derive
 from pronk.store.checkpoints import Checkpoints
+from pronk.system.guest import random_states_kept
+from pronk.system.heap import keeping_freed_memory
+from pronk.system.process import MOST_ON_A_CORE, cores
+from pronk.system.seeds import derive
 
 if TYPE_CHECKING:
-    from pronk.cluster.placement import Placement
-    from pronk.collection.preemption import Preemption
+    from pronk.collection.workers.preemption import Preemption
     from pronk.compiler.guarded_tape import Player
-    from pronk.data.replay import ReplayBuffer
+    from pronk.data.replay.buffer import ReplayBuffer
     from pronk.learners.group import Join, LearnerGroup
+    from pronk.processes.cluster.placement import Placement
 
 SELDOM = 0.25  # of its time in updates, that a learner spends waiting for batches
 log = logging.getLogger("pronk")
@@ -92,7 +93,7 @@ class NativeEngine:
 
 
 def _on_devices_that_exist(job: Job) -> Job:
-    from pronk.cluster.placement import gpus_within_reach
+    from pronk.processes.cluster.placement import gpus_within_reach
 
     learners = job.config.learners.count
     if job.config.device != "auto" or job.device == "cpu" or learners == 1 or learners <= (gpus := gpus_within_reach()):
@@ -155,8 +156,8 @@ def _learn(learner: Learner, supervisor: Supervisor, alone: bool) -> None:
 
 def _use_ray(job: Job, stack: ExitStack) -> "tuple[Placement, Preemption | None, LearnerGroup | None]":
     """Reserve room for the job's actors, and start those that its learners share."""
-    from pronk.cluster.placement import beside_launcher, reserve
-    from pronk.collection.preemption import Preemption
+    from pronk.collection.workers.preemption import Preemption
+    from pronk.processes.cluster.placement import beside_launcher, reserve
 
     config = job.config
     learners = config.learners
@@ -265,8 +266,8 @@ def _stored_replay(job: Job, checkpoint: dict[str, Any], rank: int) -> dict[str,
 def _replay(
     job: Job, progress: Progress, checkpoint: dict[str, Any] | None, rank: int, stack: ExitStack
 ) -> "ReplayBuffer":
-    from pronk.data.demonstrations import Demonstrations
-    from pronk.data.replay import ReplayBuffer
+    from pronk.data.replay.buffer import ReplayBuffer
+    from pronk.data.replay.demonstrations import Demonstrations
 
     config = job.config
     stored = _stored_replay(job, checkpoint, rank) if checkpoint else None
@@ -338,7 +339,7 @@ def _workers(
     if plan.device == "cuda":  # by its number, since each thread starts on GPU 0
         plan = dataclasses.replace(plan, device=f"cuda:{torch.cuda.current_device()}")
     if settings.on_ray:
-        from pronk.collection.remote import RemoteWorkers
+        from pronk.collection.workers.remote import RemoteWorkers
 
         plan = plan.with_programs(job.env.agents_by_policy)
         return RemoteWorkers(plan, seed, settings, placement, ledger, preemption)

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from pronk.config.sections import EnvSettings
 from pronk.envs.base import LIFE_LOST
 from pronk.errors import Refused
-from pronk.plugins import target_name
+from pronk.system.plugins import target_name
 
 FRAMESKIP = 4
 DEFAULTS: dict[str, Any] = {

@@ -14,7 +14,7 @@ from pronk.envs.central import Source
 from pronk.envs.info_sums import InfoSums
 from pronk.envs.masks import MaskSource, flat, holder
 from pronk.envs.spaces import Spaces, describe
-from pronk.seeds import derive
+from pronk.system.seeds import derive
 
 SUCCESS = "is_success"
 LIFE_LOST = "pronk.life_lost"  # in a step's info: the future is not to be valued, though the episode goes on

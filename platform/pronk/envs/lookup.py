@@ -11,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from pronk.config.sections import EnvSettings
 from pronk.errors import Refused, missing_extra, suggest
-from pronk.plugins import bind, locate
+from pronk.system.plugins import bind, locate
 
 # Ids that exist only once a package is imported: their pattern, the package, and pronk's extra.
 REGISTERED_BY = (
@@ -31,7 +31,7 @@ def find(settings: EnvSettings) -> EnvSpec | Callable[..., Any]:
         return bind(settings.factory, "env.factory")
     if settings.vectorization == "envpool":
         _require("envpool", "envpool", "env.vectorization=envpool")
-        from pronk.envs.pool import pool_spec
+        from pronk.envs.adapters.pool import pool_spec
 
         return pool_spec(settings)
     module, _, env_id = str(settings.id).rpartition(":")

@@ -12,15 +12,15 @@ from gymnasium.envs.registration import EnvSpec
 
 from pronk.config.sections import EnvSettings
 from pronk.envs import checks, lookup, masks
-from pronk.envs.agents import assign_agents
-from pronk.envs.autoreset import refuse_without_resets, resets_on_next_step, stated_mode
+from pronk.envs.adapters.autoreset import refuse_without_resets, resets_on_next_step, stated_mode
+from pronk.envs.adapters.multi_agent import assign_agents
+from pronk.envs.adapters.vector import NativeEnvs
 from pronk.envs.base import ReadingSettings
 from pronk.envs.central import find_source
 from pronk.envs.recipe import Recipe, creator_of
 from pronk.envs.spaces import Spaces
-from pronk.envs.vector import NativeEnvs
 from pronk.errors import EnvFault, Refused, suggest, with_frames
-from pronk.plugins import bind
+from pronk.system.plugins import bind
 
 
 @dataclass(frozen=True)

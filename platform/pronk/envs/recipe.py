@@ -14,10 +14,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from pronk.config.sections import EnvSettings
-from pronk.envs.agents import ParallelEnvs, TurnEnvs
-from pronk.envs.autoreset import SingleCopy
+from pronk.envs.adapters.autoreset import SingleCopy
+from pronk.envs.adapters.multi_agent import ParallelEnvs, TurnEnvs
+from pronk.envs.adapters.vector import NativeEnvs, PythonEnvs
 from pronk.envs.base import Envs, ReadingSettings
-from pronk.envs.vector import NativeEnvs, PythonEnvs
 from pronk.errors import PronkError, Refused, with_frames
 
 INDEX = "env_index"
@@ -100,7 +100,7 @@ class Recipe:
 
     def as_columns(self, copies: list[Any]) -> Envs:
         if self.settings.batched:
-            from pronk.envs.batched import BatchedEnvs
+            from pronk.envs.adapters.batched import BatchedEnvs
 
             return BatchedEnvs(copies[0], self.reading, self.next_step)
         if self.native:
@@ -133,7 +133,7 @@ class Recipe:
         return self._wrapped(env, index)
 
     def _make_batched(self, count: int, index: int) -> gym.vector.VectorEnv:
-        from pronk.envs.batched import Batched
+        from pronk.envs.adapters.batched import Batched
 
         creator = creator_of(self.source, vector=True) or creator_of(self.source)
         label = self.settings.label
@@ -159,7 +159,7 @@ class Recipe:
     def _make_vector(self, count: int, kwargs: dict[str, Any] | None = None) -> gym.vector.VectorEnv:
         kwargs = copy.deepcopy(self.settings.kwargs) if kwargs is None else kwargs
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*AutoresetMode")  # `envs/autoreset.py` finds it out
+            warnings.filterwarnings("ignore", ".*AutoresetMode")  # `envs/adapters/autoreset.py` finds it out
             return gym.make_vec(self.source, count, "vector_entry_point", **kwargs)  # type: ignore[arg-type]
 
     def _checked(self, env: Any) -> Any:

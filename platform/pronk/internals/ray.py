@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from types import SimpleNamespace
 from typing import Any
 
-from pronk.process import patched
+from pronk.system.process import patched
 
 
 def without_api_server(loopback: bool) -> AbstractContextManager[None]:

@@ -19,7 +19,8 @@ from numba.core import event
 
 from pronk.internals import numba as internals
 from pronk.kernels.cache import Entries
-from pronk.process import QUIET_VARIABLE, Forgiving
+from pronk.system.process import QUIET_VARIABLE
+from pronk.system.streams import Forgiving
 
 T = TypeVar("T", bound=Callable[..., Any])
 

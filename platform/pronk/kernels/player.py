@@ -16,7 +16,7 @@ from numba.extending import intrinsic
 from pronk.internals.numba import cgutils
 from pronk.kernels.jit import callable_kernel, inlined, kernel, part
 from pronk.kernels.matrix import product
-from pronk.system import YIELD_CORE
+from pronk.system.platforms import YIELD_CORE
 
 WORD = 8  # bytes
 # A tape. LANES has an address for each thread, of a list of tasks that ends in 0. One more list has a task that needs

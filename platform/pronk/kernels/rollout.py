@@ -11,7 +11,7 @@ from pronk.internals.numba import cgutils
 from pronk.kernels.arena import advance
 from pronk.kernels.jit import Int, inlined, kernel
 from pronk.kernels.player import copy_bytes, run_lines
-from pronk.system import READ_CLOCK
+from pronk.system.platforms import READ_CLOCK
 
 # The stages of a step, at which bytes are moved. Step `t` moves from `source + t * its stride` to its target likewise.
 BEFORE_ACTING, AFTER_ACTING, AFTER_STEPPING, FAILURE = range(4)

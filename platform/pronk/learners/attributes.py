@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 
 from pronk.agents.building import make_agent
-from pronk.algorithms.base import Algorithm
+from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.collection.global_random import seed_globals
 from pronk.config.algorithms import AlgoSettings
 from pronk.errors import is_users
-from pronk.process import random_states_kept
-from pronk.redaction import redact
 from pronk.store.archive import NotStorable, copied
+from pronk.system.guest import random_states_kept
+from pronk.text.redaction import redact
 
 log = logging.getLogger("pronk")
 

@@ -11,10 +11,7 @@ import torch
 from ray.actor import ActorHandle
 from ray.exceptions import RayError, RayTaskError
 
-from pronk import heap
-from pronk.cluster.placement import Placement, beside_launcher, original_error
-from pronk.cluster.shipping import CodeArchive
-from pronk.collection.preemption import Preemption
+from pronk.collection.workers.preemption import Preemption
 from pronk.config.sections import LearnersSettings
 from pronk.errors import LearnerLost, carrying_frames
 from pronk.learners.loop import Learner
@@ -23,6 +20,9 @@ from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.collectives import Address, Collectives, Disconnected, join_store, open_store
 from pronk.learners.schemes.ps_async import PsAsync, Updater
 from pronk.learners.schemes.ps_sync import PsSync
+from pronk.processes.cluster.placement import Placement, beside_launcher, original_error
+from pronk.processes.shipping import CodeArchive
+from pronk.system import heap
 
 CAUSE_SECONDS = 10.0  # how long to wait for Ray to say which learner broke a connection
 CLOSE_SECONDS = 10.0

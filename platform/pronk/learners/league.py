@@ -13,9 +13,9 @@ from pronk.agents.blueprint import Blueprint
 from pronk.agents.building import make_agent
 from pronk.config.sections import PoliciesSettings
 from pronk.learners.trainer import PolicyTrainer
-from pronk.process import random_states_kept
 from pronk.rollout import Game, Snapshot
 from pronk.store.archive import copied
+from pronk.system.guest import random_states_kept
 
 SNAPSHOTS = 50  # in a run, unless policies.league_every_steps says otherwise
 FIRST_RATING = 1000.0

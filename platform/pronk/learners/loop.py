@@ -10,13 +10,13 @@ import torch
 from torch import Tensor
 
 from pronk.collection.collector import Collector
+from pronk.collection.ledger import Ledger
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.sections import PipelineSettings
 from pronk.config.values import Schedule
 from pronk.data.assemble import Pipeline
 from pronk.data.batch import Batch
 from pronk.errors import NotFinite
-from pronk.heap import Trimmer
 from pronk.interfaces import Backend
 from pronk.learners.league import League
 from pronk.learners.loss_log import LossLog
@@ -25,9 +25,9 @@ from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.trainer import PolicyTrainer
 from pronk.learners.verifier import Verifier
-from pronk.ledger import Ledger
 from pronk.rollout import Columns, RolloutInfo
 from pronk.store.archive import copied
+from pronk.system.heap import Trimmer
 
 ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters", "toggled")  # of a learner's own, by policy
 

@@ -12,10 +12,10 @@ from pronk.agents.agent import Agent
 from pronk.agents.building import describe_agent, loose_attributes, make_agent
 from pronk.agents.freezing import actor_parameters
 from pronk.agents.observations import ObservationSums
-from pronk.agents.rewards import RewardScaler, RewardSums
-from pronk.algorithms.base import Algorithm
-from pronk.algorithms.companion import Companion
-from pronk.algorithms.constraints import Constraints
+from pronk.agents.parts.rewards import RewardScaler, RewardSums
+from pronk.algorithms.bases.algorithm import Algorithm
+from pronk.algorithms.companions.companion import Companion
+from pronk.algorithms.companions.constraints import Constraints
 from pronk.backends.flat_parameters import parameters_of
 from pronk.compiler.functions import Compiled
 from pronk.config.algorithms import AlgoSettings

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
-from pronk.algorithms.minibatch import Rows
+from pronk.algorithms.bases.minibatch import Rows
 from pronk.compiler.saved_state import SavedState
 from pronk.interfaces import Backend
 from pronk.learners.policies import PolicySet

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pronk import markup
 from pronk.learners.league import League, Member
 from pronk.store import archive
 from pronk.store.files import write_bytes, writing
+from pronk.text import markup
 
 
 def write_league(out: Path, league: League, policy: str, env_steps: int) -> None:

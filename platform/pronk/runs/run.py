@@ -7,23 +7,23 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import TYPE_CHECKING, Any
 
-from pronk import heap
 from pronk.collection.evaluation import Evaluation
 from pronk.config.secrets import stored_form
 from pronk.config.values import flatten
 from pronk.errors import NotWritten, PronkError
-from pronk.redaction import redact
 from pronk.runs.callback import Callback
-from pronk.runs.job import Job
+from pronk.runs.preflight.job import Job
 from pronk.runs.signals import Killed, Signals
 from pronk.store.earlier import Earlier, drop_superseded
 from pronk.store.files import write_text, writing
 from pronk.store.folder import Folder
 from pronk.store.metrics import MetricsFile
 from pronk.store.result import PAUSED, Result, kind_of_failure
+from pronk.system import heap
+from pronk.text.redaction import redact
 from pronk.tracking.display import Display
+from pronk.tracking.mlflow.tracker import Tracked
 from pronk.tracking.provenance import find_origin
-from pronk.tracking.tracker import Tracked
 
 if TYPE_CHECKING:
     from pronk.tracking.tensorboard import Events

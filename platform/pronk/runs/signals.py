@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from pronk import system
+from pronk.system import platforms
 
 
 class Killed(BaseException):
@@ -33,8 +33,8 @@ class Signals:
     def install(self) -> None:
         """Call it again after `ray.init`, whose native code takes SIGTERM for itself."""
         if threading.current_thread() is threading.main_thread():
-            for number in system.ENDING:
-                if number != system.HANG_UP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+            for number in platforms.ENDING:
+                if number != platforms.HANG_UP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
                     self._previous.setdefault(number, signal.signal(number, self.receive))
 
     def receive(self, number: int, _frame: object = None) -> None:

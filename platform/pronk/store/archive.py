@@ -12,7 +12,7 @@ import torch
 from pronk.errors import Refused, explain_file_error
 from pronk.store.files import DAMAGE, check_archive, check_format, write_bytes
 from pronk.store.migrations import FORMAT, migrate_checkpoint
-from pronk.system import DELETES_MAPPED
+from pronk.system.platforms import DELETES_MAPPED
 
 # What NumPy's arrays and scalars of numbers are unpickled with. None of it runs other code.
 NUMPY: list[Any] = [bytes, np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]

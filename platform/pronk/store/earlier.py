@@ -13,11 +13,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pronk import system
 from pronk.errors import NotWritten, Refused
 from pronk.store.files import writing
 from pronk.store.folder import SAVED, STEP, Folder
 from pronk.store.metrics import read_rows
+from pronk.system import platforms
 
 log = logging.getLogger("pronk")
 
@@ -56,7 +56,7 @@ class Earlier:
         with writing(self.folder.path):
             for name in ("run.json", "config.yaml", *APPENDED, "policy.pt", "checkpoints/best.pt", "result.json"):
                 if (self.path / name).exists():
-                    system.replace(self.path / name, self.folder.path / name)
+                    platforms.replace(self.path / name, self.folder.path / name)
                 elif name == "changes.jsonl":
                     (self.folder.path / name).unlink(missing_ok=True)
         _remove(self.path)

@@ -9,8 +9,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from pronk import system
 from pronk.errors import NotWritten, Refused, explain_file_error
+from pronk.system import platforms
 
 # What reading a damaged `.pt` file may raise.
 DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError, KeyError, TypeError, ValueError)
@@ -57,7 +57,7 @@ def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
         with writing(path):
             with partial.open("r+b") as file:
                 os.fsync(file.fileno())
-            system.replace(partial, path)
+            platforms.replace(partial, path)
     except BaseException:
         with suppress(OSError):
             partial.unlink()

@@ -20,10 +20,10 @@ from pronk.config.files import read_plain_yaml
 from pronk.config.schema import Config
 from pronk.config.secrets import stored_form, typed_fingerprints
 from pronk.errors import NotWritten, Refused, explain_file_error
-from pronk.redaction import redact, redacted
 from pronk.store import migrations
 from pronk.store.files import append_json, check_format, is_whole_archive, write_text, writing
 from pronk.store.result import MACHINE_FAULTS, PAUSED, Result
+from pronk.text.redaction import redact, redacted
 
 log = logging.getLogger("pronk")
 

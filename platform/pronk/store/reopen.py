@@ -11,8 +11,8 @@ from pronk.config.overrides import apply, resolve
 from pronk.config.schema import Config
 from pronk.config.secrets import fill, find_references, unset_variables
 from pronk.errors import Refused
-from pronk.redaction import Path, leaves
 from pronk.store.folder import Folder
+from pronk.text.redaction import Path, leaves
 
 
 def stored_config(folder: Folder) -> Config:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pronk.errors import LearnerLost, NotFinite, NotWritten, Refused, WorkerLost
-from pronk.markup import as_html
+from pronk.text.markup import as_html
 
 PAUSED = "population"  # the `stopped_by` of a member that waits for its next generation
 BELOW_MIN_RETURN = 3  # the exit status

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pronk.errors import Refused
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
-from pronk.tracking import mlflow_store, tracker
-from pronk.tracking.upload import upload
+from pronk.tracking.mlflow import mlflow_store, tracker
+from pronk.tracking.mlflow.upload import upload
 
 PAGE = 1000  # runs, which every MLflow store gives at once
 

@@ -7,7 +7,6 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from pronk import heap
 from pronk.analysis.comparison import REPORT, Comparison, compare
 from pronk.analysis.measure import Measure
 from pronk.analysis.normalizing import store_random_levels
@@ -22,12 +21,13 @@ from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import BELOW_MIN_RETURN, MACHINE_FAULTS, PAUSED, Result
 from pronk.sweeps.catch_up import catch_up
-from pronk.sweeps.launcher import Launcher
-from pronk.sweeps.pool import InTurn, open_pool
-from pronk.sweeps.task import Task
-from pronk.tracking import tracker
+from pronk.sweeps.executors.choice import choose_executor
+from pronk.sweeps.executors.launcher import Launcher
+from pronk.sweeps.executors.task import Task
+from pronk.system import heap
 from pronk.tracking.display import labelled, number, say, short
-from pronk.tracking.upload import common_params
+from pronk.tracking.mlflow import tracker
+from pronk.tracking.mlflow.upload import common_params
 
 log = logging.getLogger("pronk")
 
@@ -155,7 +155,7 @@ class Execution:
             store_random_levels(jobs, self.jobs.configs)
             comparison = compare([folder], folder.manifest["name"])
             if not self._has_current_report(jobs):
-                from pronk.analysis.report import write_report
+                from pronk.analysis.reports.report import write_report
 
                 write_report(comparison, folder.path / "report")
                 folder.update_manifest(verdict=comparison.verdict)
@@ -188,14 +188,15 @@ class Execution:
         most = min(count, self.settings.parallel or count)
         if self.launcher and self.settings.kind == "search" and not self.settings.parallel:
             most = min(most, SEARCH_AT_ONCE)
-        with closing(open_pool(self.folder, jobs.configs, most, self.signals, self._apart, self.launcher)) as pool:
-            self._say(f"{title}: {count} job{'s' * (count > 1)}, {pool.width}")
+        executor = choose_executor(self.folder, jobs.configs, most, self.signals, self._apart, self.launcher)
+        with closing(executor):
+            self._say(f"{title}: {count} job{'s' * (count > 1)}, {executor.describe()}")
             heap.end_start_up()
-            for ended, (task, result) in enumerate(pool.run(self._next_task, count), 1):
+            for ended, (task, result) in enumerate(executor.run(self._next_task, count), 1):
                 progress = f"[{ended}/{count}, {time.monotonic() - started:.0f} s]"
                 if result.failure == "lost" and not self.signals.received:
                     self._losses[task.folder] += 1
-                    self._apart |= not isinstance(pool, InTurn)
+                    self._apart |= executor.is_apart
                     if self._losses[task.folder] < TRIES:
                         lost.append(task)
                         log.warning("%s %s will be run again: %s", progress, task.folder.manifest["name"], result.error)

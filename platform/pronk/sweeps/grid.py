@@ -17,13 +17,13 @@ from pronk.config.schema import Config
 from pronk.config.secrets import has_secret, refuse_stand_ins
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
-from pronk.redaction import redact
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import Result
 from pronk.sweeps import growth
-from pronk.sweeps.plan import Plan, Point, job_names
-from pronk.sweeps.task import Task, add_job
+from pronk.sweeps.executors.task import Task
+from pronk.sweeps.plan import Plan, Point, add_job, job_names
+from pronk.text.redaction import redact
 
 LEARNED_FROM = ("algo.", "env.", "policies.", "pipeline.", "collection.", "engine.")
 

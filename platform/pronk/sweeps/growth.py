@@ -17,7 +17,7 @@ from pronk.config.schema import Config
 from pronk.config.secrets import has_secret
 from pronk.config.values import dump
 from pronk.errors import Refused
-from pronk.runs.first_look import FirstLook
+from pronk.runs.preflight.traits import FirstLook
 from pronk.store import migrations
 from pronk.store.folder import Folder
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, make_plan, refuse_shared

@@ -19,7 +19,9 @@ from pronk.config.secrets import storable
 from pronk.config.sections import SweepSettings
 from pronk.config.values import flatten
 from pronk.errors import Refused
-from pronk.sweeps.launcher import Launcher
+from pronk.store.folder import Folder, slug
+from pronk.sweeps.executors.launcher import Launcher
+from pronk.text.redaction import redact
 
 log = logging.getLogger("pronk")
 
@@ -123,6 +125,16 @@ def job_names(jobs: Sequence[tuple[Point, Config]], others: Sequence[Point] = ()
     known = [{"seed": str(config.seed)} | point for point, config in jobs]
     names = [describe({key: point[key] for key in keys if key in point}) for point in known]
     return [name or config.algo.name for name, (_, config) in zip(names, jobs, strict=True)]
+
+
+def add_job(sweep: Folder, index: int, name: str, point: Point, config: Config, **manifest: Any) -> Folder:
+    """Create a job's folder. MLflow's list cuts names short, so its title begins with its number and bare values."""
+    values = " ".join(value for key, value in point.items() if f"{key.rpartition('.')[2]}={value}" in name)
+    path = sweep.path / f"{index:04d}_{slug(redact(name))}"
+    title = redact(f"{index:02d}: {values} | {name}")
+    folder = Folder.create(str(path), name, title=title, point=point, **manifest)
+    folder.write_config(config)
+    return folder
 
 
 def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool) -> Plan | None:

@@ -10,7 +10,6 @@ from typing import Any
 
 from hydra.core.override_parser.types import Override
 
-from pronk import session
 from pronk.analysis.groups import fewest_seeds, group_runs
 from pronk.analysis.looks import FRESH_SEEDS, can_decide, plan_rounds
 from pronk.analysis.measure import Measure
@@ -21,19 +20,20 @@ from pronk.config.schema import Config
 from pronk.config.secrets import has_secret, storable
 from pronk.config.sections import SweepSettings
 from pronk.config.values import dump
+from pronk.engines import session
 from pronk.errors import Refused
+from pronk.runs.preflight.unused import check_unused
 from pronk.runs.signals import Signals
-from pronk.runs.unused import check_unused
 from pronk.store.folder import Folder
-from pronk.sweeps import forks
 from pronk.sweeps.execution import Execution, Jobs, Outcome
+from pronk.sweeps.executors import local
+from pronk.sweeps.executors.choice import warming_up
+from pronk.sweeps.executors.launcher import KEY as LAUNCHER_KEY
+from pronk.sweeps.executors.launcher import Launcher, runs_here
 from pronk.sweeps.grid import Grid
 from pronk.sweeps.growth import stored_composer, stored_plan
-from pronk.sweeps.launcher import KEY as LAUNCHER_KEY
-from pronk.sweeps.launcher import Launcher, runs_here
 from pronk.sweeps.plan import MAX_JOBS, Plan, Point, refuse_shared
-from pronk.sweeps.pool import warming_up
-from pronk.tracking import tracker
+from pronk.tracking.mlflow import tracker
 from pronk.tracking.provenance import find_origin
 
 log = logging.getLogger("pronk")
@@ -47,11 +47,11 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         configs = [config for _, config in planned]
         _check_seeds(settings, [point for point, _ in planned])
     elif settings.kind == "population":
-        from pronk.sweeps.population import check_population, found_population
+        from pronk.sweeps.population.population import check_population, found_population
 
         configs = check_population(plan, settings)
     else:
-        from pronk.sweeps.space import Space
+        from pronk.sweeps.search.space import Space
 
         configs = Space(plan).corners()
         if len({config.env.label for config in configs}) > 1:
@@ -78,7 +78,7 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
     with ExitStack() as stack:
         stack.enter_context(warming_up(configs, min(count, settings.parallel or count)))
         typed = [*plan.axes, *(one.key_or_group for one in plan.fixed)]
-        forks.call(_preflight, configs, typed, measure, plan.launcher)
+        local.call(_preflight, configs, typed, measure, plan.launcher)
         tracker.check(first.tracking)
         folder = Folder.create(first.run_dir, name, sweep=record, origin=find_origin(arguments, config_dirs, "-m"))
         stack.enter_context(folder.locked())
@@ -105,7 +105,7 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         given = [*map(parse_override, record["pending"]), *(one for one in typed if one not in own + hydras)]
         launcher = _relaunched(record, hydras)
         if earlier := Launcher.of(record["launcher"]):
-            from pronk.sweeps.submitted import refuse_while_out
+            from pronk.sweeps.executors.slurm import refuse_while_out
 
             refuse_while_out(folder, earlier)
         settings = _revised(record, own)
@@ -227,8 +227,8 @@ def _shape(folder: Folder) -> tuple[int, int, int]:
 
 def _chosen_jobs(folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> Jobs:
     """Of a sweep that chooses its jobs as it goes."""
-    from pronk.sweeps.population import Population
-    from pronk.sweeps.search import Search
+    from pronk.sweeps.population.population import Population
+    from pronk.sweeps.search.search import Search
 
     return (Population if settings.population else Search)(folder, plan, settings, overrides)
 

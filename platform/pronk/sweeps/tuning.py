@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pronk import session
 from pronk.config.schema import Config
 from pronk.diagnostics.workers import MOST_PROCESSES, MOST_THREADS, WAITS, even_share, placed, room_for
+from pronk.engines import session
 from pronk.errors import Refused
-from pronk.process import cores
 from pronk.runs.callback import Callback
+from pronk.runs.preflight.random_play import try_env
 from pronk.runs.signals import Signals
-from pronk.runs.trial import try_env
+from pronk.system.process import cores
 
 BUDGET = 95.0  # seconds, after which no trial begins
 WARM_UP = 0.5  # seconds in each trial, and at least two updates

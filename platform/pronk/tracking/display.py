@@ -7,10 +7,10 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from pronk.process import Forgiving
 from pronk.store.metrics import RETURN, Row, steady_name
 from pronk.store.result import Result
-from pronk.system import quoted
+from pronk.system.platforms import quoted
+from pronk.system.streams import Forgiving
 
 BAR_SECONDS = 0.5
 LINE_SECONDS = 2.0

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from pronk.ledger import Span
+from pronk.collection.ledger import Span
 from pronk.store.files import write_text
 
 

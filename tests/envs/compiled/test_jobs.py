@@ -15,7 +15,7 @@ from pronk.cli import main
 from pronk.envs.compiled import machine
 from pronk.errors import Refused
 from pronk.kernels import arena
-from pronk.runs import env_backend
+from pronk.runs.preflight import env_backend
 
 PLAIN = "env.id=tricky:Counter"
 

@@ -11,16 +11,16 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from pronk.cluster.start import connect
 from pronk.engines.base import build_policies, spare_cores
 from pronk.engines.rllib.accounts import Accounts
 from pronk.engines.rllib.support import check_supported
 from pronk.errors import NotFinite, Refused
 from pronk.learners.progress import is_representative
 from pronk.learners.schemes.single import Single
+from pronk.processes.cluster.start import connect
 from pronk.runs import reports
 from pronk.runs.callback import Callback
-from pronk.runs.job import Job
+from pronk.runs.preflight.job import Job
 from pronk.runs.run import Run
 from pronk.runs.timers import report_timer
 from pronk.store import archive

@@ -12,7 +12,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 from torch import Tensor
 
 from pronk.agents.building import make_agent
-from pronk.agents.distributions import Distribution
+from pronk.agents.parts.distributions import Distribution
 from pronk.agents.policy import Policy
 
 # RLlib warns of its own use of `RLModuleConfig`, in each process that imports this file to build a module.

@@ -11,16 +11,16 @@ from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from pronk.cluster.shipping import CodeArchive
-from pronk.cluster.start import is_embedded
 from pronk.config.algorithms import AppoSettings, ImpalaSettings, PpoSettings
 from pronk.config.schema import Config
 from pronk.config.values import Schedule
 from pronk.engines.rllib.accounts import accounted
 from pronk.engines.rllib.module import Module
 from pronk.envs.recipe import Recipe
-from pronk.runs.job import Job
-from pronk.seeds import derive
+from pronk.processes.cluster.start import is_embedded
+from pronk.processes.shipping import CodeArchive
+from pronk.runs.preflight.job import Job
+from pronk.system.seeds import derive
 
 ITERATION_SECONDS = 1.0  # of IMPALA and APPO, which hand back control only between iterations
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pronk.config.values import dump, flatten
 from pronk.errors import Refused, missing_extra
-from pronk.runs.job import Job
+from pronk.runs.preflight.job import Job
 
 # The values that each key may have, wherever the key exists.
 EVERYWHERE: dict[str, tuple[Any, ...]] = {

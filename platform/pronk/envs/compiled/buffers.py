@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from pronk.envs.actions import Actions
+from pronk.envs.adapters.vector import PythonEnvs
 from pronk.envs.base import SUCCESS, Envs, Observations, ReadingSettings, Step
 from pronk.envs.compiled.library.harness import Copy, OwnRows, Plan
 from pronk.envs.info_sums import SUM
 from pronk.envs.masks import holder
-from pronk.envs.vector import PythonEnvs
 
 
 def _row_of(array: np.ndarray, index: int) -> np.ndarray:

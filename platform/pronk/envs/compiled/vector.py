@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from pronk.envs.adapters.vector import PythonEnvs
 from pronk.envs.base import Envs, ReadingSettings, Step, as_set, set_attributes
 from pronk.envs.checks import layers
 from pronk.envs.compiled.buffers import Buffers, named_arrays
@@ -17,10 +18,9 @@ from pronk.envs.compiled.machine import Machine
 from pronk.envs.compiled.packing import Misfit
 from pronk.envs.compiled.program import Program, refusing_on_a_fault
 from pronk.envs.compiled.registry import is_stream
-from pronk.envs.vector import PythonEnvs
 from pronk.errors import EnvFault
-from pronk.process import random_states_kept
-from pronk.seeds import derive
+from pronk.system.guest import random_states_kept
+from pronk.system.seeds import derive
 
 FIRST_CHECKS = 16  # steps, each of which is compared with Python
 CHECK_SHARE = 0.015  # of the time after those

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm
+from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.backends.flat_parameters import FlatParameters
 from pronk.backends.optimizer import StepSettings
 

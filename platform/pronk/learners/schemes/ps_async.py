@@ -12,14 +12,14 @@ from ray.actor import ActorHandle
 from ray.exceptions import RayActorError
 from torch import Tensor
 
-from pronk.algorithms.base import Algorithm
+from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.backends.optimizer import Optimizer, StepSettings
-from pronk.cluster.shipping import CodeArchive
 from pronk.errors import LearnerLost
 from pronk.learners.progress import Means
 from pronk.learners.schemes.base import Scheme
 from pronk.learners.schemes.compression import Compressor, decode, padded
 from pronk.learners.schemes.messages import pickled
+from pronk.processes.shipping import CodeArchive
 from pronk.store.archive import copied
 
 T = TypeVar("T")

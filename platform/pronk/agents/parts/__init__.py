@@ -1,0 +1,1 @@
+"""The parts that the default agent is built from: layers, encoders, memories, distributions and scalers."""

@@ -1,0 +1,1 @@
+"""The classes that algorithms extend, and the minibatches that they are given."""

@@ -1,0 +1,1 @@
+"""Learners that run beside any algorithm and add to its rewards: curiosity and constraints."""

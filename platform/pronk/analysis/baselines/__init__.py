@@ -1,0 +1,1 @@
+"""Evaluate a policy beside other controllers on the same episodes."""

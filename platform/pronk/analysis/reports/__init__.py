@@ -1,0 +1,1 @@
+"""A comparison as files: its charts and its HTML page."""

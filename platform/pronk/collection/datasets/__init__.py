@@ -1,0 +1,1 @@
+"""Datasets as a source of rollouts, and reading and writing them in Minari's format."""

@@ -1,0 +1,1 @@
+"""Where runners run: in the learner's process, or in processes of their own."""

@@ -1,0 +1,1 @@
+"""Each env API that pronk takes, adapted to the vector interface of `envs/base.py`."""

@@ -1,0 +1,1 @@
+"""Play a stored policy or a hand-written controller, to evaluate it or to record it."""

@@ -1,0 +1,1 @@
+"""Copy a run's folder to MLflow, and fetch one back."""

@@ -1,0 +1,75 @@
+"""Where MLflow's work is done: in this process, or in one of its own that serves a command and all its jobs.
+
+That one imports MLflow while the job imports torch, does so once for a whole sweep, and takes no GIL from a learner.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, NamedTuple, TypeVar
+
+from pronk.config.sections import TrackingSettings
+from pronk.processes.children import Child, call_in
+from pronk.processes.remote import Died
+from pronk.processes.servers import SERVERS, serving
+from pronk.store.folder import Folder
+from pronk.tracking.mlflow import mlflow_store
+from pronk.tracking.mlflow.mirror import Mirror, warn_of_rest
+
+NAME = "tracker"
+T = TypeVar("T")
+
+
+def apart(wanted: bool) -> AbstractContextManager[None]:
+    return serving(NAME, False, [f"{mlflow_store.__name__}:preload"]) if wanted else nullcontext()
+
+
+def call(function: Callable[..., T], *args: Any) -> T:
+    """Of a function that uses MLflow."""
+    return call_in(NAME, function, *args)
+
+
+def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
+    if settings.enabled:
+        call(mlflow_store.check, settings, folder)
+
+
+class Sent(NamedTuple):
+    run_id: str | None
+    link: str | None  # None unless the store has it all
+
+
+class _Hosted(Mirror):
+    def close(self, status: str, params: Mapping[str, Any]) -> Sent:
+        self.params = params
+        self.finish(status)
+        return Sent(self.run_id, self.link)
+
+
+class Tracked:
+    """A folder's `Mirror`, wherever that is."""
+
+    def __init__(self, folder: Folder, settings: TrackingSettings, params: Mapping[str, Any]) -> None:
+        self._folder = folder
+        self._child = Child(SERVERS[NAME], {}, _Hosted, folder, settings, params) if NAME in SERVERS else None
+        self._mirror = None if self._child else _Hosted(folder, settings, params)
+        self._call("start", waits=folder.is_sweep)  # its jobs need its run's id
+
+    def _call(self, method: str, *args: Any, waits: bool = True) -> Any:
+        if self._child is None:
+            return getattr(self._mirror, method)(*args)
+        future = self._child.call(method, *args)
+        with suppress(Died):
+            return future.result() if waits else None
+        return None
+
+    def rewind(self, env_steps: int) -> None:
+        self._call("rewind", env_steps, waits=False)
+
+    def finish(self, status: str, params: Mapping[str, Any]) -> Sent:
+        """`params` are the config's as it is by now."""
+        sent = self._call("close", status, params)
+        if self._child:
+            self._child.kill()
+        if sent is None:
+            warn_of_rest(self._folder)
+        return sent or Sent(self._folder.mlflow_run_id, None)
