@@ -21,7 +21,7 @@ def gae(
     gamma: float,
     lam: float,
 ) -> tuple[Tensor, Tensor]:
-    """Generalised advantage estimation (Schulman et al. 2016). Returns `(targets, advantages)`."""
+    """Return `(targets, advantages)` by generalised advantage estimation (Schulman et al. 2016)."""
     deltas, carry = _one_step(rewards, values, next_values, terminated, truncated, gamma)
     advantages = sum_backwards(deltas, lam * carry)
     return values + advantages, advantages
@@ -42,7 +42,7 @@ def vtrace(
     c_clip: float = 1.0,
     pg_rho_clip: float = 1.0,
 ) -> tuple[Tensor, Tensor]:
-    """V-trace (Espeholt et al. 2018), with `log_ratios = log(pi / mu)`. Returns `(targets, advantages)`."""
+    """Return `(targets, advantages)` by V-trace (Espeholt et al. 2018), with `log_ratios = log(pi / mu)`."""
     _check_shapes(rewards, log_ratios=log_ratios)
     deltas, carry = _one_step(rewards, values, next_values, terminated, truncated, gamma)
     ratios = log_ratios.exp()
@@ -56,7 +56,7 @@ def vtrace(
 def n_step(
     *, rewards: Tensor, terminated: Tensor, truncated: Tensor, valid: Tensor, gamma: float, n: int
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each step's next `n` rewards, or as many as its episode and the batch still have.
+    """Sum each step's next `n` rewards, or as many as its episode and the batch still have.
 
     Returns `(sums, discounts, ahead)`, for the target `sums + discounts * values.gather(0, ahead)`, where `values`
     are those of the T + 1 observations.
@@ -82,7 +82,7 @@ def n_step(
 def _one_step(
     rewards: Tensor, values: Tensor, next_values: Tensor, terminated: Tensor, truncated: Tensor, gamma: float
 ) -> tuple[Tensor, Tensor]:
-    """Temporal differences, and the discount with which each step takes in the next one's trace."""
+    """Return the temporal differences, and the discount with which each step takes in the next one's trace."""
     _check_shapes(rewards, values=values, next_values=next_values, terminated=terminated, truncated=truncated)
     terminated = terminated.bool()
     deltas = rewards + gamma * next_values.masked_fill(terminated, 0) - values

@@ -48,7 +48,7 @@ class Appo(Impala[AppoSettings]):
         return {"anchor": self.target.dist(rows).parameters}
 
     def minibatch_loss(self, rows: Rows) -> Loss:
-        """The clipped surrogate of `min(mu / target, cap) * pi / mu`, with V-trace towards the target network."""
+        """Return the clipped surrogate of `min(mu / target, cap) * pi / mu`, with V-trace towards the target network."""
         settings = self.settings
         data = rows.data
         mean = Mean(rows)
@@ -69,7 +69,7 @@ class Appo(Impala[AppoSettings]):
 
     def _adapt(self, kl: Tensor, target: float) -> None:
         change = torch.where(kl > 2 * target, 1.5, torch.where(kl < target / 2, 0.5, 1.0))
-        self.kl_factor.mul_(change).clamp_(1e-4, 1e4)  # bounded, so that it can come back
+        self.kl_factor.mul_(change).clamp_(1e-4, 1e4)  # It is bounded, so that it can come back.
 
     def counters(self) -> dict[str, float]:
         return {"target_copies": self.target_copies}

@@ -13,7 +13,7 @@ from pronk.rollout import Columns
 
 
 def imitation_errors(dist: Distribution, actions: Tensor) -> Tensor:
-    """The negative log-likelihood of each step's action.
+    """Return the negative log-likelihood of each step's action.
 
     Through tanh, an action at its bound has none. There the mean is fitted by its squared error, and the deviation
     to the size of that error.

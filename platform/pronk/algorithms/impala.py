@@ -24,11 +24,11 @@ class Impala(Algorithm[S]):
         yield from self.take_steps(self.minibatch_loss, self.epochs_over(Rows.with_outcomes(batch)))
 
     def epochs_over(self, rows: Rows) -> Epochs[Rows]:
-        """A minibatch is whole columns, since its V-trace comes from the weights as they are by then."""
+        """Take steps on minibatches of whole columns, since V-trace is worked out anew with the newest weights."""
         return Epochs.shuffled(rows, self.settings.epochs, self.settings.minibatch_size, True, self.generator)
 
     def minibatch_loss(self, rows: Rows) -> Loss:
-        """`rows.data` has each step's `actions` and `log_probs`, and gains `values`, `targets` and `advantages`."""
+        """Return the loss. `rows.data` has `actions` and `log_probs`, and gains `values`, `targets`, `advantages`."""
         mean = Mean(rows)
         dist, values, _ = self.policy(rows)
         log_probs = dist.log_prob(rows.data["actions"])
@@ -49,7 +49,7 @@ class Impala(Algorithm[S]):
         return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)
 
     def corrected_returns(self, rows: Rows, values: Tensor, log_ratios: Tensor) -> tuple[Tensor, Tensor]:
-        """V-trace's targets and advantages, for the policy that has those ratios to the one that acted."""
+        """Return V-trace's targets and advantages, for the policy that has those ratios to the one that acted."""
         settings = self.settings
         log_ratios = log_ratios.clamp(min=-20)
         targets, advantages = vtrace(
@@ -64,8 +64,8 @@ class Impala(Algorithm[S]):
             pg_rho_clip=settings.pg_rho_clip,
         )
         if settings.standardize_advantages:
-            # Under the importance weight, not over it: only there is a constant a harmless baseline. Taken off
-            # the weighted advantages, it pushes the policy to or from the stale one, and lagged runs oscillate.
+            # The mean is taken off before the importance weight is applied, where it is a harmless baseline. Taken
+            # off afterwards, it pushes the policy to or from the stale one, and lagged runs oscillate.
             weights = log_ratios.exp().clamp(max=settings.pg_rho_clip)
             advantages = weights * self.standardize(advantages / weights, rows.weight)
         rows.data |= {"values": values[:-1], "targets": targets, "advantages": advantages}

@@ -27,7 +27,7 @@ class Iql(OffPolicy[IqlSettings]):
         return heads | dict.fromkeys(CRITICS, Head(1, "q", 0.01))
 
     def weights(self, advantages: Tensor, mean: Mean) -> Tensor:
-        """Of each step's action. Advantages count in their own deviations, so that `beta` suits any task."""
+        """Return each action's weight. Advantages count in their own deviations, so that `beta` suits any task."""
         whole = mean(torch.ones_like(advantages)).clamp(min=1e-30)
         centred = advantages - mean(advantages) / whole
         exponents = self.settings.beta * centred / ((mean(centred.square()) / whole).sqrt() + 1e-8)

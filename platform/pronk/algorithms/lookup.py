@@ -9,7 +9,7 @@ from pronk.system.plugins import locate
 
 
 def algorithm_class(settings: AlgoSettings) -> type[Algorithm[Any]]:
-    """The user's `_target_`; or else `algo=ppo` is the class `Ppo` in this package's `ppo.py`."""
+    """Return the class that `_target_` names, or else the built-in: `algo=ppo` is `Ppo` in `ppo.py`."""
     if settings._target_:
         return locate(settings._target_, "algo._target_")
     return getattr(importlib.import_module(f"{__package__}.{settings.name}"), settings.name.title())

@@ -19,7 +19,7 @@ class Ppg(Ppo[PpgSettings]):
     """Phasic policy gradient, as `algo=ppg` runs it. Extend it to change a loss."""
 
     Settings = PpgSettings
-    detaches_value = True  # a shared encoder learns from the value loss in the aux phase alone
+    detaches_value = True  # A shared encoder learns from the value loss in the aux phase alone.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -28,7 +28,7 @@ class Ppg(Ppo[PpgSettings]):
 
     @classmethod
     def make_heads(cls, settings: PpgSettings) -> dict[str, Head]:
-        """`dual` gives the policy's network a value head of its own."""
+        """Return PPO's heads, and under `dual` a value head on the policy's own network."""
         return super().make_heads(settings) | ({"aux": Head(1, gain=0.0)} if settings.architecture == "dual" else {})
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
@@ -42,7 +42,7 @@ class Ppg(Ppo[PpgSettings]):
         settings = self.settings
         rows = yield from self.policy_phase(batch)
         self.store.append(Rows.of(batch, targets=rows.data["targets"]).map(Tensor.cpu))
-        del self.store[: -settings.policy_iterations]  # while the first phase waits for aux_start_steps
+        del self.store[: -settings.policy_iterations]  # It overflows while the first phase waits for aux_start_steps.
         if len(self.store) == settings.policy_iterations and self.env_steps >= settings.aux_start_steps:
             yield from self.aux_phase()
 

@@ -16,8 +16,8 @@ S = TypeVar("S", bound=PpoSettings)
 
 
 def clipped_surrogate(log_ratios: Tensor, advantages: Tensor, clip: float) -> tuple[Tensor, Tensor]:
-    """The paper's equation 7 for each step, which is to be maximised; and the ratios."""
-    ratios = log_ratios.clamp(max=20).exp()  # finite on very stale data, where infinity times 0 would be NaN
+    """Return the paper's equation 7 for each step, which is to be maximised, and the ratios."""
+    ratios = log_ratios.clamp(max=20).exp()  # On very stale data, infinity times 0 would be NaN.
     return torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages), ratios.detach()
 
 
@@ -31,7 +31,7 @@ class Ppo(Algorithm[S]):
         yield from self.policy_phase(batch)
 
     def policy_phase(self, batch: Columns[Tensor]) -> Generator[Loss, None, Rows]:
-        """Returns the rows that it has learned from."""
+        """Yield the losses of PPO's epochs on a batch, and return the rows that they were taken on."""
         settings = self.settings
         estimates = self.precompute(self.estimates, Rows.with_outcomes(batch))
         rows = Rows.of(batch, actions=batch.actions, log_probs=batch.log_probs, **estimates)
@@ -56,7 +56,7 @@ class Ppo(Algorithm[S]):
         return {"values": values[:-1], "targets": targets, "advantages": self.standardize(advantages, rows.weight)}
 
     def minibatch_loss(self, rows: Rows) -> Loss:
-        """`rows.data` has each step's `actions`, `log_probs`, `advantages`, `targets`, and first `values`."""
+        """Return the loss. `rows.data` has each step's `actions`, `log_probs`, `advantages`, `targets`, and first `values`."""
         settings = self.settings
         data = rows.data
         mean = Mean(rows)
@@ -72,7 +72,7 @@ class Ppo(Algorithm[S]):
             policy=-surrogate,
             value=0.5 * errors,
             entropy=dist.entropy(),
-            kl=mean(ratios - 1 - log_ratios.detach()),  # never negative, unlike the mean of -log_ratios
+            kl=mean(ratios - 1 - log_ratios.detach()),  # Unlike -log_ratios, this is never negative.
             clip_fraction=mean(((ratios - 1).abs() > settings.clip).float()),
         )
         judge_critic(loss, rows, data["values"], data["targets"])

@@ -43,7 +43,7 @@ class Sac(TwinCritics[SacSettings]):
         return self.settings.temperature_lr if optimizer == "temperature" else super().learning_rate(optimizer)
 
     def sample(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        """Actions from -1 to 1, and their log-probabilities, as functions of the weights."""
+        """Return actions from -1 to 1, and their log-probabilities, as functions of the weights."""
         return self.policy.dist(rows).from_noise(rows.data["noise"])
 
     @torch.no_grad()

@@ -51,7 +51,7 @@ class ReplaySpec(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class AlgoSettings:
-    """What every algorithm has. A user's algorithm extends it with keys of its own."""
+    """The keys that every algorithm has. A user's algorithm extends it with keys of its own."""
 
     # The keys that decide which weights there are. They cannot change on resume, or differ between policies.
     fixed_keys: ClassVar[tuple[str, ...]] = ("name", "_target_", "optimizer")
@@ -93,7 +93,7 @@ class AlgoSettings:
 
     @property
     def is_curious(self) -> bool:
-        """A user's settings may have a `curiosity` of their own making, which is left to their algorithm."""
+        """Whether pronk's curiosity is on. A `curiosity` that a user's settings declare is left to their algorithm."""
         return self.__dataclass_fields__["curiosity"].default is NEVER and self.curiosity.peak > 0
 
     def built_in(self, key: str, usual: Any) -> Any:
@@ -101,7 +101,7 @@ class AlgoSettings:
         return getattr(self, key) if "built_in" in self.__dataclass_fields__[key].metadata else usual
 
     def find_problems(self, job: JobSettings) -> Iterator[str]:
-        """Reasons to refuse the job, each with the override that mends it."""
+        """Yield the reasons to refuse the job, each with the override that mends it."""
         if all(value == 0 for _, value in self.lr.points):
             yield "algo.lr must be above 0 at some point, or nothing is learned. Set algo.lr=1e-3."
         if job.collection.offline and self.is_curious:
@@ -115,7 +115,7 @@ class AlgoSettings:
             )
 
     def find_warnings(self, job: JobSettings) -> Iterator[str]:
-        """What is allowed, but seldom meant."""
+        """Yield a warning for each choice that is allowed, but seldom meant."""
         for key, usual in ADDED_VALUES.items():
             own = self.__dataclass_fields__.get(key)
             value = getattr(self, key, None)
@@ -123,23 +123,23 @@ class AlgoSettings:
                 yield f"algo.{key} is {value}, as in pronk's YAML, and not {own.default}. If you mean that, set it."
 
     def rows_stored(self, job: JobSettings) -> dict[str, int]:
-        """The rows that the algorithm keeps in memory, by the key that sets their number."""
+        """Count the rows that the algorithm keeps in memory, by the key that sets their number."""
         return {}
 
     def speed_advice(self, job: JobSettings) -> str | None:
-        """What to try when the learner is the bottleneck."""
+        """Say what to try when the learner is the bottleneck."""
         return None
 
     def shares_encoder(self) -> bool | None:
-        """Whether actor and critic have one network when `model.shared` is null. None leaves it to the encoder."""
+        """Say whether actor and critic share a network when `model.shared` is null. None leaves it to the encoder."""
         return None
 
     def exploration_advice(self, env_steps: int) -> str:
-        """An override that makes it explore more."""
+        """Return an override that makes the algorithm explore more."""
         return f"algo.entropy_coeff={max(0.01, 3 * self.entropy_coeff(env_steps)):.1g}"
 
     def draws(self) -> ReplaySpec | None:
-        """How it learns from replayed transitions. None if it learns from whole rollouts."""
+        """Return how the algorithm draws replayed transitions, or None if it learns from whole rollouts."""
         return None
 
 
@@ -245,7 +245,7 @@ class PpgSettings(PpoSettings):
             yield f"algo.architecture={self.architecture} decides whether the encoder is shared. Set model.shared=null."
 
     def rows_stored(self, job: JobSettings) -> dict[str, int]:
-        # Twice, because the aux phase joins the stored batches into one.
+        # Each row counts twice, because the aux phase joins the stored batches into one.
         return {"algo.policy_iterations": 2 * self.policy_iterations * job.batch_size}
 
     def shares_encoder(self) -> bool:
@@ -254,7 +254,7 @@ class PpgSettings(PpoSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class NoAdvantageSettings(AlgoSettings):
-    """Without the keys that only an actor-critic has a use for."""
+    """The base of the settings that lack the keys which only an actor-critic has a use for."""
 
     critic_steps: int = field(default=0, metadata=NO_KEY)
     loaded_kl_coeff: Schedule = field(default=NEVER, metadata=NO_KEY)
@@ -387,7 +387,7 @@ class SacSettings(TwinCriticSettings):
     loaded_kl_coeff: Rate = NEVER
     temperature: Positive
     temperature_lr: NonNegative
-    target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # a uniform number from -1 to 1 has log 2
+    target_entropy: Annotated[float, Range(-math.inf, 0.69)]  # A uniform number from -1 to 1 has an entropy of log 2.
     pessimism: Fraction = 1.0
     actor_pessimism: Fraction = 1.0
     critic_steps_noise: NonNegative = field(default=0.0, metadata=ADDED)

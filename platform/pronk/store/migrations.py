@@ -49,12 +49,12 @@ def migrate_config(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def _without_runaway_gamma(algo: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 3's APPO lowered its discount once costs had run away. Such a run goes on with `gamma` itself."""
+    """Drop the discount to which format 3's APPO fell once costs ran away. Such a run goes on with `gamma`."""
     return {key: value for key, value in algo.items() if key != "runaway_gamma"}
 
 
 def _had_raw_frames(env: Mapping[str, Any]) -> bool:
-    """In format 1, an Atari game was preprocessed only if it ran as ale-py's vector env."""
+    """Say whether an Atari game went unprocessed, as it did in format 1 unless it ran as ale-py's vector env."""
     env_id = str(env["id"]).rpartition(":")[2]
     if env["factory"] or env["vectorization"] == "envpool":
         return False
@@ -65,7 +65,7 @@ def _had_raw_frames(env: Mapping[str, Any]) -> bool:
 
 
 def with_defaults(stored: dict[str, Any]) -> dict[str, Any]:
-    """A stored config, with the keys that have been added since. Unlike checking it, this imports no user's code."""
+    """Fill in the keys that a stored config lacks. Unlike checking it, this imports none of the user's code."""
     filled: dict[str, Any] = {"changes": []} | stored
     for name, kind in ((one.name, one.type) for one in fields(Config) if is_dataclass(one.type)):
         option = stored.get(name, {}).get("name")
@@ -97,7 +97,7 @@ def migrate_manifest(manifest: dict[str, Any]) -> dict[str, Any]:
 
 
 def point_in_name(name: str, axes: Mapping[str, Sequence[str]]) -> dict[str, str]:
-    """A job of format 1 has its point in its name alone, less the axes that had one value."""
+    """Read a job's point from its name, the only place where format 1 has it. An axis of one value is left out."""
     keys = {short: key for key in axes for short in (key, key.removesuffix(".name").rpartition(".")[2])}
     parts = re.split(f"(?:^|,)({'|'.join(map(re.escape, keys))})=", name)[1:] if keys else []
     named = {keys[short]: value for short, value in zip(parts[::2], parts[1::2], strict=True)}
@@ -105,7 +105,7 @@ def point_in_name(name: str, axes: Mapping[str, Sequence[str]]) -> dict[str, str
 
 
 def mark_hidden_values(jobs: Sequence[dict[str, Any]]) -> None:
-    """Of one sweep's manifests, in order. Those of format 2 have nothing to tell their hidden values apart by.
+    """Number the hidden values in one sweep's manifests, which format 2 has nothing to tell apart by.
 
     Jobs whose points look the same took the hidden axes' values in turn.
     """
@@ -126,7 +126,7 @@ def migrate_result(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
-    """Of any `.pt` file."""
+    """Bring the contents of any `.pt` file up to the current format."""
     import torch
 
     learners = state.get("learners", ())
@@ -157,21 +157,21 @@ def migrate_checkpoint(state: dict[str, Any], path: Path) -> dict[str, Any]:
 
 
 def _modules_of(learner: Mapping[str, Any], policy: str) -> dict[str, Any]:
-    """Up to format 3, an algorithm's own modules are only among its saved attributes."""
+    """Collect an algorithm's own modules, which up to format 3 are only among its saved attributes."""
     saved = learner["constants"].get(policy, {}) | learner["attributes"].get(policy, {})
     states = {name: contents for name, (kind, contents) in saved.items() if kind == "state" and name != "target"}
     return {f"{name}.{key}": one for name, own in states.items() for key, one in own.items() if hasattr(one, "shape")}
 
 
 def _as_interest(runaways: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 3 has a knee at three times the largest sudden reward, and no count of the steps that passed it."""
+    """Convert format 3's runaway state, whose knee is three times the largest sudden reward. It counted no steps."""
     none = runaways["batches"] * 0
     kept = {name: runaways[name] for name in ("progress", "batches")}
     return kept | {"base": runaways["knee"] / 3, "active": runaways["alarmed"], "steps": none, "far": none}
 
 
 def _stored_gamma(checkpoint: Path, policy: str) -> float | None:
-    """Format 1 left the discount of its reward statistics to the run's config."""
+    """Read the discount of a policy's reward statistics, which format 1 has only in the run's config."""
     if not (file := checkpoint.parent.with_name("config.yaml")).exists():
         return None
     config = yaml.safe_load(file.read_bytes())
@@ -179,7 +179,7 @@ def _stored_gamma(checkpoint: Path, policy: str) -> float | None:
 
 
 def _name_statistics(policy: dict[str, Any], gamma: float | None) -> None:
-    """Format 1 has one array: the steps, their squared returns, the observations' sums and then their squares."""
+    """Split format 1's one array: the steps, their squared returns, the observations' sums and then their squares."""
     import torch
 
     sums = policy.pop("sums")
@@ -193,7 +193,7 @@ def _name_statistics(policy: dict[str, Any], gamma: float | None) -> None:
 
 
 def _place_channels(policy: dict[str, Any]) -> None:
-    """Format 1 tells an image's channels from its shape: the axis that is not part of a square, or the shorter end."""
+    """Place an image's channels as format 1 did: on the axis that is not part of a square, or the shorter end."""
     for part in policy["blueprint"]["spaces"]["parts"]:
         if part["kind"] in ("pixels", "grid") and len(part["shape"]) == 3:
             first, middle, last = part["shape"]
@@ -201,7 +201,7 @@ def _place_channels(policy: dict[str, Any]) -> None:
 
 
 def _list_heads(state: dict[str, Any], name: str) -> None:
-    """Format 1 always has two heads, and keeps PPG's third with the algorithm: its weights, and then its bias."""
+    """List format 1's two heads, and move in PPG's third, which the algorithm kept as weights and then a bias."""
     policy = state["policies"][name]
     heads: dict[str, Any] = {"action": {"gain": 0.01, "acts": True}, "value": {"size": 1, "tower": "critic"}}
     policy["blueprint"]["heads"] = heads
@@ -209,18 +209,18 @@ def _list_heads(state: dict[str, Any], name: str) -> None:
     if "aux_phases" in algorithm and len(head := algorithm.get("aux_head", ())):
         policy["weights"] |= {"aux_head.weight": head[None, :-1], "aux_head.bias": head[-1:]}
         heads["aux"] = {"size": 1, "gain": 0.0}
-        if moments := state["optimizers"][name].get("main"):  # they ended with the head's, which it never stepped
+        if moments := state["optimizers"][name].get("main"):  # They end with the head's, which it never stepped.
             moments |= {key: moments[key][: -len(head)] for key in ("first", "second")}
 
 
 def _add_attributes(learner: dict[str, Any]) -> None:
-    """Format 1 saved only an algorithm's `state_dict`, and format 2 also those of its attributes that had changed."""
+    """Add the parts of an algorithm's state that format 1 lacks altogether, and format 2 in part."""
     for part, empty in (("attributes", dict), ("constants", dict), ("parameters", list)):
         learner.setdefault(part, {name: empty() for name in learner["algorithms"]})
 
 
 def _make_one_piece(ring: dict[str, Any]) -> None:
-    """Format 2 has the whole replay buffer in each checkpoint."""
+    """Turn the whole replay buffer that format 2 has in each checkpoint into one piece."""
     frames = {name: stored[:3] for name, stored in ring.pop("frames").items()}
     data = {"rows": ring.pop("rows"), "frames": frames, "order": ring.pop("held")}
     ring["pieces"] = [{"name": None, "slots": len(data["order"]), "data": data}]

@@ -29,14 +29,16 @@ OUTLIER = 5.0  # deviations below the mean
 class Loss:
     """One gradient step's worth of work."""
 
-    value: Tensor  # a mean over valid steps
-    steps: Tensor  # how many those are; it weights this learner's gradient among several
+    value: Tensor  # the mean over valid steps
+    steps: Tensor  # the number of valid steps, which weights this learner's gradient among several
     metrics: dict[str, Tensor] = field(default_factory=dict)  # logged as loss/NAME
     errors: Tensor | None = None  # [B], how wrong the critic is on each column or window, for prioritised replay
     optimizer: str = "main"  # the parameter group that it trains; each name has an optimiser of its own
 
 
 class Replayer(Protocol):
+    """The part of the compiled back end that takes an algorithm's steps from tapes."""
+
     def may_take_over(self) -> bool: ...
 
     def take_steps(self, step: Callable[[Any], Any], epochs: Epochs[Any], summed: str | None) -> Summed: ...
@@ -45,7 +47,7 @@ class Replayer(Protocol):
 
 
 class Algorithm(Generic[S]):
-    """Subclass it, set `Settings`, and write `losses`. There is one instance for each policy."""
+    """The base of every algorithm. Subclass it, set `Settings`, and write `losses`. Each policy has an instance."""
 
     Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
     _replayer: "Replayer | None" = None  # the compiled back end, while it takes the steps of a built-in `losses`
@@ -53,12 +55,12 @@ class Algorithm(Generic[S]):
     def __init__(
         self, settings: S, policy: Policy, seed: int = 0, total: Callable[[Tensor], Tensor] = lambda x: x
     ) -> None:
-        self.settings = settings  # may be replaced between updates, so read it each time
+        self.settings = settings  # A callback may replace it between updates, so read it each time.
         self.policy = policy
         self.generator = torch.Generator().manual_seed(seed)
-        self.total = total  # sums a tensor over the learners that run in step
-        self.env_steps = 0  # set before each update, for schedules
-        self._outliers = torch.zeros(2, dtype=torch.float64, device=policy.device)  # their squares, and of what steps
+        self.total = total  # It sums a tensor over the learners that run in step.
+        self.env_steps = 0  # It is set before each update, for schedules.
+        self._outliers = torch.zeros(2, dtype=torch.float64, device=policy.device)  # sum of squares, steps
         self._bounded = torch.tensor(policy.blueprint.spaces.actions.bounded, device=policy.device)
         self.loaded_policy = None
         if settings.loaded_kl_coeff.peak:
@@ -66,7 +68,7 @@ class Algorithm(Generic[S]):
 
     @classmethod
     def make_heads(cls, settings: S) -> dict[str, Head]:
-        """The network's heads, by name. One of them acts."""
+        """Return the network's heads by name, one of which acts."""
         return {"action": Head(gain=0.01, acts=True), "value": Head(1, "critic")}
 
     @classmethod
@@ -75,7 +77,7 @@ class Algorithm(Generic[S]):
         return Policy
 
     def make_exploration(self) -> Exploration | None:
-        """How workers act with the weights that are about to be published. None samples the policy."""
+        """Return how workers are to explore with the next weights, or None to have them sample the policy."""
         return None
 
     def losses(self, batch: Columns[Tensor]) -> Iterator[Loss]:
@@ -85,7 +87,7 @@ class Algorithm(Generic[S]):
     def take_steps(
         self, step: Callable[[T], Loss | Iterable[Loss]], epochs: Epochs[T], summed: str | None = None
     ) -> Generator[Loss, None, Summed]:
-        """Yield what the method `step` gives for each minibatch. Returns the last epoch's metric named `summed`."""
+        """Yield what the method `step` gives for each minibatch. Return the last epoch's metric named `summed`."""
         if self._replayer and self._replayer.may_take_over():
             return self._replayer.take_steps(step, epochs, summed)
         count = len(epochs.sizes)
@@ -103,29 +105,29 @@ class Algorithm(Generic[S]):
         return Summed.of(records, summed)
 
     def precompute(self, function: Callable[[T], dict[str, Tensor]], data: T) -> dict[str, Tensor]:
-        """What `function`, a method that needs no gradient, gives for the data. It can be recorded as a step is."""
+        """Call `function`, a method that needs no gradient, on the data. The call is compiled as a step is."""
         return self._replayer.precompute(function, data) if self._replayer else function(data)
 
     def mean_over_learners(self, summed: Summed) -> Tensor:
-        """So that they all decide alike."""
+        """Average a metric over the learners, so that they all make the same decision from it."""
         total, steps = self.total(torch.stack([torch.as_tensor(one, dtype=torch.float32) for one in summed]))
         return total / steps.clamp(min=1)
 
     def parameters(self) -> list[nn.Parameter]:
-        """List all that may be trained. One that does not require a gradient stays as it is until it does."""
+        """List the parameters that may be trained. One that does not require a gradient stays as it is until it does."""
         return list(self.policy.parameters())
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
-        """The weights that each optimiser steps. While `main` is the only group, any other name steps them too."""
+        """Return the weights that each optimiser steps. While `main` is the only group, any other name steps them too."""
         return {"main": self.parameters()}
 
     def learning_rate(self, optimizer: str) -> float:
-        """Of that optimiser, at this point of the run."""
+        """Return the named optimiser's learning rate at this point of the run."""
         return self.settings.lr(self.env_steps)
 
     @torch.no_grad()
     def priority_errors(self, batch: Columns[Tensor]) -> Tensor:
-        """`[B]`, for prioritised replay, if no loss of an update had `errors`: the critic's error on each column."""
+        """Return the critic's error on each column, `[B]`. Prioritised replay uses it if no loss had `errors`."""
         if not hasattr(self.policy, "values"):
             raise PronkError(
                 "pipeline.prioritized=true needs the size of each column's error. Give one Loss `errors`, of shape [B]."
@@ -143,11 +145,11 @@ class Algorithm(Generic[S]):
         return by_column(advantages, batch.valid)
 
     def counters(self) -> dict[str, float]:
-        """Current values, logged as algo/NAME."""
+        """Return current values, each of which is logged as algo/NAME."""
         return {}
 
     def state_dict(self) -> dict[str, Any]:
-        """All that a resumed run needs besides the policy and the optimisers: tensors and plain values."""
+        """Return what a resumed run needs besides the policy and the optimisers, as tensors and plain values."""
         loaded = {"loaded_policy": self.loaded_policy.state_dict()} if self.loaded_policy else {}
         return {"generator": self.generator.get_state()} | loaded
 
@@ -204,7 +206,7 @@ class Algorithm(Generic[S]):
     def actor_critic_loss(
         self, mean: "Mean", policy: Tensor, value: Tensor, entropy: Tensor, **metrics: Tensor
     ) -> Loss:
-        """`policy + value_coeff * value - entropy_coeff * entropy`, from terms for each step."""
+        """Return the loss `policy + value_coeff * value - entropy_coeff * entropy`, from terms for each step."""
         bonus = self.settings.entropy_coeff(self.env_steps)
         terms = {
             "policy": mean(policy),
@@ -216,7 +218,7 @@ class Algorithm(Generic[S]):
 
 
 def _moments(sums: Tensor) -> tuple[Tensor, Tensor]:
-    """The mean and the variance, from a count, a sum and a sum of squares."""
+    """Return the mean and the variance, from a count, a sum and a sum of squares."""
     mean, mean_square = sums[1:3] / sums[0].clamp(min=1e-30)
     return mean, (mean_square - mean**2).clamp(min=0)
 

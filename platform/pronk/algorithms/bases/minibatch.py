@@ -37,7 +37,7 @@ class Rows:
 
     @staticmethod
     def with_outcomes(batch: Columns[Tensor]) -> "Rows":
-        """All that returns are estimated from, and so with T + 1 observations."""
+        """Return the rows with all that returns are estimated from, which includes T + 1 observations."""
         data = {name: getattr(batch, name) for name in ("actions", "log_probs", *Rows.OUTCOMES)}
         return Rows(batch.obs, batch.starts, batch.state, batch.valid, batch.weight, data, batch.extras)
 
@@ -56,14 +56,14 @@ class Rows:
 
 
 def losses_of(given: Any) -> Iterable[Any]:
-    """A step gives one loss, or yields several."""
+    """Return a step's losses, whether it has returned one or yields several."""
     return given if isinstance(given, Iterable) else [given]
 
 
 class Summed(NamedTuple):
-    """A metric over an epoch."""
+    """A metric, summed over an epoch's minibatches."""
 
-    total: Tensor | float  # of each minibatch's mean times its valid steps
+    total: Tensor | float  # the sum of each minibatch's mean times its valid steps
     steps: Tensor | float
 
     @staticmethod
@@ -82,7 +82,7 @@ class Epochs(Minibatches[T]):
     def shuffled(
         rows: Rows, count: int, size: int | None, sequences: bool, generator: torch.Generator
     ) -> "Epochs[Rows]":
-        """In minibatches of up to `size` rows: whole columns if `sequences`, else single steps."""
+        """Cut rows into shuffled minibatches of up to `size`: whole columns if `sequences`, or else single steps."""
         if size is None:
             return Epochs(rows, count)
         valid = rows.valid
@@ -96,7 +96,7 @@ class Epochs(Minibatches[T]):
         )
 
     def errors_by_column(self, errors: Tensor) -> Tensor | None:
-        """`[B]`, from those of all its minibatches, end to end. The last epoch's count."""
+        """Return each column's error in the last epoch, `[B]`, from all the minibatches' errors end to end."""
         columns = self.sizes[0] if self.order is None else self.order.shape[1]
         if errors.shape != (self.count * columns,):
             return errors if self.order is None else None
@@ -107,5 +107,5 @@ class Epochs(Minibatches[T]):
 
 
 def by_column(errors: Tensor, valid: Tensor) -> Tensor:
-    """The mean size of each column's errors."""
+    """Return the mean size of each column's errors."""
     return (errors * valid).abs().sum(0) / valid.sum(0).clamp(min=1)

@@ -22,7 +22,7 @@ S = TypeVar("S", bound=OffPolicySettings)
 class Transitions:
     """The steps to learn from: the first of each window, or with memory or `algo.sequence_length`, all of it."""
 
-    rows: Rows  # its `data` has `actions`, `rewards`, `terminated`, and the `sums`, `discounts` and `ahead` of `n_step`
+    rows: Rows  # Its `data` has `actions`, `rewards`, `terminated`, and `n_step`'s `sums`, `discounts` and `ahead`.
     later: Rows  # the observations that targets bootstrap from
 
     def targets(self, later_values: Tensor) -> Tensor:
@@ -31,7 +31,10 @@ class Transitions:
 
 
 class OffPolicy(Algorithm[S]):
-    """A batch is the windows of several updates, side by side. A subclass writes `update_losses`."""
+    """The base of algorithms that learn from replay. A subclass writes `update_losses`.
+
+    A batch has the windows of several updates, side by side.
+    """
 
     def __init__(self, settings: S, policy: Policy, *others: Any) -> None:
         super().__init__(settings, policy, *others)
@@ -44,7 +47,7 @@ class OffPolicy(Algorithm[S]):
         raise NotImplementedError
 
     def followed(self, policy: Policy) -> list[nn.Parameter]:
-        """The weights that the target network follows."""
+        """List the weights that the target network follows."""
         return list(policy.parameters())
 
     def transitions(self, batch: Columns[Tensor]) -> Transitions:

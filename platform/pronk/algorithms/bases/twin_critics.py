@@ -25,6 +25,8 @@ def critic_parameters(policy: Policy) -> list[nn.Parameter]:
 
 
 class TwinCritics(OffPolicy[S]):
+    """An actor and two action-value critics, with an optimiser for each side."""
+
     def __init__(self, settings: S, policy: Policy, *others: Any) -> None:
         super().__init__(settings, policy, *others)
         self.has_terminated = torch.zeros((), dtype=torch.bool, device=policy.device)  # in any replayed step so far
@@ -45,7 +47,7 @@ class TwinCritics(OffPolicy[S]):
         return rate * self.settings.critic_lr_factor if optimizer == "critic" else rate
 
     def transitions(self, batch: Columns[Tensor]) -> Transitions:
-        """With normal `noise` for each action, since one draw for all the updates is far quicker than one for each."""
+        """Add normal `noise` for each action, since one draw for all the updates is far quicker than one for each."""
         self.has_terminated |= (batch.terminated & batch.valid).any()
         steps = super().transitions(batch)
         for rows in (steps.rows, steps.later):

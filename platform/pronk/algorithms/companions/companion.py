@@ -34,7 +34,7 @@ class Embedding(nn.Module):
 
 
 class Companion(Algorithm[AlgoSettings]):
-    """All learners give it the same seed."""
+    """A second algorithm beside a policy's own. It starts from the same seed in every learner."""
 
     def __init__(self, settings: AlgoSettings, *others: Any) -> None:
         super().__init__(settings, *others)

@@ -21,7 +21,7 @@ MINIBATCH = 256  # rows
 FIRST_HORIZON = 5  # steps, until the env pays. A smaller bonus would be lost in the noise of the advantages
 LONGER = 2  # steps, for each step that the env pays for
 LONGEST_HORIZON = 1000  # steps, for a discount at or near 1
-STUDIED = 4  # the predictor learns from one row in so many, so that novelty lasts until the policy has acted on it
+STUDIED = 4  # The predictor learns from one row in so many, so that novelty lasts until the policy has acted on it.
 
 
 class Curiosity(Companion):
@@ -39,7 +39,7 @@ class Curiosity(Companion):
         return list(self.predictor.parameters())
 
     def learns_from(self, fresh: bool, updates: int) -> bool:
-        """Replayed rows get the bonus that they deserve by now. Only fresh ones make an observation familiar."""
+        """Learn from fresh rows alone, so that replaying an observation does not make it familiar."""
         return fresh
 
     def counters(self) -> dict[str, float]:
@@ -100,6 +100,6 @@ class Curiosity(Companion):
 
 
 def _led_to(batch: Columns[Tensor]) -> Rows:
-    """The observation after each step."""
+    """Return rows that have the observation after each step."""
     obs = {name: x[1:] for name, x in batch.obs.items()}
     return Rows(obs, batch.starts[1:], batch.state[..., :0], batch.valid, batch.weight, {})

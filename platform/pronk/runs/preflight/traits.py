@@ -19,14 +19,14 @@ class FirstLook:
         self._probed: Probed | None = None
 
     def __call__(self, config: Config) -> set[str]:
-        """The entries of `defaults_for`, in `conf/algo/`, that apply to the job."""
+        """Return the entries of `defaults_for`, in `conf/algo/`, that apply to the job."""
         from pronk.runs.preflight.job import probe_env
 
         self._probed = probe_env(config)
         return _traits(config, self._probed)
 
     def probed(self, config: Config) -> "Probed | None":
-        """None if this job's env is not the one that was opened, as when its settings refer to such a default."""
+        """Return what opening the env found, or None if the defaults have since changed the env's settings."""
         return self._probed if self._probed and self._probed.recipe.settings == config.env else None
 
 
@@ -69,6 +69,6 @@ def _has_auto_memory(stored: dict[str, Any]) -> bool:
 def _loaded(config: Config) -> list[dict[str, Any]]:
     from pronk.runs.preflight.job import load_policies
 
-    with suppress(Refused):  # the job's own check says what is wrong
+    with suppress(Refused):  # The job's own check says what is wrong.
         return list(load_policies(config).values())
     return []
