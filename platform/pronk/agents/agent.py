@@ -20,7 +20,10 @@ OPTION_BUFFERS = ("option_slots", "option_padding")  # They follow from the acti
 
 
 class Agent(nn.Module):
-    """Subclass it, write `act`, and return it from an algorithm's `make_agent`. Each worker builds its own copy."""
+    """The base class of agents. Subclass it, write `act`, and return it from an algorithm's `make_agent`.
+
+    Each worker builds its own copy.
+    """
 
     option_slots: Tensor  # [K, M], each option's place in a flat mask
     option_padding: Tensor  # [K, M], whether a choice lacks that option
@@ -89,7 +92,7 @@ class Agent(nn.Module):
                 vars(module)["training"] = True
 
     def own_modules(self) -> list[nn.Module]:
-        """List itself and its layers, without the two that scale every agent's inputs and values."""
+        """List the agent and its layers, without the two that scale every agent's inputs and values."""
         return [module for module in self.modules() if module not in (self.inputs, self.symlog)]
 
     def own_buffers(self) -> list[Tensor]:

@@ -20,13 +20,13 @@ from pronk.system.plugins import bind
 from pronk.text.redaction import redacted
 
 OBSERVATION_CLIP = 10.0  # standard deviations
-FINEST = 1e-10  # above float64's rounding of numbers near 1, and below any sensor's unit
+FINEST = 1e-10  # It is above float64's rounding of numbers near 1, and below any sensor's unit.
 LOG_STD_RANGE = (-10.0, 2.0)
 MASKED_LOGIT = -1e9
-PADDED_LOGIT = -2e9  # lower still, so padding loses even when every action is masked
+PADDED_LOGIT = -2e9  # It is lower still, so that padding loses even when every action is masked.
 NATURE_SMALLEST = 36  # pixels a side that the Nature CNN's three strides need
 HEAD_WIDTHS = {"nature_cnn": (512,), "impala_cnn": (256,), "grid_cnn": (128,)}
-# The keys of `model` that a blueprint has under the same names.
+# A blueprint has these keys of `model` under the same names.
 MODEL_KEYS = (
     "encoder", "hidden", "activation", "shared", "memory", "memory_size", "memory_steps", "log_std",
     "standardize_pixels", "layer_norm", "sparse_features", "action_scale",
@@ -37,12 +37,12 @@ MODEL_KEYS = (
 class Head:
     """A linear layer on the features of the actor or of the critic."""
 
-    size: int | None = None  # of its output; None is one for each discrete option, or each number of a Box
-    tower: Literal["actor", "critic", "q"] = "actor"  # q is a network of the head's own, which reads an action too
-    gain: float = 1.0  # of its first weights
-    acts: bool = False  # whether actions come from it. A greedy policy takes its largest output, or its mean
-    # Of the head that acts. `values` are never sampled. `squashed` has a mean and a log deviation for each number of
-    # a Box, and the action is the tanh of what they give. `bounded` is squashed where it can be, or else plain.
+    size: int | None = None  # the width of its output; None is one for each discrete option, or each number of a Box
+    tower: Literal["actor", "critic", "q"] = "actor"  # `q` is a network of the head's own, which reads an action too.
+    gain: float = 1.0  # the scale of its initial weights
+    acts: bool = False  # Actions come from this head. A greedy policy takes its largest output, or its mean.
+    # The acting head has a kind. `values` are never sampled. `squashed` has a mean and a log deviation for each number
+    # of a Box, and the action is the tanh of what they give. `bounded` is squashed where it can be, or else plain.
     kind: Literal["plain", "values", "squashed", "bounded"] = "plain"
 
     def suited_to(self, actions: Actions) -> "Head":
@@ -74,7 +74,7 @@ class Blueprint(Constant):
 
     @cached_property
     def agent_maker(self) -> Callable[["Blueprint"], Any]:
-        """It is pickled with the blueprint, so a worker gets a class that only the launching script has."""
+        """Return what builds the agent. It is pickled with the blueprint, so workers get a script's own class."""
         return bind(self.agent or {}, "The policy's agent")
 
     @cached_property
@@ -111,7 +111,7 @@ class Blueprint(Constant):
 
     @cached_property
     def has_critic(self) -> bool:
-        """Whether the critic has a network of its own."""
+        """Say whether the critic has a network of its own."""
         return not self.shared and any(head.tower == "critic" for head in self.heads.values())
 
     @property
@@ -125,7 +125,7 @@ class Blueprint(Constant):
 
     @property
     def dense_weights(self) -> int:
-        """Roughly, for an actor and a critic that are MLPs, without building them."""
+        """Estimate how many weights an actor and a critic have as MLPs, without building them."""
         widths = (sum(math.prod(part.encoded_shape) for part in self.spaces.inputs), *self.hidden)
         remembering = 4 * self.memory_size * (widths[-1] + self.memory_size) * (self.memory != "none")
         return 2 * (sum(a * b for a, b in itertools.pairwise(widths)) + remembering)
@@ -156,23 +156,23 @@ class Blueprint(Constant):
 
     @property
     def state_name(self) -> str:
-        """What an exported model calls its memory, which must not be the name of an observation's part."""
+        """Return an exported model's name for its memory, which must differ from those of the observation's parts."""
         return "memory_state" if any(part.name == "state" for part in self.spaces.parts) else "state"
 
     @property
     def output_names(self) -> list[str]:
-        """Of an exported model."""
+        """List the names of an exported model's outputs."""
         return [name for name, _, _ in self.spaces.actions.places] + ["next_state"] * bool(self.state_size)
 
     @property
     def input_names(self) -> list[str]:
-        """Of an exported model. A part that is named as an output is, gets `obs.` in front."""
+        """List the names of an exported model's inputs. A part with an output's name gets `obs.` in front."""
         names = [f"obs.{part.name}" if part.name in self.output_names else part.name for part in self.acting_parts]
         return names + [self.state_name] * bool(self.state_size)
 
     @cached_property
     def normalized(self) -> dict[str, slice]:
-        """Where each standardised part has its statistics: one for each feature, or each channel."""
+        """Return where each standardised part has its statistics: one for each feature, or each channel."""
         places = {}
         end = 0
         for part in self.spaces.inputs:
@@ -193,14 +193,14 @@ class Blueprint(Constant):
         return Blueprint(**{**stored, "spaces": Spaces.from_dict(stored["spaces"]), "heads": heads})
 
     def with_heads(self, heads: Mapping[str, Head], policy: str, only: bool = False) -> "Blueprint":
-        """A saved policy's blueprint, with those heads added that its new algorithm needs and it lacks.
+        """Return a saved policy's blueprint with the heads added that its new algorithm needs and it lacks.
 
-        With `only`, it loses any others.
+        With `only`, the blueprint loses any other heads.
         """
         fitted = {}
         for name, head in heads.items():
             own = self.heads.get(name, dataclasses.replace(head, acts=False))
-            # What only samples and weighs actions can do so through tanh, or without.
+            # An algorithm that only samples and weighs actions can do so through tanh, or without.
             either = head.kind in ("plain", "bounded") and own.kind != "values"
             fitted[name] = dataclasses.replace(head, kind=own.kind) if either else head
             if dataclasses.replace(own, gain=head.gain) != fitted[name]:
@@ -276,7 +276,7 @@ def plan(model: ModelSettings, spaces: Spaces, heads: Mapping[str, Head], algo: 
 
 
 def _critic_only(wanted: tuple[str, ...], spaces: Spaces) -> tuple[str, ...]:
-    """The name of a Dict or Tuple stands for all that is in it."""
+    """Return the parts that `model.critic_only` names. The name of a Dict or Tuple stands for all that is in it."""
     names = [part.name for part in spaces.inputs if not part.is_central]
     found = {one: [name for name in names if f"{name}.".startswith(f"{one}.")] for one in wanted}
     if missing := [one for one in wanted if not found[one]]:

@@ -51,7 +51,7 @@ class Greedy(nn.Module):
 
 
 def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
-    """Returns the names of the model's inputs and outputs."""
+    """Write the policy to `path` as an ONNX model, and return the names of its inputs and outputs."""
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise missing_extra("--onnx", "onnx")
     if not path.parent.is_dir() or path.is_dir():
@@ -63,7 +63,7 @@ def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
     inputs += [torch.zeros(3, blueprint.carried_size)] if blueprint.state_size else []
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(), distributions_unchecked():
-        warnings.simplefilter("ignore")  # the exporter's notes on its own internals
+        warnings.simplefilter("ignore")  # The exporter warns about its own internals.
         batched = ([{0: "batch"}] * len(inputs),)
         try:
             program = torch.onnx.export(Greedy(policy.network).eval(), (inputs,), dynamic_shapes=batched, verbose=False)
@@ -77,13 +77,13 @@ def export_onnx(policy: SavedPolicy, path: Path) -> tuple[list[str], list[str]]:
             raise PronkError(with_frames(problem, cause)) from error
     assert program
     data = _named(program.model_proto, blueprint.input_names, blueprint.output_names).SerializeToString()
-    onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])  # raises unless it loads
+    onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])  # This raises unless the model loads.
     write_bytes(path, data)
     return blueprint.input_names, blueprint.output_names
 
 
 def _named(model: "ModelProto", inputs: list[str], outputs: list[str]) -> "ModelProto":
-    """The exporter's own names are put out of the way first, since an observation's key may be any of them."""
+    """Name the inputs and outputs. The exporter's names get a prefix first, since an observation's key may clash."""
     import onnx
 
     model = onnx.compose.add_prefix(model, "pronk/")

@@ -28,7 +28,7 @@ def matching(agent: Agent, patterns: Sequence[str]) -> list[nn.Parameter]:
 
 
 def actor_parameters(agent: Agent) -> list[nn.Parameter]:
-    """List those of the default agent's actor. Any other agent's are all but its `critic_parameters`."""
+    """List the actor's parameters. For any agent but the default, those are all but its `critic_parameters`."""
     if type(agent) is Policy:
         return matching(agent, ["actor"])
     return [one for one in agent.parameters() if one not in agent.critic_parameters]

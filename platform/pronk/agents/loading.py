@@ -15,7 +15,7 @@ log = logging.getLogger("pronk")
 
 
 def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
-    """The stored policies of a run's folder, or of one checkpoint file."""
+    """Return the stored policies of a run's folder, or of one checkpoint file."""
     if checkpoint not in ("last", "best"):
         raise Refused(f"The checkpoint is last or best, not {checkpoint}.")
     path = Path(run).expanduser()
@@ -39,7 +39,7 @@ def read_policies(run: str | Path, checkpoint: str) -> dict[str, Any]:
         if state is None:
             state = archive.read(final) if final.exists() else None
         else:  # The newest checkpoint may have been deleted.
-            with suppress(Refused):  # `policy.pt` is missing or damaged
+            with suppress(Refused):  # `policy.pt` may be missing or damaged.
                 state = max(state, archive.read(final), key=lambda one: one["env_steps"])
     if state is None:
         raise Refused(f"{run} has no {checkpoint} checkpoint.")
@@ -55,5 +55,5 @@ def pick_policy(policies: Mapping[str, Any], name: str | None) -> Any:
 
 
 def load_policy(run_dir: str | Path, checkpoint: str = "last", policy: str | None = None) -> SavedPolicy:
-    """The `last` or `best` policy of a run. If the run has several, `policy` names one."""
+    """Load the `last` or `best` policy of a run. If the run has several, `policy` names one."""
     return SavedPolicy(pick_policy(read_policies(run_dir, checkpoint), policy))

@@ -17,16 +17,16 @@ NARROWEST = 0.02
 
 
 class ObservationSums(NamedTuple):
-    """Over some valid rows, in float64."""
+    """The sums of the observations in some valid rows, in float64."""
 
     rows: Tensor
     total: Tensor  # [F], of each standardised feature
     squares: Tensor  # [F]
-    zeros: Tensor  # [F], the rows in which it is exactly 0. It is empty without `model.sparse_features`
+    zeros: Tensor  # [F], the rows in which it is exactly 0; empty without `model.sparse_features`
 
 
 class ObservationNormalizer(nn.Module):
-    """Makes choices one-hot, scales pixels, and standardises the rest by running statistics.
+    """A module that makes choices one-hot, scales pixels, and standardises the rest by running statistics.
 
     `mean` and `scale` are part of the policy's weights, and travel to the workers. The sums behind them stay with the
     learner: it calls `measure` on a batch, `add` with what every learner measured, and then `refresh`.
@@ -53,14 +53,14 @@ class ObservationNormalizer(nn.Module):
         for name, shape in shapes.items():
             self.register_buffer(name, torch.zeros(shape, dtype=torch.float64), persistent=False)
         self.register_buffer("inherited", torch.zeros(size, dtype=torch.bool), persistent=False)
-        self._inherits = False  # whether any feature ever did, known without asking the device
+        self._inherits = False  # whether any feature was ever inherited, known without asking the device
         for index, part in enumerate(self._parts):
             if part.kind == "choice":
                 for name, array in zip(("elements", "values"), part.one_hot, strict=True):
                     self.register_buffer(f"{name}_{index}", torch.tensor(array), persistent=False)
 
     def forward(self, obs: dict[str, Tensor]) -> dict[str, Tensor]:
-        """`[T, B, ...]` in, `[T * B, *encoded_shape]` out."""
+        """Turn stored parts `[T, B, ...]` into floats `[T * B, *encoded_shape]`."""
         prepared = {}
         for index, part in enumerate(self._parts):
             x = _arrange(part, obs[part.name])
@@ -77,7 +77,7 @@ class ObservationNormalizer(nn.Module):
         return prepared
 
     def measure(self, obs: dict[str, Tensor], valid: Tensor, compiled: Any = None) -> ObservationSums:
-        """`valid` is `[T, B]`, and any further row of `obs` is left out. `compiled` stands in for `sums`."""
+        """Sum the `valid` rows, `[T, B]`, and leave out any further row of `obs`. `compiled` stands in for `sums`."""
         given = {f"obs.{name}": obs[name] for name in self._normalized} | {"valid": valid}
         return ObservationSums(**(compiled or self.sums)(given))
 
@@ -89,7 +89,7 @@ class ObservationNormalizer(nn.Module):
         zeros: list[Tensor] = []
         for part in (part for part in self._parts if part.name in self._normalized):
             x = _arrange(part, given[f"obs.{part.name}"][: len(valid)])
-            x = x.float() if part.kind == "pixels" else x.double()  # bytes and their squares fit
+            x = x.float() if part.kind == "pixels" else x.double()  # Bytes and their squares fit in float32.
             for sums, power in ((totals, x), (squares, x * x)):
                 sums.append((weights * (power.mean((2, 3)) if part.is_image else power)).sum(0))
             if self._counts_zeros:
@@ -128,7 +128,7 @@ class ObservationNormalizer(nn.Module):
         self.mean.copy_(torch.where(keep, self.mean, mean))
 
     def inherit(self) -> None:
-        """For weights that come from another run, whose sums are not taken over.
+        """Keep the standardisation of weights that come from another run, whose sums are not taken over.
 
         The weights only mean something under that run's mean and scale, so each feature keeps them for as long as
         they suit this task, and is then standardised by this task alone. The two are never mixed.

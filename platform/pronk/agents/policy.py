@@ -17,7 +17,7 @@ from pronk.agents.parts.symlog import ActionValueHead
 from pronk.agents.tower import Tower
 from pronk.errors import PronkError
 
-PIECE = 1 << 23  # numbers of observations that are encoded at once, where no gradient needs them all kept
+PIECE = 1 << 23  # This many numbers are encoded at once, where no gradient needs them all kept.
 
 
 class Sequences(Protocol):
@@ -30,8 +30,8 @@ class Sequences(Protocol):
 
 
 class Output(NamedTuple):
-    dist: Distribution  # over the rows that have an action
-    values: Tensor  # of every observation, so a batch has one row more of these
+    dist: Distribution  # for the rows that have an action
+    values: Tensor  # for every observation, so a batch has one row more of these
     features: Tensor  # [T, B, F], the actor's
 
 
@@ -60,13 +60,13 @@ class Policy(Agent):
             self.log_std = nn.Parameter(torch.full((numbers,), blueprint.log_std))
 
     @property
-    def remembering(self) -> list[Tower]:
-        """The towers whose states lie side by side in the policy's."""
+    def memory_towers(self) -> list[Tower]:
+        """List the towers that have a memory. Their states lie side by side in the policy's."""
         return [one for one in self.children() if isinstance(one, Tower) and one.memory is not None]
 
     @cached_property
     def critic_parameters(self) -> set[nn.Parameter]:  # type: ignore[override]
-        """Those that no action depends on, and that a head of the critic's does."""
+        """Return the parameters that a head of the critic depends on, and that no action does."""
         heads = [self.head(name) for name, head in self.blueprint.heads.items() if head.tower == "critic"]
         return {one for module in (self.critic, *heads) if module for one in module.parameters()}
 
@@ -77,7 +77,7 @@ class Policy(Agent):
         return getattr(self, f"{name}_head")
 
     def forward(self, batch: Sequences, detach_value: bool = False) -> Output:
-        """The acting and value heads. With `detach_value`, the value's gradient stops short of a shared network."""
+        """Run the acting and value heads. With `detach_value`, the value's gradient stops short of a shared network."""
         parts = self.inputs(batch.obs)
         value_head = self.head("value")
         features = self._features(self.actor, parts, batch)
@@ -88,17 +88,17 @@ class Policy(Agent):
         return Output(self._dist(features, batch), value_head(judged).squeeze(-1), features)
 
     def dist(self, batch: Sequences) -> Distribution:
-        """The action distribution alone."""
+        """Return the action distribution, without computing the values."""
         return self._dist(self._in_pieces(self.actor, batch), batch)
 
     def values(self, batch: Sequences) -> Tensor:
-        """The values alone."""
+        """Return the values, without computing the action distribution."""
         return self.head("value")(self._in_pieces(self.tower_of("value"), batch)).squeeze(-1)
 
     def outputs(self, batch: Sequences) -> dict[str, Tensor]:
-        """Every head's output for every observation: `[T + 1, B, size]`.
+        """Return every head's output for every observation, as `[T + 1, B, size]`.
 
-        One for each discrete option is `[T + 1, B, K, M]`, with the illegal options far below the rest.
+        A head with an output for each discrete option gives `[T + 1, B, K, M]`, with illegal ones far below the rest.
         """
         parts = self.inputs(batch.obs)
         features = {tower: self._features(tower, parts, batch) for tower in (self.actor, self.critic) if tower}
@@ -106,7 +106,7 @@ class Policy(Agent):
         return {name: self._output(name, features[tower], batch.obs) for name, tower in towers.items()}
 
     def features(self, head: str, batch: Sequences, actions: Tensor | None = None) -> Tensor:
-        """What a head reads, `[T, B, F]`. One on a `q` tower needs an action for each observation."""
+        """Return what a head reads, `[T, B, F]`. A head on a `q` tower needs an action for each observation."""
         sizes = self.blueprint.spaces.actions.sizes
         if actions is not None and sizes:
             one_hot = actions[..., : len(sizes), None] == torch.arange(max(sizes), device=actions.device)
@@ -116,18 +116,18 @@ class Policy(Agent):
         return self._features(self.tower_of(head), self.inputs(batch.obs), batch, actions)
 
     def initial_state(self, count: int) -> Tensor:
-        size = sum(tower.memory.state_size for tower in self.remembering if tower.memory)
+        size = sum(tower.memory.state_size for tower in self.memory_towers if tower.memory)
         return torch.zeros(count, size, device=self.device)
 
     def act(self, obs: dict[str, Tensor], state: Tensor, greedy: bool) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         parts = self.inputs({name: x.unsqueeze(0) for name, x in obs.items()})
         # The next rollout starts from the critics' memories too.
         steps = [
-            tower.step(parts, self._state_of(tower, state), self.bf16) for tower in self.remembering or [self.actor]
+            tower.step(parts, self._state_of(tower, state), self.bf16) for tower in self.memory_towers or [self.actor]
         ]
         outputs = self._acting_output(steps[0][0], obs)
         actions, log_probs = self.choose(outputs, greedy)
-        state = torch.cat([after for _, after in steps], 1) if self.remembering else state
+        state = torch.cat([after for _, after in steps], 1) if self.memory_towers else state
         return actions, state, {"log_probs": log_probs, "outputs": outputs}
 
     def choose(self, outputs: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
@@ -138,7 +138,7 @@ class Policy(Agent):
     def acting_modules(self) -> list[nn.Module]:
         if type(self) is not Policy:
             return super().acting_modules()
-        parts = [self.actor, self.head(self.blueprint.acting_head), *self.remembering[1:]]
+        parts = [self.actor, self.head(self.blueprint.acting_head), *self.memory_towers[1:]]
         return [self, *(module for part in parts for module in part.modules())]
 
     def playing_weights(self) -> list[Tensor]:
@@ -157,7 +157,7 @@ class Policy(Agent):
         return tower(parts, batch.starts, self._state_of(tower, batch.state[0]), self.bf16, actions)
 
     def _in_pieces(self, tower: Tower, batch: Sequences) -> Tensor:
-        """The features. A user's encoder sees the whole batch, since its rows may depend on each other."""
+        """Return a tower's features, in pieces if the batch is large. A user's encoder may mix rows, so it sees all."""
         length = batch.starts.shape[0]
         rows = max(1, PIECE * length // max(1, sum(x.numel() for x in batch.obs.values())))
         if rows >= length or torch.is_grad_enabled() or tower.memory or not isinstance(self.blueprint.encoder, str):
@@ -172,7 +172,7 @@ class Policy(Agent):
         if tower.memory is None:
             return state
         size = tower.memory.state_size
-        return state.narrow(1, size * self.remembering.index(tower), size)
+        return state.narrow(1, size * self.memory_towers.index(tower), size)
 
     def _dist(self, features: Tensor, batch: Sequences) -> Distribution:
         outputs = self._acting_output(features, batch.obs)

@@ -23,15 +23,16 @@ from pronk.system.plugins import use_launch_folder
 
 
 class SavedPolicy:
-    """Each method takes one observation as the env gives it, or a batch: arrays with one more axis, or a list.
+    """A trained policy that acts on an env's raw observations.
 
+    Each method takes one observation as the env gives it, or a batch: arrays with one more axis, or a list.
     `reward` is what the env paid together with that observation. Only a policy with `model.last_reward` reads it.
     """
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.blueprint = Blueprint.from_dict(stored["blueprint"])
         with as_found:
-            use_launch_folder()  # for an agent or an encoder of the user's own
+            use_launch_folder()  # The agent or the encoder may be the user's own.
             self._actor = TorchActor(self.blueprint, "cpu", greedy=True)
         self.network = self._actor.agent
         self.network.load_weights(stored["weights"])
@@ -46,7 +47,7 @@ class SavedPolicy:
             self._actor.seed(seed)
 
     def act(self, obs: Any, greedy: bool = True, mask: Any = None, reward: Any = None) -> Any:
-        """The action, as the env takes it. Of the three methods, this alone moves a policy's memory on."""
+        """Return the action, as the env takes it. Unlike `probabilities` and `value`, it advances the memory."""
         actions = self.blueprint.spaces.actions
         parts, single = self._split(obs, reward)
         acted = self._act(parts, self._state, self._legal(parts, mask, single), greedy)
@@ -55,7 +56,7 @@ class SavedPolicy:
         return actions.each(chosen)[0] if single else chosen
 
     def probabilities(self, obs: Any, mask: Any = None, reward: Any = None) -> np.ndarray:
-        """Of each discrete option. With several choices they lie end to end, as in a mask."""
+        """Return the probability of each discrete option. With several choices they lie end to end, as in a mask."""
         actions = self.blueprint.spaces.actions
         parts, single = self._split(obs, reward)
         if not actions.sizes:
@@ -71,7 +72,7 @@ class SavedPolicy:
 
     @torch.no_grad()
     def value(self, obs: Any, mask: Any = None, reward: Any = None) -> Any:
-        """The critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
+        """Return the critic's estimate of the discounted return, in the env's own units. Only DQN's reads a mask."""
         spaces = self.blueprint.spaces
         if not isinstance(self.network, Policy):
             raise PronkError(f"{type(self.network).__name__} has its own network. Call its methods, on `network`.")
@@ -107,7 +108,7 @@ class SavedPolicy:
         return type(self.network).act is Policy.act
 
     def _split(self, obs: Any, reward: Any) -> tuple[dict[str, np.ndarray], bool]:
-        """The parts that `obs` has, each with a batch axis, and whether it was one observation."""
+        """Return the parts that `obs` has, each with a batch axis, and whether it was one observation."""
         spaces = self.blueprint.spaces
         nested = [part for part in spaces.parts if not (part.apart or part.is_central or part.fed_back)]
         listed = bool(nested[0].path) and isinstance(obs, list) and all(isinstance(one, Mapping | tuple) for one in obs)
@@ -128,7 +129,7 @@ class SavedPolicy:
         return parts, single
 
     def _legal(self, parts: dict[str, np.ndarray], mask: Any, single: bool) -> np.ndarray | None:
-        """`[B, options]`, from a `mask` argument. It stands in for a mask that `parts` lack."""
+        """Return a `mask` argument as `[B, options]`, and add an open mask to `parts` where they lack one."""
         spaces = self.blueprint.spaces
         options = sum(spaces.actions.sizes)
         columns = len(next(iter(parts.values()), ()))
@@ -147,13 +148,13 @@ class SavedPolicy:
     def _act(
         self, parts: Mapping[str, Any], state: np.ndarray | None, legal: np.ndarray | None, greedy: bool
     ) -> dict[str, np.ndarray]:
-        """The states that it takes and gives are less the agent's initial one, as an exported model's are."""
+        """Take one step. The states in and out have the agent's initial one subtracted, as an exported model's do."""
         spaces = self.blueprint.spaces
         obs = self._arrays(parts, self.blueprint.acting_parts)
         columns = len(next(iter(obs.values())))
         memory, last_action = self._carried(state, columns)
         parts = {**parts, **last_action}
-        for part in (part for part in spaces.parts if part.name not in obs):  # that only a memory reads
+        for part in (part for part in spaces.parts if part.name not in obs):  # Only a memory reads these.
             given = part.name in parts
             obs |= self._arrays(parts, [part]) if given else {part.name: np.zeros((columns, *part.shape), part.dtype)}
         if legal is not None and spaces.mask:

@@ -25,7 +25,7 @@ def example_inputs(blueprint: Blueprint, rows: int, dithers: bool = False) -> di
 
 
 def act_once(agent: Agent, greedy: bool, inputs: dict[str, Tensor], fuses: bool = False) -> dict[str, Tensor]:
-    """The inputs and the outputs are those of `interfaces.Actor`, with `obs.` before the name of each part."""
+    """Take one step, with the inputs and outputs of `interfaces.Actor` and `obs.` before each part's name."""
     space = agent.blueprint.spaces.actions
     obs = {part.name: inputs[f"obs.{part.name}"] for part in agent.blueprint.spaces.parts}
     state = inputs["state"]

@@ -14,9 +14,9 @@ from pronk.errors import Refused
 
 
 class Tower(nn.Module):
-    """An encoder, then hidden layers, then any memory. `actions` numbers may join the encoder's.
+    """An encoder, then hidden layers, then any memory. An action of `actions` numbers may join the encoder's output.
 
-    With memory they join after it, and so do the hidden layers, since workers carry its state without any action.
+    With a memory, the action and the hidden layers come after it, since workers carry its state without any action.
     """
 
     def __init__(self, blueprint: Blueprint, parts: tuple[Part, ...], actions: int = 0) -> None:
@@ -27,6 +27,7 @@ class Tower(nn.Module):
             self.encoder: nn.Module = Encoder(shapes, blueprint.encoder, blueprint.activation)
         else:
             self.encoder = users_module(blueprint.encoder, "model.encoder")(shapes)
+        # This differs from `Agent.evaluating`, whose quick way of setting the mode does not reach a scripted module.
         training = [module for module in self.encoder.modules() if module.training]
         with torch.no_grad():  # In training mode, a batch norm would take these zeros into its statistics.
             sample = self.encoder.eval()({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
@@ -56,7 +57,7 @@ class Tower(nn.Module):
     def forward(
         self, parts: dict[str, Tensor], starts: Tensor, state: Tensor, bf16: bool, actions: Tensor | None = None
     ) -> Tensor:
-        """`[T, B, F]`"""
+        """Return the features, `[T, B, F]`."""
         if self.memory is None:
             return self._before_memory(parts, bf16, actions).unflatten(0, starts.shape)
         features = self._before_memory(parts, bf16).unflatten(0, starts.shape)
@@ -66,7 +67,7 @@ class Tower(nn.Module):
         return self.judge(torch.cat([features, remembered, actions], -1))
 
     def step(self, parts: dict[str, Tensor], state: Tensor, bf16: bool) -> tuple[Tensor, Tensor]:
-        """One row, as far as its memory: `[B, F]`, and the next state."""
+        """Take one step as far as the memory, and return the features `[B, F]` and the next state."""
         features = self._before_memory(parts, bf16)
         return (features, state) if self.memory is None else self.memory.step(features, state)
 

@@ -8,8 +8,9 @@ from pronk.agents.policy import Policy, Sequences
 
 
 def option_values(policy: Policy, batch: Sequences) -> Tensor:
-    """`[T, B, K, M]`, from an acting head of `values`. An action's value is the sum over its K choices.
+    """Return each option's value, `[T, B, K, M]`, from an acting head of `values`.
 
+    An action's value is the sum over its K choices.
     Illegal options are far below the rest. Where the mask allows none, as on a last observation, it is ignored.
     A `value` head makes it duelling: the acting head then gives advantages over the mean of the legal options.
     """
@@ -32,13 +33,13 @@ def chosen_values(options: Tensor, actions: Tensor) -> Tensor:
 
 
 def action_values(policy: Policy, batch: Sequences, actions: Tensor) -> Tensor:
-    """`[heads, T, B]`, from each head that has a `q` tower."""
+    """Return the actions' values, `[heads, T, B]`, from each head that has a `q` tower."""
     heads = [name for name, head in policy.blueprint.heads.items() if head.tower == "q"]
     return torch.stack([policy.head(name)(policy.features(name, batch, actions)).squeeze(-1) for name in heads])
 
 
 def state_values(policy: Policy, batch: Sequences) -> Tensor:
-    """`[T, B]`: the critic's, or else that of the greedy action."""
+    """Return each observation's value, `[T, B]`: the critic's, or else that of the greedy action."""
     if policy.blueprint.acting_kind == "values":
         return option_values(policy, batch).amax(-1).sum(-1)
     heads = policy.blueprint.heads

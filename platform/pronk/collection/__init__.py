@@ -1,1 +1,1 @@
-"""Collection modes: where runners run (`local`, `remote`), and which version each rollout starts from."""
+"""Collection: the runner that steps envs, the workers that it runs in, and which version each rollout uses."""

@@ -18,7 +18,7 @@ def make_actor(
     dithers: bool,
     programs: Mapping[int, Program],
 ) -> Actor:
-    """`programs` has the steps that were traced elsewhere, by their rows. With one of those, torch is not loaded."""
+    """Make an actor. `programs` has steps traced elsewhere, by their rows. Using one does not load torch."""
     if rows in programs and not greedy:
         return TapeActor(programs[rows])
     from pronk.agents.actors.torch_actor import TorchActor

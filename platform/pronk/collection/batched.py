@@ -15,7 +15,10 @@ from pronk.rollout import Columns, Exploration
 
 
 class BatchedWriter(Writer):
-    """Step `t` is row `t`, as for any env. So each episode after a copy's first lacks a step, though that is played."""
+    """A writer for a batched env, in which step `t` is row `t`, as for any env.
+
+    So each episode after a copy's first lacks a step, though that step is played.
+    """
 
     def __init__(self, blueprint: Blueprint, actor: Actor, envs: BatchedEnvs) -> None:
         (limits,) = envs.limits.values()
@@ -28,7 +31,7 @@ class BatchedWriter(Writer):
 
 
 class EveryStepWriter(BatchedWriter):
-    """A copy that ends and restarts in one step takes two rows for it, so each column has its own place.
+    """A writer with a place for each column, since a copy that ends and restarts in one step takes two rows.
 
     The rollout ends once any column is full, and the others are padded. So every step that was played is kept. The
     arrays have a spare row, for a restart after the last step.
@@ -43,7 +46,7 @@ class EveryStepWriter(BatchedWriter):
     def restart(self, first: Step, seed: int) -> None:
         super().restart(first, seed)
         self._every = np.arange(self.width)
-        self._row = np.zeros(self.width, int)  # of each column's newest observation
+        self._row = np.zeros(self.width, int)  # the row of each column's newest observation
         self._newest = (first.active, first.active)  # whether that is to be acted on, and whether it is a start
 
     def _blank(self, part: Part, rows: int) -> Any:

@@ -1,4 +1,4 @@
-"""Asks workers for rollouts and hands them on. Sync and async differ only in the version that it sends."""
+"""The collector, which asks workers for rollouts. Sync and async differ only in the version that it sends."""
 
 import dataclasses
 import functools
@@ -21,7 +21,7 @@ log = logging.getLogger("pronk")
 
 
 def version_for(batch: int, lag: int, interval: int) -> int:
-    """The version that fresh batch number `batch` is collected with, when the job must repeat."""
+    """Return the version that fresh batch number `batch` is collected with, when the job must repeat."""
     return max(0, batch - lag) // interval * interval
 
 
@@ -41,7 +41,7 @@ class Collector:
         self._ledger = ledger
         self._interval = interval
         self._rollouts_per_batch = rollouts_per_batch
-        self._inbox: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()  # None only wakes the iterator
+        self._inbox: queue.SimpleQueue[Snapshot | None] = queue.SimpleQueue()  # None only wakes the iterator.
         self._snapshots: deque[Snapshot] = deque()
         self._newest: Snapshot | None = None
         self._pending: list[deque[Future[Any]]] = [deque() for _ in range(settings.workers)]
@@ -50,8 +50,8 @@ class Collector:
         self._taken = 0
         self._restarts = 0
         self._last = -1
-        self._most_ahead = math.inf  # rollouts that have been asked for, and have not reached the learner
-        self._passed_on = 0  # rollouts that have; the learner's thread alone writes it
+        self._max_ahead = math.inf  # rollouts that have been asked for, and have not reached the learner
+        self._passed_on = 0  # Only the learner's thread writes this count of the rollouts that have reached it.
         self._interrupted = False
 
     def publish(self, snapshot: Snapshot) -> None:
@@ -66,15 +66,15 @@ class Collector:
         workers = self._settings.workers
         batch = self._rollouts_per_batch
         if self._settings.free_running:
-            self._most_ahead = max(batch, workers) + (self._settings.in_flight - 1) * workers + spare_batches * batch
+            self._max_ahead = max(batch, workers) + (self._settings.in_flight - 1) * workers + spare_batches * batch
 
     def make_room(self) -> None:
-        """The learner has taken a batch."""
+        """Note that the learner has taken a batch, so that the workers may collect another."""
         self._passed_on += self._rollouts_per_batch
         self._inbox.put(None)
 
     def interrupt(self) -> None:
-        """End the iteration promptly. Safe in a signal handler."""
+        """End the iteration promptly. It is safe to call from a signal handler."""
         self._interrupted = True
         self._workers.cancel()
         self._inbox.put(None)
@@ -108,18 +108,18 @@ class Collector:
             self._snapshots.popleft()
 
     def _version(self, turn: int) -> int:
-        """The version for a worker's rollout number `turn`."""
+        """Return the version for a worker's rollout number `turn`."""
         if self._settings.fixed_lag is None:
             return self._snapshots[-1].version if self._snapshots else 0
         batch = turn * self._settings.workers // self._rollouts_per_batch
         return version_for(batch, self._settings.fixed_lag, self._interval)
 
     def _request(self) -> None:
-        """The worker with the least to do, and then with the least done, is asked first."""
+        """Ask for as many rollouts as are allowed, first from the worker with the least to do, then the least done."""
         settings = self._settings
         pending = self._pending
         delivered = self._delivered
-        while self._taken + sum(map(len, pending)) - self._passed_on < self._most_ahead:
+        while self._taken + sum(map(len, pending)) - self._passed_on < self._max_ahead:
             turns = [done + len(asked) for done, asked in zip(delivered, pending, strict=True)]
             loads = list(map(len, pending))
             if not settings.free_running:
@@ -134,16 +134,19 @@ class Collector:
             pending[worker][-1].add_done_callback(lambda _, inbox=self._inbox: inbox.put(None))  # type: ignore[misc]
 
     def _for_worker(self, snapshot: Snapshot, sent: dict[str, np.ndarray]) -> Snapshot:
-        """Free-running, the newest by now. It leaves out the weights that the worker has. Any thread may call it."""
+        """Return the snapshot without the weights that the worker has. Any thread may call it.
+
+        A free-running worker gets the newest snapshot instead.
+        """
         if self._settings.free_running and self._newest:
             snapshot = self._newest
         changed = {name: array for name, array in snapshot.weights.items() if sent.get(name) is not array}
-        sent.clear()  # of any that have left a league
+        sent.clear()  # This forgets any opponent that has left a league.
         sent.update(snapshot.weights)
         return dataclasses.replace(snapshot, weights=changed)
 
     def _take(self) -> Rollout | None:
-        """The next worker's rollout; free-running, that of the next worker that has one."""
+        """Return the next worker's rollout, or None if it is not ready. Free-running workers with none are skipped."""
         count = self._settings.workers
         for offset in range(count if self._settings.free_running else 1):
             worker = (self._last + 1 + offset) % count
@@ -157,7 +160,7 @@ class Collector:
                 continue
             pending.popleft()
             self._last = worker
-            self._taken = self._taken + 1
+            self._taken += 1
             self._delivered[worker] += 1
             rollout.info.worker = worker
             self._ledger.receive(rollout.info)

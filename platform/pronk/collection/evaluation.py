@@ -23,7 +23,7 @@ LENGTH = 16  # steps between looks at which episodes have ended
 class Evaluation:
     """What `pronk.evaluate` found."""
 
-    returns: list[float]  # of each episode. With several policies, the mean over those that learn
+    returns: list[float]  # one for each episode; with several policies, the mean over those that learn
     policy_returns: dict[str, list[float]]
     lengths: list[float]
     capped: int  # episodes cut short at eval.max_steps
@@ -32,16 +32,16 @@ class Evaluation:
 
     @property
     def return_mean(self) -> float:
-        """Over the episodes."""
+        """Return the mean of the episodes' returns."""
         return float(np.mean(self.returns))
 
     @property
     def length_mean(self) -> float:
-        """In env steps."""
+        """Return the episodes' mean length, in env steps."""
         return float(np.mean(self.lengths))
 
     def policy_mean(self, policy: str) -> float:
-        """The mean return of one policy among several."""
+        """Return the mean return of one policy among several."""
         return float(np.mean(self.policy_returns[policy]))
 
     def _repr_html_(self) -> str:
@@ -52,6 +52,8 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Evaluator:
+    """A callable that plays whole episodes with some weights, on the env and on each of its variants."""
+
     plan: RunnerPlan
     variants: Mapping[str, Recipe]
     settings: EvalSettings
@@ -64,7 +66,7 @@ class Evaluator:
         return dataclasses.replace(self._play(self.plan.recipe, weights), variants=variants)
 
     def _play(self, recipe: Recipe, weights: Mapping[str, np.ndarray], alone: bool = False) -> Evaluation:
-        """Each env plays one episode in each wave. Taking the first episodes to finish would favour short ones."""
+        """Play the episodes in waves, one to each env. Taking the first episodes to finish would favour short ones."""
         settings = self.settings
         ended = list[Episodes]()
         capped = 0
@@ -81,7 +83,7 @@ class Evaluator:
                     plan = dataclasses.replace(self.plan, recipe=recipe, envs=envs, length=length)
                     try:
                         runner = Runner(plan, seed, greedy=settings.greedy)
-                    except Exception:  # perhaps a simulator that allows one instance, and training has or had it
+                    except Exception:  # The simulator may allow only one instance, which training has or had.
                         if alone or played or (self.plan.envs > 1 and not recipe.settings.batched):
                             raise
                         return self._play_in_new_process(recipe, weights)
@@ -91,7 +93,7 @@ class Evaluator:
                 )
                 whole, cut_short = _first_episodes(runner, snapshot, settings.max_steps // length)
                 ended = [*ended, *whole, cut_short]
-                capped = capped + len(cut_short.envs)
+                capped += len(cut_short.envs)
         return self._summary(ended, capped, recipe.settings)
 
     def _play_in_new_process(self, recipe: Recipe, weights: Mapping[str, np.ndarray]) -> Evaluation:
@@ -115,7 +117,7 @@ class Evaluator:
 
 
 def _first_episodes(runner: Runner, snapshot: Snapshot, rollouts: int) -> tuple[list[Episodes], Episodes]:
-    """Each env's first episode: those that ended, and those that had not after so many rollouts."""
+    """Play each env's first episode. Return those that ended, and those that had not after so many rollouts."""
     playing = np.ones(runner.envs.count, bool)
     ended = []
     for _ in range(rollouts):

@@ -30,12 +30,14 @@ def _out_of(stage: int, source: np.ndarray, target: tuple[int, int]) -> Move:
 
 
 class FusedSteps:
+    """The steps of a rollout that the fused kernel takes, straight into a writer's arrays."""
+
     def __init__(self, envs: Any, writer: Writer) -> None:
         """`envs` are `CompiledEnvs`."""
         self._envs = envs
         self._writer = writer
         self._function: Any = None
-        self._lasting: list[Move] = []
+        self._fixed_moves: list[Move] = []
         flags = np.zeros((1, 1), bool)
         words = np.zeros((0, 6), np.int64)
         example = 0, words, flags[0], np.zeros(0, np.int8), flags, flags, 0, words, words.ravel(), 0, 0
@@ -49,7 +51,7 @@ class FusedSteps:
         pairs = [(AFTER_ACTING, *pair) for pair in zip(self._envs.buffers.actions, self._leaves, strict=True)]
         pairs += [(FAILURE, self._failures[at : at + 1], one) for at, one in enumerate(function.failures)]
         pairs.append((AFTER_ACTING, function.inputs["state"], function.outputs["state"]))
-        self._lasting = [_into(stage, target, (_address(source), 0)) for stage, target, source in pairs]
+        self._fixed_moves = [_into(stage, target, (_address(source), 0)) for stage, target, source in pairs]
 
     def take(self, first: int, last: int, last_infos: LastInfos) -> tuple[int, float]:
         """Take as many of the steps as need no Python. Return the next step, and the seconds spent in the envs."""
@@ -67,7 +69,7 @@ class FusedSteps:
         last = min(last, first + min(room, function.draw_ahead()))
         given = [np.empty((last - first, *one.shape), one.dtype) for one in self._leaves]
         infos = [np.empty((last - first, *one.shape)) for one in envs.buffers.info_arrays]
-        moves = np.array(self._lasting + self._moves(first, given, infos))
+        moves = np.array(self._fixed_moves + self._moves(first, given, infos))
         function.inputs["state"][...] = writer.state
         for name, amounts in writer.dither.items():
             function.inputs[f"obs.{name}"][...] = amounts

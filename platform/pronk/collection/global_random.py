@@ -1,4 +1,4 @@
-"""Envs that draw from `np.random` or `random` get streams of their own, as do batched ones from torch."""
+"""Private states of `np.random` and `random` for the envs that draw from them, and of torch for batched envs."""
 
 import random
 import threading
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.random.mtrand import get_bit_generator, set_bit_generator
 
-_ONE_AT_A_TIME = threading.RLock()  # there is one global state, whichever thread uses it
+_ONE_AT_A_TIME = threading.RLock()  # There is one global state, whichever thread uses it.
 
 
 def seed_globals(seed: int) -> None:
@@ -18,7 +18,7 @@ def seed_globals(seed: int) -> None:
 
 
 class _TorchStreams:
-    """Of the CPU and of each GPU."""
+    """Private states of torch's generators, on the CPU and on each GPU."""
 
     def __init__(self, seed: int) -> None:
         self._seed = seed
@@ -43,6 +43,8 @@ class _TorchStreams:
 
 
 class GlobalRandom:
+    """One runner's states of the global generators, which are swapped in while its envs run."""
+
     def __init__(self, seed: int, with_torch: bool = False) -> None:
         self._torch = _TorchStreams(seed) if with_torch else None
         self._python = random.Random(seed).getstate()
@@ -69,7 +71,7 @@ class GlobalRandom:
                 set_bit_generator(numpy)
 
     def was_used(self) -> bool:
-        """By the time that this is first asked."""
+        """Say whether the envs had drawn from these states by the time that this was first asked."""
         if self._used is None:
             self._used = self._torch is not None or self._fingerprint() != self._first
         return self._used

@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from pronk.rollout import RolloutInfo
 
-MAX_SPANS = 500_000  # a trace keeps the newest
-STAGES = ("env", "act", "collect_cpu", "load", "wait", "update", "check")  # the checks are part of the updates
+MAX_SPANS = 500_000  # A trace keeps the newest spans.
+STAGES = ("env", "act", "collect_cpu", "load", "wait", "update", "check")  # The checks are part of the updates.
 
 
 class Span(NamedTuple):
@@ -21,7 +21,7 @@ class Span(NamedTuple):
 
 
 class Ledger:
-    """Safe to use from any thread."""
+    """The counts of steps and the seconds of each stage. It is safe to use from any thread."""
 
     def __init__(self, trace: bool = False) -> None:
         self._lock = threading.Lock()
@@ -45,7 +45,7 @@ class Ledger:
         self.spans.append(Span("collect", f"worker {info.worker}", info.started, info.seconds))
 
     def settle(self, infos: Iterable[RolloutInfo], fate: Literal["trained", "dropped"]) -> None:
-        """Each rollout meets one fate. Settling it twice is a `KeyError`."""
+        """Count the rollouts' steps as trained or as dropped. Settling a rollout twice raises a `KeyError`."""
         with self._lock:
             for info in infos:
                 self._counts[fate] += self._in_flight.pop(info)
@@ -62,11 +62,11 @@ class Ledger:
             return dict(self._seconds)
 
     def seconds_upstream(self) -> float:
-        """Of the stages before the learner."""
+        """Return the seconds spent in the stages before the learner."""
         return self._seconds["env"] + self._seconds["act"] + self._seconds["load"]
 
     def count_as_start_up(self, seconds: float, upstream_before: float) -> None:
-        """The learner has spent them on work that is done once. What other stages did meanwhile is still training."""
+        """Move one-off work from the update's seconds to start-up. Other stages' work meanwhile is still training."""
         with self._lock:
             self._seconds["update"] -= seconds
             self.start_up_seconds += max(0.0, seconds - (self.seconds_upstream() - upstream_before))

@@ -8,10 +8,12 @@ from pronk.interfaces import Actor
 from pronk.rollout import Game, Snapshot
 
 CHUNK = 16  # columns that an opponent acts for at a time
-Choose = Callable[[Actor, np.ndarray], None]  # has an actor choose for some columns
+Choose = Callable[[Actor, np.ndarray], None]  # It has an actor choose for some columns.
 
 
 class Opponents:
+    """The league's snapshots that play against the learner in one runner's envs."""
+
     def __init__(self, named: Sequence[bool], envs: int, make_actor: Callable[[], Actor], seed: int) -> None:
         """`named` says which of an env's agents `policies.league` names."""
         self._named = np.array(named)
@@ -28,11 +30,11 @@ class Opponents:
 
     @property
     def columns(self) -> np.ndarray:
-        """`[B]`, whether a snapshot plays it."""
+        """Return whether a snapshot plays each column, as `[B]`."""
         return self._theirs.ravel()
 
     def update(self, snapshot: Snapshot) -> None:
-        """One that has left the league plays its episodes to their ends."""
+        """Load the snapshot's opponents. One that has left the league still plays its episodes to their ends."""
         self._chances = snapshot.opponents
         for name in self._actors.keys() - self._chances.keys() - set(self._playing):
             self._spare.append(self._actors.pop(name))
@@ -42,7 +44,10 @@ class Opponents:
             self._actors[name].seed(int(self._rng.integers(2**62)))
 
     def play(self, moving: np.ndarray, choose: Choose) -> None:
-        """Sides are drawn too, since a snapshot can play only what its policy has learned."""
+        """Draw each new episode's opponent, and have the opponents move.
+
+        Sides are drawn too, since a snapshot can play only what its policy has learned.
+        """
         moving = moving.reshape(self._theirs.shape)
         if (new := np.flatnonzero(moving.any(1) & (self._playing == ""))).size:
             drawn = self._rng.choice(len(self._chances), len(new), p=list(self._chances.values()))
@@ -53,7 +58,7 @@ class Opponents:
             choose(self._actors[name], np.flatnonzero(to_move & (self._playing == name)[:, None]))
 
     def record(self, earned: np.ndarray, moving: np.ndarray) -> None:
-        """After a step: what each column was paid, and who moves next."""
+        """Record a step, given what each column was paid and who moves next."""
         earned = earned.reshape(self._theirs.shape)
         self._earned.append(earned.mean(1, where=~self._theirs))
         self._returns += earned
@@ -65,7 +70,7 @@ class Opponents:
             self._returns[ended] = 0
 
     def finish(self) -> tuple[np.ndarray, list[Game]]:
-        """Of a rollout: what the learner's side has earned, `[T, envs]`, and the games that have ended."""
+        """End a rollout. Return what the learner's side has earned, `[T, envs]`, and the games that have ended."""
         finished = np.stack(self._earned), self._games
         self._earned = []
         self._games = []

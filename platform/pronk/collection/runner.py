@@ -27,6 +27,8 @@ from pronk.system.seeds import derive
 
 @dataclass(frozen=True)
 class RunnerPlan:
+    """All that is needed to make a runner, in this process or in another."""
+
     recipe: Recipe
     blueprints: dict[str, Blueprint]
     envs: int
@@ -35,7 +37,7 @@ class RunnerPlan:
     compiled: bool = True  # whether an agent on the CPU acts through a tape
     dithers: bool = False  # whether the algorithm may explore by a `Dither`, which the actors then add themselves
     first_index: int = 0  # the `env_index` of worker 0's first env
-    job_envs: int = 1  # how many the whole job trains on
+    job_envs: int = 1  # how many envs the whole job trains on
     attributes: dict[str, float] = field(default_factory=dict)  # set on the envs before their first reset
     league: tuple[bool, ...] = ()  # for each agent, whether `policies.league` names it
     first_episodes: bool = False  # whether only each env's first episode is read, as in an evaluation
@@ -58,10 +60,12 @@ class RunnerPlan:
 
 
 class Runner:
+    """Some envs and a writer for each policy, which together produce rollouts."""
+
     def __init__(self, plan: RunnerPlan, seed: int, worker: int = 0, greedy: bool = False) -> None:
         self._plan = plan
         self._greedy = greedy
-        self.cancelled = False  # set from any thread to end the current rollout at its next step
+        self.cancelled = False  # Any thread may set it, to end the current rollout at its next step.
         self.stepped_at: float | None = None  # `perf_counter` at the last env step, while in a rollout
         self.shares_process = False  # whether other runners step on other threads meanwhile
         self._global_random = GlobalRandom(derive(seed, "constructors"), plan.recipe.settings.batched)
@@ -73,7 +77,7 @@ class Runner:
             self.envs.set_attributes(plan.attributes)
             self._writers = {name: self._make_writer(name, one) for name, one in plan.blueprints.items()}
             self._masked = any(blueprint.spaces.mask for blueprint in plan.blueprints.values())
-            self._doubts_resets = plan.recipe.native and plan.recipe.next_step and not is_trusted(self.envs.copies[0])
+            self._checks_resets = plan.recipe.native and plan.recipe.next_step and not is_trusted(self.envs.copies[0])
             fuses = plan.recipe.compiled and not any(one.spaces.fed_back for one in plan.blueprints.values())
             self._fused = FusedSteps(self.envs, *self._writers.values()) if fuses else None
             self.restart(seed)
@@ -115,7 +119,7 @@ class Runner:
         self.episodes = EpisodeCounter(self._plan.envs, list(self._writers))
 
     def rollout(self, snapshot: Snapshot, preempted: Callable[[], bool] | None = None) -> Rollout:
-        """The next rollout. `snapshot` needs only the policies whose weights have changed.
+        """Collect the next rollout. `snapshot` needs only the policies whose weights have changed.
 
         Once a quarter of the steps are taken, it ends early if `preempted` says so.
         """
@@ -138,7 +142,7 @@ class Runner:
         with nullcontext() if without else self._global_random.swapped_in():
             self.envs.set_attributes(snapshot.attributes)
             taken, env_seconds, last_infos = self._play(preempted)
-        if self._doubts_resets:
+        if self._checks_resets:
             self._check_resets(taken)
         columns = {name: writer.finish(taken) for name, writer in writers.items()}
         live = self._in_each_env([writer.moving[: taken + 1] for writer in writers.values()])
@@ -167,11 +171,11 @@ class Runner:
         return Rollout(columns, info)
 
     def _in_each_env(self, flags: list[np.ndarray]) -> np.ndarray:
-        """From `[..., B]` for each policy to `[..., envs]`: whether it holds for any of the env's agents."""
+        """Reduce each policy's flags `[..., B]` to `[..., envs]`: whether one holds for any of the env's agents."""
         return np.logical_or.reduce([one.reshape(*one.shape[:-1], self._plan.envs, -1).any(-1) for one in flags])
 
     def _play(self, preempted: Callable[[], bool] | None) -> tuple[int, float, LastInfos]:
-        """Returns the steps taken, the seconds spent in the envs, and the infos of the episodes that ended."""
+        """Play a rollout. Return the steps taken, the seconds spent in the envs, and the ended episodes' infos."""
         length = self._plan.length
         self._env_seconds = 0.0
         last_infos: LastInfos = {}
@@ -207,7 +211,7 @@ class Runner:
                 writer.opponents.record(writer.earned[t], writer.moving[t + 1])
 
     def _check_resets(self, taken: int) -> None:
-        """The probe may not have seen an episode's end, or only one after which nothing was paid."""
+        """Raise if a step that should be a reset paid a reward, which the probe's one episode may not have shown."""
         (writer,) = self._writers.values()
         if np.nan_to_num(writer.earned[:taken][~writer.moving[:taken]]).any():
             raise EnvFault(
@@ -217,7 +221,7 @@ class Runner:
             )
 
     def _check_masks(self, t: int) -> None:
-        """An agent with no legal action is waiting, so long as another in its env has one."""
+        """Raise if no agent in a live env has a legal action. While one has, the others are only waiting."""
         writers = self._writers.values()
         live = self._in_each_env([writer.moving[t] for writer in writers])
         if (live > self._in_each_env([writer.has_a_move(t) for writer in writers])).any():

@@ -19,7 +19,7 @@ from pronk.system.seeds import derive
 
 
 class Writer:
-    """For envs whose agents all act at each step, so that step `t` is row `t` of every column."""
+    """A writer for envs whose agents all act at each step, so that step `t` is row `t` of every column."""
 
     def __init__(
         self, blueprint: Blueprint, actor: Actor, limits: dict[str, Limit], label: str, dithers: bool = False
@@ -29,11 +29,11 @@ class Writer:
         self.spaces = blueprint.spaces
         self.limits = {part.name: limits[part.name] for part in self.spaces.parts if part.name in limits}
         self.label = label
-        self._given = [part.name for part in self.spaces.parts if not part.fed_back]  # by the env
+        self._given = [part.name for part in self.spaces.parts if not part.fed_back]  # the parts that the env gives
         self.actor = actor
         self.opponents: Opponents | None = None
-        self.is_full = False  # before all the steps have been taken
-        self.ends: np.ndarray | None = None  # by step, where `moving` does not show them
+        self.is_full = False  # whether the arrays have filled up before all the steps were taken
+        self.ends: np.ndarray | None = None  # the episodes' ends by step, where `moving` does not show them
 
     def restart(self, first: Step, seed: int) -> None:
         """Begin again after the envs have been reset. One step is taken and dropped, to see what the agent keeps."""
@@ -73,14 +73,14 @@ class Writer:
         self.summed = {key: np.zeros(shape, np.float32) for key in self._summed}
         self.chosen = {name: np.zeros((steps, *shape), dtype) for name, (shape, dtype) in self._kept.items()}
         self.first_state = self.state[None].copy()
-        self.moving = self.active  # by step: who acts
-        self.earned = self.rewards  # and what each is paid
+        self.moving = self.active  # who acts, by step
+        self.earned = self.rewards  # what each column is paid, by step
         obs, self.active[0], self.starts[0] = self.last
         for name, array in self.obs.items():
             array[0] = obs[name]
 
     def has_a_move(self, t: int) -> np.ndarray:
-        """`[B]`, whether the column acts at this step, and its mask leaves an option for every choice."""
+        """Return whether each column, `[B]`, acts at this step and has a legal option for every choice."""
         if not self.spaces.mask:
             return self.moving[t]
         slots, padding = self.spaces.actions.slots
@@ -91,7 +91,7 @@ class Writer:
         return array[self._place(t)]
 
     def _place(self, t: int) -> Any:
-        """Of each column's row at this step."""
+        """Return the index of each column's row at this step."""
         return t
 
     def act(self, t: int) -> object:
@@ -176,17 +176,17 @@ class Writer:
             limit.check(name, *self._checked(self.obs[name], seen), self.label)
 
     def _checked(self, obs: Any, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What stands for the observations that were `seen`, and which of its rows count."""
+        """Return the values to check in place of the observations that were `seen`, and which of their rows count."""
         return obs, seen
 
     def finish(self, taken: int) -> Columns[np.ndarray]:
-        """The rollout's arrays, after `taken` steps."""
+        """Check the rollout, and return its arrays after `taken` steps."""
         self.check()
         self.last = {name: x[taken].copy() for name, x in self.obs.items()}, self.active[taken], self.starts[taken]
         return self._columns(taken)
 
     def _columns(self, rows: int | np.ndarray, length: int | None = None) -> Columns[np.ndarray]:
-        """Each column has `rows` rows that were played. Any others are padding, which no trace may reach."""
+        """Return the arrays. Each column has `rows` played rows, and the rest is padding that no trace may reach."""
         valid = self.active[:-1] & ~self.theirs[:-1]
         if isinstance(rows, np.ndarray) or rows < len(valid):
             steps = np.arange(len(valid))[:, None]
@@ -212,16 +212,16 @@ class Writer:
         )
 
     def _end_before_unseen(self, valid: np.ndarray) -> None:
-        """A step that was cut off has no target without the observation that it led to, so it is left out."""
+        """Leave out each step that was cut off without the observation that it led to, since it has no target."""
         lost = self.unseen & ~self.terminated
         valid &= ~lost
         self.truncated &= ~lost
         self.truncated[:-1] |= lost[1:] & valid[:-1]
-        self.rewards = self.rewards.copy()  # its reward still counts in `earned`
+        self.rewards = self.rewards.copy()  # The step's reward still counts in `earned`.
 
 
 class TurnWriter(Writer):
-    """For turn-based envs. A column's rows are its own moves, one after another, so each column has its own place.
+    """A writer for turn-based envs. A column's rows are its own moves, so each column has its own place.
 
     A move is complete once its player is to move again, or has ended: that gives its reward and its next observation.
     One that still waits for this at the rollout's end becomes the next rollout's first row.
@@ -237,7 +237,7 @@ class TurnWriter(Writer):
 
     def begin(self, steps: int, exploration: Exploration | None) -> None:
         super().begin(steps, exploration)
-        self._row = np.zeros(self.width, int)  # of each column's newest observation
+        self._row = np.zeros(self.width, int)  # the row of each column's newest observation
         self.moving = np.zeros_like(self.active)
         self.earned = np.zeros_like(self.rewards)
         self.moving[0] = self._to_move

@@ -15,13 +15,15 @@ from pronk.errors import Refused
 
 @dataclass(frozen=True)
 class Actions:
+    """An action space as plain data, with the conversions between the policy's samples and the env's actions."""
+
     shape: tuple[int, ...]
     dtype: str
     sizes: tuple[int, ...] = ()  # how many options each choice has
     starts: tuple[int, ...] = ()
     low: tuple[float, ...] = ()
     high: tuple[float, ...] = ()
-    container: Literal["", "dict", "tuple"] = ""  # of a Dict or Tuple, whose choices and numbers are its children's
+    container: Literal["", "dict", "tuple"] = ""  # A Dict or Tuple has all its children's choices and numbers.
     children: tuple[tuple[Any, "Actions"], ...] = ()
 
     @staticmethod
@@ -31,7 +33,7 @@ class Actions:
 
     @functools.cached_property
     def discrete(self) -> bool:
-        """Whether it has only choices."""
+        """Say whether the space has only choices."""
         return not self.low
 
     @functools.cached_property
@@ -48,17 +50,17 @@ class Actions:
 
     @functools.cached_property
     def head_shape(self) -> tuple[int, int]:
-        """`[K, M]` of what the policy acts by. A choice has padded logits; a number, a mean and log deviation."""
+        """Return the head's `[K, M]`. A choice's row has padded logits, and a number's a mean and a log deviation."""
         return len(self.sizes) + len(self.low), max((*self.sizes, 2 if self.low else 0))
 
     @functools.cached_property
     def logits(self) -> int:
-        """How many of the acting head's outputs are logits. The means follow them."""
+        """Count the acting head's outputs that are logits. The means follow them."""
         return len(self.sizes) * max(self.sizes, default=0)
 
     @functools.cached_property
     def slots(self) -> tuple[np.ndarray, np.ndarray]:
-        """Two arrays with a row for each choice: each logit's place in a flat mask, and whether it is padding."""
+        """Return two arrays, with a row per choice: each logit's place in a flat mask, and whether it is padding."""
         sizes = np.array(self.sizes)[:, None]
         offsets = np.arange(max(self.sizes))
         padding = offsets >= sizes
@@ -66,12 +68,12 @@ class Actions:
 
     @functools.cached_property
     def bounded(self) -> np.ndarray:
-        """Whether each number has two finite bounds. Envs also write "no bound" as float max."""
+        """Return whether each number has two finite bounds. Envs also write "no bound" as the largest float."""
         return (np.abs(self.low) < 1e30) & (np.abs(self.high) < 1e30)
 
     @functools.cached_property
     def affine(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Scale, shift, low and high. Two finite bounds are -1 and 1 to the policy."""
+        """Return each number's scale, shift, low and high. The policy sees two finite bounds as -1 and 1."""
         low = np.array(self.low)
         high = np.array(self.high)
         bottom = np.where(self.bounded, low, -1.0)
@@ -86,7 +88,7 @@ class Actions:
 
     @functools.cached_property
     def places(self) -> list[tuple[str, "Actions", slice]]:
-        """Each leaf, with its name in an exported model and its place among the policy's K samples."""
+        """List each leaf, with its name in an exported model and its place among the policy's K samples."""
         places = []
         choice = 0
         number = len(self.sizes)
@@ -99,7 +101,7 @@ class Actions:
         return places
 
     def to_env(self, sampled: np.ndarray) -> Any:
-        """Legal actions `[B, *shape]` from the policy's samples `[B, K]`; or a dict or tuple of such arrays."""
+        """Turn the policy's samples `[B, K]` into legal actions `[B, *shape]`, or a dict or tuple of such arrays."""
         if self.container:
             return self._nest(iter([leaf.to_env(sampled[:, place]) for _, leaf, place in self.places]))
         if self.discrete:
@@ -114,7 +116,7 @@ class Actions:
         return actions.astype(self.dtype).reshape(len(sampled), *self.shape)
 
     def from_env(self, actions: Any) -> np.ndarray:
-        """The inverse of `to_env`, as float64."""
+        """Turn the env's actions into float64 samples `[B, K]`, as the inverse of `to_env`."""
         if self.container:
             each = [(leaf, functools.reduce(operator.getitem, path, actions)) for path, leaf in self.leaves()]
             return np.hstack([leaf.from_env(own) for leaf, own in sorted(each, key=lambda one: not one[0].discrete)])
@@ -132,7 +134,7 @@ class Actions:
         return nested if self.container == "dict" else tuple(nested.values())
 
     def each(self, actions: Any) -> list[Any]:
-        """From `to_env` to one action for each column. Plain ints, where they will do, are the quickest for an env."""
+        """Split the result of `to_env` into one action for each column. Envs take plain ints the quickest."""
         if not self.container:
             if actions.ndim > 1:
                 return list(actions)

@@ -15,16 +15,14 @@ from pronk.errors import Refused
 from pronk.system.plugins import target_name
 
 FRAMESKIP = 4
-DEFAULTS: dict[str, Any] = {
-    "reward_clipping": False,
-    "num_threads": 1,
-}  # returns are reported raw, and a worker has one core
+# Returns are reported raw, and a worker has one core.
+DEFAULTS: dict[str, Any] = {"reward_clipping": False, "num_threads": 1}
 VECTOR_KWARGS = {*inspect.signature(AtariVectorEnv).parameters} - {"num_envs", "batch_size"}
 SINGLE_KWARGS = {"max_episode_steps", "render_mode"}
 
 
 class Games(AtariVectorEnv):
-    """ale-py's `episodic_life` starts a new game after the first life. Here a lost life only stops bootstrapping."""
+    """ale-py's vector env, in which a lost life only stops bootstrapping. ale-py's own would start a new game."""
 
     def __init__(self, num_envs: int, episodic_life: bool = False, life_loss_info: bool = False, **kwargs: Any) -> None:
         super().__init__(num_envs=num_envs, **DEFAULTS | kwargs)
@@ -45,7 +43,7 @@ class Games(AtariVectorEnv):
 
 
 class Game(gym.Env):
-    """One game, for wrappers. It draws the newest frame that the policy sees."""
+    """A single game, which wrappers can be put around. It renders the newest frame that the policy sees."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
 
@@ -70,7 +68,7 @@ class Game(gym.Env):
 
 
 def choose_spec(spec: EnvSpec, settings: EnvSettings) -> EnvSpec:
-    """The game with its preprocessing, unless the settings ask for the raw emulator or bring their own."""
+    """Return the spec of the preprocessed game, unless the settings ask for raw frames or bring a preprocessing."""
     own = any("atari" in target_name(wrapper).lower() for wrapper in settings.wrappers)
     if not settings.preprocess or own or "obs_type" in settings.kwargs:
         return dataclasses.replace(spec, vector_entry_point=None)
@@ -79,6 +77,6 @@ def choose_spec(spec: EnvSpec, settings: EnvSettings) -> EnvSpec:
             f"env.kwargs.{others[0]} is not an argument of Atari's preprocessed games. Remove it, or set "
             "env.preprocess=false for the emulator's raw frames, with your own preprocessing in env.wrappers."
         )
-    kwargs = spec.kwargs | {"frameskip": FRAMESKIP}  # the older ids leave skipping to the preprocessing
+    kwargs = spec.kwargs | {"frameskip": FRAMESKIP}  # The older ids leave skipping to the preprocessing.
     vector = None if settings.kwargs.keys() & SINGLE_KWARGS else f"{__name__}:Games"
     return dataclasses.replace(spec, entry_point=f"{__name__}:Game", vector_entry_point=vector, kwargs=kwargs)

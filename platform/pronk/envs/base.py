@@ -17,8 +17,8 @@ from pronk.envs.spaces import Spaces, describe
 from pronk.system.seeds import derive
 
 SUCCESS = "is_success"
-LIFE_LOST = "pronk.life_lost"  # in a step's info: the future is not to be valued, though the episode goes on
-LAST_UNSEEN = "pronk.last_unseen"  # in a last step's info: its observation only stands in for the true one
+LIFE_LOST = "pronk.life_lost"  # In a step's info, it stops bootstrapping though the episode goes on.
+LAST_UNSEEN = "pronk.last_unseen"  # In a last step's info, it marks the observation as a stand-in.
 
 
 class Step(NamedTuple):
@@ -48,7 +48,7 @@ class ReadingSettings:
 
 
 def env_seed(seed: int, index: int) -> int:
-    """31 bits, which is all that some simulators take."""
+    """Derive the seed of one env. It has 31 bits, which is all that some simulators take."""
     return derive(seed, index) >> 33
 
 
@@ -65,7 +65,7 @@ def set_attributes(copies: Sequence[Any], values: Mapping[str, float]) -> None:
 
 
 class Envs:
-    """An env that has ended resets on its next step, and ignores that action.
+    """Copies of an env, stepped together. One that has ended resets on its next step, and ignores that action.
 
     Columns are grouped by policy. Within a policy they run env by env, each env's agents together.
     """
@@ -73,7 +73,7 @@ class Envs:
     turn_based = False
     fallback: str | None = None  # why envs that were to run compiled are running in Python
     uses_global_random = False  # whether they are known to draw from `np.random` or `random`
-    device: Any = "cpu"  # of its observations, as torch names it
+    device: Any = "cpu"  # where its observations are, as torch names it
 
     def __init__(self, copies: Sequence[Any], reading: ReadingSettings) -> None:
         self.copies = copies
@@ -81,7 +81,7 @@ class Envs:
         self.label = reading.settings.label
         self.spaces: dict[str, Spaces] = {}
         self.limits: dict[str, dict[str, checks.Limit]] = {}
-        self.last_infos: dict[int, dict[str, float]] = {}  # by env, for episodes that have ended. The reader clears it
+        self.last_infos: dict[int, dict[str, float]] = {}  # The reader clears these infos of ended episodes, by env.
         self.sums = InfoSums(reading.settings, self.count)
         self._settings = reading.settings
         self._mask = reading.mask
@@ -93,7 +93,7 @@ class Envs:
         raise NotImplementedError
 
     def step(self, actions: dict[str, Any]) -> dict[str, Step]:
-        """`actions` are by policy, as `Actions.to_env` gives them."""
+        """Step every copy. `actions` are by policy, as `Actions.to_env` gives them."""
         raise NotImplementedError
 
     def columns_of(self, policy: str) -> int:
@@ -116,7 +116,7 @@ class Envs:
         }
 
     def render(self) -> Any:
-        """The first env's picture."""
+        """Return the first env's picture."""
         return self.copies[0].render()
 
     def to_python(self) -> None:
@@ -139,7 +139,7 @@ class Envs:
         self.limits[policy] = checks.limits_of(observations, self.spaces[policy], self._settings.strict)
 
     def _keep_info(self, env: int, *infos: Mapping[str, Any] | None) -> None:
-        """At an episode's end. With several agents, a key's value is the mean over those that have it."""
+        """Keep an ended episode's info. With several agents, a key's value is the mean over those that have it."""
         if self.sums.keys:
             self.last_infos.setdefault(env, {}).update(self.sums.take(env))
         for key in self.last_keys:
@@ -165,7 +165,7 @@ class Observations:
             array[column] = value if usual else checks.conformed(part, value, self._label)
 
     def write_mask(self, column: int, mask: Any) -> None:
-        """One that comes apart from the observation. None allows everything."""
+        """Write a mask that comes apart from the observation. None allows every action."""
         if part := self._mask:
             legal = True if mask is None else checks.conformed(part, flat(mask, self._spaces), self._label)
             self.arrays[part.name][column] = legal

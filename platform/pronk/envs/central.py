@@ -13,16 +13,18 @@ from pronk.envs import checks
 from pronk.envs.spaces import CENTRAL, Part, Spaces, observation_parts
 from pronk.errors import EnvFault, Refused
 
-Source = Literal["observations"] | spaces.Space  # the space is that of `state()`
+Source = Literal["observations"] | spaces.Space  # A space is that of `state()`.
 
 
 def find_source(env: Any, label: str) -> Source:
-    """Of an env that has been reset."""
+    """Return the space of a reset env's `state()`, or "observations" if the env has no state."""
     try:
-        is_data = not callable(getattr(getattr(env, "unwrapped", env), "state", print))  # under a wrapper's method
+        # A wrapper's `state()` may hide an env whose `state` is plain data.
+        is_data = not callable(getattr(getattr(env, "unwrapped", env), "state", print))
         state = None if is_data or not hasattr(env, "state") else env.state()
     except (NotImplementedError, AttributeError) as error:
-        if getattr(error, "name", "metadata") != "metadata":  # which PettingZoo reads to say that there is no state
+        # PettingZoo reads `metadata` to say that there is no state.
+        if getattr(error, "name", "metadata") != "metadata":
             raise
         state = None
     if state is None:
@@ -35,6 +37,8 @@ def find_source(env: Any, label: str) -> Source:
 
 
 class StateView:
+    """A central critic's view of the env's `state()`."""
+
     def __init__(self, space: spaces.Space, count: int, label: str) -> None:
         self._own = observation_parts(space, f"{label}'s state", None)
         self.parts = tuple(dataclasses.replace(one, path=(CENTRAL, "state", *one.path)) for one in self._own)
@@ -42,7 +46,7 @@ class StateView:
         self._last: list[dict[str, np.ndarray]] = [{} for _ in range(count)]
 
     def look(self, index: int, env: Any, observe: Callable[[Any], Any]) -> dict[str, np.ndarray]:
-        """An env that has no state once its agents have left keeps its last one."""
+        """Return the state's parts. An env that has no state once its agents have left keeps its last one."""
         with suppress(*([] if env.agents else [ValueError, LookupError, EnvFault])):
             state = env.state()
             pairs = zip(self.parts, self._own, strict=True)
@@ -51,7 +55,10 @@ class StateView:
 
 
 class ObservationsView:
-    """Vectors and choices lie end to end in one part, and each image has its own. An absent agent's are zeros."""
+    """A central critic's view of all the agents' observations. An absent agent's are zeros.
+
+    Vectors and choices lie end to end in one part, and each image has a part of its own.
+    """
 
     def __init__(self, agents: dict[Any, Spaces], label: str) -> None:
         self._label = label

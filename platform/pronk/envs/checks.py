@@ -11,7 +11,7 @@ import numpy as np
 from pronk.envs.spaces import Part, Spaces, leaves
 from pronk.errors import EnvFault, NotFinite, Refused
 
-FAR = 10  # widths of a Box by which a value may be past its bounds. Many envs stray a little
+FAR = 10  # A value may be this many widths of its Box past the bounds, since many envs stray a little.
 NUMBER = (float, int, np.number)
 NEW_STEP = "Return (observation, reward, terminated, truncated, info)."
 NEW_RESET = "Write reset(self, *, seed=None, options=None), and return (observation, info)."
@@ -24,7 +24,7 @@ STATEFUL: dict[Any, str] = {
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """An env's wrappers from the outside in, and then the env itself."""
+    """Yield an env's wrappers from the outside in, and then the env itself."""
     yield env
     inner = getattr(env, "__dict__", {})
     if getattr(env, "unwrapped", env) is not env and (wrapped := inner.get("env", inner.get("aec_env"))) is not None:
@@ -55,13 +55,13 @@ def reset(env: Any, label: str, **arguments: Any) -> tuple[Any, Any]:
 
 
 def explain_step(error: ValueError, label: str) -> None:
-    """Whichever wrapper first unpacks an old step's four values raises this."""
+    """Raise an `EnvFault` if the error came from unpacking the four values of a step with the old Gym API."""
     if "(expected 5, got 4)" in str(error):
         raise EnvFault(f"{label}: step has the old Gym API, and returns four values. {NEW_STEP}") from error
 
 
 def as_number(value: Any, what: str, label: str) -> float:
-    """A number, or an array of one."""
+    """Return a number, or an array of one, as a float."""
     try:
         return float(np.asarray(value).item())
     except (TypeError, ValueError) as error:
@@ -81,7 +81,7 @@ def finite_limit(part: Part) -> "Limit":
 
 
 def conformed(part: Part, value: Any, label: str, batch: tuple[int, ...] = ()) -> np.ndarray:
-    """`value` with the part's shape, and a type that is stored without loss."""
+    """Return `value` with the part's shape, and with a type that is stored without loss."""
     if type(value) is np.ndarray and value.dtype == part.dtype and value.shape == batch + part.shape:
         return value
     field = f"the action mask ({part.name})" if part.kind == "mask" else f"the observation ({part.name})"
@@ -113,8 +113,8 @@ class Limit(NamedTuple):
     space: gym.Space
 
     def check(self, name: str, values: np.ndarray, seen: np.ndarray, label: str) -> None:
-        """`values` is `[T, B, ...]`, and `seen` says which rows came from the env."""
-        if values.min() >= self.low.max() and values.max() <= self.high.min():  # the quick way, which mostly holds
+        """Raise if a value is outside the limit. `values` is `[T, B, ...]`, and `seen` marks the rows from the env."""
+        if values.min() >= self.low.max() and values.max() <= self.high.min():  # This quick test mostly settles it.
             return
         within = (values >= self.low) & (values <= self.high)
         if not (outside := values[seen][~within[seen]]).size:

@@ -16,6 +16,8 @@ LastInfos = dict[tuple[int, int], dict[str, float]]  # by the row and env in whi
 
 
 class EpisodeCounter:
+    """The running length and returns of each env's episode."""
+
     def __init__(self, envs: int, policies: list[str]) -> None:
         from pronk.kernels.episodes import add_up  # The commands that only read this module's names load no Numba.
 
@@ -30,7 +32,7 @@ class EpisodeCounter:
         infos: LastInfos | None = None,
         ends: np.ndarray | None = None,
     ) -> Episodes:
-        """The episodes that ended in a rollout.
+        """Add a rollout, and return the episodes that ended in it.
 
         `live` is `[T + 1, envs]`: whether any agent acts in that row. `rewards` are `[T, envs]` by policy. `ends` is
         `[T, envs]`, for envs that do not rest for a step after an episode.
@@ -71,14 +73,14 @@ def info_means(episodes: Episodes) -> Iterator[tuple[str, float, int]]:
 
 
 class LastInfo:
-    """It holds what the infos of the newest episodes gave: their last steps' values, and their sums."""
+    """What the infos of the newest episodes gave: their last steps' values, and their sums."""
 
     def __init__(self, window: int | None = None, stored: dict[str, list[float]] | None = None) -> None:
         self._window = window
         self.values = {key: deque(values, window) for key, values in (stored or {}).items()}
 
     def add(self, episodes: Episodes, before: int) -> None:
-        """`before` is the number of episodes that have been added so far."""
+        """Add the infos of some episodes. `before` is the number of episodes that have been added so far."""
         for key in episodes.info.keys() - self.values.keys():
             self.values[key] = deque([math.nan] * min(before, self._window or before), self._window)
         for key, values in self.values.items():

@@ -8,11 +8,11 @@ import numpy as np
 from pronk.config.sections import EnvSettings
 from pronk.errors import EnvFault
 
-SUM = "/sum"  # ends the key under which a sum goes with the values of an episode's last step
+SUM = "/sum"  # It ends the key under which a sum is kept among the values of an episode's last step.
 
 
 class InfoSums:
-    """It holds the sums of the episodes that are under way. One is NaN until some step has given its key."""
+    """The sums of the episodes that are under way. A sum is NaN until some step has given its key."""
 
     def __init__(self, settings: EnvSettings, envs: int, agents: int = 1) -> None:
         self.keys = settings.summed
@@ -38,7 +38,7 @@ class InfoSums:
                 self.latest[at : at + 1, given, 0] = values[given]
 
     def _numbers(self, key: str, value: Any, shape: tuple[int, ...]) -> np.ndarray | None:
-        """Under a key of `env.info`, a placeholder may stand until the last step."""
+        """Return a value as floats, or None for a placeholder, which `env.info` allows until the last step."""
         try:
             return np.asarray(value, float).reshape(shape)
         except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""From `env.id` to what makes the env: a registered spec, or the user's own class or function."""
+"""Find what makes the env that `env.id` names: a registered spec, or the user's own class or function."""
 
 import importlib
 import importlib.util
@@ -13,14 +13,14 @@ from pronk.config.sections import EnvSettings
 from pronk.errors import Refused, missing_extra, suggest
 from pronk.system.plugins import bind, locate
 
-# Ids that exist only once a package is imported: their pattern, the package, and pronk's extra.
+# These ids exist only once a package is imported. Each row has their pattern, the package and pronk's extra.
 REGISTERED_BY = (
     (r"ALE/|\w+NoFrameskip-v", "ale_py", "atari"),
     (r"MiniGrid-|BabyAI-", "minigrid", "minigrid"),
     (r"MinAtar/", "minatar", "minatar"),
     (r"Fetch[A-Z]|Hand[A-Z]|PointMaze_|AntMaze_|Adroit|Franka", "gymnasium_robotics", "robotics"),
 )
-# Gymnasium's own envs that need more: their entry point, the package, and the extra.
+# These of Gymnasium's own envs need another package. Each row has their entry point, the package and the extra.
 NEEDS = (("gymnasium.envs.box2d", "Box2D", "box2d"), ("gymnasium.envs.mujoco", "mujoco", "mujoco"))
 
 
@@ -60,7 +60,7 @@ def find(settings: EnvSettings) -> EnvSpec | Callable[..., Any]:
 
 
 def is_atari(source: EnvSpec | Callable[..., Any]) -> bool:
-    """With no preprocessing yet."""
+    """Say whether the source is ale-py's raw emulator, with no preprocessing yet."""
     return isinstance(source, EnvSpec) and str(source.entry_point).startswith("ale_py")
 
 
@@ -69,9 +69,10 @@ def _register(env_id: str) -> None:
         if re.match(pattern, env_id):
             _require(package, extra, env_id)
             importlib.import_module(package)
-            if package == "minatar" and "MinAtar/Breakout-v1" not in gym.registry:  # importing it is not enough
+            # Importing it does not register its envs.
+            if package == "minatar" and "MinAtar/Breakout-v1" not in gym.registry:
                 importlib.import_module("minatar.gym").register_envs()
-    if env_id.endswith(("-v0", "-v4")) and importlib.util.find_spec("ale_py"):  # such as Pong-v4
+    if env_id.endswith(("-v0", "-v4")) and importlib.util.find_spec("ale_py"):  # Ids such as Pong-v4 are Atari's.
         importlib.import_module("ale_py")
 
 

@@ -21,6 +21,8 @@ LIKE_A_MASK = re.compile("mask|legal|valid|avail|allowed", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class MaskSource:
+    """Where an env keeps its action mask."""
+
     where: Literal["observation", "info", "method"] = "observation"
     key: str = MASK_KEY
 
@@ -32,7 +34,7 @@ class MaskSource:
         return self.where != "observation"
 
     def reader(self, env: Any) -> Callable[[Mapping[str, Any], Any], Any]:
-        """From a step's info, and the agent if there are several, to the mask or None."""
+        """Return a function from a step's info, and the agent if there are several, to the mask or None."""
         if self.where == "info":
             return lambda info, agent: info.get(self.key)
         owner = holder(env, self.key)
@@ -47,8 +49,8 @@ def _of_agent(masks: Any, agent: Any) -> Any:
 
 
 def flat(mask: Any, spaces: Spaces) -> Any:
-    """A mask may also come as Gymnasium's `sample` takes it: an array for each choice, in a tuple or a dict."""
-    has_gaps = isinstance(mask, tuple | list) and any(one is None for one in mask)  # None allows every option
+    """Return a mask as one flat array. It may come as Gymnasium's `sample` takes it, in a tuple or a dict."""
+    has_gaps = isinstance(mask, tuple | list) and any(one is None for one in mask)  # None allows every option.
     if isinstance(mask, Mapping) or (has_gaps and spaces.actions.container == "tuple"):
         arrays = []
         for path, leaf in spaces.actions.leaves():
@@ -64,12 +66,12 @@ def flat(mask: Any, spaces: Spaces) -> Any:
 
 
 def holder(env: Any, name: str) -> Any:
-    """The outermost layer that has the attribute itself, or None. Some wrappers pass on reading, but not setting."""
+    """Return the outermost layer that itself has the attribute, or None. Some wrappers pass on reads but not writes."""
     return next((layer for layer in layers(env) if name in dir(layer)), None)
 
 
 def find_mask(settings: EnvSettings, env: Any, observed: list[gym.Space], infos: list[Mapping[str, Any]]) -> MaskSource:
-    """From an env that has just been reset: its agents' observation spaces, and their infos."""
+    """Find where a freshly reset env keeps its mask, given its agents' observation spaces and their infos."""
     key = settings.mask_key or MASK_KEY
     names = [".".join(map(str, path)) for space in observed for path, _ in leaves(space)]
     if any(f"{name}.".startswith(f"{key}.") for name in names) or not (settings.find_masks or settings.mask_key):
@@ -88,7 +90,7 @@ def find_mask(settings: EnvSettings, env: Any, observed: list[gym.Space], infos:
 
 
 def unused_masks(env: Any, space: gym.Space, infos: list[Mapping[str, Any]], options: int) -> Iterator[str]:
-    """Of an env in which no mask was found: warnings of whatever looks like one."""
+    """Yield a warning for whatever looks like a mask, in an env where no mask was found."""
     found = {}
     for path, leaf in leaves(space):
         name = ".".join(map(str, path))

@@ -25,11 +25,13 @@ from pronk.system.plugins import bind
 
 @dataclass(frozen=True)
 class Probed:
+    """What opening one copy of an env has shown."""
+
     recipe: Recipe
     spaces: dict[str, Spaces]  # by policy
-    attributes: frozenset[str]  # that a curriculum could set
+    attributes: frozenset[str]  # the names that a curriculum could set
     warnings: tuple[str, ...]
-    agents: tuple[str, ...]  # of a PettingZoo env
+    agents: tuple[str, ...]  # the names of a PettingZoo env's agents
     on_gpu: bool  # whether it is a batched env whose tensors are there
 
     @property
@@ -41,7 +43,7 @@ class Probed:
 
     @property
     def reward_threshold(self) -> float | None:
-        """The return at which the env counts as solved."""
+        """Return the score at which the env counts as solved, or None."""
         threshold = getattr(self.recipe.source, "reward_threshold", None)
         return None if threshold is None else float(threshold)
 
@@ -52,7 +54,7 @@ class Probed:
 
 
 def probe(settings: EnvSettings, mapping: dict[str, str], central: bool = False) -> Probed:
-    """With `central`, each policy's spaces also have what a central critic sees."""
+    """Open the env and choose how to run it. With `central`, the spaces also have what a central critic sees."""
     source = lookup.find(settings)
     wrappers = tuple(bind(one, "env.wrappers") for one in settings.wrappers)
     looped = Recipe(
@@ -61,7 +63,7 @@ def probe(settings: EnvSettings, mapping: dict[str, str], central: bool = False)
     try:
         if settings.batched:
             return _probe(dataclasses.replace(looped, native=True))
-        obstacle = _against_vector_form(looped)
+        obstacle = _vector_form_obstacle(looped)
         if looped.vector_only:
             return _probe_vector_only(looped, obstacle)
         if settings.vectorization == "native" and obstacle and not looped.is_atari:
@@ -71,7 +73,7 @@ def probe(settings: EnvSettings, mapping: dict[str, str], central: bool = False)
             try:
                 if (probed := _probe(dataclasses.replace(looped, native=True))).recipe.next_step:
                     return probed
-            except Exception:  # the single env may do what its vector form cannot, or else says better what is wrong
+            except Exception:  # The single env may do what its vector form cannot, or say better what is wrong.
                 if settings.vectorization == "native":
                     raise
             if settings.vectorization == "native":
@@ -81,7 +83,7 @@ def probe(settings: EnvSettings, mapping: dict[str, str], central: bool = False)
         raise Refused(str(fault)) from fault
     except Refused:
         raise
-    except Exception as error:  # the env's own, which may be of any kind
+    except Exception as error:  # The env's own error may be of any kind.
         problem = (
             f"{settings.label} cannot be made: {type(error).__name__}: {error}. Check env.kwargs and env.wrappers."
         )
@@ -117,7 +119,8 @@ def _probe_singled(looped: Recipe, vector: Probed) -> Probed:
     return dataclasses.replace(probed, warnings=(*probed.warnings, warning))
 
 
-def _against_vector_form(recipe: Recipe) -> str | None:
+def _vector_form_obstacle(recipe: Recipe) -> str | None:
+    """Return why the env's own vector form cannot be used, or None if it can."""
     spec = recipe.source
     settings = recipe.settings
     if not isinstance(spec, EnvSpec) or spec.vector_entry_point is None or spec.additional_wrappers:
@@ -142,7 +145,7 @@ def _probe(recipe: Recipe) -> Probed:
     with recipe.copies(1) as (env,):
         if settings.strict:
             checks.refuse_stateful_wrappers(env, settings.label)
-        observed, infos = _first_look(env, recipe)
+        observed, infos = _reset_and_inspect(env, recipe)
         mask = masks.find_mask(settings, env, observed, infos)
         central = None if recipe.reading.central is None else find_source(env, settings.label)
         recipe = dataclasses.replace(recipe, reading=dataclasses.replace(recipe.reading, mask=mask, central=central))
@@ -151,7 +154,7 @@ def _probe(recipe: Recipe) -> Probed:
         if isinstance(columns, NativeEnvs):
             recipe = dataclasses.replace(recipe, next_step=resets_on_next_step(columns, settings.batched))
             if settings.batched and not recipe.next_step and stated_mode(env) != gym.vector.AutoresetMode.SAME_STEP:
-                with suppress(EnvFault):  # training meets it too, and tells of it
+                with suppress(EnvFault):  # Training meets the fault too, and reports it.
                     refuse_without_resets(columns)
         on_gpu = str(columns.device).startswith("cuda")
         warnings: list[str] = []
@@ -167,8 +170,8 @@ def _probe(recipe: Recipe) -> Probed:
     return probed
 
 
-def _first_look(env: Any, recipe: Recipe) -> tuple[list[gym.Space], list[Mapping[str, Any]]]:
-    """Reset the env. Returns its agents' observation spaces, and their infos."""
+def _reset_and_inspect(env: Any, recipe: Recipe) -> tuple[list[gym.Space], list[Mapping[str, Any]]]:
+    """Reset the env, and return its agents' observation spaces and their infos."""
     label = recipe.settings.label
     if not recipe.settings.has_agents:
         space = env.single_observation_space if recipe.native else env.observation_space
@@ -186,7 +189,7 @@ def _reset(env: Any, label: str) -> Mapping[str, Any]:
         return checks.reset(env, label, seed=0)[1]
     except ValueError as error:
         if "values to unpack" in str(error) and getattr(env, "unwrapped", env) is not env:
-            checks.reset(env.unwrapped, label, seed=0)  # a wrapper may have tripped over the old API
+            checks.reset(env.unwrapped, label, seed=0)  # A wrapper may have tripped over the old API.
         raise
 
 

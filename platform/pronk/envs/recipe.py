@@ -32,7 +32,7 @@ class Programs(list[Any]):
 
 @dataclass(frozen=True)
 class Recipe:
-    """It carries the env's spec or class, so a worker can make an env that only the launching script knows."""
+    """How to make an env. It carries the spec or class, so a worker can make one that only the user's script knows."""
 
     reading: ReadingSettings
     source: EnvSpec | Callable[..., Any]
@@ -49,7 +49,7 @@ class Recipe:
 
     @property
     def is_atari(self) -> bool:
-        """With its preprocessing."""
+        """Say whether the env is an Atari game with pronk's preprocessing."""
         return isinstance(self.source, EnvSpec) and str(self.source.entry_point).startswith("pronk.envs.atari")
 
     @property
@@ -58,7 +58,7 @@ class Recipe:
 
     @property
     def takes_index(self) -> bool:
-        """Unless the user's own kwargs give it."""
+        """Say whether the env takes an `env_index` that the user's own kwargs do not give."""
         given = self.source.kwargs if isinstance(self.source, EnvSpec) else {}
         return _takes(creator_of(self.source), INDEX) and INDEX not in self.settings.kwargs | given
 
@@ -78,11 +78,11 @@ class Recipe:
         with self.copies(count, first_index) as copies:
             envs = self.as_columns(copies)
             yield envs
-            envs.to_python()  # so that each env's `close` finds its attributes as they are
+            envs.to_python()  # Each env's `close` must find its attributes up to date.
 
     @contextmanager
     def copies(self, count: int, first_index: int = 0) -> Iterator[list[Any]]:
-        """The envs themselves, or one vector env. All are closed, even if one fails to open or to close."""
+        """Open the envs themselves, or one vector env. All are closed, even if one fails to open or to close."""
         with ExitStack() as stack:
             copies: list[Any] = []
             for index in range(1 if self.native else count):
@@ -114,7 +114,7 @@ class Recipe:
         return (TurnEnvs if hasattr(copies[0], "agent_iter") else ParallelEnvs)(copies, self.reading)
 
     def make_one(self, index: int = 0) -> Any:
-        kwargs = copy.deepcopy(self.settings.kwargs)  # an env may change or use up what it is given
+        kwargs = copy.deepcopy(self.settings.kwargs)  # An env may change or use up what it is given.
         if self.takes_index:
             kwargs[INDEX] = index
         if self.singled:
@@ -159,7 +159,7 @@ class Recipe:
     def _make_vector(self, count: int, kwargs: dict[str, Any] | None = None) -> gym.vector.VectorEnv:
         kwargs = copy.deepcopy(self.settings.kwargs) if kwargs is None else kwargs
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*AutoresetMode")  # `envs/adapters/autoreset.py` finds it out
+            warnings.filterwarnings("ignore", ".*AutoresetMode")  # `envs/adapters/autoreset.py` finds the mode out.
             return gym.make_vec(self.source, count, "vector_entry_point", **kwargs)  # type: ignore[arg-type]
 
     def _checked(self, env: Any) -> Any:
@@ -199,7 +199,7 @@ def _may_take(creator: Callable[..., Any], argument: str) -> bool:
 
 
 def _takes(creator: Callable[..., Any] | None, argument: str) -> bool:
-    """A subclass that passes `**kwargs` on takes what its base class does."""
+    """Say whether `creator` names the argument. A subclass that passes `**kwargs` on takes what its base does."""
     while isinstance(creator, functools.partial):
         creator = creator.func
     for function in [kind.__init__ for kind in creator.__mro__] if isinstance(creator, type) else [creator]:  # type: ignore[misc]

@@ -13,7 +13,7 @@ from pronk.envs.actions import Actions, choices_of, describe_actions, shape_of
 from pronk.errors import Refused
 
 MASK_KEY = "action_mask"
-CENTRAL = "central_critic"  # how the path begins of a part that pronk adds for such a critic
+CENTRAL = "central_critic"  # It begins the path of each part that pronk adds for a central critic.
 
 Path = tuple[str | int, ...]
 
@@ -26,11 +26,11 @@ class Part:
     kind: Literal["vector", "choice", "pixels", "grid", "mask"]
     shape: tuple[int, ...]
     dtype: str  # as stored in a rollout
-    sizes: tuple[int, ...] = ()  # of a choice: how many values each element has
-    starts: tuple[int, ...] = ()  # of a choice: each element's lowest value
-    channels_first: bool = False  # of an image with a channel axis, which in a stack of frames follows the frames
+    sizes: tuple[int, ...] = ()  # how many values each element of a choice has
+    starts: tuple[int, ...] = ()  # the lowest value of each element of a choice
+    channels_first: bool = False  # whether an image's channel axis is first, or in a stack of frames second
     bright: bool = field(default=False, compare=False)  # whether it is bytes that go up to 255
-    apart: bool = False  # of a mask: whether it comes from `info` or a method, and not in the observation
+    apart: bool = False  # whether a mask comes from `info` or a method, and not in the observation
     fed_back: bool = False  # whether it is the last action or reward, which pronk adds to what the env gives
 
     @cached_property
@@ -47,7 +47,7 @@ class Part:
 
     @property
     def encoded_shape(self) -> tuple[int, ...]:
-        """What an encoder sees: `(features,)`, or `(channels, height, width)`."""
+        """Return the shape that an encoder sees: `(features,)`, or `(channels, height, width)`."""
         if not self.is_image:
             return (sum(self.sizes) or math.prod(self.shape),)
         sides = self.shape[-2:] if self.channels_first or len(self.shape) == 2 else self.shape[-3:-1]
@@ -55,7 +55,7 @@ class Part:
 
     @cached_property
     def one_hot(self) -> tuple[np.ndarray, np.ndarray]:
-        """Of a choice: feature `i` is whether element `elements[i]` equals `values[i]`."""
+        """Return a choice's `elements` and `values`. Feature `i` is whether element `elements[i]` is `values[i]`."""
         elements = np.repeat(np.arange(len(self.sizes)), self.sizes)
         ranges = [np.arange(start, start + size) for start, size in zip(self.starts, self.sizes, strict=True)]
         return elements, np.concatenate(ranges)
@@ -68,6 +68,8 @@ class Part:
 
 @dataclass(frozen=True)
 class Spaces:
+    """The parts of one policy's observation, and its actions."""
+
     parts: tuple[Part, ...]
     actions: Actions
 
@@ -81,7 +83,7 @@ class Spaces:
 
     @cached_property
     def inputs(self) -> tuple[Part, ...]:
-        """The parts that the network reads."""
+        """Return the parts that the network reads."""
         given = [part for part in self.parts if not part.fed_back]
         return (*([part for part in given if part.kind != "mask"] or given), *self.fed_back)
 
@@ -99,7 +101,7 @@ class Spaces:
         return any(part.is_central for part in self.parts)
 
     def read_as(self, trained: "Spaces") -> "Spaces | None":
-        """These spaces, with their images taken as a trained network takes them. None if it cannot read them."""
+        """Return these spaces with images taken as a trained network takes them, or None if it cannot read them."""
         if trained.fed_back:
             read = self.read_as(trained.with_fed_back(()))
             return read and read.with_fed_back(trained.fed_back)
@@ -126,7 +128,7 @@ def leaves(space: spaces.Space, path: Path = ()) -> Iterator[tuple[Path, spaces.
 def describe(
     observation_space: spaces.Space, action_space: spaces.Space, owner: str, mask_key: str, mask_apart: bool
 ) -> Spaces:
-    """Refuses any part that a policy cannot read or produce, naming it and its `owner`."""
+    """Describe an env's spaces. Refuse any part that a policy cannot read or produce, naming it and its `owner`."""
     actions = describe_actions(action_space, owner)
     parts = observation_parts(observation_space, owner, mask_key)
     if not parts:

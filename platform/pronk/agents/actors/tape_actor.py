@@ -13,6 +13,8 @@ def named_inputs(obs: Mapping[str, np.ndarray], starts: np.ndarray, state: np.nd
 
 
 class TapeActor:
+    """An actor that plays a traced step, with its own copy of the weights."""
+
     fallback: str | None = None
 
     def __init__(self, program: Program) -> None:

@@ -15,21 +15,23 @@ from pronk.compiler.trace.draws import Draws
 
 
 class TorchActor:
+    """An actor that calls its agent's `act` on torch."""
+
     fallback: str | None = None
     function = None
 
     def __init__(self, blueprint: Blueprint, device: str, greedy: bool) -> None:
         self.agent = make_agent(blueprint).to(device).eval().requires_grad_(False)
-        self.generator = torch.Generator(device)  # for the distributions that are not made from noise
+        self.generator = torch.Generator(device)  # It serves the distributions that are not made from noise.
         self._noise = Noise(None)
-        self._draws = 0  # in this step
+        self._draws = 0  # draws so far in this step
         self.generator.seed()
         self._device = torch.device(device)
         self.greedy = greedy
 
     def load(self, weights: np.ndarray) -> None:
         if self._device.type == "cuda" and self._device.index is not None:
-            torch.cuda.set_device(self._device)  # for the thread that goes on to act
+            torch.cuda.set_device(self._device)  # The device is set for the thread that goes on to act.
         self.agent.load_flat_weights(weights)
 
     def seed(self, seed: int) -> None:

@@ -19,10 +19,10 @@ from pronk.compiler.guards.watch import Obstacle
 from pronk.compiler.play.function import Function, Program
 from pronk.compiler.trace.draws import Draws
 
-MOST_TRACES = 8
+MAX_TRACES = 8
 TOLERANCE = 1e-3
-CHECK_INTERVAL = 2_000  # steps, of which one is compared with torch. That one takes some 20 times as long
-STRIKES = 3  # steps in a row that differ from torch's. Rounding may tip one choice between two near equals.
+CHECK_INTERVAL = 2_000  # One step in this many is compared with torch, and takes some 20 times as long.
+MAX_MISMATCHES = 3  # This many steps in a row must differ from torch's, since rounding may tip a close choice.
 
 
 def _trace(actor: TorchActor, inputs: Mapping[str, np.ndarray]) -> Traced:
@@ -52,7 +52,7 @@ def _built_in_program(stored: bytes, rows: int, greedy: bool, dithers: bool) -> 
 
 
 class GuardedActor(TorchActor):
-    """It plays a tape that reads its own agent's weights. What cannot be traced acts on torch."""
+    """An actor that plays a tape over its own agent's weights. An agent that cannot be traced acts on torch."""
 
     def __init__(self, blueprint: Blueprint, greedy: bool) -> None:
         super().__init__(blueprint, "cpu", greedy)
@@ -60,7 +60,7 @@ class GuardedActor(TorchActor):
         self.steps_to_check = 0
         self._traced: Traced | None = None
         self._traces = 0
-        self._strikes = 0
+        self._mismatches = 0
         self._seed = 0
         _transpose_weights(self.agent)
 
@@ -84,25 +84,25 @@ class GuardedActor(TorchActor):
             self.steps_to_check -= 1
             drawn = self.generator.get_state() if self.steps_to_check < 0 else None
             if not function(inputs):
-                self._leave("meets an error of torch's")
+                self._fall_back("meets an error of torch's")
             elif drawn is None or self._is_trusted(function, inputs, drawn):
                 return function.outputs
         return super().__call__(obs, starts, state)
 
     def _compile(self, inputs: Mapping[str, np.ndarray]) -> None:
-        """The first step may make something that the others use, so an obstacle counts only when it comes again."""
+        """Trace the step. An obstacle counts only when it recurs, since a first step may make what the others use."""
         self._traces += 1
         was_blocked = self._traced and self._traced.obstacle
         try:
             traced = _trace(self, inputs)
-        except RuntimeError:  # It may take a `view` of a weight.
+        except RuntimeError:  # The agent may take a `view` of a weight.
             _transpose_weights(self.agent, undo=True)
             traced = _trace(self, inputs)
         self._traced = traced
         if traced.obstacle and was_blocked:
             self.fallback = str(traced.obstacle)
-        elif self._traces > MOST_TRACES:
-            self._leave("reads something that changes too often")
+        elif self._traces > MAX_TRACES:
+            self._fall_back("reads something that changes too often")
         elif not traced.obstacle:
             self.function = Function(traced.program)
             self.seed(self._seed + 1)
@@ -115,12 +115,12 @@ class GuardedActor(TorchActor):
             theirs = self.on_torch(inputs)
         ours = function.outputs
         agree = all(np.allclose(ours[name], one, TOLERANCE, TOLERANCE, True) for name, one in theirs.items())
-        self._strikes = 0 if agree else self._strikes + 1
+        self._mismatches = 0 if agree else self._mismatches + 1
         self.steps_to_check = CHECK_INTERVAL * agree
-        if self._strikes >= STRIKES:
-            self._leave("gave other numbers than torch when it was replayed")
-        return self._strikes < STRIKES
+        if self._mismatches >= MAX_MISMATCHES:
+            self._fall_back("gave other numbers than torch when it was replayed")
+        return self._mismatches < MAX_MISMATCHES
 
-    def _leave(self, why: str) -> None:
+    def _fall_back(self, why: str) -> None:
         self.function = None
         self.fallback = str(Obstacle(why, self._traced.watch.line_of(None) if self._traced else None))

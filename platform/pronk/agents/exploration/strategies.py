@@ -10,7 +10,7 @@ from pronk.envs.actions import Actions
 from pronk.errors import PronkError
 from pronk.rollout import Exploration
 
-DITHER = "/dither"  # Given to an actor beside the observation's parts: each column's `Dither.amount`, or -1 for none.
+DITHER = "/dither"  # An actor gets this beside the observation's parts: each column's `Dither.amount`, or -1 for none.
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Dither(Exploration):
     """Epsilon-greedy choices, or normal noise for a Box. An actor that is given `DITHER` adds it in its own step."""
 
     amount: float | np.ndarray  # epsilon, or the noise's deviation
-    spread: float = 0.0  # Ape-X's (Horgan et al. 2018): later envs explore less
+    spread: float = 0.0  # Later envs explore less, as in Ape-X (Horgan et al. 2018).
 
     def for_envs(self, places: np.ndarray) -> "Dither":
         return Dither(self.amount ** (1 + self.spread * places[:, None]))
@@ -40,6 +40,8 @@ class Dither(Exploration):
 
 
 class Uniform(Exploration):
+    """Uniformly random legal actions."""
+
     def act(
         self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -61,7 +63,8 @@ def explore(
         outputs = np.zeros((len(acted["actions"]), *actions.head_shape), np.float32)
     legal = outputs[:, : len(actions.sizes)] > MASKED_LOGIT if actions.sizes else None
     if legal is not None:
-        legal[..., 0] |= ~legal.any(-1)  # a last observation or a waiting player's, whose action counts for nothing
+        # A last observation or a waiting player may have no legal option, and its action counts for nothing.
+        legal[..., 0] |= ~legal.any(-1)
     chosen, log_probs = map(np.asarray, exploration.act(outputs.copy(), legal, rng))
     if (chosen.shape, log_probs.shape) != (outputs.shape[:2], outputs.shape[:1]):
         raise PronkError(

@@ -27,7 +27,7 @@ class Distribution:
         raise NotImplementedError
 
     def kl(self, other: Self) -> Tensor:
-        """KL(self || other)."""
+        """Return KL(self || other)."""
         raise NotImplementedError
 
     def mode(self) -> Tensor:

@@ -7,7 +7,7 @@ from pronk.agents.parts.layers import ACTIVATIONS, conv
 
 
 def nature_cnn(shape: tuple[int, ...], activation: type[nn.Module]) -> nn.Module:
-    """Mnih et al. 2015."""
+    """Build the network of Mnih et al. 2015."""
     return nn.Sequential(
         conv(shape[0], 32, 8, stride=4), activation(),
         conv(32, 64, 4, stride=2), activation(),
@@ -28,7 +28,7 @@ class Residual(nn.Module):
 
 
 def impala_cnn(shape: tuple[int, ...], activation: type[nn.Module]) -> nn.Module:
-    """The deep network of Espeholt et al. 2018."""
+    """Build the deep network of Espeholt et al. 2018."""
     layers: list[nn.Module] = []
     for inputs, channels in ((shape[0], 16), (16, 32), (32, 32)):
         layers += [conv(inputs, channels, 3, padding=1, gain=1), nn.MaxPool2d(3, stride=2, padding=1)]
@@ -37,7 +37,7 @@ def impala_cnn(shape: tuple[int, ...], activation: type[nn.Module]) -> nn.Module
 
 
 def grid_cnn(shape: tuple[int, ...], activation: type[nn.Module]) -> nn.Module:
-    """Two 3x3 layers, which fit a grid of any size."""
+    """Build two 3x3 layers, which fit a grid of any size."""
     side = min(shape[1:])
     stride = 1 + (side > 16)
     padding = int(side < 5)
@@ -51,7 +51,7 @@ CNNS = {"nature_cnn": nature_cnn, "impala_cnn": impala_cnn, "grid_cnn": grid_cnn
 
 
 class Encoder(nn.Module):
-    """Each image through a CNN of its own, then all parts side by side. `mlp` only flattens."""
+    """An encoder that gives each image its own CNN, and puts all the parts side by side. `mlp` only flattens."""
 
     def __init__(self, shapes: dict[str, tuple[int, ...]], kind: str, activation: str) -> None:
         super().__init__()
@@ -66,5 +66,5 @@ class Encoder(nn.Module):
 
 
 def _flatten(x: Tensor) -> Tensor:
-    """Images flatten channels last, the order in which they already lie in memory."""
+    """Flatten an image with its channels last, the order in which it already lies in memory."""
     return x.permute(0, 2, 3, 1).flatten(1) if x.dim() == 4 else x

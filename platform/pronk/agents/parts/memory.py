@@ -13,7 +13,7 @@ from pronk.errors import Refused
 
 
 class Memory(nn.Module):
-    """It is made with the width of its inputs, the `size` of its outputs, and `model.memory_steps`.
+    """The base class of memories. One is made with its input width, its output `size`, and `model.memory_steps`.
 
     Its state is `state_size` floats for each episode, which begin as zeros.
     """
@@ -21,11 +21,11 @@ class Memory(nn.Module):
     state_size: int
 
     def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
-        """From `[B, inputs]` to `[B, size]`, and the next state. Workers act through it."""
+        """Map `[B, inputs]` to `[B, size]`, and return that with the next state. Workers act through this method."""
         raise NotImplementedError
 
     def unroll(self, x: Tensor, starts: Tensor, state: Tensor) -> Tensor:
-        """The same for `[T, B]` rows, of which those that `starts` marks begin an episode. Override it for speed."""
+        """Apply `step` to `[T, B]` rows, of which those that `starts` marks begin an episode. Override it for speed."""
 
         def step(state: Tensor, row: Tensor, kept: Tensor) -> tuple[Tensor, Tensor]:
             return self.step(row, state * kept)
@@ -34,7 +34,7 @@ class Memory(nn.Module):
 
 
 def carried(starts: Tensor) -> Tensor:
-    """What the state is multiplied by before each row."""
+    """Return what the state is multiplied by before each row: 0 at an episode's start, and otherwise 1."""
     return (~starts).unsqueeze(-1).float()
 
 
@@ -96,7 +96,7 @@ class Lru(Memory):
     step, and the layers before and after it take a whole rollout at once.
     """
 
-    HORIZONS = (16, 1024)  # steps in which the quickest and the slowest begin by fading to 1 / e
+    HORIZONS = (16, 1024)  # At first, the quickest and the slowest numbers fade to 1 / e in these many steps.
 
     def __init__(self, inputs: int, size: int, steps: int) -> None:
         super().__init__()
@@ -166,14 +166,14 @@ class Transformer(Memory):
 
     def step(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         token = self.embed(x).unsqueeze(1)
-        tokens, seen = self._after(state, token)
+        tokens, seen = self._append_tokens(state, token)
         output = self._attend(token, tokens, self.by_distance + self.UNSEEN * (1 - seen.unsqueeze(1)))
         return output.squeeze(1), torch.cat([tokens[:, 1:].flatten(1), seen[:, 1:]], 1)
 
     def unroll(self, x: Tensor, starts: Tensor, state: Tensor) -> Tensor:
         length = len(x)
         own = self.embed(x.transpose(0, 1))
-        tokens, seen = self._after(state, own)
+        tokens, seen = self._append_tokens(state, own)
         episodes = starts.T.cumsum(1)
         of_tokens = torch.where(seen > 0, nn.functional.pad(episodes, (self.steps, 0)), -1)
         visible = of_tokens.unsqueeze(1) == episodes.unsqueeze(2)
@@ -183,13 +183,13 @@ class Transformer(Memory):
         bias = torch.where(visible.unsqueeze(2), shifted, self.UNSEEN)
         return self._attend(own, tokens, bias.flatten(1, 2)).transpose(0, 1)
 
-    def _after(self, state: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
-        """The stored tokens and then `own` `[B, T, size]`; and which of them there are."""
+    def _append_tokens(self, state: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the stored tokens followed by `own` `[B, T, size]`, and which of them the episode has had."""
         stored = state[:, : -self.steps].unflatten(1, (self.steps, -1))
         return torch.cat([stored, own], 1), nn.functional.pad(state[:, -self.steps :], (0, own.shape[1]), value=1)
 
     def _attend(self, own: Tensor, tokens: Tensor, bias: Tensor) -> Tensor:
-        """`bias` is `[B, T * HEADS, tokens]`."""
+        """Run the block for the tokens `own`, which attend to `tokens`. `bias` is `[B, T * HEADS, tokens]`."""
         queries = self.query(own).unflatten(2, (self.HEADS, -1)).flatten(1, 2)
         found = (queries @ tokens.transpose(1, 2) + bias).softmax(-1) @ tokens
         x = own + self.mix(found.unflatten(1, (-1, self.HEADS)).flatten(2))

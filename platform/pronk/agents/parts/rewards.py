@@ -14,7 +14,7 @@ Mode = Literal["raw", "sign", "scaled"]
 
 
 class RewardSums(NamedTuple):
-    """Over some valid rows, in float64."""
+    """The sums of the returns in some valid rows, in float64."""
 
     gamma: float
     rows: Tensor
@@ -33,7 +33,7 @@ def _discounted(given: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 class RewardScaler:
-    """Divides rewards by the root mean square of the discounted return, so that a critic's targets are near 1.
+    """A scaler that divides rewards by the discounted return's root mean square, so a critic's targets are near 1.
 
     It works in the learner, after the pipeline's stages, so it measures the very rewards that it scales.
     """
@@ -41,11 +41,12 @@ class RewardScaler:
     def __init__(self, mode: Mode, gamma: float, device: torch.device, limit: float | None = None) -> None:
         self.mode = mode
         self.gamma = gamma
-        self._limit = limit  # of a scaled reward's size
+        self._limit = limit  # the largest size of a scaled reward
         self.count, self.squares = (torch.zeros((), dtype=torch.float64, device=device) for _ in range(2))
-        self.scale = torch.ones_like(self.count)  # what scaled rewards, and so values, are in units of
+        self.scale = torch.ones_like(self.count)  # the unit of scaled rewards, and so of values
         self._returns: dict[Hashable, Tensor] = {}  # where each source's last rollout left off
-        self.discounted: Callable[[dict[str, Tensor]], Mapping[str, Tensor]] = _discounted  # or that, compiled
+        # A compiled form may replace it.
+        self.discounted: Callable[[dict[str, Tensor]], Mapping[str, Tensor]] = _discounted
 
     def __call__(self, rewards: Tensor) -> Tensor:
         if self.mode == "scaled":
@@ -56,7 +57,7 @@ class RewardScaler:
     def measure(
         self, columns: Columns[Tensor], sources: Sequence[Hashable], weight: Tensor | None = None
     ) -> RewardSums:
-        """`columns` are rollouts side by side. Each carries on the returns of the last from the same source."""
+        """Sum the squared returns of rollouts side by side. Each continues the last rollout from the same source."""
         width = columns.valid.shape[1] // len(sources)
         if len(set(sources)) < len(sources):  # One rollout carries on from another beside it.
             places = [slice(width * at, width * (at + 1)) for at in range(len(sources))]
@@ -81,13 +82,13 @@ class RewardScaler:
         return RewardSums(self.gamma, sums["rows"], sums["squares"])
 
     def add(self, sums: RewardSums) -> None:
-        if sums.gamma == self.gamma:  # they may have been measured just before a change
+        if sums.gamma == self.gamma:  # The sums may have been measured just before a change.
             self.count += sums.rows.to(self.count.device)
             self.squares += sums.squares.to(self.count.device)
             self.scale = torch.where(self.squares > 0, (self.squares / self.count).sqrt(), self.scale)
 
     def fade(self, kept: Tensor) -> None:
-        """What has been measured so far counts for that share of what it did."""
+        """Scale the weight of all that has been measured so far by `kept`."""
         self.count *= kept
         self.squares *= kept
 

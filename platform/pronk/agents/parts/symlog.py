@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 
 KNEE = 2.0  # scaled returns, up to which a value is the network's output itself
-MOST_NATS = 10.0  # The discounted cost of a state that is past saving has no bound, and its value must have one.
+MAX_NATS = 10.0  # The discounted cost of a state that is past saving has no bound, and its value must have one.
 
 
 class Symlog(nn.Module):
-    """Stretches outputs exponentially beyond a knee. Until it is switched on, it changes nothing."""
+    """A module that stretches outputs exponentially beyond a knee. Until it is switched on, it changes nothing."""
 
     knee: Tensor
 
@@ -29,7 +29,7 @@ class Symlog(nn.Module):
 
     def forward(self, outputs: Tensor) -> Tensor:
         beyond = (outputs.abs() - self.knee).relu()
-        beyond = beyond - (beyond.detach() - MOST_NATS).relu()  # An output that is past the bound can still come back.
+        beyond = beyond - (beyond.detach() - MAX_NATS).relu()  # An output that is past the bound can still come back.
         return torch.where(beyond > 0, outputs.detach().sign() * (self.knee + beyond.expm1()), outputs)
 
     def size(self, values: Tensor) -> Tensor:

@@ -10,14 +10,16 @@ from pronk.rollout import Columns, Episodes, Rollout, RolloutInfo, Snapshot
 
 
 class Dataset:
+    """Recorded episodes, from which columns are drawn at random."""
+
     def __init__(self, rows: Columns[np.ndarray]) -> None:
         """Each array is `[N, ...]`: one episode after another, each with a last row that is not valid."""
         self._rows = rows
         lasts = np.flatnonzero(~rows.valid)
-        self._steps_by_end = lasts - np.arange(len(lasts))  # of each episode and all before it
+        self._steps_by_end = lasts - np.arange(len(lasts))  # the steps of each episode and all before it
 
     def draw(self, count: int, steps: int, rng: np.random.Generator) -> Columns[np.ndarray]:
-        """Columns that each begin at a random step, and run on into the next episodes."""
+        """Draw columns that each begin at a random step, and run on into the next episodes."""
         chosen = rng.integers(self._steps_by_end[-1], size=count)
         first = chosen + np.searchsorted(self._steps_by_end, chosen, "right")
         rows = self._rows
@@ -38,7 +40,7 @@ class Dataset:
 
 
 class DatasetRunner:
-    """In place of a `Runner`. It plays no episodes, so its rollouts report none."""
+    """A stand-in for a `Runner` that draws from a dataset. It plays no episodes, so its rollouts report none."""
 
     cancelled = False
 
@@ -68,4 +70,4 @@ class DatasetRunner:
         return Rollout({self._policy: columns}, info)
 
     def close(self) -> None:
-        """Nothing is open."""
+        """Do nothing, since nothing is open."""

@@ -21,7 +21,7 @@ from pronk.system.limits import memory_bytes
 if TYPE_CHECKING:
     from minari import EpisodeData, MinariDataset
 
-# What Minari, h5py and Arrow raise for files that are not as they should be.
+# Minari, h5py and Arrow raise these for damaged files.
 FAULTS = (OSError, ValueError, KeyError, IndexError, TypeError, RuntimeError, AssertionError, AttributeError)
 
 
@@ -32,13 +32,15 @@ def require_minari(what: str) -> None:
 
 @dataclasses.dataclass(frozen=True)
 class DatasetSource:
-    key: str  # of the config
+    """A Minari dataset that the config names, and the env that it must fit."""
+
+    key: str  # the config key that names it
     name: str  # a folder or an id
     spaces: Spaces  # the env's
     env_label: str
 
     def check(self) -> None:
-        """Read it all, and keep none of it."""
+        """Read the whole dataset to check it, and keep none of it."""
         for _ in self._episodes(self._open()):
             pass
 
@@ -115,7 +117,7 @@ class DatasetSource:
 
 
 def _outline(spaces: Spaces) -> tuple[str, str]:
-    """All that a policy depends on, in words."""
+    """Describe in words all that a policy depends on, of the observations and of the actions."""
 
     def of_part(part: Part) -> str:
         return f"{part.name} {part.shape} " + (f"of {part.sizes} from {part.starts}" if part.sizes else part.dtype)
@@ -131,7 +133,10 @@ def _outline(spaces: Spaces) -> tuple[str, str]:
 
 
 def _rows_of(episode: "EpisodeData", spaces: Spaces, limits: dict[str, checks.Limit]) -> Columns[np.ndarray]:
-    """`[N + 1, ...]`, with nothing in what a dataset does not store. An episode that just stops counts as truncated."""
+    """Return an episode as arrays `[N + 1, ...]`, which are empty for what a dataset does not store.
+
+    An episode that just stops counts as truncated.
+    """
     steps = len(episode.rewards)
     obs = {}
     for part in spaces.parts:
@@ -144,7 +149,8 @@ def _rows_of(episode: "EpisodeData", spaces: Spaces, limits: dict[str, checks.Li
     if not np.isfinite(actions).all() or ((choices < 0) | (choices >= spaces.actions.sizes) | (choices % 1 > 0)).any():
         raise ValueError("It has an action that is not in its space.")
 
-    if spaces.mask and len(choices) == steps:  # what was done was possible, and must not be valued as if it were not
+    # A recorded action was possible, so it must not be valued as an illegal one.
+    if spaces.mask and len(choices) == steps:
         slots = spaces.actions.slots[0][np.arange(choices.shape[1]), choices.astype(int)]
         np.put_along_axis(obs[spaces.mask].reshape(steps + 1, -1)[:-1], slots, True, 1)
 
@@ -174,5 +180,5 @@ def _rows_of(episode: "EpisodeData", spaces: Spaces, limits: dict[str, checks.Li
 
 
 def _masks(episode: "EpisodeData", part: Part) -> Any:
-    """Where the infos have none, every action counts as legal."""
+    """Return an episode's masks. Where its infos have none, every action counts as legal."""
     return (episode.infos or {}).get(MASK_KEY, np.ones((len(episode.rewards) + 1, *part.shape), bool))

@@ -23,9 +23,9 @@ from pronk.store.files import writing
 from pronk.system.seeds import derive
 from pronk.text.redaction import redacted
 
-GROUP_BYTES = 2**20  # that are written at a time
-ARRAY_BYTES = 2**13  # that HDF5 takes for an array besides its numbers, at most
-SWELLING = 4  # at most, as an array gets its space's dtype and is padded to whole chunks
+GROUP_BYTES = 2**20  # bytes that are written at a time
+ARRAY_BYTES = 2**13  # the most that HDF5 takes for an array besides its numbers
+MAX_GROWTH = 4  # An array grows by at most this factor as it gets its space's dtype and is padded to whole chunks.
 
 
 def check_destination(out: Path) -> None:
@@ -58,9 +58,8 @@ def write_dataset(
 
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(
-            prefix=f".{out.name}.", dir=out.resolve().parent
-        )  # Minari needs it absolute
+        # Minari needs an absolute path.
+        scratch = tempfile.TemporaryDirectory(prefix=f".{out.name}.", dir=out.resolve().parent)
     with scratch, writing(out), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "env_spec is not serializable")
         whole = Path(scratch.name, "dataset")
@@ -73,7 +72,7 @@ def write_dataset(
         for group, size in _groups(played(), len(names)):
             _require_room(whole / "data", size)
             storage.update_episodes([EpisodeBuffer(**_as_stored(one, spaces, observed)) for one in group])
-        if out.exists():  # empty, and Windows would not replace it
+        if out.exists():  # It is empty, and Windows would not replace it.
             out.rmdir()
         whole.replace(out)
     return returns
@@ -86,7 +85,7 @@ def _groups(episodes: Iterator[Columns[np.ndarray]], parts: int) -> Iterator[tup
     for episode in episodes:
         group.append(episode)
         arrays = (*episode.obs.values(), episode.actions, episode.rewards)
-        size += SWELLING * sum(array.nbytes for array in arrays) + ARRAY_BYTES * (parts + 4)
+        size += MAX_GROWTH * sum(array.nbytes for array in arrays) + ARRAY_BYTES * (parts + 4)
         if size >= GROUP_BYTES:
             yield group, size
             group = []
@@ -104,7 +103,7 @@ def _require_room(folder: Path, size: int) -> None:
 
 
 def _spec_of(recipe: Recipe) -> EnvSpec | None:
-    """If that alone makes the env, and gives no secret away."""
+    """Return the env's spec, or None unless the spec alone makes the env and gives no secret away."""
     spec = recipe.source
     if not isinstance(spec, EnvSpec) or not isinstance(spec.entry_point, str) or recipe.wrappers:
         return None
@@ -115,7 +114,7 @@ def _spec_of(recipe: Recipe) -> EnvSpec | None:
 
 
 def played_by(evaluator: Evaluator, snapshot: Snapshot, count: int, player: int) -> Iterator[Columns[np.ndarray]]:
-    """Each env plays one in each wave, as in an evaluation. Arrays are `[N, ...]`, and observations `[N + 1, ...]`."""
+    """Yield episodes, played in waves as in an evaluation. Arrays are `[N, ...]`, and observations `[N + 1, ...]`."""
     settings = evaluator.settings
     for played in range(0, count, evaluator.plan.envs):
         plan = dataclasses.replace(evaluator.plan, envs=min(evaluator.plan.envs, count - played), length=LENGTH)
@@ -135,7 +134,7 @@ def played_by(evaluator: Evaluator, snapshot: Snapshot, count: int, player: int)
 
 
 def _joined(pieces: list[Columns[np.ndarray]], most: int) -> Columns[np.ndarray]:
-    """The first episode in an env's rollouts, cut short at so many steps."""
+    """Return the first episode in an env's rollouts, cut short at `most` steps."""
     whole = pieces[0].map(lambda *each: np.concatenate([*(x[:LENGTH] for x in each), each[-1][LENGTH:]]), *pieces[1:])
     steps = min(most, int(np.logical_and.accumulate(whole.valid).sum()))
     if not steps:

@@ -15,10 +15,12 @@ from pronk.processes.remote import Died, Remote
 
 START_SECONDS = 120.0  # a new worker's allowance, on top of stall_seconds, for being placed and making its envs
 LEAD_SECONDS = 0.001  # how early a request is sent
-QUICK_SECONDS = 0.05  # for a rollout, under which that is worth it
+QUICK_SECONDS = 0.05  # A request is sent early only if rollouts are quicker than this.
 
 
 class Handle:
+    """One remote worker, and the thread that sends it requests."""
+
     def __init__(self, actor: Remote) -> None:
         self.actor = actor
         self.requests: queue.SimpleQueue[tuple[Future[bytes], Callable[[], bytes]] | None] = queue.SimpleQueue()
@@ -33,7 +35,7 @@ class Handle:
         self.thread.start()
 
     def _hand_over(self) -> None:
-        """After a failure, the oldest open request fails with it. The rest are abandoned along with the worker."""
+        """Send requests until dismissed. An error fails the oldest open one, and the rest are lost with the worker."""
         try:
             self.started.result()
             if self.actor.shares_node():
@@ -44,13 +46,13 @@ class Handle:
                     self._over_connection(connection)
             else:
                 self._by_calls()
-        except BaseException as error:  # the collector re-raises it
+        except BaseException as error:  # The collector re-raises it.
             self.connected.set()
             if self._open or self._take_request():
                 self._open[0].set_exception(error)
 
     def _take_request(self) -> Callable[[], bytes] | None:
-        """None once it has been dismissed."""
+        """Wait for the next request and return what builds its message, or None once the handle has been dismissed."""
         if (request := self.requests.get()) is None:
             self.requests.put(None)
             return None
@@ -59,15 +61,15 @@ class Handle:
 
     def _by_calls(self) -> None:
         while message := self._take_request():
-            reply = self.actor.call_and_wait("rollout", message())  # the next rollout begins while this one is fetched
+            reply = self.actor.call_and_wait("rollout", message())  # The next rollout begins while this one is fetched.
             reply.add_done_callback(functools.partial(_pass_on, self._open.popleft()))
 
     def _over_connection(self, connection: Connection) -> None:
-        """So that the worker need not wait for it, a request is sent just before the one ahead should be answered."""
+        """Send each request just before the one ahead should be answered, so that the worker need not wait for it."""
         serving = self.actor.call("serve")
         serving.add_done_callback(lambda _: connection.hang_up())
-        largest = 0  # of a request
-        seconds = math.inf  # of the last rollout
+        largest = 0  # bytes of the largest request so far
+        seconds = math.inf  # how long the last rollout took
 
         def send_next() -> bool:
             nonlocal largest
@@ -78,7 +80,8 @@ class Handle:
 
         while self._open or send_next():
             began = time.perf_counter()
-            early = largest <= connection.room and seconds < QUICK_SECONDS  # or both ends could be stuck in sending
+            # Sending a larger request early could leave both ends stuck in sending.
+            early = largest <= connection.room and seconds < QUICK_SECONDS
             if early and not connection.has_news(max(0.0, seconds - LEAD_SECONDS)) and not self.requests.empty():
                 send_next()
             if (data := connection.receive()) is None:

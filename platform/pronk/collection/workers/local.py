@@ -20,6 +20,8 @@ Request = tuple[Future[Rollout], Order]
 
 
 class LocalWorkers:
+    """Workers that collect each rollout inline, as it is requested."""
+
     def __init__(self, make_runner: Callable[[int], Any], count: int, preemption: "Preemption | None") -> None:
         """`make_runner` is given a worker's number. Its runner steps envs, or draws from a dataset."""
         self._preemption = preemption
@@ -31,7 +33,7 @@ class LocalWorkers:
             self._stack = stack.pop_all()
 
     def wait_until_ready(self) -> None:
-        """They are ready once built."""
+        """Return at once, since local workers are ready when they are built."""
 
     def request(self, worker: int, order: Order, turn: int) -> Future[Rollout]:
         future: Future[Rollout] = Future()
@@ -57,7 +59,7 @@ class LocalWorkers:
 
 
 class ThreadWorkers(LocalWorkers):
-    """The threads are daemons, unlike an executor's, so an env that hangs cannot keep the process alive."""
+    """Workers on threads. Those are daemons, unlike an executor's, so a hung env cannot keep the process alive."""
 
     def __init__(self, make_runner: Callable[[int], Any], count: int, preemption: "Preemption | None") -> None:
         super().__init__(make_runner, count, preemption)
@@ -81,7 +83,7 @@ class ThreadWorkers(LocalWorkers):
             future, order = request
             try:
                 future.set_result(runner.rollout(order()))
-            except BaseException as error:  # the collector re-raises it
+            except BaseException as error:  # The collector re-raises it.
                 future.set_exception(error)
                 return
 

@@ -13,6 +13,8 @@ from pronk.rollout import Rollout, Snapshot
 
 @ray.remote(num_cpus=0, max_concurrency=100_000)
 class FinishCounter:
+    """A Ray actor that counts the workers that have finished each turn."""
+
     def __init__(self, needed: int) -> None:
         self._needed = needed
         self._finished: Counter[int] = Counter()
@@ -34,7 +36,7 @@ class FinishCounter:
 
 
 class Preemption:
-    """Shared by all workers of all learners."""
+    """A way to end rollouts early, which all the workers of all the learners share."""
 
     def __init__(self, fraction: float, workers: int, options: dict[str, Any]) -> None:
         self._counter = FinishCounter.options(**options).remote(math.ceil(fraction * workers - 1e-9))

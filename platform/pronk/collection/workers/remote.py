@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 class RemoteWorkers:
-    """Ray actors where the job has a `placement`, and otherwise children of this process."""
+    """Workers that are Ray actors where the job has a `placement`, and otherwise children of this process."""
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class RemoteWorkers:
         self._placement = placement
         self._ledger = ledger
         self._preemption = preemption
-        self._lives = [0] * settings.workers
+        self._replacements = [0] * settings.workers
         self._retrying = [False] * settings.workers
         self._closing = threading.Event()
         self._watchdog = threading.Thread(target=self._watch, name="pronk-watchdog", daemon=True)
@@ -53,14 +53,14 @@ class RemoteWorkers:
         self._watchdog.start()
 
     def wait_until_ready(self) -> None:
-        """A worker that dies meanwhile is replaced at its first request, like any other."""
+        """Wait for every worker to start. One that dies meanwhile is replaced at its first request, like any other."""
         for handle in self._handles:
             if (error := handle.started.exception()) and not isinstance(error, Died):
                 raise error
             handle.connected.wait()
 
     def _spawn(self, worker: int) -> Handle:
-        seed = self._seed(worker, self._lives[worker])
+        seed = self._seed(worker, self._replacements[worker])
         recipe = Worker, self._plan, seed, worker, self._settings.compress, self._preemption
         remote: Remote
         if self._placement:
@@ -93,8 +93,8 @@ class RemoteWorkers:
         except Died as error:
             stall = f"took no env step for collection.stall_seconds={self._settings.stall_seconds or 0:g}"
             handle = self._handles[worker]
-            unborn = self._lives[worker] and not handle.stalled and handle.started.exception()
-            self._retrying[worker] = retry = bool(unborn) and not self._retrying[worker]
+            failed_start = self._replacements[worker] and not handle.stalled and handle.started.exception()
+            self._retrying[worker] = retry = bool(failed_start) and not self._retrying[worker]
             name = self._placement.name_worker(worker) if self._placement else f"Worker {worker}"
             message = f"{name} {stall if handle.stalled else 'died'}."
             raise (ReplacementLost if retry else WorkerLost)(message) from error
@@ -104,11 +104,11 @@ class RemoteWorkers:
     def replace(self, worker: int) -> None:
         self._handles[worker].dismiss()
         self._handles[worker].actor.kill()
-        self._lives[worker] += 1
+        self._replacements[worker] += 1
         self._handles[worker] = self._spawn(worker)
 
     def cancel(self) -> None:
-        """No thread here waits on a remote rollout except through the collector's inbox."""
+        """Do nothing, since no thread here waits on a remote rollout except through the collector's inbox."""
 
     def close(self) -> None:
         self._closing.set()

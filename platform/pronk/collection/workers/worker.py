@@ -25,11 +25,13 @@ PRELOADED = [__name__]
 
 
 def server() -> servers.Provider:
-    """Of the workers' processes on this machine. It lasts as long as this process."""
+    """Return the server that forks this machine's workers. It lasts as long as this process."""
     return servers.SERVERS.get(JOBS) or servers.processes("workers", PRELOADED)
 
 
 class Worker:
+    """The object in a worker's process, which answers pickled requests with pickled rollouts."""
+
     def __init__(
         self, plan: CodeArchive, seed: int, worker: int, compress: bool, preemption: "Preemption | None"
     ) -> None:
@@ -43,8 +45,8 @@ class Worker:
         self._trim = Trimmer(seconds=10)
 
     def start(self) -> None:
-        """Apart from `__init__`, where an env's error would look like the worker's death."""
-        seed_globals(self._seed)  # for what the user's modules draw as they are imported
+        """Make the runner. In `__init__`, an env's error would look like the worker's death."""
+        seed_globals(self._seed)  # The user's modules may draw random numbers as they are imported.
         with carrying_frames(), variables(**{QUIET_VARIABLE: "1"}):
             plan = self._plan.open()
             if torch := sys.modules.get("torch"):
@@ -63,7 +65,7 @@ class Worker:
                 connection.send(self.rollout(request))
 
     def rollout(self, request: bytes) -> bytes:
-        """The request is unpickled here: it may hold the user's classes, which `start` has made importable."""
+        """Answer a request. It is unpickled here, after `start` has made the user's classes importable."""
         assert self._runner
         self._trim()
         snapshot, turn = pickle.loads(request)
@@ -77,7 +79,7 @@ class Worker:
         return lz4.frame.compress(data) if self._compress else data
 
     def stalled_for(self) -> float:
-        """Seconds in the current env step."""
+        """Return the seconds spent so far in the current env step."""
         stepped_at = getattr(self._runner, "stepped_at", None)
         return 0.0 if stepped_at is None else time.perf_counter() - stepped_at
 
@@ -88,5 +90,5 @@ class Worker:
     def close(self) -> None:
         if self._runner:
             self._runner.close()
-        # So that their finalisers run now, since the process is then killed.
+        # Dropping them runs their finalisers now, before the process is killed.
         self._runner = self._preemption = self._connection = None

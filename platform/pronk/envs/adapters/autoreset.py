@@ -19,10 +19,11 @@ from pronk.envs.adapters.vector import NativeEnvs
 from pronk.envs.base import LAST_UNSEEN, Step
 from pronk.errors import EnvFault, Refused
 
-FINAL_OBSERVATIONS = ("final_obs", "final_observation")  # keys of the info, where an env resets in the same step
-LIBRARIES = ("gymnasium.", "ale_py.", "pronk.")  # whose word is taken
-MOST_STEPS = 1000  # that are played to see an episode end
-STUCK_STEPS = 200  # in a row that each end an episode, in an env whose episodes can be longer
+# An env that resets in the same step gives the last observation under one of these keys.
+FINAL_OBSERVATIONS = ("final_obs", "final_observation")
+LIBRARIES = ("gymnasium.", "ale_py.", "pronk.")  # Envs of these libraries reset as they say they do.
+MAX_STEPS = 1000  # steps that are played to see an episode end
+STUCK_STEPS = 200  # An env whose episodes can be longer is stuck once this many steps in a row each end one.
 TRIES = 4  # actions that are tried in one state
 STARTS = 16  # seeds that are tried, to see whether every episode begins alike
 
@@ -43,15 +44,15 @@ def is_trusted(envs: VectorEnv) -> bool:
 
 
 def resets_on_next_step(columns: NativeEnvs, batched: bool) -> bool:
-    """Test a vector of one. What it says of itself is checked, and where it says nothing it must be seen to."""
+    """Test whether a vector of one resets on the step after an end. If it states no mode, it must be seen to."""
     envs = columns.copies[0]
     mode = stated_mode(envs)
     if mode not in (None, AutoresetMode.NEXT_STEP):
         return False
     if mode and is_trusted(envs):
         return True
-    with suppress(EnvFault):  # training meets it too, and tells of it
-        if draws := _episode(columns):
+    with suppress(EnvFault):  # Training meets the fault too, and reports it.
+        if draws := _draws_to_end(columns):
             if mode:
                 return not _has_begun_again(columns, draws, batched)
             return _ignores_action(columns, draws) and not _ignores_action(columns, [])
@@ -59,10 +60,10 @@ def resets_on_next_step(columns: NativeEnvs, batched: bool) -> bool:
 
 
 def refuse_without_resets(columns: NativeEnvs) -> None:
-    """Of a vector of one that is taken to reset in the same step."""
-    step = _after(columns, [])
+    """Refuse a vector of one that is taken to reset in the same step, if it is seen not to reset at all."""
+    step = _reset_and_play(columns, [])
     last_going = None
-    for draw in range(MOST_STEPS + STUCK_STEPS):
+    for draw in range(MAX_STEPS + STUCK_STEPS):
         step = _act(columns, step, draw)
         if step.active.all():
             last_going = draw
@@ -74,7 +75,7 @@ def refuse_without_resets(columns: NativeEnvs) -> None:
 
 
 def _act(columns: NativeEnvs, step: Step, draw: int) -> Step:
-    """A legal action, which is the same for the same draw."""
+    """Take a random legal action, which is the same for the same draw, and return the step."""
     ((policy, spaces),) = columns.spaces.items()
     actions = spaces.actions
     rng = np.random.default_rng(draw)
@@ -86,17 +87,17 @@ def _act(columns: NativeEnvs, step: Step, draw: int) -> Step:
     return columns.step({policy: actions.to_env(sampled[None])})[policy]
 
 
-def _after(columns: NativeEnvs, draws: list[int]) -> Step:
+def _reset_and_play(columns: NativeEnvs, draws: list[int]) -> Step:
     (step,) = columns.reset(0).values()
     for draw in draws:
         step = _act(columns, step, draw)
     return step
 
 
-def _episode(columns: NativeEnvs) -> list[int] | None:
-    """The draws that lead to an episode's end, if one comes soon."""
-    step = _after(columns, [])
-    for draw in range(MOST_STEPS):
+def _draws_to_end(columns: NativeEnvs) -> list[int] | None:
+    """Return the draws that lead to an episode's end, or None if none comes soon."""
+    step = _reset_and_play(columns, [])
+    for draw in range(MAX_STEPS):
         step = _act(columns, step, draw)
         if not step.active.all():
             return list(range(draw + 1))
@@ -109,43 +110,43 @@ def _is_quiet(step: Step) -> bool:
 
 def _has_begun_again(columns: NativeEnvs, draws: list[int], batched: bool) -> bool:
     """Tell whether the step after an episode's end is seen to be played, which a reset would not be."""
-    starts = {_seen(columns, *columns.reset(seed).values()) for seed in range(STARTS)}
-    at_end = _seen(columns, _after(columns, draws))
+    starts = {_observation_bytes(columns, *columns.reset(seed).values()) for seed in range(STARTS)}
+    at_end = _observation_bytes(columns, _reset_and_play(columns, draws))
     outcomes, is_quiet = _outcomes(columns, draws)
     repeats = outcomes == _outcomes(columns, draws)[0]
     if repeats and (len(outcomes) > 1 or starts == {at_end} != outcomes):
         return True
     if batched and repeats and len(_outcomes(columns, [])[0]) > 1:
-        return False  # only this step ignores its action, so it is a reset. If it pays, the runner says so
+        return False  # Only this step ignores its action, so it is a reset. If it pays, the runner says so.
     return not is_quiet
 
 
 def _outcomes(columns: NativeEnvs, draws: list[int]) -> tuple[set[bytes], bool]:
-    """Try a few actions after those. Return where they lead, and whether none of them pays or ends the episode."""
+    """Try a few actions after the draws. Return where they lead, and whether none of them pays or ends the episode."""
     seen = set()
     is_quiet = True
-    for last in range(MOST_STEPS, MOST_STEPS + TRIES):
-        step = _after(columns, [*draws, last])
-        seen.add(_seen(columns, step))
+    for last in range(MAX_STEPS, MAX_STEPS + TRIES):
+        step = _reset_and_play(columns, [*draws, last])
+        seen.add(_observation_bytes(columns, step))
         is_quiet &= _is_quiet(step)
     return seen, is_quiet
 
 
-def _seen(columns: NativeEnvs, step: Step) -> bytes:
+def _observation_bytes(columns: NativeEnvs, step: Step) -> bytes:
     return b"".join(part.tobytes() for part in columns.to_act_on(step).values())
 
 
 def _ignores_action(columns: NativeEnvs, draws: list[int]) -> bool:
-    """Tell whether the step after those pays nothing and leads to one place, as a reset does."""
+    """Tell whether the step after the draws pays nothing and leads to one place, as a reset does."""
     seen, is_quiet = _outcomes(columns, draws)
     return is_quiet and len(seen) == 1
 
 
 class SingleCopy(gym.Env):
-    """A vector of one env, as that env."""
+    """A vector of one env, presented as a single env."""
 
     def __init__(self, envs: VectorEnv, label: str, keeps_last: bool) -> None:
-        """`keeps_last` says that it is known to reset on the next step."""
+        """`keeps_last` says that the vector is known to reset on the step after an end."""
         if envs.num_envs != 1:
             raise Refused(f"{label} was made with num_envs=1, and has {envs.num_envs} envs. Use that argument.")
         self.env = envs
@@ -206,7 +207,7 @@ class SingleCopy(gym.Env):
 
 
 def _first_info(infos: Mapping[str, Any]) -> dict[str, Any]:
-    """A vector env's info has an array for each key, and under `_KEY` which envs have given it."""
+    """Return the first env's info. A vector's info has an array for each key, and under `_KEY` which envs gave it."""
     info = {}
     for key, values in infos.items():
         is_flag = str(key).startswith("_") and key[1:] in infos

@@ -21,7 +21,7 @@ ATTRIBUTES = ("num_envs", "single_observation_space", "single_action_space")
 
 
 class Batched(gym.vector.VectorEnv):
-    """The user's env, which need not extend any class, and may be inside wrappers."""
+    """A user's batched env as a `VectorEnv`. That env need not extend any class, and may be inside wrappers."""
 
     def __init__(self, env: Any, count: int, label: str) -> None:
         self.env = env
@@ -55,9 +55,9 @@ class Batched(gym.vector.VectorEnv):
 
 
 class BatchedEnvs(NativeEnvs):
-    """Unless it resets on the `next_step`, a copy that ends has begun its next episode already.
+    """A batched env as columns. Unless it resets on the `next_step`, a copy that ends has already begun again.
 
-    Its `Step` still has the last observation, as any env's does, and `current` has the new one.
+    That copy's `Step` still has the last observation, as any env's does, and `current` has the new one.
     """
 
     def __init__(self, envs: Batched, reading: ReadingSettings, next_step: bool) -> None:
@@ -121,7 +121,7 @@ class BatchedEnvs(NativeEnvs):
         return copy.copy(_on_host(super()._masks(part, info)))
 
     def _read(self, part: Part, observations: Any) -> Any:
-        """A copy, since the env may write over its own."""
+        """Return a copy of one part of the observations, since the env may write over its own."""
         value = checks.picked(part, observations, self.label)
         stays = self.keeps_device and part.kind != "mask" and isinstance(value, torch.Tensor)
         if stays and value.shape == (self.count, *part.shape):

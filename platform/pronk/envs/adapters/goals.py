@@ -12,8 +12,8 @@ from pronk.errors import PronkError, Refused
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"
 METHOD = "compute_reward"
-ROUNDED = 0.01  # the share of steps that may be paid otherwise, since goals are stored as float32
-FEWEST_MISPAID = 20
+TOLERATED_SHARE = 0.01  # the share of steps that may be paid otherwise, since goals are stored as float32
+TOLERATED_STEPS = 20
 
 
 def differs(again: np.ndarray, paid: np.ndarray) -> np.ndarray:
@@ -22,6 +22,8 @@ def differs(again: np.ndarray, paid: np.ndarray) -> np.ndarray:
 
 
 class Goals:
+    """The reward function of a goal env, for hindsight."""
+
     def __init__(
         self, env: Any, spaces: Spaces, label: str, set_attributes: Callable[[Mapping[str, float]], None] | None = None
     ) -> None:
@@ -43,7 +45,7 @@ class Goals:
         self._set_attributes = set_attributes
         self.scheduled = False  # whether what a step pays may have changed since it was played
         self._steps = 0
-        self._mispaid = 0
+        self._mismatches = 0
 
     def follow(self, attributes: Mapping[str, float]) -> None:
         """Pay as an env does that has these values of `env.schedule`."""
@@ -56,12 +58,12 @@ class Goals:
         if self.scheduled:  # Workers get the schedule's values a little later.
             return
         self._steps += len(paid)
-        self._mispaid += int(differs(self.rewards(achieved, desired), paid).sum())
-        if self._mispaid > max(FEWEST_MISPAID, ROUNDED * self._steps):
+        self._mismatches += int(differs(self.rewards(achieved, desired), paid).sum())
+        if self._mismatches > max(TOLERATED_STEPS, TOLERATED_SHARE * self._steps):
             raise PronkError(
                 f"pipeline.hindsight needs {self._label}'s rewards to be those of a new copy's {METHOD}, and "
-                f"{self._mispaid:,} steps have been paid otherwise. If the env changes what that method reads, such as "
-                "a tolerance, change it with env.schedule instead."
+                f"{self._mismatches:,} steps have been paid otherwise. If the env changes what that method reads, such "
+                "as a tolerance, change it with env.schedule instead."
             )
 
     def one_by_one(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
@@ -74,17 +76,17 @@ class Goals:
         return np.asarray(given, np.float32).reshape(len(achieved))
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
-        """`[N]`, from goals `[N, ...]`. The method should take batches, but not every env's does."""
+        """Return the rewards `[N]` for goals `[N, ...]`. The env's method should take batches, but not all do."""
         if not len(achieved):
             return np.zeros(0, np.float32)
         if self._takes_batches is None:
-            self._takes_batches = self._agrees(
+            self._takes_batches = self._batch_agrees(
                 np.concatenate([achieved, achieved]), np.concatenate([achieved, desired])
             )
         return (self._at_once if self._takes_batches else self.one_by_one)(achieved, desired)
 
-    def _agrees(self, achieved: np.ndarray, desired: np.ndarray) -> bool:
+    def _batch_agrees(self, achieved: np.ndarray, desired: np.ndarray) -> bool:
         try:
             return np.allclose(self._at_once(achieved, desired), self.one_by_one(achieved, desired))
-        except Exception:  # the env's own, which may be of any kind
+        except Exception:  # The env's own error may be of any kind.
             return False

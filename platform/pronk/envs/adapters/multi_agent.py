@@ -15,7 +15,7 @@ from pronk.errors import EnvFault, Refused
 
 
 def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, list[Any]]:
-    """Each policy's agents. The first pattern that matches an agent's name decides."""
+    """Return each policy's agents. The first pattern that matches an agent's name decides."""
     mapping = mapping or {"*": "default"}
     assigned: dict[str, list[Any]] = {policy: [] for policy in mapping.values()}
     problems = []
@@ -36,7 +36,7 @@ def assign_agents(agents: list[Any], mapping: Mapping[str, str]) -> dict[str, li
 
 
 def league_seats(agents: Sequence[Any], patterns: Sequence[str]) -> tuple[bool, ...]:
-    """Whether `policies.league` names each agent."""
+    """Return whether `policies.league` names each agent."""
     names = list(map(str, agents))
     known = f"The env has {', '.join(names)}."
     if idle := [pattern for pattern in patterns if not any(fnmatchcase(name, pattern) for name in names)]:
@@ -62,7 +62,7 @@ class AgentEnvs(Envs):
         self._seats = {agent: seat for seat, agent in enumerate(copies[0].possible_agents)}
         self.sums = InfoSums(reading.settings, self.count, len(self._seats))
         self._view = None if reading.central is None else self._add_view(reading.central)
-        self._central: dict[str, np.ndarray] = {}  # what it shows of the env that is being stepped
+        self._central: dict[str, np.ndarray] = {}  # what the view shows of the env that is being stepped
         self._columns = [
             {
                 agent: (policy, index * len(agents) + place)
@@ -73,8 +73,8 @@ class AgentEnvs(Envs):
         ]
         self._widths = {policy: self.count * len(agents) for policy, agents in assigned.items()}
         self._obs = {name: Observations(self.spaces[name], width, self.label) for name, width in self._widths.items()}
-        self._acting: list[list[Any]] = [[] for _ in copies]  # in each env; nobody, once it has ended
-        self._left_with: list[list[Any]] = [[] for _ in copies]  # the last infos of the agents that have ended
+        self._acting: list[list[Any]] = [[] for _ in copies]  # each env's agents that act next; none once it has ended
+        self._final_infos: list[list[Any]] = [[] for _ in copies]  # the last infos of the agents that have ended
 
     def _seats_of(self, policy: str) -> list[int]:
         return [self._seats[agent] for agent in self.agents[policy]]
@@ -109,7 +109,7 @@ class AgentEnvs(Envs):
             self.limits[policy] |= {part.name: checks.finite_limit(part) for part in view.parts}
         return view
 
-    def _look(self, index: int, observe: Callable[[Any], Any]) -> None:
+    def _update_central(self, index: int, observe: Callable[[Any], Any]) -> None:
         if self._view:
             self._central = self._view.look(index, self.copies[index], observe)
 
@@ -122,7 +122,7 @@ class AgentEnvs(Envs):
         steps = self._blank()
         self.sums.clear()
         for index in range(self.count):
-            self._left_with[index] = []
+            self._final_infos[index] = []
             self._begin(index, steps, seed=env_seed(seed, index))
         return steps
 
@@ -135,8 +135,8 @@ class AgentEnvs(Envs):
                 continue
             self._play(index, {one: listed[columns[one][0]][columns[one][1]] for one in self._acting[index]}, steps)
             if not self._acting[index]:
-                self._keep_info(index, *self._left_with[index])
-                self._left_with[index] = []
+                self._keep_info(index, *self._final_infos[index])
+                self._final_infos[index] = []
         return steps
 
     def _begin(self, index: int, steps: dict[str, Step], **arguments: Any) -> None:
@@ -153,37 +153,39 @@ class AgentEnvs(Envs):
             for policy, width in self._widths.items()
         }
 
-    def _pay(self, index: int, agent: Any, reward: Any, steps: dict[str, Step]) -> None:
+    def _record_reward(self, index: int, agent: Any, reward: Any, steps: dict[str, Step]) -> None:
         policy, column = self._columns[index][agent]
         steps[policy].rewards[column] = (
             reward if isinstance(reward, checks.NUMBER) else checks.as_number(reward, "reward", self.label)
         )
 
-    def _admit(self, index: int, agent: Any, observation: Any, info: Any, steps: dict[str, Step]) -> None:
-        """The agent acts next."""
+    def _record_acting(self, index: int, agent: Any, observation: Any, info: Any, steps: dict[str, Step]) -> None:
+        """Record that the agent acts next, with its observation and any mask."""
         policy, column = self._columns[index][agent]
         self._write(policy, column, observation)
         if self._read_mask and self.spaces[policy].mask:
             self._obs[policy].write_mask(column, self._read_mask[index](info or {}, agent))
         steps[policy].active[column] = True
 
-    def _dismiss(
+    def _record_end(
         self, index: int, agent: Any, observation: Any, info: Any, died: bool, timed_out: bool, steps: dict[str, Step]
     ) -> None:
-        """An agent that leaves with no flag, or no last observation, has no future to value."""
+        """Record an agent's end. One that leaves with no flag, or no last observation, counts as terminated."""
         policy, column = self._columns[index][agent]
         steps[policy].terminated[column] = bool(died) or not timed_out or observation is None
         steps[policy].truncated[column] = bool(timed_out)
-        self._left_with[index].append(info)
+        self._final_infos[index].append(info)
         if observation is not None:
             self._write(policy, column, observation)
 
 
 class ParallelEnvs(AgentEnvs):
+    """PettingZoo's parallel envs, whose agents all act at each step."""
+
     def _begin(self, index: int, steps: dict[str, Step], **arguments: Any) -> None:
         observations, infos = checks.reset(self.copies[index], self.label, **arguments)
-        self._look(index, observations.get)
-        self._admit_all(index, observations, infos, set(), steps)
+        self._update_central(index, observations.get)
+        self._record_all_acting(index, observations, infos, set(), steps)
 
     def _play(self, index: int, actions: dict[Any, Any], steps: dict[str, Step]) -> None:
         env = self.copies[index]
@@ -194,21 +196,23 @@ class ParallelEnvs(AgentEnvs):
             checks.explain_step(error, self.label)
             raise
         infos = infos or {}
-        self._look(index, observations.get)
+        self._update_central(index, observations.get)
         for agent in actions:
-            self._pay(index, agent, rewards.get(agent, 0.0), steps)
+            self._record_reward(index, agent, rewards.get(agent, 0.0), steps)
             self.sums.add(index, infos.get(agent), self._seats[agent])
             died = terminations.get(agent, False)
             timed_out = truncations.get(agent, False)
             if died or timed_out or agent not in env.agents:
-                self._dismiss(index, agent, observations.get(agent), infos.get(agent), died, timed_out, steps)
+                self._record_end(index, agent, observations.get(agent), infos.get(agent), died, timed_out, steps)
                 ended.add(agent)
-        self._admit_all(index, observations, infos, ended, steps)
+        self._record_all_acting(index, observations, infos, ended, steps)
 
-    def _admit_all(self, index: int, observations: Any, infos: Any, ended: set[Any], steps: dict[str, Step]) -> None:
+    def _record_all_acting(
+        self, index: int, observations: Any, infos: Any, ended: set[Any], steps: dict[str, Step]
+    ) -> None:
         self._acting[index] = [agent for agent in self.copies[index].agents if agent not in ended]
         for agent in self._acting[index]:
-            self._admit(index, agent, observations[agent], infos.get(agent), steps)
+            self._record_acting(index, agent, observations[agent], infos.get(agent), steps)
 
 
 class TurnEnvs(AgentEnvs):
@@ -235,22 +239,22 @@ class TurnEnvs(AgentEnvs):
         env = self.copies[index]
         playing = self._playing[index]
         self._acting[index] = []
-        self._look(index, lambda agent: env.observe(agent) if agent in env.agents else None)
+        self._update_central(index, lambda agent: env.observe(agent) if agent in env.agents else None)
         while env.agents and not self._acting[index]:
             agent = env.agent_selection
             observation, reward, died, timed_out, info = env.last()
-            self._pay(index, agent, reward, steps)
+            self._record_reward(index, agent, reward, steps)
             if agent in playing:
                 self.sums.add(index, info, self._seats[agent])
             if died or timed_out:
-                self._dismiss(index, agent, observation, info, died, timed_out, steps)
+                self._record_end(index, agent, observation, info, died, timed_out, steps)
                 playing.pop(agent, None)
                 env.step(None)
                 if env.agents and env.agent_selection == agent:
                     raise EnvFault(f"{self.label} keeps {agent} after its last step. Call _was_dead_step in step.")
             else:
                 self._acting[index] = [agent]
-                self._admit(index, agent, observation, info, steps)
+                self._record_acting(index, agent, observation, info, steps)
         for agent in [agent for agent in playing if agent not in env.agents]:
-            self._dismiss(index, agent, None, None, True, False, steps)
+            self._record_end(index, agent, None, None, True, False, steps)
             del playing[agent]

@@ -18,14 +18,14 @@ FORBIDDEN = ("num_envs", "batch_size", "seed", "env_seed", "max_num_players", "e
 
 
 class Pool(gym.vector.VectorEnv):
-    """EnvPool takes its seed when it is made, so a reset with a seed makes it anew."""
+    """An EnvPool task as a vector env. It takes its seed when it is made, so a reset with a seed makes it anew."""
 
     _pool: Any = None
 
     def __init__(self, num_envs: int, task_id: str, **kwargs: Any) -> None:
         self.num_envs = num_envs
         self._task = task_id
-        self._kwargs = {"num_threads": 1} | kwargs  # a worker's one core
+        self._kwargs = {"num_threads": 1} | kwargs  # A worker has one core.
         self._pool = self._make(0)
         if (players := self._pool.config["max_num_players"]) > 1:
             raise Refused(
@@ -40,13 +40,13 @@ class Pool(gym.vector.VectorEnv):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*precision lowered")
             pool = envpool.make_gymnasium(self._task, num_envs=self.num_envs, seed=seed, **self._kwargs)
-            _ = pool.single_observation_space, pool.single_action_space  # they are made on first use
+            _ = pool.single_observation_space, pool.single_action_space  # The spaces are made on first use.
         return pool
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         if seed is not None:
             self._pool.close()
-            self._pool = self._make(seed % 2**30)  # it adds each env's index, in 32 bits
+            self._pool = self._make(seed % 2**30)  # EnvPool adds each env's index, in 32 bits.
         return self._pool.reset()
 
     def step(self, actions: np.ndarray) -> Any:
@@ -56,7 +56,7 @@ class Pool(gym.vector.VectorEnv):
         return list(self._pool.render())
 
     def close_extras(self, **_: Any) -> None:
-        if self._pool is not None:  # it is closed even if it could not be made
+        if self._pool is not None:  # An env is closed even if it could not be made.
             self._pool.close()
 
 

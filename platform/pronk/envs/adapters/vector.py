@@ -15,8 +15,10 @@ from pronk.errors import EnvFault
 
 
 class PythonEnvs(Envs):
+    """Copies of a Gymnasium env, stepped one by one in a loop."""
+
     def __init__(self, copies: Sequence[gym.Env], reading: ReadingSettings, always_masks: bool = True) -> None:
-        """Unless it `always_masks`, an env that has a mask may leave it out, as a vector env may."""
+        """Without `always_masks`, an env that has a mask may leave it out of a step, as a vector env may."""
         super().__init__(copies, reading)
         self._always_masks = always_masks
         self._policy = reading.only_policy
@@ -92,7 +94,7 @@ class PythonEnvs(Envs):
             own[:] = sums[key]
 
     def _read_info(self, info: Mapping[str, Any]) -> bool:
-        """Returns whether a life was lost."""
+        """Check a step's info for an unexpected mask, and return whether a life was lost."""
         if self._may_miss_mask and MASK_KEY in info:
             raise EnvFault(f"{self.label} has {MASK_KEY} in the info of step, but not of reset. Give it in both.")
         return LIFE_LOST in info and bool(info[LIFE_LOST])
@@ -129,14 +131,14 @@ class NativeEnvs(Envs):
         return self._step(*self._envs.step(actions[self._policy]))
 
     def to_act_on(self, step: Step) -> dict[str, np.ndarray]:
-        """The observations that the next actions answer."""
+        """Return the observations that the next actions answer."""
         return step.obs
 
     def render(self) -> Any:
         return (self._envs.render() or [None])[0]
 
     def _masks(self, part: Part, info: Mapping[str, Any]) -> Any:
-        """An env that has given none may take any action. Gymnasium says under `_KEY` which have."""
+        """Return every env's mask. One that gave none may take any action. Gymnasium's `_KEY` says which gave one."""
         masks = self._read_mask[0](info, None)
         gave = info.get(f"_{self._mask.key}") if self._mask.where == "info" else None
         if masks is not None and gave is None:
