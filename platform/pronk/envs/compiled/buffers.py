@@ -44,6 +44,8 @@ def named_arrays(step: Step) -> list[tuple[str, np.ndarray]]:
 
 
 class Buffers:
+    """The shared arrays of one compiled vector env, and the steps that Python takes on single copies' rows."""
+
     def __init__(self, envs: Envs, reading: ReadingSettings) -> None:
         self._envs = envs
         self._reading = reading

@@ -36,18 +36,20 @@ from pronk.envs.compiled.kinds import (
 )  # fmt: skip
 from pronk.envs.compiled.registry import SEQUENCES, replaces, whole_primitive
 from pronk.envs.compiled.translation import arrays, memory, numbers
-from pronk.envs.compiled.translation.calls import helper
+from pronk.envs.compiled.translation.calls import call_library
 from pronk.envs.compiled.translation.translator import Translator, short_path
 
-SIDES = (4, 3, 2, 1)  # that are tried for an axis or a list whose length is not fixed
-WHOLES = (1, 2, 0)  # that are tried for a whole number
+SIDES = (4, 3, 2, 1)  # the lengths that are tried for an axis or a list whose length is not fixed
+WHOLES = (1, 2, 0)  # the values that are tried for a whole number
 
 
 class Callout(NamedTuple):
+    """One place at which compiled code calls a function in Python."""
+
     function: Callable[..., Any]
-    given: Kind  # a tuple of the arguments, and one of pairs of a keyword and its value
-    form: Any  # of the result
-    name: str  # its line, and what it calls
+    given: Kind  # a tuple of the arguments, and a tuple of (keyword, value) pairs
+    form: Any  # the result's type, as `_form_of` gives it
+    name: str  # the user's line, and the function that it calls
 
     def run(self, given: Any) -> tuple[list[int], Any]:
         """Return the words of the result, and what must be kept until compiled code has read them."""
@@ -71,7 +73,7 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _call(function: Callable[..., Any], given: Any) -> Any:
-    """The arguments are copies, so a function that changes one or returns a view of one cannot be called so."""
+    """Call a function on copies of the env's values, and fail if it changes one or returns a view of one."""
     inputs = [one for one in _leaves(given) if isinstance(one, np.ndarray) and one.flags.writeable]
     for one in inputs:
         one.flags.writeable = False
@@ -87,6 +89,7 @@ def _call(function: Callable[..., Any], given: Any) -> Any:
 
 
 def _form_of(result: Any) -> Any:
+    """Return the form of a result: a number's kind, an array's dtype and ndim, or a tuple's class and forms."""
     if isinstance(result, tuple):
         return type(result), [_form_of(item) for item in result]
     if type(result) is np.ndarray:
@@ -120,7 +123,8 @@ def _example(kind: Kind, side: int, whole: int, rng: np.random.Generator) -> Any
     return (values if kind.dtype.kind == "f" else np.full(values.shape, whole)).astype(kind.dtype)
 
 
-def _tried_form(function: Callable[..., Any], given: Kind) -> Any:
+def _probe_form(function: Callable[..., Any], given: Kind) -> Any:
+    """Find the form of a function's result, by calling the function on examples of its arguments."""
     for side, whole in itertools.product(SIDES, WHOLES):
         example = _example(given, side, whole, np.random.default_rng(0))
         try:
@@ -128,7 +132,7 @@ def _tried_form(function: Callable[..., Any], given: Kind) -> Any:
                 result = _call(function, example)
         except Unsupported:
             raise
-        except Exception:  # These examples do not suit it.
+        except Exception:  # These examples do not suit the function, but others may.
             continue
         return _form_of(result)
     raise Unsupported()
@@ -144,14 +148,14 @@ def call_out(t: Translator, function: Value, arguments: Value, keywords: Value =
             for one in each
         ):
             t.trap()
-        form = _tried_form(known(function), given.kind)
+        form = _probe_form(known(function), given.kind)
         t.callouts.append(
             Callout(known(function), given.kind, form, f"{short_path(t.where())} calls {known(function).__name__}")
         )
         block = memory.allocate(t, str(max(1, len(given.slots), _count_of_words(form))), layout_of(()))
         for at, (slot, operand) in enumerate(zip(given.kind.slots, given.slots, strict=True)):
             memory.write(t, block, at, operand, slot)
-        callback = t.emit(f"inttoptr i64 {numbers.operand(helper(t, 'callback'))} to ptr")
+        callback = t.emit(f"inttoptr i64 {numbers.operand(call_library(t, 'callback'))} to ptr")
         status = t.emit(f"call i64 {callback}({WHOLE} {len(t.callouts) - 1}, {POINTER} %arena, {POINTER} {block})")
         t.guard(t.compare("eq", status, "0"))
         return _read(t, form, block, itertools.count())
@@ -175,5 +179,5 @@ def _read(t: Translator, form: Any, block: str, places: Iterator[int]) -> Value:
     data = memory.read(t, block, place, POINTER)
     out = arrays.zeros(t, [memory.read(t, block, next(places)) for _ in range(ndim)], dtype, place)
     source = out._replace(memory=data)
-    arrays.each_item(t, [out], lambda at: arrays.poke(t, out, at, arrays.peek(t, source, at)), place)
+    arrays.each_item(t, [out], lambda at: arrays.store_item(t, out, at, arrays.load_item(t, source, at)), place)
     return out.as_value()

@@ -1,4 +1,4 @@
-"""Comparing what a step did in compiled code with what it does in Python."""
+"""The comparison of what a step did in compiled code with what it does in Python."""
 
 import collections
 import enum
@@ -12,7 +12,7 @@ from pronk.envs.compiled.facts import is_immutable, own_attribute
 from pronk.envs.compiled.kinds import sites_under
 from pronk.envs.compiled.program import Program
 
-# Rounding may differ, since NumPy has its own sines and sums. These allow for that in float32, over one step.
+# Rounding may differ, since NumPy has its own sines and sums. These tolerances cover one step in float32.
 RELATIVE = 1e-4
 ABSOLUTE = 1e-5  # as a share of an array's largest item, or of 1
 WATCHED_LEAVES = 200
@@ -21,10 +21,10 @@ Leaves = list[tuple[str, Any]]
 
 
 class StateReader:
-    """Lists the numbers of an env's Python objects that compiled code may change."""
+    """A reader that lists the values in an env's Python objects that compiled code may change."""
 
     def __init__(self, program: Program, everything: bool = False) -> None:
-        """With `everything`, it lists all that the code reads as well."""
+        """Choose the fields to list. With `everything`, include those that the code only reads."""
         self._fields: dict[type, dict[Any, None]] = collections.defaultdict(dict)
         for site in sites_under(program.root):
             self._fields[site.cls] |= {
@@ -55,7 +55,7 @@ class StateReader:
 
 
 class GlobalsWatch:
-    """Notices when something outside the compiled code has changed a global that it reads."""
+    """A watch that notices when something outside the compiled code has changed a global that the code reads."""
 
     def __init__(self, program: Program) -> None:
         self._program = program

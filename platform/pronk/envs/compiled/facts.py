@@ -34,13 +34,14 @@ from pronk.envs.compiled.kinds import (
 )
 from pronk.envs.compiled.registry import IMMUTABLE, SEQUENCES, STAND_INS, full_name, is_foreign, is_library, lazy
 
-LONGEST_TUPLE = 32  # items. A longer one is held as a list is
-LONGEST_FIXED_SIDE = 8  # items. A longer side of an array is data, so tables of any length share their code
+LONGEST_TUPLE = 32  # items. A longer tuple is held in the same way as a list.
+LONGEST_FIXED_SIDE = 8  # items. A longer side of an array is data, so tables of any length share their code.
 MOST_MEMBERS = 128
 PLAIN_BASES = (object, typing.Generic, types.SimpleNamespace)
 
 
 def widened(kind: Kind) -> Kind:
+    """Return the kind of number that holds a numeric constant, and any other kind as it is."""
     return kind_of_number(kind.value) if isinstance(kind, Const) and kind.is_number else kind
 
 
@@ -75,7 +76,7 @@ def fixed_parts(value: Any) -> tuple[type, Sequence[Any]] | None:
 
 
 def is_immutable(value: Any) -> bool:
-    """A function that each copy of an env makes for itself is data, since it may hold that copy's values."""
+    """Say whether a value can be a constant. A local function cannot, since it may hold one copy's values."""
     return isinstance(value, IMMUTABLE) and not (
         isinstance(value, types.FunctionType) and "<locals>" in value.__code__.co_qualname
     )
@@ -102,6 +103,7 @@ def geometry(array: np.ndarray) -> tuple[int, ...]:
 
 
 def keeps_state_in_attributes(cls: type) -> bool:
+    """Say whether a class is plain Python, so that its objects' attributes are all of their state."""
     is_python = 1 << 9  # the flag of a class that is made as the program runs
     own = [
         base for base in cls.__mro__ if base not in PLAIN_BASES and base.__module__ not in ("abc", "collections.abc")
@@ -117,10 +119,12 @@ class Lifetimes(NamedTuple):
 
 
 class Facts:
+    """The kinds, sites and tags that the passes over one env's code have found so far."""
+
     def __init__(self, fixes_numbers: bool = False) -> None:
         self.fixes_numbers = fixes_numbers  # whether an attribute that the code never changes is taken as a constant
         self.have_changed = False
-        self.tags: dict[Hashable, int] = {UNSET.kind.key: 0}  # so that memory of zeros has no values in it
+        self.tags: dict[Hashable, int] = {UNSET.kind.key: 0}  # UNSET is 0, so that new memory holds no values.
         self.loops: dict[Hashable, dict[Hashable, Kind]] = {}  # the variables that each loop changes
         self.paths: dict[Hashable, int] = {}
         self.definitions: dict[types.CodeType, Any] = {}
@@ -134,7 +138,7 @@ class Facts:
         return self.tags.setdefault(kind.key, len(self.tags))
 
     def join(self, old: Kind | None, new: Kind) -> Kind:
-        """Return a kind that holds the values of both. It is `old` itself if that does."""
+        """Return a kind that holds the values of both. That is `old` itself if it already does."""
         if old is None or old is new:
             return new
         if old.key == new.key:
@@ -216,7 +220,7 @@ class Facts:
             is_fixed = self.fixes_numbers and type(value) in (int, float) and not is_library(site.cls)
             self.widen(site, name, Const(value) if is_fixed else self.describe(value), is_fixed)
 
-    def made(self, key: Hashable, cls: type) -> Site:
+    def allocation_site(self, key: Hashable, cls: type) -> Site:
         """Return the site of the objects that one place in the code makes."""
         if (key, cls) not in self._sites:
             self._sites[key, cls] = Site(cls)
@@ -295,4 +299,5 @@ def as_plain(value: Any) -> Any:
 
 
 def most_items(row: Any) -> int:
+    """Return a deque's `maxlen`, or -1 if the row has no limit."""
     return row.maxlen if isinstance(row, collections.deque) and row.maxlen is not None else -1

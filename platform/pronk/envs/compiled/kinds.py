@@ -17,12 +17,12 @@ REAL = "double"
 POINTER = "ptr"
 WORD = 8  # bytes
 BY_VALUE = (int, str, bytes, np.dtype)
-BY_TEXT = (float, np.generic)  # whose equality would not tell -0.0 from 0.0
+BY_TEXT = (float, np.generic)  # These are keyed by `repr`, since equality would not tell -0.0 from 0.0.
 WEAK_TYPES = {"b": bool, "i": int, "f": float}
 
 
 class Unsupported(Exception):
-    """The code does something that is not compiled. The message goes after a file and a line."""
+    """The error for code that cannot be compiled. Its message reads on from a file and a line."""
 
     def __init__(self, why: str = "", where: str | None = None) -> None:
         super().__init__(why)
@@ -47,7 +47,7 @@ class Deferred:
 
 
 class Kind:
-    """Two kinds with the same `key` can be merged into one. Others make a `Union`."""
+    """A value's type while translating. Two kinds with the same `key` merge into one, and others make a `Union`."""
 
     key: Any
     slots: tuple[str, ...] = ()
@@ -71,7 +71,7 @@ class Const(Kind):
 
 
 class Number(Kind):
-    """`weak` says that it is Python's own and not NumPy's. If it is None, a second slot says so as the code runs."""
+    """A number. `weak` is True if it is Python's, False if it is NumPy's, and None if a second slot says which."""
 
     def __init__(self, dtype: np.dtype, weak: bool | None) -> None:
         self.dtype = dtype
@@ -95,8 +95,9 @@ class Tuple(Kind):
 
 
 class Site(Kind):
-    """A pointer to an object or a list. Sites whose values can meet in one variable are merged, and `root` is the one.
+    """A pointer to an object or a list.
 
+    Sites whose values can meet in one variable are merged, and `root` is the site that stands for them all.
     `fields` has only the attributes that the code uses. A list, or the memory of an array, has the one field ITEM.
     """
 
@@ -107,12 +108,12 @@ class Site(Kind):
         self.key = ("site", cls, variant)
         self.merged_into: Site | None = None
         self.fields: dict[Hashable, Kind] = {}
-        self.layout: tuple[Layout, dict[Hashable, tuple[int, ...]]] | None = None  # until a field widens
+        self.layout: tuple[Layout, dict[Hashable, tuple[int, ...]]] | None = None  # cached until a field widens
         self.samples: list[Any] = []  # Python's objects of this site
-        self.is_made = False  # whether compiled code makes more of them
+        self.is_made = False  # whether compiled code makes objects of this site
         self.changes: dict[Hashable, str] = {}  # by field, a line that changes it in an object that already exists
         self.is_read_only = False
-        self.is_hashed = False  # of a dict: whether it has too many names to give each a field
+        self.is_hashed = False  # whether it is a dict with too many names to give each a field
 
     @property
     def root(self) -> "Site":
@@ -132,11 +133,11 @@ class Array(Kind):
         self.site = site
         self.key = ("array", dtype, self.ndim)
         self.slots = (POINTER,) + (WHOLE,) * self.fixed.count(None)
-        self.is_text = dtype.kind in "SU"  # then each item is the tag of a constant
+        self.is_text = dtype.kind in "SU"  # Each item of such an array is the tag of a constant.
 
 
 class Union(Kind):
-    """A tag that says which member it is, and then the slots of every member."""
+    """A value of one of several kinds. Its slots are a tag that names the member, and then every member's slots."""
 
     def __init__(self, members: Iterable[Kind]) -> None:
         self.members = tuple(members)
@@ -145,13 +146,15 @@ class Union(Kind):
 
 
 class Value(NamedTuple):
+    """A value while translating: its kind, and the LLVM operands that hold it."""
+
     kind: Kind
     slots: tuple[str, ...] = ()  # LLVM's names or literals
 
 
 READS_DEFERRED = "reads a text that it makes as it runs, or a cell of a table that is not a number"
 ITEM = ("item",)
-KEY = "key"  # begins the name of a dict's field that holds an entry's place in the order, and its value
+KEY = "key"  # A dict's field `(KEY, name)` holds that entry's place in the order, and its value.
 ORIGIN = ("origin",)  # the field that numbers an object among those that came from Python, from 1
 UNSET = Value(Const(Marker.UNSET))
 NONE = Value(Const(None))
@@ -203,7 +206,7 @@ def is_deferred(kind: Kind) -> bool:
 
 
 def deferred(function: Any, arguments: Sequence[Value]) -> Value:
-    """Arguments that can still change would give another value later."""
+    """Defer a call until Python needs its result. The result is LOST if an argument could change before then."""
     parts = (part for one in arguments for part in parts_of(one.kind))
     if all(
         isinstance(part, Const | Number) or getattr(getattr(part, "cls", None), "is_constant", False) for part in parts
@@ -306,5 +309,5 @@ def layout_of(slots: tuple[str, ...]) -> Layout:
 
 
 LIST = layout_of((POINTER, WHOLE, WHOLE, WHOLE, WHOLE))
-# A list's words. MOST is a deque's `maxlen`, or -1, and FROM is like an object's ORIGIN.
+# These index a list's words. MOST is a deque's `maxlen`, or -1, and FROM is like an object's ORIGIN.
 ITEMS, LENGTH, CAPACITY, MOST, FROM = range(5)

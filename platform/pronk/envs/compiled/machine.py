@@ -11,7 +11,7 @@ from pronk.envs.compiled.buffers import Buffers
 from pronk.envs.compiled.facts import is_immutable
 from pronk.envs.compiled.kinds import WORD, Site, Unsupported
 from pronk.envs.compiled.library.harness import Copy
-from pronk.envs.compiled.packing import BASE, Misfit, Packed, Packer
+from pronk.envs.compiled.packing import BASE, KindMismatch, Packed, Packer
 from pronk.envs.compiled.program import Program
 from pronk.envs.compiled.unpacking import Unpacker, words_at
 from pronk.internals.numpy import function_address
@@ -20,8 +20,8 @@ from pronk.kernels.jit import compiled_form
 from pronk.kernels.machine_code import NAME, Function, compiler
 
 USUAL_ARENA = 2048  # words
-USUAL_WORDS = 2**17  # of all the arenas, which then stay in the CPU's cache
-MOST_WORDS = 2**28  # of all the arenas
+USUAL_WORDS = 2**17  # words in all the arenas, few enough to stay in the CPU's cache
+MOST_WORDS = 2**28  # words in all the arenas
 CALLBACK = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 4)
 SAVE_EVERY = 65_536  # steps of single copies
 
@@ -38,7 +38,7 @@ def machine_code(program: Program) -> int:
     return own.addresses([Function(text, program.declarations)])[0]
 
 
-def _kept(streams: Iterable[Any]) -> Callable[[], None]:
+def _snapshot_streams(streams: Iterable[Any]) -> Callable[[], None]:
     """Return a function that puts some generators back to where they are now."""
     distinct = {id(stream.source): stream for stream in streams}.values()
     states = [(stream, stream.source.state, stream.spare.copy()) for stream in distinct]
@@ -52,10 +52,13 @@ def _kept(streams: Iterable[Any]) -> Callable[[], None]:
 
 
 class Machine:
-    """A step that fails has been half taken. To undo it, the steps since the arenas were last saved are taken again."""
+    """The arenas of a compiled env's copies, and the machine code that steps them.
+
+    A step that traps has been half taken. To undo it, the steps since the arenas were last saved are taken again.
+    """
 
     def __init__(self, program: Program, copies: Sequence[Copy], buffers: Buffers) -> None:
-        """Raises Misfit if a copy holds a value that the program was not translated for."""
+        """Move the copies into arenas, or raise KindMismatch if one holds a value that the program is not made for."""
         self.program = program
         self.callouts = 0
         self.last_callout = ""
@@ -87,7 +90,7 @@ class Machine:
         packed = self._packed[(base - self._arenas.ctypes.data) // self._arenas.strides[0]]
         try:
             words, self._result = callout.run(self._unpacker.value(packed, callout.given, block))
-        except BaseException:  # Python takes the step, and raises it again.
+        except BaseException:  # Python then takes the step, and raises the error again.
             return 1
         words_at(block, len(words))[:] = words
         return 0
@@ -115,7 +118,7 @@ class Machine:
         self._saved = self._arenas[:, :used].copy()
         self._saved_active = self._active.copy()
         self._saved_first = first
-        self._put_streams_back = _kept(stream for packed in self._packed for stream in packed.streams)
+        self._put_streams_back = _snapshot_streams(stream for packed in self._packed for stream in packed.streams)
         self._log: list[Sequence[np.ndarray]] = []
 
     @property
@@ -124,7 +127,7 @@ class Machine:
         return self._function, self._arenas, self._spare
 
     def room_in_log(self) -> int:
-        """Count the steps that may be taken before the arenas are saved again, which they are if that is now."""
+        """Save the arenas if that is due, and count the steps that may be taken before the next save."""
         if len(self._log) >= self._longest_log:
             self.save()
         return self._longest_log - len(self._log)
@@ -133,7 +136,7 @@ class Machine:
         """Keep the actions of steps that a fused rollout has taken, as `[steps, copies, ...]` for each leaf."""
         self._log += zip(*actions, strict=True)
 
-    def give(self, actions: Sequence[np.ndarray]) -> None:
+    def begin_step(self, actions: Sequence[np.ndarray]) -> None:
         """Begin a step of all the copies. The arrays must not change afterwards."""
         self.room_in_log()
         self._log.append(actions)
@@ -144,7 +147,7 @@ class Machine:
             buffer[...] = actions[at]
 
     def advance(self, first: int, last: int) -> tuple[int, str | None]:
-        """Step some copies. Return `last`, or else the copy that has trapped, which is as it was, and its line."""
+        """Step some copies, and return `(last, None)`. If a copy traps, undo its step and return it and its line."""
         reached, status = self._advance(self._function, self._arenas, self._spare, first, last)
         return self.recover(reached, status, last)
 
@@ -167,7 +170,8 @@ class Machine:
         self._log = actions
 
     def _undo(self, failed: int) -> None:
-        sums = [one.copy() for one in self._sums]  # Python takes from these, so they cannot be worked out again.
+        """Go back to the saved state, and take the logged steps again, up to the copy that has failed."""
+        sums = [one.copy() for one in self._sums]  # Python also changes these, so replaying cannot rebuild them.
         self._arenas[:, : self._saved.shape[1]] = self._saved
         self._arenas[:, self._saved.shape[1] :] = 0
         self._active[:] = self._saved_active
@@ -198,12 +202,12 @@ class Machine:
         self._move_in(index, packed)
         self._save_within_step(index + 1)
 
-    def streams_of(self, index: int) -> Callable[[], None]:
+    def snapshot_streams(self, index: int) -> Callable[[], None]:
         """Return a function that puts the generators of a copy back to where they are now."""
-        return _kept(self._packed[index].streams)
+        return _snapshot_streams(self._packed[index].streams)
 
     def reread_streams(self, index: int) -> None:
-        """Take up the state in which Python has left the generators of a copy."""
+        """Read back the state in which Python has left a copy's generators."""
         for stream in self._packed[index].streams:
             stream.join(stream)
 
@@ -211,16 +215,16 @@ class Machine:
         return int(self._arenas[index, arena.END]) + WORD * (arena.ROOT + 1 - self._arenas.shape[1])
 
     def set_number(self, index: int, depth: int, name: str, value: Any) -> None:
-        """Set an attribute of the layer that is under so many wrappers, or raise Misfit if only Python can."""
+        """Set an attribute of the layer under `depth` wrappers, or raise KindMismatch if only Python can."""
         site: Any = self.program.root
         address = self._root(index)
         for _ in range(depth + 1):
             if not isinstance(site.fields.get("env"), Site):
-                raise Misfit
+                raise KindMismatch
             address = words_at(address + WORD * self.program.facts.layout(site)[1]["env"][0], 1)[0]
             site = site.fields["env"].root
         if name in site.changes or "env" in site.changes or not is_immutable(value):
-            raise Misfit
+            raise KindMismatch
         if name in site.fields:
             for at, word in zip(
                 self.program.facts.layout(site)[1][name], self._packer.slots(site.fields[name], value), strict=True

@@ -1,4 +1,4 @@
-"""From a copy's Python objects to the words of its arena."""
+"""The packing of a copy's Python objects into the words of its arena."""
 
 import array
 import collections
@@ -48,14 +48,14 @@ from pronk.envs.compiled.program import Program
 from pronk.envs.compiled.registry import SEQUENCES, is_library, is_stream
 
 BASE = 1 << 58  # the address from which packed pointers count until they are moved into an arena
-LARGE_ARRAY = 4096  # bytes, from which copies share a constant array
-GLIMPSE = 256  # bytes of such an array by which one that may be equal is looked up
+LARGE_ARRAY = 4096  # bytes. Copies share a constant array of at least this size.
+FINGERPRINT = 256  # bytes that are sampled from a large array, to look up one that may be equal
 MOST_MEMORIES = 2**16
-LONG_TABLE = 32  # items, from which copies share a constant list or dict
+LONG_TABLE = 32  # items. Copies share a constant list or dict of at least this length.
 
 
-class Misfit(Exception):
-    """A value is not of the kind that the code was translated for."""
+class KindMismatch(Exception):
+    """The error for a value that is not of the kind that the code was translated for."""
 
 
 @dataclass
@@ -89,7 +89,7 @@ def _plain_tables(program: Program) -> set[Site]:
 
 
 class Packer:
-    """Packs the copies of one vector env."""
+    """The packer of one vector env's copies, which lets them share their constant tables and arrays."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -137,9 +137,10 @@ class Packer:
         return ("site", type(value if is_row(value) else self._plain(value)), getattr(value, "__code__", None))
 
     def slots(self, kind: Any, value: Any) -> list[int]:
+        """Return the words that hold a value as a kind, or raise KindMismatch."""
         if isinstance(kind, Const):
             if not (is_immutable(value) or value is kind.value) or Const(value).key != kind.key:
-                raise Misfit
+                raise KindMismatch
             return []
         if isinstance(kind, Site) and self._is_table(kind.root, value):
             return [self._table(kind.root, value)]
@@ -152,15 +153,15 @@ class Packer:
                 iter(fitting or [one for one in kind.members if one.key == KEPT.key and key != UNSET.kind.key]), None
             )
             if chosen is None:
-                raise Misfit
+                raise KindMismatch
             parts = (self.slots(one, value) if one is chosen else [0] * len(one.slots) for one in kind.members)
             return [self._facts.tag(chosen), *(word for part in parts for word in part)]
         if key != kind.key:
-            raise Misfit
+            raise KindMismatch
         if isinstance(kind, Number):
             is_weak = not isinstance(value, np.generic)
             if kind.weak not in (None, is_weak):
-                raise Misfit
+                raise KindMismatch
             return [as_word(value, kind), int(is_weak)][: len(kind.slots)]
         if isinstance(kind, Tuple):
             items = (fixed_parts(value) or (tuple, ()))[1]
@@ -174,11 +175,12 @@ class Packer:
         return len(self._packed.origins) - 1
 
     def _known(self, site: Site, value: Any) -> int | None:
+        """Return the address of a value that has already been packed for this site, or None."""
         _, own_site, address = self._addresses.get(id(value), (value, site, None))
         if own_site is not site:
             if {site, own_site} <= self._program.static:
                 return None
-            raise Misfit  # The code takes these two names for two objects.
+            raise KindMismatch  # The code takes these two names for two objects.
         return address
 
     def _allocate(self, site: Site, value: Any, size: int, layout: Layout) -> tuple[Any, int, int]:
@@ -223,7 +225,7 @@ class Packer:
         items = 0
         if len(value):
             if ITEM not in site.fields:
-                raise Misfit
+                raise KindMismatch
             layout = layout_of(site.fields[ITEM].slots)
             stride = len(layout.places)
             held, first, items = self._allocate(site, [], len(value) * stride, layout)
@@ -258,11 +260,11 @@ class Packer:
     def _array(self, kind: Array, value: np.ndarray) -> list[int]:
         measures = geometry(value)
         if any(fixed not in (None, own) for fixed, own in zip(kind.fixed, measures, strict=True)):
-            raise Misfit
+            raise KindMismatch
         site = kind.site.root
         memory = memory_of(value)
         if site not in self._program.static and not can_be_moved(value):
-            raise Misfit
+            raise KindMismatch
         address = self._known(site, memory) or self._memory(site, memory)
         return [address, *(own for fixed, own in zip(kind.fixed, measures, strict=True) if fixed is None)]
 
@@ -273,16 +275,15 @@ class Packer:
             own = array.array("q", data.ljust(-(-len(data) // WORD) * WORD, b"\0"))
             words, start, address = self._allocate(site, memory, len(own), layout_of(()))
             words[start : start + len(own)] = own
-            if (
-                len(self._packed.memories) < MOST_MEMORIES
-            ):  # The collector ignores the stride of a block with no pointers.
+            # The collector ignores the stride of a block with no pointers, so the stride can number the array.
+            if len(self._packed.memories) < MOST_MEMORIES:
                 words[start - 1] += (len(self._packed.memories) - 1) << 32
                 self._packed.memories.append(memory)
             return address
         if held.nbytes >= LARGE_ARRAY and held.flags.forc and held.flags.owndata:
             raw = held.ravel("A").view(np.uint8)
-            glimpse = raw[:: len(raw) // GLIMPSE | 1].tobytes()
-            first = self._arrays.setdefault((held.dtype, held.shape, held.strides, glimpse), held)
+            fingerprint = raw[:: len(raw) // FINGERPRINT | 1].tobytes()
+            first = self._arrays.setdefault((held.dtype, held.shape, held.strides, fingerprint), held)
             held = first if np.array_equal(first.ravel("A").view(np.uint8), raw) else held
         address = held.ctypes.data
         self._packed.statics[address] = (memory, held)
@@ -297,5 +298,5 @@ class Packer:
         }
         texts, places = np.unique(memory.ravel("A"), return_inverse=True)
         if not known.keys() >= set(texts.tolist()):
-            raise Misfit
+            raise KindMismatch
         return np.array([self._facts.tag(known[text]) for text in texts.tolist()], np.int64)[places]

@@ -1,4 +1,4 @@
-"""Translate an env until nothing more is learned of it, and check what could only be judged then."""
+"""An env's program: translation is repeated until no fact changes, and the result is then checked as a whole."""
 
 import ast
 import functools
@@ -24,23 +24,15 @@ from pronk.envs.compiled.translation.writer import TOO_MUCH, Label
 
 MOST_PASSES = 40
 RECURSION_LIMIT = 20_000  # Each call that is translated takes a dozen of Python's frames.
-REGISTERING = (
-    callouts,
-    elementwise,
-    frames,
-    ndarray,
-    objects,
-    rows,
-    statements,
-    tables,
-)  # Importing these fills the tables.
+# Importing these modules fills the translator's tables.
+REGISTERING = (callouts, elementwise, frames, ndarray, objects, rows, statements, tables)
 _ONE_AT_A_TIME = threading.Lock()
 
-primitives.enter_ufuncs()
+primitives.register_ufuncs()
 
 
 @contextmanager
-def _room_to_translate() -> Iterator[None]:
+def _set_up_for_translation() -> Iterator[None]:
     """Allow deep recursion, and hold back the garbage collector, which would add a third to the time."""
     with _ONE_AT_A_TIME, ExitStack() as stack:
         stack.callback(sys.setrecursionlimit, sys.getrecursionlimit())
@@ -52,7 +44,7 @@ def _room_to_translate() -> Iterator[None]:
 
 @contextmanager
 def refusing_on_a_fault() -> Iterator[None]:
-    """A fault of the compiler's own must not end a run that Python can take."""
+    """Turn a fault of the compiler's own into Unsupported, so that it does not end a run that Python can take."""
     try:
         yield
     except Unsupported:
@@ -65,17 +57,17 @@ class Program:
     """The LLVM text of one step of one copy, with what is needed to move a copy into its arena and back."""
 
     def __init__(self, copies: Sequence[harness.Copy], plan: harness.Plan) -> None:
-        """Raises Unsupported if the env cannot be compiled."""
+        """Translate the env, or raise Unsupported if it cannot be compiled."""
         if {"raise", "call"} & set(np.geterr().values()):
             raise Unsupported("runs under np.seterr, which asks for errors that compiled code does not raise")
-        with _room_to_translate(), refusing_on_a_fault():
+        with _set_up_for_translation(), refusing_on_a_fault():
             try:
-                translator = self._settle(Facts(), copies, plan)
+                translator = self._run_passes(Facts(), copies, plan)
             except Unsupported as refusal:
                 if refusal.why == TOO_MUCH:
                     raise
                 # A number may switch off what cannot be compiled, as `verbose=0` does.
-                translator = self._settle(Facts(fixes_numbers=True), copies, plan)
+                translator = self._run_passes(Facts(fixes_numbers=True), copies, plan)
         self.facts = translator.facts
         self.root = memory.site_of(translator.root)
         self.traps = [short_path(where) for where in translator.traps]
@@ -85,13 +77,13 @@ class Program:
         self.body = _function_body(translator)
         streams = [site for site in sites_under(self.root) if getattr(site.cls, "is_stream", False)]
         for site in (site for kind in (self.root.fields["buffers"], *streams) for site in sites_under(kind)):
-            site.changes.clear()  # They are written where they are.
+            site.changes.clear()  # Buffers and generators are written in place, so they stay outside the arenas.
         self._check_changes()
         sites = sites_under(self.root)
         # These are never changed once they exist, so they stay outside the arenas, and copies can share them.
         self.static = {site for site in sites[1:] if not any(one.changes for one in sites_under(site))}
 
-    def _settle(self, facts: Facts, copies: Sequence[harness.Copy], plan: harness.Plan) -> Translator:
+    def _run_passes(self, facts: Facts, copies: Sequence[harness.Copy], plan: harness.Plan) -> Translator:
         root: Any = functools.reduce(facts.join, map(facts.describe, copies))
         for _ in range(MOST_PASSES):
             facts.have_changed = False
@@ -117,16 +109,18 @@ class Program:
                 if site.changes:
                     raise Unsupported(
                         "changes a global, a class attribute or a default argument, which all copies share",
-                        _a_change(site),
+                        _line_of_change(site),
                     )
         for site in sites_under(self.root):
             if site.changes and site.is_read_only:
-                raise Unsupported("changes an array that is read-only, or whose memory is not its own", _a_change(site))
+                raise Unsupported(
+                    "changes an array that is read-only, or whose memory is not its own", _line_of_change(site)
+                )
             for name, kind in site.fields.items():
                 if any(getattr(part, "value", None) is Marker.LOST for part in parts_of(kind)):
                     raise Unsupported(
                         "keeps a text that it has made of an array or a list",
-                        site.changes.get(name) and _a_change(site, name),
+                        site.changes.get(name) and _line_of_change(site, name),
                     )
 
     def is_live(self, site: Site, name: Any) -> bool:
@@ -137,13 +131,13 @@ class Program:
         """Say whether a global or a class attribute is no longer what it was when the code was translated."""
         for (_, name), (owner, value) in self.facts.assumed.items():
             now = owner.get(name) if isinstance(owner, dict) else getattr(owner, name, None)
-            is_method = isinstance(now, types.MethodType)  # It is bound anew each time.
+            is_method = isinstance(now, types.MethodType)  # A method is bound anew at each lookup.
             if now is not value and not (now == value if is_method else Const(now).key == Const(value).key):
                 return True
         return False
 
 
-def _a_change(site: Site, name: Any = None) -> str:
+def _line_of_change(site: Site, name: Any = None) -> str:
     return short_path(site.changes[name] if name else next(iter(site.changes.values())))
 
 

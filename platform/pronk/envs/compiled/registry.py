@@ -66,15 +66,18 @@ class StandIn:
 
 
 def primitive(write: Callable[..., Any]) -> Any:
+    """Mark a primitive that is called once for each member of a union."""
     return Primitive(write, splits=True)
 
 
 def whole_primitive(write: Callable[..., Any]) -> Any:
-    """Mark a primitive that takes unions as they are."""
+    """Mark a primitive that is given each union whole, and not one member at a time."""
     return Primitive(write, splits=False)
 
 
-def _entering(table: dict[Any, Any]) -> Callable[..., Callable[[T], T]]:
+def registering(table: dict[Any, Any]) -> Callable[..., Callable[[T], T]]:
+    """Return a decorator factory, which enters what it decorates in a table under some keys."""
+
     def for_keys(*keys: Any) -> Callable[[T], T]:
         def enter(value: T) -> T:
             table.update(dict.fromkeys(keys, value))
@@ -85,10 +88,10 @@ def _entering(table: dict[Any, Any]) -> Callable[..., Callable[[T], T]]:
     return for_keys
 
 
-replaces = _entering(REPLACEMENTS)
-scalar_form = _entering(SCALAR_FORMS)
-methods_of = _entering(METHODS)
-stands_in_for = _entering(STAND_INS)
+replaces = registering(REPLACEMENTS)
+scalar_form = registering(SCALAR_FORMS)
+methods_of = registering(METHODS)
+stands_in_for = registering(STAND_INS)
 
 
 def static(function: T) -> T:

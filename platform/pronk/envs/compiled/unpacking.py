@@ -1,4 +1,4 @@
-"""From the words of a copy's arena back to its Python objects."""
+"""The unpacking of the words of a copy's arena into its Python objects."""
 
 import collections
 import ctypes
@@ -53,7 +53,7 @@ def _set(owner: Any, name: Any, value: Any) -> None:
 
 
 class Unpacker:
-    """Whatever came from Python is brought up to date in place, so that every other name for it sees that too."""
+    """The reader of arenas. It updates what came from Python in place, so that every reference sees the change."""
 
     def __init__(self, program: Program) -> None:
         self._program = program

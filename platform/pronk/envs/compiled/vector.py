@@ -15,24 +15,26 @@ from pronk.envs.compiled.buffers import Buffers, named_arrays
 from pronk.envs.compiled.comparison import GlobalsWatch, StateReader, first_difference
 from pronk.envs.compiled.kinds import Unsupported
 from pronk.envs.compiled.machine import Machine
-from pronk.envs.compiled.packing import Misfit
+from pronk.envs.compiled.packing import KindMismatch
 from pronk.envs.compiled.program import Program, refusing_on_a_fault
 from pronk.envs.compiled.registry import is_stream
 from pronk.errors import EnvFault
 from pronk.system.guest import random_states_kept
 from pronk.system.seeds import derive
 
-FIRST_CHECKS = 16  # steps, each of which is compared with Python
-CHECK_SHARE = 0.015  # of the time after those
-FREE_TRAPS = 50
+FIRST_CHECKS = 16  # steps at the start, each of which is compared with Python
+CHECK_SHARE = 0.015  # the share of the time that later comparisons may take
+FREE_TRAPS = 50  # traps or callouts that are allowed on top of the rates below
 STEPS_FOR_A_TRAP = 200  # If traps come more often, Python alone is as quick.
-MOST_CALLOUTS = 2  # for each step
+MOST_CALLOUTS = 2  # callouts for each step of a copy
 MOST_TRANSLATIONS = 8
 
 
 class CompiledEnvs(Envs):
+    """A vector env that steps its copies as machine code, and falls back to Python where it cannot."""
+
     def __init__(self, copies: Sequence[gym.Env], reading: ReadingSettings, programs: list[Program]) -> None:
-        """`programs` has those that this env has already been translated to, and gains any new one."""
+        """Set up the copies. `programs` lists this env's translations so far, and any new one is added to it."""
         super().__init__(copies, reading)
         self._programs = programs
         self._policy = reading.only_policy
@@ -44,7 +46,7 @@ class CompiledEnvs(Envs):
         self._clock: Any = self.buffers.clock.data  # A memoryview is quicker to index than an array.
         self._has_infos = self.buffers.has_infos.data
         self._result = {self._policy: self.buffers.step}
-        self._machine: Any = None  # while the copies' state is in their Python objects
+        self._machine: Any = None  # It is None while the copies' state is in their Python objects.
         self._translations = 0
         self._steps = 0
         self._checks = 0
@@ -54,7 +56,7 @@ class CompiledEnvs(Envs):
         self.traps = 0
 
     def translate(self) -> None:
-        """Add this env's program to `programs`, without making machine code. Raises Unsupported."""
+        """Add this env's program to `programs` without making machine code, or raise Unsupported."""
         self._python.reset(0)
         self._programs.append(Program(self.buffers.roots(0)[:1], self.buffers.plan))
 
@@ -75,7 +77,7 @@ class CompiledEnvs(Envs):
         try:
             self._machine = self._fitting_machine()
         except Unsupported as refusal:
-            self._leave(str(refusal))
+            self._fall_back(str(refusal))
             return
         program = self._machine.program
         self.uses_global_random |= any(map(is_stream, program.facts.shared.values()))
@@ -84,7 +86,7 @@ class CompiledEnvs(Envs):
 
     def _fitting_machine(self) -> Machine:
         for program in self._candidates():
-            with refusing_on_a_fault(), suppress(Misfit):
+            with refusing_on_a_fault(), suppress(KindMismatch):
                 return Machine(program, self._roots, self.buffers)
         raise Unsupported("keeps changing the types of its attributes, or the globals that it reads")
 
@@ -96,8 +98,8 @@ class CompiledEnvs(Envs):
                 self._programs.append(Program(examples, self.buffers.plan))
                 yield self._programs[-1]
 
-    def _leave(self, why: str) -> None:
-        """Go on in Python."""
+    def _fall_back(self, why: str) -> None:
+        """Step the copies in Python from now on, or raise EnvFault if `env.compile` is true."""
         self._all_to_python()
         self._machine = None
         if self._settings.compile is True:
@@ -107,7 +109,7 @@ class CompiledEnvs(Envs):
         self._python.last_infos = self.last_infos
 
     def to_python(self) -> None:
-        """The global generators are left as they are, since they may not be the runner's own now."""
+        """Update the copies' Python objects, but not the global generators, which may not be the runner's own now."""
         with random_states_kept() if self.uses_global_random else nullcontext():
             self._all_to_python()
 
@@ -120,10 +122,10 @@ class CompiledEnvs(Envs):
         return super().render()
 
     def set_attributes(self, values: Mapping[str, float]) -> None:
-        """It is called before each rollout, so it also looks for globals that something else has changed."""
+        """Set a curriculum's values. This runs before each rollout, so also check for changed globals and callouts."""
         changed = self._newly_changed(values)
         if self._machine and self._machine.callouts > FREE_TRAPS + MOST_CALLOUTS * self._steps * self.count:
-            self._leave(f"{self._machine.last_callout}, which runs in Python, too often for compiling to pay")
+            self._fall_back(f"{self._machine.last_callout}, which runs in Python, too often for compiling to pay")
         if not self._machine:
             set_attributes(self.copies, changed)
         elif self._globals.have_changed() or not self._set_in_arenas(changed):
@@ -141,7 +143,7 @@ class CompiledEnvs(Envs):
                 own = as_set(getattr(layer, name), value)
                 try:
                     self._machine.set_number(index, list(layers(env)).index(layer), name, own)
-                except Misfit:
+                except KindMismatch:
                     return False
                 setattr(layer, name, own)
         if changed:
@@ -153,7 +155,7 @@ class CompiledEnvs(Envs):
         if machine is None:
             return self._python.step(actions)
         given = actions[self._policy]
-        machine.give((given,) if type(given) is np.ndarray else self.buffers.leaves_of(given))
+        machine.begin_step((given,) if type(given) is np.ndarray else self.buffers.leaves_of(given))
         self._steps += 1
         self._clock[0] = now = time.perf_counter()
         if now >= self._next_check:
@@ -214,7 +216,7 @@ class CompiledEnvs(Envs):
         self.buffers.step_in_python(actions, index)
         is_rare = self.traps <= FREE_TRAPS + self._steps * self.count // STEPS_FOR_A_TRAP
         if is_rare and not self._globals.have_changed():
-            with suppress(Misfit, Unsupported):
+            with suppress(KindMismatch, Unsupported):
                 machine.from_python(index)
                 self._machine = machine
                 return True
@@ -226,7 +228,7 @@ class CompiledEnvs(Envs):
         if is_rare:
             self._start()
         else:
-            self._leave(f"{trap} needs Python at too many steps, as code that catches an error does")
+            self._fall_back(f"{trap} needs Python at too many steps, as code that catches an error does")
         return False
 
     def _step_with_check(self, actions: Any) -> None:
@@ -244,7 +246,7 @@ class CompiledEnvs(Envs):
             reached, trap = machine.advance(index + 1, self.count)
         self._finish(actions, reached, trap)
         if difference:
-            self._leave(f"a compiled step differed from Python's: {difference}")
+            self._fall_back(f"a compiled step differed from Python's: {difference}")
         ended = time.perf_counter()
         self._next_check = ended + (ended - began) / self.check_share if self._checks >= FIRST_CHECKS else 0.0
 
@@ -253,13 +255,13 @@ class CompiledEnvs(Envs):
         machine = self._machine
         buffers = self.buffers
         machine.to_python(index)
-        rewind = machine.streams_of(index)
+        rewind = machine.snapshot_streams(index)
         single = buffers.in_python(index)
         took_step = bool(buffers.step.active[index])
         buffers.is_unrepeatable[0] = False
         if (trap := machine.advance(index, index + 1)[1]) or buffers.is_unrepeatable[0]:
             return trap, None
-        put_back = machine.streams_of(index)
+        put_back = machine.snapshot_streams(index)
         rewind()
         theirs = [(name, array[0]) for name, array in named_arrays(buffers.step_alone(single, actions, index))]
         theirs += [

@@ -219,7 +219,7 @@ def enumerate_(rows: Item, start: int = 0) -> Iterator[Any]:
 
 
 def as_indexable(rows: Item) -> Any:
-    """A generator of the user's could do things between its items, so it is not run ahead."""
+    """Return rows that can be indexed. Refuse a user's generator, which could do things between its items."""
     if isinstance(rows, (list, tuple, str, np.ndarray, range, collections.deque)):
         return rows
     return refuse("zips a generator that is not its first argument") if is_users_generator(rows) else list(rows)
@@ -242,7 +242,7 @@ def zip_(*every: Item, strict: bool = False) -> Iterator[Any]:
 
 @replaces("zip_all")
 def zip_all(rows: Any) -> Iterator[Any]:
-    """Stands for `zip(*rows)` where the number of rows is not fixed."""
+    """Stand in for `zip(*rows)` where the number of rows is not fixed."""
     every = [as_indexable(row) for row in rows]
     for index in range(min((len(row) for row in every), default=0)):
         yield tuple(row[index] for row in every)
@@ -291,7 +291,7 @@ def next_(rows: Any, default: Item = NOTHING) -> Any:
 
 @replaces(sorted)
 def sorted_(rows: Any, key: Any = None, reverse: bool = False) -> list[Any]:
-    """Each item is put in its place by bisection, which keeps equal ones in order."""
+    """Sort by putting each item in its place by bisection, which keeps equal items in order."""
     result = new_row(list)
     keys = result if key is None else new_row(list)
     for value in list(in_any_order(rows) if key is None else rows):

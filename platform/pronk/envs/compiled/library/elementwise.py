@@ -59,7 +59,7 @@ def _as_operand(value: Any) -> Any:
 
 @replaces(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, out: Any = None) -> Any:
-    """Unlike in a ufunc, a number of Python's that is clipped has a type of its own."""
+    """Clip as NumPy does: a Python number that is clipped keeps a dtype of its own, as it would not in a ufunc."""
     result = cast(a, dtype_of(a)) if is_number(a) else a
     if isinstance(result, (np.ndarray, np.generic)) and isinstance(a_min, float) and isinstance(a_max, np.ndarray):
         result = result.astype(np.result_type(example_of(result), example_of(a_min), example_of(a_max)))

@@ -39,7 +39,7 @@ def as_column(series: Any) -> Any:
 
 
 class OtherColumn:
-    """Texts, dates or anything else that is not a number."""
+    """A column of texts, dates or anything else that is not a number."""
 
     is_constant = True
 
@@ -78,6 +78,8 @@ class OtherColumn:
 
 
 class Date(StandIn):
+    """One cell of a column of dates."""
+
     is_constant = True
     column: OtherColumn
     row: int
@@ -93,7 +95,7 @@ class Date(StandIn):
 
 
 class Lookup:
-    """What `iloc`, `loc`, `iat` and `at` give."""
+    """The indexer that `iloc`, `loc`, `iat` and `at` return."""
 
     def __init__(self, owner: Item, by: str) -> None:
         self.owner = owner
@@ -126,6 +128,8 @@ class Window:
 
 
 class Labelled(StandIn):
+    """The base of the stand-ins for pandas objects. `first` is the first row's label, if the labels count up by 1."""
+
     first: int | None
 
     @property
@@ -179,7 +183,10 @@ def _operator(ufunc: np.ufunc, is_reflected: bool = False) -> Any:
 
 
 class Series(Labelled):
-    """`rows` numbers its first row among those of all tables, so that two can be seen to line up, or it is -1."""
+    """A pandas Series.
+
+    `rows` numbers its first row among those of all tables, so that two series can be seen to line up, or is -1.
+    """
 
     ndim = 1
 
@@ -250,7 +257,7 @@ class Series(Labelled):
         return self.by_position(key) if isinstance(key, slice) else self.by_label(key)
 
     def through_ufunc(self, ufunc: Any, values: Any) -> Any:
-        """pandas lines two series up by their labels, so those must be the same."""
+        """Apply a ufunc to series, whose labels must be the same, since pandas lines series up by their labels."""
         for value in values:
             if hasattr(value, "iloc") and value is not self:
                 if not hasattr(value, "through_ufunc"):
@@ -289,7 +296,7 @@ class Series(Labelled):
 for _name in ("add", "sub", "mul", "truediv", "pow"):
     setattr(Series, f"__{_name}__", _operator(UFUNCS[getattr(operator, _name)]))
     setattr(Series, f"__r{_name}__", _operator(UFUNCS[getattr(operator, _name)], is_reflected=True))
-    setattr(Series, f"__i{_name}__", Labelled.__eq__)  # It refuses.
+    setattr(Series, f"__i{_name}__", Labelled.__eq__)  # That method refuses, so `+=` and the like do too.
 for _name in ("lt", "le", "gt", "ge", "eq", "ne"):
     setattr(Series, f"__{_name}__", _operator(UFUNCS[getattr(operator, _name)]))
 
@@ -354,6 +361,8 @@ def _in_pythons_type(value: Any) -> Any:
 
 
 class Row(Columns):
+    """One row of a table, which pandas gives as a Series."""
+
     ndim = 1
     row: int
 
@@ -420,6 +429,8 @@ class Row(Columns):
 
 
 class Frame(Columns):
+    """A pandas DataFrame, as `count` rows from `start` of some columns."""
+
     ndim = 2
     start: int
     count: int
@@ -507,7 +518,7 @@ class Frame(Columns):
 
 
 def _name_classes() -> None:
-    """pandas is slow to import, so its classes are named only once an env has a table."""
+    """Tell the stand-ins their pandas classes. pandas is slow to import, so this waits until an env has a table."""
     import pandas as pd
 
     Frame.stands_for = pd.DataFrame

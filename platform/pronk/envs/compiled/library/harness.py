@@ -18,11 +18,11 @@ class Plan(NamedTuple):
     """How the env is read. It is constant, so it becomes part of the code."""
 
     action: tuple[Any, ...]  # ("int" or "array", its buffer), or ("dict" or "tuple", pairs of a key and such a plan)
-    paths: tuple[tuple[Any, ...], ...]  # of each part of the observation
+    paths: tuple[tuple[Any, ...], ...]  # the path of each part of the observation
     mask: tuple[str, str] | None  # "info" or "method", and its key, if it comes apart
     choices: tuple[tuple[Any, int], ...]  # the path of each discrete part of the action, and its number of options
     may_miss_mask: bool
-    info_keys: tuple[str, ...]  # the summed ones first
+    info_keys: tuple[str, ...]  # the keys that are read, with the summed ones first
     summed: int
 
 
@@ -47,6 +47,8 @@ class OwnRows(NamedTuple):
 
 @dataclass
 class Copy:
+    """The root of an arena: one copy of the env, its buffers, and generators that replace the system's randomness."""
+
     env: Any
     buffers: OwnRows
     mask_holder: Any
@@ -113,7 +115,7 @@ def _observe(copy: Any, plan: Plan, observation: Item, info: Any, has_ended: boo
 
 
 def _write_mask(buffer: np.ndarray, mask: Any, choices: Any) -> None:
-    """A mask may also come as Gymnasium's `sample` takes it, with an array or None for each part of the action."""
+    """Write a mask, which may also be in the form that Gymnasium's `sample` takes: an array or None for each part."""
     assert mask is not None
     if isinstance(mask, dict) or (isinstance(mask, tuple) and len(choices[0][0]) > 0 and not is_number(mask[0])):
         _write(buffer, np.concatenate(tuple(_part_of_mask(mask, path, size) for path, size in choices)))
@@ -165,13 +167,14 @@ def _read_info(buffers: Any, plan: Plan, info: Any, has_ended: bool) -> None:
         buffers.last_info[:] = values
         if plan.summed or not all(math.isnan(value) for value in values):
             buffers.has_infos[()] = True
-    for total, value in zip(buffers.sums, values):  # noqa: B905  # Nothing can trap after this, so it is done once.
+    # Nothing can trap after this point, so no value is added twice.
+    for total, value in zip(buffers.sums, values):  # noqa: B905
         if not math.isnan(value):
             total[()] = value + (0.0 if math.isnan(total[()]) else total[()])
 
 
 def _info_value(value: Any, has_ended: bool) -> float:
-    """A placeholder may stand for a number until the last step."""
+    """Return an info's number, or NaN if it has none. A text may stand in for the number until the last step."""
     if value is None or (isinstance(value, str) and not has_ended):
         return math.nan
     assert not isinstance(value, str)

@@ -20,10 +20,10 @@ from pronk.envs.compiled.library.primitives import (
     is_number,
     is_unrolled,
     may_be_written,
-    of_unknown_origin,
     refuse,
     restrided,
     strides_of,
+    with_writes_tracked,
     zeros,
 )
 from pronk.envs.compiled.registry import PURE, methods_of, replaces, static
@@ -270,7 +270,7 @@ def reshape(a: Any, shape: Any) -> Any:
         return restrided(a, sides, tuple(stride * strides_of(a)[0] for stride in dense_strides(sides)))
     if is_dense(a):
         return restrided(a, sides, dense_strides(sides))
-    copy = of_unknown_origin(a.copy())
+    copy = with_writes_tracked(a.copy())
     assert not may_be_written(copy)  # NumPy may have found a way to make a view.
     return restrided(copy, sides, dense_strides(sides))
 

@@ -60,6 +60,8 @@ class Function(StandIn):
 
 
 class Getter(StandIn):
+    """The stand-in for an `itemgetter` or an `attrgetter`."""
+
     maker: Any
     names: tuple[Any, ...]
 
@@ -183,7 +185,7 @@ def deep_copy(value: Any) -> Any:
 
 
 def _deep_copy(value: Any, seen: list[int]) -> Any:
-    """Python's copy keeps any sharing among the parts, so Python takes the step if there is some."""
+    """Copy a value deeply. If any part is shared, trap, since Python's copy keeps that sharing."""
     if _cannot_change(value):
         return value
     if isinstance(value, tuple):
@@ -201,7 +203,7 @@ def _deep_copy(value: Any, seen: list[int]) -> Any:
 
 @replaces(warnings.warn, gym.logger.warn)
 def warn(*arguments: Item, **keywords: Item) -> None:
-    """Python takes the step, and so gives the warning."""
+    """Trap, so that Python takes the step and gives the warning."""
     raise Warning
 
 
@@ -273,7 +275,7 @@ def is_gymnasiums(file: str) -> bool:
 
 @replaces(time.perf_counter)
 def perf_counter() -> float:
-    """`RecordEpisodeStatistics` times whole episodes, for which the time at which the step began will do."""
+    """Return the time at which the step began, which will do for `RecordEpisodeStatistics` to time episodes."""
     if not is_gymnasiums(users_file()):
         refuse("reads the clock")
     unrepeatable()

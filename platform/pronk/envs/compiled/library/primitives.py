@@ -45,7 +45,7 @@ from pronk.envs.compiled.translation.writer import whole
 Item = Any  # the type of a parameter that may be given a union whole, since the function never tests its type
 MOST_KEYS = 256
 MOST_CASES = 8  # names of a dict that one lookup may branch between
-# The functions of C's library, by their names in `math` and in NumPy.
+# This maps the names of functions in `math` and in NumPy to their names in C's library.
 C_FUNCTIONS = {
     **{name: name for name in ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "exp", "exp2", "expm1", "log2")},
     **{name: name for name in ("log10", "log1p", "cbrt", "fabs", "copysign", "fmod", "erf", "erfc", "rint")},
@@ -55,7 +55,6 @@ C_FUNCTIONS = {
 }
 
 
-@replaces("refuse")
 @whole_primitive
 def refuse(t: Translator, why: Value | None = None) -> None:
     raise Unsupported(known(why) if why else "")
@@ -78,7 +77,7 @@ def is_unrolled(t: Translator, rows: Value) -> Value:
 
 @primitive
 def is_users_generator(t: Translator, rows: Value) -> Value:
-    """A generator of the library's counts too, if it goes through one or calls a function."""
+    """Say whether a generator may run the user's code, directly, through another generator or by calling a function."""
 
     def runs_users_code(value: Value) -> bool:
         if not operators.is_generator(value):
@@ -261,7 +260,7 @@ def may_be_written(t: Translator, array: Value) -> Value:
 
 
 @primitive
-def of_unknown_origin(t: Translator, array: Value) -> Value:
+def with_writes_tracked(t: Translator, array: Value) -> Value:
     """Return a new array in such a way that any later write to it is noted."""
     view = arrays.view_of(array)
     return view._replace(memory=t.emit(f"getelementptr i8, ptr {view.memory}, i64 0")).as_value()
@@ -296,7 +295,7 @@ def push(t: Translator, row: Value, item: Value) -> None:
 
 @primitive
 def shift(t: Translator, row: Value, *indices: Value) -> None:
-    """Move so many items of a row to one index from another."""
+    """Move some items of a row. The arguments are the target index, the source index and the count."""
     memory.shift(t, row, *(numbers.index_of(t, one) for one in indices))
 
 
@@ -390,7 +389,7 @@ def restrided(t: Translator, array: Value, shape: Value, strides: Value) -> Valu
 def broadcast(t: Translator, *values: Value) -> Value:
     views = [arrays.view_of(one) for one in values]
     shape = arrays.common_shape(t, views)
-    return pack([arrays.stretched(t, view, shape).as_value() for view in views])
+    return pack([arrays.broadcast_view(t, view, shape).as_value() for view in views])
 
 
 @whole_primitive
@@ -399,11 +398,11 @@ def fill_with(t: Translator, target: Value, function: Value, *sources: Value) ->
 
     def exact(*each: Value) -> None:
         out = arrays.view_of(each[0])
-        views = [arrays.stretched(t, arrays.view_of(one), out.shape) for one in each[1:]]
+        views = [arrays.broadcast_view(t, arrays.view_of(one), out.shape) for one in each[1:]]
 
         def body(to: str, *offsets: str) -> None:
-            items = [arrays.peek(t, view, at) for view, at in zip(views, offsets, strict=True)]
-            arrays.poke(t, out, to, calls.call(t, function, items))
+            items = [arrays.load_item(t, view, at) for view, at in zip(views, offsets, strict=True)]
+            arrays.store_item(t, out, to, calls.call(t, function, items))
 
         arrays.each_item(t, [out, *views], body)
 
@@ -416,20 +415,20 @@ def yield_items(t: Translator, array: Value) -> None:
     view = arrays.view_of(array)
     on_yield = t.frame.on_yield
     assert on_yield
-    arrays.each_item(t, [view], lambda at: on_yield(arrays.peek(t, view, at)))
+    arrays.each_item(t, [view], lambda at: on_yield(arrays.load_item(t, view, at)))
 
 
 def _checked_math(name: str, t: Translator, *values: Value) -> Value:
-    """Where `math` raises an error, C gives NaN or inf."""
+    """Call a function of C's, and trap on NaN or inf, which C gives where `math` raises an error."""
     if len(values) != 1 + (name in ("atan2", "pow", "copysign", "fmod", "hypot", "remainder")):
         raise Unsupported()
-    reals = [one if numbers.as_number(one) else calls.helper(t, float, one) for one in values]
+    reals = [one if numbers.as_number(one) else calls.call_library(t, float, one) for one in values]
     result = c_function.write(t, const(name), *reals)
     numbers.guard_finite(t, result.slots[0])
     return result
 
 
-def _enter_operators() -> None:
+def _register_operators() -> None:
     for name, c_name in C_FUNCTIONS.items():
         if hasattr(math, name):
             REPLACEMENTS[getattr(math, name)] = primitive(functools.partial(_checked_math, c_name))
@@ -447,7 +446,7 @@ def _enter_operators() -> None:
     REPLACEMENTS[bool] = whole_primitive(lambda t, value=NONE: numbers.as_bool(t, operators.truth(t, value)))
 
 
-def enter_ufuncs() -> None:
+def register_ufuncs() -> None:
     """Let each ufunc that has a scalar form be called."""
 
     def write(ufunc: np.ufunc, t: Translator, *values: Value) -> Value:
@@ -458,4 +457,4 @@ def enter_ufuncs() -> None:
         PURE.add(ufunc)
 
 
-_enter_operators()
+_register_operators()

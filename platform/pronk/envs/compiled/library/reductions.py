@@ -27,7 +27,7 @@ def dtype_of_mean(dtype: np.dtype) -> np.dtype:
 
 
 def items_of(a: Any) -> Any:
-    """pandas leaves NaN out of a sum or a mean, where NumPy does not."""
+    """Return a value as an array. Trap on a Series with NaN, which pandas leaves out of a sum and NumPy does not."""
     if hasattr(a, "iloc"):
         assert not np.isnan(as_array(a)).any() if a.ndim == 1 else refuse()
     return as_array(a)
@@ -61,7 +61,7 @@ def sorted_axes(axes: tuple[int, ...], ndim: int) -> tuple[int, ...]:
 
 
 def _total(a: np.ndarray) -> Any:
-    """Floats are added in NumPy's order, up to a block of them. Longer sums differ from its only by rounding."""
+    """Sum an array. Up to BLOCK floats are added in NumPy's order, and longer sums differ only by rounding."""
     total = cast(0, dtype_of_sum(a.dtype))
     if a.dtype.kind != "f":
         for item in a.flat:
@@ -160,7 +160,7 @@ def min_(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 @replaces(np.ptp)
-def spread(a: Any, axis: Any = None) -> Any:
+def peak_to_peak(a: Any, axis: Any = None) -> Any:
     return max_(a, axis) - min_(a, axis)
 
 
@@ -294,7 +294,7 @@ def sort(a: Any, axis: int = -1) -> Any:
 
 @replaces(np.argsort)
 def argsort(a: Any, kind: Any = None) -> Any:
-    """The order of equal items under NumPy's default sort depends on the CPU, so NumPy is asked then."""
+    """Return the sorting indices. Ask NumPy if items are equal, since its default order for them depends on the CPU."""
     a = as_array(a)
     order = np.array(sorted(range(len(a)), key=lambda index: a[index]), INT) if a.ndim == 1 else refuse()
     for index in range(1, len(a)):
@@ -453,7 +453,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 @replaces(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    """Gaussian elimination, with the largest pivot of each column."""
+    """Solve by Gaussian elimination, with the largest pivot of each column."""
     left = np.array(a, FLOAT)
     right = np.array(b, FLOAT)
     assert left.shape == (len(right), len(right))

@@ -71,6 +71,8 @@ def _remove(row: Any, index: int, count: int = 1) -> None:
 
 @methods_of(tuple)
 class Row:
+    """The methods that tuples, lists and deques share."""
+
     def __eq__(self: Any, other: Any) -> Any:
         if not isinstance(other, _family(self)):
             return NotImplemented
@@ -135,6 +137,8 @@ class Row:
 
 
 class ChangingRow(Row):
+    """The methods that change a list or a deque."""
+
     def extend(self: Any, rows: Any) -> None:
         for value in list(rows) if isinstance(rows, type(self)) else rows:
             self.append(value)
@@ -275,7 +279,7 @@ def _rise(heap: Any, top: int, index: int) -> None:
 
 
 def _sink(heap: Any, top: int) -> None:
-    """Go down to a leaf and back up, which is how `heapq` orders equal items."""
+    """Move an item down to a leaf and then back up, which orders equal items as `heapq` does."""
     value = heap[top]
     index = top
     while (child := 2 * index + 1) < len(heap):

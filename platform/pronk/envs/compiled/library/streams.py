@@ -56,7 +56,7 @@ def filler_of(dtype: np.dtype) -> str:
 
 
 class NumPyStream(StandIn):
-    """What NumPy's two kinds of generator draw alike."""
+    """The draws that NumPy's `Generator` and `RandomState` make in the same way."""
 
     is_stream = True
     bits: int
@@ -82,7 +82,7 @@ class NumPyStream(StandIn):
         return int(low) + self.below(int(high) - int(low))
 
     def wholes(self, low: Any, high: Any, size: Any, dtype: Any, is_masked: bool) -> Any:
-        """Narrow numbers share the bits of one draw, so NumPy must fill their array itself."""
+        """Draw whole numbers. Narrow ones share the bits of one draw, so NumPy fills their array itself."""
         if dtype.itemsize >= 4:
             assert dtype.itemsize == 8 or np.all(np.less_equal(high, np.iinfo(dtype).max + 1))
             return draws(lambda first, end: cast(self.whole(first, end), dtype), size, dtype, low, high)
@@ -173,7 +173,7 @@ class NumPyStream(StandIn):
 
     def dirichlet(self, alpha: Any) -> Any:
         alpha = as_array(alpha, FLOAT)
-        assert alpha.max() >= 0.1 and alpha.min() > 0  # NumPy has another way for smaller ones.
+        assert alpha.max() >= 0.1 and alpha.min() > 0  # NumPy uses another method if all are smaller.
         parts = self.gamma(alpha)
         return parts * (1 / sum(parts))
 
@@ -321,7 +321,7 @@ class Generator(NumPyStream):
         )
 
     def distinct(self, count: int, size: int) -> Any:
-        """NumPy shuffles the tail of a large population of which many are wanted, and else uses Floyd's method."""
+        """Draw distinct indices as NumPy does: by Floyd's method, or by a shuffle for many of a large range."""
         if count > 10_000 and size > count // 50:
             every = np.arange(count)
             for last in range(count - 1, max(count - size, 1) - 1, -1):
@@ -344,7 +344,7 @@ class RandomState(NumPyStream):
         self.original = original
         self.source = bit_generator_of(original)
         self.bits = address_of(self.source)
-        self.spare = np.zeros(2)  # Normal numbers come two at a time. This has whether one is left, and that one.
+        self.spare = np.zeros(2)  # whether a normal number is left from the last pair, and that number
 
     def join(self, other: Any) -> None:
         state: Any = self.original.get_state(legacy=False)
@@ -362,7 +362,7 @@ class RandomState(NumPyStream):
         return foreign("random_interval", "i64", self.bits, count - 1)
 
     def gauss(self) -> float:
-        """Marsaglia's polar method."""
+        """Draw a normal number by Marsaglia's polar method."""
         if self.spare[0]:
             result = float(self.spare[1])
             self.spare[:] = 0
@@ -381,7 +381,7 @@ class RandomState(NumPyStream):
         return -math.log(1.0 - self.unit())
 
     def one_gamma(self, shape: float) -> float:
-        """Marsaglia and Tsang's method, and for a shape under 1 a rejection from a power law."""
+        """Draw by Marsaglia and Tsang's method, or for a shape under 1 by rejection from a power law."""
         if shape in (0.0, 1.0):
             return self.one_exponential() if shape else 0.0
         while shape < 1.0:
@@ -405,7 +405,7 @@ class RandomState(NumPyStream):
                     return base * cube
 
     def one_beta(self, a: float, b: float) -> float:
-        while a <= 1.0 and b <= 1.0:  # Johnk's method
+        while a <= 1.0 and b <= 1.0:  # This loop is Johnk's method.
             x = self.unit() ** (1.0 / a)
             y = self.unit() ** (1.0 / b)
             if x + y <= 1.0:
@@ -450,14 +450,14 @@ class RandomState(NumPyStream):
 
 @stands_in_for("random.Random")
 class Random(StandIn):
-    """Python's generator is a Mersenne Twister, so NumPy's own can hold its state for compiled code."""
+    """The stand-in for Python's generator. That is a Mersenne Twister, so NumPy's MT19937 can hold its state."""
 
     stands_for = random.Random
     is_stream = True
 
     def __init__(self, original: random.Random) -> None:
         self.original = original
-        self.spare = np.zeros(2)  # whether a normal number is left from the last two, and that one
+        self.spare = np.zeros(2)  # whether a normal number is left from the last pair, and that number
         self.source = np.random.MT19937(0)
         self.bits = address_of(self.source)
 
@@ -519,7 +519,7 @@ class Random(StandIn):
             x[last], x[other] = x[other], x[last]
 
     def sample(self, population: Any, k: int) -> Any:
-        """Python draws from a shrinking pool if the population is small, and else draws again on a repeat."""
+        """Sample as Python does: from a shrinking pool if the population is small, and else by redrawing repeats."""
         count = len(population)
         assert 0 <= k <= count and isinstance(population, (*ROWS, str))
         chosen: list[int] = []
@@ -542,7 +542,7 @@ class Random(StandIn):
         return [population[np.searchsorted(totals[:-1], self.random() * totals[-1], "right")] for _ in range(k)]
 
     def gauss(self, mu: Item = 0.0, sigma: Item = 1.0) -> Any:
-        """The method of Box and Muller."""
+        """Draw a normal number by the method of Box and Muller."""
         drawn = float(self.spare[1])
         self.spare[0] = not self.spare[0]
         if self.spare[0]:
@@ -561,14 +561,14 @@ for _name in ("uniform", "triangular", *(name for name in dir(random.Random) if 
 
 @replaces(np.random.seed)
 def seed_again(seed: Any = None) -> None:
-    """To go on with a generator's numbers is as good as to seed it from the system."""
+    """Leave a generator as it is, which is as good as seeding it from the system. Refuse any other seed."""
     if seed is not None:
         refuse("seeds a generator again as it runs")
     unrepeatable()
 
 
 def _from_system(seed: Any, spare: Item) -> Any:
-    """A generator that is seeded by the system has no numbers of its own, so any other will do."""
+    """Return a spare generator, which will do as well as one that the system seeds. Refuse any other seed."""
     if seed is not None:
         refuse("makes a generator from a seed as it runs")
     unrepeatable()

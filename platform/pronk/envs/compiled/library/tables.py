@@ -46,17 +46,17 @@ def hashed_fields(cls: Any) -> tuple[str, ...]:
     return tuple(one.name for one in dataclasses.fields(cls) if one.compare) if is_by_value else ()
 
 
-def spread(key: Item) -> int:
+def hash_of(key: Item) -> int:
     """Hash a key. It runs both in Python and compiled."""
-    return 0 if isinstance(key, NAMES) else _spread_exactly(key)
+    return 0 if isinstance(key, NAMES) else _hash_by_type(key)
 
 
-def _spread_exactly(key: Any) -> int:
+def _hash_by_type(key: Any) -> int:
     assert not isinstance(key, (list, dict, set, np.ndarray))
     if isinstance(key, tuple):
         mixed = 0
         for item in key:
-            mixed = (mixed * 31 + spread(item)) & 0xFFFFFFF
+            mixed = (mixed * 31 + hash_of(item)) & 0xFFFFFFF
         return mixed
     if isinstance(key, (int, float, np.number, np.bool_)) and -1e18 < key < 1e18:
         fraction = int(float(key) % 1 * 2**24) if isinstance(key, (float, np.floating)) else 0
@@ -64,7 +64,7 @@ def _spread_exactly(key: Any) -> int:
     assert key == key and is_hashable(type(key))
     mixed = 0
     for name in hashed_fields(type(key)):
-        mixed = (mixed * 31 + spread(getattr(key, name))) & 0xFFFFFFF
+        mixed = (mixed * 31 + hash_of(getattr(key, name))) & 0xFFFFFFF
     return mixed
 
 
@@ -82,14 +82,14 @@ class Table:
             size *= 2
         self.index = np.zeros(size, np.int32)
         for place in range(len(self.keys)):
-            slot = spread(self.keys[place]) & (size - 1)
+            slot = hash_of(self.keys[place]) & (size - 1)
             while self.index[slot]:
                 slot = (slot + 1) & (size - 1)
             self.index[slot] = place + 1
 
     def slot_of(self, key: Item) -> int:
         mask = len(self.index) - 1
-        slot = spread(key) & mask
+        slot = hash_of(key) & mask
         while self.index[slot] and not self.keys[self.index[slot] - 1] == key:  # noqa: SIM201
             slot = (slot + 1) & mask
         return slot
@@ -145,7 +145,10 @@ def _is_entry(name: Any) -> bool:
 
 @stands_in_for("builtins.dict")
 class Dict(StandIn):
-    """If it has keys of both sorts, or is asked for any of many names, all its keys are in the table `whole`."""
+    """The stand-in for a dict.
+
+    If it has both names and other keys, or is asked for any of many names, all its keys are in the table `whole`.
+    """
 
     stands_for: type = dict
 
@@ -274,7 +277,7 @@ class Dict(StandIn):
             set_field(self, self._table_name(), Table([], []))
 
     def items(self) -> Iterator[tuple[Any, Any]]:
-        """Names that always come in the order of their fields are unrolled, so each value keeps its own kind."""
+        """Yield the entries. Names that come in their fields' order are unrolled, so each value keeps its own kind."""
         count = len(self)
         assert self._named() in (0, count)
         stamp = -1
@@ -458,7 +461,7 @@ def as_keywords(given: Any) -> Any:
 
 @stands_in_for("builtins.set")
 class Set(StandIn):
-    """Python's order of a set depends on its history, so only one that has never changed can be gone through."""
+    """The stand-in for a set. Python's order depends on a set's history, so only an unchanged one can be iterated."""
 
     stands_for: type = set
 

@@ -1,1 +1,1 @@
-"""From an env's Python source to LLVM, by following the code with kinds of values in place of values."""
+"""The translation of an env's Python source to LLVM, which follows the code with kinds in place of values."""

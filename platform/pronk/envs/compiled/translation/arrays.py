@@ -32,6 +32,8 @@ MOST_ITEMS = str(2**27)
 
 
 class View(NamedTuple):
+    """An array while translating: its memory, offset, shape and strides, as LLVM operands."""
+
     dtype: np.dtype
     site: Site
     memory: str
@@ -69,7 +71,7 @@ def zeros(t: Translator, shape: Sequence[str], dtype: np.dtype, key: Any = None)
         t.guard(size == side or t.compare("ult", size, MOST_ITEMS))
     per_word = 1 if _item_type(dtype) == WHOLE else WORD // dtype.itemsize
     words = t.emit(f"udiv i64 {size}, {per_word}") if size[0] == "%" else str(int(size) // per_word)
-    site = t.facts.made(t.here((dtype, key)), np.ndarray)
+    site = t.facts.allocation_site(t.here((dtype, key)), np.ndarray)
     block = memory.allocate(t, t.arithmetic("add", words, "1"), layout_of(()), site)
     return View(dtype, site, block, "0", shape, strides[::-1])
 
@@ -78,7 +80,7 @@ def _address(t: Translator, view: View, offset: str) -> str:
     return t.emit(f"getelementptr inbounds {_item_type(view.dtype)}, ptr {view.memory}, i64 {offset}")
 
 
-def peek(t: Translator, view: View, offset: str) -> Value:
+def load_item(t: Translator, view: View, offset: str) -> Value:
     item = _item_type(view.dtype)
     held = t.emit(f"load {item}, ptr {_address(t, view, offset)}, {memory.NUMBERS}")
     if view.dtype.kind in "SU":
@@ -88,10 +90,10 @@ def peek(t: Translator, view: View, offset: str) -> Value:
     if item != kind.slots[0]:
         widening = {"f": "fpext", "i": "sext"}.get(view.dtype.kind, "zext")
         held = t.emit(f"{widening} {item} {held} to {kind.slots[0]}")
-    return Value(kind, (numbers.fitted(t, held, kind) if view.dtype == np.uint64 else held,))
+    return Value(kind, (numbers.fit_to_width(t, held, kind) if view.dtype == np.uint64 else held,))
 
 
-def poke(t: Translator, view: View, offset: str, value: Value, wraps: bool = False) -> None:
+def store_item(t: Translator, view: View, offset: str, value: Value, wraps: bool = False) -> None:
     item = _item_type(view.dtype)
     memory.note_change(t, view.site, view.memory, ITEM)
     if view.dtype.kind in "SU":
@@ -121,7 +123,9 @@ def each_item(t: Translator, views: Sequence[View], body: Callable[..., Any], ke
         elif views[0].shape[axis] == "1":
             along(axis + 1, offsets)
         else:
-            t.count(t.here((axis, key)), lambda: views[0].shape[axis], functools.partial(along, axis + 1, offsets))
+            t.counted_loop(
+                t.here((axis, key)), lambda: views[0].shape[axis], functools.partial(along, axis + 1, offsets)
+            )
 
     along(0, [view.offset for view in views])
 
@@ -135,7 +139,7 @@ def common_shape(t: Translator, views: Sequence[View]) -> list[str]:
     return shape
 
 
-def stretched(t: Translator, view: View, shape: Sequence[str]) -> View:
+def broadcast_view(t: Translator, view: View, shape: Sequence[str]) -> View:
     """Broadcast a view to a shape, or trap."""
     extra = len(view.shape) - len(shape)
     for side in view.shape[: max(0, extra)]:
@@ -152,23 +156,23 @@ def stretched(t: Translator, view: View, shape: Sequence[str]) -> View:
 
 def copied(t: Translator, view: View, dtype: np.dtype) -> View:
     out = zeros(t, view.shape, dtype, "copy")
-    each_item(t, [out, view], lambda to, at: poke(t, out, to, peek(t, view, at), wraps=True), "copy")
+    each_item(t, [out, view], lambda to, at: store_item(t, out, to, load_item(t, view, at), wraps=True), "copy")
     return out
 
 
 def assign(t: Translator, target: View, value: Value) -> None:
     """Fill a view with a single value, or from an array."""
     if not isinstance(value.kind, Array):
-        each_item(t, [target], lambda to: poke(t, target, to, value))
+        each_item(t, [target], lambda to: store_item(t, target, to, value))
         return
     source = view_of(value)
-    if source.site.root is target.site.root:  # They may overlap.
+    if source.site.root is target.site.root:  # The source and the target may overlap.
         source = copied(t, source, source.dtype)
-    source = stretched(t, source, target.shape)
-    each_item(t, [target, source], lambda to, at: poke(t, target, to, peek(t, source, at), wraps=True))
+    source = broadcast_view(t, source, target.shape)
+    each_item(t, [target, source], lambda to, at: store_item(t, target, to, load_item(t, source, at), wraps=True))
 
 
-def within(t: Translator, index: Value, size: str) -> str:
+def checked_index(t: Translator, index: Value, size: str) -> str:
     """Return an index from 0, or trap if it is out of range."""
     at = numbers.index_of(t, index)
     if at[0] in "%-":
@@ -177,7 +181,7 @@ def within(t: Translator, index: Value, size: str) -> str:
     return at
 
 
-def count_of(t: Translator, start: str, stop: str, step: str) -> str:
+def range_length(t: Translator, start: str, stop: str, step: str) -> str:
     """Return the length of a range."""
     t.guard(t.compare("ne", step, "0"))
     if all(one[0] != "%" for one in (start, stop, step)):
@@ -208,7 +212,7 @@ def slice_bounds(t: Translator, cut: Value, size: str) -> tuple[str, str, str]:
 
     first = t.split(start, lambda one: clamped(one, t.select(is_down, high, low))).slots[0]
     end = t.split(stop, lambda one: clamped(one, t.select(is_down, low, high))).slots[0]
-    return first, step, count_of(t, first, end, step)
+    return first, step, range_length(t, first, end, step)
 
 
 def _is_none(value: Value) -> bool:
@@ -227,7 +231,7 @@ def is_basic(key: Value) -> bool:
 
 
 def indexed(t: Translator, view: View, keys: Sequence[Value]) -> View:
-    """Apply whole numbers, slices, None and `...`."""
+    """Return the view that an index of whole numbers, slices, None and `...` selects."""
     is_ellipsis = [isinstance(key.kind, Const) and key.kind.value is ... for key in keys]
     spare = len(view.shape) - sum(not _is_none(key) for key in keys) + sum(is_ellipsis)
     t.guard(spare >= 0 and sum(is_ellipsis) < 2)
@@ -245,7 +249,7 @@ def indexed(t: Translator, view: View, keys: Sequence[Value]) -> View:
                 first, step, count = slice_bounds(t, key, size)
                 kept.append((count, t.arithmetic("mul", stride, step)))
             else:
-                first = within(t, key, size)
+                first = checked_index(t, key, size)
             offset = t.arithmetic("add", offset, t.arithmetic("mul", first, stride))
     kept += axes
     return view._replace(offset=offset, shape=[size for size, _ in kept], strides=[stride for _, stride in kept])

@@ -32,7 +32,7 @@ from pronk.envs.compiled.translation.calls import (
     class_of,
     find_member,
     is_generated,
-    lacks,
+    missing_member,
     special_method,
 )
 from pronk.envs.compiled.translation.translator import Translator
@@ -53,7 +53,7 @@ def assume(t: Translator, owner: Any, name: str, value: Any) -> Value:
 
 
 def get_attribute(t: Translator, owner: Value, name: str, otherwise: Otherwise = None) -> Value:
-    """`otherwise` gives the value if there is no such attribute."""
+    """Read an attribute. If there is no such attribute, `otherwise` gives the value."""
     return t.split(owner, lambda one: _get(t, one, name, otherwise))
 
 
@@ -66,7 +66,7 @@ def _get(t: Translator, owner: Value, name: str, otherwise: Otherwise) -> Value:
         bases = class_of(instance).__mro__
         member = find_member(bases[bases.index(known(start)) + 1 :], name)
         if member is MISSING:
-            return const(_nothing) if name == "__init__" else lacks(t, instance, name)
+            return const(_nothing) if name == "__init__" else missing_member(t, instance, name)
         return _bound(t, instance, name, member)
     if isinstance(kind, Tuple) and name in getattr(
         kind.cls, "_fields", ("start", "stop", "step") * (kind.cls in (slice, range))
@@ -82,7 +82,7 @@ def _get(t: Translator, owner: Value, name: str, otherwise: Otherwise) -> Value:
     if is_stand_in and t.frame.is_library and member is MISSING:
         held = memory.get_field(t, owner, name)
         return (
-            lacks(t, owner, name)
+            missing_member(t, owner, name)
             if held.kind.key == UNSET.kind.key and not otherwise
             else memory.if_set(t, held, otherwise)
         )
@@ -92,15 +92,15 @@ def _get(t: Translator, owner: Value, name: str, otherwise: Otherwise) -> Value:
     def from_class() -> Value:
         if member is not MISSING and not isinstance(member, types.MemberDescriptorType | lazy):
             return _bound(t, owner, name, member)
-        if isinstance(member, types.MemberDescriptorType):  # It is an empty slot.
+        if isinstance(member, types.MemberDescriptorType):  # The attribute is a slot that has no value.
             return otherwise() if otherwise else t.trap()
         if fallback := special_method(owner, "__getattr__"):
-            return lacks(t, owner, name) if otherwise else call(t, fallback, [const(name)])
+            return missing_member(t, owner, name) if otherwise else call(t, fallback, [const(name)])
         if isinstance(kind, Array) and not otherwise and is_numerical(method := getattr(np.ndarray, name, None)):
             return pack([const(method), owner], types.MethodType)
         if isinstance(kind, Const) and hasattr(kind.value, name):
             return _of_constant(t, kind.value, name)
-        return otherwise() if otherwise and not hasattr(python_class(kind), name) else lacks(t, owner, name)
+        return otherwise() if otherwise and not hasattr(python_class(kind), name) else missing_member(t, owner, name)
 
     is_field = is_object(owner) and not isinstance(member, property)
     if not is_field or (is_stand_in and not isinstance(member, lazy)):
@@ -111,7 +111,7 @@ def _get(t: Translator, owner: Value, name: str, otherwise: Otherwise) -> Value:
 
 
 def _nothing() -> None:
-    """Stands for `object.__init__`."""
+    """Stand in for `object.__init__`."""
 
 
 PURE.add(_nothing)
@@ -171,7 +171,7 @@ def _set(t: Translator, owner: Value, name: str, value: Value) -> None:
     if not is_object(owner) or (is_library(cls) and not t.frame.is_library):
         raise Unsupported()
     own_way = find_member(cls.__mro__, "__setattr__")
-    if is_generated(own_way) and dataclasses.is_dataclass(cls):  # It is frozen.
+    if is_generated(own_way) and dataclasses.is_dataclass(cls):  # The dataclass is frozen.
         t.trap()
     member = find_member(cls.__mro__, name)
     has_setter = hasattr(type(member), "__set__") and not isinstance(member, types.MemberDescriptorType)
@@ -179,7 +179,7 @@ def _set(t: Translator, owner: Value, name: str, value: Value) -> None:
         raise Unsupported(f"sets an attribute of a {cls.__name__}, which has its own way of setting them")
     if has_setter:
         call(t, const(member.fset), [owner, value])
-    elif member is MISSING and not cls.__dictoffset__:  # It is not among the class's slots.
+    elif member is MISSING and not cls.__dictoffset__:  # The name is not among the class's slots.
         t.trap()
     else:
         memory.set_field(t, owner, name, value)

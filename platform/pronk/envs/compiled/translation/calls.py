@@ -42,7 +42,7 @@ from pronk.envs.compiled.registry import (
 from pronk.envs.compiled.translation import memory, source
 from pronk.envs.compiled.translation.translator import Closure, Frame, Place, Translator
 
-MOST_RETRIES = 5  # of a function that calls itself in one place. Python takes a step that needs more.
+MOST_RETRIES = 5  # nested calls of a function that retries itself. Python takes a step that needs more.
 DEEPEST = 12  # calls of a library function within itself, such as one for each axis
 # These functions of NumPy's take a pandas table for its values. Most others would return a table.
 TAKE_TABLES = frozenset([
@@ -58,7 +58,7 @@ def find_member(classes: Sequence[type], name: str) -> Any:
     """Look a name up in a class's bases. A built-in class has only the methods that the library gives it."""
     for base in classes:
         for holder in METHODS[base].__mro__[:-1] if base in METHODS else () if is_foreign(base) else (base,):
-            if name in vars(holder) and not (name == "_replace" and holder is base):  # A named tuple's has no source.
+            if name in vars(holder) and not (name == "_replace" and holder is base):  # namedtuple's has no source.
                 return vars(holder)[name]
     return MISSING
 
@@ -84,11 +84,11 @@ def special_method(owner: Value, name: str) -> Value | None:
 def call_special(t: Translator, owner: Value, name: str, *arguments: Value) -> Value:
     if method := special_method(owner, name):
         return call(t, method, arguments)
-    return lacks(t, owner, name)
+    return missing_member(t, owner, name)
 
 
-def lacks(t: Translator, owner: Value, name: str) -> Value:
-    """Refuse a member that Python has and compiled code has not. If Python lacks it too, that is an error."""
+def missing_member(t: Translator, owner: Value, name: str) -> Value:
+    """Refuse a member that Python has and compiled code lacks, or trap if Python lacks it too."""
     cls = python_class(owner.kind)
     if hasattr(cls, name) or hasattr(cls, "__getattr__") or cls is types.GeneratorType:
         raise Unsupported()
@@ -100,7 +100,7 @@ def is_generated(function: Any) -> bool:
     return isinstance(function, types.FunctionType) and function.__code__.co_qualname.startswith("__create_fn__")
 
 
-def helper(t: Translator, name: Any, *arguments: Value) -> Value:
+def call_library(t: Translator, name: Any, *arguments: Value) -> Value:
     """Call the library's function of that name, or its form of a built-in."""
     return call(t, const(REPLACEMENTS[name]), arguments)
 
@@ -143,7 +143,7 @@ def call(
     if isinstance(kind, Site) and python_class(kind) is types.FunctionType:
         return _call_python(t, function, arguments, keywords)
     if not isinstance(kind, Const):
-        method = special_method(function, "__call__") or lacks(t, function, "__call__")
+        method = special_method(function, "__call__") or missing_member(t, function, "__call__")
         return call(t, method, arguments, keywords)
     callee = kind.value
     if isinstance(callee, Closure):
@@ -158,7 +158,7 @@ def call(
         pairs = pack([pack([const(name), value]) for name, value in keywords.items()])
         return t.either(
             lambda: _call_constant(t, callee, arguments, keywords),
-            lambda: helper(t, "call_out", function, pack(arguments), pairs),
+            lambda: call_library(t, "call_out", function, pack(arguments), pairs),
         )
     return _call_constant(t, callee, arguments, keywords)
 
@@ -173,7 +173,7 @@ def _call_constant(t: Translator, callee: Any, arguments: Sequence[Value], keywo
     callee = REPLACEMENTS.get(callee, callee)
     if isinstance(callee, Primitive):
         if isinstance(known(named), np.ufunc) and keywords.keys() == {"out"}:
-            return helper(t, "into", keywords["out"], call(t, named, arguments))
+            return call_library(t, "into", keywords["out"], call(t, named, arguments))
         if keywords:
             raise Unsupported()
         return t.split_all(arguments if callee.splits else (), lambda *each: callee.write(t, *each or arguments))
@@ -246,7 +246,7 @@ def _bind(
     if signature.vararg:
         bound[signature.vararg.arg] = pack(arguments[len(names) :])
     if signature.kwarg:
-        bound[signature.kwarg.arg] = pack(others, Keywords) if is_library(own) else helper(t, dict, pack(others))
+        bound[signature.kwarg.arg] = pack(others, Keywords) if is_library(own) else call_library(t, dict, pack(others))
     return bound
 
 
@@ -261,13 +261,14 @@ def _default(t: Translator, function: Value, name: str, written: ast.expr) -> Va
 def inline(
     t: Translator, function: Value, bound: Mapping[str, Value], on_yield: Callable[[Value], Any] | None = None
 ) -> Value:
+    """Translate a function's body in place, with its parameters bound, and return its result."""
     own, node = resolve(t, function)
     outer = t.place
     path = t.path
     first = next(iter(bound.values()), NONE)
     entered = (node, first.kind.root if isinstance(first.kind, Site) else None)
     depth = outer.calls.count(entered)
-    if depth and not is_library(own) and source.only_tries_again(node):
+    if depth and not is_library(own) and source.is_simple_retry(node):
         t.guard(depth < MOST_RETRIES)
     elif depth > (DEEPEST if is_library(own) else 1):
         raise Unsupported("is in a function that calls itself")
@@ -295,11 +296,11 @@ def inline(
 
 def _construct(t: Translator, cls: type, arguments: Sequence[Value], keywords: Mapping[str, Value]) -> Value:
     if issubclass(cls, enum.Enum):
-        return helper(t, "member_with_value", const(tuple(cls)), *arguments)
+        return call_library(t, "member_with_value", const(tuple(cls)), *arguments)
     if issubclass(cls, tuple) and str(getattr(cls.__new__, "__module__", "")).startswith("namedtuple_"):
         return pack(list(_by_signature(t, inspect.signature(cls), arguments, keywords).values()), cls)
     if issubclass(cls, np.number | np.bool_) and len(arguments) == 1:
-        return helper(t, "as_type", const(np.dtype(cls)), *arguments)
+        return call_library(t, "as_type", const(np.dtype(cls)), *arguments)
     if inspect.isabstract(cls):
         t.trap()
     has_hooks = type(cls).__call__ is not type.__call__ or hasattr(cls, "__del__")

@@ -35,7 +35,7 @@ from pronk.envs.compiled.kinds import (
 from pronk.envs.compiled.registry import Keywords, is_foreign, is_library
 from pronk.envs.compiled.translation import iteration, memory, numbers, operators, source
 from pronk.envs.compiled.translation.attributes import assume, get_attribute
-from pronk.envs.compiled.translation.calls import call, folded, helper, resolve
+from pronk.envs.compiled.translation.calls import call, call_library, folded, resolve
 from pronk.envs.compiled.translation.translator import Closure, Frame, Translator, rule
 from pronk.envs.compiled.translation.writer import Condition
 
@@ -51,7 +51,7 @@ OPERATIONS: dict[type, Any] = {
 
 
 def owner_of(frame: Frame | None, name: str) -> Frame | None:
-    """Return the frame that has a variable, if any has."""
+    """Return the innermost frame that has a variable, or None."""
     while frame and name not in frame.scope.names:
         frame = frame.parent
     return frame
@@ -161,12 +161,12 @@ def _list(t: Translator, node: ast.List) -> Value:
 
 @rule(ast.Set)
 def _set(t: Translator, node: ast.Set) -> Value:
-    return helper(t, set, _display(t, node.elts, tuple, t.translate))
+    return call_library(t, set, _display(t, node.elts, tuple, t.translate))
 
 
 @rule(ast.Dict)
 def _dict(t: Translator, node: ast.Dict) -> Value:
-    made = helper(t, "empty_dict")
+    made = call_library(t, "empty_dict")
     path = t.path
     for index, (key, value) in enumerate(zip(node.keys, node.values, strict=True)):
         t.path = t.step_into(index)
@@ -263,7 +263,7 @@ def closure(t: Translator, node: Any) -> Value:
 
 @rule(ast.Lambda)
 def _lambda(t: Translator, node: ast.Lambda) -> Value:
-    """One that refers to nothing around it is made a real function, so that it can be kept, as a defaultdict does."""
+    """Translate a lambda. One with no free variables becomes a real function, which a defaultdict can keep."""
     function = t.frame.function
     if node not in t.facts.closures:
         code = None if t.frame.is_library or node.args.defaults else source.code_of(node, function.__code__)
@@ -278,11 +278,11 @@ def _comprehension(t: Translator, node: Any, has_order: bool = True) -> Value:
         rows = in_any_order(t, rows)
     generator = call(t, closure(t, source.as_generator(node)), [rows])
     container = {ast.ListComp: list, ast.SetComp: set, ast.DictComp: dict}.get(type(node))
-    return helper(t, container, generator) if container else generator
+    return call_library(t, container, generator) if container else generator
 
 
 def in_any_order(t: Translator, rows: Value) -> Value:
-    return helper(t, "in_any_order", rows) if isinstance(rows.kind, Site) else rows
+    return call_library(t, "in_any_order", rows) if isinstance(rows.kind, Site) else rows
 
 
 @rule(ast.Yield)
@@ -315,7 +315,7 @@ def _check_style(t: Translator, value: Value, style: Value) -> None:
 
 
 def formatted(t: Translator, template: str, values: Sequence[Value]) -> Value:
-    """Texts that come from a few constants are constants too, and any other is deferred."""
+    """Format a text, as a constant if its parts can only be a few constants, and else as a deferred value."""
     sites = (site for one in values for site in sites_under(one.kind))
     if not all(is_library(site.cls) or is_foreign(site.cls) for site in sites):
         raise Unsupported("makes a text of an object")
@@ -355,7 +355,7 @@ def _call(t: Translator, node: ast.Call) -> Value:
         elif (items := iteration.spread(t, rows := t.translate(one.value))) is not None:
             arguments += items
         elif callee is zip and len(node.args) == 1:
-            return helper(t, "zip_all", rows)
+            return call_library(t, "zip_all", rows)
         else:
             others = len(arguments) + len(node.args) - at - 1 + len(node.keywords)
             arguments += iteration.take(t, rows, _count_of_parameters(t, function) - others)
@@ -365,7 +365,7 @@ def _call(t: Translator, node: ast.Call) -> Value:
             keywords[keyword.arg] = translate(keyword.value)
         else:
             named = t.translate(keyword.value)
-            pairs = named if getattr(named.kind, "cls", None) is Keywords else helper(t, "as_keywords", named)
+            pairs = named if getattr(named.kind, "cls", None) is Keywords else call_library(t, "as_keywords", named)
             keywords |= {known(unpack(pair)[0]): unpack(pair)[1] for pair in unpack(pairs)}
     return call(t, function, arguments, keywords)
 

@@ -9,7 +9,7 @@ from typing import Any
 from pronk.envs.compiled.kinds import Array, Const, Site, Tuple, Union, Unsupported, Value, const, pack, unpack
 from pronk.envs.compiled.registry import is_library
 from pronk.envs.compiled.translation import arrays, memory, numbers, operators, source
-from pronk.envs.compiled.translation.calls import call_special, helper, inline, resolve, special_method
+from pronk.envs.compiled.translation.calls import call_library, call_special, inline, resolve, special_method
 from pronk.envs.compiled.translation.translator import Translator
 from pronk.envs.compiled.translation.writer import whole
 
@@ -21,7 +21,7 @@ def _is_indexable(value: Value) -> bool:
 def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
     kind = rows.kind
     if isinstance(kind, Union) and all(map(_is_indexable, unpack(rows))):  # The body is then written only once.
-        t.count(
+        t.counted_loop(
             t.here(),
             lambda: numbers.operand(operators.length(t, rows)),
             lambda at: body(operators.subscript(t, rows, whole(at))),
@@ -38,8 +38,8 @@ def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
             t.path = path
     elif isinstance(kind, Tuple) and kind.cls is range:
         start, stop, step = (numbers.index_of(t, one) for one in unpack(rows))
-        count = arrays.count_of(t, start, stop, step)
-        t.count(
+        count = arrays.range_length(t, start, stop, step)
+        t.counted_loop(
             t.here(), lambda: count, lambda at: body(whole(t.arithmetic("add", start, t.arithmetic("mul", at, step))))
         )
     elif operators.is_generator(rows):
@@ -48,7 +48,7 @@ def iterate(t: Translator, rows: Value, body: Callable[[Value], Any]) -> None:
         _go_through_row(t, rows, body)
     elif isinstance(kind, Array):
         count = numbers.operand(operators.length(t, rows))
-        t.count(t.here(), lambda: count, lambda at: body(operators.subscript(t, rows, whole(at))))
+        t.counted_loop(t.here(), lambda: count, lambda at: body(operators.subscript(t, rows, whole(at))))
     elif not special_method(rows, "__iter__") and special_method(rows, "__getitem__"):
         raise Unsupported()
     else:
@@ -60,11 +60,11 @@ def _go_through_row(t: Translator, row: Value, body: Callable[[Value], Any]) -> 
 
     def length() -> str:
         now = memory.length(t, row)
-        if isinstance(row.kind, Site) and row.kind.cls is collections.deque:  # which may not change meanwhile
+        if isinstance(row.kind, Site) and row.kind.cls is collections.deque:  # Its length must not change.
             t.guard(t.compare("eq", now, first_length))
         return now
 
-    t.count(t.here(), length, lambda at: body(memory.get_item(t, row, at)))
+    t.counted_loop(t.here(), length, lambda at: body(memory.get_item(t, row, at)))
 
 
 def _run_generator(t: Translator, generator: Value, body: Callable[[Value], Any]) -> None:
@@ -110,8 +110,10 @@ def spread(t: Translator, rows: Value) -> list[Value] | None:
         return None
     if isinstance(rows.kind, Array):
         return [operators.subscript(t, rows, const(at)) for at in range(rows.kind.fixed[1] or 0)]
-    items = helper(t, "unrolled", rows)
-    return unpack(items) if operators.is_tuple(items) else helper(t, "refuse").slots  # type: ignore[return-value]
+    items = call_library(t, "unrolled", rows)
+    if not operators.is_tuple(items):
+        raise Unsupported()
+    return unpack(items)
 
 
 def take(t: Translator, rows: Value, count: int) -> list[Value]:
@@ -120,7 +122,7 @@ def take(t: Translator, rows: Value, count: int) -> list[Value]:
     def exact(one: Value) -> Value:
         if (items := spread(t, one)) is not None:
             return pack(items) if len(items) == count else t.trap()
-        row = one if isinstance(one.kind, Array) or operators.is_row(one) else helper(t, list, one)
+        row = one if isinstance(one.kind, Array) or operators.is_row(one) else call_library(t, list, one)
         t.guard(t.compare("eq", numbers.operand(operators.length(t, row)), str(count)))
         return pack([operators.subscript(t, row, const(at)) for at in range(count)])
 

@@ -65,7 +65,7 @@ def write(t: Translator, block: str, index: int | str, operand: str, slot: str =
 
 
 def allocate(t: Translator, words: str, layout: Layout, site: Site | None = None) -> str:
-    """Return a new block of at least one word. A small, short-lived one is on the stack, where LLVM can undo it."""
+    """Return a new block of at least one word. A small, short-lived one is on the stack, which LLVM can optimise."""
     if site and words[0] != "%" and int(words) <= LARGEST_ON_STACK and t.is_short_lived(site):
         header = t.on_stack(1 + int(words))
         write(t, header, 0, str(layout.header(int(words))))
@@ -82,6 +82,7 @@ def allocate(t: Translator, words: str, layout: Layout, site: Site | None = None
 
 
 def note_change(t: Translator, site: Site, block: str, name: Hashable) -> None:
+    """Record that the code changes a field of a site, unless the object has only just been made."""
     if block not in t.fresh and name not in site.root.changes:
         site.root.changes[name] = t.where()
         t.facts.have_changed = True
@@ -110,13 +111,13 @@ def _check_storable(kind: Kind) -> None:
 
 
 def new_object(t: Translator, cls: type, key: Hashable = None) -> Value:
-    site = t.facts.made(t.here(key), cls)
+    site = t.facts.allocation_site(t.here(key), cls)
     layout, _ = t.facts.layout(site)
     return Value(site, (allocate(t, str(max(1, len(layout.places))), layout, site),))
 
 
 def get_field(t: Translator, owner: Value, name: Hashable) -> Value:
-    """The value may be UNSET."""
+    """Read an object's field, whose value may be UNSET."""
     kind = t.facts.field(site_of(owner), name)
     places = t.facts.layout(site_of(owner))[1][name] if kind.slots else ()
     return Value(kind, tuple(read(t, owner.slots[0], at, slot) for at, slot in zip(places, kind.slots, strict=True)))
@@ -149,7 +150,7 @@ def if_set(t: Translator, value: Value, otherwise: Callable[[], Value] | None = 
 
 
 def lift(t: Translator, value: Any) -> Value:
-    """Return the value of a global, a default or a class attribute. One that is mutable hangs from the root."""
+    """Return the value of a global, a default or a class attribute. A mutable one becomes a field of the root."""
     if callable(value) and is_stream(stream := getattr(value, "__self__", None)):  # such as np.random.rand
         if (method := getattr(STAND_INS[full_name(type(stream))], value.__name__, None)) is None:
             raise Unsupported()
@@ -165,7 +166,7 @@ def lift(t: Translator, value: Any) -> Value:
 
 
 def new_list(t: Translator, items: Sequence[Value], cls: type = list, most: str = "-1") -> Value:
-    site = t.facts.made(t.here("list"), cls)
+    site = t.facts.allocation_site(t.here("list"), cls)
     for item in items:
         t.facts.widen(site, ITEM, item.kind)
     block = allocate(t, str(len(LIST.places)), LIST, site)
@@ -201,7 +202,7 @@ def _item_block(t: Translator, row: Value, index: str) -> str:
 
 
 def get_item(t: Translator, row: Value, index: str) -> Value:
-    """The index must be within the list."""
+    """Read a row's item, at an index that must be in range."""
     kind = site_of(row).fields.get(ITEM) or t.trap()
     block = _item_block(t, row, index)
     places = _item_layout(row).places

@@ -27,7 +27,7 @@ from pronk.envs.compiled.kinds import (
 from pronk.envs.compiled.translation.translator import Translator
 from pronk.envs.compiled.translation.writer import Condition, literal
 
-COMPARISONS = {  # for whole numbers and for floats
+COMPARISONS = {  # LLVM's predicates for whole numbers and for floats
     operator.eq: ("eq", "oeq"),
     operator.ne: ("ne", "une"),
     operator.lt: ("slt", "olt"),
@@ -41,7 +41,7 @@ BIT_INSTRUCTIONS = {operator.and_: "and", operator.or_: "or", operator.xor: "xor
 INTRINSICS = frozenset(
     ["sqrt", "sin", "cos", "exp", "log", "pow", "fabs", "floor", "ceil", "trunc", "rint", "copysign"]
 )
-EXACT = float(2**53)  # up to which a float holds every whole number
+EXACT = float(2**53)  # A float holds every whole number up to this one.
 
 
 def as_number(value: Value) -> Value | None:
@@ -105,7 +105,7 @@ def guard_finite(t: Translator, real: str) -> None:
     t.guard(_is_below(t, real, math.inf))
 
 
-def fitted(t: Translator, held: str, kind: Number) -> str:
+def fit_to_width(t: Translator, held: str, kind: Number) -> str:
     """Round a float, or wrap a whole number, to the width of its type."""
     bits = 8 * kind.dtype.itemsize
     if kind.dtype == np.uint64:  # It is held as a signed one, so its upper half traps.
@@ -129,11 +129,11 @@ def convert(t: Translator, value: Value, kind: Number, wraps: bool = False) -> V
     if kind.is_float:
         if not source.is_float:
             held = t.emit(f"sitofp i64 {held} to double") if held[0] == "%" else literal(int(held), FLOAT)
-        return Value(kind, (fitted(t, held, kind),))
+        return Value(kind, (fit_to_width(t, held, kind),))
     if source.is_float:
         t.guard(_is_below(t, held, float(2**63)))
         held = t.emit(f"fptosi double {held} to i64")
-    narrow = held if np.can_cast(source.dtype, kind.dtype) else fitted(t, held, kind)
+    narrow = held if np.can_cast(source.dtype, kind.dtype) else fit_to_width(t, held, kind)
     if source.is_float or not wraps:
         t.guard(t.compare("eq", narrow, held))
     return Value(kind, (narrow,))
@@ -164,7 +164,7 @@ def apply(t: Translator, operation: Callable[..., Any], *values: Value) -> Value
         return _power_of_ints(t, values, kind, weak)
     else:
         operands = [convert(t, one, kind).slots[0] for one in values]
-        held = fitted(t, (_on_floats if kind.is_float else _on_ints)(t, operation, operands, kind, weak), kind)
+        held = fit_to_width(t, (_on_floats if kind.is_float else _on_ints)(t, operation, operands, kind, weak), kind)
     return Value(kind, (held, weak)[: len(kind.slots)])
 
 
@@ -172,16 +172,15 @@ def _compare(t: Translator, operation: Any, values: tuple[Value, ...], common: N
     for_ints, for_floats = COMPARISONS[operation]
     if common.is_float:
         for one in (one for one in values if number_of(one).weak is not False and number_of(one).dtype == np.int64):
-            t.guard(
-                t.compare("ult", t.arithmetic("add", operand(one), str(2**53)), str(2**54))
-            )  # Python compares exactly.
+            # Python compares an int with a float exactly, so an int that a float cannot hold traps.
+            t.guard(t.compare("ult", t.arithmetic("add", operand(one), str(2**53)), str(2**54)))
         left, right = (convert(t, one, common).slots[0] for one in values)
         return as_bool(t, t.emit(f"fcmp {for_floats} double {left}, {right}")).slots[0]
     return as_bool(t, t.emit(f"icmp {for_ints} i64 {operand(values[0])}, {operand(values[1])}")).slots[0]
 
 
 def _guard_if_weak(t: Translator, weak: str, condition: Callable[[], Condition]) -> None:
-    """Python's numbers raise an error or grow, where NumPy's give inf or wrap."""
+    """Guard a condition only for Python's numbers, which raise an error or grow where NumPy's give inf or wrap."""
     if weak != "0" and (holds := condition()) is not True:
         t.guard(holds if weak == "1" else t.select(holds, "true", str(t.compare("eq", weak, "0")), "i1"))
 
@@ -264,7 +263,7 @@ def _whole_power(t: Translator, base: str, exponent: str) -> str:
 
 
 def _power_of_ints(t: Translator, values: tuple[Value, ...], kind: Number, weak: str) -> Value:
-    """In Python, a negative power of an int is a float."""
+    """Raise an int to a power that may be negative, in which case Python gives a float."""
     base, exponent = map(operand, values)
 
     def fraction() -> Value:

@@ -34,7 +34,7 @@ from pronk.envs.compiled.kinds import (
 )
 from pronk.envs.compiled.registry import SCALAR_FORMS, SEQUENCES, is_library
 from pronk.envs.compiled.translation import arrays, memory, numbers
-from pronk.envs.compiled.translation.calls import call, call_special, folded, helper, special_method
+from pronk.envs.compiled.translation.calls import call, call_library, call_special, folded, special_method
 from pronk.envs.compiled.translation.translator import Translator
 from pronk.envs.compiled.translation.writer import Condition, whole
 
@@ -73,7 +73,7 @@ def is_dict(value: Value) -> bool:
 
 
 def is_tuple(value: Value) -> bool:
-    """A list that is written out where it is only read counts too."""
+    """Say whether a value is a tuple of fixed length, or a list that is written out where it is only read."""
     return isinstance(value.kind, Tuple) and issubclass(value.kind.cls, tuple | list)
 
 
@@ -126,7 +126,7 @@ def length(t: Translator, value: Value) -> Value:
     if isinstance(value.kind, Array):
         return whole(arrays.view_of(value).shape[0]) if value.kind.ndim else t.trap()
     if isinstance(value.kind, Tuple) and value.kind.cls is range:
-        return whole(arrays.count_of(t, *(numbers.index_of(t, one) for one in unpack(value))))
+        return whole(arrays.range_length(t, *(numbers.index_of(t, one) for one in unpack(value))))
     return folded(t, len, [value]) or call_special(t, value, "__len__")
 
 
@@ -195,7 +195,11 @@ def _binary(t: Translator, operation: Any, left: Value, right: Value) -> Value:
         return numbers.apply(t, operation, own[0], own[1])
     has_array = any(isinstance(one.kind, Array) for one in (left, right))
     if has_array and not any(isinstance(one.kind, Site) and not is_row(one) for one in (left, right)):
-        return ufunc(t, UFUNCS[operation], [left, right]) if operation in UFUNCS else helper(t, np.matmul, left, right)
+        return (
+            ufunc(t, UFUNCS[operation], [left, right])
+            if operation in UFUNCS
+            else call_library(t, np.matmul, left, right)
+        )
     is_numpys = any(one and numbers.number_of(one).weak is not True for one in own)
     if is_numpys and operation is not operator.mul and any(is_row(one) or is_tuple(one) for one in (left, right)):
         return t.split_all([left, right], functools.partial(_with_sequence, t, operation), by_weakness=True)
@@ -244,7 +248,7 @@ def is_text(value: Value) -> bool:
 
 
 def _with_sequence(t: Translator, operation: Any, left: Value, right: Value) -> Value:
-    """NumPy's numbers take a list or a tuple for an array."""
+    """Apply an operator to a number and a list or tuple, which a number of NumPy's takes for an array."""
     if any(numbers.as_number(one) and not numbers.number_of(one).weak for one in (left, right)):
         return ufunc(t, UFUNCS[operation], [left, right])
     return _binary(t, operation, left, right)
@@ -274,7 +278,7 @@ def ufunc(t: Translator, function: np.ufunc, values: Sequence[Value]) -> Value:
         not (isinstance(one.kind, Array | Union) or numbers.as_number(one)) or getattr(one.kind, "is_text", False)
         for one in values
     ):
-        return helper(t, "ufunc_of_others", const(function), pack(values))
+        return call_library(t, "ufunc_of_others", const(function), pack(values))
     if any(isinstance(one.kind, Union) for one in values):
         return t.split_all(values, lambda *each: ufunc(t, function, each))
     either = [at for at, one in enumerate(values) if getattr(one.kind, "weak", False) is None]
@@ -307,15 +311,17 @@ def ufunc(t: Translator, function: np.ufunc, values: Sequence[Value]) -> Value:
     views = {at: arrays.view_of(one) for at, one in enumerate(values) if isinstance(one.kind, Array)}
     if not any(view.shape for view in views.values()):
         return one_item(
-            [arrays.peek(t, views[at], views[at].offset) if at in views else one for at, one in enumerate(values)]
+            [arrays.load_item(t, views[at], views[at].offset) if at in views else one for at, one in enumerate(values)]
         )
     shape = arrays.common_shape(t, list(views.values()))
-    views = {at: arrays.stretched(t, view, shape) for at, view in views.items()}
+    views = {at: arrays.broadcast_view(t, view, shape) for at, view in views.items()}
     out = arrays.zeros(t, shape, output.dtype)
 
     def body(target: str, *offsets: str) -> None:
-        items = {at: arrays.peek(t, view, offset) for (at, view), offset in zip(views.items(), offsets, strict=True)}
-        arrays.poke(t, out, target, one_item([items.get(at, one) for at, one in enumerate(values)]))
+        items = {
+            at: arrays.load_item(t, view, offset) for (at, view), offset in zip(views.items(), offsets, strict=True)
+        }
+        arrays.store_item(t, out, target, one_item([items.get(at, one) for at, one in enumerate(values)]))
 
     arrays.each_item(t, [out, *views.values()], body)
     return out.as_value()
@@ -329,7 +335,9 @@ def contains(t: Translator, container: Value, item: Value) -> Value:
                 lambda text: folded(t, operator.contains, [one, text]) or call_special(t, one, "__contains__", text),
             )
         method = special_method(one, "__contains__")
-        return numbers.as_bool(t, truth(t, call(t, method, [item]) if method else helper(t, "is_among", one, item)))
+        return numbers.as_bool(
+            t, truth(t, call(t, method, [item]) if method else call_library(t, "is_among", one, item))
+        )
 
     return t.split(container, exact)
 
@@ -368,13 +376,13 @@ def _subscript(t: Translator, owner: Value, key: Value) -> Value:
             t,
             owner,
             key,
-            lambda view, is_item: arrays.peek(t, view, view.offset) if is_item else view.as_value(),
+            lambda view, is_item: arrays.load_item(t, view, view.offset) if is_item else view.as_value(),
             lambda keys: call_special(t, owner, "__getitem__", keys),
         )
     if isinstance(key.kind, Array) and not key.kind.ndim:
         key = _subscript(t, key, pack([]))
     if is_row(owner) and not arrays.is_slice(key):
-        return memory.get_item(t, owner, arrays.within(t, key, memory.length(t, owner)))
+        return memory.get_item(t, owner, arrays.checked_index(t, key, memory.length(t, owner)))
     if is_tuple(owner) and arrays.is_slice(key):
         if is_const(key.kind) and python_class(owner.kind) is not list:
             return pack(unpack(owner)[known(key)])
@@ -389,7 +397,8 @@ def _subscript(t: Translator, owner: Value, key: Value) -> Value:
 
 
 def pick(t: Translator, items: Sequence[Value], index: Value) -> Value:
-    at = arrays.within(t, index, str(len(items)))
+    """Return one of some values, by an index that may be known only as the code runs."""
+    at = arrays.checked_index(t, index, str(len(items)))
     if at[0] != "%":
         return items[int(at)]
     alike: dict[Any, list[int]] = {}
@@ -403,7 +412,7 @@ def set_subscript(t: Translator, owner: Value, key: Value, value: Value) -> None
         if not (isinstance(one.kind, Array | Const | Number)) or (
             isinstance(one.kind, Const) and one.kind.value is None
         ):
-            return t.split(helper(t, np.asarray, one, const(view.dtype)), functools.partial(fill, view, is_item))
+            return t.split(call_library(t, np.asarray, one, const(view.dtype)), functools.partial(fill, view, is_item))
         t.guard(not (is_item and isinstance(one.kind, Array) and one.kind.ndim))  # NumPy's versions differ on this.
         arrays.assign(t, view, one)
         return None
@@ -418,7 +427,7 @@ def set_subscript(t: Translator, owner: Value, key: Value, value: Value) -> None
                 lambda keys: call_special(t, holder, "__setitem__", keys, value),
             )
         elif is_row(holder) and not arrays.is_slice(index) and python_class(holder.kind) is not tuple:
-            memory.put_item(t, holder, arrays.within(t, index, memory.length(t, holder)), value)
+            memory.put_item(t, holder, arrays.checked_index(t, index, memory.length(t, holder)), value)
         else:
             call_special(t, holder, "__setitem__", index, value)
 

@@ -20,17 +20,20 @@ FIRST_ROWS = ".0"
 
 @dataclass(frozen=True)
 class Scope:
-    names: frozenset[str]  # of its own variables
+    """The variables of a function, and whether it yields."""
+
+    names: frozenset[str]
     is_generator: bool
 
 
 def file_of(function: types.FunctionType) -> str:
-    """A script's function has lost its file's name on the way to a worker, but its globals still have that."""
+    """Return a function's file. In a worker, a script's function has that name only in its globals."""
     name = function.__code__.co_filename
     return function.__globals__.get("__file__", name) if name == "<dynamic-code>" else name
 
 
 def definition(function: types.FunctionType, is_trusted: bool) -> Definition:
+    """Return a function's syntax tree. Unless it is trusted, refuse one whose file has changed since its import."""
     code = function.__code__
     linecache.checkcache(file_of(function))
     text = "".join(linecache.getlines(file_of(function), function.__globals__))
@@ -87,10 +90,15 @@ def _codes(text: str, statement: ast.stmt | None) -> set[types.CodeType]:
     if statement:
         futures = [one for one in module.body if isinstance(one, ast.ImportFrom) and one.module == "__future__"]
         module = ast.Module([*futures, statement], [])
-    codes = [compile(module, "", "exec", dont_inherit=True)]
+    return set(_nested_codes(compile(module, "", "exec", dont_inherit=True)))
+
+
+def _nested_codes(outer: types.CodeType) -> list[types.CodeType]:
+    """List a code object, and then all those that are inside it."""
+    codes = [outer]
     for code in codes:
         codes += [one for one in code.co_consts if isinstance(one, types.CodeType)]
-    return set(codes)
+    return codes
 
 
 @functools.lru_cache(maxsize=4096)
@@ -162,7 +170,7 @@ def only_reads(*nodes: ast.AST) -> bool:
     return True
 
 
-def only_marks(loop: ast.For) -> bool:
+def is_order_free(loop: ast.For) -> bool:
     """Say whether a loop only sets some items to one constant, so that the order of its rounds cannot matter."""
     tests = []
     body = loop.body
@@ -182,15 +190,13 @@ def only_marks(loop: ast.For) -> bool:
 
 def code_of(node: ast.Lambda, outer: types.CodeType) -> types.CodeType | None:
     """Find the code of a lambda among that of the function that it is in."""
-    codes = [outer]
-    for code in codes:
-        codes += [one for one in code.co_consts if isinstance(one, types.CodeType)]
-    found = [one for one in codes[1:] if one.co_name == "<lambda>" and _span(node.body) in set(one.co_positions())]
+    inner = _nested_codes(outer)[1:]
+    found = [one for one in inner if one.co_name == "<lambda>" and _span(node.body) in set(one.co_positions())]
     return found[0] if len(found) == 1 else None
 
 
-def only_tries_again(node: Definition) -> bool:
-    """Say whether a function names itself just once, and not in a loop, as one that draws a place again does."""
+def is_simple_retry(node: Definition) -> bool:
+    """Say whether a function names itself just once and not in a loop, as one that retries a random draw does."""
 
     def mentions(within: ast.AST) -> int:
         names = (getattr(one, "attr", getattr(one, "id", "")) for one in ast.walk(within))

@@ -10,7 +10,7 @@ import numpy as np
 from pronk.envs.compiled.kinds import NONE, UNSET, Site, Unsupported, Value, const, is_const, known, pack, python_class
 from pronk.envs.compiled.translation import iteration, memory, numbers, operators, source
 from pronk.envs.compiled.translation.attributes import get_attribute, set_attribute
-from pronk.envs.compiled.translation.calls import call_special, helper
+from pronk.envs.compiled.translation.calls import call_library, call_special
 from pronk.envs.compiled.translation.expressions import (
     OPERATIONS,
     closure,
@@ -23,7 +23,8 @@ from pronk.envs.compiled.translation.expressions import (
 from pronk.envs.compiled.translation.translator import Translator, rule
 from pronk.envs.compiled.translation.writer import Condition, Label
 
-MOST_ROUNDS = 200_000_000  # of `while` loops in one step. Python then takes the step, so Ctrl-C can end an endless one
+# After this many rounds of `while` loops in one step, Python takes the step, so that Ctrl-C can end an endless loop.
+MOST_ROUNDS = 200_000_000
 
 
 def assign(t: Translator, target: ast.expr, value: Value) -> None:
@@ -39,7 +40,7 @@ def assign(t: Translator, target: ast.expr, value: Value) -> None:
         case ast.Tuple(targets) | ast.List(targets):
             star = next((at for at, one in enumerate(targets) if isinstance(one, ast.Starred)), None)
             if star is not None:
-                value = helper(t, "around_star", value, const(star), const(len(targets) - star - 1))
+                value = call_library(t, "around_star", value, const(star), const(len(targets) - star - 1))
             path = t.path
             for at, (one, item) in enumerate(zip(targets, iteration.take(t, value, len(targets)), strict=True)):
                 t.path = t.step_into(at)
@@ -152,7 +153,7 @@ def _for(t: Translator, node: ast.For) -> None:
     def whole_loop() -> None:
         rows = only_read(t, node.iter)
         is_set = isinstance(rows.kind, Site) and python_class(rows.kind) is set
-        iteration.iterate(t, in_any_order(t, rows) if is_set and source.only_marks(node) else rows, body)
+        iteration.iterate(t, in_any_order(t, rows) if is_set and source.is_order_free(node) else rows, body)
         t.run(node.orelse)
 
     t.attempt(whole_loop, after)
@@ -180,7 +181,7 @@ def _while(t: Translator, node: ast.While) -> None:
 
 @rule(ast.Try)
 def _try(t: Translator, node: ast.Try) -> None:
-    """An error is a trap, so the handlers only ever run in Python."""
+    """Translate a `try` without its handlers. An error is a trap, so they only ever run in Python."""
     if node.finalbody:
         raise Unsupported("has a `finally`")
     t.run(node.body + node.orelse)

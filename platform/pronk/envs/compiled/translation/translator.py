@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 from pronk.envs.compiled.facts import Facts
 from pronk.envs.compiled.kinds import INT, NONE, WORD, Site, Unsupported, Value
-from pronk.envs.compiled.registry import is_library
+from pronk.envs.compiled.registry import is_library, registering
 from pronk.envs.compiled.translation.source import Scope, file_of
 from pronk.envs.compiled.translation.writer import Label, Writer
 
 RULES: dict[type, Callable[..., Any]] = {}  # how each class of syntax node is translated
+rule = registering(RULES)
 LEAVES = (ast.Name, ast.Constant)
 PLAIN_WORDS = {
     ast.ClassDef: "defines a class",
@@ -27,7 +28,7 @@ class Frame:
     """One call of a function."""
 
     number: int
-    function: types.FunctionType  # whose globals it has
+    function: types.FunctionType  # the function whose globals it has
     scope: Scope
     parent: "Frame | None" = None  # the frame that it was defined in
     holder: Value | None = None  # the object that has its function's cells, if each copy of the env has its own
@@ -50,18 +51,12 @@ class Closure:
 
 
 class Place(NamedTuple):
+    """The point of the code that is being translated."""
+
     frame: Frame
     node: Any
     users: tuple[str, Any] | None  # the innermost file and node that are not the library's
     calls: tuple[Any, ...]  # the functions that it is in, from the outermost
-
-
-def rule(*nodes: type) -> Callable[[Any], Any]:
-    def enter(write: Any) -> Any:
-        RULES.update(dict.fromkeys(nodes, write))
-        return write
-
-    return enter
 
 
 def short_path(file: str) -> str:
@@ -72,6 +67,8 @@ def short_path(file: str) -> str:
 
 
 class Translator(Writer):
+    """A writer that follows Python's syntax, and knows the frame and the line that it is in."""
+
     place: Place
 
     def __init__(self, facts: Facts, root: Site) -> None:
@@ -110,7 +107,7 @@ class Translator(Writer):
 
     def translate(self, node: Any) -> Value:
         """Write an expression or a statement."""
-        if type(node) in LEAVES:  # Most nodes are these, and the place of what they are in will do.
+        if type(node) in LEAVES:  # Most nodes are leaves, and their parent's place will do for them.
             return RULES[type(node)](self, node)
         outer = self.place
         frame = outer.frame

@@ -1,4 +1,4 @@
-"""Writes one LLVM function, and keeps the Python variables in step with its branches and loops.
+"""The writer of one LLVM function, which keeps the Python variables in step with its branches and loops.
 
 The function takes one copy's arena. Whatever would raise an error in Python, or cannot be done in machine words, is a
 *trap*: the function returns the trap's number, and that step is taken again in Python.
@@ -34,13 +34,13 @@ from pronk.envs.compiled.kinds import (
 ZEROS = {WHOLE: "0", REAL: "0.0", POINTER: "null"}
 MOST_LINES = 60_000
 TOO_MUCH = "is in too much code to compile"
-MOST_TRIES = 12  # at a loop whose variables keep widening
+MOST_TRIES = 12  # attempts at a loop whose variables keep widening
 Condition = bool | str  # known while translating, or an `i1`
 Variables = dict[tuple[int, str], Value]  # by frame and name
 
 
 class Unreachable(Exception):
-    """No code follows on this path, which has jumped or trapped."""
+    """The signal that no code follows on this path, which has jumped or trapped."""
 
 
 @dataclass(eq=False)
@@ -62,10 +62,13 @@ def literal(value: Any, kind: Number) -> str:
 
 
 def whole(operand: str) -> Value:
+    """Return an `i64` operand as an int, which is a constant if the operand is a literal."""
     return Value(INT, (operand,)) if operand[0] == "%" else const(int(operand))
 
 
 class Writer:
+    """The blocks of one LLVM function, and the values of the Python variables at the point being written."""
+
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
         self.block = Block("start")
@@ -75,8 +78,8 @@ class Writer:
         self.declarations: dict[str, str] = {}
         self.traps: dict[str, int] = {}  # from a line of the user's to its number, from 1
         self.loops_entered = 0
-        self.path = 0  # numbers the chain of calls and cases that has led here
-        self.place: Any = None  # where the translator is. It is put back after each branch
+        self.path = 0  # the number of the chain of calls and cases that has led here
+        self.place: Any = None  # The translator's place is put back after each branch.
         self._count = 0
 
     def where(self) -> str:
@@ -139,6 +142,7 @@ class Writer:
         raise Unreachable
 
     def guard(self, condition: Condition, otherwise: str | None = None) -> None:
+        """Go on if a condition holds. If it does not, trap, or go to the block named `otherwise`."""
         if condition is False:
             self.trap()
         if condition is not True:
@@ -240,7 +244,7 @@ class Writer:
         return self._each_way(zip(blocks, (yes, no), (None, None), strict=True))
 
     def switch(self, operand: str, cases: Sequence[tuple[Sequence[int], Callable[[], Any], Hashable]]) -> Value:
-        """Each case has its numbers, its code and its key in the path. Any other number traps."""
+        """Write a switch, each of whose cases has its numbers, its code and its key in the path. Other numbers trap."""
         if operand[0] != "%":
             cases = [case for case in cases if int(operand) in case[0]]
         blocks = [self._new_block() for _ in cases]
@@ -272,7 +276,7 @@ class Writer:
     def either(
         self, first: Callable[[], Value], second: Callable[[], Value], refusals: list[Unsupported] | None = None
     ) -> Value:
-        """Write the first, or if that operation itself is refused, take it back and write the second."""
+        """Write `first`. If that operation itself is refused, take back its code and write `second`."""
         start = self.block
         lines = start.lines[:]
         count = len(self.blocks)
@@ -300,7 +304,7 @@ class Writer:
             raise refusals[-1] from None
 
     def _split_union(self, value: Value, then: Callable[[Value], Value]) -> Value:
-        """A value may never really take some of its union's members, so those that an operation refuses trap."""
+        """Write `then` for each member of a union. A member that it refuses traps, since it may never really occur."""
         refusals: list[Unsupported] = []
         accepted: list[Value] = []
 
@@ -323,6 +327,7 @@ class Writer:
         return result
 
     def split_all(self, values: Sequence[Value], then: Callable[..., Any], by_weakness: bool = False) -> Value:
+        """Write `then` for each combination of the members of some unions."""
         for at, value in enumerate(values):
             if isinstance(value.kind, Union) or (by_weakness and getattr(value.kind, "weak", False) is None):
 
@@ -382,7 +387,7 @@ class Writer:
                 carried[name] = kind
         return widens
 
-    def count(self, key: Hashable, end: Callable[[], str], body: Callable[[str], Any]) -> None:
+    def counted_loop(self, key: Hashable, end: Callable[[], str], body: Callable[[str], Any]) -> None:
         """Write a loop over the indices from 0 to `end`, which is asked for in each round."""
         counter = (self.step_into(key), "")
         done = Label()
