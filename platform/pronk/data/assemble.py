@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Pipeline:
-    """`batches` is what the learner iterates over. It ends only once the collector is interrupted."""
+    """The stages from the collector to the learner. `batches` ends only once the collector is interrupted."""
 
     def __init__(
         self,
@@ -39,7 +39,7 @@ class Pipeline:
         replay: "ReplayBuffer | None",
         spec_of: Callable[[str], ReplaySpec | None],
     ) -> None:
-        """A batch has so many `rollouts`. Without `mix_as_ready`, no timing changes which batches are replayed."""
+        """`rollouts` is the number in a batch. Without `mix_as_ready`, timing never changes what is replayed."""
         self._collector = collector
         self._ledger = ledger
         self.replay = replay
@@ -86,9 +86,9 @@ class Pipeline:
             threads=settings.loader_threads,
             drop=(lambda batch: self._ledger.settle(batch.infos, "dropped")) if drops else None,
         )
-        return map(self._taken, self.queues["learner"])
+        return map(self._make_room, self.queues["learner"])
 
-    def _taken(self, batch: Batch) -> Batch:
+    def _make_room(self, batch: Batch) -> Batch:
         self._collector.make_room()
         return batch
 
@@ -102,7 +102,7 @@ class Pipeline:
 
 
 def _users_stage(stage: Target, source: Iterator[Batch]) -> Iterator[Batch]:
-    """A stage that kept a fresh batch back would deadlock sync collection, so that is an error."""
+    """Run a user's stage. Raise an error if it holds a fresh batch back, which would deadlock sync collection."""
     held = 0
 
     def watched() -> Iterator[Batch]:

@@ -17,12 +17,12 @@ class Batch:
     columns: dict[str, Columns[Tensor]]  # by policy
     infos: Sequence[RolloutInfo]  # of its rollouts, in column order; empty when the batch is a reuse
     steps: int  # valid env steps
-    errors: dict[str, Tensor] = field(default_factory=dict)  # [B] by policy, left by the learner for replay
+    errors: dict[str, Tensor] = field(default_factory=dict)  # [B] by policy. The learner sets them for replay.
     learned: list[str] = field(default_factory=list)  # the policies that have learned from it
     copied: Event | None = None  # on CUDA, the event that follows the copy to the device
     sources: Sequence[Rollout] = ()  # on CUDA, the rollouts that it is a copy of
-    updates: int = 1  # that it is for: none if it is only to be stored, and several if it is of replayed windows
-    # Of a fresh batch, by policy: a sample of what replay adds to such rows, for the normalisers to measure too.
+    updates: int = 1  # It is 0 if the batch is only to be stored, and may be several for replayed windows.
+    # A fresh batch carries, by policy, a sample of what replay adds to its rows, so the normalisers measure that too.
     drawn: dict[str, Columns[Tensor]] = field(default_factory=dict)
 
     @property

@@ -8,7 +8,7 @@ from pronk.data.batch import Batch
 
 
 def circular(fresh: Iterator[Batch], size: int, uses: int, rng: np.random.Generator) -> Iterator[Batch]:
-    """Each fresh batch at once. Then, if the buffer is full, random reuses until one batch is used up."""
+    """Yield each fresh batch at once. If the buffer is then full, yield random reuses until one batch is used up."""
     held: list[Batch] = []
     left: list[int] = []
     for batch in fresh:

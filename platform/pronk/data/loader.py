@@ -15,13 +15,13 @@ from pronk.rollout import Rollout
 
 
 def grouped(rollouts: Iterator[Rollout], count: int) -> Iterator[list[Rollout]]:
-    """A batch's worth of rollouts at a time."""
+    """Yield the rollouts in groups of `count`, and drop a last group that is short."""
     while len(group := list(itertools.islice(rollouts, count))) == count:
         yield group
 
 
 class Loader:
-    """Called from one thread or several. On CUDA each has its own stream and pinned buffers."""
+    """Joins rollouts into a batch, on any number of threads. On CUDA each thread has its own stream and buffers."""
 
     def __init__(self, device: torch.device, ledger: Ledger) -> None:
         self._device = device
@@ -37,7 +37,7 @@ class Loader:
             return self._own.copier.load(rollouts)
 
     def hand_over(self, batch: Batch) -> Batch:
-        """On the learner's thread: order its stream after the copy, without waiting on the host."""
+        """Order the learner's stream after the copy, without waiting on the host. Call it on the learner's thread."""
         if batch.copied is not None:
             stream = torch.cuda.current_stream(self._device)
             stream.wait_event(batch.copied)
@@ -48,7 +48,7 @@ class Loader:
 
 
 def _side_by_side(*arrays: Any) -> Tensor:
-    if isinstance(arrays[0], Tensor):  # a batched env's observations
+    if isinstance(arrays[0], Tensor):  # A batched env's observations are tensors already.
         return torch.cat(arrays, 1).cpu()
     return torch.from_numpy(arrays[0] if len(arrays) == 1 else np.concatenate(arrays, 1))
 
@@ -61,27 +61,26 @@ def _assemble(rollouts: list[Rollout], join: Callable[..., Tensor]) -> Batch:
 
 
 class _Copier:
-    """Every batch has the same arrays in the same order, so one set of pinned buffers serves them all."""
+    """Copies batches to a GPU. All have the same arrays in the same order, so they share one set of pinned buffers."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        if device.index is not None:  # a new thread starts on GPU 0, and would open a context there
+        if device.index is not None:  # A new thread starts on GPU 0, and would open a context there.
             torch.cuda.set_device(device)
         self._stream = torch.cuda.Stream(device)
         self._pinned: list[Tensor] = []
 
     def load(self, rollouts: list[Rollout]) -> Batch:
-        self._stream.synchronize()  # the last copy may still be reading the buffers
+        self._stream.synchronize()  # The last copy may still be reading the buffers.
         places = itertools.count()
-
-        usual = torch.cuda.current_stream(self._device)
-        stayed = []
+        default_stream = torch.cuda.current_stream(self._device)
+        on_device = []
 
         def copy(*arrays: Any) -> Tensor:
-            if isinstance(arrays[0], Tensor):  # a batched env's observations, which that stream has written
-                with torch.cuda.stream(usual):
-                    stayed.append(torch.cat(arrays, 1).to(self._device))
-                return stayed[-1]
+            if isinstance(arrays[0], Tensor):  # A batched env wrote these observations on the default stream.
+                with torch.cuda.stream(default_stream):
+                    on_device.append(torch.cat(arrays, 1).to(self._device))
+                return on_device[-1]
             if (place := next(places)) == len(self._pinned):
                 self._pinned.append(_side_by_side(*arrays).pin_memory())
             else:
@@ -90,6 +89,6 @@ class _Copier:
 
         with torch.cuda.stream(self._stream):
             batch = _assemble(rollouts, copy)
-        batch.sources = () if stayed else rollouts
+        batch.sources = () if on_device else rollouts
         batch.copied = self._stream.record_event()
         return batch

@@ -10,7 +10,7 @@ from pronk.data.batch import Batch
 
 
 class DropStale:
-    """Runs on the learner's thread, so the number of batches let through is the learner's version."""
+    """Drops stale rollouts. It runs on the learner's thread, so its count of passed batches is the version."""
 
     def __init__(self, max_lag: int, ledger: Ledger) -> None:
         self._max_lag = max_lag
@@ -18,7 +18,7 @@ class DropStale:
         self._version = 0
 
     def __call__(self, batch: Batch) -> Batch | None:
-        """The batch with its stale rollouts masked out, so that its shape stays; None if all are stale."""
+        """Return the batch with its stale rollouts masked out, so that its shape stays, or None if all are stale."""
         keep = [self._version - info.version <= self._max_lag for info in batch.infos]
         self._ledger.settle((r for r, kept in zip(batch.infos, keep, strict=True) if not kept), "dropped")
         if not any(keep):

@@ -12,7 +12,7 @@ T = TypeVar("T")
 class Threaded(Generic[T]):
     """Yields `work(item)` for each item of `source`, in order, keeping at most `size` ready.
 
-    When full it waits, or with `drop` hands over the oldest. An error in any thread goes ahead of
+    When it is full it waits, or passes the oldest item to `drop`. An error in any thread goes ahead of
     the items that are ready, so a slow consumer hears of it at once.
     """
 
@@ -61,7 +61,7 @@ class Threaded(Generic[T]):
             return self._ready.popleft()
 
     def ready(self) -> bool:
-        """Whether `next` would come back at once."""
+        """Return whether `next` would come back at once."""
         return bool(self._ready) or self._closed or not self._running
 
     def close(self) -> None:
@@ -79,7 +79,7 @@ class Threaded(Generic[T]):
         try:
             while self._advance():
                 pass
-        except BaseException as error:  # the consumer re-raises it
+        except BaseException as error:  # The consumer re-raises it.
             with self._changed:
                 if not self._closed:
                     self._error = error

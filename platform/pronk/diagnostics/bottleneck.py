@@ -11,7 +11,7 @@ AFTER_FALLBACK = "The learner fell back to torch, which is several times slower.
 
 
 def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) -> dict[str, float]:
-    """The share of the time in which each stage's average thread or worker had work."""
+    """Return the share of the time in which each stage's average thread or worker had work."""
     busy = {
         "collect": (seconds["env"] + seconds["act"]) / config.collection.side_by_side,
         "load": seconds["load"] / max(1, config.pipeline.loader_threads),
@@ -23,23 +23,20 @@ def busy_shares(config: Config, seconds: Mapping[str, float], elapsed: float) ->
 def explain(
     config: Config, seconds: Mapping[str, float], elapsed: float, sampled: int
 ) -> tuple[str | None, str | None]:
-    """The bottleneck (`env`, `acting`, `loader` or `learner`), and a sentence on what would help."""
+    """Return the bottleneck (`env`, `acting`, `loader` or `learner`), and a sentence on what would help."""
     if not seconds["env"]:
         return None, None
     shares = busy_shares(config, seconds, elapsed)
     stage = max(shares, key=shares.__getitem__)
     if stage == "collect":
-        return "env" if seconds["env"] >= seconds["act"] else "acting", _for_collection(config, seconds, sampled)
+        return "env" if seconds["env"] >= seconds["act"] else "acting", _collection_advice(config, seconds, sampled)
     if stage == "load":
         threads = config.pipeline.loader_threads
-        return (
-            "loader",
-            f"Try pipeline.loader_threads={threads * 2}." if threads else "Try pipeline=threaded.",
-        )
-    return "learner", _for_learner(config, shares["collect"])
+        return "loader", f"Try pipeline.loader_threads={threads * 2}." if threads else "Try pipeline=threaded."
+    return "learner", _learner_advice(config, shares["collect"])
 
 
-def _for_collection(config: Config, seconds: Mapping[str, float], sampled: int) -> str:
+def _collection_advice(config: Config, seconds: Mapping[str, float], sampled: int) -> str:
     now = config.collection
     spent = seconds["env"] + seconds["act"]
     side_by_side = now.side_by_side
@@ -57,7 +54,7 @@ def _for_collection(config: Config, seconds: Mapping[str, float], sampled: int) 
     return "Try pronk tune, or more cores."
 
 
-def _for_learner(config: Config, collecting: float) -> str:
+def _learner_advice(config: Config, collecting: float) -> str:
     if advice := config.algo.speed_advice(config.around_algo):
         return advice
     if not config.collection.overlaps and collecting > 0.2 and cores() > 1:

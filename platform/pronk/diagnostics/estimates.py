@@ -12,7 +12,7 @@ from pronk.store.metrics import Row
 
 
 def importance_sampling(log_ratios: Tensor, returns: Tensor) -> Row:
-    """From each episode's summed `log(pi / mu)` and its return (Sutton and Barto 2018, section 5.5)."""
+    """Estimate the return from each episode's summed `log(pi / mu)` (Sutton and Barto 2018, section 5.5)."""
     log_ratios = log_ratios.double()
     returns = returns.double()
     shares = log_ratios.softmax(0)
@@ -57,7 +57,7 @@ class Estimator:
 
     @staticmethod
     def _really_ended(batch: Batch) -> Tensor:
-        """Preemption marks a step truncated too, but finishes no episode: count each env's real ends."""
+        """Mark the steps up to each env's last real end. Preemption also truncates a step, but ends no episode."""
         (columns,) = batch.columns.values()
         ends = [torch.bincount(torch.from_numpy(r.episodes.envs), minlength=len(r.env_steps)) for r in batch.infos]
         return (columns.terminated | columns.truncated).cumsum(0) <= torch.cat(ends).to(columns.valid.device)

@@ -10,7 +10,7 @@ from pronk.config.schema import Config
 from pronk.store.metrics import Row, settled
 from pronk.tracking.display import number
 
-FEWEST_UPDATES = 20  # a shorter run is not meant to learn
+FEWEST_UPDATES = 20  # A shorter run is not meant to learn.
 HIGH_LAG = 8.0  # versions
 HIGH_KL = 0.1  # nats from the acting policy, at which any lag is too much
 COLLAPSED = 0.1  # of a uniform choice's entropy, or of a Gaussian's first deviation
@@ -21,6 +21,8 @@ POOR_FIT = 0.1  # explained variance
 
 @dataclass(frozen=True)
 class History:
+    """What a finished run leaves for the diagnosis to read."""
+
     config: Config
     blueprint: Blueprint  # of a policy that learns
     rows: Sequence[Row]
@@ -29,22 +31,22 @@ class History:
     solved_at: float | None  # the env's reward threshold
 
     def late(self, metric: str) -> float:
-        """Its mean over the second half of the run, or NaN, which fails every comparison."""
+        """Return a metric's mean over the second half of the run, or else NaN, which fails every comparison."""
         half = self.rows[-1]["env_steps"] / 2
         values = [row[metric] for row in self.rows if metric in row and row["env_steps"] >= half]
         return fmean(values) if values else math.nan
 
 
 def diagnose(run: History) -> list[str]:
-    """What is wrong, and then each likely cause. Empty if nothing is."""
+    """Return a line on what is wrong and one on each likely cause, or no lines if the run looks sound."""
     if run.first_return is None or run.rows[-1].get("speed/updates", 0) < FEWEST_UPDATES:
         return []
     stall = _stall(run, run.first_return)
     causes = [*_lag(run), *_entropy(run), *_critic(run)]
     if stall and _has_run_away(run):
-        return [stall, _tamer(run)] if _still_runs_away(run, run.first_return) else []
+        return [stall, _runaway_advice(run)] if _still_runs_away(run, run.first_return) else []
     if stall and _has_fallen(run, run.first_return):
-        return [stall, *causes, _haste(run)]
+        return [stall, *causes, _step_size_advice(run)]
     lines = [*([stall, *(causes or _other_cause(run))] if stall else ()), *_greedy_gap(run, run.first_return)]
     return list(dict.fromkeys(lines))
 
@@ -56,11 +58,11 @@ def _has_run_away(run: History) -> bool:
 
 
 def _still_runs_away(run: History, first: float) -> bool:
-    """One such episode sets the mean of the last hundred, which may reach back to before it had learned."""
+    """Check only the newest return, since one early runaway episode can set the mean of the last hundred."""
     return run.rows[-1].get("eval/return_mean", run.last_returns[-1]) < first / FAR
 
 
-def _tamer(run: History) -> str:
+def _runaway_advice(run: History) -> str:
     mend = "model.tame_runaways=true"
     if run.config.model.tame_runaways:
         narrower = f"model.log_std={run.blueprint.log_std - 1:g}" if run.blueprint.spaces.actions.low else "more steps"
@@ -73,7 +75,10 @@ def _has_fallen(run: History, first: float) -> bool:
 
 
 def _stall(run: History, first: float) -> str | None:
-    """A gain counts once it is past chance. Under high lag, it must also pass the episodes' own spread."""
+    """Describe how the return has failed to rise, or return None if it has risen.
+
+    A gain counts once it is past chance. Under high lag, it must also pass the episodes' own spread.
+    """
     config = run.config
     last = fmean(run.last_returns)
     spread = pstdev(run.last_returns)
@@ -110,7 +115,7 @@ def _entropy(run: History) -> Iterator[str]:
     algo = run.config.algo
     narrow = 0.5 * math.log(2 * math.pi * math.e) + run.blueprint.log_std + math.log(COLLAPSED)
     collapsed = entropy < COLLAPSED * sum(map(math.log, actions.sizes)) + narrow * len(actions.low)
-    if collapsed and run.blueprint.acting_kind == "plain":  # SAC holds its own where it is asked to
+    if collapsed and run.blueprint.acting_kind == "plain":  # SAC holds its entropy at a target.
         yield (
             f"Entropy has collapsed to {entropy:.2g}, so it no longer explores. "
             f"Try algo.lr={min(algo.lr.peak / 3, 1e-3):.1g} {algo.exploration_advice(run.config.total_steps)}."
@@ -120,7 +125,7 @@ def _entropy(run: History) -> Iterator[str]:
 def _critic(run: History) -> Iterator[str]:
     config = run.config
     fit = run.late("loss/explained_variance")
-    if fit < POOR_FIT and pstdev(run.last_returns):  # with one return for all, there is nothing to explain
+    if fit < POOR_FIT and pstdev(run.last_returns):  # If all returns are equal, there is nothing to explain.
         mends = {
             "algo.value_coeff=0.5": config.algo.value_coeff < 0.1,
             "algo.value_clip=null": getattr(config.algo, "value_clip", None) is not None,
@@ -134,7 +139,7 @@ def _critic(run: History) -> Iterator[str]:
         yield f"The critic explains nothing: its explained variance is {fit:.2f}. Try {mend}."
 
 
-def _haste(run: History) -> str:
+def _step_size_advice(run: History) -> str:
     algo = run.config.algo
     nearer = f", or algo.gamma={algo.gamma**10:.2g}" if algo.gamma > 0.9 else ""
     return (
@@ -161,7 +166,7 @@ def _greedy_gap(run: History, first: float) -> Iterator[str]:
     far = max((last - first) / 2, pstdev(run.last_returns), 0.1 * abs(last))
     if run.config.eval.greedy and run.blueprint.acting_kind != "values" and last - evaluated > far:
         yield f"The greedy evaluation, {number(evaluated)}, is far below the training return, {number(last)}."
-        if lag := [*_lag(run)]:  # the training return is then that of older weights
+        if lag := [*_lag(run)]:  # The training return is then that of older weights.
             yield from ["The last updates may have undone what it learned.", *lag]
         else:
             yield "The policy relies on its randomness. Try eval.greedy=false, and act with greedy=False."

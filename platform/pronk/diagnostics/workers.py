@@ -3,26 +3,26 @@
 from pronk.config.sections import CollectionSettings
 from pronk.system.process import cores
 
-WAITS = 0.5  # an env whose worker's process is busy for less of its time than this waits more than it computes
-FULL = 0.7  # the share of the cores that more workers should fill
+WAITS = 0.5  # An env waits more than it computes if its worker's process is busy for less than this share of the time.
+TARGET_LOAD = 0.7  # the share of the cores that more workers should fill
 MOST_THREADS = 256
 MOST_PROCESSES = 4  # for each core, since a process costs 150 MB and seconds
 
 
 def even_share(envs: int, most: float) -> int:
-    """The most workers, up to that, among which the envs share evenly."""
+    """Return the largest number of workers, up to `most`, among which the envs divide evenly."""
     return max(count for count in range(1, max(1, int(min(most, envs))) + 1) if envs % count == 0)
 
 
 def room_for(side_by_side: int, busy: float, on_ray: bool) -> float:
-    """Workers that would fill the cores, if each of those processes is `busy` now. Threads have one GIL to fill."""
+    """Return how many workers would fill the cores, if each is `busy` for that share. Threads can fill only one GIL."""
     if on_ray:
-        return min(FULL * cores() / max(busy, 1e-3), MOST_PROCESSES * cores())
-    return min(FULL * side_by_side / max(busy, 1e-3), MOST_THREADS)
+        return min(TARGET_LOAD * cores() / max(busy, 1e-3), MOST_PROCESSES * cores())
+    return min(TARGET_LOAD * side_by_side / max(busy, 1e-3), MOST_THREADS)
 
 
 def placed(now: CollectionSettings, on_ray: bool, workers: int) -> list[str]:
-    """Overrides for that many workers side by side, in step with the learner if they are now."""
+    """Return the overrides for that many workers side by side. They stay in step with the learner if they are now."""
     if on_ray:
         mode = "ray_async" if now.overlaps else "ray_sync"
     else:

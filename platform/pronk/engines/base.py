@@ -26,6 +26,8 @@ from pronk.system.seeds import derive
 
 
 class Engine(Protocol):
+    """What trains a job: pronk's own parts, or RLlib."""
+
     saves_checkpoints: bool
 
     def check(self, job: Job) -> None:
@@ -36,7 +38,7 @@ class Engine(Protocol):
 
 
 def spare_cores(config: Config) -> int:
-    """The learner's share of the cores, less those that collect at the same time."""
+    """Return the learner's share of the cores, less those that collect at the same time."""
     busy = config.collection.workers if config.collection.overlaps else 0
     return max(1, cores() // config.learners.count - busy)
 
@@ -57,7 +59,7 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
         interest = Interest(device, replayed=algo.draws() is not None) if tames else None
         if name in stored:
             restore(policy, rewards, interest, stored[name], same_run=checkpoint is not None)
-            if mode != "scaled" and name in config.policies.scored:  # its critic will learn this run's units
+            if mode != "scaled" and name in config.policies.scored:  # Its critic will learn this run's units.
                 rewards.scale.fill_(1)
         for parameter in matching(policy, config.model.freeze):
             parameter.requires_grad_(False)
@@ -72,9 +74,8 @@ def build_policies(job: Job, scheme: Scheme, device: torch.device, checkpoint: d
         for kind in [Curiosity] * algo.is_curious + [Constraints] * bool(algo.budgets):
             key = kind.__name__.lower()
             trainers[name].companions[key] = kind(algo, algorithm.policy, derive(config.seed, key, name), scheme.total)
-        if config.engine.compile and isinstance(
-            policy, Policy
-        ):  # after the algorithm, whose copies of the policy must stay plain
+        # This comes after the algorithm is made, since its copies of the policy must stay uncompiled.
+        if config.engine.compile and isinstance(policy, Policy):
             for tower in dict.fromkeys(map(policy.tower_of, blueprint.heads)):
                 tower.encoder.compile()
                 tower.hidden.compile()

@@ -48,11 +48,13 @@ if TYPE_CHECKING:
     from pronk.learners.group import Join, LearnerGroup
     from pronk.processes.cluster.placement import Placement
 
-SELDOM = 0.25  # of its time in updates, that a learner spends waiting for batches
+LOW_WAIT_SHARE = 0.25  # A learner seldom waits for batches if it does so for less than this share of its update time.
 log = logging.getLogger("pronk")
 
 
 class NativeEngine:
+    """Trains a job on pronk's own collectors, pipelines and learners."""
+
     saves_checkpoints = True
 
     def check(self, job: Job) -> None:
@@ -65,7 +67,7 @@ class NativeEngine:
             )
 
     def train(self, run: Run, checkpoint: dict[str, Any] | None) -> None:
-        """A group that loses a learner starts again from the last checkpoint."""
+        """Train the job. A group that loses a learner starts again from the last checkpoint."""
         if uses_ray(run.config):
             connect(run.config.ray)
             run.signals.install()
@@ -103,7 +105,7 @@ def _on_devices_that_exist(job: Job) -> Job:
 
 
 def _train_once(run: Run, checkpoint: dict[str, Any] | None, stack: ExitStack) -> None:
-    job = dataclasses.replace(run.job, config=run.config)  # a callback may have changed it
+    job = dataclasses.replace(run.job, config=run.config)  # A callback may have changed the config.
     if checkpoint:
         Checkpoints(run.folder.path).replay.fill(checkpoint)
     build = functools.partial(build_learner, job, checkpoint)
@@ -138,15 +140,15 @@ def _learn(learner: Learner, supervisor: Supervisor, alone: bool) -> None:
         supervisor.evaluate_first()
         while batch := learner.step():
             supervisor.after_update(batch)
-    except Killed:  # during a periodic evaluation
+    except Killed:  # A signal came during an evaluation.
         learner.step()
     except BaseException:
-        if alone and learner.whole and learner.version:  # an env or a worker failed: keep what was learned
+        if alone and learner.is_consistent and learner.version:  # An env or a worker failed, so keep what was learned.
             learner.progress.add(ProgressReport(0, learner.ledger.counts()))
             supervisor.stop_clock()
             try:
                 supervisor.save(learner.state_dict())
-            except Exception as error:  # the original error matters more
+            except Exception as error:  # The original error matters more.
                 log.warning("The run could not be saved either: %s", error)
         raise
     finally:
@@ -187,7 +189,7 @@ def build_learner(
     placement: "Placement | None",
     preemption: "Preemption | None",
 ) -> Learner:
-    """One learner with its workers and pipeline, collecting already. `stack` closes them."""
+    """Build one learner with its workers and pipeline, and start collecting. `stack` closes them."""
     config = job.config
     rank = placement.rank if placement else 0
     device = torch.device("cuda", torch.cuda.current_device()) if job.device == "cuda" else torch.device("cpu")
@@ -198,9 +200,9 @@ def build_learner(
 
     stack.callback(torch.set_num_threads, torch.get_num_threads())
     stack.enter_context(threadpool_limits(1, user_api="blas"))
-    torch.set_num_threads(1)  # the first weights then do not depend on the number of threads
+    torch.set_num_threads(1)  # The first weights then do not depend on the number of threads.
     stack.enter_context(random_states_kept())
-    seed_globals(derive(config.seed, "global", rank, 0))  # what a user's `__init__` draws is the same on resume
+    seed_globals(derive(config.seed, "global", rank, 0))  # A user's `__init__` then draws the same on resume.
     torch.manual_seed(derive(config.seed, "torch", rank))
     policies = build_policies(job, scheme, device, checkpoint)
     if progress.env_steps:
@@ -210,11 +212,11 @@ def build_learner(
     backends = _backends(job, policies, scheme, ledger, stack)
 
     workers.wait_until_ready()
-    scheme.gather(None)  # so that no learner's start-up counts as training time
+    scheme.gather(None)  # All wait here, so that no learner's start-up counts as training time.
     collection = config.collection
     rollouts = config.rollouts_per_batch
     collector = Collector(collection, workers, ledger, config.pipeline.broadcast_interval, rollouts)
-    # Not by rank, and not as ready: synchronous learners must reuse batches at the same moments.
+    # Synchronous learners must reuse batches at the same moments, so neither rank nor timing may affect the mixing.
     seed = derive(config.seed, "pipeline", progress.env_steps)
     as_ready = collection.free_running and not config.learners.synchronous
     replay = _replay(job, progress, checkpoint, rank, stack) if config.pipeline.replays else None
@@ -251,8 +253,8 @@ def build_learner(
 
 
 def _stored_replay(job: Job, checkpoint: dict[str, Any], rank: int) -> dict[str, Any] | None:
-    """Learners must end their warm-up together, so either all take up their buffers or none does."""
-    saved = [own.pop("replay", None) for own in checkpoint["learners"]]  # popped, to free them
+    """Return this learner's saved buffer, or None unless all have one, since they must end their warm-up together."""
+    saved = [own.pop("replay", None) for own in checkpoint["learners"]]  # Popping lets their memory be freed.
     if all(one and all(ring["pieces"] for ring in one["rings"].values()) for one in saved):
         return saved[rank]
     if rank == 0 and 0 < checkpoint["env_steps"] < job.config.total_steps:
@@ -275,32 +277,32 @@ def _replay(
     settings = config.pipeline
     goals = stack.enter_context(open_goals(job.env)) if settings.hindsight else None
     source = job.datasets.get("pipeline.demonstrations")
-    shown = Demonstrations(source.read(), settings.demonstration_share) if source else None
+    demonstrations = Demonstrations(source.read(), settings.demonstration_share) if source else None
     return ReplayBuffer(
-        settings, config.batch_size, job.stacked, lambda: progress.env_steps, seed, stored, goals, shown
+        settings, config.batch_size, job.stacked, lambda: progress.env_steps, seed, stored, goals, demonstrations
     )
 
 
 def _backends(job: Job, policies: PolicySet, scheme: Scheme, ledger: Ledger, stack: ExitStack) -> dict[str, Backend]:
-    """For each policy that ever learns, with the threads that suit them."""
+    """Make a back end for each algorithm that ever learns, and set torch's threads to suit them."""
     config = job.config
     algorithms = named_algorithms([policies.trainers[name] for name in config.policies.scored])
 
-    def suit_torch() -> None:
+    def configure_torch() -> None:
         large = job.device == "cpu" and sum(len(flat.weights) for flat in scheme.flat.values()) >= SMALL_MODEL
         if large:
             stack.enter_context(keeping_freed_memory())
         torch.set_num_threads(config.engine.threads or (spare_cores(config) if large else 1))
 
     if job.backend.name == "torch":
-        suit_torch()
+        configure_torch()
         return {name: TorchBackend(name, algorithm, scheme) for name, algorithm in algorithms.items()}
     from pronk.backends.compiled import CompiledBackend
 
-    torch.set_num_threads(config.engine.threads or 1)  # for a user's stage or callback
+    torch.set_num_threads(config.engine.threads or 1)  # Only a user's stage or callback uses these threads.
     player = _player(job, policies, ledger, stack)
-    wishes = config.pipeline.prioritized, None if config.engine.backend == "compiled" else suit_torch
-    return {name: CompiledBackend(name, one, scheme, player, *wishes) for name, one in algorithms.items()}
+    options = config.pipeline.prioritized, None if config.engine.backend == "compiled" else configure_torch
+    return {name: CompiledBackend(name, one, scheme, player, *options) for name, one in algorithms.items()}
 
 
 def _player(job: Job, policies: PolicySet, ledger: Ledger, stack: ExitStack) -> "Player":
@@ -315,9 +317,9 @@ def _player(job: Job, policies: PolicySet, ledger: Ledger, stack: ExitStack) -> 
     fewest = job.config.engine.threads or spare_cores(job.config)
 
     def threads_now() -> int:
-        """A learner that seldom waits is what the workers wait for, so it takes their cores too."""
+        """Return how many threads to use. A learner that seldom waits holds the workers up, so it takes their cores."""
         seconds = ledger.seconds()
-        return most if seconds["wait"] < SELDOM * seconds["update"] else fewest
+        return most if seconds["wait"] < LOW_WAIT_SHARE * seconds["update"] else fewest
 
     return stack.enter_context(closing(CpuPlayer(most, threads_now)))
 
@@ -336,7 +338,7 @@ def _workers(
         return LocalWorkers(lambda worker: drawing(seed(worker, 0), worker), settings.workers, None)
     attributes = job.config.env.attributes_at(env_steps)
     plan = dataclasses.replace(job.plan, first_index=rank * settings.num_envs, attributes=attributes)
-    if plan.device == "cuda":  # by its number, since each thread starts on GPU 0
+    if plan.device == "cuda":  # The GPU needs its number, since each thread starts on GPU 0.
         plan = dataclasses.replace(plan, device=f"cuda:{torch.cuda.current_device()}")
     if settings.on_ray:
         from pronk.collection.workers.remote import RemoteWorkers

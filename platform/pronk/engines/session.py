@@ -49,7 +49,7 @@ def _engine(config: Config) -> "Engine":
 def check(
     config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True, env: Probed | None = None
 ) -> Job:
-    """The job, or all the refusals that its env and its engine have for it. It may run elsewhere than `here`."""
+    """Return the job, or raise the refusals of its env and its engine. Unless `here`, it may run on another machine."""
     refuse_stand_ins(config)
     job = prepare(config, checkpoint, here, env)
     _engine(config).check(job)
@@ -65,12 +65,15 @@ def start(
     env: Probed | None = None,
     composed: Mapping[str, Any] | None = None,
 ) -> Result:
-    """`typed` has the keys that the user gave as overrides. The run records its `origin`, and how it was `composed`."""
+    """Start a new run, and return its result.
+
+    `typed` has the keys that the user gave as overrides. The run records its `origin`, and how it was `composed`.
+    """
     if config.collection.on_ray and not uses_ray(config):
-        worker.server()  # which imports its libraries while this process does
+        worker.server()  # The server then imports its libraries while this process does.
     job = check(config, env=env)
     warnings = [*check_unused([job], typed), *job.warnings]
-    if uses_ray(config) and config.tracking.enabled:  # while the tracker imports MLflow
+    if uses_ray(config) and config.tracking.enabled:  # Ray starts while the tracker imports MLflow.
         connect(config.ray)
         signals.install()
     tracker.check(config.tracking)
@@ -133,7 +136,7 @@ def resume(
 
 
 def _checkpoint(folder: Folder, in_sweep: bool) -> dict[str, Any] | None:
-    """The newest whole checkpoint, or None if the run may start from step 0."""
+    """Return the newest whole checkpoint, or None if the run may start from step 0."""
     from pronk.store.checkpoints import Checkpoints, NoneWhole
 
     with suppress(NoneWhole):
@@ -148,7 +151,7 @@ def _as_resume(folder: Folder) -> str:
 
 
 def _execute_alone(run: Run, checkpoint: dict[str, Any] | None, warnings: list[str]) -> Result:
-    """With the warnings and the summary that a sweep gives once for all its jobs."""
+    """Execute a run outside a sweep, with the warnings and the summary that a sweep gives once for all its jobs."""
     for warning in (*warnings, *checks.warnings(run.config)):
         log.warning(warning)
     run.execute(_engine(run.config).train, checkpoint)

@@ -1,4 +1,4 @@
-"""What a user's algorithm keeps in its attributes and leaves out of `state_dict`. It is saved all the same."""
+"""Save and restore what a user's algorithm keeps in its attributes but leaves out of `state_dict`."""
 
 import logging
 import random
@@ -23,8 +23,8 @@ from pronk.text.redaction import redact
 
 log = logging.getLogger("pronk")
 
-GIVEN = ("settings", "policy", "generator", "total", "env_steps", "_replayer")
-REBUILDS = 12  # so that even the toss of a coin is seen to be random
+BASE_ATTRIBUTES = ("settings", "policy", "generator", "total", "env_steps", "_replayer")
+REBUILDS = 12  # With this many, even the toss of a coin is seen to be random.
 SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
 
 
@@ -33,13 +33,15 @@ class _NotMade(Exception):
 
 
 class SavedAttributes:
+    """Captures and restores the attributes of one algorithm."""
+
     def __init__(self, algorithm: Algorithm[Any]) -> None:
-        """Refuses a `state_dict` that a checkpoint could not hold."""
+        """Note the first attributes, and refuse a `state_dict` that a checkpoint could not hold."""
         self._algorithm = algorithm
         self._name = type(algorithm).__name__
         self._unsaved: set[str] = set()
         stated: dict[str, Any] = {}
-        with suppress(AttributeError):  # it may read what only the first update makes
+        with suppress(AttributeError):  # `state_dict` may read what only the first update makes.
             stated = self.stated()
         self._first = self._capture(stated)  # as `__init__` left them
 
@@ -47,15 +49,15 @@ class SavedAttributes:
         return copied(self._algorithm.state_dict(), "cpu", f"{self._name}.state_dict()")
 
     def capture(self, stated: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Those that are no longer as `__init__` left them, and the constants, which are."""
+        """Return the attributes that have changed since `__init__`, and the constants, which have not."""
         now = self._capture(stated)
         constants = {name: one for name, one in now.items() if _same(one, self._first.get(name))}
         return {name: one for name, one in now.items() if name not in constants}, constants
 
     def restore_constants(self, stored: dict[str, Any]) -> None:
-        """One that comes from the settings alone follows them. One that was drawn, or copied from the policy, stays.
+        """Restore the constants that were drawn at random or copied from the policy. The rest follow the settings.
 
-        The second kind shows by coming out otherwise when the algorithm is built again, on other seeds and weights.
+        The first kind are those that come out differently when the algorithm is rebuilt on other seeds and weights.
         """
         differing = {name for name, one in stored.items() if name in self._first and not _same(one, self._first[name])}
         for seed in range(1, 1 + REBUILDS):
@@ -73,7 +75,7 @@ class SavedAttributes:
                 setattr(self._algorithm, name, _restore(getattr(self._algorithm, name, None), one, device, where))
 
     def _capture(self, stated: dict[str, Any]) -> dict[str, Any]:
-        own = {name: one for name, one in vars(self._algorithm).items() if name not in (*GIVEN, *stated)}
+        own = {name: one for name, one in vars(self._algorithm).items() if name not in (*BASE_ATTRIBUTES, *stated)}
         seen = frozenset([id(self._algorithm), id(self._algorithm.policy)])
         captured = {}
         for name in own.keys() - self._unsaved:
@@ -96,7 +98,7 @@ def _rebuilt(algorithm: Algorithm[Any], seed: int) -> Algorithm[Any]:
 
 
 def _capture(value: Any, seen: frozenset[int]) -> tuple[str, Any]:
-    """A kind, and contents that a checkpoint can hold. Functions, files and the like have no state to keep."""
+    """Return a value's kind, and contents that a checkpoint can hold. Functions, files and the like have no state."""
     if id(value) in seen or isinstance(value, AlgoSettings | type):
         return "none", None
     seen |= {id(value)}
@@ -128,14 +130,14 @@ def _capture(value: Any, seen: frozenset[int]) -> tuple[str, Any]:
 
 
 def _attributes(value: Any) -> dict[str, Any]:
-    """Those in slots too."""
+    """Return an object's attributes, including those in slots."""
     state: Any = object.__getstate__(value)
     plain, in_slots = state if isinstance(state, tuple) else (state, None)
     return (plain or {}) | (in_slots or {})
 
 
 def _restore(value: Any, stored: tuple[str, Any], device: torch.device, where: str) -> Any:
-    """Into `value` wherever it can be, since an optimiser or a closure may refer to it."""
+    """Restore a state, in place wherever possible, since an optimiser or a closure may refer to `value`."""
     kind, contents = stored
     if kind in ("none", "plain"):
         return value if kind == "none" else contents
@@ -153,7 +155,7 @@ def _restore(value: Any, stored: tuple[str, Any], device: torch.device, where: s
     if kind in SEQUENCES:
         before = [*value, *[None] * len(contents)] if isinstance(value, SEQUENCES[kind]) else [None] * len(contents)
         items = [_restore(old, one, device, where) for old, one in zip(before, contents, strict=False)]
-        if hasattr(value, "_make"):  # a NamedTuple
+        if hasattr(value, "_make"):  # It is a NamedTuple.
             return value._make(items)
         return deque(items, getattr(value, "maxlen", None)) if kind == "deque" else SEQUENCES[kind](items)
     if value is None:
@@ -162,7 +164,7 @@ def _restore(value: Any, stored: tuple[str, Any], device: torch.device, where: s
     if kind == "enum":
         return type(value)(contents)
     if kind == "object":
-        for name, one in contents.items():  # past any `__setattr__`, since it may be frozen
+        for name, one in contents.items():  # This avoids the object's own `__setattr__`, since it may be frozen.
             object.__setattr__(value, name, _restore(getattr(value, name, None), one, device, where))
     elif kind == "numpy generator":
         value.bit_generator.state = contents

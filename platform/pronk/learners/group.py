@@ -51,6 +51,8 @@ class Rendezvous:
 
 @ray.remote
 class Peer:
+    """A learner other than learner 0, as a Ray actor."""
+
     def unpack(self, archive: CodeArchive) -> None:
         heap.claim()
         self._build: Build = archive.open()
@@ -64,7 +66,7 @@ class Peer:
 
 
 class LearnerGroup:
-    """If one learner fails, it kills the rest, which releases any collective that learner 0 waits in."""
+    """The peers of learner 0. If one fails, the group kills the rest, which frees learner 0 from any collective."""
 
     def __init__(self, settings: LearnersSettings, placement: Placement) -> None:
         self._placement = placement
@@ -85,7 +87,7 @@ class LearnerGroup:
         self.on_failure: list[Callable[[], None]] = []
 
     def start(self, build: Build, preemption: Preemption | None) -> None:
-        """`build(stack, join, placement, preemption)` makes a learner in each peer."""
+        """Have each peer make its learner with `build`, and start learning."""
         archive = CodeArchive.pack(build)
         for rank, unpacked in [(rank, peer.unpack.remote(archive).future()) for rank, peer in self._peers.items()]:
             if error := unpacked.exception():
@@ -100,7 +102,8 @@ class LearnerGroup:
         for future in futures.as_completed(running):
             if (error := future.exception()) and not self._closing:
                 self._failure = _explain(running[future], error)
-                if not isinstance(self._failure, Disconnected):  # that is an effect, so wait for the cause
+                # A disconnection is only an effect, so wait for its cause.
+                if not isinstance(self._failure, Disconnected):
                     self._kill()
                     for callback in self.on_failure:
                         callback()
@@ -108,12 +111,12 @@ class LearnerGroup:
         self._over.set()
 
     def cause(self, effect: LearnerLost) -> BaseException:
-        """What made learner 0 lose touch with the others."""
+        """Return the error that made learner 0 lose touch with the others."""
         self._over.wait(CAUSE_SECONDS)
         return self._failure or effect
 
     def join(self) -> None:
-        """After the last update: let the peers close their envs."""
+        """Wait for the peers to close their envs, after the last update."""
         self._over.wait(CLOSE_SECONDS)
 
     def _kill(self) -> None:

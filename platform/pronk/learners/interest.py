@@ -28,7 +28,7 @@ REPLAYED = 2.5  # The normalisers reach this much further under replay, which ke
 
 
 class CostSums(NamedTuple):
-    """What one batch says of the costs, as plain numbers if it is quiet. Every learner adds those of all."""
+    """One batch's sums of costs, as plain numbers if no reward is beyond the base. Each learner adds everyone's."""
 
     steps: Tensor | int
     far: Tensor | int  # the number of steps whose cost has grown far
@@ -46,15 +46,15 @@ class Interest:
     """
 
     def __init__(self, device: torch.device, replayed: bool) -> None:
-        self._further = REPLAYED if replayed else 1.0
+        self._reach_factor = REPLAYED if replayed else 1.0
         self.base = torch.full((), 1e-30, device=device)
         self.active = torch.zeros((), dtype=torch.bool, device=device)
         self.steps = torch.zeros((), dtype=torch.float64, device=device)
         self.far = torch.zeros_like(self.steps)
         self.progress = torch.zeros((), dtype=torch.float64)
         self.batches = torch.zeros((), dtype=torch.float64)
-        # The newest batch's share of slight steps, or -1. It is on the host, so that a report does not wait for it.
-        self._shown = torch.full((), -1.0).pin_memory() if device.type == "cuda" else torch.full((), -1.0)
+        # This is the newest batch's share of slight steps, or -1. It is on the host, so that a report need not wait.
+        self._runaway_share = torch.full((), -1.0).pin_memory() if device.type == "cuda" else torch.full((), -1.0)
         self._levels: dict[Hashable, Tensor] = {}  # where each source's last rollout left off
 
     @property
@@ -82,7 +82,7 @@ class Interest:
         return sums, None if self.is_idle and not slight else interest
 
     def _measure_quiet(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> CostSums | None:
-        """Most batches have no reward beyond the base, and then only their steps count. NumPy sees that soonest."""
+        """Count only the steps if no reward is beyond the base, or else return None. NumPy is fastest for this."""
         valid = columns.valid.numpy()
         rewards = columns.rewards.numpy(force=True) * valid
         if not np.abs(rewards).max() <= self.base.item():
@@ -97,7 +97,7 @@ class Interest:
 
         That weight falls faster than a squared return grows, so that far steps do not set the scale.
         """
-        interest = (interest * self._further**2).clamp(max=1)
+        interest = (interest * self._reach_factor**2).clamp(max=1)
         return interest >= SLIGHT, interest**1.5
 
     def _levels_before(self, costs: Tensor, valid: Tensor, sources: Sequence[Hashable]) -> Tensor:
@@ -128,13 +128,13 @@ class Interest:
         steps = steps.clamp(min=1)
         elapsed = max(0.0, progress**3 - float(self.progress) ** 3)
         self.base = (self.base * (LIFT * elapsed * self.active * far / steps).exp()).maximum(sudden)
-        self._shown.copy_(torch.where(self.active, slight / steps, -1.0), non_blocking=True)
+        self._runaway_share.copy_(torch.where(self.active, slight / steps, -1.0), non_blocking=True)
         self.progress.fill_(progress)
         batches = float(self.batches.add_(1))
         return torch.where(self.active, (batches / (batches + 1)) ** (FADE * weight / steps), 1.0)
 
     def counters(self) -> dict[str, float]:
-        return {"runaway_share": float(self._shown)} if self._shown >= 0 else {}
+        return {"runaway_share": float(self._runaway_share)} if self._runaway_share >= 0 else {}
 
     def statistics(self) -> dict[str, Tensor]:
         return {name: getattr(self, name) for name in ("base", "active", "steps", "far", "progress", "batches")}

@@ -21,13 +21,15 @@ SNAPSHOTS = 50  # in a run, unless policies.league_every_steps says otherwise
 FIRST_RATING = 1000.0
 ELO = math.log(10) / 400
 MEMORY = 50  # games against each member, that a win rate is over
-LEAST_WEIGHT = 0.05  # of a member that always loses, so that forgetting how to beat it shows
+LEAST_WEIGHT = 0.05  # A member that always loses keeps this weight, so that forgetting how to beat it shows.
 
 Scores = dict[str, list[float]]  # by opponent: the games, and the points won in them
 
 
 @dataclass
 class Member:
+    """One past snapshot of the policy."""
+
     env_steps: int
     rating: float
     stored: dict[str, Any]  # the policy, as a checkpoint has it
@@ -40,6 +42,8 @@ class Member:
 
 
 class League:
+    """The pool of snapshots that the policy plays against, with its scores and its rating."""
+
     def __init__(
         self, settings: PoliciesSettings, total_steps: int, trainer: PolicyTrainer, state: Mapping[str, Any] | None
     ) -> None:
@@ -49,15 +53,15 @@ class League:
         state = state or {}
         self.members = [Member(**one, weights=_flat_weights(one["stored"])) for one in state.get("members", ())]
         self._scores: Scores = state.get("scores", {})  # since the newest snapshot
-        self._lately: Scores = state.get("lately", {})  # in which earlier games count less
+        self._recent: Scores = state.get("lately", {})  # Earlier games count less in these scores.
 
     def add(self, games: Iterable[Game]) -> None:
         names = {member.name for member in self.members}
         played = [game for game in games if game.opponent in names]
         kept = math.exp(-len(played) / (MEMORY * len(self.members)))
-        self._lately = {name: [kept * one for one in own] for name, own in self._lately.items()}
+        self._recent = {name: [kept * one for one in own] for name, own in self._recent.items()}
         for (opponent, points), count in Counter(played).items():
-            for scores in (self._scores, self._lately):
+            for scores in (self._scores, self._recent):
                 before, won = scores.get(opponent, (0.0, 0.0))
                 scores[opponent] = [before + count, won + count * points]
 
@@ -66,19 +70,19 @@ class League:
             return
         self.members.append(self.latest(env_steps))
         self._scores = {}
-        while len(self.members) > self._size:  # the first and the newest stay, and the rest stay spread between them
+        while len(self.members) > self._size:  # The first and the newest stay, and the rest stay spread between them.
             steps = np.array([member.env_steps for member in self.members])
             gone = self.members.pop(1 + int(np.argmin(steps[2:] - steps[:-2])))
-            self._lately.pop(gone.name, None)
+            self._recent.pop(gone.name, None)
 
     def latest(self, env_steps: int) -> Member:
         trainer = self._trainer
         stored = copied(trainer.state_dict(), "cpu") | {"played_by": trainer.name}
         return Member(env_steps, self.rating, stored, self._scores, trainer.weights())
 
-    def _played(self) -> tuple[np.ndarray, np.ndarray]:
-        """The recent games against each member, and the points won."""
-        games, points = np.array([self._lately.get(member.name, (0.0, 0.0)) for member in self.members]).T
+    def _recent_scores(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the number of recent games against each member, and the points won in them."""
+        games, points = np.array([self._recent.get(member.name, (0.0, 0.0)) for member in self.members]).T
         return games, points
 
     @property
@@ -86,7 +90,7 @@ class League:
         """The Elo rating at which the recent points are those expected. A draw with the newest keeps it finite."""
         if not self.members:
             return FIRST_RATING
-        games, points = self._played()
+        games, points = self._recent_scores()
         games[-1] += 1
         ratings = np.array([member.rating for member in self.members])
         low = ratings.min() - 4000
@@ -98,13 +102,16 @@ class League:
         return round(float(low + high) / 2, 2)
 
     def metrics(self) -> dict[str, float]:
-        games, points = self._played()
+        games, points = self._recent_scores()
         metrics = {"rating": self.rating, "size": len(self.members)}
         return metrics | ({"win_rate": float(points.sum() / games.sum())} if games.any() else {})
 
     def joined_to(self, snapshot: Snapshot) -> Snapshot:
-        """Each member is drawn by how often it wins. A draw counts half, and a newcomer as an equal."""
-        games, points = self._played()
+        """Add the members to a snapshot as opponents, each with a chance in proportion to how often it wins.
+
+        A draw counts as half a win, and a new member counts as the policy's equal.
+        """
+        games, points = self._recent_scores()
         rates = np.maximum(1 - (points + 0.5) / (games + 1), LEAST_WEIGHT)
         weights = {member.name: member.weights for member in self.members}
         chances = dict(zip(weights, (rates / rates.sum()).tolist(), strict=True))
@@ -112,7 +119,7 @@ class League:
 
     def state_dict(self) -> dict[str, Any]:
         members = [{key: value for key, value in vars(one).items() if key != "weights"} for one in self.members]
-        return {"members": members, "scores": self._scores, "lately": self._lately}
+        return {"members": members, "scores": self._scores, "lately": self._recent}
 
 
 def _flat_weights(stored: Mapping[str, Any]) -> np.ndarray:

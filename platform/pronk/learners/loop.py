@@ -29,7 +29,7 @@ from pronk.rollout import Columns, RolloutInfo
 from pronk.store.archive import copied
 from pronk.system.heap import Trimmer
 
-ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters", "toggled")  # of a learner's own, by policy
+ALGORITHM_PARTS = ("algorithms", "attributes", "constants", "parameters", "toggled")  # Each is saved by policy.
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,8 @@ class UpdateVote:
 
 @dataclass
 class Learner:
+    """Takes batches from its pipeline, and updates the policies."""
+
     policies: PolicySet
     backends: dict[str, Backend]  # by policy
     scheme: Scheme
@@ -66,20 +68,21 @@ class Learner:
     counts_draws: bool = False  # whether lag counts the updates on replayed transitions, and not fresh batches
     league: League | None = None
     version: int = 0
-    whole: bool = True  # False during an update, when the state must not be saved
+    is_consistent: bool = True  # It is False during an update, when the state must not be saved.
     stopping: bool = False
-    new_settings: LiveSettings | None = None  # they take effect on every learner at the next update
-    save: Callable[[dict[str, Any]], None] | None = None  # is given the state before the next update
-    trim: Trimmer = field(default_factory=lambda: Trimmer(seconds=60))  # seldom: its pages are faulted in again
+    new_settings: LiveSettings | None = None  # They take effect on every learner at the next update.
+    save: Callable[[dict[str, Any]], None] | None = None  # It is given the state before the next update.
+    # The heap is seldom trimmed, since the pages that it gives up must be faulted in again.
+    trim: Trimmer = field(default_factory=lambda: Trimmer(seconds=60))
 
     def __post_init__(self) -> None:
         self.losses = LossLog(self.progress.means)
         self.verifier = Verifier(self.policies, self.backends, self.scheme, self.progress.updates)
-        self._updates = 0  # its own, in this life of the run
-        self._updates_by_version = array("q", [0])  # that it had made when each version came
+        self._updates = 0  # this learner's own, since the run started or resumed
+        self._updates_by_version = array("q", [0])  # `_updates` when each version was made
 
     def stop(self) -> None:
-        """End the job after the current update. Safe in a signal handler."""
+        """End the job after the current update. It is safe to call in a signal handler."""
         self.stopping = True
         self.collector.interrupt()
         for backend in self.backends.values():
@@ -94,17 +97,18 @@ class Learner:
         with self.ledger.timing("update"):
             if not self._agree(batch) or batch is None:
                 return None
-            self.whole = False
+            self.is_consistent = False
             for trainer, columns in self.policies.training_data(batch):
                 trainer.changed()
                 if trainer.companions:
                     columns = self._with_bonus(trainer, columns, batch)
                 if batch.updates:
                     self._learn(trainer, columns, batch)
-                if batch.fresh:  # only now, so that an on-policy batch is learned under the statistics that acted
+                # This comes last, so that an on-policy batch is learned under the statistics that acted.
+                if batch.fresh:
                     trainer.refresh()
             self._account(batch)
-            self.whole = True
+            self.is_consistent = True
             self.trim()
         return batch
 
@@ -138,7 +142,7 @@ class Learner:
 
     @contextmanager
     def _using(self, name: str) -> Iterator[Backend]:
-        """What it spends on recording a new kind of step does not count as training."""
+        """Yield a back end, and count the time that it spends on tracing a new step as start-up."""
         backend = self.backends[name]
         before = backend.start_up_seconds
         upstream = self.ledger.seconds_upstream()
@@ -194,7 +198,7 @@ class Learner:
         return self.version - info.version
 
     def _share_progress(self, kept: list[RolloutInfo]) -> int:
-        """Returns how many reports came, this learner's own among them."""
+        """Exchange progress reports with the other learners. Return how many came, this learner's own included."""
         lags = [self._lag_of(info) for info in kept]
         games = [game for info in kept for game in info.games]
         fallback = next(filter(None, (info.env_fallback for info in kept)), None)
@@ -218,7 +222,7 @@ class Learner:
         try:
             snapshot = self.policies.snapshot(self.version)
         except NotFinite:
-            self.losses.read()  # a loss may say where it began
+            self.losses.read()  # This raises first if a loss shows where the trouble began.
             raise
         if self.league:
             self.league.advance(self.progress.env_steps)
@@ -230,7 +234,7 @@ class Learner:
     def finish(self) -> dict[str, Any]:
         """Stop the pipeline, close the accounts with the other learners, and return the final state."""
         self.pipeline.close()
-        if not self.scheme.synchronous:  # the others' last steps must be verified before their weights are taken
+        if not self.scheme.synchronous:  # The others' last steps must be verified before their weights are taken.
             self._verify()
         self.scheme.finish()
         self._share_progress([])
@@ -239,7 +243,7 @@ class Learner:
         return self.state_dict()
 
     def state_dict(self) -> dict[str, Any]:
-        """Give the state, with no update that is not verified. Synchronous learners must all call this together."""
+        """Verify the updates so far, and return the state. Synchronous learners must all call this together."""
         self._verify()
         self.losses.read()
         trainers = self.policies.trainers
@@ -272,7 +276,7 @@ def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] 
         scheme.adopt(name, trainer.algorithm, checkpoint["optimizers"][name] if checkpoint else {})
         for key, companion in trainer.named_companions.items():
             stored = own and own.get(key.rpartition("/")[2], {}).get(key)
-            if stored:  # A resume may be the first to ask for it.
+            if stored:  # A resume may add a companion that the checkpoint lacks.
                 companion.load_state_dict(stored)
             scheme.adopt(key, companion, checkpoint["optimizers"][key] if checkpoint and stored else {})
     if own:

@@ -15,18 +15,20 @@ MOST_UNREAD = 100_000  # values
 class _Update(NamedTuple):
     policy: str
     number: int
-    records: list[dict[str, float | None]]  # None stands for the next of `stacked`
+    records: list[dict[str, float | None]]  # None stands for the next value of `stacked`.
     stacked: Tensor | None
 
 
 class LossLog:
+    """Queues each update's metrics, checks that they are finite, and adds them to the means."""
+
     def __init__(self, means: Means) -> None:
         self._means = means
         self._unread: list[_Update] = []
         self._values = 0
 
     def add(self, policy: str, number: int, records: list[dict[str, Any]]) -> None:
-        """Of that update. A value is a number, or a tensor of one on any device."""
+        """Queue the records of update `number`. Each value is a number, or a tensor of one element on any device."""
         on_device: list[Tensor] = []
 
         def held(key: str, value: Any) -> float | None:
@@ -46,7 +48,7 @@ class LossLog:
             self.read()
 
     def read(self) -> None:
-        """Add all to the means, with one wait for the device."""
+        """Add all queued metrics to the means, with one wait for the device."""
         updates = self._unread
         self._unread = []
         self._values = 0

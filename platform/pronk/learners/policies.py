@@ -17,6 +17,8 @@ Measured = list[tuple[str, Sums]]  # each with the policy that it is for
 
 
 class PolicySet:
+    """The trainers of all a job's policies."""
+
     def __init__(self, settings: PoliciesSettings, trainers: dict[str, PolicyTrainer]) -> None:
         self._settings = settings
         self.trainers = trainers
@@ -48,11 +50,11 @@ class PolicySet:
             trainer.advance(env_steps)
 
     def played_by(self, player: str) -> list[str]:
-        """Its own columns first, and then those that it has taken over."""
+        """List the policies whose columns `player` plays: itself first, and then those that it has taken over."""
         return [player, *(name for name, who in self.players.items() if who == player != name)]
 
     def measure(self, batch: Batch) -> Measured:
-        """What a fresh batch adds to the statistics of the policies that learn."""
+        """Return what a fresh batch adds to the statistics of the policies that learn."""
         measured: Measured = []
         for player in self.learning:
             trainer = self.trainers[player]
@@ -63,12 +65,12 @@ class PolicySet:
         return measured
 
     def add(self, measured: Measured, progress: float = 0.0) -> None:
-        """`progress` is the share of the run that is done."""
+        """Add sums to the policies' statistics. `progress` is the share of the run that is done."""
         for name, sums in measured:
             self.trainers[name].add(sums, progress)
 
     def training_data(self, batch: Batch) -> Iterator[tuple[PolicyTrainer, Columns[Tensor]]]:
-        """Each learning policy with its columns, their rewards as it should see them."""
+        """Yield each learning policy's trainer and its columns, with the rewards scaled."""
         for player in self.learning:
             columns, *inherited = (batch.columns[name] for name in self.played_by(player))
             if inherited:

@@ -13,7 +13,10 @@ FEW = 50  # episodes, below which a mean is too rough to judge a run by
 
 
 def is_representative(episodes: int, their_steps: float, all_steps: int) -> bool:
-    """All envs start together, so the first episodes to end are the short ones, which may be the lucky ones."""
+    """Return whether the finished episodes are a fair sample.
+
+    All envs start together, so the first episodes to end are the short ones, which may be the lucky ones.
+    """
     return episodes >= WINDOW and 2 * their_steps >= all_steps
 
 
@@ -47,8 +50,10 @@ class Means:
 
 
 class Progress:
+    """The job's counts of steps and updates, and its recent episodes, summed from every learner's reports."""
+
     def __init__(self, policies: list[str], state: dict[str, Any] | None) -> None:
-        """`state` is that of a checkpoint. Whatever was in flight then has been dropped."""
+        """Start from a checkpoint's `state`, if there is one. Steps that were in flight then count as dropped."""
         state = state or {}
         self._before: Counter[str] = Counter(state.get("counts", {}))
         self._before["dropped"] += self._before.pop("in_flight", 0)
@@ -59,14 +64,14 @@ class Progress:
         self.lag_max: int = state.get("lag_max", 0)
         self.lengths = deque(state.get("lengths", ()), WINDOW)
         self.returns = {name: deque(state.get("returns", {}).get(name, ()), WINDOW) for name in policies}
-        self.first_return: float | None = state.get("first_return")  # before it had learned
+        self.first_return: float | None = state.get("first_return")  # the mean before the policy had learned
         self.last_info = LastInfo(WINDOW, state.get("last_info"))
         self.env_fallback: str | None = None  # why some envs that were to run compiled have run in Python
         self.acting_fallback: str | None = None  # why some workers have acted on torch
         self.means = Means()
         self.recent = Means()  # of the episodes that have ended since the last report
         self.representative = False  # whether the window has come to be a fair sample
-        self._began_at = self.env_steps  # in this life of the run
+        self._began_at = self.env_steps  # env steps when the run started or resumed
         self._new_episodes = 0
         self._new_lengths = 0.0
 
@@ -95,16 +100,18 @@ class Progress:
             self.representative = True
 
     def _add_recent(self, episodes: Episodes) -> None:
-        if count := len(episodes.lengths):
-            self.recent.add("episode/length_mean", float(episodes.lengths.sum()) / count, count)
-            for name, returns in episodes.returns.items():
-                self.recent.add(f"policy/{name}/episode/return_mean", float(returns.sum()) / count, count)
-            for name, mean, weight in info_means(episodes):
-                self.recent.add(f"episode/{name}", mean, weight)
+        count = len(episodes.lengths)
+        self.recent.add("episode/length_mean", float(episodes.lengths.sum()) / count, count)
+        for name, returns in episodes.returns.items():
+            self.recent.add(f"policy/{name}/episode/return_mean", float(returns.sum()) / count, count)
+        for name, mean, weight in info_means(episodes):
+            self.recent.add(f"episode/{name}", mean, weight)
 
     def _revise_first_return(self, representative: bool) -> None:
-        """The lowest so far, since an early window may be of lucky episodes, and a later one of a policy that has
-        learned. Early ones may be unlucky too, so the first representative window stands if it is within their spread.
+        """Keep the lowest mean so far as the first return.
+
+        An early window may be of lucky episodes, and a later one of a policy that has learned. Early episodes may be
+        unlucky too, so the first representative window is taken if it is within its spread of the lowest.
         """
         windows = [returns for returns in self.returns.values() if returns]
         now = fmean(map(fmean, windows))
@@ -113,7 +120,7 @@ class Progress:
             self.first_return = now
 
     def counts(self) -> Counter[str]:
-        """Over all learners, and all lives of the run."""
+        """Return the counts summed over all learners, including those from before any resume."""
         return sum(self._by_rank.values(), self._before + Counter())
 
     def return_mean(self, policies: list[str]) -> float | None:

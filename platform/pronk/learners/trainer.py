@@ -31,6 +31,8 @@ LARGEST_COST = 1e14  # The squares of larger ones, summed over a batch, would no
 
 
 class PolicyTrainer:
+    """Keeps one policy together with its algorithm, its companions and its normalisers' statistics."""
+
     def __init__(
         self, name: str, policy: Agent, rewards: RewardScaler, algorithm: Algorithm[Any], interest: Interest | None
     ) -> None:
@@ -48,7 +50,7 @@ class PolicyTrainer:
         as_in_workers = make_agent(policy.blueprint) if policy.blueprint.agent else policy
         self._loose = dict(loose_attributes(as_in_workers))
         self._layouts = [(one.dtype, one.shape) for one in as_in_workers.acting_tensors()]
-        self._actors = [one for one in actor_parameters(policy) if one.requires_grad]
+        self._actor_parameters = [one for one in actor_parameters(policy) if one.requires_grad]
         self._is_warming: bool | None = None
         self._first_flags = [one.requires_grad for one in parameters_of(algorithm)]
         weights = (
@@ -75,7 +77,7 @@ class PolicyTrainer:
 
     @property
     def named_companions(self) -> dict[str, Companion]:
-        """Give each under the name of its weights and its back end."""
+        """The companions, each under the name of its weights and its back end."""
         return {f"{self.name}/{kind}": one for kind, one in self.companions.items()}
 
     def advance(self, env_steps: int) -> None:
@@ -85,12 +87,12 @@ class PolicyTrainer:
         warm_up = self.algorithm.settings.built_in("critic_steps", 0)
         if (warm_up or self._is_warming) and self._is_warming != (env_steps < warm_up):
             self._is_warming = env_steps < warm_up
-            for parameter in self._actors:
+            for parameter in self._actor_parameters:
                 parameter.requires_grad_(not self._is_warming)
 
     def refresh(self) -> None:
         """Standardise by all the observations so far, unless that would change a loaded actor that is held still."""
-        if not (self.is_loaded and (self._is_warming or not self._actors)):
+        if not (self.is_loaded and (self._is_warming or not self._actor_parameters)):
             self.policy.inputs.refresh()
 
     def add_episodes(self, ended: Sequence[Episodes], progress: float) -> None:
@@ -104,15 +106,15 @@ class PolicyTrainer:
             constraints.observe(costs, np.concatenate([one.lengths for one in ended]), progress, not self._is_warming)
 
     def algorithm_state(self) -> dict[str, Any]:
-        """On the CPU."""
+        """Return the algorithm's state, attributes and own parameters, on the CPU."""
         stated = self._attributes.stated()
         changed, constants = self._attributes.capture(stated)
         parameters = [parameter.detach().cpu() for parameter in self._own_parameters()]
-        held = set(self._actors if self._is_warming else ())
+        held = set(self._actor_parameters if self._is_warming else ())
         flags = zip(self._first_flags, parameters_of(self.algorithm), strict=False)
         toggled = [index for index, (first, one) in enumerate(flags) if one.requires_grad != first and one not in held]
         state = {"algorithms": stated, "attributes": changed, "constants": constants, "parameters": parameters}
-        return state | {"toggled": toggled}  # the parameters that have been frozen or thawed
+        return state | {"toggled": toggled}  # These parameters have been frozen or thawed.
 
     def load_algorithm_state(self, state: Mapping[str, Any]) -> None:
         self._attributes.restore_constants(state["constants"])
@@ -124,12 +126,12 @@ class PolicyTrainer:
             parameters_of(self.algorithm)[index].requires_grad_(not self._first_flags[index])
 
     def _own_parameters(self) -> list[nn.Parameter]:
-        """Those that the algorithm trains besides the policy's."""
-        policys = set(self.policy.parameters())
-        return [parameter for parameter in parameters_of(self.algorithm) if parameter not in policys]
+        """Return the parameters that the algorithm trains besides the policy's."""
+        of_policy = set(self.policy.parameters())
+        return [parameter for parameter in parameters_of(self.algorithm) if parameter not in of_policy]
 
     def measure(self, columns: Columns[Tensor], sources: Sequence[Hashable]) -> Iterator[Sums]:
-        """What fresh columns add to the statistics. `sources` name their rollouts' runners.
+        """Yield what fresh columns add to the statistics. `sources` name their rollouts' runners.
 
         It also lowers the columns' `weight` where costs have run away, for this update and for replay.
         """
@@ -175,12 +177,12 @@ class PolicyTrainer:
         return dataclasses.replace(columns, rewards=rewards.clamp(min=-LARGEST_COST) if self._has_runaways else rewards)
 
     def counters(self) -> dict[str, float]:
-        """Logged as algo/NAME."""
+        """Return the counters that are logged as `algo/NAME`."""
         own = {name: value for one in self.companions.values() for name, value in one.counters().items()}
         return own | (self.interest.counters() if self.interest else {}) | self.algorithm.counters()
 
     def weights(self) -> np.ndarray:
-        """For a snapshot. Until `changed`, it is the same array again, and so is not sent again."""
+        """Return the flat weights for a snapshot. Until `changed`, it is the same array, which is not sent again."""
         if self._weights is None:
             if not self.policy.blueprint.is_built_in:
                 self._check_agent()
@@ -215,7 +217,7 @@ class PolicyTrainer:
         self._weights = None
 
     def state_dict(self) -> dict[str, Any]:
-        """Enough to act, and to go on normalising."""
+        """Return all that is needed to act, and to go on normalising."""
         return {
             "blueprint": self.policy.blueprint.to_dict(),
             "weights": self.policy.state_dict(),
@@ -231,7 +233,7 @@ class PolicyTrainer:
 def restore(
     policy: Agent, rewards: RewardScaler, interest: Interest | None, stored: Mapping[str, Any], same_run: bool
 ) -> None:
-    """From `PolicyTrainer.state_dict`. Heads that were not stored keep their first weights.
+    """Load a policy from `PolicyTrainer.state_dict`. Heads that were not stored keep their first weights.
 
     A dataset's statistics are of the env that its policy goes on in, so they are kept as a run's own are.
     """
@@ -248,6 +250,6 @@ def restore(
 
 
 def named_algorithms(trainers: Collection[PolicyTrainer]) -> dict[str, Algorithm[Any]]:
-    """Give the trainers' algorithms and then their companions, each under the name of its weights and its back end."""
+    """Return the trainers' algorithms and then their companions, each under the name of its weights and back end."""
     companions = {name: companion for one in trainers for name, companion in one.named_companions.items()}
     return {one.name: one.algorithm for one in trainers} | companions

@@ -14,16 +14,18 @@ from pronk.rollout import Columns
 
 log = logging.getLogger("pronk")
 
-SHARE = 0.02  # of the training time, that the checks may take. Both times are estimates from counts
-# Rough nanoseconds.
-ENV_STEP = 2_000  # the least that a run takes for each
-OBJECT = 4_000  # to save each
-BYTE = 0.5
+SHARE = 0.02  # The checks may take this share of the training time. Both times are estimated from counts.
+# These costs are rough, in nanoseconds.
+ENV_STEP = 2_000  # the least that an env step takes
+OBJECT = 4_000  # to save one object
+BYTE = 0.5  # to save one byte
 DATA = (Rows, Columns)  # What was collected is not learned, and may be far larger than a model.
-NOT_LEARNED = ("settings", "env_steps")  # attributes that are the run's, and so never go back
+NOT_LEARNED = ("settings", "env_steps")  # These attributes belong to the run, and so never go back.
 
 
 class Verifier:
+    """Decides when a check is due, and keeps the state that the last check passed."""
+
     def __init__(self, policies: PolicySet, backends: dict[str, Backend], scheme: Scheme, updates: int) -> None:
         self.on_going_back: list[Callable[[], None]] = []
         self._policies = policies
@@ -31,8 +33,8 @@ class Verifier:
         self._scheme = scheme
         every = named_algorithms(policies.trainers.values())
         self._algorithms: list[Any] = [every[name] for name in backends]
-        self._is_news = False  # whether learners that do not run in step have yet to hear of a mismatch
-        self._spent = 0.0  # on training, by the last check that was due
+        self._has_unshared_mismatch = False  # Learners that do not run in step have yet to hear of it.
+        self._spent = 0.0  # nanoseconds of training, as of the last check that was due
         self._verified: SavedState | None = None
         self._verified_updates = updates
         if any(backend.compiles for backend in backends.values()):
@@ -41,12 +43,12 @@ class Verifier:
     def claim_check(self, env_steps: int) -> bool:
         """Say whether the steps since the last check have paid for another. The count then starts again.
 
-        `env_steps` are those that this learner has collected in this life of the run.
+        `env_steps` are those that this learner has collected since the run started or resumed.
         """
         if self._verified is None:
-            is_news = self._is_news
-            self._is_news = False
-            return is_news
+            is_unshared = self._has_unshared_mismatch
+            self._has_unshared_mismatch = False
+            return is_unshared
         backends = self._backends.values()
         spent = max(sum(backend.played for backend in backends), ENV_STEP * env_steps)
         saving = OBJECT * self._verified.objects + BYTE * self._verified.nbytes
@@ -68,7 +70,7 @@ class Verifier:
             self._keep(updates)
 
     def _keep(self, updates: int) -> None:
-        self._verified = None  # so that there are never two copies
+        self._verified = None  # The old state is freed first, so that there are never two copies.
         # The normalisers' statistics come from the data, and not from any step.
         policies = [algorithm.policy for algorithm in self._algorithms]
         ignored = [one for policy in policies for one in (policy.inputs, policy.blueprint)]
@@ -84,7 +86,7 @@ class Verifier:
             vars(algorithm).update(attributes)
         self._scheme.go_back()
         self._verified = None
-        self._is_news = not self._scheme.synchronous
+        self._has_unshared_mismatch = not self._scheme.synchronous
         for trainer in self._policies.trainers.values():
             trainer.changed()
         for callback in self.on_going_back:

@@ -11,7 +11,7 @@ from pronk.store import archive
 
 
 class BestPolicy:
-    """Until some policy has a score, the newest is the best. One that is less over its budgets is better."""
+    """The policy that is least over its budgets, and then has the highest score. With no score yet, the newest."""
 
     def __init__(self, path: Path, checkpoint: Mapping[str, Any] | None) -> None:
         self._path = path

@@ -12,5 +12,5 @@ def costs_in(row: Row, budgets: Mapping[str, float], evaluated: bool) -> dict[st
 
 
 def excess(costs: Mapping[str, float], budgets: Mapping[str, float]) -> float:
-    """Add up by how much each cost is over its budget, as a share of that. It is 0 within them all."""
+    """Sum each cost's excess over its budget, as a share of that budget. The sum is 0 if all are within budget."""
     return sum(max(0.0, costs.get(key, math.inf) - budget) / (abs(budget) or 1.0) for key, budget in budgets.items())

@@ -20,11 +20,11 @@ class Control(Protocol):
 
 
 class Callback:
-    """Override either method. Both run on learner 0's thread, between updates."""
+    """Hooks into a run. Override either method. Both run on learner 0's thread, between updates."""
 
     def on_report(self, metrics: Mapping[str, float], run: Control) -> None:
-        """`metrics` is the row that was just written to `metrics.jsonl`."""
+        """Handle a report. `metrics` is the row that was just written to `metrics.jsonl`."""
 
     def on_batch(self, batch: "Columns[Tensor]", policy: str) -> Mapping[str, float] | None:
-        """`batch` is the `Columns` that `policy` has just learned from. Results are logged as `custom/NAME`."""
+        """Handle the `Columns` that `policy` has just learned from. Returned values are logged as `custom/NAME`."""
         return None

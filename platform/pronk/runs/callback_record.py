@@ -1,4 +1,4 @@
-"""A callback is an object in the user's script, which no folder can hold. A run records that it had one."""
+"""Record that a run had a callback, which is an object in the user's script that no folder can hold."""
 
 import inspect
 import logging
@@ -17,7 +17,7 @@ KEY = "callback"  # in `run.json`, and in the override `callback=null`
 
 
 def describe_callback(callback: Callback | None) -> dict[str, Any] | None:
-    """Its class's name, and whether its methods call `set`, as one does that steers a run."""
+    """Return a callback's class name, and whether its methods call `set` and so steer the run."""
     if callback is None or type(callback) is Callback:
         return None
     methods = inspect.getmembers(type(callback), inspect.isfunction)
@@ -25,7 +25,7 @@ def describe_callback(callback: Callback | None) -> dict[str, Any] | None:
 
 
 def split_waiver(overrides: Sequence[Override]) -> tuple[list[Override], bool]:
-    """The overrides other than `callback=null`, and whether that was among them."""
+    """Return the overrides other than `callback=null`, and whether that was among them."""
     waivers = [one for one in overrides if one.key_or_group == KEY]
     if any(one.value() is not None for one in waivers):
         raise Refused("callback takes only null. To give a run a callback, pass it to pronk.train.")

@@ -25,7 +25,7 @@ def write_league(out: Path, league: League, policy: str, env_steps: int) -> None
 
 
 def _share(one: Member, other: Member) -> float | None:
-    """Of the points in their games. None if they have played none."""
+    """Return the share of the points that `one` won against `other`, or None if they have not played."""
     later, earlier = sorted((one, other), key=lambda member: -member.env_steps)
     games, points = later.scores.get(earlier.name, (0, 0))
     return round(points / games if one is later else 1 - points / games, 3) if games else None

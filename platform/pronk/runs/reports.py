@@ -18,7 +18,10 @@ BYTES = ("rollout_bytes", "broadcast_bytes")
 
 
 def training(config: Config, learner: "Learner", train_seconds: float, elapsed: float, before: Row) -> Row:
-    """`elapsed` is the part of `train_seconds` that the learner's ledger covers, and `before` is the last report."""
+    """Return a report's row of training metrics.
+
+    `elapsed` is the part of `train_seconds` that the learner's ledger covers, and `before` is the last report.
+    """
     progress = learner.progress
     policies = learner.policies
     counts = progress.counts()
@@ -74,7 +77,7 @@ def _episodes(config: Config, learner: "Learner", before: Row) -> Row:
 
 
 def episode_means(steady: Row, recent: Row, before: Row) -> Row:
-    """Name the means of the last 100 episodes, and of those since the last report. With none, that report's stand."""
+    """Name the means of the last 100 episodes, and of those since the last report, which repeat if none has ended."""
     row = {name: recent.get(name, before.get(name, value)) for name, value in steady.items()}
     return row | {steady_name(name): value for name, value in steady.items()}
 
@@ -90,7 +93,7 @@ def evaluation(played: Evaluation, prefix: str = "eval") -> Row:
 
 
 def _across_policies(values: Row, keep_each: bool) -> Row:
-    """`policy/NAME/METRIC` also counts towards plain `METRIC`, the mean over the policies."""
+    """Average each `policy/NAME/METRIC` over the policies, as plain `METRIC`."""
     row: Row = {}
     shared: dict[str, list[float]] = {}
     for key, value in values.items():

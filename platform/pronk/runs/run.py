@@ -87,7 +87,7 @@ class Run:
             entry["eval_return_mean"] = evaluation.policy_mean(name)
 
     def execute(self, train: Callable[["Run", dict[str, Any] | None], None], checkpoint: dict[str, Any] | None) -> None:
-        """Call an engine's `train`. Raises what made the run fail, once that is recorded."""
+        """Call an engine's `train`. If the run fails, record the error and then raise it."""
         folder = self.folder
         result = self.result
         resumed = bool(self.metrics.last or checkpoint)
@@ -118,7 +118,7 @@ class Run:
             else:
                 result.error = str(error) if isinstance(error, PronkError) else f"{type(error).__name__}: {error}"
                 result.failure = kind_of_failure(error)
-                with suppress(NotWritten):  # the error itself matters more
+                with suppress(NotWritten):  # The error itself matters more.
                     write_text(folder.path / "error.txt", redact(traceback.format_exc()))
                 raise
         finally:
@@ -173,7 +173,7 @@ class Run:
         params = flatten(stored_form(self.config))
         if self.result.is_final:
             drop_superseded(self.folder)
-        elif self.earlier and self._has_failed_in_vain() and self.earlier.put_back():
+        elif self.earlier and self._has_failed_before_saving() and self.earlier.put_back():
             log.warning("Nothing new was saved, so the run keeps its earlier settings and result.")
             status = "finished"
             params = flatten(self.folder.read_config())
@@ -182,8 +182,8 @@ class Run:
         if self._tracked:
             self.result.mlflow_run_id, self.link = self._tracked.finish(status, params)
 
-    def _has_failed_in_vain(self) -> bool:
-        """Whether it has failed before any new checkpoint. To diverge is a result, even then."""
+    def _has_failed_before_saving(self) -> bool:
+        """Return whether the run failed before any new checkpoint. Divergence does not count, since it is a result."""
         return self.result.failure not in (None, "diverged") and self.saved_steps == self._first_steps
 
     def _abandon(self) -> None:

@@ -15,9 +15,11 @@ class Killed(BaseException):
 
 
 class Signals:
+    """Handles the signals that end a run, for as long as it is entered."""
+
     def __init__(self) -> None:
         self.received: int | None = None
-        self.on_first: list[Callable[[], None]] = []  # these run inside the handler, so they only set flags
+        self.on_first: list[Callable[[], None]] = []  # These run inside the handler, so they only set flags.
         self.on_second: list[Callable[[], None]] = []
         self._raising = False
         self._previous: dict[int, Any] = {}
@@ -31,10 +33,10 @@ class Signals:
             signal.signal(number, signal.SIG_DFL if handler is None else handler)
 
     def install(self) -> None:
-        """Call it again after `ray.init`, whose native code takes SIGTERM for itself."""
+        """Install the handlers. Call it again after `ray.init`, whose native code takes SIGTERM for itself."""
         if threading.current_thread() is threading.main_thread():
             for number in platforms.ENDING:
-                if number != platforms.HANG_UP or signal.getsignal(number) != signal.SIG_IGN:  # as it is under nohup
+                if number != platforms.HANG_UP or signal.getsignal(number) != signal.SIG_IGN:  # nohup ignores SIGHUP.
                     self._previous.setdefault(number, signal.signal(number, self.receive))
 
     def receive(self, number: int, _frame: object = None) -> None:
@@ -63,7 +65,7 @@ class Signals:
 
     @contextmanager
     def raising(self) -> Iterator[None]:
-        """For a long wait that may be abandoned at any point."""
+        """Raise `Killed` if a signal comes inside the block, which suits a long wait that may be abandoned."""
         self._raising = True
         try:
             if self.received:

@@ -30,6 +30,8 @@ log = logging.getLogger("pronk")
 
 
 class Supervisor:
+    """Watches learner 0 for a run, and is the `Control` that a callback is given."""
+
     def __init__(self, run: Run, learner: Learner, checkpoint: dict[str, Any] | None) -> None:
         self._run = run
         self._learner = learner
@@ -55,7 +57,7 @@ class Supervisor:
         self._has_run_compiled = False
         learner.verifier.on_going_back.append(self._best.forget_unsaved)
         if config.changes:
-            self._use(config)
+            self._apply_config(config)
             self._make_changes()
 
     def evaluate_first(self) -> None:
@@ -79,7 +81,7 @@ class Supervisor:
 
     @property
     def _elapsed(self) -> float:
-        """Seconds of training in this life of the run."""
+        """The seconds of training since the run started or resumed."""
         return (self._ended or time.perf_counter()) - self._started - self._learner.ledger.start_up_seconds
 
     def after_update(self, batch: Batch) -> None:
@@ -133,13 +135,13 @@ class Supervisor:
         config, changes = changed(run.config, {key: dump(value.tolist() if hasattr(value, "tolist") else value)})
         run.job.env.check_schedule(config.env)
         if changes:
-            self._use(config)
+            self._apply_config(config)
             run.config = config
             run.folder.write_config(run.config)
             run.folder.record_changes(self._progress.env_steps, changes, "callback")
 
-    def _use(self, config: Config) -> None:
-        """From the next update, with those of its `changes` that are due."""
+    def _apply_config(self, config: Config) -> None:
+        """Have the learners use a config from the next update, with those of its `changes` that are due."""
         config = with_changes(config, self._progress.env_steps)
         trainers = self._learner.policies.trainers
         algos = {name: algo_for(config, name) for name in trainers}
@@ -153,7 +155,7 @@ class Supervisor:
         run = self._run
         steps = self._progress.env_steps
         if due := {one.key: one.value for one in run.config.changes if self._changed_to < one.step <= steps}:
-            self._use(run.config)
+            self._apply_config(run.config)
             run.folder.record_changes(steps, due, "changes")
         self._changed_to = steps
 
@@ -207,16 +209,14 @@ class Supervisor:
 
     def _consider_best(self, row: dict[str, float]) -> None:
         """Rank the policy by its evaluation if those are periodic, or else by training returns that can be trusted."""
-        score: float | None
-        if self._learner.league:  # against itself and its like, a return says nothing
-            score = self._learner.league.rating
-        elif self._run.config.eval.every_steps:
-            score = row.get("eval/return_mean")
-        else:
-            score = (
-                self._progress.return_mean(self._run.config.policies.scored) if self._progress.representative else None
-            )
         evaluated = bool(self._run.config.eval.every_steps)
+        score: float | None = None
+        if self._learner.league:  # A return against the policy's own snapshots says nothing.
+            score = self._learner.league.rating
+        elif evaluated:
+            score = row.get("eval/return_mean")
+        elif self._progress.representative:
+            score = self._progress.return_mean(self._run.config.policies.scored)
         limits = self._budgets
         costs = budgets.costs_in(self._run.metrics.last, limits, evaluated)
         self._best.consider(score, costs, limits, self._policy_state)
@@ -233,11 +233,11 @@ class Supervisor:
             )
 
     def save(self, state: dict[str, Any]) -> None:
-        """A checkpoint always has its report, so that a resumed `metrics.jsonl` has no gap."""
+        """Save a checkpoint, and make sure that it has a report, so that a resumed `metrics.jsonl` has no gap."""
         run = self._run
-        self._learner.policies.snapshot()  # raises unless the weights are finite
+        self._learner.policies.snapshot()  # This raises an error unless the weights are finite.
         self._checkpoints.replay.take_from(state)
-        has_trained = state["env_steps"] > self._began_at  # if not, the report that it resumed from stands
+        has_trained = state["env_steps"] > self._began_at  # If it has not, the report that it resumed from stands.
         if (self._ended and has_trained) or run.metrics.last.get("env_steps") != state["env_steps"]:
             self._report(None)
         run.metrics.sync()
@@ -252,7 +252,7 @@ class Supervisor:
         run.saved_steps = state["env_steps"]
 
     def stop_clock(self) -> None:
-        """Training is over, one way or another."""
+        """Stop the training clock and fill in the result, however training has ended."""
         run = self._run
         learner = self._learner
         self._ended = self._ended or time.perf_counter()
@@ -270,12 +270,12 @@ class Supervisor:
         """Save the final state and policy."""
         run = self._run
         policies = self._learner.policies
-        policies.snapshot()  # raises unless the weights are finite
+        policies.snapshot()  # This raises an error unless the weights are finite.
         final = run.folder.path / "policy.pt", {key: state[key] for key in checkpoints.POLICY_KEYS}
         try:
             self.save(state)
         except NotWritten as error:
-            with suppress(NotWritten):  # it is smaller, and may fit where the checkpoint did not
+            with suppress(NotWritten):  # The policy is smaller, and may fit where the checkpoint did not.
                 archive.write(*final)
             kept = f"its last checkpoint is of step {run.saved_steps:,}" if run.saved_steps else "it has no checkpoint"
             raise NotWritten(f"The run was not saved at step {state['env_steps']:,}, and {kept}. {error}") from error
@@ -289,11 +289,11 @@ class Supervisor:
         }
 
     def evaluate_final(self) -> None:
-        """Once the training envs are closed, since a simulator may allow only one instance."""
+        """Evaluate and diagnose the run. Close the training envs first, since a simulator may allow one instance."""
         run = self._run
         if run.config.eval.episodes and run.result.stopped_by:
             stopped_by = run.result.stopped_by
-            run.result.stopped_by = None  # not finished until this is done
+            run.result.stopped_by = None  # The run is not finished until the evaluation is.
             evaluation = self._evaluate()
             run.result.stopped_by = stopped_by
             run.record(evaluation)
@@ -310,7 +310,7 @@ class Supervisor:
         run = self._run
         progress = self._progress
         name = self._run.config.policies.scored[0]
-        if self._learner.league:  # whose opponents learn as fast as it does
+        if self._learner.league:  # A league's opponents learn as fast as the policy does.
             return
         if progress.representative and (rows := [with_steady_means(row) for _, row in read_rows(run.folder.path)]):
             history = learning.History(

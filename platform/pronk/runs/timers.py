@@ -6,7 +6,7 @@ REPORTS = 50  # in a run, unless report.every_steps says otherwise
 
 
 class Every:
-    """Due at each multiple of `steps`, or `seconds` after it was last due. Either may be None."""
+    """A timer that is due at each multiple of `steps`, or `seconds` after it was last due. Either may be None."""
 
     def __init__(self, steps: int | None, seconds: float | None, env_steps: int, now: float) -> None:
         self._steps = steps

@@ -19,12 +19,16 @@ from pronk.rollout import Columns, RolloutInfo
 
 
 class Windows(NamedTuple):
+    """How many windows to draw for a policy, and of how many steps."""
+
     count: int  # type: ignore[assignment]
     steps: int
     burn_in: int | None = None  # as `Ring.draw` takes it
 
 
 class ReplayBuffer:
+    """Stores fresh batches in a ring for each policy, and draws batches of windows from the rings."""
+
     def __init__(
         self,
         settings: PipelineSettings,
@@ -36,7 +40,7 @@ class ReplayBuffer:
         goals: Goals | None = None,
         demonstrations: Demonstrations | None = None,
     ) -> None:
-        """`stacked` is by policy. `state` is a checkpoint's."""
+        """`stacked` has, by policy, the axis of each part that is a stack of frames. `state` is from a checkpoint."""
         self.settings = settings
         self.env_steps = env_steps
         self.rings: dict[str, Ring] = {}
@@ -45,10 +49,11 @@ class ReplayBuffer:
         self._goals = goals
         self._demonstrations = demonstrations
         self._rng = np.random.default_rng(seed)
-        self._loaded: dict[str, Any] = state["rings"] if state else {}  # each goes into its ring when that is made
-        # It counts whole batches, so that the warm-up ends for all learners at once whatever each has dropped.
+        self._loaded: dict[str, Any] = state["rings"] if state else {}  # Each is loaded once its ring is made.
+        # This counts whole batches, so that the warm-up ends for all learners at once, whatever each has dropped.
         self._stored_rows: int = state["stored_rows"] if state else 0
-        self._newest: dict[tuple[str, int], tuple[int, int, np.ndarray]] = {}  # rollout, by policy and stream
+        # This has the newest rollout's index, first slot and rows played, by policy and stream.
+        self._newest: dict[tuple[str, int], tuple[int, int, np.ndarray]] = {}
         self._waiting: tuple[Batch, int] | None = None  # a fresh batch that the learner has, and the steps before it
 
     @property
@@ -56,7 +61,7 @@ class ReplayBuffer:
         return bool(self.rings) and self._stored_rows >= self.settings.warmup
 
     def follow(self, attributes: Mapping[str, float]) -> None:
-        """From now on, pay replayed goals as an env does that has these values of `env.schedule`."""
+        """Compute the rewards of replayed goals under these values of `env.schedule` from now on."""
         if self._goals:
             self._goals.follow(attributes)
 
@@ -66,12 +71,12 @@ class ReplayBuffer:
         if self._goals or self._demonstrations:
             for name in self.rings:
                 length, width = batch.columns[name].valid.shape
-                batch.drawn[name] = _on(batch.device, self._windows(name, width, length, 0)[0])
+                batch.drawn[name] = _to_tensors(batch.device, self._windows(name, width, length, 0)[0])
         yield batch
         self._store()
 
     def _store(self) -> None:
-        if self._waiting is None or self._waiting[1] == self.env_steps():  # it has not been counted
+        if self._waiting is None or self._waiting[1] == self.env_steps():  # The learner has not counted it yet.
             return
         batch, _ = self._waiting
         self._waiting = None
@@ -102,7 +107,8 @@ class ReplayBuffer:
         if batch.sources and is_unchanged:
             first, *rest = (rollout.columns[name] for rollout in batch.sources)
             columns = first.map(lambda *arrays: np.concatenate(arrays, 1), *rest)
-            return replace(columns, weight=batch.columns[name].weight.numpy(force=True))  # the learner has set it
+            # The learner may have changed the weights.
+            return replace(columns, weight=batch.columns[name].weight.numpy(force=True))
         return batch.columns[name].map(lambda tensor: tensor.numpy(force=True))
 
     def _make_ring(self, name: str, like: Columns[np.ndarray]) -> Ring:
@@ -117,7 +123,7 @@ class ReplayBuffer:
             ring = Ring(like, self.settings.capacity * agents, self._stacked[name], whole)
         if name in self._loaded:
             state = self._loaded.pop(name)
-            if not self.settings.prioritized:  # it may have been before the resume
+            if not self.settings.prioritized:  # The run may have been prioritized before the resume.
                 state |= {"priorities": state["priorities"].sign(), "greatest": 1.0}
             ring.load_state_dict(state, like.valid.shape[1])
         return ring
@@ -132,7 +138,7 @@ class ReplayBuffer:
         for name, (count, steps, burn_in) in windows.items():
             ring = self.rings[name]
             drawn, firsts[name], own[name] = self._windows(name, count, steps, beta, burn_in)
-            batch.columns[name] = _on(device, drawn)
+            batch.columns[name] = _to_tensors(device, drawn)
             batch.steps = max(
                 batch.steps, int(drawn.valid[: None if ring.sequences or burn_in is not None else 1].sum())
             )
@@ -143,21 +149,21 @@ class ReplayBuffer:
     def _windows(
         self, name: str, count: int, steps: int, beta: float, burn_in: int | None = None
     ) -> tuple[Columns[Any], np.ndarray, Any]:
-        """With the first rows of those that are the ring's own, and their places among them."""
+        """Draw windows. Return them, the first rows of those from the ring, and where those lie among them all."""
         if not self._demonstrations:
             return *self.rings[name].draw(count, steps, beta, self._rng, burn_in), slice(None)
-        shown = self._demonstrations.places(count)
-        drawn, firsts = self.rings[name].draw(int((~shown).sum()), steps, beta, self._rng)
-        return self._demonstrations.among(drawn, shown, self._rng), firsts, ~shown
+        is_demonstration = self._demonstrations.places(count)
+        drawn, firsts = self.rings[name].draw(int((~is_demonstration).sum()), steps, beta, self._rng)
+        return self._demonstrations.among(drawn, is_demonstration, self._rng), firsts, ~is_demonstration
 
     @property
     def rows(self) -> int:
-        """That the fullest policy's ring holds."""
+        """The number of rows in the fullest policy's ring."""
         stored = (ring["priorities"].numel() for ring in self._loaded.values())
         return max([0, *stored, *(ring.held * ring.length for ring in self.rings.values())])
 
     def state_dict(self) -> dict[str, Any] | None:
-        """None if it is too large to save."""
+        """Return the buffer's state, or None if it is too large to save."""
         self._store()
         if not self.settings.saves(sum(ring.nbytes for ring in self.rings.values())):
             for ring in self.rings.values():
@@ -167,5 +173,5 @@ class ReplayBuffer:
         return {"rings": rings, "stored_rows": self._stored_rows}
 
 
-def _on(device: torch.device, columns: Columns[np.ndarray]) -> Columns[torch.Tensor]:
+def _to_tensors(device: torch.device, columns: Columns[np.ndarray]) -> Columns[torch.Tensor]:
     return columns.map(lambda array: to_device(torch.from_numpy(array), device))

@@ -7,18 +7,20 @@ from pronk.rollout import Columns
 
 
 class Demonstrations:
+    """Mixes windows from a dataset with those that are drawn from a ring."""
+
     def __init__(self, dataset: Dataset, share: float) -> None:
         self._dataset = dataset
         self._share = share
 
     def places(self, count: int) -> np.ndarray:
-        """Which of so many windows are demonstrations. They are evenly spaced, and so is any run of them."""
+        """Mark which of `count` windows are demonstrations. They are evenly spaced, so any slice has its share."""
         return np.diff(np.floor(np.arange(count + 1) * self._share)) > 0
 
     def among(self, own: Columns[np.ndarray], places: np.ndarray, rng: np.random.Generator) -> Columns[np.ndarray]:
-        """`own` has the windows for all the other places."""
-        shown = self._dataset.draw(int(places.sum()), len(own.valid), rng)
-        np.logical_and.accumulate(shown.valid, out=shown.valid)
-        shown.weight *= shown.valid
+        """Return windows drawn from the dataset at `places`, with the windows of `own` at all the other places."""
+        demonstrated = self._dataset.draw(int(places.sum()), len(own.valid), rng)
+        np.logical_and.accumulate(demonstrated.valid, out=demonstrated.valid)
+        demonstrated.weight *= demonstrated.valid
         order = np.argsort(np.argsort(places, kind="stable"))
-        return own.map(lambda *both: np.concatenate(both, 1).take(order, 1), shown)
+        return own.map(lambda *both: np.concatenate(both, 1).take(order, 1), demonstrated)

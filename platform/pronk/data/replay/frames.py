@@ -2,25 +2,25 @@
 
 import numpy as np
 
-GROWTH = 8  # a ring that is too small grows by at least one part in so many
+GROWTH = 8  # A ring that is too small grows by at least 1 / GROWTH of its size.
 
 
 def moved_on(stacks: np.ndarray) -> np.ndarray:
-    """From `[T + 1, B, depth, ...]` to `[T, B]`: whether the next stack is this one with a new frame."""
+    """Return, as `[T, B]`, whether each next stack of `[T + 1, B, depth, ...]` is this one with a new frame."""
     return (stacks[1:, :, :-1] == stacks[:-1, :, 1:]).all(tuple(range(2, stacks.ndim)))
 
 
 class Frames:
     """A ring of frames. A stack is known by its first frame's place, counted from the first that was ever added.
 
-    It compares the stacks that it is given, and so gives back the same whatever the env does at a reset.
+    It compares the stacks that it is given, so it returns them exactly, whatever the env does at a reset.
     """
 
     def __init__(self, frames: np.ndarray, axis: int, depth: int) -> None:
-        """`axis` is the stack's in an observation: 0 or -1."""
+        """`axis` is the axis of an observation along which its frames are stacked: 0 or -1."""
         self.frames = frames
         self.added = 0
-        self._shift = 0  # from a place to its index in `frames`, which changes as that grows
+        self._shift = 0  # A place plus this is its index in `frames`. It changes as the ring grows.
         self._axis = 2 if axis == 0 else -1
         self.depth = depth
 
@@ -29,7 +29,7 @@ class Frames:
         stacks = np.moveaxis(obs, self._axis, 2)
         new = np.ones(stacks.shape[:3], bool)
         new[1:, :, :-1] = ~moved_on(stacks)[..., None]
-        new = new.swapaxes(0, 1)  # a column's frames lie together
+        new = new.swapaxes(0, 1)  # This puts each column's frames together.
         stacks = stacks.swapaxes(0, 1)
         ends = self.added + np.cumsum(new.sum(-1)).reshape(new.shape[:2])
         if (lacking := int(ends[-1, -1]) - kept_from - len(self.frames)) > 0:

@@ -13,8 +13,9 @@ NONE = -1
 
 
 class HindsightRing(Ring):
-    """An episode spans slots. One slot carries on from another if it begins with that one's last observation.
+    """A ring that relabels goals.
 
+    An episode spans slots. One slot carries on from another if it begins with that one's last observation.
     So the links follow from the rows alone, whichever worker played them, and are found again on resume.
     """
 
@@ -74,16 +75,16 @@ class HindsightRing(Ring):
         return windows, first
 
     def _succeeds(self, rewards: np.ndarray) -> np.ndarray:
-        """Whether they end an episode by reaching its goal: they pass all that it has ever gone on after."""
+        """Return which rewards mark a reached goal: those above every reward after which an episode has gone on."""
         return (rewards > self._best_going) & (self._best_ending > self._best_going)
 
     def _later_rows(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """For each, one of its episode's later observations, all as likely."""
+        """Pick for each row one of its episode's later observations, uniformly."""
         slots, places = np.divmod(rows, self._stride)
         chosen = rows.copy()
         seen = np.zeros(len(rows), int)
         walking = np.arange(len(rows))
-        while len(walking):  # a reservoir sample, a slot at a time
+        while len(walking):  # This is a reservoir sample, taken a slot at a time.
             lasts = self._last_rows[slots, places]
             seen[walking] += lasts - places
             picks = rng.integers(seen[walking])

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-MOST_BYTES = 2**26  # in a piece, since writing one copies it
+MOST_BYTES = 2**26  # This limits a piece, since writing one copies it.
 
 Piece = dict[str, Any]  # its `name`, its number of `slots`, and its `data` while that is in memory
 
 
 class Pieces:
-    """Those that hold a ring's slots, oldest first. The first may also have slots that have since been written over."""
+    """The saved pieces of a ring, oldest first. The first may have slots that have since been written over."""
 
     def __init__(self) -> None:
         self._pieces: list[Piece] = []
         self.unsaved = math.inf  # how many of the newest slots are in no piece
 
     def covering(self, held: np.ndarray, nbytes: int, copy: Callable[[np.ndarray], Any]) -> list[Piece]:
-        """For the slots that are `held`, oldest first. Only the new pieces have `data`, which `copy` takes."""
+        """Return the pieces that cover the `held` slots, oldest first. Only new ones have `data`, made by `copy`."""
         unsaved = held[len(held) - int(min(self.unsaved, len(held))) :]
         size = max(1, MOST_BYTES * len(held) // max(1, nbytes))
         groups = [unsaved[start : start + size] for start in range(0, len(unsaved), size)]
@@ -32,13 +32,13 @@ class Pieces:
         return pieces
 
     def restored(self, state: Mapping[str, Any]) -> Iterator[tuple[Any, int, np.ndarray]]:
-        """Each stored piece's data, its first slot that still counts, and the priorities of its slots from there on."""
+        """Yield each stored piece's data, its first slot that is still held, and the priorities from that slot on."""
         priorities = state["priorities"].numpy()
         start = priorities.shape[-1] - sum(piece["slots"] for piece in state["pieces"])
         for piece in state["pieces"]:
             yield piece["data"], max(0, -start), priorities[..., max(0, start) : start + piece["slots"]]
             start += piece["slots"]
-        if all(piece["name"] for piece in state["pieces"]):  # one with no name has no file of its own yet
+        if all(piece["name"] for piece in state["pieces"]):  # A piece with no name has no file of its own yet.
             self._remember(state["pieces"])
 
     def _remember(self, pieces: list[Piece]) -> None:

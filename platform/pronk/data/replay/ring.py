@@ -12,11 +12,11 @@ from pronk.data.replay.pieces import Pieces
 from pronk.kernels.sum_tree import SumTree
 from pronk.rollout import Columns
 
-SMALLEST_ERROR = 1e-4  # so that every window can still be drawn
+SMALLEST_ERROR = 1e-4  # This is added to each error, so that every window can still be drawn.
 
 
 class Ring:
-    """A slot is one column of a rollout: T + 1 rows, of which the last has only an observation.
+    """A ring of slots. A slot is one column of a rollout: T + 1 rows, of which the last has only an observation.
 
     A window may begin at any valid row. With memory it is a whole slot, since only a first row has its state stored.
     A long window runs on into the slots that carry on from its first.
@@ -31,7 +31,7 @@ class Ring:
         self.slots = max(capacity // self.length, width)
         self._stride = self.length + 1
         self.sequences = whole or bool(like.state.shape[-1])
-        self._frames = {name: self._room_for(like.obs[name], axis) for name, axis in stacked.items()}
+        self._frames = {name: self._allocate_frames(like.obs[name], axis) for name, axis in stacked.items()}
         like = dataclasses.replace(like, obs=like.obs | dict.fromkeys(stacked, np.zeros((0, 0), np.int64)))
         self._rows = like.map(lambda x: np.zeros((self.slots * self._stride, *x.shape[2:]), x.dtype))
         self._rows.state = np.zeros((self.slots, like.state.shape[-1]), np.float32)
@@ -43,20 +43,20 @@ class Ring:
         self._played = np.zeros(self.slots, np.int64)  # the rows before that slot's first
         self.pieces = Pieces()
 
-    def _room_for(self, obs: np.ndarray, axis: int) -> Frames:
+    def _allocate_frames(self, obs: np.ndarray, axis: int) -> Frames:
         stack = np.moveaxis(obs[0, 0], axis, 0)
         room = max(self.slots * (self.length + len(stack)), obs.shape[1] * self._stride * len(stack))
         return Frames(np.zeros((room, *stack.shape[1:]), stack.dtype), axis, len(stack))
 
     @property
     def nbytes(self) -> int:
-        """Of what it holds by now."""
+        """The size of the slots that are filled so far."""
         arrays = [self._tree.leaves, *(one.frames for one in self._frames.values())]
         self._rows.map(arrays.append)
         return sum(array.nbytes for array in arrays) * self.held // self.slots
 
     def add(self, columns: Columns[np.ndarray], priorities: np.ndarray | None = None) -> np.ndarray:
-        """New rows get the greatest priority so far, unless `priorities` `[T, B]` are given. Returns the first ones."""
+        """Store columns, and return their first rows. Without `priorities` `[T, B]`, they get the greatest so far."""
         width = columns.valid.shape[1]
         slots = (self._next + np.arange(width)) % self.slots
         rows = self._rows_of(slots)
@@ -76,13 +76,16 @@ class Ring:
         return rows[0]
 
     def link(self, earlier: int, later: int, played: np.ndarray) -> None:
-        """Say that some slots carry on from others, after so many rows. Each first slot is counted as `added` is."""
+        """Record that the slots from `later` on continue those from `earlier` on, after `played` rows of each.
+
+        Both are counted from the first slot that was ever added.
+        """
         numbers = earlier + np.arange(len(played))
         kept = numbers >= self.added - self.slots
         self._ahead[numbers[kept] % self.slots] = later - earlier
         self._played[numbers[kept] % self.slots] = played[kept]
 
-    def _running_on(self, first: np.ndarray, steps: int) -> np.ndarray:
+    def _across_slots(self, first: np.ndarray, steps: int) -> np.ndarray:
         """Return the rows `[steps + 1, B]` of windows that follow their columns from one rollout to the next."""
         slots, places = np.divmod(first, self._stride)
         slots, places = np.broadcast_arrays(slots, places + np.arange(steps + 1)[:, None])
@@ -92,7 +95,7 @@ class Ring:
         return slots * self._stride + np.minimum(places, self.length)
 
     def _first_kept(self, name: str, width: int) -> int:
-        """Return the place of the oldest frame that a slot still needs, once so many slots have been added."""
+        """Return the place of the oldest frame that a slot still needs, once `width` more slots are added."""
         if not (kept := min(self.held, self.slots - width)):
             return self._frames[name].added
         return int(self._rows.obs[name][(self._next - kept) % self.slots * self._stride])
@@ -102,13 +105,13 @@ class Ring:
     ) -> tuple[Columns[Any], np.ndarray]:
         """Return windows of `steps`, and their first rows. Without memory, no row past the episode's end is valid.
 
-        With a `burn_in`, even of 0, the windows span rollouts, and so many of their first rows are not valid.
+        With a `burn_in`, even of 0, the windows span rollouts, and that many of their first rows are not valid.
         """
         first = self._tree.draw(count, rng)
         if burn_in is None:
             rows = _within_slots(first, self.length if self.sequences else steps, self._stride)
         else:
-            rows = self._running_on(first, steps)
+            rows = self._across_slots(first, steps)
         windows = _windows(self._rows, self._frames, first, rows)
         windows.valid[: burn_in or 0] = False
         if not self.sequences:
@@ -120,7 +123,7 @@ class Ring:
         return windows, first
 
     def set_errors(self, first: np.ndarray, errors: np.ndarray, alpha: float) -> None:
-        """Call it before the next `add`, which may write over the rows."""
+        """Set the windows' priorities from their errors. Call it before the next `add`, which may overwrite them."""
         rows = first + np.arange(self.length if self.sequences else 1)[:, None]
         # The huge errors of steps whose costs have run away count no more here than they do in the loss.
         interest = self._rows.weight[rows].min(0, initial=1, where=self._rows.valid[rows])
@@ -144,7 +147,7 @@ class Ring:
         }
 
     def _copy(self, slots: np.ndarray) -> dict[str, Any]:
-        """Slots that were added one after another, with their frames. Tensors are saved far faster than arrays."""
+        """Copy consecutive slots and their frames into tensors, which are saved far faster than arrays."""
         chosen = self._rows_of(slots).T.ravel()
         rows = self._rows.map(lambda x: torch.from_numpy(x[slots if x is self._rows.state else chosen]))
         frames = {}
@@ -156,7 +159,7 @@ class Ring:
         return {"rows": vars(rows), "frames": frames, "order": np.arange(len(slots))}
 
     def load_state_dict(self, state: Mapping[str, Any], width: int) -> None:
-        """It may be of a ring of another size. It is added `width` columns at a time, as batches are."""
+        """Load the state of a ring of any size, `width` columns at a time, as batches are added."""
         for data, first, priorities in self.pieces.restored(state):
             rows = Columns(**data["rows"]).map(torch.Tensor.numpy)
             frames = {name: Frames(stored.numpy(), *rest) for name, (stored, *rest) in data["frames"].items()}

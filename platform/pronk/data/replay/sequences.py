@@ -9,9 +9,9 @@ SLACK = 2.0  # batches by which as-ready mixing may stray from its ratio
 
 
 def turns(fresh_ready: Callable[[], bool], ratio: float, slack: float) -> Iterator[bool]:
-    """Whether each batch is to be a fresh one, so that `ratio` are drawn for each that is.
+    """Yield whether each batch is to be a fresh one, so that `ratio` batches are drawn for each fresh one.
 
-    Within `slack` batches of that ratio it takes a fresh one when that is ready. With none, no timing can change it.
+    Within `slack` batches of that ratio a fresh one is taken if it is ready. With no slack, timing has no effect.
     """
     owed = 0.0
     while True:

@@ -19,7 +19,7 @@ MOST_BYTES = 2**23
 def replay_transitions(
     fresh: Iterator[Batch], buffer: ReplayBuffer, spec_of: Callable[[str], ReplaySpec | None]
 ) -> Iterator[Batch]:
-    """How many updates it draws depends on nothing that differs between synchronous learners."""
+    """Yield each fresh batch, then the draws that it has paid for. Synchronous learners all draw as many updates."""
     owed = 0.0
     for batch in fresh:
         batch.updates = 0
@@ -38,7 +38,7 @@ def replay_transitions(
 
 
 def _windows(ring: Ring, spec: ReplaySpec, updates: int) -> Windows:
-    """Return the windows that so many updates need. Only those of a sequence that was asked for outlast a rollout."""
+    """Return the windows that `updates` need. They span rollouts only if the algorithm asks for such sequences."""
     if spec.spans_rollouts:
         learned = spec.sequence_length or ring.length
         return Windows(updates * max(1, spec.minibatch_size // learned), spec.burn_in + learned, spec.burn_in)

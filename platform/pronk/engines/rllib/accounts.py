@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class Accounts:
-    """RLlib's driver thread receives episodes, and its learner thread uses the batches made of them."""
+    """Counts steps and episodes, as RLlib's driver thread receives them and its learner thread uses the batches."""
 
     def __init__(self, observations: ObservationNormalizer, rewards: RewardScaler, blueprint: Blueprint) -> None:
         self._observations = observations
@@ -37,7 +37,7 @@ class Accounts:
         self._waiting: dict[int, int] = {}  # steps of each batch that has not been used yet
 
     def receive(self, episodes: "list[SingleAgentEpisode]") -> int:
-        """Record pieces of episodes, and scale their rewards in place. Returns their steps."""
+        """Record pieces of episodes, and scale their rewards in place. Return how many steps they have."""
         scaler = self._rewards
         squares = 0.0
         for episode in episodes:
@@ -46,8 +46,8 @@ class Accounts:
             for reward in rewards if scaler.mode == "scaled" else ():
                 discounted = reward + scaler.gamma * discounted
                 squares += discounted**2
-            total = total + sum(rewards)
-            length = length + len(rewards)
+            total += sum(rewards)
+            length += len(rewards)
             if episode.is_done:
                 self.returns.append(total)
                 self.lengths.append(length)
@@ -61,7 +61,7 @@ class Accounts:
         scaler.add(RewardSums(scaler.gamma, torch.tensor(steps), torch.tensor(squares, dtype=torch.float64)))
         for episode in (one for one in episodes if len(one) and scaler.mode != "raw"):
             scaled = scaler(torch.tensor(episode.get_rewards(), dtype=torch.float64)).numpy()
-            episode.rewards.data = np.array(episode.rewards.data)  # Ray's copy is read-only
+            episode.rewards.data = np.array(episode.rewards.data)  # Ray's copy is read-only.
             episode.set_rewards(new_data=scaled)
         if self._blueprint.normalized:
             self._observe(episodes)
@@ -100,7 +100,7 @@ class Accounts:
 
 
 def accounted(base: Any, algo: AlgoSettings) -> Any:
-    """RLlib's learner class with Adam's settings applied, and a hook where each batch is made and used."""
+    """Subclass RLlib's learner, to apply Adam's settings and to count each batch as it is made and used."""
 
     class Learner(BatchHook, base):
         accounts: Accounts
@@ -111,13 +111,13 @@ def accounted(base: Any, algo: AlgoSettings) -> Any:
                 group.update(betas=(algo.adam_beta1, algo.adam_beta2), eps=algo.adam_eps)
 
         def around_batch(self, training_data: Any, make_batch: Callable[[], Any]) -> Any:
-            if training_data.episodes is None:  # the learner thread, about to use a batch
+            if training_data.episodes is None:  # The learner thread is about to use a batch.
                 self.accounts.use(training_data.batch)
                 return make_batch()
             steps = self.accounts.receive(training_data.episodes)
             batch = make_batch()
             self.accounts.queue(batch, steps)
-            if algo.name == "ppo":  # it has no queue
+            if algo.name == "ppo":  # PPO has no queue.
                 self.accounts.use(batch)
             return batch
 

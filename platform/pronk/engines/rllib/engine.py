@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("pronk")
 
-# pronk's name for each of RLlib's learner metrics; the three algorithms spell some differently.
+# This gives pronk's name for each of RLlib's learner metrics. The three algorithms spell some differently.
 NAMES = (
     ("total_loss", "loss/total"),
     ("policy_loss", "loss/policy"),
@@ -47,6 +47,8 @@ NAMES = (
 
 
 class _Control:
+    """What a callback may do to an RLlib run: it may stop the run, but change no setting."""
+
     def __init__(self, run: Run) -> None:
         self._result = run.result
 
@@ -58,6 +60,8 @@ class _Control:
 
 
 class RllibEngine:
+    """Trains pronk's network with RLlib's PPO, IMPALA or APPO."""
+
     saves_checkpoints = False
 
     def check(self, job: Job) -> None:
@@ -78,7 +82,7 @@ def _train(run: Run) -> None:
     policies = build_policies(job, Single(), torch.device("cpu"), None)
     ((name, trainer),) = policies.trainers.items()
     with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings(action="ignore"))  # RLlib's, about its own deprecations
+        stack.enter_context(warnings.catch_warnings(action="ignore"))  # RLlib warns of its own deprecations.
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(config.engine.threads or spare_cores(config))
         # RLlib's seeding changes these, which would slow the jobs that follow in this process.
@@ -87,10 +91,11 @@ def _train(run: Run) -> None:
             stack.callback(setattr, torch.backends.cudnn, flag, getattr(torch.backends.cudnn, flag))
         with run.signals.raising():
             algorithm = _build(run)
-        stack.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)  # an empty folder in ~/ray_results
+        # RLlib leaves an empty folder in ~/ray_results.
+        stack.callback(shutil.rmtree, algorithm.logdir, ignore_errors=True)
         stack.callback(algorithm.stop)
         (learner,) = (one.get() for one in algorithm.learner_group.foreach_learner(lambda own: own))
-        if hasattr(learner, "shutdown"):  # `stop` leaves the learner's thread running
+        if hasattr(learner, "shutdown"):  # `stop` leaves the learner's thread running.
             stack.callback(learner.shutdown)
         network = learner.module["default_policy"].policy
         network.load_state_dict(trainer.policy.state_dict())
@@ -99,7 +104,7 @@ def _train(run: Run) -> None:
         learner.accounts = Accounts(network.inputs, trainer.rewards, network.blueprint)
         algorithm.env_runner_group.sync_weights(from_worker_or_learner_group=algorithm.learner_group)
         _iterate(run, algorithm, learner.accounts)
-    weights = policies.snapshot().weights  # raises unless they are finite
+    weights = policies.snapshot().weights  # This raises an error unless they are finite.
     archive.write(run.folder.path / "policy.pt", {"env_steps": result.env_steps, "policies": policies.state_dict()})
     run.saved_steps = result.env_steps
     result.weights_sha256 = policies.sha256(name)
@@ -171,6 +176,6 @@ def _row(run: Run, accounts: Accounts, theirs: dict[str, Any]) -> Row:
     }
     row |= {f"pipeline/{key}": count for key, count in result.steps.items() if key != "trained"}
     row |= {ours: float(learned[name]) for name, ours in NAMES if name in learned}
-    if math.isinf(row.get("loss/total", 0)):  # RLlib reports NaN for a metric that has no new value
+    if math.isinf(row.get("loss/total", 0)):  # NaN is no error, since RLlib reports it for a metric with no new value.
         raise NotFinite(f"loss/total became {row['loss/total']}. Lower algo.lr.")
     return {name: value for name, value in row.items() if math.isfinite(value)}

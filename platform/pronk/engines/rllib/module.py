@@ -26,7 +26,7 @@ class Module(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         )
 
     def _rows(self, batch: dict[str, Any]) -> Any:
-        """RLlib's `[N, ...]` as one step of N columns."""
+        """Lay out RLlib's `[N, ...]` batch as one step of N columns."""
         parts = self.policy.blueprint.spaces.parts
         obs = {p.name: p.pick(batch[Columns.OBS]).to(getattr(torch, p.dtype)).unsqueeze(0) for p in parts}
         first = obs[parts[0].name]
@@ -34,7 +34,7 @@ class Module(TorchRLModule, ValueFunctionAPI, TargetNetworkAPI):
         return SimpleNamespace(obs=obs, starts=flags, valid=flags, state=flags.unsqueeze(-1)[..., :0])
 
     def _dist_inputs(self, dist: Distribution) -> Tensor:
-        """Logits; or all the means, then all the log deviations."""
+        """Return the logits, or else all the means followed by all the log deviations."""
         return dist.parameters[0].transpose(1, 2).flatten(1)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A pronk config as an RLlib config."""
+"""Translate a pronk config into an RLlib config."""
 
 import copy
 import math
@@ -69,7 +69,7 @@ def _algorithm(config: Config) -> AlgorithmConfig:
             clip_param=algo.clip,
             num_epochs=algo.epochs,
             minibatch_size=min(algo.minibatch_size, config.batch_size),
-            vf_loss_coeff=algo.value_coeff / 2,  # its squared error lacks the half
+            vf_loss_coeff=algo.value_coeff / 2,  # RLlib's squared error lacks the half.
             vf_clip_param=math.inf,
             use_kl_loss=False,
             kl_coeff=0.0,
@@ -85,7 +85,7 @@ def _algorithm(config: Config) -> AlgorithmConfig:
             kl_target=algo.kl_target or 0.01,
             circular_buffer_num_batches=pipeline.buffer_batches,
             circular_buffer_iterations_per_batch=pipeline.uses,
-            # It counts this in passes through the buffer.
+            # RLlib counts this in passes through the buffer.
             target_network_update_freq=algo.target_period / (pipeline.buffer_batches * pipeline.uses),
         )
     return built.reporting(min_time_s_per_iteration=ITERATION_SECONDS).training(
@@ -98,7 +98,7 @@ def _algorithm(config: Config) -> AlgorithmConfig:
 
 
 def _by_id(recipe: Recipe) -> bool:
-    """RLlib finds a vector form only by the env's id, and Atari's older ids have none."""
+    """Return whether RLlib can make the env's vector form from its id. Atari's older ids have none."""
     return recipe.native and (not recipe.is_atari or "ALE/" in recipe.settings.label)
 
 
@@ -118,7 +118,7 @@ def _environment(job: Job) -> dict[str, Any]:
 
 
 def _schedule(schedule: Schedule) -> float | list[list[float]]:
-    """RLlib's schedules must start at step 0."""
+    """Convert a schedule to RLlib's form, which must start at step 0."""
     if len(schedule.points) == 1:
         return schedule(0)
     return [[0, schedule(0)], *([x, y] for x, y in schedule.points if x > 0)]

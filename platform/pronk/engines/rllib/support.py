@@ -7,7 +7,7 @@ from pronk.config.values import dump, flatten
 from pronk.errors import Refused, missing_extra
 from pronk.runs.preflight.job import Job
 
-# The values that each key may have, wherever the key exists.
+# These are the values that each key may have, wherever the key exists.
 EVERYWHERE: dict[str, tuple[Any, ...]] = {
     "algo._target_": (None,),
     "algo.curiosity": (0.0,),
@@ -76,7 +76,7 @@ def check_supported(job: Job) -> None:
         allowed["collection.workers"] = (1,)
     flat = flatten(dump(config))
     if getattr(config.algo, "kl_coeff", 0) and flat["algo.kl_target"] is None:
-        allowed["algo.kl_target"] = (0.01,)  # RLlib's KL term always adapts
+        allowed["algo.kl_target"] = (0.01,)  # RLlib's KL term always adapts.
     problems = [
         f"engine=rllib cannot run {_override(key, flat[key])}. Set {_override(key, values[0])}."
         for key, values in allowed.items()
@@ -100,7 +100,7 @@ def check_supported(job: Job) -> None:
             problems.append("engine=rllib needs Discrete actions from 0, or a flat, bounded Box. Set engine=native.")
     if problems:
         raise Refused(*problems)
-    if not all(map(importlib.util.find_spec, ("tree", "ormsgpack"))):  # Ray has RLlib in it, but not what that imports
+    if not all(map(importlib.util.find_spec, ("tree", "ormsgpack"))):  # Ray includes RLlib, but not its dependencies.
         raise missing_extra("engine=rllib", "rllib")
 
 

@@ -17,13 +17,12 @@ class AllReduce(Synchronous):
         return self.flat[policy].step(gradient, settings)
 
     def _compressed_sum(self, compressor: Compressor, stream: object, gradient: Tensor) -> Tensor:
-        """An all-reduce in its two halves, since 8-bit numbers cannot be summed on the way.
+        """Sum the gradients in an all-reduce's two halves, since 8-bit numbers cannot be summed on the way.
 
         Each learner sums one slice and sends it to all, so the saving holds for any number of learners.
         """
         slices = compressor.encode((stream, "slices"), padded(gradient, self.collectives.size))
         self.gradient_bytes = slices.nbytes
         summed = decode(self.collectives.all_to_all(slices)).sum(0)
-        return decode(self.collectives.all_gather(compressor.encode((stream, "sum"), summed))).flatten()[
-            : len(gradient)
-        ]
+        gathered = self.collectives.all_gather(compressor.encode((stream, "sum"), summed))
+        return decode(gathered).flatten()[: len(gradient)]

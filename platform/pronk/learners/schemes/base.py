@@ -1,4 +1,4 @@
-"""What every scheme is. Its defaults are those of a learner that has no others to reach."""
+"""The base class of the schemes. Its defaults are those of a lone learner."""
 
 from typing import Any, TypeVar
 
@@ -22,16 +22,16 @@ class Scheme:
         self.flat: dict[str, FlatParameters] = {}
 
     def adopt(self, policy: str, algorithm: Algorithm[Any], moments: dict[str, Any]) -> None:
-        """Take charge of a policy's weights, with the optimisers' `moments` from a checkpoint."""
+        """Make the optimisers for a policy's weights, and load their `moments` from a checkpoint."""
         self.flat[policy] = FlatParameters(algorithm)
         self.flat[policy].load(moments)
 
     def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
-        """Combine a mean over `steps` across learners, clip it and step. Returns the gradient's norm."""
+        """Combine the learners' gradients, each a mean over its `steps`, then clip and step. Return the norm."""
         raise NotImplementedError
 
     def total(self, tensor: Tensor) -> Tensor:
-        """The sum over the learners that run in step."""
+        """Sum a tensor over the learners that run in step."""
         return tensor
 
     def exchange(self, topic: str, item: T) -> list[T]:
@@ -39,7 +39,7 @@ class Scheme:
         return [item]
 
     def gather(self, item: T) -> list[T]:
-        """One item from each learner that runs in step."""
+        """Return one item from each learner that runs in step."""
         return [item]
 
     def moments(self, policy: str) -> dict[str, Any]:
@@ -49,17 +49,17 @@ class Scheme:
         """Save any weights and moments that are kept outside the learners, since this learner's steps are verified."""
 
     def go_back(self) -> None:
-        """Return those to a state in which every learner's steps were verified."""
+        """Restore any weights and moments that are kept outside the learners to their last verified state."""
 
     def metrics(self) -> dict[str, float]:
-        """Logged as learners/NAME."""
+        """Return the metrics that are logged as `learners/NAME`."""
         return {}
 
     def finish(self) -> None:
         """Wait for the other learners' last updates, and take the final weights."""
 
     def abort(self) -> None:
-        """From another thread: give up waiting for a learner that has died."""
+        """Give up waiting for a learner that has died. Another thread calls this."""
 
     def close(self) -> None:
         self.flat.clear()

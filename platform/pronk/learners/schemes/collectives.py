@@ -19,8 +19,8 @@ from pronk.errors import LearnerLost
 from pronk.internals.torch import gloo_group, nccl_group
 from pronk.learners.schemes.messages import pickled
 
-MEET = timedelta(seconds=60)
-PATIENCE = timedelta(minutes=30)  # for a learner that is alive but slow; a dead one is noticed at once
+CONNECT_TIMEOUT = timedelta(seconds=60)
+PATIENCE = timedelta(minutes=30)  # This allows for a slow learner. A dead one is noticed at once.
 # After an error torch would end the process, which is the launcher's. This aborts NCCL alone, so the next call raises.
 NCCL_DEFAULTS = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2", "TORCH_NCCL_ENABLE_MONITORING": "0"}
 
@@ -34,7 +34,7 @@ Address = str | tuple[str, int]  # a file, or a host and port
 
 @contextmanager
 def open_store(host: str) -> Iterator[Address]:
-    """Where learners meet. On one machine it is a file, because torch asks DNS about every TCP store's address."""
+    """Open the store where learners meet. On one machine it is a file, since torch asks DNS about a TCP store."""
     if ipaddress.ip_address(host).is_loopback:
         with tempfile.TemporaryDirectory(prefix="pronk-", ignore_cleanup_errors=True) as folder:
             yield str(Path(folder, "store"))
@@ -43,22 +43,24 @@ def open_store(host: str) -> Iterator[Address]:
     with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
         port = server.getsockname()[1]
         fd = server.detach()
-    store = dist.TCPStore(host, port, is_master=True, timeout=MEET, wait_for_workers=False, master_listen_fd=fd)
+    store = dist.TCPStore(
+        host, port, is_master=True, timeout=CONNECT_TIMEOUT, wait_for_workers=False, master_listen_fd=fd
+    )
     yield store.host, store.port
 
 
 def join_store(address: Address) -> dist.Store:
-    return dist.FileStore(address) if isinstance(address, str) else dist.TCPStore(*address, timeout=MEET)
+    return dist.FileStore(address) if isinstance(address, str) else dist.TCPStore(*address, timeout=CONNECT_TIMEOUT)
 
 
 class Collectives:
-    """Process groups of its own, so that torch's global one is left to the user."""
+    """Collective operations on process groups of their own, so that torch's global group is left to the user."""
 
     def __init__(self, store: dist.Store, rank: int, size: int, host: str, device: torch.device) -> None:
         self.rank = rank
         self.size = size
         try:
-            self._gloo = gloo_group(dist.PrefixStore("gloo", store), rank, size, host, MEET)
+            self._gloo = gloo_group(dist.PrefixStore("gloo", store), rank, size, host, CONNECT_TIMEOUT)
         except RuntimeError as error:
             raise Disconnected(f"The learners could not connect: {error}") from error
         self._gloo.set_timeout(PATIENCE)
@@ -80,11 +82,11 @@ class Collectives:
         return tensor
 
     def broadcast(self, tensor: Tensor) -> None:
-        """From learner 0."""
+        """Overwrite a tensor with learner 0's."""
         self._run(tensor, lambda group: group.broadcast([tensor], dist.BroadcastOptions()))
 
     def gather(self, tensor: Tensor) -> list[Tensor]:
-        """To learner 0; the others get nothing."""
+        """Return every learner's tensor on learner 0, and an empty list on the others."""
         gathered = [torch.empty_like(tensor) for _ in range(self.size if self.rank == 0 else 0)]
         self._run(tensor, lambda group: group.gather([gathered] if gathered else [], [tensor], dist.GatherOptions()))
         return gathered
@@ -95,7 +97,7 @@ class Collectives:
         return gathered
 
     def all_to_all(self, rows: Tensor) -> Tensor:
-        """Row `i` goes to learner `i`, and row `i` of the result came from it."""
+        """Send row `i` to learner `i`, and return a tensor whose row `i` came from that learner."""
         received = torch.empty_like(rows)
         self._run(rows, lambda group: group.alltoall_base(received, rows, [], [], dist.AllToAllOptions()))
         return received
@@ -103,7 +105,7 @@ class Collectives:
     def all_gather_objects(self, item: Any) -> list[Any]:
         data = bytearray(pickled(item))
         longest = int(self.all_gather(torch.tensor([len(data)])).max())
-        padded = torch.frombuffer(data.ljust(longest), dtype=torch.uint8)  # pickle ignores what follows its end
+        padded = torch.frombuffer(data.ljust(longest), dtype=torch.uint8)  # Unpickling ignores the padding.
         return [pickle.loads(row.numpy().tobytes()) for row in self.all_gather(padded)]
 
     def abort(self) -> None:
@@ -112,7 +114,7 @@ class Collectives:
             self._nccl.abort()
 
     def close(self) -> None:
-        """The groups' threads and sockets go with their last reference."""
+        """Drop the groups, whose threads and sockets go with their last reference."""
         self.abort()
         self._gloo = None
         self._nccl = None

@@ -7,7 +7,7 @@ BLOCK = 256  # values that share one float32 scale
 
 
 def padded(vector: Tensor, rows: int = 1) -> Tensor:
-    """`vector` as `rows` equal rows of whole blocks."""
+    """Pad a vector with zeros, and view it as `rows` equal rows of whole blocks."""
     return torch.nn.functional.pad(vector, (0, -len(vector) % (rows * BLOCK))).view(rows, -1)
 
 
@@ -22,7 +22,7 @@ class Compressor:
         self._errors: dict[object, Tensor] = {}
 
     def encode(self, stream: object, rows: Tensor) -> Tensor:
-        """Bytes for each row. Each `stream` of gradients carries its own error forward."""
+        """Encode each row as bytes. Each `stream` of gradients carries its own error forward."""
         rows = rows + self._errors.get(stream, 0)
         blocks = rows.unflatten(-1, (-1, BLOCK))
         scales = (blocks.abs().amax(-1, keepdim=True) / 127).clamp(min=1e-30)

@@ -15,7 +15,7 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def pickled(item: Any) -> bytes:
-    """Its tensors arrive on the CPU, since the receiver may not have the sender's GPU."""
+    """Pickle an item with its tensors on the CPU, since the receiver may not have the sender's GPU."""
     buffer = io.BytesIO()
     _Pickler(buffer).dump(item)
     return buffer.getvalue()

@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 @ray.remote(num_cpus=0, max_concurrency=100_000)
 class Updater:
-    """Its methods run on one event loop, so one at a time."""
+    """The parameter server. Its methods run on one event loop, and so one at a time."""
 
     def __init__(self, learners: int, max_lag: int) -> None:
         self._learners = learners
@@ -42,7 +42,7 @@ class Updater:
         self._totals = {"gradient_lag_max": 0, "discarded_gradients": 0}
 
     async def adopt(self, policy: str, weights: np.ndarray, layout: CodeArchive, moments: dict[str, Any]) -> None:
-        """Every learner starts from the same weights, so the first to arrive provides them."""
+        """Make a policy's optimiser from the first learner to call, since all start from the same weights."""
         if policy not in self._optimizers:
             self._optimizers[policy] = Optimizer(torch.tensor(weights), *layout.open())
             self._steps[policy] = 0
@@ -56,7 +56,7 @@ class Updater:
         gradient = torch.tensor(data)
         if gradient.dtype == torch.uint8:
             gradient = decode(gradient)[: len(optimizer.weights[optimizer.place(settings.optimizer)])]
-        if lag > self._max_lag or not gradient.isfinite().all():  # its own learner reports the second
+        if lag > self._max_lag or not gradient.isfinite().all():  # The sender reports a gradient that is not finite.
             self._totals["discarded_gradients"] += 1
         else:
             optimizer.step(gradient, settings)
@@ -74,7 +74,10 @@ class Updater:
             self._verified[rank] = copy.deepcopy(self._optimizers)
 
     async def go_back(self) -> None:
-        """Each learner asks once it has left its tapes, so that no gradient of a tape's outlasts the last to ask."""
+        """Restore the oldest verified state.
+
+        Each learner asks once it has left its tapes, so no gradient from a tape outlasts the last request.
+        """
         self._has_gone_back = True
         self._optimizers = copy.deepcopy(next(iter(self._verified.values())))
 
@@ -94,6 +97,8 @@ class Updater:
 
 
 class PsAsync(Scheme):
+    """A learner's end of the server: it pushes each gradient, and takes the weights that come back."""
+
     synchronous = False
 
     def __init__(self, updater: ActorHandle, rank: int, compress: bool) -> None:
@@ -130,7 +135,7 @@ class PsAsync(Scheme):
         self._based_on[policy] = steps
 
     def exchange(self, topic: str, item: T) -> list[T]:
-        # Pickled here, because the updater cannot import a user's classes.
+        # The item is pickled here, because the updater cannot import a user's classes.
         return [cloudpickle.loads(data) for data in self._call("exchange", topic, self.rank, pickled(item))]
 
     def moments(self, policy: str) -> dict[str, Any]:

@@ -20,7 +20,7 @@ class Synchronous(Scheme):
         self.gradient_bytes = 0  # in the last gradient that this learner sent
 
     def share_of(self, gradient: Tensor, steps: Tensor) -> Tensor:
-        """This learner's gradient, weighted by its share of all valid steps. The shares sum to the whole."""
+        """Weight this learner's gradient by its share of all valid steps, so that the sum is the overall mean."""
         return gradient.mul_(steps / self.total(steps).clamp(min=1))
 
     def total(self, tensor: Tensor) -> Tensor:

@@ -18,6 +18,8 @@ log = logging.getLogger("pronk")
 
 
 class Player:
+    """Whatever chooses the actions of one episode at a time."""
+
     reward = 0.0  # of the last step
 
     def reset(self, seed: int) -> None:
@@ -83,7 +85,7 @@ class Controller(Player):
         self._reset()
 
     def act(self, obs: Any, mask: np.ndarray | None) -> np.ndarray:
-        """A number past its bounds is clipped, as a policy's is."""
+        """Ask the controller for an action, and check it. A number past its bounds is clipped, as a policy's is."""
         space = self._actions
         given = self._act(copy.deepcopy(obs))
         try:

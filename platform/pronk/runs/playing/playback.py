@@ -47,6 +47,8 @@ def refuse_endless(episodes: int) -> None:
 
 
 class Playback:
+    """A stored run's policies, and the env on which to play them."""
+
     def __init__(self, folder: Folder, checkpoint: str, overrides: Sequence[Override] = ()) -> None:
         for override in overrides:
             key = override.key_or_group
@@ -57,7 +59,7 @@ class Playback:
                 )
         stored = read_policies(folder.path, checkpoint)
         raw = folder.read_config()
-        raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # they belong to training
+        raw["env"]["schedule"], raw["eval"]["every_steps"] = {}, None  # Both belong to training alone.
         self.config = config = reopen(raw, overrides, learns=False)
         refuse_stand_ins(config, ("env", "eval", "model"))
         self._env = probe_env(config, central=has_central_critic(config, stored))
@@ -70,18 +72,18 @@ class Playback:
             self.policies[name] = SavedPolicy(player | {"blueprint": dataclasses.asdict(blueprint)})
 
     def evaluate(self, episodes: int | None) -> Evaluation:
-        """With the run's own seed and episodes, this repeats its final evaluation."""
+        """Evaluate the policies. With the run's own seed and episodes, this repeats its final evaluation."""
         return self._evaluator(episodes)(self._weights())
 
     def write_dataset(self, out: Path, episodes: int, random: int) -> list[list[float]]:
-        """The returns of the policy's episodes, and of the random ones."""
+        """Write a Minari dataset. Return the returns of the policy's episodes, and those of the random ones."""
         refuse_endless(episodes + random)
         if self.config.env.has_agents:
             raise Refused(f"A Minari dataset has one agent, and {self.config.env.label} has several.")
         own = Snapshot(0, self._weights())
-        aimless = dataclasses.replace(own, explorations=dict.fromkeys(own.weights, Uniform()))
+        uniform = dataclasses.replace(own, explorations=dict.fromkeys(own.weights, Uniform()))
         evaluator = self._evaluator(None)
-        players = enumerate([(own, episodes), (aimless, random)])
+        players = enumerate([(own, episodes), (uniform, random)])
         (spaces,) = self._env.spaces.values()
         each = [played_by(evaluator, snapshot, count, index) for index, (snapshot, count) in players]
         return write_dataset(out, self._env.recipe, spaces, each)

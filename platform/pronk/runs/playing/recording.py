@@ -18,7 +18,7 @@ from pronk.system.seeds import derive
 
 
 def record_controller(name: str, config: Config, out: Path, episodes: int, random: int) -> list[list[float]]:
-    """Return the returns of the controller's episodes, and of the random ones."""
+    """Write the dataset. Return the returns of the controller's episodes, and those of the random ones."""
     refuse_endless(episodes + random)
     given = locate(name, "pronk record")
     probed = probe_single(config, "A controller")

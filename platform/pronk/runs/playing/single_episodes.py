@@ -29,20 +29,20 @@ log = logging.getLogger("pronk")
 
 @dataclass
 class Played:
+    """One finished episode."""
+
     steps: Columns[np.ndarray]  # [N, ...], with N + 1 observations. `extras` has each summed key
-    figures: dict[
-        str, float
-    ]  # `return`, `length`, each `KEY_sum`, and from the last step each `KEY_last` and `success`
+    figures: dict[str, float]  # `return`, `length`, each `KEY_sum`, and the last step's `KEY_last` and `success`
     is_capped: bool  # whether it was cut short at eval.max_steps
 
 
 class Options(dict[str, Any]):
-    """`reset`'s options, which note the keys that it has not looked at."""
+    """The options for an env's `reset`, in a dict that notes which keys have not been read."""
 
     def __init__(self, given: Mapping[str, Any]) -> None:
         super().__init__(copy.deepcopy(dict(given)))
         self.unread = set(given)
-        self.is_copied = False  # If it is, nothing can be said of what was read.
+        self.is_copied = False  # Once the options are copied, nothing shows which keys are read.
 
     def __getitem__(self, key: str) -> Any:
         self.unread.discard(key)
@@ -79,7 +79,7 @@ def probe_single(config: Config, command: str) -> Probed:
 
 
 class Stage:
-    """It keeps one env open, and opens another when the kwargs change."""
+    """Plays single episodes. It keeps one env open, and opens another when the kwargs change."""
 
     def __init__(self, config: Config, probed: Probed) -> None:
         self._config = config
@@ -101,7 +101,7 @@ class Stage:
         self._stack.close()
 
     def _open(self, scenario: Scenario) -> Any:
-        """An env may keep an option, so one that a scenario leaves out needs a new env too."""
+        """Return an env for a scenario. An env may keep an option, so other option names need a new env too."""
         if self._kwargs != (kwargs := repr((scenario.kwargs, sorted(scenario.options)))):
             self._stack.close()
             try:

@@ -23,13 +23,13 @@ def write_video(path: Path, frames: Iterable[Any]) -> int:
     import imageio.v2 as imageio
 
     if path.suffix.lower() == ".gif":
-        encoded = io.BytesIO()  # Pillow would try a full disk again whenever one of its objects is collected
+        encoded = io.BytesIO()  # On a full disk, Pillow would retry the write whenever one of its objects is collected.
         count = _append(imageio.get_writer(encoded, ".gif", duration=33, loop=0), frames)
         write_bytes(path, encoded.getvalue())
         return count
     with replacing(path, path.suffix) as partial:
         count = _append(imageio.get_writer(partial, fps=30, macro_block_size=2, ffmpeg_log_level="quiet"), frames)
-        if not count or _frames_in(partial) != count:  # the writer does not say if ffmpeg fails near the end
+        if not count or _frames_in(partial) != count:  # The writer does not say if ffmpeg fails near the end.
             raise NotWritten(f"{path} cannot be written: the disk is full, or the frames could not be encoded.")
     return count
 

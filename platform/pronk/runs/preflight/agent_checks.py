@@ -11,7 +11,7 @@ from pronk.system.plugins import bind, target_name
 
 
 def check_agents(config: Config, blueprints: Mapping[str, Blueprint], fresh: bool) -> None:
-    """A job is `fresh` unless it resumes."""
+    """Check the optimiser, and each policy's encoder, frozen weights and agent. A job is `fresh` unless it resumes."""
     from pronk.agents.building import check_agent, check_encoder
 
     if isinstance(optimizer := config.algo.built_in("optimizer", "adam"), dict):
@@ -69,7 +69,7 @@ def _problems(config: Config, policy: str, blueprint: Blueprint, extras: list[st
 
 
 def _check_optimizer(target: dict[str, Any], weight_decay: float) -> None:
-    """Take one step with it, on a matrix and a vector."""
+    """Refuse a user's optimiser that pronk cannot configure, or that cannot step a matrix and a vector."""
     import torch
 
     name = target_name(target)

@@ -14,16 +14,16 @@ LONGEST_UNROLL = 512  # steps of a recurrent cell, past which capturing a CUDA g
 
 class Choice(NamedTuple):
     name: str  # compiled or torch
-    why: str | None  # if it was left to pronk
+    why: str | None  # It is None unless the choice was left to pronk.
 
 
 def acts_compiled(config: Config) -> bool:
-    """Whether workers act through compiled code. They can, whichever back end learns."""
+    """Return whether workers act through compiled code, which they can even if the learner falls back to torch."""
     return config.engine.name == "native" and config.engine.backend != "torch" and not jit_is_off()
 
 
 def jit_is_off() -> bool:
-    """As it is while someone debugs a Numba env."""
+    """Return whether Numba's JIT is off, as it is while someone debugs a Numba env."""
     return os.environ.get("NUMBA_DISABLE_JIT", "0") != "0"
 
 

@@ -16,7 +16,7 @@ STEPS = 200
 
 
 def find_datasets(config: Config, env: Probed) -> dict[str, DatasetSource]:
-    """By the key that names each."""
+    """Return the job's datasets, by the config key that names each."""
     names = {"collection.dataset": config.collection.dataset, "pipeline.demonstrations": config.pipeline.demonstrations}
     spaces = next(iter(env.spaces.values()))
     return {key: DatasetSource(key, name, spaces, config.env.label) for key, name in names.items() if name}
@@ -33,16 +33,16 @@ def open_goals(env: Probed) -> Iterator[Goals]:
 
 
 def check_goals(config: Config, env: Probed) -> None:
-    """Rewards that are worked out again must be those that the env pays."""
+    """Refuse hindsight replay unless the rewards computed from the goals are those that the env pays."""
     label = config.env.label
-    with open_goals(env):  # for its refusals, which come before any step
+    with open_goals(env):  # Opening the goals raises their refusals before any step is played.
         pass
     (played,) = play_at_random(config, env, STEPS).values()
     paid = played.rewards[played.valid]
     with open_goals(env) as goals:
         try:
             again = goals.one_by_one(played.obs[ACHIEVED][1:][played.valid], played.obs[DESIRED][1:][played.valid])
-        except Exception as error:  # the env's own, which may be of any kind
+        except Exception as error:  # The env's own error may be of any kind.
             problem = f"pipeline.hindsight calls {label}'s {METHOD} with two goals and an empty info: {error!r}."
             raise Refused(with_frames(problem, error)) from error
     if (wrong := differs(again, paid)).any():

@@ -11,7 +11,7 @@ from pronk.processes.cluster.start import address_of
 # A gradient step on a GPU takes some milliseconds however small it is, since torch launches each operation from Python.
 # In that time a CPU takes this many weights through a row each, forwards and backwards.
 GPU_WORK = 50_000_000
-ADAM_ROWS = 32  # that take as long as Adam's step
+ADAM_ROWS = 32  # Adam's step takes as long as this many rows.
 
 
 class Device(NamedTuple):
@@ -20,7 +20,7 @@ class Device(NamedTuple):
 
 
 def step_rows(config: Config) -> int:
-    """Of one gradient step."""
+    """Return the number of rows in one gradient step."""
     return min(getattr(config.algo, "minibatch_size", None) or config.batch_size, _most_rows(config))
 
 
@@ -29,7 +29,7 @@ def _most_rows(config: Config) -> int:
 
 
 def wants_gpu(config: Config, blueprints: Iterable[Blueprint], env_on_gpu: bool) -> bool:
-    """Whether it would learn on a GPU, if it had one."""
+    """Return whether the job would learn on a GPU, if it had one."""
     if config.device != "auto" or config.engine.backend == "compiled":
         return config.device == "cuda"
     rows = step_rows(config) + ADAM_ROWS
@@ -37,7 +37,7 @@ def wants_gpu(config: Config, blueprints: Iterable[Blueprint], env_on_gpu: bool)
 
 
 def in_bf16(config: Config, blueprint: Blueprint, device: str) -> bool:
-    """`auto` asks for hardware that has it, since elsewhere it is slower than fp32."""
+    """Return whether a policy learns in bf16. `auto` needs hardware support, without which it is slower than fp32."""
     if config.engine.precision != "auto" or not str(blueprint.encoder).endswith("_cnn"):
         return config.engine.precision == "bf16"
     import torch
@@ -48,12 +48,12 @@ def in_bf16(config: Config, blueprint: Blueprint, device: str) -> bool:
 
 
 def gpu_fault() -> str | None:
-    """Why torch cannot use the GPU that it finds. It finds those too that it has no kernels for."""
+    """Return why torch cannot use the GPU, or None if it can. torch also finds GPUs that it has no kernels for."""
     import torch
 
     try:
         torch.ones(1, device="cuda").add(1).item()
-    except torch.OutOfMemoryError:  # it works, and the job may be given another
+    except torch.OutOfMemoryError:  # The GPU works, and the job may be given another.
         return None
     except RuntimeError as error:
         return f"this build of torch cannot use the GPU ({str(error).strip().splitlines()[0]})"

@@ -36,7 +36,7 @@ def obstacle(config: Config, recipe: Recipe) -> EnvChoice | None:
 
 
 def choose_env_backend(config: Config, recipe: Recipe) -> EnvChoice:
-    """A choice of `compiled` is only tried. Each worker finds out whether it holds, as it opens its envs."""
+    """Choose how the envs run. `compiled` is only an attempt: each worker finds out if it works as it opens them."""
     asked = config.env.compile
     if found := obstacle(config, recipe):
         if asked is True:

@@ -22,7 +22,7 @@ SLOWEST = 3
 
 
 class CompiledTrial(NamedTuple):
-    problem: str | None  # that keeps the env in Python
+    problem: str | None  # what keeps the env in Python
     seconds: float = 0.0  # of a step of one copy
     copies: int = 0
     compared: int = 0  # steps

@@ -17,7 +17,7 @@ STEPS = 32
 
 
 def find_stacks(config: Config, env: Probed) -> dict[str, dict[str, int]]:
-    """By policy, the axis of each such part. It is worth knowing only to a replay buffer."""
+    """Return, by policy, the axis of each part that is a stack of frames. Only a job with replay looks for them."""
     parts = {name: [part.name for part in one.inputs if len(part.shape) > 1] for name, one in env.spaces.items()}
     if not config.pipeline.replays or not any(parts.values()):
         return {name: {} for name in parts}

@@ -36,6 +36,8 @@ from pronk.text.redaction import redacted
 
 @dataclass(frozen=True)
 class Job:
+    """A config that has passed its checks, with its probed env and its plans for the workers and for evaluation."""
+
     config: Config
     env: Probed
     plan: RunnerPlan  # for each worker
@@ -43,7 +45,7 @@ class Job:
     device: str
     loaded: dict[str, Any]  # the policies that `policies.load` starts from another run's weights
     stacked: dict[str, dict[str, int]]  # by policy, the axis of each part that a replay buffer may store by frame
-    machine_warnings: list[str]  # that a resume gives too
+    machine_warnings: list[str]  # A resume gives these too.
 
     @property
     def datasets(self) -> dict[str, DatasetSource]:
@@ -55,13 +57,13 @@ class Job:
 
     @property
     def env_backend(self) -> EnvChoice | None:
-        """None if the job learns from a dataset alone."""
+        """How the training envs run, or None if the job learns from a dataset alone."""
         recipe = self.plan.recipe if self.plan.recipe.compiled else self.env.recipe
         return None if self.config.collection.offline else choose_env_backend(self.config, recipe)
 
     @property
     def warnings(self) -> list[str]:
-        """What was guessed about the env, or looks wrong in it."""
+        """The warnings about the machine, and about what was guessed or looks wrong in the env."""
         guessed = self.config.model.channels == "auto" and self.config.model.encoder != "mlp"
         fresh = [one.spaces for name, one in self.plan.blueprints.items() if guessed and name not in self.loaded]
         of_images = dict.fromkeys(doubt for spaces in fresh for doubt in doubts(spaces))
@@ -71,7 +73,7 @@ class Job:
 def prepare(
     config: Config, checkpoint: dict[str, Any] | None = None, here: bool = True, env: Probed | None = None
 ) -> Job:
-    """`env` is the job's, if it has been probed already."""
+    """Check a config, and make its job. Pass `env` if the job's env has been probed already."""
     loaded = {} if checkpoint else load_policies(config)
     stored = checkpoint["policies"] if checkpoint else loaded
     central = has_central_critic(config, stored)
@@ -93,7 +95,8 @@ def prepare(
     by_life = env.recipe.is_atari and any(map(config.env.kwargs.get, ("episodic_life", "life_loss_info")))
     if by_life and config.eval.off_policy_episodes:
         raise Refused("eval.off_policy_episodes cannot join the lives of a game. Set eval.off_policy_episodes=0.")
-    choose_backend(config, blueprints, "cuda" if config.device == "cuda" else "cpu")  # for its refusal
+    # This is called only for its refusal.
+    choose_backend(config, blueprints, "cuda" if config.device == "cuda" else "cpu")
     collection = config.collection
     compiled = acts_compiled(config)
     runners = RunnerPlan(
@@ -113,13 +116,13 @@ def prepare(
 
 
 def probe_env(config: Config, settings: EnvSettings | None = None, central: bool = False) -> Probed:
-    """The user's modules may draw random numbers as they are imported, so that is seeded too."""
+    """Probe the env under seeded global generators, since the user's modules may draw numbers as they are imported."""
     with GlobalRandom(derive(config.seed, "probe"), config.env.batched).swapped_in():
         return probe(settings or config.env, config.policies.mapping, central or config.model.central_critic)
 
 
 def has_central_critic(config: Config, stored: dict[str, Any]) -> bool:
-    """A stored policy keeps its own."""
+    """Return whether the job has a central critic. A stored policy that had one keeps it."""
     saved = (Blueprint.from_dict(one["blueprint"]).spaces.is_central for one in stored.values())
     return config.env.has_agents and (config.model.central_critic or any(saved))
 
@@ -141,7 +144,7 @@ def make_evaluator(config: Config, env: Probed, runners: RunnerPlan) -> Evaluato
 
 
 def fitted(stored: dict[str, Any], spaces: Spaces, policy: str, config: Config) -> Blueprint:
-    """A stored policy's blueprint on an env as it is now, which may have gained or lost a mask."""
+    """Fit a stored policy's blueprint to the env as it is now, which may have gained or lost a mask."""
     saved = Blueprint.from_dict(stored["blueprint"])
     if (read := spaces.read_as(saved.spaces)) is None:
         raise Refused(f"The saved policy {policy} has other spaces than {config.env.label} gives it now.")
@@ -165,7 +168,7 @@ def _blueprint(config: Config, policy: str, spaces: Spaces, stored: dict[str, An
     if names[0] == names[1]:
         saved = dataclasses.replace(saved, agent=agent)
         if agent:
-            make_agent(saved).load_weights(stored["weights"], strict=not stored["offline"])  # for its refusal
+            make_agent(saved).load_weights(stored["weights"], strict=not stored["offline"])  # This refuses a mismatch.
     elif policy in config.policies.scored:
         raise Refused(f"The saved policy {policy} is {names[0]}, and {algorithm.__name__} trains {names[1]}.")
     return saved.with_heads(heads, policy, only=stored["offline"])

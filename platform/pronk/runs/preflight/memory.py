@@ -1,4 +1,4 @@
-"""The memory that a job needs: of this machine, so that it is refused before it fills that, and of a GPU."""
+"""Estimate a job's memory: on this machine, to refuse a job that would not fit, and on a GPU."""
 
 import itertools
 import math
@@ -20,16 +20,16 @@ from pronk.system.limits import memory_bytes
 
 STEP_BYTES = 16  # rewards, log-probabilities, weights and flags
 WEIGHT_COPIES = 6  # weights, gradient, two Adam moments, a snapshot and an actor
-STATE_COPIES = 16  # of one tower's, between two towers, an actor and a learner
-CONTEXT_BYTES = 700 * 2**20  # that CUDA and its libraries take in each process
+STATE_COPIES = 16  # copies of one tower's memory, over two towers, an actor and a learner
+CONTEXT_BYTES = 700 * 2**20  # what CUDA and its libraries take in each process
 SLACK = 1.5  # for workspaces, and blocks that torch has freed and keeps
 MOST_LOOPED = 100_000  # copies of an env that one worker steps in a loop
-MANY_COPIES = 256  # in one worker, from which on a few are opened to see what they take
+MANY_COPIES = 256  # With this many in one worker, a few are opened to measure their memory.
 WEIGHED_COPIES = 8
 
 
 def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
-    """Of a stacked part, a rollout of that length stores its first stack, and then a frame for each step."""
+    """Return the bytes in a row. For a stacked part, a rollout stores its first stack and then one frame a step."""
     size = STEP_BYTES + 8 * spaces.actions.head_shape[0]
     for part in spaces.parts:
         whole = math.prod(part.shape) * np.dtype(part.dtype).itemsize
@@ -38,7 +38,7 @@ def _row_bytes(spaces: Spaces, stacked: Mapping[str, int], length: int) -> int:
 
 
 def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, Mapping[str, int]]) -> dict[str, int]:
-    """Bytes by the key that sets them. Their sum is a lower bound: it has one agent a policy, and no activations."""
+    """Return bytes by the key that sets them. The sum is a lower bound, with one agent a policy and no activations."""
     length = config.collection.rollout_length
     draws = config.algo.draws()
     row = sum(_row_bytes(one, {}, length) for one in spaces.values())
@@ -79,7 +79,7 @@ def _copies_bytes(config: Config, env: Probed) -> int:
     if collection.envs_per_worker < MANY_COPIES or (collection.on_ray and address_of(config.ray)):
         return 0
     process = psutil.Process()
-    with random_states_kept(), env.recipe.open(1) as first:  # which pays for what all copies share
+    with random_states_kept(), env.recipe.open(1) as first:  # The first copy pays for what all copies share.
         first.reset(0)
         before = process.memory_info().rss
         with env.recipe.open(WEIGHED_COPIES, 1) as others:
@@ -104,7 +104,7 @@ def check_memory(config: Config, env: Probed, stacked: Mapping[str, Mapping[str,
 
 
 def gpu_bytes(config: Config, blueprints: Mapping[str, Blueprint]) -> int:
-    """An estimate for one learner, which errs on the high side."""
+    """Estimate the GPU memory that one learner needs, erring on the high side."""
     needs = _needs(config, {name: one.spaces for name, one in blueprints.items()}, {name: {} for name in blueprints})
     on_host = ("collection.", "pipeline.loader_queue_size", "pipeline.capacity", "model.")
     buffers = sum(size for key, size in needs.items() if not key.startswith(on_host))
@@ -130,7 +130,8 @@ def _network_bytes(blueprint: Blueprint, rows: int) -> int:
         encoder(parts)
     per_row = sum(numbers) // 2 + 2 * sum(blueprint.hidden) + 16 * blueprint.memory_size * policy.recurrent
     weights = sum(parameter.numel() for parameter in policy.parameters())
-    return 4 * (WEIGHT_COPIES * weights + 2 * blueprint.towers * rows * per_row)  # each activation has a gradient
+    # Each activation has a gradient, which doubles it.
+    return 4 * (WEIGHT_COPIES * weights + 2 * blueprint.towers * rows * per_row)
 
 
 def _gib(size: float) -> str:

@@ -18,14 +18,16 @@ from pronk.envs.episodes import LastInfo
 from pronk.rollout import Rollout, Snapshot
 from pronk.runs.preflight.job import Job, prepare
 
-SECONDS = 3.0  # it ends after so many
-EPISODES = 200  # or after these
-LENGTH = 8  # steps between its looks at both
+SECONDS = 3.0  # A trial ends after this long, or after EPISODES.
+EPISODES = 200
+LENGTH = 8  # steps in a rollout, after each of which both limits are checked
 RANDOM_EPISODES = 50
 
 
 @dataclass
 class Trial:
+    """What random play has shown of an env."""
+
     steps: int = 0
     env_seconds: float = 0.0
     seconds: float = 0.0
@@ -41,12 +43,10 @@ class Trial:
 
     def add(self, rollout: Rollout) -> None:
         episodes = rollout.info.episodes
-        self.steps = self.steps + rollout.info.steps
-        self.env_seconds = self.env_seconds + rollout.info.env_seconds
-        self.seconds, self.cpu_seconds = (
-            self.seconds + rollout.info.seconds,
-            self.cpu_seconds + rollout.info.cpu_seconds,
-        )
+        self.steps += rollout.info.steps
+        self.env_seconds += rollout.info.env_seconds
+        self.seconds += rollout.info.seconds
+        self.cpu_seconds += rollout.info.cpu_seconds
         self.last_info.add(episodes, len(self.lengths))
         self.lengths += episodes.lengths.tolist()
         self.digests.append(_digest(rollout))
@@ -105,7 +105,7 @@ def _digest(rollout: Rollout) -> bytes:
 
 
 def random_return(config: Config) -> float:
-    """The mean return of uniformly random actions, played as an evaluation is."""
+    """Return the mean return of uniformly random actions, played as an evaluation is."""
     job = prepare(config, here=False)
     settings = dataclasses.replace(config.eval, episodes=max(config.eval.episodes, RANDOM_EPISODES), greedy=False)
     evaluator = dataclasses.replace(job.evaluator, variants={}, settings=settings, exploration=Uniform())

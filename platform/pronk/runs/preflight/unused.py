@@ -14,7 +14,7 @@ from pronk.envs.lookup import is_atari
 from pronk.errors import Refused
 from pronk.runs.preflight.job import Job
 
-# The values in `conf/`. A key that still has its value there was not set by anyone.
+# These are the values in `conf/`. A key that still has its value there was not set by anyone.
 USUAL: dict[str, Any] = {
     "env.id": "CartPole-v1",
     "env.preprocess": True,
@@ -54,7 +54,7 @@ USUAL_BETA = [0.4, 1.0]
 
 
 def check_unused(jobs: Sequence[Job], typed: Collection[str], in_sweep: bool = False) -> list[str]:
-    """Refuse a typed key that has no effect on any of the jobs. Returns warnings of those that a file has set.
+    """Refuse a typed key that has no effect on any of the jobs. Return warnings of those that a file has set.
 
     A file may serve many jobs, so that `+experiment=stateless_cartpole_ppo model.memory=none` still runs.
     """
@@ -83,7 +83,7 @@ def _extends_policy(blueprint: Any) -> bool:
 
 
 def _idle(job: Job, in_sweep: bool) -> Iterator[tuple[str, str]]:
-    """Each key that could have no effect whatever its value, and why."""
+    """Yield each key that could have no effect whatever its value, and why."""
     config = job.config
     blueprints = job.plan.blueprints.values()
     yield from config.idle.items()
