@@ -32,14 +32,14 @@ Overrides = Sequence[str] | Mapping[str, Any]
 
 
 @contextmanager
-def _as_guest() -> Iterator[Signals]:
-    """A signal is passed on once all is saved, so that the script ends as it would without pronk."""
+def _in_users_process() -> Iterator[Signals]:
+    """Hold back a signal until all is saved, then pass it on, so that the script ends as it would without pronk."""
     signals = Signals()
     try:
         with as_found, signals:
             yield signals
     except Exception as error:
-        if signals.received:  # which may end the process before the error is shown
+        if signals.received:  # The signal may end the process before the error is shown.
             logging.getLogger("pronk").error(redact(f"The run has failed: {error}"))
         raise
     finally:
@@ -57,11 +57,13 @@ def train(overrides: Overrides = (), callback: Callback | None = None, config_di
     config_dirs = [config_dir] if config_dir else []
     if not (callback is None or isinstance(callback, Callback)):
         raise TypeError("callback must be an instance of a subclass of pronk.Callback")
-    with _as_guest() as signals:
-        request = launch.interpret(arguments, False, config_dirs, workings=(workings := launch.Workings(config_dirs)))
+    with _in_users_process() as signals:
+        request = launch.interpret(
+            arguments, False, config_dirs, context=(context := launch.LaunchContext(config_dirs))
+        )
         if launch.is_sweep(request):
             raise Refused("pronk.train runs one job. Use pronk.sweep for several.")
-        return launch.run_one(request, arguments, workings, signals, callback)
+        return launch.run_one(request, arguments, context, signals, callback)
 
 
 def sweep(
@@ -76,7 +78,7 @@ def sweep(
         if not (typed := [*map(as_typed, values)]):
             raise Refused(f"The sweep gives {key} no value.")
         arguments.append(f"{key}={','.join(typed)}")
-    with _as_guest() as signals:
+    with _in_users_process() as signals:
         request = launch.interpret(arguments, True, config_dirs)
         outcome = launch.run_sweep(request, arguments, config_dirs, signals)
     if outcome.comparison is None:
@@ -129,11 +131,11 @@ def evaluate(
     if episodes is not None and episodes < 1:
         raise Refused(f"episodes must be at least 1, not {episodes}.")
     with as_found:
-        from pronk.analysis.baselines.playing import is_judging, judge
+        from pronk.analysis.baselines.playing import evaluate_paired, is_paired
         from pronk.runs.playing.playback import Playback
 
         use_launch_folder()
         folder = Folder.open(run_dir)
-        if is_judging(parsed, against, scenarios, out):
-            return judge(folder, checkpoint, parsed, against, scenarios, episodes, out)
+        if is_paired(parsed, against, scenarios, out):
+            return evaluate_paired(folder, checkpoint, parsed, against, scenarios, episodes, out)
         return Playback(folder, checkpoint, parsed).evaluate(episodes)

@@ -13,7 +13,7 @@ from pronk.system.plugins import use_launch_folder
 from pronk.system.streams import forgiving_output
 from pronk.text.redaction import redact
 
-# Each is imported when it is called, so that none waits for another's libraries.
+# Each command is imported when it is called, so that none waits for another's libraries.
 COMMANDS = {
     "check": "pronk.commands.check:check",
     "tune": "pronk.commands.tune:tune",
@@ -30,7 +30,7 @@ COMMANDS = {
 
 
 class _Warnings(logging.Handler):
-    """Looks up `sys.stderr` each time, because the progress bar swaps it to print above itself."""
+    """A handler that looks up `sys.stderr` each time, because the progress bar swaps it to print above itself."""
 
     def emit(self, record: logging.LogRecord) -> None:
         print(f"warning: {redact(record.getMessage())}", file=sys.stderr, flush=True)

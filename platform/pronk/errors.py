@@ -45,7 +45,7 @@ class WorkerLost(PronkError):
 
 
 class ReplacementLost(WorkerLost):
-    """A replacement never started. Ray sends one to the dead node until it notices, so this is the same loss."""
+    """A replacement worker never started. Ray uses a dead node until it notices, so this is the same loss."""
 
 
 class LearnerLost(PronkError):
@@ -53,7 +53,7 @@ class LearnerLost(PronkError):
 
 
 def suggest(word: str, known: Iterable[str], prefix: str = "") -> str:
-    """A sentence that offers the nearest known name, or nothing if none is near."""
+    """Return a sentence that offers the nearest known name, or an empty string if none is near."""
     by_lower = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower, n=1)
     return f" Did you mean {prefix}{by_lower[nearest[0]]}?" if nearest else ""
@@ -80,8 +80,8 @@ def is_users(module: str) -> bool:
 
 
 def user_frames(error: BaseException) -> str:
-    """The traceback from where it enters the user's own code, or nothing if it never does."""
-    if carried := getattr(error, "user_frames", ""):  # from another process
+    """Format the traceback from where it enters the user's own code, or return an empty string if it never does."""
+    if carried := getattr(error, "user_frames", ""):  # The error came from another process.
         return carried
     entry = error.__traceback__
     while entry:
@@ -90,7 +90,7 @@ def user_frames(error: BaseException) -> str:
         entry = entry.tb_next
     if isinstance(error, SyntaxError):
         return "".join(traceback.format_exception_only(error)).rstrip()
-    return user_frames(error.__context__) if error.__context__ else ""  # Gymnasium raises some errors afresh
+    return user_frames(error.__context__) if error.__context__ else ""  # Gymnasium raises some errors afresh.
 
 
 def with_frames(message: str, error: BaseException) -> str:
@@ -99,7 +99,7 @@ def with_frames(message: str, error: BaseException) -> str:
 
 @contextmanager
 def carrying_frames() -> Iterator[None]:
-    """For code in another process: an error is pickled without its traceback."""
+    """Store the user's frames on any error, since it loses its traceback when it is pickled for another process."""
     try:
         yield
     except Exception as error:

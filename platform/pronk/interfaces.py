@@ -50,7 +50,7 @@ class Workers(Protocol):
     def request(self, worker: int, order: Order, turn: int) -> Future[Any]: ...
 
     def result(self, worker: int, future: Future[Any]) -> Rollout:
-        """Raises the worker's own error, or `WorkerLost`."""
+        """Return a request's rollout, or raise the worker's own error or `WorkerLost`."""
 
     def replace(self, worker: int) -> None: ...
 
@@ -58,17 +58,21 @@ class Workers(Protocol):
         """Cut short any rollout that holds up a thread of this process. Safe in a signal handler."""
 
     def close(self) -> None:
-        """Calling it again does nothing."""
+        """Stop the workers. Calling this again does nothing."""
 
 
 class Learned(NamedTuple):
+    """What one update reports: its metrics, and each column's error."""
+
     records: list[dict[str, Any]]  # metrics as floats or tensors, each with the valid `steps` that they are means over
     errors: "Tensor | None"  # [B], for prioritised replay
 
 
 class Backend(Protocol):
+    """What turns one policy's batches into new weights, on torch or compiled."""
+
     obstacle: str | None  # why the compiled back end has left its steps to torch, once it has
-    start_up_seconds: float  # that it has spent on recording each kind of step for the first time
+    start_up_seconds: float  # time spent on tracing each kind of step for the first time
     compiles: bool  # whether it plays tapes, which must be checked against torch
 
     @property
@@ -76,10 +80,10 @@ class Backend(Protocol):
         """Estimate the nanoseconds that its tapes have played for."""
 
     def learn(self, batch: "Columns[Tensor]", value_unit: "Tensor") -> Learned:
-        """One update of one policy. `value_mean` is multiplied by `value_unit`."""
+        """Make one update of one policy. The metric `value_mean` is multiplied by `value_unit`."""
 
     def precompute(self, function: "Callable[[Any], dict[str, Tensor]]", data: Any) -> "dict[str, Tensor]":
-        """What a method of the algorithm's that needs no gradient gives for the data."""
+        """Call one of the algorithm's methods that needs no gradient on the data, and return its tensors."""
 
     def cost_of_check(self) -> float:
         """Estimate the nanoseconds that `check` would take now."""
@@ -91,4 +95,4 @@ class Backend(Protocol):
         """Take all further steps on torch."""
 
     def interrupt(self) -> None:
-        """Stop recording, since the job is about to end. Safe in a signal handler."""
+        """Stop tracing, since the job is about to end. Safe in a signal handler."""

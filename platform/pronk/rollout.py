@@ -76,10 +76,10 @@ class RolloutInfo:
     index: int  # the rollout's place in its stream
     started: float  # Unix time
     env_seconds: float
-    seconds: float  # in all, so acting took the difference
-    cpu_seconds: float = 0.0  # that the worker's whole process used meanwhile
+    seconds: float  # the whole time, of which acting took all but `env_seconds`
+    cpu_seconds: float = 0.0  # CPU time of the worker's whole process meanwhile
     worker: int = 0
-    dropped: bool = False  # its columns are still in the batch, but masked out
+    dropped: bool = False  # If so, its columns are still in the batch, but masked out.
     games: list[Game] = field(default_factory=list)
     env_fallback: str | None = None  # why envs that were to run compiled have run in Python
     acting_fallback: str | None = None  # why an agent that was to act compiled has acted on torch
@@ -92,6 +92,8 @@ class RolloutInfo:
 
 @dataclass
 class Rollout:
+    """One worker's experience over `T` steps."""
+
     columns: dict[str, Columns[np.ndarray]]  # by policy
     info: RolloutInfo
 
@@ -105,7 +107,7 @@ class Exploration:
     def act(
         self, outputs: np.ndarray, legal: np.ndarray | None, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The actions `[B, K]`, and the log-probability `[B]` with which they were chosen.
+        """Return the actions `[B, K]`, and the log-probability `[B]` with which they were chosen.
 
         For K discrete choices, `outputs` and `legal` are `[B, K, M]`: the acting head's number for each option, and
         whether it may be taken. For a Box, `outputs` is `[B, K, 2]`, a mean and a log deviation, and `legal` is None.
@@ -114,7 +116,10 @@ class Exploration:
         raise NotImplementedError
 
     def for_envs(self, places: np.ndarray) -> "Exploration":
-        """As one worker uses it. `places` is `[B]`: `i / (N - 1)` for a column that plays env `i` of the job's N."""
+        """Return the exploration that one worker uses.
+
+        `places` is `[B]`: `i / (N - 1)` for a column that plays env `i` of the job's N.
+        """
         return self
 
 
@@ -124,6 +129,6 @@ class Snapshot:
 
     version: int
     weights: dict[str, np.ndarray]
-    explorations: dict[str, Exploration] = field(default_factory=dict)  # a policy that has none is sampled
+    explorations: dict[str, Exploration] = field(default_factory=dict)  # A policy that has none is sampled.
     attributes: dict[str, float] = field(default_factory=dict)  # the curriculum's values, to set on every env
-    opponents: dict[str, float] = field(default_factory=dict)  # a league's members, by their chances. See `weights`
+    opponents: dict[str, float] = field(default_factory=dict)  # each league member's chance; it is in `weights` too

@@ -18,6 +18,8 @@ from pronk.errors import Refused
 
 @dataclass
 class Analysis:
+    """The scores of groups of runs, ranked, with the test between each pair of groups."""
+
     measure: Measure
     groups: list[RunGroup]  # best first
     targets: dict[str, float | None]  # for each env
@@ -43,7 +45,7 @@ class Analysis:
         return any(not statistics.has_failed(own).all() for group in self.groups for own in group.scores.values())
 
     def sample(self, group: RunGroup) -> list[np.ndarray]:
-        """The scores that sum a group up, where higher is better. Empty if an env has none.
+        """Return a group's scores on each env, where higher is better, or an empty list if an env has none.
 
         Over several envs, a stand-in counts as 0 or as the worst run there, or one hard env would hide all the others.
         """
@@ -61,11 +63,11 @@ class Analysis:
 
     @property
     def sign(self) -> int:
-        """What turns a sample's scores back into those that are shown."""
+        """Return the factor that turns a sample's scores back into those that are shown."""
         return self.measure.sign if len(self.envs) == 1 else 1
 
     def show(self, standing: float) -> str:
-        """A value on the scale of `sample`."""
+        """Format a value that is on the scale of `sample`."""
         return self.measure.show_standing(standing) if len(self.envs) == 1 else f"{standing:.2f}"
 
 
@@ -76,9 +78,10 @@ def analyse(
     retakes: int = 0,
     labels: Mapping[str, str] | None = None,
 ) -> Analysis:
-    """`planned` and `retakes` are those of `Looks`. With none planned, the runs may have been added in any way.
+    """Group the runs, rank the groups and test each pair of them.
 
-    None says that this is their first look.
+    `planned` and `retakes` are those of `Looks`. If `planned` is empty, the runs may have been added in any way. If it
+    is None, this is the first look at them.
     """
     by_env = split(runs, lambda run: run.env)
     groups = group_runs(runs, measure, labels)
@@ -95,7 +98,7 @@ def analyse(
     analysis = Analysis(measure, groups, targets, random, ranked, [], list((labels or {}).values()))
 
     def standing(group: RunGroup) -> tuple[int, float, int, float]:
-        """Among equal scores, the group that failed less comes first, and then the one that learned sooner."""
+        """Return a sort key. Among equal scores, fewer failures come first, and then faster learning."""
         sample = analysis.sample(group) or [scores for scores in ranked[group.name].values() if len(scores)]
         if not sample:
             return 0, 0.0, 0, 0.0

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 from pronk.analysis import tables
 from pronk.analysis.analysis import Analysis, analyse
 from pronk.analysis.decisions import Pair
-from pronk.analysis.groups import RunGroup, naming_keys, telling_keys, text
+from pronk.analysis.groups import RunGroup, differing_keys, naming_keys, text
 from pronk.analysis.lineage import Lineage
 from pronk.analysis.measure import Measure
 from pronk.analysis.records import Record
-from pronk.analysis.verdict import cut_short, notes, troubles, verdict
+from pronk.analysis.verdict import cut_short, notes, run_problems, verdict
 from pronk.config.compose import sweep_settings
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused
@@ -27,19 +27,19 @@ if TYPE_CHECKING:
     import pandas
 
 MOST_TRIALS_SHOWN = 10  # on the terminal
-# Its files, besides the charts.
+# These are the report's files, besides the charts.
 REPORT = ("report.html", "runs.csv", "curves.csv", "table.tex", "tasks.tex", "tasks.md", "comparison.json")
 
 
 @dataclass(repr=False)
 class Comparison:
-    """Its public parts are `verdict`, `pairs`, `runs`, `table` and `folder`."""
+    """A comparison of runs. Its public parts are `verdict`, `pairs`, `runs`, `table` and `folder`."""
 
     title: str
     analysis: Analysis
-    trials: Analysis | None = None  # of a search. If it checked its best on fresh seeds, `analysis` is of those
-    folder: Path | None = None  # the sweep's, if it is of one sweep
-    lineage: Lineage | None = None  # of a population
+    trials: Analysis | None = None  # a search's trials; if it has finalists, `analysis` covers their fresh seeds
+    folder: Path | None = None  # the sweep's folder, if just one sweep is compared
+    lineage: Lineage | None = None  # for a population only
     gone: int = 0  # jobs that the sweeps made, and that have no folder now
 
     @property
@@ -58,39 +58,39 @@ class Comparison:
                 f"{best.name} did best, with {self.analysis.show(best.scores[best.runs[0].env][0])} in "
                 f"{self.analysis.measure.words}. Members share ancestors, so only fresh seeds can test its schedule."
             )
-        if self.trials is self.analysis and self.analysis.any_finished:  # the winner of many is lucky as well as good
+        if self.trials is self.analysis and self.analysis.any_finished:  # The best of many is partly lucky.
             return f"{self.analysis.scored[0].name} did best, but only fresh seeds can tell: set sweep.finalists=3."
         return "On fresh seeds: " * (len(self.analyses) > 1) + verdict(self.analysis)
 
     @property
     def pairs(self) -> list[Pair]:
-        """Each two settings, with the test between them."""
+        """Return each pair of settings, with the test between them."""
         return [] if self.trials is self.analysis else self.analysis.pairs
 
     @cached_property
     def notes(self) -> list[str]:
         own = notes(self.analysis) if self.trials is not self.analysis else ()
-        return [*own, *(trouble for analysis in self.analyses for trouble in troubles(analysis))]
+        return [*own, *(problem for analysis in self.analyses for problem in run_problems(analysis))]
 
     @cached_property
     def table(self) -> list[list[str]]:
-        """Its first row is the header."""
+        """Return the summary table, whose first row is the header."""
         return tables.summary(self.analysis)
 
     @cached_property
     def runs(self) -> "pandas.DataFrame":
-        """A row for each run, with a column for each key that differs."""
+        """Return a row for each run, with a column for each key that differs."""
         import pandas
 
         header, *rows = tables.runs(self.analyses)
         records = [run for analysis in self.analyses for run in analysis.runs]
         frame = pandas.DataFrame(rows, columns=header).rename(columns={"folder": "run_dir"})
-        columns = {key: [run.params.get(key) for run in records] for key in telling_keys(records)}
+        columns = {key: [run.params.get(key) for run in records] for key in differing_keys(records)}
         groups = [key for key in naming_keys(records) if key not in columns and key not in frame]
         return frame.assign(**columns, **{group: [text(run, group) for run in records] for group in groups})
 
     def details(self) -> str:
-        """All but the verdict, for a terminal."""
+        """Format everything but the verdict for a terminal."""
         shown = [markup.as_text(self.table, 1 + (len(self.analysis.envs) > 1))]
         if self.trials and self.trials is not self.analysis:
             best = markup.as_text(tables.summary(self.trials)[: 1 + MOST_TRIALS_SHOWN])
@@ -106,7 +106,7 @@ class Comparison:
 
 
 def _of_population(title: str, sweep: Folder, runs: Sequence[Record], measure: Measure) -> Comparison:
-    """Among equal scores, the order is the population's own."""
+    """Compare a population's members. Those with equal scores keep the population's own order."""
     members = analyse(runs, measure, None)
     if lineage := Lineage.read(sweep):
         ranking = lineage.generations[-1].ranking
@@ -122,7 +122,7 @@ def _of_population(title: str, sweep: Folder, runs: Sequence[Record], measure: M
 def compare(
     folders: Sequence[Folder], title: str, labels: Mapping[str, str] | None = None, **chosen: Any
 ) -> Comparison:
-    """Of runs and sweeps. One sweep is judged by its own settings, except for those `chosen` here."""
+    """Compare runs and sweeps. A single sweep is measured by its own settings, except for those `chosen` here."""
     jobs = dict.fromkeys(job for one in folders for job in (one.jobs if one.is_sweep else [one]))
     if not (runs := Record.read_all(jobs)):
         raise Refused("There is no run to compare.")

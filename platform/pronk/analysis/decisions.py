@@ -1,4 +1,4 @@
-"""Which of two groups is better, with the chance of any false verdict held to 5% over all pairs and all looks.
+"""Decide which of two groups is better, with the chance of any false verdict held to 5% over all pairs and all looks.
 
 Each pair gets an exact rank-sum test, summed over the envs that both have. Ranks need no bell curve, and take a run
 that never reached its target. `looks.py` gives each look its part of the 5%, and the pairs share that (Holm). So a
@@ -19,30 +19,32 @@ from pronk.analysis.looks import Looks
 from pronk.analysis.statistics import Sample, chance_of_beating, is_score
 
 ERROR = 0.05
-MOST_EXACT = 80  # scores of a pair on one env; beyond, the normal curve is as good
-MOST_PAIRED = 40  # with more groups than this, only the first is set against the others
+MOST_EXACT = 80  # With more scores in a pair on one env, the normal approximation is as good as the exact test.
+MOST_PAIRED = 40  # With more groups than this, only the first is tested against the others.
 
-Scores = Mapping[str, np.ndarray]  # a group's, by env and in the order of the seeds; higher is better
+Scores = Mapping[str, np.ndarray]  # a group's scores, by env and in the order of the seeds; higher is better
 
 
 @dataclass(frozen=True)
 class Pair:
+    """The outcome of the test between two groups."""
+
     a: str
     b: str
     better: str | None  # one of them, or None if they are not told apart
-    p_value: float  # after paying for the looks and the other pairs
-    chance: float | None  # that a run of `a` beats a run of `b`
+    p_value: float  # corrected for the looks and the other pairs
+    chance: float | None  # the probability that a run of `a` beats a run of `b`
     hidden: float | None  # the largest difference that the scores leave room for; None if there are too few to say
 
 
 class _Test(NamedTuple):
-    p_value: float  # after paying for the look
+    p_value: float  # corrected for the look
     first_leads: bool
     level: float
 
 
 def short_of_seeds(groups: Mapping[str, Scores], rounds: Sequence[int], looks: Looks) -> tuple[list[str], int]:
-    """The undecided groups that have yet to reach their next round, and its number of seeds.
+    """Return the undecided groups that have yet to reach their next round, and that round's number of seeds.
 
     It goes through the rounds from the first, so a sweep that was stopped in one goes on as it would have.
     """
@@ -84,7 +86,7 @@ def _on_shared_envs(first: Scores, second: Scores) -> tuple[Sample, Sample]:
 
 
 def _test(first: Sample, second: Sample, looks: Looks) -> _Test:
-    """Where one has more seeds than the other, the planned look that both have reached still stands."""
+    """Test one pair. If one group has more seeds, the planned look that both have reached still counts."""
     if not first:
         return _Test(1.0, False, ERROR)
     counts = [len(scores) for scores in (*first, *second)]
@@ -96,13 +98,13 @@ def _test(first: Sample, second: Sample, looks: Looks) -> _Test:
     for seeds, level in taken:
         p_value, leads = rank_test([a[:seeds] for a in first], [b[:seeds] for b in second])
         tests.append(_Test(p_value * ERROR / level, leads, level))
-    if tests[0].first_leads != tests[-1].first_leads:  # the later seeds say otherwise
+    if tests[0].first_leads != tests[-1].first_leads:  # The later seeds reverse the order.
         return tests[-1]
     return min(tests)
 
 
 def rank_test(first: Sample, second: Sample) -> tuple[float, bool]:
-    """The two-sided p-value of the sum of `first`'s ranks, and whether they are the higher."""
+    """Return the two-sided p-value of the sum of `first`'s ranks, and whether its ranks are the higher."""
     ranks = [_doubled_ranks(np.concatenate(both)) for both in zip(first, second, strict=True)]
     counts = [len(scores) for scores in first]
     chances = _rank_sum_chances(tuple(tuple(np.sort(own).tolist()) for own in ranks), tuple(counts))
@@ -113,14 +115,14 @@ def rank_test(first: Sample, second: Sample) -> tuple[float, bool]:
 
 
 def _doubled_ranks(scores: np.ndarray) -> np.ndarray:
-    """Whole numbers, though ties share their mean rank."""
+    """Return twice each score's rank, which is a whole number even where ties share their mean rank."""
     ordered = np.sort(scores)
     return np.searchsorted(ordered, scores, "left") + np.searchsorted(ordered, scores, "right") + 1
 
 
 @functools.lru_cache(maxsize=256)
 def _rank_sum_chances(ranks: tuple[tuple[int, ...], ...], counts: tuple[int, ...]) -> np.ndarray:
-    """The chance of each total, when each env's `count` ranks are drawn at random."""
+    """Return the probability of each rank sum, when each env's `count` ranks are drawn at random."""
     drawn = list(zip(map(np.array, ranks), counts, strict=True))
     if max(map(len, ranks)) > MOST_EXACT:
         mean = sum(count * own.mean() for own, count in drawn)
@@ -129,7 +131,7 @@ def _rank_sum_chances(ranks: tuple[tuple[int, ...], ...], counts: tuple[int, ...
         return np.diff([curve.cdf(total - 0.5) for total in range(sum(map(sum, ranks)) + 2)])
     chances = np.ones(1)
     for own, count in drawn:
-        ways = np.zeros((count + 1, own.sum() + 1))  # to reach each total with each number of ranks
+        ways = np.zeros((count + 1, own.sum() + 1))  # by number of ranks drawn, and by their sum
         ways[0, 0] = 1
         for rank in own:
             ways[1:, rank:] += ways[:-1, :-rank].copy()
@@ -138,7 +140,7 @@ def _rank_sum_chances(ranks: tuple[tuple[int, ...], ...], counts: tuple[int, ...
 
 
 def _largest_shift(first: Sample, second: Sample, error: float) -> float | None:
-    """The farther end of the interval of shifts that the rank test would not reject (Moses)."""
+    """Return the farther end of the interval of shifts that the rank test would not reject (Moses)."""
     both = list(zip(first, second, strict=True))
     chances = _rank_sum_chances(
         tuple(tuple(range(1, len(a) + len(b) + 1)) for a, b in both), tuple(len(a) for a, _ in both)

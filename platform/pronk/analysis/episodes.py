@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pronk.store.metrics import RETURN, Row, first_settled, new_episodes
 
-ENOUGH = 10  # episodes, whose mean bears a point out
-PLENTY = 100  # episodes, whose mean needs no bearing out
+ENOUGH = 10  # The mean of this many episodes can confirm a point.
+PLENTY = 100  # The mean of this many episodes needs no confirming.
 
 
 class _Point(NamedTuple):
@@ -19,9 +19,9 @@ class _Point(NamedTuple):
 
 
 def first_at_target(rows: Sequence[Row], target: float, x: str) -> float:
-    """Return `x` at the first report whose return is at the target, and is borne out by the episodes that follow.
+    """Return `x` at the first report whose return is at the target, and is confirmed by the episodes that follow.
 
-    Near the run's end, those before it make up the number. It is infinite if there is no such report.
+    Near the run's end, earlier episodes make up the number. Return infinity if there is no such report.
     """
     points = _points(rows, RETURN)
     for index, point in enumerate(points):
@@ -29,8 +29,8 @@ def first_at_target(rows: Sequence[Row], target: float, x: str) -> float:
             continue
         later = _enough_of(itertools.islice(points, index + 1, None))
         others = _enough_of(itertools.chain(later, reversed(points[:index])))
-        is_last_word = point.episodes >= ENOUGH > sum(one.episodes for one in later)
-        if point.episodes >= PLENTY or is_last_word or (others and _mean(others) >= target):
+        is_conclusive_end = point.episodes >= ENOUGH > sum(one.episodes for one in later)
+        if point.episodes >= PLENTY or is_conclusive_end or (others and _mean(others) >= target):
             return float(point.row[x])
     return math.inf
 

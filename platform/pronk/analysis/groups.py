@@ -14,7 +14,7 @@ from pronk.analysis.statistics import is_score
 from pronk.errors import Refused
 from pronk.tracking.display import short
 
-# Keys that do not change what is learned.
+# These keys do not change what is learned.
 IGNORED = (
     "seed",
     "run_dir",
@@ -28,11 +28,13 @@ IGNORED = (
     "pipeline.saved_mb",
 )
 ENV_KEYS = ("env.id", "env.factory")
-ONLY_LOAD = "policies.load.default"  # whose last word says nothing in a name
+ONLY_LOAD = "policies.load.default"  # Its last word would say nothing in a group's name.
 
 
 @dataclass
 class RunGroup:
+    """The runs of one setting, over its seeds and envs."""
+
     name: str
     runs: list[Record]
     scores: dict[str, np.ndarray]  # by env and in the order of the seeds, as `Measure.standing` has them
@@ -43,17 +45,17 @@ class RunGroup:
 
     @property
     def failed(self) -> int:
-        """Its runs that diverged or crashed."""
+        """Count the runs that diverged or crashed."""
         return sum(bool(run.own_fault) for run in self.runs)
 
     @property
     def over_budget(self) -> int:
-        """Its runs that ended over a budget of `algo.constraints`."""
+        """Count the runs that ended over a budget of `algo.constraints`."""
         return sum(run.is_over_budget for run in self.runs)
 
 
 def group_runs(runs: Sequence[Record], measure: Measure, labels: Mapping[str, str] | None = None) -> list[RunGroup]:
-    """`labels` has a name to show in place of a setting's own."""
+    """Group runs by their settings. `labels` maps a setting's name to the name to show instead."""
     keys = naming_keys(runs)
     several = len({run.folder.path.parent for run in runs}) > 1
     named = split(runs, lambda run: _member(run, several) or label(run, keys) or str(run.params["algo.name"]))
@@ -69,26 +71,26 @@ def group_runs(runs: Sequence[Record], measure: Measure, labels: Mapping[str, st
 
 
 def _member(run: Record, among_others: bool) -> str | None:
-    """A population's member is no sample of its last settings."""
+    """Name a population's member, which forms its own group since it is not a sample of its last settings."""
     if "member" not in run.manifest:
         return None
     return f"{short(run.folder.path.parent)}:" * among_others + run.manifest["name"]
 
 
 def _scores(runs: Sequence[Record], measure: Measure) -> np.ndarray:
-    """Runs with one seed are one sample, however often it was run."""
+    """Return one score for each seed. Runs with the same seed are one sample, however often it was run."""
     by_seed = split(sorted(runs, key=lambda run: run.seed), lambda run: run.seed).values()
     found = [[score for run in each if (score := measure.standing(run)) is not None] for each in by_seed]
     return np.array([np.mean(scores) if is_score(min(scores)) else min(scores) for scores in found if scores])
 
 
 def fewest_seeds(groups: Sequence[RunGroup]) -> int:
-    """That any group has on any of its envs, whatever has become of their runs."""
+    """Return the fewest seeds that any group has on any of its envs, however their runs ended."""
     return min(len({run.seed for run in group.on(env)}) for group in groups for env in group.scores)
 
 
 def describe(values: Mapping[str, str], among: Sequence[str] = ()) -> str:
-    """A name made of what differs, with each key as short as is unambiguous."""
+    """Make a name from the values that differ, with each key as short as is unambiguous."""
     stems = {key: key.removesuffix(".name").replace(ONLY_LOAD, "policies.load") for key in among or values}
     tails = {key: stem.rpartition(".")[2] for key, stem in stems.items()}
     counts = Counter(stem.rpartition(".")[2] for stem in set(stems.values()))
@@ -101,22 +103,22 @@ def label(run: Record, keys: Sequence[str]) -> str:
 
 
 def _option(run: Record, group: str) -> str | None:
-    """The option that was typed for a config group."""
+    """Return the option that was typed for a config group."""
     return run.composed["options"].get(group)
 
 
 def _varies(runs: Sequence[Record], key: str, within: Sequence[str]) -> bool:
-    """Whether any two runs that agree on the keys `within` differ in `key`."""
+    """Return whether any two runs that agree on the keys `within` differ in `key`."""
     parts = split(runs, lambda run: tuple(text(run, one) for one in within)).values()
     return any(len({text(run, key) for run in part}) > 1 for part in parts)
 
 
 def naming_keys(runs: Sequence[Record]) -> list[str]:
-    """As `telling_keys`, but a config group that was chosen by name stands for the keys that its files set.
+    """Return `differing_keys`, with each config group that was chosen by name in place of the keys that it sets.
 
     The names never change which runs are grouped together.
     """
-    telling = telling_keys(runs)
+    telling = differing_keys(runs)
     groups: list[str] = []
     for group in runs[0].composed["options"] if runs else ():
         is_named = all(_option(run, group) for run in runs)
@@ -130,10 +132,10 @@ def naming_keys(runs: Sequence[Record]) -> list[str]:
     return groups + [key for key in telling if key in kept or _varies(runs, key, [*groups, *kept])]
 
 
-def telling_keys(runs: Sequence[Record]) -> list[str]:
-    """The groups' options that differ, and each other key that differs under the same options on the same env.
+def differing_keys(runs: Sequence[Record]) -> list[str]:
+    """Return the groups' options that differ, and each other key that differs under the same options and env.
 
-    So the keys that come with an algorithm, or with an env, go unsaid. So does a key that only follows another.
+    So the keys that come with an algorithm, or with an env, are left out. So is a key that only follows another.
     """
     keys = [key for key in dict.fromkeys(k for run in runs for k in run.params) if not key.startswith(IGNORED)]
     options = [key for key in keys if key.count(".") == 1 and key.endswith(".name")]
@@ -155,7 +157,7 @@ def telling_keys(runs: Sequence[Record]) -> list[str]:
 
 
 def text(run: Record, key: str) -> str:
-    """A key's value, or a group's option. A schedule from the run's start to its end is `FIRST->LAST`."""
+    """Format a key's value, or a group's option. A schedule from the run's start to its end is `FIRST->LAST`."""
     if key not in run.params:
         return _plain(_option(run, key))
     if key in run.rules:

@@ -9,19 +9,19 @@ from pronk.store.folder import Folder
 
 @dataclass
 class Generation:
-    """Its lists are by member. Those from `scores` on are filled once it has ended."""
+    """One generation of a population. Each list is by member, and those from `scores` on are filled when it ends."""
 
     until: int  # env steps
     parents: list[int]  # whose state each began from: its own, unless it is a copy
     points: list[dict[str, str]]
     ready: bool = False  # whether the copies have been made
     scores: list[list[float] | None] = field(default_factory=list)  # higher is better, and any second breaks a tie
-    steps: list[int] = field(default_factory=list)  # at which each ended
-    values: list[dict[str, Any]] = field(default_factory=list)  # of the keys that vary, as its config had them
+    steps: list[int] = field(default_factory=list)  # the env steps at which each member ended
+    values: list[dict[str, Any]] = field(default_factory=list)  # each member's values of the keys that vary
 
     @property
     def ranking(self) -> list[int]:
-        """The members, best first. One that failed is last."""
+        """Return the members, best first. One that failed is last."""
         return sorted(range(len(self.scores)), key=lambda one: self.scores[one] or [-float("inf")], reverse=True)
 
 
@@ -31,7 +31,7 @@ def generations_of(sweep: Folder) -> list[Generation]:
 
 @dataclass(frozen=True)
 class Stretch:
-    """Of training, under one member's settings."""
+    """A span of training under one member's settings."""
 
     member: int
     start: int
@@ -39,7 +39,7 @@ class Stretch:
     values: dict[str, Any]
 
     def points(self, key: str) -> list[list[Any]]:
-        """Of a number or a schedule, as a schedule from this stretch's first step to its last."""
+        """Return a key's number or schedule as the points of a schedule from this stretch's first step to its last."""
         value = self.values[key]
         schedule = Schedule(tuple(map(tuple, value)) if isinstance(value, list) else ((0, value),))
         inner = [steps for steps, _ in schedule.points if self.start < steps < self.end - 1]
@@ -51,7 +51,9 @@ class Stretch:
 
 @dataclass
 class Lineage:
-    generations: list[Generation]  # that have ended
+    """The generations of a population that have ended."""
+
+    generations: list[Generation]
 
     @staticmethod
     def read(sweep: Folder) -> "Lineage | None":
@@ -73,7 +75,7 @@ class Lineage:
         return Stretch(member, start, own.steps[member], own.values[member])
 
     def ancestry(self, member: int) -> list[Stretch]:
-        """All that went into its last weights, in order."""
+        """Return the stretches that led to a member's last weights, in order."""
         stretches = []
         for generation in reversed(range(len(self.generations))):
             stretches.append(self.stretch(generation, member))

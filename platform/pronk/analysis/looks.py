@@ -10,21 +10,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 PLANNED = 0.03  # enough for two settings on four seeds each, whose best p-value is 1 in 35
-UNPLANNED = 0.012  # the level of another look
-UNPLANNED_SEEDS = 5  # at up to so many seeds
+UNPLANNED = 0.012  # the level of a look that was not planned
+UNPLANNED_SEEDS = 5  # Beyond this many seeds, that level shrinks.
 FEWEST_SEEDS = 3  # in a sweep's first round
 FEWEST_APART = 4  # at the first look at runs that no one sweep planned
 FRESH_SEEDS = 5  # the fewest on which three finalists can be told apart
-GROWTH = 1.6  # of the seeds, from one round to the next
+GROWTH = 1.6  # the factor by which the seeds grow from one round to the next
 
 
 @dataclass(frozen=True)
 class Looks:
+    """The points at which a comparison is tested, which set the significance level of each test."""
+
     planned: Sequence[int]  # numbers of seeds
     retakes: int = 0  # times that runs were trained further after their scores had been seen
 
     def level(self, seeds: float, as_planned: bool) -> float:
-        """The p-value that decides a lone pair, at a look with so many seeds."""
+        """Return the p-value that decides a lone pair, at a look with this many seeds."""
         if as_planned and not self.retakes:
             return PLANNED / len(self.planned)
         last = max(self.planned)
@@ -33,12 +35,12 @@ class Looks:
 
 
 def can_decide(seeds: int, groups: int, envs: int, looks: int = 1) -> bool:
-    """Whether scores that do not overlap at all would give a verdict."""
+    """Return whether scores that do not overlap at all would give a verdict."""
     return groups > 1 and 2 * looks * math.comb(groups, 2) / math.comb(2 * seeds, seeds) ** envs <= PLANNED
 
 
 def unplanned(groups: int, envs: int, retakes: int = 0) -> Looks:
-    """For runs that may have been added one by one. They were first worth a look once they could decide a pair."""
+    """Return the looks for runs that may have been added one by one. The first is when they could decide a pair."""
     first = FEWEST_APART
     while groups > 1 and not can_decide(first, groups, envs):
         first += 1
@@ -46,7 +48,7 @@ def unplanned(groups: int, envs: int, retakes: int = 0) -> Looks:
 
 
 def plan_rounds(seeds: int, max_seeds: int, groups: int, envs: int = 1) -> list[int]:
-    """The numbers of seeds at which to test. The first is the fewest, from `seeds` up, that could decide a pair."""
+    """Return the numbers of seeds at which to test. The first is the fewest from `seeds` that can decide a pair."""
     for first in range(max(seeds, FEWEST_SEEDS), max_seeds):
         rounds = [first]
         while (more := math.ceil(rounds[-1] * GROWTH)) * 1.15 < max_seeds:

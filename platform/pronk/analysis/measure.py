@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pronk.analysis.episodes import final_mean
-from pronk.analysis.records import RETURN, Record
+from pronk.analysis.records import Record
 from pronk.analysis.statistics import FAILED, NEVER, OVER_BUDGET, has_failed, is_over_budget, is_score
 from pronk.config.schema import Config
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused, suggest
-from pronk.store.metrics import steady_name
+from pronk.store.metrics import RETURN, steady_name
 from pronk.tracking.display import number
 
 WORDS = {
@@ -29,7 +29,7 @@ LOGGED = (
     "episode/", "eval/", "loss/", "algo/", "speed/", "pipeline/", "learners/", "policy/", "env/", "estimate/",
     "custom/", "league/", "env_steps", "train_seconds",
 )  # fmt: skip
-# The metrics whose direction pronk knows, with `policy/NAME/` or a variant's name in them too.
+# pronk knows the direction of these metrics, even with `policy/NAME/` or a variant's name in them.
 HIGHER = re.compile(
     r"final|auc|eval_auc|speed/steps_per_second|league/rating|(policy/[^/]+/)?(loss/explained_variance|(episode|eval)(/[^/]+)?/"
     r"(return_mean|success_rate))"
@@ -44,9 +44,11 @@ COMMON = (RETURN, EVALUATED, "episode/success_rate", "eval/success_rate")
 
 @dataclass(frozen=True)
 class Measure:
+    """A metric that scores runs, with its direction and its target return."""
+
     name: str
     sign: int  # -1 if lower is better
-    target: float | None  # None is each env's reward threshold
+    target: float | None  # None stands for each env's reward threshold.
 
     @staticmethod
     def of(settings: SweepSettings) -> "Measure":
@@ -75,7 +77,7 @@ class Measure:
 
     @property
     def may_be_missing(self) -> bool:
-        """Say whether it needs a metric that not every run logs."""
+        """Return whether the measure needs a metric that not every run logs."""
         return self.is_logged or self.name == "eval_auc"
 
     @property
@@ -104,7 +106,7 @@ class Measure:
             )
 
     def score(self, run: Record) -> float | None:
-        """Only a finished run has one. It is infinite for a target that was never reached."""
+        """Return a run's score, or None unless it has finished. A target that was never reached scores infinity."""
         if run.outcome != "finished" or self.name == "final":
             return run.final_return
         if self.name in TIMED:
@@ -117,17 +119,17 @@ class Measure:
         steps, values = run.curve("env_steps", self.name if self.is_logged else RETURN)
         if not steps.size:
             return None
-        is_recent = steady_name(RETURN) in run.rows[-1]  # earlier releases logged only a moving mean
+        is_recent = steady_name(RETURN) in run.rows[-1]  # Earlier releases logged only a moving mean.
         if is_recent and self.name != steady_name(self.name) in run.rows[-1]:
             return final_mean(run.rows, self.name)
         if self.is_logged or steps.size == 1:
             return float(values[-1])
-        if is_recent:  # each point is of the episodes that were played since the one before
+        if is_recent:  # Each point covers the episodes that were played since the one before.
             return float(np.average(values, weights=np.diff(steps, prepend=0)))
         return float((values[0] * steps[0] + np.trapezoid(values, steps)) / steps[-1])
 
     def standing(self, run: Record) -> float | None:
-        """Its score such that higher is better, or else a stand-in. None if the run says nothing of its settings."""
+        """Return a run's score with higher as better, or a stand-in, or None if it says nothing of its settings."""
         if run.own_fault:
             return FAILED
         if (score := self.score(run)) is None:

@@ -22,19 +22,19 @@ NAMES_CODE = re.compile(r"^(env\.(factory|wrappers)|pipeline\.stages|policies\.l
 
 
 def store_random_levels(jobs: Sequence[Folder], configs: Sequence[Config]) -> None:
-    """If a sweep has several envs, play each at random, and note the return in its first job's folder."""
+    """If a sweep has several envs, play each at random, and store the return in its first job's folder."""
     by_env = split([*map(Record.read, jobs)], lambda run: run.env)
     config_of = {one.env.label: one for one in configs[::-1]}
     for env, runs in by_env.items() if len(by_env) > 1 else ():
         from pronk.runs.preflight.random_play import random_return
 
         if env in config_of and not any("random_return" in run.manifest for run in runs):
-            with contextlib.suppress(Exception):  # an env that has failed its jobs costs no other its report
+            with contextlib.suppress(Exception):  # A broken env must not cost the other envs their report.
                 runs[0].folder.update_manifest(random_return=random_return(config_of[env]))
 
 
 def random_level(runs: Sequence[Record]) -> float | None:
-    """A random policy's return on the env of these runs, as their sweep stored it, or else played now.
+    """Return a random policy's return on the env of these runs, as their sweep stored it, or else played now.
 
     A comparison runs none of the user's code, so only an env that needs none is played.
     """
@@ -44,7 +44,7 @@ def random_level(runs: Sequence[Record]) -> float | None:
         return None
     from pronk.runs.preflight.random_play import random_return
 
-    with contextlib.suppress(PronkError):  # its package may not be installed here
+    with contextlib.suppress(PronkError):  # The env's package may not be installed here.
         return random_return(stored_config(runs[0].folder))
     return None
 
@@ -52,7 +52,7 @@ def random_level(runs: Sequence[Record]) -> float | None:
 def normalize(
     groups: Sequence[RunGroup], measure: Measure, random: Mapping[str, float], solved: Mapping[str, float | None]
 ) -> dict[str, dict[str, np.ndarray]]:
-    """Each group's scores by env, where higher is better. The stand-ins stay as they are."""
+    """Return each group's normalised scores by env, where higher is better. The stand-ins stay as they are."""
     normalized: dict[str, dict[str, np.ndarray]] = {group.name: {} for group in groups}
     for env in dict.fromkeys(env for group in groups for env in group.scores):
         own = {group.name: group.scores[env] for group in groups if env in group.scores}
@@ -65,7 +65,7 @@ def normalize(
 
 
 def _scale(scores: np.ndarray, random: float | None, solved: float | None) -> tuple[float, float]:
-    """What counts as 0, and how far above it 1 is. A quartile is rounded inwards, so it is never the luckiest run's."""
+    """Return the score that counts as 0, and the span to 1. Quartiles round inwards, to leave out the luckiest run."""
     if random is not None and solved is not None and solved > random:
         return random, solved - random
     if not len(scores):

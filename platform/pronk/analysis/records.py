@@ -14,11 +14,9 @@ from pronk.config.secrets import fingerprints
 from pronk.config.values import flatten
 from pronk.store import migrations
 from pronk.store.folder import Folder
-from pronk.store.metrics import Row, read_rows, settled
+from pronk.store.metrics import RETURN, Row, read_rows, settled
 from pronk.store.result import OWN_FAULTS, Result
 from pronk.text.redaction import HIDDEN, redacted
-
-RETURN = "episode/return_mean"
 
 T = TypeVar("T")
 K = TypeVar("K", bound=Hashable)
@@ -33,6 +31,8 @@ def split(items: Iterable[T], by: Callable[[T], K]) -> dict[K, list[T]]:
 
 @dataclass(eq=False)
 class Record:
+    """One run's settings, result and metrics, as read from its folder."""
+
     folder: Folder
     manifest: dict[str, Any]
     params: dict[str, Any]
@@ -46,7 +46,7 @@ class Record:
 
     @staticmethod
     def read_all(folders: Iterable[Folder]) -> list["Record"]:
-        """Where their hidden values differ, each is numbered, so that hiding never makes two settings look alike."""
+        """Read runs, and number the hidden values that differ, so that hiding never makes two settings look alike."""
         runs = [*map(Record.read, folders)]
         for jobs in split(runs, lambda run: run.folder.path.parent).values():
             migrations.mark_hidden_values([run.manifest for run in jobs])
@@ -59,14 +59,14 @@ class Record:
         return runs
 
     def _fingerprints(self) -> dict[str, str]:
-        """By param. One that is stored for a mapping stands for all that is hidden in it."""
+        """Return the fingerprint of each hidden param. A mapping's fingerprint stands for all that is hidden in it."""
         stored = fingerprints(self.folder.read_config()) | self.manifest.get("hidden", {})
         hidden = [key for key, value in self.params.items() if HIDDEN in repr(value)]
         return {key: one for outer, one in stored.items() for key in hidden if f"{key}.".startswith(f"{outer}.")}
 
     @cached_property
     def composed(self) -> dict[str, Any]:
-        """How its config came about, as `derivation` gives it. A job that did not record that has its sweep's word."""
+        """Return the config's `derivation`. For a job that did not record one, rebuild it from its sweep's record."""
         if composed := self.manifest.get("composed"):
             return composed
         point = self.manifest.get("point", {})
@@ -85,7 +85,7 @@ class Record:
 
     @cached_property
     def rules(self) -> dict[str, str]:
-        """For each key that follows its seed, folder or name, a text that is the same for every run of its setting."""
+        """Return, for each key that follows the seed, folder or name, a text that all runs of the setting share."""
         by_run = self.composed["by_run"]
         return {
             key: one["rule"] for key, one in by_run.items() if key in self.params and self.params[key] == one["value"]
@@ -93,12 +93,12 @@ class Record:
 
     @cached_property
     def typed(self) -> set[str]:
-        """The keys that the user set one by one, at its start or later."""
+        """Return the keys that the user set one by one, at the run's start or later."""
         return {*self.composed["typed"], *(one["key"] for one in self.folder.read_changes())}
 
     @property
     def own_fault(self) -> str | None:
-        """`diverged` or `crashed`, if it failed in a way that counts against its settings."""
+        """Return `diverged` or `crashed` if the run failed in a way that counts against its settings."""
         failure = self.result and self.result.failure
         return failure if self.outcome == "failed" and failure in OWN_FAULTS else None
 
@@ -120,18 +120,18 @@ class Record:
 
     @property
     def threshold(self) -> float | None:
-        """The return at which its env counts as solved."""
+        """Return the episode return at which the run's env counts as solved."""
         registered = gym.registry.get(self.env.rpartition(":")[2])
         return self.manifest.get("reward_threshold", registered and registered.reward_threshold)
 
     @property
     def final_return(self) -> float | None:
-        """Only a finished run has one."""
+        """Return the run's final return, or None unless it has finished."""
         return self.result.final_return if self.result and self.outcome == "finished" else None
 
     @cached_property
     def lacks_last_reports(self) -> bool:
-        """Whether it has finished, and its `metrics.jsonl` has since been deleted or cut short."""
+        """Return whether the run has finished, and its `metrics.jsonl` has since been deleted or cut short."""
         reached = self.result.env_steps if self.result and self.outcome == "finished" else 0
         return (self.rows[-1]["env_steps"] if self.rows else 0) < reached
 
@@ -140,14 +140,17 @@ class Record:
         return self.lacks_last_reports or bool(self.manifest.get("curve_has_gap"))
 
     def curve(self, x: str, y: str = RETURN) -> np.ndarray:
-        """`[2, N]`. What the episodes show counts once they are a fair sample. A part of a curve counts as none."""
+        """Return `y` against `x` as `[2, N]`, or no points if reports are missing.
+
+        An episode metric starts only once the episodes are a fair sample.
+        """
         if self.lacks_reports if y.startswith("episode/") else self.lacks_last_reports:
             return np.empty((2, 0))
         rows = settled(self.rows) if y.startswith("episode/") else self.rows
         return np.array([(row[x], row[y]) for row in rows if x in row and y in row]).reshape(-1, 2).T
 
     def reaches(self, target: float, x: str) -> float | None:
-        """`x` at the first report whose training return is at the target: infinite if none is, and None if unknown."""
+        """Return `x` when the training return first reaches the target: infinity if never, and None if unknown."""
         if self.lacks_reports:
             return None
         return first_at_target(self.rows, target, x)

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-# With fewer, all the runs may by chance miss an outcome that a quarter of runs have, and so no interval can be trusted.
+# Fewer runs may all by chance miss an outcome that a quarter of runs have, and so no interval can be trusted.
 FEWEST_FOR_INTERVAL = 10
 DRAWS = 4000
 TAIL = 0.025
-# Stand-ins below every score: for a run that never reached its target, that ended over its budget, or that failed. They
-# are finite, so that a mean in which they have no weight is not NaN.
+# These stand-ins rank below every score. They are for a run that never reached its target, that ended over its budget,
+# or that failed. They are finite, so that a mean in which they have no weight is not NaN.
 NEVER = -1e100
 OVER_BUDGET = -1e130
 FAILED = -1e200
@@ -23,7 +23,7 @@ Sample = Sequence[np.ndarray]
 
 
 def is_score(value: Any) -> Any:
-    """False for the stand-ins, and for whatever they have had a part in."""
+    """Return False for the stand-ins, and for any value that was computed from one."""
     return value > -1e50
 
 
@@ -36,13 +36,13 @@ def has_failed(value: Any) -> Any:
 
 
 def iqm(scores: np.ndarray) -> np.ndarray:
-    """The interquartile mean along the last axis: the mean without the lowest and highest quarters."""
+    """Return the interquartile mean along the last axis: the mean without the lowest and highest quarters."""
     count = scores.shape[-1]
     return np.sort(scores, -1)[..., count // 4 : count - count // 4].mean(-1)
 
 
 def pooled(sample: Sample) -> np.ndarray:
-    """The scores side by side, each env's repeated so that all envs weigh the same, or as near as is cheap."""
+    """Join the envs' scores, and repeat each env's so that all envs weigh the same, or as nearly as is cheap."""
     counts = [scores.shape[-1] for scores in sample]
     size = min(int(np.lcm.reduce(counts)), 8 * max(counts))
     return np.concatenate([one[..., np.arange(size) % one.shape[-1]] for one in sample], -1)
@@ -58,7 +58,7 @@ def has_interval(sample: Sample) -> bool:
 
 @functools.lru_cache(maxsize=16)
 def _gaps(counts: tuple[int, ...], draws: int) -> list[np.ndarray]:
-    """For each env, `[draws, count + 1]`: the shares of all possible runs that lie below, between and above its own.
+    """Draw `[draws, count + 1]` for each env: the shares of all possible runs below, between and above its own.
 
     Whatever the scores' distribution, those are the gaps between as many uniform numbers.
     """
@@ -67,7 +67,7 @@ def _gaps(counts: tuple[int, ...], draws: int) -> list[np.ndarray]:
 
 
 def _lowest_iqm(sample: Sample, draws: int) -> float:
-    """Each gap is given the score at its lower end, and the one below all runs the lowest."""
+    """Return the IQM's lower bound. Each gap gets the score at its lower end, and the first gap the lowest score."""
     scores = np.concatenate([np.append(own.min(), np.sort(own)) for own in sample])
     order = scores.argsort()
     reached = np.concatenate(_gaps(tuple(map(len, sample)), draws), 1)[:, order].cumsum(1)
@@ -76,20 +76,20 @@ def _lowest_iqm(sample: Sample, draws: int) -> float:
 
 
 def iqm_interval(sample: Sample, draws: int = DRAWS) -> np.ndarray | None:
-    """The ends of the IQM's 95% interval, or None if the runs are too few."""
+    """Return the ends of the IQM's 95% interval, or None if the runs are too few."""
     if not has_interval(sample):
         return None
     return np.array([_lowest_iqm(sample, draws), -_lowest_iqm([-own for own in sample], draws)])
 
 
 def chance_of_beating(first: Sample, second: Sample) -> float:
-    """The probability that a run of `first` scores above a run of `second` on the same env. A tie counts as half."""
+    """Return the probability that a run of `first` beats a run of `second` on the same env. A tie counts as half."""
     chances = [((a[:, None] > b).mean() + (a[:, None] >= b).mean()) / 2 for a, b in zip(first, second, strict=True)]
     return float(np.mean(chances))
 
 
 def profile(sample: Sample, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
-    """The share of runs that score above each threshold, and the ends of its 95% interval (Clopper and Pearson's)."""
+    """Return the share of runs above each threshold, and the ends of its 95% interval (Clopper and Pearson's)."""
     above = [own[:, None] > thresholds for own in sample]
     shares = np.mean([own.mean(0) for own in above], 0)
     if not has_interval(sample):

@@ -10,7 +10,8 @@ from pronk.analysis import statistics
 from pronk.analysis.analysis import Analysis
 from pronk.analysis.groups import RunGroup
 from pronk.analysis.measure import EVALUATED
-from pronk.analysis.records import RETURN, Record
+from pronk.analysis.records import Record
+from pronk.store.metrics import RETURN
 from pronk.tracking.display import number
 
 ALL_ENVS = "all, normalised"
@@ -20,7 +21,7 @@ TIMES = ("env_steps", "train_seconds")
 
 
 def summary(analysis: Analysis) -> list[list[str]]:
-    """A row for each group, and with several envs also one for each group on each env."""
+    """Make a row for each group, and with several envs also one for each group on each env."""
     measure = analysis.measure
     envs = analysis.envs
     targets = set(analysis.targets.values())
@@ -52,7 +53,7 @@ def summary(analysis: Analysis) -> list[list[str]]:
 
 
 def by_task(analysis: Analysis) -> list[list[str]]:
-    """A row for each setting and a column for each env: the IQM, with its interval or else the number of runs."""
+    """Make a row for each setting and a column for each env: the IQM, with its interval or the number of runs."""
 
     def cell(sample: statistics.Sample, show: Callable[[float], str], sign: int) -> str:
         middle, spread = _estimate(sample, show, sign, INTERVAL)
@@ -71,21 +72,21 @@ def by_task(analysis: Analysis) -> list[list[str]]:
     return rows
 
 
-def _fate(run: Record) -> str:
-    """Of a run with no score."""
+def _why_unscored(run: Record) -> str:
+    """Say in a word why a run has no score."""
     if run.outcome == "failed" and run.result and not run.own_fault:
         return str(run.result.failure)
     return run.outcome.replace("finished", "unscored")
 
 
 def _counts(analysis: Analysis, runs: Sequence[Record]) -> str:
-    others = Counter(_fate(run) for run in runs if analysis.measure.score(run) is None)
+    others = Counter(_why_unscored(run) for run in runs if analysis.measure.score(run) is None)
     scored = len(runs) - others.total()
     return " + ".join([str(scored)] * bool(scored) + [f"{count} {outcome}" for outcome, count in others.items()])
 
 
 def _estimate(sample: statistics.Sample, show: Callable[[float], str], sign: int, spread: str) -> list[str]:
-    """The IQM, and its interval or else the scores themselves, in rising order."""
+    """Format the IQM, and its interval or else the scores themselves, in rising order."""
     if not (sample and all(map(len, sample))):
         return ["-", "-"]
     middle = show(statistics.pooled_iqm(sample))
@@ -109,14 +110,14 @@ def _row(analysis: Analysis, group: RunGroup, env: str, timed: bool, spread: str
     row += (
         ["-", "-"] * timed
         if target is None
-        else _reaching([run for run in group.on(env) if run in runs or run.own_fault], target)
+        else _time_to_target([run for run in group.on(env) if run in runs or run.own_fault], target)
     )
     lag = np.median([run.lag for run in runs])
     speed = np.median([r.result.steps_per_second for r in runs if r.result])
     return [*row, f"{speed:,.0f}", "-" if np.isnan(lag) else f"{lag:.1f}"]
 
 
-def _reaching(runs: Sequence[Record], target: float) -> list[str]:
+def _time_to_target(runs: Sequence[Record], target: float) -> list[str]:
     if not (known := [run for run in runs if run.own_fault or not run.lacks_reports]):
         return ["-", "-"]
     steps, seconds = (np.array([np.inf if run.own_fault else run.reaches(target, x) for run in known]) for x in TIMES)
@@ -145,7 +146,7 @@ def runs(analyses: Sequence[Analysis]) -> list[list[Any]]:
 
 
 def curves(analyses: Sequence[Analysis]) -> list[list[Any]]:
-    """A row for each report of each run."""
+    """Make a row for each report of each run."""
     measure = analyses[0].measure
     columns = list(dict.fromkeys([*TIMES, RETURN, *[measure.name] * measure.is_logged]))
     columns += [EVALUATED] * (measure.name == "eval_auc")

@@ -9,7 +9,7 @@ from pronk.analysis.decisions import Pair
 from pronk.analysis.groups import RunGroup
 from pronk.analysis.records import Record
 
-MOST_PAIRS = 10  # that get a note
+MOST_PAIRS = 10  # pairs that get a note
 MOST_FAILING = 3  # settings whose failures the verdict gives one by one
 MOST_NAMED = 60  # characters of names in a list, past which they are only counted
 CAUSES = {
@@ -24,7 +24,7 @@ def verdict(analysis: Analysis) -> str:
 
 
 def _missing(analysis: Analysis) -> Iterator[str]:
-    """The runs that have no score, since the others alone would flatter their settings."""
+    """Describe the runs that have no score, since the others alone would flatter their settings."""
     if failing := [group for group in analysis.groups if group.failed]:
         how = " or ".join(sorted({str(run.own_fault) for run in analysis.runs if run.own_fault}, reverse=True))
         yield f"Ranked last, since they {how}: {_counted([(group, group.failed) for group in failing])}."
@@ -73,15 +73,15 @@ def _ranking(analysis: Analysis) -> str:
         return f"{best.name} is the best of {len(beaten) + 1} in {what}{levels and levels + ' for the next'}."
     if beaten and unsettled:
         others = _names([_other(pair, best) for pair in unsettled])
-        return f"{best.name} is better than {_names(beaten)} in {what}; against {others}, {_open(analysis, unsettled)}."
+        doubt = _undecided(analysis, unsettled)
+        return f"{best.name} is better than {_names(beaten)} in {what}; against {others}, {doubt}."
     if decided := [pair for pair in analysis.pairs if pair.better]:
         worse = decided[0].b if decided[0].better == decided[0].a else decided[0].a
-        rest = f"; for the rest, {_open(analysis, unsettled)}" if unsettled else ""
+        rest = f"; for the rest, {_undecided(analysis, unsettled)}" if unsettled else ""
         return f"{decided[0].better} is better than {worse} in {what}{rest}."
     scored = [group.name for group in analysis.scored]
-    return (
-        f"Between {_names(scored)} in {what}, {_open(analysis, [p for p in analysis.pairs if p.chance is not None])}."
-    )
+    tested = [pair for pair in analysis.pairs if pair.chance is not None]
+    return f"Between {_names(scored)} in {what}, {_undecided(analysis, tested)}."
 
 
 def _what(analysis: Analysis) -> str:
@@ -108,8 +108,8 @@ def _listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
 
 
-def _open(analysis: Analysis, pairs: Sequence[Pair]) -> str:
-    """What can be said of pairs that were not told apart."""
+def _undecided(analysis: Analysis, pairs: Sequence[Pair]) -> str:
+    """Describe what is known of pairs that were not told apart."""
     sizes = [pair.hidden for pair in pairs if pair.hidden is not None]
     if len(sizes) < len(pairs):
         return "there are too few seeds to tell"
@@ -125,20 +125,22 @@ def notes(analysis: Analysis) -> Iterator[str]:
         yield "Each setting has one seed."
     else:
         for pair in pairs[:MOST_PAIRS]:
-            outcome = f"{pair.better} is better, p = {pair.p_value:.2g}" if pair.better else _open(analysis, [pair])
+            outcome = (
+                f"{pair.better} is better, p = {pair.p_value:.2g}" if pair.better else _undecided(analysis, [pair])
+            )
             yield f"P({pair.a} beats {pair.b}) = {pair.chance:.2f} ({outcome})"
     for env in analysis.envs if len(analysis.envs) > 1 and analysis.measure.is_return else ():
         if env not in analysis.random:
             yield f"A random policy's return on {env} is not known, so 0 and 1 stand for its runs' quartiles."
 
 
-def troubles(analysis: Analysis) -> Iterator[str]:
+def run_problems(analysis: Analysis) -> Iterator[str]:
     for run in analysis.runs:
         if analysis.measure.score(run) is None and run.outcome != "pruned":
-            yield f"{run.manifest['name']}: {_trouble(analysis, run)}"
+            yield f"{run.manifest['name']}: {_run_problem(analysis, run)}"
 
 
-def _trouble(analysis: Analysis, run: Record) -> str:
+def _run_problem(analysis: Analysis, run: Record) -> str:
     if run.result and run.result.error:
         return f"failed: {run.result.error.splitlines()[0][:200]}"
     if run.outcome != "finished":

@@ -14,6 +14,8 @@ from pronk.tracking.mlflow import mlflow_store
 
 
 class Parser(argparse.ArgumentParser):
+    """An argument parser that raises `Refused` instead of exiting."""
+
     def error(self, message: str) -> NoReturn:
         raise Refused(f"{message}. See {self.prog} --help.")
 
@@ -45,7 +47,7 @@ def positive(text: str) -> int:
 
 @contextmanager
 def found(run: str, uri: str | None) -> Iterator[Folder]:
-    """A folder, or an MLflow run's: its own if that is still here, or else a passing copy of its artifacts."""
+    """Open a run by its folder or MLflow id. If the id's folder is gone, yield a temporary copy of its artifacts."""
     if Path(run).exists() or not re.fullmatch(r"[0-9a-f]{32}", run):
         yield Folder.open(run)
         return

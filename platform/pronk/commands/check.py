@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("pronk")
 
-LONG = 10_000  # steps, in which an episode could be expected to end
+LONG = 10_000  # An episode can be expected to end within this many steps.
 
 
 def check(arguments: list[str]) -> int:
@@ -47,7 +47,7 @@ def check(arguments: list[str]) -> int:
     trial = try_env(job)
     _show(_measured(job, trial))
     _show(_compiled(job))
-    for warning in (found := list(_doubts(job, trial))):
+    for warning in (found := list(_warnings(job, trial))):
         log.warning(warning)
     count = len(job.warnings) + len(found)
     print(f"It can be trained, but see the warning{'s' * (count > 1)}." if count else "Nothing is wrong.")
@@ -160,7 +160,7 @@ def _compiled(job: Job) -> Iterator[tuple[str, str]]:
         yield "" if index else "Slowest", f"{line.share:4.0%} {line.where}  {line.text:.70}"
 
 
-def _doubts(job: Job, trial: "Trial") -> Iterator[str]:
+def _warnings(job: Job, trial: "Trial") -> Iterator[str]:
     if not trial.repeats:
         yield "The same seed gave other episodes. Call super().reset(seed=seed) in reset, and draw from self.np_random."
     if not trial.lengths and trial.steps > LONG:

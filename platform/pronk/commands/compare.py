@@ -1,4 +1,4 @@
-"""`pronk compare`."""
+"""`pronk compare`: compare runs and sweeps, and write the report."""
 
 from contextlib import ExitStack
 from pathlib import Path

@@ -28,12 +28,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Resume:
+    """A request to carry on the run or sweep in a folder."""
+
     folder: Folder
     overrides: list[Override]
 
 
-class Workings:
-    """What `interpret` has worked out on the way, which `run_one` uses again."""
+class LaunchContext:
+    """The composer and the env's traits, which `interpret` works out and `run_one` uses again."""
 
     def __init__(self, config_dirs: Sequence[str | Path], opens_env: bool = True) -> None:
         self.config_dirs = config_dirs
@@ -50,9 +52,12 @@ def interpret(
     multirun: bool,
     config_dirs: Sequence[str | Path],
     opens_env: bool = True,
-    workings: Workings | None = None,
+    context: LaunchContext | None = None,
 ) -> Config | Plan | Resume:
-    """Unless it `opens_env`, a job has the defaults for vectors and discrete actions."""
+    """Turn arguments into a job's config, a sweep's plan or a resume.
+
+    Without `opens_env`, a job has the defaults for vectors and discrete actions.
+    """
     use_launch_folder()
     overrides = []
     problems = []
@@ -70,7 +75,7 @@ def interpret(
         if not folder.is_sweep and (multirun or any(one.is_sweep_override() for one in overrides)):
             raise Refused("resume carries on one run, so it takes single values and no -m.")
         return Resume(folder, overrides)
-    composer = (workings or Workings(config_dirs, opens_env)).composer
+    composer = (context or LaunchContext(config_dirs, opens_env)).composer
     return make_plan(composer, overrides, multirun) or composer.config(overrides)
 
 
@@ -81,11 +86,11 @@ def is_sweep(request: Config | Plan | Resume) -> bool:
 def run_one(
     request: Config | Plan | Resume,
     arguments: Sequence[str],
-    workings: Workings,
+    context: LaunchContext,
     signals: Signals,
     callback: Callback | None = None,
 ) -> Result:
-    """`arguments` and `workings` are those that `request` was made from."""
+    """Start or resume one run. `arguments` and `context` are those that `request` was made from."""
     from pronk.engines import session
 
     if isinstance(request, Resume):
@@ -93,9 +98,9 @@ def run_one(
     assert isinstance(request, Config)
     overrides = [one for one in map(parse_override, arguments) if one.key_or_group != "resume"]
     typed = [one.key_or_group for one in overrides]
-    origin = find_origin(arguments, workings.config_dirs)
-    composed = workings.composer.composed(overrides)
-    return session.start(request, typed, origin, signals, callback, workings.traits.probed(request), composed)
+    origin = find_origin(arguments, context.config_dirs)
+    composed = context.composer.composed(overrides)
+    return session.start(request, typed, origin, signals, callback, context.traits.probed(request), composed)
 
 
 def run_sweep(

@@ -1,4 +1,4 @@
-"""`pronk ls`."""
+"""`pronk ls`: list runs and sweeps."""
 
 import logging
 import time
@@ -22,8 +22,10 @@ UNITS = (("d", 86_400), ("h", 3600), ("min", 60), ("s", 1))
 
 @dataclass
 class Entry:
+    """One row of the listing: a run or a sweep."""
+
     folder: Folder
-    runs: list[Record]  # itself, or a sweep's jobs
+    runs: list[Record]  # the run itself, or a sweep's jobs
 
     @property
     def tags(self) -> list[str]:

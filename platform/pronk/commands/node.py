@@ -1,4 +1,4 @@
-"""`pronk node`."""
+"""`pronk node`: run a node of a Ray cluster."""
 
 from pronk.processes.cluster.start import run_node
 

@@ -42,16 +42,16 @@ def evaluate(arguments: list[str]) -> int:
     options = parser.parse_intermixed_args(arguments)
     seed = [] if options.seed is None else [f"seed={options.seed}"]
     overrides = [parse_override(one) for one in (*options.overrides, *seed)]
-    from pronk.analysis.baselines.playing import is_judging, judge
+    from pronk.analysis.baselines.playing import evaluate_paired, is_paired
     from pronk.runs.playing.playback import Playback
     from pronk.runs.playing.video import check_video
 
-    if is_judging(overrides, options.against, options.scenarios, options.out):
+    if is_paired(overrides, options.against, options.scenarios, options.out):
         if options.video:
             parser.error("--video records the policy alone, so it needs a command of its own")
         with found(options.run, options.uri) as folder:
             given = options.against, options.scenarios, options.episodes, options.out
-            print(judge(folder, options.checkpoint, overrides, *given))
+            print(evaluate_paired(folder, options.checkpoint, overrides, *given))
         if options.out:
             print(f"Report  {short(options.out / 'report.html')}")
         return 0
@@ -63,7 +63,7 @@ def evaluate(arguments: list[str]) -> int:
     print(*_describe(played), sep="\n")
     for name, variant in played.variants.items():
         print(f"{name}:", *_describe(variant), sep="\n  ")
-    if options.video:  # last, so that a command that fails leaves an older file of that name alone
+    if options.video:  # This comes last, so that a command that fails leaves an older file of that name alone.
         print(f"Wrote {playback.record(options.video)} frames to {options.video}")
     return 0
 

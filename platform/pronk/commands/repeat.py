@@ -1,4 +1,4 @@
-"""`pronk repeat`."""
+"""`pronk repeat`: train a stored run again from the start."""
 
 import dataclasses
 import logging
@@ -53,14 +53,14 @@ def repeat(arguments: list[str]) -> int:
 
 
 def _following_seed(folder: Folder) -> list[Override]:
-    """The keys that were written in terms of `${seed}`, so that they follow a new seed too."""
+    """Return overrides for the keys that were written in terms of `${seed}`, so that they follow a new seed too."""
     rules = {} if folder.is_sweep else Record.read(folder).rules
     plain = {key: rule for key, rule in rules.items() if SEED in rule and "${" not in rule.replace(SEED, "")}
     return [parse_override(f"{key}={quote(rule)}") for key, rule in plain.items() if HIDDEN not in rule]
 
 
 def _composed(folder: Folder, config: Config, typed: Sequence[str]) -> dict[str, Any] | None:
-    """How the first run's config came about, as it holds for the repeat."""
+    """Return the first run's record of how its config came about, updated for the repeat."""
     if not (composed := folder.manifest.get("composed")):
         return None
     values = flatten(stored_form(config))

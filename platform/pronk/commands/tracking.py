@@ -41,7 +41,7 @@ def serve_ui(arguments: list[str]) -> int:
     if (path := store_file.path_of(uri)) and not path.exists():
         raise Refused(f"There is no {path} yet. Run a job from this folder first, or give --uri.")
     with mlflow_store.refusing_faults(uri):
-        mlflow_store.open_client(uri)  # the server would migrate it unasked
+        mlflow_store.open_client(uri)  # Check the store first, or the server would migrate it unasked.
     try:
         socket.create_server(("127.0.0.1", options.port)).close()
     except (OSError, OverflowError) as error:

@@ -32,7 +32,7 @@ usage: pronk [-m] [--cfg] [--config-dir DIR] [--version] [KEY=VALUE]...
 {groups}
   With -h: pronk check tune eval export record compare ls repeat ui upload node"""
 CFG_JOB = {("--cfg", "job"), ("-c", "job")}
-HYDRAS = {
+HYDRA_FLAGS = {
     **dict.fromkeys(["--config-name", "-cn"], "Put the file in experiments/, and use +experiment=NAME."),
     **dict.fromkeys(["--config-path", "-cp"], "Use --config-dir DIR."),
     **dict.fromkeys(["--package", "-p", "--info", "-i"], "Use --cfg, which prints every key."),
@@ -46,10 +46,10 @@ def train(arguments: list[str]) -> int:
     parser.add_argument("-m", "--multirun", action="store_true")
     parser.add_argument("-c", "--cfg", action="store_true")
     parser.add_argument("-cd", "--config-dir", action="append", default=[])
-    parser.add_argument("--resolve", action="store_true")  # `--cfg` always does
+    parser.add_argument("--resolve", action="store_true")  # `--cfg` always resolves references.
     parser.add_argument("--version", action="store_true")
     for word in arguments:
-        if advice := HYDRAS.get(word.partition("=")[0]):
+        if advice := HYDRA_FLAGS.get(word.partition("=")[0]):
             raise Refused(f"pronk has no {word.partition('=')[0]}. {advice}")
     # Hydra's users type `--cfg job`, which is what `--cfg` does here.
     words = [word for before, word in itertools.pairwise(["", *arguments]) if (before, word) not in CFG_JOB]
@@ -66,7 +66,7 @@ def train(arguments: list[str]) -> int:
     if options.cfg:
         try:
             _print_config(interpret())
-        except Refused as refusal:  # a config can be read where its env cannot be made
+        except Refused as refusal:  # A config can be shown even where its env cannot be made.
             _print_config(interpret(opens_env=False))
             log.warning("%s These are the defaults for vectors and discrete actions.", refusal.problems[0])
         return 0
@@ -74,13 +74,13 @@ def train(arguments: list[str]) -> int:
         # MLflow takes longer to import than all else, so that begins before the config can say whether it is needed.
         tracking = stack.enter_context(ExitStack())
         tracking.enter_context(tracker.apart(heap.is_claimed() and "tracking.enabled=false" not in options.overrides))
-        request = interpret(workings=(workings := launch.Workings(options.config_dir)))
+        request = interpret(context=(context := launch.LaunchContext(options.config_dir)))
         if isinstance(request, Config) and not request.tracking.enabled:
             tracking.close()
         signals = stack.enter_context(Signals())
         if launch.is_sweep(request):
             return launch.run_sweep(request, options.overrides, options.config_dir, signals).exit_status
-        return launch.exit_status(launch.run_one(request, options.overrides, workings, signals))
+        return launch.exit_status(launch.run_one(request, options.overrides, context, signals))
 
 
 def _print_config(request: object) -> None:

@@ -26,7 +26,8 @@ def tune(arguments: list[str]) -> int:
             raise Refused("pronk tune times one new job, so it takes no sweep and no resume.")
         return config
 
-    with Signals() as signals, patched(logging.getLogger("pronk"), "disabled", True):  # each trial would warn again
+    # Each trial would repeat the job's warnings.
+    with Signals() as signals, patched(logging.getLogger("pronk"), "disabled", True):
         tuner = Tuner(compose, signals)
         spent = "mostly waiting, so workers may far outnumber the cores" if tuner.waits else "computing"
         say(f"A step of {compose([]).env.label} takes {duration(tuner.step_seconds)}, {spent}.", "")

@@ -16,7 +16,7 @@ from pronk.text.redaction import Path, remember
 
 
 def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = None, learns: bool = True) -> Config:
-    """The typed config, or a refusal that lists everything wrong with it.
+    """Return the typed config, or raise a refusal that lists everything wrong with it.
 
     Unless the job `learns`, its `algo` stays a plain mapping, so that no algorithm of the user's is imported.
     """
@@ -32,14 +32,14 @@ def validate(raw: Mapping[str, Any], references: Mapping[Path, str] | None = Non
     problems = [*_sizes(config), *_evaluation(config), *_env(config), *_model(config)]
     if learns:
         problems += [*_lag(config), *_learners(config), *_algo(config.algo, config)]
-        problems += [*_fine_tuning(config), *_transitions(config), *_other_data(config), *_policies(config)]
+        problems += [*_fine_tuning(config), *_transitions(config), *_datasets_and_hindsight(config), *_policies(config)]
     if problems:
         raise Refused(*problems)
     return config
 
 
 def algo_for(config: Config, policy: str) -> AlgoSettings:
-    """The job's algorithm settings, with that policy's own overrides on top."""
+    """Return the job's algorithm settings, with that policy's own overrides on top."""
     problems: list[str] = []
     raw = {key: config.followed(f"algo.{key}", value) for key, value in dump(config.algo).items()}
     for key, value in config.policies.algo.get(policy, {}).items():
@@ -56,7 +56,7 @@ def algo_keys(raw: Any) -> set[str]:
 
 
 def warnings(config: Config) -> Iterator[str]:
-    """What is allowed, but seldom meant."""
+    """Yield a warning for each setting that is allowed, but seldom meant."""
     if isinstance(config.algo, TwinCriticSettings) and config.total_steps <= config.algo.critic_steps:
         yield "The policy will not change, since only the critics learn. Raise total_steps, or lower algo.critic_steps."
     yield from config.algo.find_warnings(config.around_algo) or ()
@@ -174,8 +174,8 @@ def _transitions(config: Config) -> Iterator[str]:
         yield f"{algo} needs its learners in step, and ps_async has no barrier. Set learners=allreduce."
 
 
-def _other_data(config: Config) -> Iterator[str]:
-    """Rows that the policy has not played as they stand."""
+def _datasets_and_hindsight(config: Config) -> Iterator[str]:
+    """Yield the problems with datasets, demonstrations and hindsight, whose rows the policy has not played."""
     collection = config.collection
     pipeline = config.pipeline
     used = {

@@ -1,6 +1,6 @@
 """Compose `conf/` with command-line overrides.
 
-Hydra merges the groups, the user's own too. Values are set afterwards, so that a key is judged by the schema, with or
+Hydra merges the groups, the user's own too. Values are set afterwards, so that a key is checked by the schema, with or
 without `+`, and a sweep of many jobs merges each choice of groups once.
 
 An algorithm's file may have `defaults_for`: other defaults for envs with some trait, such as images. They replace
@@ -38,11 +38,12 @@ from pronk.text.redaction import leaves
 log = logging.getLogger("pronk")
 
 GROUPS = ("algo", "collection", "pipeline", "learners", "env", "model", "engine", "experiment", "sweep")
-ADDED_GROUPS = ("experiment", "sweep")  # not in the defaults list, so Hydra wants a +
+ADDED_GROUPS = ("experiment", "sweep")  # These are not in the defaults list, so Hydra wants a +.
+DEFAULT_GROUPS = tuple(group for group in GROUPS if group not in ADDED_GROUPS)
 LAUNCHER = "hydra/launcher"
 TRAITS = "defaults_for"
 BASIC = "basic"
-OF_THE_MODEL = {"new_network", "auto_memory"}  # traits that count under `algo.settings=basic` too
+MODEL_TRAITS = {"new_network", "auto_memory"}  # traits that count under `algo.settings=basic` too
 INSTEAD = {
     "launcher": "Jobs run side by side by themselves, up to sweep.parallel. For a cluster, set ray.address or "
     "hydra/launcher=submitit_slurm.",
@@ -52,7 +53,7 @@ INSTEAD = {
 
 
 def refuse_hydras(key: str) -> str:
-    """Why a setting or plugin of Hydra's own is refused, and what to use instead."""
+    """Say why a setting or plugin of Hydra's own is refused, and what to use instead."""
     return f"{key} has no effect. {next(advice for word, advice in INSTEAD.items() if word in key)}"
 
 
@@ -64,21 +65,21 @@ def sweep_settings(raw: Any) -> SweepSettings:
     return settings
 
 
-def _suited(tables: dict[str, dict[str, Any]], traits: Collection[str]) -> dict[str, Any]:
+def _trait_defaults(tables: dict[str, dict[str, Any]], traits: Collection[str]) -> dict[str, Any]:
     """Merge the entries of `defaults_for` that apply to a job with those traits. Later entries win."""
     applying = (own for name, own in tables.items() if set(name.split("+")) <= set(traits))
     return {key: value for own in applying for key, value in own.items()}
 
 
 def _idle_settings(files: dict[str, Any], algo: str, traits: Collection[str]) -> dict[str, str]:
-    """`algo.settings` is no key of a job's config, so only here can it be seen to choose between nothing."""
+    """Say why `algo.settings` has no effect, if it has none. A job's config lacks that key, so it is checked here."""
     tables = files.get(TRAITS, {})
-    has_choice = tables if "settings" in files else (tables.keys() & traits) - OF_THE_MODEL
+    has_choice = tables if "settings" in files else (tables.keys() & traits) - MODEL_TRAITS
     return {} if has_choice else {"algo.settings": f"under algo={algo}, which has one set of defaults here. Remove it."}
 
 
 class Composer:
-    """Looks in the given folders, then in the launch folder's `conf/`, then in pronk's own."""
+    """A composer of configs, which looks in the given folders, the launch folder's `conf/` and then pronk's own."""
 
     def __init__(
         self, config_dirs: Sequence[str | Path] = (), find_traits: Callable[[Config], Collection[str]] | None = None
@@ -93,14 +94,14 @@ class Composer:
         self._merged: dict[tuple[str, ...], tuple[dict[str, Any], dict[str, Any]]] = {}
         self._resolve = Resolver()
         self._find_traits = find_traits
-        self._traits: dict[str, Collection[str]] = {}  # by what they depend on
+        self._traits: dict[str, Collection[str]] = {}  # by the settings that they depend on
         self._warned: set[str] = set()
 
     def options(self, group: str) -> list[str]:
         return [name for name in self._loader.options(group) if not name.startswith("_")]
 
     def config(self, overrides: Sequence[Override], in_sweep: bool = False) -> Config:
-        """One job's."""
+        """Compose one job's config, with the defaults for its env's traits if they fit the job."""
         config = self._config(overrides, in_sweep, ())
         if not (traits := self.traits(config)):
             return config
@@ -111,7 +112,7 @@ class Composer:
             return config
 
     def traits(self, config: Config) -> Collection[str]:
-        if config.engine.name == "rllib":  # which cannot run the tuned settings
+        if config.engine.name == "rllib":  # RLlib cannot run the tuned settings.
             return [BASIC]
         model = config.model
         data = config.collection.offline, bool(config.pipeline.hindsight), bool(config.algo.budgets)
@@ -129,7 +130,7 @@ class Composer:
         settings = sweep_settings(raw.pop("sweep", None))
         if not in_sweep and (keys := [key for key, value in vars(settings).items() if value is not None]):
             raise Refused(*(f"sweep.{key} has no effect on a single job. Add +sweep or -m." for key in keys))
-        for name in self._own_sections(overrides) & raw.keys():  # they are there to be referred to
+        for name in self._own_sections(overrides) & raw.keys():  # They exist only to be referred to.
             del raw[name]
             if name not in self._warned and not any(f"${{{name}" in str(value) for _, value in leaves(unresolved)):
                 self._warned.add(name)
@@ -139,33 +140,33 @@ class Composer:
                     name,
                 )
         if isinstance(tracking := raw.get("tracking"), dict) and tracking.get("experiment") == "":
-            tracking["experiment"] = "pronk"  # MLFLOW_EXPERIMENT_NAME is set, but empty
+            tracking["experiment"] = "pronk"  # MLFLOW_EXPERIMENT_NAME is set, but empty.
         tied = [key for key, value in flatten(unresolved).items() if "${total_steps}" in str(value)]
         config = validate(raw, references)
         choices, values = self._split(overrides)
-        files = self._fitted(choices)["algo"]
+        files = self._merged_files(choices)["algo"]
         typed = flatten({one.key_or_group: one.value() for one in values if not one.is_delete()})
-        chosen = (key if "." in key else f"algo.{key}" for key in _suited(files.get(TRAITS, {}), traits))
+        chosen = (key if "." in key else f"algo.{key}" for key in _trait_defaults(files.get(TRAITS, {}), traits))
         suited = [key for key in chosen if key not in typed]
         idle = _idle_settings(files, config.algo.name, traits) if "algo.settings" in typed else {}
         return dataclasses.replace(config, tied=tied, idle=idle, suited=suited)
 
     def _own_sections(self, overrides: Sequence[Override]) -> set[str]:
-        """The top-level keys that the user's own groups bring."""
+        """Return the top-level keys that the user's own groups bring."""
         chosen = self._merge(self._split(overrides)[0])[1]
         packages = {re.split(r"[./]", group.rpartition("@")[2])[0] for group in chosen}
         return packages - {*Config.__dataclass_fields__, *ADDED_GROUPS}
 
     def unresolved(self, overrides: Sequence[Override], traits: Collection[str] = ()) -> dict[str, Any]:
         choices, values = self._split(overrides)
-        tree = copy.deepcopy(self._fitted(choices))
+        tree = copy.deepcopy(self._merged_files(choices))
         tables = tree["algo"].pop(TRAITS, {})
         changed = apply(tree, values)
         algo = changed["algo"] if isinstance(changed.get("algo"), dict) else {}
         if (kind := str(algo.pop("settings", "tuned")).lower()) not in ("tuned", BASIC):
             raise Refused(f"algo.settings must be tuned or {BASIC}, not {kind}.")
-        traits = [BASIC, *OF_THE_MODEL.intersection(traits)] if BASIC in (kind, *traits) else traits
-        if not (suited := _suited(tables, traits)):
+        traits = [BASIC, *MODEL_TRAITS.intersection(traits)] if BASIC in (kind, *traits) else traits
+        if not (suited := _trait_defaults(tables, traits)):
             return changed
         for key, value in suited.items():
             section, _, name = key.rpartition(".")
@@ -176,7 +177,7 @@ class Composer:
         return changed
 
     def composed(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """What a run records of how its config came about."""
+        """Return what a run records of how its config came about."""
         choices, values = self._split(overrides)
         typed = (choice.lstrip("+").partition("=") for choice in choices)
         options = {
@@ -185,7 +186,7 @@ class Composer:
         return derivation(self.unresolved(overrides), options, values)
 
     def defaults(self, overrides: Sequence[Override]) -> dict[str, Any]:
-        """A preset's defaults list for the option that each group ends up with, leaving out experiment and sweep."""
+        """Return a preset's defaults list for the option that each group ends up with, but for experiment and sweep."""
         chosen = self._merge(self._split(overrides)[0])[1]
         return {
             f"{'override ' * (group in GROUPS)}/{group}": name
@@ -194,7 +195,7 @@ class Composer:
         }
 
     def _split(self, overrides: Sequence[Override]) -> tuple[tuple[str, ...], list[Override]]:
-        """The choices of groups, as Hydra wants them, and the overrides that set values."""
+        """Split overrides into the choices of groups, as Hydra wants them, and those that set values."""
         choices: dict[str, list[str]] = {}
         values: list[Override] = []
         problems = []
@@ -209,7 +210,7 @@ class Composer:
                 values.append(parse_override(f"env.id={quote(str(value).strip())}"))
             else:
                 words = [] if override.is_delete() else value if isinstance(value, list) else [value]
-                if len(words) != 1 and group in GROUPS and group not in ADDED_GROUPS:
+                if len(words) != 1 and group in DEFAULT_GROUPS:
                     problems.append(f"{group} takes one option. To run each, write -m {group}=A,B.")
                 problems += [self._missing(group, word) for word in words if self._option(group, word) is None]
                 key = group + (f"@{override.package}" if override.package else "")
@@ -242,8 +243,8 @@ class Composer:
             suggest(str(word), options) or f" Choose from {', '.join(options)}."
         )
 
-    def _fitted(self, choices: tuple[str, ...]) -> dict[str, Any]:
-        """The merged files. Where an option replaces a preset's, the keys that only the preset's option has go too."""
+    def _merged_files(self, choices: tuple[str, ...]) -> dict[str, Any]:
+        """Merge the files. Where an option replaces a preset's, drop the keys that only the preset's option has."""
         tree, chosen = self._merge(choices)
         preset = tuple(choice for choice in choices if choice.startswith("+experiment="))
         usual = self._merge(preset)[1] if preset else chosen
@@ -251,23 +252,23 @@ class Composer:
             return tree
 
         def bare(options: dict[str, Any]) -> dict[str, Any]:
-            return self._merge(tuple(f"{g}={as_typed(options[g])}" for g in GROUPS if g not in ADDED_GROUPS))[0]
+            return self._merge(tuple(f"{g}={as_typed(options[g])}" for g in DEFAULT_GROUPS))[0]
 
         before = bare(usual)
         after = bare(chosen)
         tree = copy.deepcopy(tree)
-        for group in (group for group in GROUPS if group not in ADDED_GROUPS):
+        for group in DEFAULT_GROUPS:
             for key in before[group].keys() - after[group].keys():
                 tree[group].pop(key, None)
         return tree
 
-    def _is_usual(self, path: str) -> bool:
-        """Whether a file is among pronk's own defaults."""
+    def _is_built_in_default(self, path: str) -> bool:
+        """Return whether a file is among pronk's own defaults."""
         source = next(one for one in self._loader.repository.get_sources() if one.is_config(path))
         return Path(source.path) == built_in("conf").resolve() and path.partition("/")[0] not in ADDED_GROUPS
 
-    def _refuse_circle(self) -> None:
-        """Name the files whose defaults lists lead back to themselves."""
+    def _refuse_cycle(self) -> None:
+        """Refuse, by name, any files whose defaults lists lead back to themselves."""
         sources = [one for one in self._loader.repository.get_sources() if isinstance(one, Source)]
         found = [next(filter(None, (one.file(path) for one in sources)), None) for path in self._loader.repeated()]
         if files := [str(file) for file in found if file and "defaults" in read_yaml(file)[0]]:
@@ -283,17 +284,17 @@ class Composer:
         try:
             files, options = self._loader.defaults("pronk", [parse_override(choice) for choice in choices])
             composed = self._loader.merged(files)
-            chosen = self._loader.merged([one for one in files if not self._is_usual(str(one.config_path))])
+            chosen = self._loader.merged([one for one in files if not self._is_built_in_default(str(one.config_path))])
         except (HydraException, OmegaConfBaseException, ValueError, OSError, RecursionError) as error:
-            self._refuse_circle()
+            self._refuse_cycle()
             reason = " ".join(str(error).split("\n\n")[0].split())
             if plugin := re.search(r"hydra/\w+", reason):
                 raise Refused(refuse_hydras(plugin[0])) from error
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(composed)
-        if tree.get("hydra") == {}:  # no launcher is chosen
+        if tree.get("hydra") == {}:  # No launcher is chosen.
             del tree["hydra"]
-        for group in (group for group in GROUPS if group not in ADDED_GROUPS):
+        for group in DEFAULT_GROUPS:
             if not isinstance(tree.get(group), dict):
                 raise Refused(
                     f"A config file sets {group} to {tree.get(group)}, where its keys belong. "

@@ -24,13 +24,13 @@ QUICK_LOADER: Any = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 def built_in(folder: str) -> Path:
-    """`conf` or `experiments`: beside `platform/` in a checkout, inside the package in a wheel."""
+    """Locate `conf` or `experiments`, which is beside `platform/` in a checkout and inside the package in a wheel."""
     package = Path(__file__).resolve().parents[1]
     return (package.parents[1] if package.parent.name == "platform" else package) / folder
 
 
 def read_yaml(path: Path) -> tuple[DictConfig, str]:
-    """A file's keys, and its text."""
+    """Return a file's keys, and its text."""
     return _read(path, _parsed)
 
 
@@ -54,7 +54,7 @@ def _read(path: Path, parse: Callable[[str, Path], Any]) -> tuple[Any, str]:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise Refused(f"{path} is over the limit of {MAX_BYTES // 1024} KiB for a config file.")
-        text = Reader(data).prefix(len(data)).strip("\ufeff\0")  # as YAML decodes it: UTF-8, or UTF-16 with a BOM
+        text = Reader(data).prefix(len(data)).strip("\ufeff\0")  # YAML decodes UTF-8, or UTF-16 with a BOM.
         keys = copy.deepcopy(parse(text, path))
     except ReaderError as error:
         raise Refused(
@@ -67,14 +67,17 @@ def _read(path: Path, parse: Callable[[str, Path], Any]) -> tuple[Any, str]:
 
 @functools.lru_cache(maxsize=256)
 def _parsed(text: str, path: Path) -> Any:
-    """Parsing is most of the time that a short job takes to start, and each job reads the same files."""
+    """Parse a file once. Parsing is most of the time that a short job takes to start, and all read the same files."""
     _check_shape(text, path)
     return OmegaConf.create(text)
 
 
 @functools.lru_cache(maxsize=2048)
 def _plain(text: str, path: Path) -> Any:
-    """A sweep reads each job's config many times. libyaml is far quicker, wherever it reads as OmegaConf does."""
+    """Parse a file into plain values once, since a sweep reads each job's config many times.
+
+    libyaml is far quicker than OmegaConf, so it is used wherever the two would read the same.
+    """
     with suppress(yaml.YAMLError):
         _check_shape(text, path, QUICK_LOADER)
         if _is_unambiguous(yaml.compose(text, QUICK_LOADER)):
@@ -83,7 +86,7 @@ def _plain(text: str, path: Path) -> Any:
 
 
 def _is_unambiguous(node: yaml.Node | None) -> bool:
-    """Whether it has only plain values, no key twice, and no bare text that OmegaConf takes for a number, as 1e3."""
+    """Return whether a node has only plain values, no key twice, and no text such as 1e3 that OmegaConf converts."""
     if node is None or node.tag.rpartition(":")[2] not in ("map", "seq", "str", "int", "float", "bool", "null"):
         return False
     if isinstance(node, yaml.ScalarNode):

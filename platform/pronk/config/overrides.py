@@ -24,7 +24,7 @@ TEXT_KEYS = ("run_dir", "name", "resume", "tracking.uri", "tracking.experiment",
 
 
 def parse_override(argument: str) -> Override:
-    """Hydra's grammar, with the quotes that people leave out around paths and non-ASCII text."""
+    """Parse an override in Hydra's grammar, adding the quotes that people leave off paths and non-ASCII text."""
     if argument == "+sweep":
         argument = "+sweep=default"
     key, equals, value = argument.partition("=")
@@ -48,12 +48,12 @@ def parse_override(argument: str) -> Override:
 
 @functools.lru_cache(maxsize=4096)
 def _parsed(argument: str) -> Override:
-    """Hydra's parser is slow, and the jobs of a script or a sweep share most of their overrides."""
+    """Parse an override once. Hydra's parser is slow, and the jobs of a script or a sweep share most overrides."""
     return OverridesParser.create().parse_overrides([argument])[0]
 
 
 def _as_paths(value: str) -> str:
-    """A path, or several with commas between them, each in quotes.
+    """Quote a path, or each of several that have commas between them.
 
     A comma belongs to a path if that path exists, or if `KEY=` follows, as it does in the names of a sweep's jobs.
     """
@@ -73,18 +73,18 @@ def _as_paths(value: str) -> str:
 
 
 def _exists(path: str) -> bool:
-    with suppress(OSError, RuntimeError):  # it is too long, or begins with an unknown user's home
+    with suppress(OSError, RuntimeError):  # The path is too long, or begins with an unknown user's home.
         return Path(path).expanduser().exists()
     return False
 
 
 def quote(text: str) -> str:
-    """Text as one value in Hydra's grammar."""
+    """Quote text as one value in Hydra's grammar."""
     return "'" + re.sub(r"(\\*)('|$)", lambda m: m[1] * 2 + ("\\'" if m[2] else ""), text) + "'"
 
 
 def as_arguments(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:
-    """The Python API's overrides, as they would be typed."""
+    """Return the Python API's overrides as they would be typed."""
     if isinstance(overrides, Mapping):
         return [f"{key}={as_typed(value)}" for key, value in overrides.items()]
     if isinstance(overrides, str) or not all(isinstance(one, str) for one in overrides):
@@ -93,7 +93,7 @@ def as_arguments(overrides: Sequence[str] | Mapping[str, Any]) -> list[str]:
 
 
 def as_typed(value: Any) -> str:
-    """Any plain value, in Hydra's grammar. NumPy's count as plain, a path is its text, and a class its name."""
+    """Write a plain or NumPy value in Hydra's grammar. A path becomes its text, and a class or function its name."""
     if isinstance(value, type) or inspect.isfunction(value):
         return quote(f"{value.__module__}:{value.__qualname__}")
     value = (
@@ -151,7 +151,7 @@ def _delete(tree: dict[str, Any], key: str) -> None:
 
 @contextmanager
 def _section(tree: dict[str, Any], key: str) -> Iterator[DictConfig]:
-    """Only the top-level key that is changed goes through OmegaConf, which is slow to build a whole config."""
+    """Yield the key's top-level section as an OmegaConf config, then store it. A whole config is slow to build."""
     name = key.partition(".")[0]
     try:
         section = OmegaConf.create({name: tree[name]} if name in tree else {})
@@ -165,7 +165,7 @@ def _section(tree: dict[str, Any], key: str) -> Iterator[DictConfig]:
 
 
 def apply(tree: Mapping[str, Any], overrides: Sequence[Override]) -> dict[str, Any]:
-    """A copy of `tree` with value overrides applied."""
+    """Return a copy of `tree` with value overrides applied."""
     changed = copy.deepcopy(dict(tree))
     for override in overrides:
         if override.package is not None:
@@ -178,7 +178,7 @@ def apply(tree: Mapping[str, Any], overrides: Sequence[Override]) -> dict[str, A
 
 
 class Resolver:
-    """Fills in `${...}` references, for one config after another. They all get the same `${now:...}`."""
+    """A resolver of `${...}` references, for one config after another. They all get the same `${now:...}`."""
 
     def __init__(self) -> None:
         if not OmegaConf.has_resolver("now"):
@@ -200,7 +200,7 @@ class Resolver:
         return {name: resolved[name] for name in tree}
 
     def _hold(self, tree: dict[str, Any]) -> None:
-        """Only the sections that differ from the last config's are built, since OmegaConf is slow at that."""
+        """Load a config, and build only the sections that differ from the last one's, since OmegaConf is slow."""
         texts = {name: repr(section) for name, section in tree.items()}
         for name in [name for name, text in self._held.items() if texts.get(name) != text]:
             del self._config[name], self._held[name]
@@ -215,7 +215,7 @@ def resolve(tree: dict[str, Any]) -> dict[str, Any]:
 
 
 def _check_references(tree: dict[str, Any]) -> None:
-    """References multiply as aliases do, so follow them on a budget first."""
+    """Refuse references that expand past the limit, since they multiply as YAML's aliases do."""
     budget = MAX_NODES
     waiting: list[Any] = [tree]
     while waiting:

@@ -15,13 +15,13 @@ from pronk.config.secrets import stored_form
 from pronk.config.values import Schedule, dump, flatten
 from pronk.errors import Refused
 
-# What the checkpoint's contents depend on, besides the algorithm's `fixed_keys`.
+# The checkpoint's contents depend on these keys, and on the algorithm's `fixed_keys`.
 FIXED = (
     "seed", "run_dir", "name", "model.*", "env.id", "env.factory", "env.sums", "engine.name", "collection.name",
     "pipeline.name", "collection.rollout_length", "learners.name", "learners.count", "policies.mapping*",
     "policies.load*", "policies.league",
 )  # fmt: skip
-# What a running job reads afresh at each update.
+# A running job reads these keys afresh at each update.
 LIVE = ("algo.*", "policies.algo.*", "stop.*", "env.schedule*")
 CLIMB = 0.25  # the share of a resume's steps over which a learning rate that has run down climbs back
 
@@ -31,13 +31,13 @@ def is_rate(key: str) -> bool:
 
 
 def is_live(key: str, config: Config) -> bool:
-    """Whether a job can change how it learns by that key while it runs."""
+    """Return whether a job can change how it learns by that key while it runs."""
     fixed = (*config.algo.fixed_keys, "settings")
     return _matches(key, LIVE) and not key.startswith("stop.") and key not in (f"algo.{one}" for one in fixed)
 
 
 def changed(config: Config, values: Mapping[str, Any]) -> tuple[Config, dict[str, Any]]:
-    """As `revise`, for keys that are set while the job runs."""
+    """Set keys while the job runs, and return the new config and its changes, as `revise` does."""
     raw = dump(config)
     for key, value in values.items():
         assign(raw, key, value)
@@ -45,7 +45,7 @@ def changed(config: Config, values: Mapping[str, Any]) -> tuple[Config, dict[str
 
 
 def with_changes(config: Config, env_steps: int) -> Config:
-    """As its `changes` have made it by then. That is never stored, since a resume may go back to before one."""
+    """Apply the `changes` that are due by `env_steps`. The result is never stored, since a resume may go back."""
     due = sorted((one for one in config.changes if one.step <= env_steps), key=lambda one: one.step)
     return changed(config, {one.key: one.value for one in due})[0] if due else config
 
@@ -56,7 +56,7 @@ def refuse_changing(config: Config, keys: Collection[str]) -> None:
 
 
 def stretched(old: Config, new: Config, tied: Collection[str] = ()) -> Config:
-    """`new`, with each learning rate and `tied` key that still ends at the old `total_steps` stretched to the new one.
+    """Return `new`, with each learning rate and `tied` key that ends at the old `total_steps` ending at the new.
 
     Otherwise a run that is given more steps would spend them at a learning rate of 0.
     """
@@ -71,7 +71,7 @@ def stretched(old: Config, new: Config, tied: Collection[str] = ()) -> Config:
 
 
 def without_jumps(old: Config, new: Config, typed: Collection[str], env_steps: int) -> Config:
-    """`new`, whose stretched learning rates go on from the values that they have after so many steps."""
+    """Return `new`, with its stretched learning rates going on from the values that they had at `env_steps`."""
     before = flatten(dump(old))
     detours = dict(old.detours)
     for key, points in flatten(dump(new)).items():
@@ -94,12 +94,12 @@ def _schedule(points: list[list[Any]]) -> Schedule:
 
 
 def _is_schedule(value: Any) -> bool:
-    """Of several points."""
+    """Return whether a value is a schedule of several points."""
     return isinstance(value, list) and len(value) > 1 and all(isinstance(one, list) and len(one) == 2 for one in value)
 
 
 def revise(old: Config, new: Config, running: bool = False) -> tuple[Config, dict[str, Any]]:
-    """`new` as the run will have it, and its keys that differ from `old`, as they are stored."""
+    """Return `new` as the run will have it, and the stored values of the keys that differ from `old`."""
     before = flatten(stored_form(old))
     new = stretched(old, new)
     after = flatten(stored_form(new))

@@ -1,4 +1,4 @@
-"""Fixed scenarios to judge a policy on, from a CSV or YAML file. A row gives `reset`'s options and env kwargs."""
+"""Fixed scenarios to evaluate a policy on, from a CSV or YAML file. A row gives `reset`'s options and env kwargs."""
 
 import csv
 import io
@@ -31,6 +31,8 @@ class Word(str):
 
 
 class TextLoader(yaml.BaseLoader):
+    """A YAML loader that leaves every scalar as text, and marks those without quotes as a `Word`."""
+
     def construct_scalar(self, node: Any) -> Any:
         return node.value if node.style else Word(node.value or "null")
 
@@ -44,7 +46,7 @@ class Scenario:
 
 
 def read_scenarios(source: str | Path | Sequence[Any], is_kwarg: Callable[[str], bool]) -> list[Scenario]:
-    """A key with no prefix is a kwarg if the env's constructor takes it, and otherwise an option."""
+    """Read scenarios. A key with no prefix is a kwarg if the env's constructor takes it, and otherwise an option."""
     where = str(source) if isinstance(source, str | Path) else "scenarios"
     rows = _read_rows(Path(source).expanduser()) if isinstance(source, str | Path) else list(source)
     if not 0 < len(rows) <= MOST_EPISODES:
@@ -92,7 +94,8 @@ def _csv_rows(text: str, path: Path) -> Iterator[dict[str, Any]]:
             raise Refused(f"{where} has more values than there are columns. Write a number as 0.5, or quote text.")
         if any(cell and not name for name, cell in zip(header[1:], cells[1:], strict=False)):
             raise Refused(f"{where} has a value in a column with no name.")
-        named = ((name, cell) for name, cell in zip(header, cells, strict=False) if name and cell)  # not pandas' index
+        # A first column with no name is pandas' index, and is left out.
+        named = ((name, cell) for name, cell in zip(header, cells, strict=False) if name and cell)
         yield {
             name: cell if name.lower() == "name" else _value(cell, separator, f"{where}, {name}")
             for name, cell in named

@@ -49,18 +49,20 @@ class Config:
     report: ReportSettings
     tracking: TrackingSettings
     ray: RaySettings
-    # Not a key: what its files hold in place of each secret that came from `${...}`.
+    # The remaining fields are not config keys.
+    # The run's files hold these in place of each secret that came from `${...}`.
     references: dict[Path, str] = field(default_factory=dict, compare=False, metadata={"key": False})
-    # Nor are these. The keys that were written in terms of `${total_steps}`, and those that were typed in vain:
+    # These keys were written in terms of `${total_steps}`.
     tied: list[str] = field(default_factory=list, compare=False, metadata={"key": False})
+    # These keys were typed but have no effect, each for the reason given.
     idle: dict[str, str] = field(default_factory=dict, compare=False, metadata={"key": False})
-    # The keys that have their values from `defaults_for`:
+    # These keys have their values from `defaults_for`.
     suited: list[str] = field(default_factory=list, compare=False, metadata={"key": False})
-    # By key, for a learning rate that a resume has stretched: the points that it is `of`, and those that it `follows`.
+    # Each learning rate that a resume has stretched has the points of its key (`of`), and those that it `follows`.
     detours: dict[str, dict[str, Any]] = field(default_factory=dict, compare=False, metadata={"key": False})
 
     def followed(self, key: str, points: Any) -> Any:
-        """The schedule that the run really follows, where the key has these points."""
+        """Return the schedule that the run really follows, where the key has these points."""
         detour = self.detours.get(key)
         return detour["follows"] if detour and detour["of"] == points else points
 
@@ -74,18 +76,18 @@ class Config:
 
     @property
     def lag_of_a_version(self) -> float:
-        """The lag that is reported for data of one version ago. Under replay, many updates lie between two versions."""
+        """Return the lag that is reported for data one version old. Under replay, a version spans many updates."""
         draws = self.algo.draws()
         return max(1.0, draws.updates_per_step * self.batch_size * self.learners.count) if draws else 1.0
 
     @property
     def needs_ray(self) -> bool:
-        """Even on one machine."""
+        """Return whether the job needs Ray even on one machine."""
         return self.learners.name != "single" or self.engine.name == "rllib" or bool(self.collection.preempt_fraction)
 
     @property
     def is_long_and_constrained(self) -> bool:
-        """Say whether it has a budget, and the steps for some hundreds of large batches."""
+        """Return whether the job has a budget, and the steps for some hundreds of large batches."""
         return bool(self.algo.budgets) and self.total_steps >= LONG_RUN
 
     @property

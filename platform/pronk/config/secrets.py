@@ -20,19 +20,19 @@ VARIABLE = re.compile(r"\$\{oc\.env:(\w+)\}")
 
 
 def find_references(unresolved: Mapping[str, Any], resolved: Mapping[str, Any]) -> dict[Path, str]:
-    """What to store for each value that has a secret in it by way of `${...}`."""
+    """Return what to store for each value that has a secret in it by way of `${...}`."""
     values = dict(leaves(resolved))
     written = dict(leaves(unresolved))
     read = [one for text in written.values() for one in re.findall(r"\$\{oc\.env:(\w+),? *([^{}]*)", str(text))]
-    variables = {name: os.environ.get(name, default) for name, default in read}  # their names may tell of a secret too
-    remember(variables)
+    variables = {name: os.environ.get(name, default) for name, default in read}
+    remember(variables)  # A variable's name may mark a secret too.
     secrets = {*_listed(resolved), *_listed(variables)}
     references = {}
     for path, value in values.items():
         text = written.get(path)
         if isinstance(text, str) and "${" in text and any(secret in str(value) for secret in secrets):
             text = re.sub(r"\$\{([\w.]+)\}", lambda match: _inlined(match, written), text)
-            text = re.sub(r"(\$\{oc\.env:\w+),[^{}]*\}", r"\1}", text)  # a default would be a secret too
+            text = re.sub(r"(\$\{oc\.env:\w+),[^{}]*\}", r"\1}", text)  # A default would be a secret too.
             plain = re.sub(r"\$\{[\w.:]+\}", "", text)
             references[path] = HIDDEN if "${" in plain or any(one in plain for one in secrets - {HIDDEN}) else text
     return references
@@ -43,7 +43,7 @@ def _listed(tree: Any, path: Path = ()) -> list[str]:
 
 
 def _inlined(match: re.Match[str], written: Mapping[Path, Any]) -> str:
-    """A user's own groups are not stored, so a reference into one is replaced by what stands there."""
+    """Replace a reference into a user's own group with what stands there, since such groups are not stored."""
     path = tuple(match[1].split("."))
     return match[0] if path[0] in Config.__dataclass_fields__ else str(written.get(path, "${"))
 
@@ -56,13 +56,13 @@ def stored_form(config: Config) -> dict[str, Any]:
 
 
 def secrets_of(config: Config) -> dict[Path, Any]:
-    """The values that its stored form lacks."""
+    """Return the values that a config's stored form lacks."""
     stored = dict(leaves(stored_form(config)))
     return {path: value for path, value in leaves(dump(config)) if stored[path] != value and value != HIDDEN}
 
 
 def fingerprints(tree: Mapping[str, Any]) -> dict[str, str]:
-    """For each key that has a typed secret, a few characters that tell one value from another.
+    """Return, for each key that has a typed secret, a few characters that tell one value from another.
 
     They are slow to work out, and too short to single out a guess.
     """
@@ -75,7 +75,7 @@ def fingerprints(tree: Mapping[str, Any]) -> dict[str, str]:
 
 
 def typed_fingerprints(config: Config) -> dict[str, str]:
-    """A secret that came from an environment variable is known by that variable's name, and needs none."""
+    """Return the fingerprints of the typed secrets. One from an environment variable is known by its name instead."""
     tree = stored_form(config)
     fill(tree, {path: one for path, one in secrets_of(config).items() if path not in config.references})
     return fingerprints(tree)
@@ -95,13 +95,16 @@ def fill(tree: dict[str, Any], values: Mapping[Path, Any]) -> None:
 
 
 def unset_variables(tree: Mapping[str, Any]) -> dict[Path, str]:
-    """A stand-in for each reference to an environment variable that is not set here."""
+    """Return a stand-in for each reference to an environment variable that is not set here."""
     texts = {path: value for path, value in leaves(tree) if isinstance(value, str)}
     return {path: HIDDEN for path, text in texts.items() if set(VARIABLE.findall(text)) - os.environ.keys()}
 
 
 def refuse_stand_ins(config: Config, sections: Collection[str] | None = None) -> None:
-    """The tracking URI is left to the store, which may find it in MLFLOW_TRACKING_URI."""
+    """Refuse a config that still has a stand-in for a secret.
+
+    The tracking URI is left to the store, which may find it in MLFLOW_TRACKING_URI.
+    """
     problems = []
     secrets = secrets_in(dump(config))
     for path, value in leaves(dump(config)):
@@ -117,7 +120,7 @@ def refuse_stand_ins(config: Config, sections: Collection[str] | None = None) ->
 
 
 def _plain(override: Override) -> Any:
-    """Of a sweep over choices, the list of them."""
+    """Return an override's value, or the list of its choices if it is a sweep."""
     return list(override.sweep_iterator(plain_value)) if override.is_choice_sweep() else override.value()
 
 
@@ -127,7 +130,7 @@ def has_secret(override: Override) -> bool:
 
 
 def storable(override: Override) -> str:
-    """An override as it was typed, or with a stand-in if it has a secret."""
+    """Return an override as it was typed, or with a stand-in if it has a secret."""
     if not has_secret(override):
         return str(override.input_line)
     path = tuple(override.key_or_group.split("."))

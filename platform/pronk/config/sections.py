@@ -48,12 +48,12 @@ class CollectionSettings:
 
     @property
     def overlaps(self) -> bool:
-        """Whether workers collect while the learner learns."""
+        """Return whether workers collect while the learner learns."""
         return self.name in ASYNC.options
 
     @property
     def side_by_side(self) -> int:
-        """The workers that step at the same time."""
+        """Count the workers that step at the same time."""
         return self.workers if self.on_ray or self.overlaps else 1
 
     @property
@@ -94,7 +94,7 @@ class PipelineSettings:
         return self.name in REPLAY.options
 
     def saves(self, nbytes: int) -> bool:
-        """Whether a replay buffer of that size is saved with the checkpoints."""
+        """Return whether a replay buffer of that size is saved with the checkpoints."""
         return self.saved_mb is None or nbytes <= self.saved_mb * 1e6
 
 
@@ -108,7 +108,7 @@ class LearnersSettings:
 
     @property
     def synchronous(self) -> bool:
-        """Whether several learners make each update together."""
+        """Return whether several learners make each update together."""
         return self.name in ("allreduce", "ps_sync")
 
 
@@ -134,7 +134,7 @@ class EnvSettings:
         return tuple(dict.fromkeys([*self.sums, *self.info]))
 
     def naming_key(self, summed: str) -> str:
-        """Give the config key that names one of the `summed` keys, for a message."""
+        """Return the config key that names one of the `summed` keys, for a message."""
         return "env.sums" if summed in self.sums else "env.info"
 
     def attributes_at(self, env_steps: int) -> dict[str, float]:
@@ -153,7 +153,7 @@ class EnvSettings:
 
     @property
     def has_agents(self) -> bool:
-        """Whether it is a PettingZoo env."""
+        """Return whether the env is a PettingZoo env."""
         return bool(self.factory) and not self.batched
 
 
@@ -222,12 +222,12 @@ class PoliciesSettings:
 
     @property
     def trained(self) -> list[str]:
-        """The policies that learn from the start."""
+        """List the policies that learn from the start."""
         return self.names if self.train is None else list(self.train)
 
     @property
     def scored(self) -> list[str]:
-        """The policies whose returns are averaged into the job's: those that ever learn."""
+        """List the policies that ever learn, whose returns are averaged into the job's."""
         unfrozen = {event.policy for event in self.events if event.action == "unfreeze"}
         return [name for name in self.names if name in self.trained or name in unfrozen]
 

@@ -37,7 +37,7 @@ class Range:
 
 
 class Only:
-    """Marks a key that takes effect under some of its group's options alone."""
+    """A mark on a key that takes effect under only some of its group's options."""
 
     def __init__(self, *options: str) -> None:
         self.options = options
@@ -70,7 +70,7 @@ Fraction = Annotated[float, Range(0, 1)]
 
 
 class _Wrong(Exception):
-    """Carries what the value should have been."""
+    """A value of the wrong kind. The arguments are what it should have been, and any advice."""
 
 
 def parse(cls: type[T], raw: Any, key: str, problems: list[str]) -> T:
@@ -98,7 +98,7 @@ def parse(cls: type[T], raw: Any, key: str, problems: list[str]) -> T:
 
 
 def dump(value: Any) -> Any:
-    """The inverse of `parse`: plain values, without the keys that have no effect."""
+    """Undo `parse`: return plain values, without the keys that have no effect."""
     if isinstance(value, Schedule):
         return value.points[0][1] if len(value.points) == 1 else [list(point) for point in value.points]
     if dataclasses.is_dataclass(value):
@@ -114,7 +114,7 @@ def dump(value: Any) -> Any:
 
 
 def defaults_of(cls: Any, option: Any) -> dict[str, Any]:
-    """The values that `parse` gives to keys that are left out, as `dump` would give them."""
+    """Return the values that `parse` gives to keys that are left out, as `dump` would give them."""
     hints = _hints(cls)
     values = {}
     for field in dataclasses.fields(cls):
@@ -125,7 +125,7 @@ def defaults_of(cls: Any, option: Any) -> dict[str, Any]:
 
 
 def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """`over` on top of `base`, at every depth."""
+    """Merge `over` on top of `base`, at every depth."""
     both = {key for key in over if isinstance(over[key], Mapping) and isinstance(base.get(key), Mapping)}
     return {**base, **{key: merged(base[key], value) if key in both else value for key, value in over.items()}}
 
@@ -135,7 +135,7 @@ def round_up(value: int, unit: int) -> int:
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as dotted keys."""
+    """Flatten nested mappings into dotted keys."""
     flat = {}
     for name, value in tree.items():
         if isinstance(value, Mapping) and value:
@@ -160,7 +160,7 @@ def _applies(hint: Any, option: Any) -> bool:
 
 
 def _is_needed(field: dataclasses.Field[Any], hint: Any, option: Any) -> bool:
-    """A key may be left out if it has a default that is valid, or has no effect."""
+    """Return whether a key must be given. It may be left out if it has a valid default, or has no effect."""
     if field.default is dataclasses.MISSING:
         return field.default_factory is dataclasses.MISSING
     problems: list[str] = []
@@ -215,7 +215,7 @@ def _convert(hint: Any, value: Any, key: str, problems: list[str]) -> Any:
 
 
 def _first_that_fits(options: tuple[Any, ...], value: Any, key: str, problems: list[str]) -> Any:
-    """Of a union's types. Those that the value has already come first, so that `str | int` leaves 3 a number."""
+    """Convert to the first of a union's types that fits. The value's own is first, so `str | int` keeps 3 an int."""
     if value is None and type(None) in options:
         return None
     failures: list[_Wrong] = []
@@ -231,7 +231,7 @@ def _first_that_fits(options: tuple[Any, ...], value: Any, key: str, problems: l
         if not found:
             return converted
         inner = inner or found
-    if inner:  # it has the form of one of them, so say what is wrong inside
+    if inner:  # The value has the form of one of the types, so say what is wrong inside it.
         problems.extend(inner)
         return None
     advice = [one for wrong in failures for one in wrong.args[1:]]
@@ -239,7 +239,7 @@ def _first_that_fits(options: tuple[Any, ...], value: Any, key: str, problems: l
 
 
 def _choice(options: tuple[Any, ...], value: Any) -> Any:
-    """One of a `Literal`'s values, as it is declared. Case matters only where it tells two of them apart."""
+    """Return the `Literal`'s value that matches, as it is declared. Case matters only to tell two of them apart."""
     word = str(value).strip()
     is_number = type(value) in (int, float)
     exact = [one for one in options if str(one) == word or (is_number and type(one) is int and one == value)]

@@ -14,21 +14,21 @@ from pronk.store.files import DAMAGE, check_archive, check_format, write_bytes
 from pronk.store.migrations import FORMAT, migrate_checkpoint
 from pronk.system.platforms import DELETES_MAPPED
 
-# What NumPy's arrays and scalars of numbers are unpickled with. None of it runs other code.
+# NumPy's arrays and scalars of numbers are unpickled with these, none of which runs other code.
 NUMPY: list[Any] = [bytes, np.ndarray, np.dtype, np.zeros(1).__reduce__()[0], np.float64().__reduce__()[0]]
 NUMPY += {type(np.dtype(code)) for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]}
 
 
 class Damaged(Refused):
-    pass
+    """A file is missing, cut short or corrupt."""
 
 
 class NotStorable(Refused):
-    pass
+    """A value is of a type that a checkpoint cannot hold."""
 
 
 def copied(tree: Any, device: str | None = None, where: str = "") -> Any:
-    """A copy that shares nothing with the learner, and no view drags its whole buffer into.
+    """Return a copy that shares nothing with the learner, and in which no view brings its whole buffer along.
 
     It refuses, by name, whatever `read` would not give back.
     """
@@ -51,7 +51,7 @@ def copied(tree: Any, device: str | None = None, where: str = "") -> Any:
 
 
 def write(path: Path, state: dict[str, Any]) -> None:
-    buffer = io.BytesIO()  # torch would turn a full disk into an error of its own
+    buffer = io.BytesIO()  # Given the file, torch would turn a full disk into an error of its own.
     torch.save({"format": FORMAT} | copied(state, "cpu", "The checkpoint"), buffer)
     write_bytes(path, buffer.getbuffer())
 

@@ -22,22 +22,24 @@ class NoneWhole(Refused):
 
 
 class Checkpoints:
+    """The files in a run's `checkpoints/` folder."""
+
     def __init__(self, run_dir: Path) -> None:
         self._folder = run_dir / "checkpoints"
         self.best = self._folder / "best.pt"
         self.replay = ReplayFiles(self._folder)
-        self._pieces: dict[Path, set[str]] = {}  # of replay buffers, that each checkpoint names
+        self._pieces: dict[Path, set[str]] = {}  # the replay pieces that each checkpoint names
 
     def _steps(self) -> list[Path]:
         return sorted(self._folder.glob(STEP))
 
     def save(self, state: dict[str, Any], keep: int) -> None:
-        """Older checkpoints go only once the new one is whole."""
+        """Write a checkpoint, and delete all but the newest `keep` once it is whole."""
         path = self._folder / f"step-{state['env_steps']:015d}.pt"
         write(path, state)
         with writing(mark := self._folder.with_name(SAVED)):
             mark.touch()
-        for torn in self._folder.glob(f".{STEP}.partial"):  # left by a kill during a save
+        for torn in self._folder.glob(f".{STEP}.partial"):  # A kill during a save leaves these.
             torn.unlink()
         # Any that are further on than this one were found damaged when the run was resumed.
         for old in [one for one in self._steps() if one > path] + [one for one in self._steps() if one <= path][:-keep]:
@@ -48,7 +50,7 @@ class Checkpoints:
             self.replay.keep_only(set().union(*self._pieces.values()))
 
     def _pieces_of(self, path: Path) -> set[str]:
-        with suppress(Refused):  # a damaged one needs none
+        with suppress(Refused):  # A damaged checkpoint needs no pieces.
             return self._pieces[path] if path in self._pieces else piece_names(read(path, mapped=True))
         return set()
 
@@ -68,7 +70,7 @@ class Checkpoints:
             old.unlink()
 
     def latest(self) -> dict[str, Any] | None:
-        """The newest whole checkpoint, or None if the run has not saved any."""
+        """Return the newest whole checkpoint, or None if the run has not saved any."""
         paths = self._steps()
         for path in reversed(paths):
             try:

@@ -28,7 +28,10 @@ UNTIL_FINISHED = ".until-finished"  # an empty file, in a copy that the run's ne
 
 
 def refuse_starting_over(folder: Folder, in_sweep: bool) -> None:
-    """Refuse a run that has no whole checkpoint, if it once had one. A sweep needs its jobs, so only a finished one."""
+    """Refuse a run that has no whole checkpoint, if it once had one.
+
+    A sweep needs its jobs, so in a sweep only a finished run is refused.
+    """
     result = folder.read_result()
     finished = result is not None and result.status == "finished"
     never_saved = result is not None and result.failure == "unsaved"
@@ -64,7 +67,7 @@ class Earlier:
 
 
 def keep_earlier(folder: Folder, start: int) -> Earlier | None:
-    """Keep what a resume from step `start` would overwrite. Returns the copy if the run had finished."""
+    """Keep what a resume from step `start` would overwrite. Return the copy if the run had finished."""
     result = folder.read_result()
     reached = max(_policy_steps(folder), result.env_steps if result and result.status == "finished" else 0)
     if not start:
@@ -99,20 +102,20 @@ def drop_superseded(folder: Folder) -> None:
 
 def _remove(copy: Path) -> None:
     shutil.rmtree(copy, ignore_errors=True)
-    with suppress(OSError):  # it holds others
+    with suppress(OSError):  # The folder may hold other copies.
         copy.parent.rmdir()
 
 
 def _policy_steps(folder: Folder) -> int:
     from pronk.store import archive
 
-    with suppress(Refused):  # it is missing or damaged
+    with suppress(Refused):  # The file may be missing or damaged.
         return archive.read(folder.path / "policy.pt")["env_steps"]
     return 0
 
 
 def _copy_with_policy(folder: Folder, env_steps: int) -> Path | None:
-    """The copy that an interrupted resume has made already."""
+    """Return the copy that an interrupted resume has made already, if there is one."""
     own = folder.path / "policy.pt"
     kept = folder.path.glob(f"earlier/step-{env_steps}*/policy.pt") if own.exists() else ()
     return next((file.parent for file in kept if filecmp.cmp(file, own, shallow=False)), None)
@@ -123,7 +126,7 @@ def _copy(folder: Folder, env_steps: int) -> Path:
     names = (f"step-{env_steps}" + f"_{count}" * (count > 1) for count in itertools.count(1))
     path = next(home / name for name in names if not (home / name).exists())
     partial = home / ".step.partial"
-    shutil.rmtree(partial, ignore_errors=True)  # left by a kill
+    shutil.rmtree(partial, ignore_errors=True)  # A kill may have left one.
     try:
         with writing(path):
             for file in (one for pattern in (*REPLACED, *APPENDED) for one in folder.path.glob(pattern)):
@@ -139,7 +142,7 @@ def _copy(folder: Folder, env_steps: int) -> Path:
 def _keep(file: Path, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     if file.name not in APPENDED:
-        with suppress(OSError):  # not every file system has hard links
+        with suppress(OSError):  # Not every file system has hard links.
             os.link(file, copy)
             return
     shutil.copyfile(file, copy)

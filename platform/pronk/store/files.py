@@ -12,7 +12,7 @@ from typing import Any
 from pronk.errors import NotWritten, Refused, explain_file_error
 from pronk.system import platforms
 
-# What reading a damaged `.pt` file may raise.
+# Reading a damaged `.pt` file may raise any of these.
 DAMAGE = (zipfile.BadZipFile, zlib.error, OSError, RuntimeError, EOFError, KeyError, TypeError, ValueError)
 
 
@@ -48,7 +48,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path, suffix: str = "") -> Iterator[Path]:
-    """A file to write, which takes `path`'s place only once it is whole and on disk."""
+    """Yield a file to write, which takes `path`'s place only once it is whole and on disk."""
     partial = path.with_name(f".{path.name}.partial{suffix}")
     try:
         with writing(path):

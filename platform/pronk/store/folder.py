@@ -32,14 +32,14 @@ LOCK = ".pronk.lock"
 MANIFEST_LOCK = ".run.json.lock"
 SAVED = ".pronk.saved"  # an empty file, by which a run whose checkpoints are gone is told from one that never had any
 JOB = "[0-9][0-9][0-9][0-9]_*"
-STEP = "step-" + "[0-9]" * 15 + ".pt"  # exactly, so that a user's copy under a like name is left alone
-# All that a run or a sweep may write in its folder. Anything else there is the user's, and is left alone.
+STEP = "step-" + "[0-9]" * 15 + ".pt"  # This is exact, so that a user's copy under a like name is left alone.
+# A run or a sweep may write only these in its folder. Anything else there is the user's, and is left alone.
 WRITTEN = (
     "run.json", "config.yaml", "metrics.jsonl", "result.json", "error.txt", "changes.jsonl", "trace.json", "policy.pt",
     "checkpoints/best.pt", "checkpoints/step-*.pt", "checkpoints/replay", "report/*", "best.yaml", "search.log*", JOB,
     "league/step-*.pt", "league/table.csv", "tensorboard/*.pronk", "earlier/step-*",
 )  # fmt: skip
-TRAINED = ("metrics.jsonl", "result.json", "policy.pt", "checkpoints")  # any of these shows that a run has trained
+TRAINED = ("metrics.jsonl", "result.json", "policy.pt", "checkpoints")  # Any of these shows that a run has trained.
 
 
 def slug(text: str) -> str:
@@ -48,17 +48,19 @@ def slug(text: str) -> str:
 
 @dataclass(frozen=True)
 class Folder:
+    """The folder of a run or a sweep, through which its manifest, config and result are read and written."""
+
     path: Path
 
     @staticmethod
     def create(run_dir: str | None, name: str, **manifest: Any) -> "Folder":
-        """The given folder, unless it holds a file that a run would write; or else a fresh one under `outputs/`."""
+        """Start in `run_dir`, unless it holds a file that a run would write. With none, make one under `outputs/`."""
         name = redact(name)
         try:
             path = _fresh(name) if run_dir is None else Path(run_dir).expanduser().resolve()
             path.mkdir(parents=True, exist_ok=True)
             folder = Folder(path)
-            folder._refuse_if_taken(run_dir)  # before the lock, which is a file too
+            folder._refuse_if_taken(run_dir)  # Check before locking too, since the lock is itself a file.
             with folder.locked():
                 folder._refuse_if_taken(run_dir)
                 folder._clear_unstarted_jobs()
@@ -82,7 +84,7 @@ class Folder:
             )
 
     def _clear_unstarted_jobs(self) -> None:
-        """Of a sweep that was killed while it made their folders."""
+        """Remove the job folders of a sweep that was killed while it made them."""
         for job in self.path.glob(JOB) if self.is_pronks else ():
             for name in ("config.yaml", "run.json", LOCK, MANIFEST_LOCK, ".config.yaml.partial", ".run.json.partial"):
                 (job / name).unlink(missing_ok=True)
@@ -100,7 +102,7 @@ class Folder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The operating system holds the lock, so it goes with its process, however that ends."""
+        """Lock the folder. The operating system holds the lock, so it goes with its process, however that ends."""
         lock = filelock.FileLock(self.path / LOCK)
         try:
             lock.acquire(timeout=0)
@@ -139,7 +141,7 @@ class Folder:
 
     @property
     def has_begun(self) -> bool:
-        """Whether there is anything to resume. If not, the folder may be started in again."""
+        """Return whether there is anything to resume. If not, the folder may be started in again."""
         begun = self.manifest.get("planned") if self.is_sweep else (self.path / "config.yaml").exists()
         return bool(begun) or any(Folder(path).has_trained for path in (self.path, *self.path.glob(JOB)))
 
@@ -149,11 +151,11 @@ class Folder:
 
     @property
     def has_checkpoint(self) -> bool:
-        """Whether any of the run's checkpoints is whole."""
+        """Return whether any of the run's checkpoints is whole."""
         return any(map(is_whole_archive, sorted(self.path.glob(f"checkpoints/{STEP}"), reverse=True)))
 
     def update_manifest(self, **changes: Any) -> None:
-        """The tracker's process updates it too, so each waits for the other."""
+        """Change keys of `run.json` under a lock, since the tracker's process updates it too."""
         with writing(self.path / "run.json"), filelock.FileLock(self.path / MANIFEST_LOCK):
             self._write_manifest(self.manifest | changes)
 
@@ -170,7 +172,7 @@ class Folder:
 
     @property
     def jobs(self) -> list["Folder"]:
-        """A sweep's runs, in order. One that has trained is among them whatever it lacks, so none drops out unsaid."""
+        """List a sweep's runs in order. One that has trained is listed whatever it lacks, so none is silently lost."""
         return [
             job
             for job in map(Folder, sorted(self.path.glob(JOB)))
@@ -179,7 +181,7 @@ class Folder:
 
     @property
     def index(self) -> int:
-        """Of a sweep's job: its number, or its trial's."""
+        """Return the number of a sweep's job, or of its trial."""
         return int(self.path.name.partition("_")[0])
 
     @property
@@ -192,7 +194,8 @@ class Folder:
 
     def write_config(self, config: Config) -> None:
         manifest = self.manifest
-        notes = {"hidden": typed_fingerprints(config) | manifest.get("hidden", {})}  # a renewed key is no new setting
+        # The stored fingerprints win, since a renewed secret is not a new setting.
+        notes = {"hidden": typed_fingerprints(config) | manifest.get("hidden", {})}
         notes |= {name: value for name in ("tied", "suited", "detours") if (value := getattr(config, name))}
         if any(manifest.get(name, {}) != value for name, value in notes.items()):
             self.update_manifest(**notes)
@@ -216,7 +219,7 @@ class Folder:
         append_json(self.path / "changes.jsonl", entries)
 
     def read_changes(self) -> list[dict[str, Any]]:
-        """The whole lines of `changes.jsonl`."""
+        """Return the whole lines of `changes.jsonl`."""
         path = self.path / "changes.jsonl"
         changes = []
         for line in path.read_bytes().splitlines() if path.exists() else ():
@@ -237,23 +240,23 @@ class Folder:
 
     @property
     def was_cut_short(self) -> bool:
-        """Whether the run lacks a result for a reason that is not in its settings, such as a kill or a full disk."""
+        """Return whether the run lacks a result for a reason outside its settings, such as a kill or a full disk."""
         result = self.read_result()
         return result is None or result.status == "killed" or result.failure in MACHINE_FAULTS
 
     def sweep_outcome(self) -> str:
-        """That of its worst job, except that a search or a population expects some settings to fail."""
+        """Return the outcome of the sweep's worst job. A search or a population expects some settings to fail."""
         manifest = self.manifest
         outcomes = {job.outcome() for job in self.jobs}
         if not outcomes or (manifest.get("verdict", "") is None and "killed" not in outcomes):
-            return "unfinished"  # it is between two jobs, or was stopped there
+            return "unfinished"  # The sweep is between two jobs, or was stopped there.
         explores = any(map(manifest["sweep"]["settings"].get, ("trials", "population")))
         if explores and "finished" in outcomes and not any(job.was_cut_short for job in self.jobs):
             outcomes.discard("failed")
         return next((one for one in ("unfinished", "killed", "failed") if one in outcomes), "finished")
 
     def read_result(self) -> Result | None:
-        """None while the run goes on, after SIGKILL, or if the file is damaged."""
+        """Return the run's result, or None while the run goes on, after SIGKILL, or if the file is damaged."""
         path = self.path / "result.json"
         if not path.exists():
             return None
@@ -268,7 +271,7 @@ class Folder:
 
 @functools.lru_cache
 def _warn_of_damage(path: Path, _modified: int) -> None:
-    """Once, however often it is read."""
+    """Warn once of a damaged result, however often it is read."""
     log.warning("%s is damaged, so the run counts as unfinished. Resuming the run writes it again.", path)
 
 
@@ -281,7 +284,7 @@ def yaml_text(tree: dict[str, Any]) -> str:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Lists on one line, and quotes around text such as 1e3, which OmegaConf would read as a number."""
+    """A dumper that puts lists on one line, and quotes text such as 1e3, which OmegaConf would read as a number."""
 
     def represent_list(self, data: Any) -> Any:
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=True)

@@ -20,13 +20,13 @@ Row = dict[str, float]
 
 
 def read_rows(run_dir: Path, offset: int = 0) -> list[tuple[int, Row]]:
-    """The whole rows from a byte offset on, each with its own offset. A kill may have cut the last one short."""
+    """Return the whole rows from a byte offset on, each with its own offset. A kill may have cut the last short."""
     rows = []
     if (run_dir / FILE).exists():
         with (run_dir / FILE).open("rb") as file:
             file.seek(offset)
             for line in file:
-                with suppress(ValueError):  # a damaged row is left out, and costs no other
+                with suppress(ValueError):  # A damaged row is left out, and the others are still read.
                     row = json.loads(line)
                     if line.endswith(b"\n") and isinstance(row, dict) and "env_steps" in row:
                         rows.append((offset, row))
@@ -80,6 +80,8 @@ def with_steady_means(row: Row) -> Row:
 
 
 class MetricsFile:
+    """The writer of a run's `metrics.jsonl`."""
+
     def __init__(self, run_dir: Path) -> None:
         self._run_dir = run_dir
         self._path = run_dir / FILE
@@ -94,7 +96,7 @@ class MetricsFile:
         self.last: Row = self._tail[-1] if rows else {}
 
     def append(self, row: Row) -> None:
-        """A row at the same step as the last is merged into it."""
+        """Add a row, or merge it into the last one if they are at the same step."""
         if self.last.get("env_steps") == row["env_steps"]:
             self.last = self._tail[-1] = self.last | row
         else:

@@ -16,7 +16,7 @@ from pronk.text.redaction import Path, leaves
 
 
 def stored_config(folder: Folder) -> Config:
-    """As the file has it, with no secret filled in."""
+    """Return a run's config as its file has it, with no secret filled in."""
     stored = folder.read_config()
     try:
         return dataclasses.replace(validate(stored, _references(stored)), detours=folder.manifest.get("detours", {}))
@@ -30,7 +30,10 @@ def reopen(
     secrets: Mapping[Path, Any] | None = None,
     learns: bool = True,
 ) -> Config:
-    """A secret that cannot be found stays a stand-in, which `refuse_stand_ins` asks for."""
+    """Apply overrides to a stored config, and fill in its secrets.
+
+    A secret that cannot be found stays a stand-in, which `refuse_stand_ins` asks for.
+    """
     written = apply(stored, overrides)
     filled = apply(written, [])
     unset = unset_variables(written)

@@ -26,6 +26,8 @@ def piece_names(checkpoint: Mapping[str, Any]) -> set[str]:
 
 
 class ReplayFiles:
+    """The files that hold the pieces of a run's replay buffers."""
+
     def __init__(self, checkpoints: Path) -> None:
         self._folder = checkpoints / "replay"
         self._unwritten: dict[str, Any] = {}
@@ -34,7 +36,7 @@ class ReplayFiles:
         return self._folder / f"{name}.pt"
 
     def take_from(self, checkpoint: Mapping[str, Any]) -> None:
-        """Move its pieces' data into files. A learner gives each only once, so what cannot be written now is kept."""
+        """Move a checkpoint's replay pieces into files. A learner gives each only once, so keep any that fail."""
         for piece in (piece for ring in _rings(checkpoint) for piece in ring["pieces"]):
             if piece["name"] and (data := piece.pop("data", None)) and not self._path(piece["name"]).exists():
                 self._unwritten[piece["name"]] = data
@@ -50,7 +52,7 @@ class ReplayFiles:
             log.warning("The replay buffer's newest rows were not saved. %s", error)
 
     def fill(self, checkpoint: Mapping[str, Any]) -> None:
-        """Give its pieces their data, mapped from their files. One that is damaged costs only its own rows."""
+        """Give a checkpoint's pieces their data, mapped from their files. A damaged one costs only its own rows."""
         for ring in _rings(checkpoint):
             whole = [self._fill(piece) for piece in ring["pieces"]]
             slots = torch.tensor([piece["slots"] for piece in ring["pieces"]], dtype=torch.int64)

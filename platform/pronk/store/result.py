@@ -69,17 +69,17 @@ class Result:
 
     @property
     def final_return(self) -> float | None:
-        """The final evaluation, or without one the last training return."""
+        """Return the final evaluation's mean return, or without one the last training return."""
         return self.return_mean if self.eval_return_mean is None else self.eval_return_mean
 
     @property
     def over_budget(self) -> list[str]:
-        """The keys of `algo.constraints` whose cost ended over the budget, as `final_return` is measured."""
+        """List the keys of `algo.constraints` whose cost ended over the budget, as `final_return` is measured."""
         return [key for key, one in self.budgets.items() if one["cost"] > one["budget"]]
 
     @property
     def is_final(self) -> bool:
-        """Whether the run has finished, rather than paused for a population's next generation."""
+        """Return whether the run has finished, rather than paused for a population's next generation."""
         return self.status == "finished" and self.stopped_by != PAUSED
 
     def _repr_html_(self) -> str:

@@ -15,12 +15,12 @@ LATEX = {character: f"\\{character}" for character in "#$%&_{}"} | {
     "\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "<": r"\textless{}",
     ">": r"\textgreater{}", "|": r"\textbar{}", '"': r'\texttt{"}', "`": r"\`{}", "[": "{[}", "*": "{*}", "-": "{-}",
 }  # fmt: skip
-MARKDOWN = r"[\\`*_\[\]<>|&~$]"  # what a backslash must come before
+MARKDOWN = r"[\\`*_\[\]<>|&~$]"  # the characters to escape
 ACCENTS = "\u0300\u0301\u0302\u0303\u0308"  # those that LaTeX sets with no package
 
 
 def as_text(table: Table, left: int = 1) -> str:
-    """The first `left` columns are aligned left, and the rest right."""
+    """Format a table for a terminal. The first `left` columns are aligned left, and the rest right."""
     from rich import box
     from rich.console import Console
     from rich.table import Table as Grid
@@ -52,7 +52,7 @@ def as_markdown(table: Table, left: int = 1) -> str:
 
 
 def as_latex(table: Table, left: int = 1) -> str:
-    """A `tabular` that needs no package."""
+    """Format a table as a `tabular` that needs no package."""
     header, *rows = (" & ".join("".join(map(_latex, " ".join(cell.split()))) for cell in row) + r" \\" for row in table)
     columns = "l" * left + "r" * (len(table[0]) - left)
     lines = [rf"\begin{{tabular}}{{{columns}}}", r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}"]
@@ -63,7 +63,7 @@ def _latex(character: str) -> str:
     letter, *marks = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isprintable() and (not marks or (ord(character) < 256 and marks[0] in ACCENTS)):
         return LATEX.get(character, character)
-    return f"(U+{ord(character):04X})"  # pdflatex would stop at it
+    return f"(U+{ord(character):04X})"  # pdflatex would stop at the character itself.
 
 
 def as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
@@ -73,7 +73,7 @@ def as_csv(rows: Iterable[Iterable[Any]]) -> bytes:
 
 
 def _as_cell(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula, unless a quote comes first."""
+    """Make a value safe for a spreadsheet, which runs text that starts like a formula unless a quote comes first."""
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return f"'{value}" if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")) else value

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 HIDDEN = "***"
-SHORTEST = 4  # characters of a secret that is also hidden wherever else it turns up; a shorter one would garble text
+SHORTEST = 4  # A secret this long is also hidden wherever else it turns up. Hiding shorter ones would garble text.
 
 Path = tuple[str | int, ...]
 Span = tuple[int, int]
@@ -40,14 +40,16 @@ _ORDINARY = re.compile(
     r"|.*_(file|path|dir|folder|name|env|var|type|hash)"
 )
 _COPY = re.compile(r"_?\d+$|_(prod|dev|test|old|new|backup|value|str|string|b64|base64)$")  # as in `api_key_2`
-_HOLDERS = {"credentials": "password", "creds": "password", "secrets": "secret"}  # what all that is in one counts as
+# Every value under one of these keys counts as that kind of secret.
+_HOLDERS = {"credentials": "password", "creds": "password", "secrets": "secret"}
 
 # These are for values.
 _PIECE = re.compile(r".{1,3}|[A-Za-z]{1,5}|<\S{1,20}>|\[\w{1,20}\]")  # such as X, blue, <eos> or [CLS]
 _AUTH_MODE = re.compile(r"(?i)none|basic|digest|bearer|token|password|oauth2?|kerberos|true|false|default|disabled")
 _UUID = re.compile(r"(?i)[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}")
-_REFERENCE = re.compile(r"\$\{[\w.:]+\}")  # says where a secret is, not what
-_POINTER = re.compile(rf"(?i)((bearer|basic|token) )?{_REFERENCE.pattern}|(?-i:VALUE)")  # or asks for it, in a message
+_REFERENCE = re.compile(r"\$\{[\w.:]+\}")  # A reference says where a secret is, and not what it is.
+# This matches a reference, or the word VALUE with which a message asks for a secret.
+_POINTER = re.compile(rf"(?i)((bearer|basic|token) )?{_REFERENCE.pattern}|(?-i:VALUE)")
 _URL = re.compile(r"(?<![\w+.-])([\w+.-]*)://((?:(?![\w+.-]{0,20}://)\S)*)")
 _LOGIN_SCHEME = re.compile(r"(?i).*(ssh|ftps?|scp|rsync|smb|hdfs|sql.*|postgres.*|mongodb.*|abfss?|wasbs?)|git")
 _STAND_IN = re.escape(HIDDEN)
@@ -84,7 +86,7 @@ _FORMS = tuple(
     )
 )
 
-# Those of every config that this process has seen, since an env's error may quote one anywhere.
+# The secrets of every config that this process has seen are kept, since an env's error may quote one anywhere.
 _seen: set[str] = set()
 
 
@@ -141,7 +143,7 @@ def _looks_random(text: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _names_a_secret(name: str, text: str) -> bool:
-    """Some names always do, such as `wandb_key`. Others, such as `lab_key`, do if their value looks generated."""
+    """Return whether a name marks a secret. `wandb_key` always does, and `lab_key` if its value looks generated."""
     if not text or _POINTER.fullmatch(text):
         return False
     words = _COPY.sub("", _snake_case(name))
@@ -151,7 +153,7 @@ def _names_a_secret(name: str, text: str) -> bool:
         return text == HIDDEN or not _PIECE.fullmatch(text)
     if _AUTH.fullmatch(words):
         return not _AUTH_MODE.fullmatch(text)
-    if text == HIDDEN and words.endswith(("token", "secret")):  # whichever rule hid it
+    if text == HIDDEN and words.endswith(("token", "secret")):  # It counts, whichever rule hid it.
         return True
     if _ORDINARY.fullmatch(words) or not _DOUBTFUL.fullmatch(words) or "://" in text:
         return False
@@ -160,7 +162,7 @@ def _names_a_secret(name: str, text: str) -> bool:
 
 
 def _is_named_secret(names: tuple[str, ...], value: Any) -> bool:
-    """A number is a secret only as a password."""
+    """Return whether a value is a secret by the names that lead to it. A number is a secret only as a password."""
     if not names or names[0] == "policies" or names == ("changes", "key"):
         return False
     if not isinstance(value, str):
@@ -173,12 +175,12 @@ def _is_named_secret(names: tuple[str, ...], value: Any) -> bool:
 
 def _login_spans(url: re.Match[str]) -> Iterator[Span]:
     """Find the password in a URL, and the user's name too if that is a token."""
-    plain = _REFERENCE.sub(lambda reference: "0" * len(reference[0]), url[2])  # a reference has a colon of its own
+    plain = _REFERENCE.sub(lambda reference: "0" * len(reference[0]), url[2])  # A reference has its own colon.
     try:
         parts = urlsplit(f"x://{plain}")
-        _ = parts.port  # raises unless the host is followed by a port or by nothing
+        _ = parts.port  # This raises unless the host is followed by a port or by nothing.
         login = parts.netloc.rpartition("@")[0]
-    except ValueError:  # its password has a / or a [ that is not escaped, as database drivers allow
+    except ValueError:  # The password has a / or a [ that is not escaped, as database drivers allow.
         login = plain.rpartition("@")[0]
     start = url.start(2)
     colon = len(login.partition(":")[0])

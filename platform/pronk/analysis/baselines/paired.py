@@ -29,7 +29,7 @@ class Estimate(NamedTuple):
 
     @staticmethod
     def of(values: np.ndarray, clusters: np.ndarray) -> "Estimate":
-        """Student's interval. The values of one cluster, such as a scenario's repeats, are one sample."""
+        """Compute Student's interval. The values of one cluster, such as a scenario's repeats, are one sample."""
         from scipy.stats import t
 
         known = ~np.isnan(values)
@@ -48,20 +48,18 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Judgement(Evaluation):
-    """What `pronk.evaluate` found beside other controllers. As an `Evaluation`, it is of the policy alone."""
+    """What `pronk.evaluate` found beside other controllers. Its `Evaluation` fields describe the policy alone."""
 
     cases: list[dict[str, Any]] = field(default_factory=list)  # each episode's scenario, seed, options and kwargs
     clusters: list[int] = field(default_factory=list)  # Episodes with the same number are not independent.
-    figures: dict[str, dict[str, np.ndarray]] = field(
-        default_factory=dict
-    )  # by controller and figure, for each episode
+    figures: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)  # [episodes] by controller and figure
     budgets: Mapping[str, float] = field(default_factory=dict)
 
     swept: Sequence[str] = ()  # the keys of `cases` whose values were swept
 
     @cached_property
     def parts(self) -> dict[str, "Judgement"]:
-        """A judgement for each value of the swept kwargs."""
+        """Return a judgement for each value of the swept kwargs."""
         names = np.array(
             [", ".join(f"{key.partition('.')[2]}={case[key]}" for key in self.swept) for case in self.cases]
         )
@@ -79,20 +77,20 @@ class Judgement(Evaluation):
 
     @property
     def rivals(self) -> list[str]:
-        """The names of the controllers and runs that the policy was played against."""
+        """Return the names of the controllers and runs that the policy was played against."""
         return [name for name in self.figures if name != POLICY]
 
     def estimate(self, controller: str, figure: str, chosen: Any = slice(None)) -> Estimate:
-        """Give a controller's mean of one figure, over the chosen episodes."""
+        """Return a controller's mean of one figure, over the chosen episodes."""
         return Estimate.of(self.figures[controller][figure][chosen], np.array(self.clusters)[chosen])
 
     def difference(self, rival: str, figure: str = "return") -> Estimate:
-        """Give the policy's figure less the rival's on the same episode."""
+        """Return the mean of the policy's figure less the rival's on the same episode."""
         return Estimate.of(self.figures[POLICY][figure] - self.figures[rival][figure], np.array(self.clusters))
 
     @cached_property
     def episodes(self) -> "pandas.DataFrame":
-        """A row for each controller on each episode, as in `episodes.csv`."""
+        """Return a row for each controller on each episode, as in `episodes.csv`."""
         import pandas
 
         header, *rows = self.episode_rows()
@@ -100,7 +98,7 @@ class Judgement(Evaluation):
 
     @cached_property
     def differences(self) -> "pandas.DataFrame":
-        """A row for each rival and figure: both means, and the policy's less the rival's, from `low` to `high`."""
+        """Return a row for each rival and figure: both means, and their difference with its `low` and `high` ends."""
         import pandas
 
         rows = [
@@ -116,7 +114,7 @@ class Judgement(Evaluation):
         return pandas.DataFrame(rows, columns=["against", "figure", "policy", "other", "difference", "low", "high"])
 
     def episode_rows(self) -> list[list[Any]]:
-        """The rows of `episodes`, after their header."""
+        """Return the header of `episodes`, followed by its rows."""
         keys = list(dict.fromkeys(key for case in self.cases for key in case))
         rows = [
             [name, episode, *map(case.get, keys), *(float(each[episode]) for each in figures.values())]
@@ -127,7 +125,7 @@ class Judgement(Evaluation):
 
     @cached_property
     def table(self) -> list[list[str]]:
-        """Each controller's means, and then the differences. The first row is the header."""
+        """Return each controller's means, and then the differences. The first row is the header."""
         names = list(self.figures[POLICY])
         if self.parts:
             each = ([f"{part}: {first}", *rest] for part, own in self.parts.items() for first, *rest in own.table[1:])
@@ -138,8 +136,8 @@ class Judgement(Evaluation):
 
     @cached_property
     def verdict(self) -> str:
-        """Whose return is higher, and who keeps each budget."""
-        if self.parts:  # A mean over them could hide a reversal.
+        """Say whose return is higher, and who keeps each budget."""
+        if self.parts:  # A mean over the parts could hide a reversal.
             return "\n".join(f"With {name}: {one.verdict}" for name, one in self.parts.items() if one.verdict)
         return " ".join([*map(self._compared, self.rivals), *self._budget_notes()])
 
@@ -170,7 +168,7 @@ class Judgement(Evaluation):
 
 
 def by_figure(each: Sequence[Mapping[str, float]], names: Sequence[str]) -> dict[str, np.ndarray]:
-    """An episode that never gave a key has a sum of 0, has no last value, and has not succeeded."""
+    """Gather each figure over the episodes. A missing sum or success counts as 0, and a missing last value as NaN."""
     return {
         name: np.array([one.get(name, math.nan) for one in each], float)
         if name.endswith("_last")

@@ -37,7 +37,7 @@ def check_destination(out: Path) -> None:
 
 
 def episodes_to_show(judgement: Judgement) -> dict[str, int]:
-    """Give the episodes in which the policy's lead over the first rival, or its return, is the median and the least."""
+    """Pick the episodes in which the policy's lead over the first rival, or its return, is the median and the least."""
     leads = judgement.figures[POLICY]["return"]
     for rival in judgement.rivals[:1]:
         leads = leads - judgement.figures[rival]["return"]
@@ -83,7 +83,7 @@ def _drawn_figures(judgement: Judgement) -> list[str]:
 
 
 def _paired(judgement: Judgement) -> Figure:
-    """Each episode is a point: the rival's figure across, and the policy's up."""
+    """Draw each episode as a point, with the rival's figure across and the policy's up."""
     names = _drawn_figures(judgement)
     figure, panels = _grid(len(names), ACROSS, 1.9)
     for axes, name in zip(panels, names, strict=True):
@@ -97,7 +97,7 @@ def _paired(judgement: Judgement) -> Figure:
 
 
 def _varied(judgement: Judgement) -> dict[str, list]:
-    """Give each kwarg that every episode has, and in which they differ, with each episode's value."""
+    """Return each kwarg that every episode has, and in which they differ, with each episode's value."""
     keys = [key for key in judgement.cases[0] if key.startswith("kwargs.")]
     each = {key: [case.get(key) for case in judgement.cases] for key in keys}
     varied = [key for key, values in each.items() if None not in values and len(set(map(repr, values))) > 1]

@@ -39,12 +39,15 @@ KWARG = "env.kwargs."
 
 
 class Case(NamedTuple):
+    """One episode that every controller plays."""
+
     scenario: Scenario
     seed: int
     cluster: int  # Cases that share it are one sample.
 
 
-def is_judging(overrides: Sequence[Override], against: Any, scenarios: Any, out: Any) -> bool:
+def is_paired(overrides: Sequence[Override], against: Any, scenarios: Any, out: Any) -> bool:
+    """Return whether these arguments ask for a paired evaluation, rather than for playing the policy alone."""
     return bool(against) or scenarios is not None or out is not None or any(map(_sweeps_a_kwarg, overrides))
 
 
@@ -52,7 +55,7 @@ def _sweeps_a_kwarg(override: Override) -> bool:
     return override.is_sweep_override() and override.key_or_group.startswith(KWARG)
 
 
-def judge(
+def evaluate_paired(
     folder: Folder,
     checkpoint: str,
     overrides: Sequence[Override],
@@ -61,7 +64,10 @@ def judge(
     episodes: int | None,
     out: str | Path | None,
 ) -> Judgement:
-    """`episodes` is the number of each scenario, if there are any. With `out`, it also writes the report there."""
+    """Play the policy and each of `against` on the same episodes. With `out`, also write the report there.
+
+    If there are scenarios, `episodes` is the number of episodes of each.
+    """
     from pronk.analysis.baselines import paired_report
 
     if out is not None:
@@ -111,7 +117,7 @@ def _cases(config: Config, scenarios: Sequence[Scenario] | None, episodes: int |
 
 
 def _swept(cases: list[Case], sweeps: Sequence[Override]) -> list[Case]:
-    """Each case again for each value of each kwarg that is swept."""
+    """Repeat each case for each value of each kwarg that is swept."""
     for sweep in sweeps:
         key = sweep.key_or_group.removeprefix(KWARG)
         if not sweep.is_discrete_sweep() or "." in key:

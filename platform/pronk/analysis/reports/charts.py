@@ -18,13 +18,13 @@ from pronk.analysis import statistics
 from pronk.analysis.analysis import Analysis
 from pronk.analysis.groups import RunGroup, naming_keys, text
 from pronk.analysis.measure import EVALUATED
-from pronk.analysis.records import RETURN
+from pronk.store.metrics import RETURN
 
-WIDTH = 3.4  # inches of a column
-PANEL = 1.6  # of a panel's height
-LINE = 0.135  # of a line of text
+WIDTH = 3.4  # inches, the width of a paper's column
+PANEL = 1.6  # inches, the height of a panel
+LINE = 0.135  # inches, the height of a line of text
 MOST_DRAWN = 10  # groups
-NEAR = 0.5  # of the height of a panel's data, within which a level is drawn
+NEAR = 0.5  # A level is drawn if it is within this share of the data's height from the data.
 MOST_NORMALISED = 3  # the right edge of a profile, which one lucky run must not push away
 STYLE: dict[str, Any] = {
     "font.size": 8, "axes.titlesize": 8, "xtick.labelsize": 7, "ytick.labelsize": 7, "legend.fontsize": 7,
@@ -37,7 +37,7 @@ MARKERS = "os^Dv<>pPX"
 
 
 def draw(analysis: Analysis, trials: Analysis | None = None) -> dict[str, Figure]:
-    """By name. Call it, and save them, under `STYLE`."""
+    """Return the charts by name. Call this, and save the charts, under `STYLE`."""
     groups = analysis.scored[:MOST_DRAWN]
     places = place_looks([group.name for group in groups], analysis.labelled)
     groups = [dataclasses.replace(group, look=places[group.name]) for group in groups]
@@ -73,7 +73,7 @@ def _wrapped(name: str, width: int) -> str:
 
 
 def _panels(count: int, groups: Sequence[RunGroup] = (), height: float = PANEL) -> tuple[Figure, list[Axes]]:
-    """With a legend of `groups` below them."""
+    """Make a figure of `count` panels, with a legend of `groups` below them."""
     names = [_wrapped(group.name + f" ({group.failed} failed)" * bool(group.failed), 52) for group in groups]
     across = 1 + (count > 3)
     keyed = 2 if all(len(name) < 22 for name in names) else 1
@@ -90,7 +90,7 @@ def _panels(count: int, groups: Sequence[RunGroup] = (), height: float = PANEL) 
 
 
 def draw_band(axes: Axes, curves: Sequence[np.ndarray], index: int, failed: Sequence[np.ndarray] = ()) -> None:
-    """The IQM of `[2, N]` curves over the span that all of them cover, with its interval or else each of them.
+    """Draw the IQM of `[2, N]` curves over the span that all of them cover, with its interval or else each curve.
 
     A cross ends the curve of each run that `failed`. The IQM is then of the others alone, and so has no interval.
     """
@@ -130,7 +130,7 @@ def mark_level(axes: Axes, level: float | None, name: str) -> None:
 
 
 def _curves(analysis: Analysis, groups: Sequence[RunGroup], x: str, label: str) -> Figure:
-    """Of the measure, if it is logged as a run goes on, and otherwise of the training return."""
+    """Draw the curves of the measure if it is logged as a run goes on, and otherwise of the training return."""
     name = analysis.measure.name
     name = EVALUATED if name == "eval_auc" else name
     y = name if name != x and any(run.curve(x, name).shape[1] > 1 for run in analysis.runs) else RETURN
@@ -152,12 +152,12 @@ def _curves(analysis: Analysis, groups: Sequence[RunGroup], x: str, label: str) 
 
 
 def _drawn(analysis: Analysis, standings: Any) -> np.ndarray:
-    """In the measure's own units. A stand-in is not drawn."""
+    """Convert standings to the measure's own units. A stand-in becomes NaN, which is not drawn."""
     return np.where(statistics.is_score(np.asarray(standings)), analysis.sign * np.asarray(standings), np.nan)
 
 
 def _scores(analysis: Analysis, groups: Sequence[RunGroup]) -> Figure:
-    """What the verdict rests on: each run's score, and each group's IQM with its interval."""
+    """Draw what the verdict rests on: each run's score, and each group's IQM with its interval."""
     groups = [group for group in groups if analysis.sample(group)]
     several = len(analysis.envs) > 1
     names = [_wrapped(group.name, 24) for group in groups]
@@ -217,7 +217,7 @@ def _speeds(groups: Sequence[RunGroup]) -> Figure:
 
 
 def _settings(trials: Analysis) -> Figure:
-    """Each setting of a search against the score. A trial with none is a cross on the axis."""
+    """Draw each setting of a search against the score. A trial with no score is a cross on the axis."""
     keys = naming_keys(trials.runs) or ["algo.name"]
     figure, panels = _panels(len(keys), height=1.3)
     samples = [trials.sample(group) for group in trials.groups]
@@ -228,7 +228,7 @@ def _settings(trials: Analysis) -> Figure:
             xs = np.array(list(map(float, words)))
             if xs.min() > 0 and xs.max() > 20 * xs.min():
                 axes.semilogx()
-                axes.minorticks_off()  # their labels are written in TeX, which is off
+                axes.minorticks_off()  # Their labels are written in TeX, which is off.
                 axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if xs.max() < 300 * xs.min() else (1,), numticks=6))
                 axes.xaxis.set_major_formatter("{x:g}")
         except ValueError:

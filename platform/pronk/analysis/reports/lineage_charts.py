@@ -48,7 +48,7 @@ def _schedule(lineage: Lineage, won: list[Stretch]) -> Figure:
         def line(stretch: Stretch, key: str = key, numeric: bool = numeric) -> list[Any]:
             if not numeric:
                 return [(steps, str(stretch.values[key])) for steps in (stretch.start, stretch.end)]
-            steps = np.linspace(stretch.start, stretch.end, 25)  # on a log scale, a straight line is a curve
+            steps = np.linspace(stretch.start, stretch.end, 25)  # On a log scale, a straight line is a curve.
             return list(zip(steps, np.interp(steps, *np.array(stretch.points(key)).T), strict=True))
 
         for stretch in every:
@@ -58,7 +58,7 @@ def _schedule(lineage: Lineage, won: list[Stretch]) -> Figure:
         starts = np.array([line(one)[0][1] for one in every] if numeric else [])
         if starts.size and starts.min() > 0 and starts.max() > 20 * starts.min():
             axes.set(yscale="log", ylim=(starts.min() / 2, starts.max() * 2))
-            axes.minorticks_off()  # their labels are written in TeX, which is off
+            axes.minorticks_off()  # Their labels are written in TeX, which is off.
             axes.yaxis.set_major_formatter("{x:g}")
         axes.set_ylabel(key)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -56,7 +56,7 @@ def write_files(out: Path, page: str, files: Mapping[str, bytes], optional: Sequ
     files = {"report.html": page.encode(), **files}  # The page comes first, since it marks them as pronk's.
     with writing(out):
         out.mkdir(parents=True, exist_ok=True)
-        write_together({out / name: content for name, content in reversed(files.items())})  # renamed last to first
+        write_together({out / name: content for name, content in reversed(files.items())})  # The last is renamed first.
         for name in set(optional) - files.keys():
             (out / name).unlink(missing_ok=True)
 
@@ -81,17 +81,17 @@ def _pictures(comparison: Comparison) -> dict[str, bytes]:
 @contextmanager
 def drawing() -> Iterator[None]:
     with matplotlib.rc_context(charts.STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # A name may be in a script that the font lacks.
         yield
 
 
 def as_pictures(figures: Mapping[str, Figure]) -> dict[str, bytes]:
-    """Give each figure as a PNG and a PDF, by file name."""
+    """Render each figure as a PNG and a PDF, by file name."""
     files = {}
     for name, figure in figures.items():
         for kind in ("png", "pdf"):
             figure.savefig(picture := io.BytesIO(), format=kind, dpi=220)
-            figure.set_layout_engine("none")  # it has been laid out
+            figure.set_layout_engine("none")  # The first save has laid it out.
             files[f"{name}.{kind}"] = picture.getvalue()
     return files
 
@@ -102,7 +102,7 @@ def as_image(name: str, png: bytes, attributes: str = "") -> str:
 
 
 def as_page(title: str, body: str) -> str:
-    """`title` is text, and `body` is HTML."""
+    """Make a whole HTML page. `title` is plain text, and `body` is HTML."""
     title = html.escape(title)
     head = f'<!doctype html><html lang="en"><meta charset="utf-8"><title>{title}</title><style>{STYLE}</style>'
     return f"{head}<h1>{title}</h1>{body}</html>"
@@ -118,7 +118,7 @@ def _page(comparison: Comparison, pictures: dict[str, bytes]) -> str:
 
 
 def _json(comparison: Comparison) -> str:
-    """JSON has no infinity, so a target that was never reached is null."""
+    """Format a comparison as JSON. That has no infinity, so a target that was never reached is null."""
 
     def finite(value: object) -> object:
         return None if isinstance(value, float) and not math.isfinite(value) else value
