@@ -1,4 +1,4 @@
-"""The back end that is the reference: torch takes the gradient of each loss that an algorithm yields."""
+"""The reference back end, in which torch takes the gradient of each loss that an algorithm yields."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from pronk.backends.flat_parameters import Stepper
 from pronk.interfaces import Learned
 from pronk.rollout import Columns
 
-SMALL_MODEL = 100_000  # weights; below this a second thread costs torch more than it gives
+SMALL_MODEL = 100_000  # Below this many weights, a second thread costs torch more than it gives.
 
 
 def record_of(loss: Loss, norm: Tensor) -> dict[str, Any]:
@@ -29,6 +29,8 @@ def in_units(learned: Learned, value_unit: Tensor) -> Learned:
 
 
 class TorchBackend:
+    """The back end that runs every step eagerly on torch."""
+
     obstacle: str | None = None
     start_up_seconds = 0.0
     compiles = False
@@ -52,10 +54,10 @@ class TorchBackend:
         return None
 
     def leave_to_torch(self, why: str) -> None:
-        """It is there already."""
+        """Do nothing, since this back end already runs on torch."""
 
     def interrupt(self) -> None:
-        """It has no work that could be left out."""
+        """Do nothing, since this back end has no tracing to cut short."""
 
     def apply(self, losses: Loss | Iterable[Loss]) -> Learned:
         records = []

@@ -20,24 +20,24 @@ from pronk.compiler.saved_state import SavedState
 from pronk.compiler.trace.trace import Taken
 from pronk.internals.torch import storage_of
 
-TOLERANCE = 2e-4  # of the change in a tensor, or of a result
-RESOLUTION = 2e-7  # of a tensor that has changed, which float32 holds no more exactly
-NEAR_ZERO = 1e-6  # a difference that no result counts
+TOLERANCE = 2e-4  # relative to a result, or to the change in a tensor
+RESOLUTION = 2e-7  # float32's precision, relative to a tensor that has changed
+NEAR_ZERO = 1e-6  # A difference below this never counts in a result.
 # Rounding can matter far more than that: it tips a ReLU, or Adam makes a whole step of a gradient that should be 0.
-# So torch is run again on inputs that are nudged by a few roundings, and the tape may differ some times more than that.
+# So torch is run again on inputs that are nudged by a few roundings, and the tape may differ by MARGIN times as much.
 NUDGE = 2e-6
-NUDGES = 3  # each is tried in both directions
+NUDGES = 3  # Each is tried in both directions.
 MARGIN = 10
 
 
-class Link:
-    """The scheme as a tape reaches it. In a dry run it acts as a lone learner would, and keeps what it is sent."""
+class SchemeProxy:
+    """A tape's way to the scheme. In a dry run it acts as a lone learner would, and keeps the gradients it is sent."""
 
     def __init__(self, scheme: Stepper) -> None:
         self.alone = scheme.alone
         self.flat = scheme.flat
-        self.sent: list[Tensor] | None = None  # a list during a dry run
-        self.noise: Callable[[Tensor], Tensor] | None = None  # of a nudged run, in the shape of a tensor
+        self.sent: list[Tensor] | None = None  # It is a list only during a dry run.
+        self.noise: Callable[[Tensor], Tensor] | None = None  # In a nudged run, it makes noise in a tensor's shape.
         self._scheme = scheme
 
     def step(self, policy: str, gradient: Tensor, steps: Tensor, settings: StepSettings) -> Tensor:
@@ -56,7 +56,7 @@ class Link:
 
 
 class Outcome(NamedTuple):
-    """What a step has done."""
+    """The results and effects of one step."""
 
     values: dict[str, np.ndarray]  # its results, and the change in each tensor that it writes to
     draws: list[bytes]  # each generator's state after it
@@ -81,47 +81,50 @@ def _distance(first: np.ndarray, second: np.ndarray) -> float:
 
 
 class Comparison:
+    """One comparison of a tape with torch, on one minibatch."""
+
     def __init__(
         self,
-        replay: GuardedTape,
+        guarded: GuardedTape,
         player: Player,
-        link: Link,
+        proxy: SchemeProxy,
         flat: FlatParameters,
         on_torch: Callable[[Any], Taken],
         minibatch: Any,
     ) -> None:
-        """The tape must hold for the present state."""
-        self.torch_steps = 0  # that it has taken
-        self._replay = replay
+        """Save the present state, for which the tape must hold."""
+        self.torch_steps = 0  # the steps taken on torch so far
+        self._guarded = guarded
         self._player = player
-        self._link = link
+        self._proxy = proxy
         self._on_torch = on_torch
         self._minibatch = minibatch
-        self._state = SavedState([*replay.changed, *replay.generators, flat.gradient, flat.weights])
+        self._state = SavedState([*guarded.changed, *guarded.generators, flat.gradient, flat.weights])
         # A step that only reads the weights may still cancel large values, as a perfect critic's advantages do.
-        self._also_nudged = [flat.weights] * (storage_of(flat.weights) not in map(storage_of, replay.changed))
-        self._slots = read_slots(replay.numbers.slots)
-        self._changed = dict(zip(_names_of(replay.changed, flat), replay.changed, strict=True))
+        self._also_nudged = [flat.weights] * (storage_of(flat.weights) not in map(storage_of, guarded.changed))
+        self._slots = read_slots(guarded.numbers.slots)
+        self._changed = dict(zip(_names_of(guarded.changed, flat), guarded.changed, strict=True))
         self._floors = {name: RESOLUTION * _size(_array(one)) for name, one in self._changed.items()}
 
     def difference(self) -> str | None:
         """Name what the tape and torch disagree on, or return None if they agree."""
         ours = self._run(self._on_tape)
-        if ours is None:  # a step that fails is never kept
+        if ours is None:  # A step that fails is never kept.
             return None
         theirs = self._run(self._take_on_torch)
         if theirs is None:
             return "an error"
-        if not self._replay.watch.holds():
+        if not self._guarded.watch.holds():
             return "the algorithm's attributes"
         if not self._differing(ours, theirs):
             return None
         again = self._run(self._take_on_torch) or theirs
         repeated = self._run(self._on_tape) or ours
-        if (repeated.draws, again.draws) != (ours.draws, theirs.draws):  # another thread is drawing too
+        if (repeated.draws, again.draws) != (ours.draws, theirs.draws):  # Another thread is drawing too.
             return None
-        if self._player.lowers and (unsteady := self._differing(again, theirs)):  # a GPU's kernels need not repeat
-            return unsteady[0]
+        # A GPU's kernels need not repeat their results.
+        if self._player.lowers and (varying := self._differing(again, theirs)):
+            return varying[0]
         return self._beyond_rounding(ours, theirs)
 
     def _differing(self, ours: Outcome, theirs: Outcome) -> list[str]:
@@ -153,46 +156,46 @@ class Comparison:
                     yield outcome
 
     def _on_tape(self, minibatch: Any) -> Taken:
-        plan = self._replay.numbers.planner(set())
+        plan = self._guarded.numbers.planner(set())
         numbers = plan() if plan else None
         assert numbers is not None
-        return play(self._player, [(self._replay, numbers)], Epochs(minibatch), 0)
+        return play(self._player, [(self._guarded, numbers)], Epochs(minibatch), 0)
 
     def _take_on_torch(self, minibatch: Any) -> Taken:
         self.torch_steps += 1
         return self._on_torch(minibatch)
 
     def _run(self, take: Callable[[Any], Taken], noise: Callable[[Tensor], Tensor] | None = None) -> Outcome | None:
-        """Take the step and undo it. Returns None if it raises an error."""
-        link = self._link
-        link.sent = []
-        link.noise = noise
+        """Take the step, undo it, and return its outcome, or None if it raised an error."""
+        proxy = self._proxy
+        proxy.sent = []
+        proxy.noise = noise
         try:
             minibatch = mapped(self._minibatch, lambda tensor: _nudged(tensor.clone(), noise))
-            starts = [_array(_nudged(one, noise)) for one in self._replay.changed]
+            starts = [_array(_nudged(one, noise)) for one in self._guarded.changed]
             for one in self._also_nudged:
                 _nudged(one, noise)
             with suppress(*STEP_ERRORS):
-                return self._outcome(take(minibatch), starts, link.sent)
+                return self._outcome(take(minibatch), starts, proxy.sent)
             return None
         finally:
-            link.sent = None
-            link.noise = None
+            proxy.sent = None
+            proxy.noise = None
             self._state.restore()
             write_slots(self._slots)
 
     def _outcome(self, taken: Taken, starts: list[np.ndarray], sent: list[Tensor]) -> Outcome:
-        replay = self._replay
+        guarded = self._guarded
         results = {f"{name} of loss {at + 1}": one for at, own in enumerate(taken.records) for name, one in own.items()}
         results |= {f"the gradient of loss {at + 1}": one for at, one in enumerate(sent)}
-        results |= {f"the value of {slot.key}": value for slot, value in read_slots(replay.numbers.slots)}
+        results |= {f"the value of {slot.key}": value for slot, value in read_slots(guarded.numbers.slots)}
         values = {name: _array(one).ravel() for name, one in (results | taken.outputs).items()}
-        if replay.places.errors is not None and taken.errors is not None:
+        if guarded.places.errors is not None and taken.errors is not None:
             values["the errors for replay"] = _array(taken.errors)
         with np.errstate(invalid="ignore"):
             for start, (name, whole) in zip(starts, self._changed.items(), strict=True):
                 values[name] = _array(whole) - start
-        return Outcome(values, [one.get_state().numpy().tobytes() for one in replay.generators])
+        return Outcome(values, [one.get_state().numpy().tobytes() for one in guarded.generators])
 
 
 def _names_of(tensors: list[Tensor], flat: FlatParameters) -> list[str]:

@@ -17,7 +17,7 @@ from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.algorithms.bases.minibatch import Epochs, Summed
 from pronk.backends.base import TorchBackend, in_units
 from pronk.backends.checks import Checks, Sample, Step
-from pronk.backends.comparison import Link
+from pronk.backends.comparison import SchemeProxy
 from pronk.backends.flat_parameters import Stepper
 from pronk.backends.gradient_step import GradientStep
 from pronk.backends.lasting_settings import LastingSettings
@@ -45,10 +45,10 @@ from pronk.interfaces import Learned
 from pronk.system.heap import trim
 
 CALLS_TRACED_CODE = True  # See `compiler/guards/watch.py`.
-MOST_REPLAYS = 8  # that are kept of one kind of step
-FREE_RECORDINGS = 12  # of one kind of step. Past that there must be PLAYS_EACH runs of steps for each one more
+MOST_TAPES = 8  # tapes kept for each kind of step
+FREE_RECORDINGS = 12  # Past this many recordings of one kind of step, each further one needs PLAYS_EACH runs of steps.
 PLAYS_EACH = 8
-PATIENCE = 3  # recordings in a row that come to nothing
+PATIENCE = 3  # failed recordings in a row before the back end gives up
 
 
 def _own_copy(tensor: Tensor) -> Tensor:
@@ -56,6 +56,8 @@ def _own_copy(tensor: Tensor) -> Tensor:
 
 
 class CompiledBackend:
+    """The back end that plays each step from a tape, and falls back to torch if a step cannot be compiled."""
+
     compiles = True
 
     def __init__(
@@ -67,12 +69,12 @@ class CompiledBackend:
         errors: bool,
         on_giving_up: Callable[[], None] | None,
     ) -> None:
-        """`errors` says whether they are wanted. With no `on_giving_up`, what cannot be recorded is refused."""
+        """Keep the losses' errors if `errors` is set. With no `on_giving_up`, refuse a step that cannot be recorded."""
         self.obstacle: str | None = None
         self.start_up_seconds = 0.0
         self._policy = policy
         self._algorithm = algorithm
-        self._scheme = Link(scheme)
+        self._scheme = SchemeProxy(scheme)
         self._player = player
         self._wants_errors = errors
         self._on_giving_up = on_giving_up
@@ -135,7 +137,7 @@ class CompiledBackend:
         return self._learned
 
     def may_take_over(self) -> bool:
-        """Not if the user's code is waiting for the losses. From the next update on, that is then the step."""
+        """Return False if the user's code waits for the losses. That code is then the step from the next update on."""
         self._is_one_step |= users_line(sys._getframe(1)) is not None
         return not self._is_one_step
 
@@ -171,48 +173,48 @@ class CompiledBackend:
                 started = time.perf_counter()
                 is_first = not self._recordings[layout, sizes[done]]
                 taken = self._record(step, epochs, done, (layout, sizes[done]))
-                trim()  # of what torch needed for the step
+                trim()  # This frees the memory that torch needed for the step.
                 self.start_up_seconds += (time.perf_counter() - started) * is_first
                 yield taken
             done += len(planned) or 1
 
     def _plan(self, layout: Any, sizes: list[int], step: Step, epochs: Epochs[Any], first: int) -> list[Planned]:
-        """As many steps as have a tape that holds. The numbers that they change are changed now."""
+        """Plan as many steps as have a tape that holds, and make their changes to the live numbers now."""
         planned: list[Planned] = []
         kinds = {size: self._replays.get((layout, size), []) for size in set(sizes)}
-        moving = {slot for replays in kinds.values() for replay in replays for slot in replay.written}
+        moving = {slot for tapes in kinds.values() for guarded in tapes for slot in guarded.written}
         planners = {size: [(one, plan) for one in kinds[size] if (plan := one.planner(moving))] for size in kinds}
         for size in sizes:
-            for replay, plan in planners[size]:
-                before = None if replay in self._checks.samples else read_slots(replay.numbers.slots)
+            for guarded, plan in planners[size]:
+                before = None if guarded in self._checks.samples else read_slots(guarded.numbers.slots)
                 if (numbers := plan()) is not None:
                     if before is not None:
                         minibatch = mapped(self._minibatch(epochs, first + len(planned)), _own_copy)
-                        self._checks.samples[replay] = Sample(step, minibatch, before)
-                    planned.append((replay, numbers))
+                        self._checks.samples[guarded] = Sample(step, minibatch, before)
+                    planned.append((guarded, numbers))
                     break
             else:
                 break
         for size in set(sizes[: len(planned)]):
             self._runs[layout, size] += 1
-        for replay in {replay for replay, _ in planned}:
-            replay.runs += 1
+        for guarded in {guarded for guarded, _ in planned}:
+            guarded.runs += 1
         return planned
 
     def _play(
         self, planned: list[Planned], step: Step, epochs: Epochs[Any], first: int, numbers: SlotValues
     ) -> list[Taken]:
-        """Steps that meet an error are undone and taken on torch, which raises it in the user's own line."""
+        """Play the steps. If one fails, undo them and take them on torch, which raises in the user's own line."""
         self._checks.count(planned)
-        replays = {replay for replay, _ in planned}
-        if not (self._scheme.alone and any(replay.may_fail for replay in replays)):
+        tapes = {guarded for guarded, _ in planned}
+        if not (self._scheme.alone and any(guarded.may_fail for guarded in tapes)):
             return [play(self._player, planned, epochs, first)]
-        before = SavedState(one for replay in replays for one in (*replay.changed, *replay.generators))
+        before = SavedState(one for guarded in tapes for one in (*guarded.changed, *guarded.generators))
         with suppress(*STEP_ERRORS):
             return [play(self._player, planned, epochs, first)]
         before.restore()
-        for tapes in self._replays.values():  # The branch that one has assumed may not come again.
-            tapes[:] = [one for one in tapes if not (one.assumes and one in replays)]
+        for kept in self._replays.values():  # The branch that a tape has assumed may not come again.
+            kept[:] = [one for one in kept if not (one.assumes and one in tapes)]
         write_slots(numbers)
         return [self._on_torch(step, self._minibatch(epochs, first + index)) for index in range(len(planned))]
 
@@ -223,7 +225,7 @@ class CompiledBackend:
         return self._on_plain_torch(step, minibatch) if self.obstacle else self._on_torch_at_home(step, minibatch)
 
     def _on_torch_at_home(self, step: Step, minibatch: Any) -> Taken:
-        """Leave the tensors that the step assigns where a tape would leave them."""
+        """Take a step on torch, and leave the tensors that it assigns where a tape would leave them."""
         self._assigned.lend()
         taken = self._on_plain_torch(step, minibatch)
         self._assigned.settle()
@@ -240,15 +242,15 @@ class CompiledBackend:
 
     def _record(self, step: Step, epochs: Epochs[Any], index: int, kind: Any) -> Taken:
         """Take one step on torch, and keep its tape if it has one."""
-        replays = self._replays.setdefault(kind, [])
-        changes = replays[-1].watch.changes() if replays and not any(one.watch.holds() for one in replays) else []
+        tapes = self._replays.setdefault(kind, [])
+        changes = tapes[-1].watch.changes() if tapes and not any(one.watch.holds() for one in tapes) else []
         self._make_live(changes)
         minibatch = mapped(self._minibatch(epochs, index), _own_copy)
         given = [*tensors_of(minibatch).values()]
         tracer = Tracer(self._player.device, self._player.lowers)
         trace = GradientStep(tracer, self._algorithm, self._policy, self._scheme, self._live.values())
         if obstacle := self._attempt(trace, step, minibatch, own_copy=epochs.order is not None):
-            taken = self._on_torch(step, self._minibatch(epochs, index))  # an error of the step's own is raised here
+            taken = self._on_torch(step, self._minibatch(epochs, index))  # An error of the step's own is raised here.
             self._give_up(obstacle)
             return taken
         watch = trace.watch
@@ -258,7 +260,7 @@ class CompiledBackend:
             obstacle = Obstacle("catches errors, which needs a lone learner", None)
         if obstacle:
             obstacle = obstacle._replace(line=obstacle.line or watch.line_of(None))
-            if epochs.order is None:  # it may have changed its copy of the batch
+            if epochs.order is None:  # The step may have changed its copy of the batch.
                 for original, copy in zip(tensors_of(epochs.data).values(), given, strict=True):
                     if not torch.equal(original, copy.to(original.device)):
                         original.detach().copy_(copy)
@@ -266,7 +268,7 @@ class CompiledBackend:
                 self._fail(kind, obstacle, at_once=trace.tracer.obstacle is not None)
             return trace.taken
         if self._recordings[kind] > FREE_RECORDINGS + self._runs[kind] // PLAYS_EACH:
-            name = changes[0].name if changes else trace.numbers.asked_of
+            name = changes[0].name if changes else trace.numbers.exact_slot_name
             self._give_up(Obstacle(f"reads {name or 'a number'}, which changes too often", watch.line_of(name)))
             return trace.taken
         if trace.changes:
@@ -274,7 +276,7 @@ class CompiledBackend:
             others = self._assigned.adopt((one for one in trace.changes if not one.slot), tracer)
             for name in [change.name for change in others][:1]:
                 self._fail(kind, Obstacle(f"changes {name}, and not in place in a tensor", watch.line_of(name)))
-        if self.obstacle or self._is_interrupted or trace.changes:  # a tape would stand for this step alone
+        if self.obstacle or self._is_interrupted or trace.changes:  # A tape would hold for this step alone.
             return trace.taken
         return self._keep(trace, kind, step, self._minibatch(epochs, index))
 
@@ -285,36 +287,39 @@ class CompiledBackend:
         """
         line = trace.watch.line_of(None)
         try:
-            replay = GuardedTape(trace, self._player.make_tape(trace))
-        except RuntimeError as error:  # not every kernel of a GPU's can be captured
+            guarded = GuardedTape(trace, self._player.make_tape(trace))
+        except RuntimeError as error:  # Not every GPU kernel can be captured.
             self._give_up(Obstacle(f"cannot be captured ({str(error).splitlines()[0]})", line))
             return trace.taken
-        trim()  # before the tape's own memory is touched
-        after = SavedState([*replay.changed, *replay.generators])
-        numbers = read_slots(replay.numbers.slots)
+        trim()  # Memory is freed before the tape touches its own.
+        after = SavedState([*guarded.changed, *guarded.generators])
+        numbers = read_slots(guarded.numbers.slots)
         trace.rewind()
         trace.tracer.before.clear()
-        if what := self._checks.difference(replay, step, minibatch):
+        if what := self._checks.difference(guarded, step, minibatch):
             self._fail(kind, Obstacle(f"gives other numbers when it is replayed, in {what}", line))
         else:
             self._failures[kind] = 0
-            self._replays[kind] = [*self._replays.get(kind, [])[1 - MOST_REPLAYS :], replay]
-            if self._scheme.alone and (plan := replay.planner(set())) and (fed := plan()) is not None:
+            self._replays[kind] = [*self._replays.get(kind, [])[1 - MOST_TAPES :], guarded]
+            if self._scheme.alone and (plan := guarded.planner(set())) and (fed := plan()) is not None:
                 with suppress(*STEP_ERRORS):
-                    return play(self._player, [(replay, fed)], Epochs(minibatch), 0)
+                    return play(self._player, [(guarded, fed)], Epochs(minibatch), 0)
         after.restore()
         write_slots(numbers)
         return trace.taken
 
     def _attempt(self, trace: GradientStep, step: Step, minibatch: Any, own_copy: bool) -> Obstacle | None:
-        """Not all code takes a live number. So a step that raises is undone, unless other learners have seen it."""
+        """Trace the step, and return an obstacle if it raises an error.
+
+        Not all code takes a live number. So a step that raises is undone, unless other learners have seen it.
+        """
         replayer = self._algorithm._replayer
         self._algorithm._replayer = None
         self._trace = trace
         try:
             trace.take(step, minibatch, own_copy, self._wants_errors, self._assigned)
         except Exception as error:
-            if trace.has_met_others:
+            if trace.has_communicated:
                 raise
             trace.undo()
             return Obstacle(f"cannot be recorded ({error})", line_of_error(error))
@@ -324,14 +329,14 @@ class CompiledBackend:
         return None
 
     def _make_live(self, changes: list[Change]) -> None:
-        """Those that are of numbers, which the tapes so far have taken for constants."""
+        """Make each number that has changed live, and drop the tapes, which have taken it for a constant."""
         slots = {change.slot.identity: change.slot for change in changes if change.slot}
         if slots:
             self._live |= slots
             self._replays.clear()
 
     def _fail(self, kind: Any, obstacle: Obstacle, at_once: bool = False) -> None:
-        """It may be a matter of the first step alone, which imports or makes something that the others use."""
+        """Count a failure, and give up after several. The first step alone may import or make what the others use."""
         self._failures[kind] += 1
         if at_once or self._failures[kind] >= PATIENCE:
             self._give_up(obstacle)

@@ -37,7 +37,7 @@ def _leaves_of(value: Tensor) -> set[int]:
 
 
 class FlatParameters(Optimizer):
-    """It makes the parameters, and their gradients, views of two flat tensors."""
+    """An algorithm's optimiser, which makes its parameters and their gradients views of two flat tensors."""
 
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         self._algorithm = algorithm
@@ -57,10 +57,9 @@ class FlatParameters(Optimizer):
         policy = algorithm.policy
         roles = dict.fromkeys(policy.critic_parameters, CRITIC) | {getattr(policy, "log_std", None): NOISE}
         *offsets, size = itertools.accumulate((one.numel() for one in self.parameters), initial=0)
+        # `empty_like` gives dense strides in the parameter's own order, so channels stay last.
         layouts = [
-            Layout(
-                tuple(one.shape), torch.empty_like(one).stride(), offset, roles.get(one, PLAIN)
-            )  # channels stay last
+            Layout(tuple(one.shape), torch.empty_like(one).stride(), offset, roles.get(one, PLAIN))
             for one, offset in zip(self.parameters, offsets, strict=True)
         ]
         super().__init__(
@@ -111,13 +110,16 @@ class FlatParameters(Optimizer):
         return self.gradient[self.place(loss.optimizer)].clone()
 
     def unreached_by(self, loss: Loss) -> list[int]:
-        """After `backward`. A reentrant checkpoint hides its parameters from the graph, so the gradient is read too."""
+        """List the parameters of a loss's group that it gave no gradient. Call this after `backward`.
+
+        A reentrant checkpoint hides its parameters from the graph, so the gradient is read too.
+        """
         leaves = _leaves_of(loss.value)
         hidden = (index for index in self.starts(loss.optimizer) if id(self.parameters[index]) not in leaves)
         return [index for index in hidden if not self.view(self.gradient, index, self.layouts[index].offset).any()]
 
     def differentiate(self, loss: Loss) -> None:
-        """Add to each `grad`. A loss may have no gradient while all that it depends on is frozen."""
+        """Add a loss's gradient to each `grad`. It may have none while all that it depends on is frozen."""
         if loss.optimizer not in self._checked and loss.value.requires_grad:
             self._check_group(loss)
         if loss.value.requires_grad or all(one.requires_grad for one in self.parameters):
@@ -140,7 +142,10 @@ class FlatParameters(Optimizer):
         super().load({name: self._with_frozen(name, state) for name, state in stored.items()})
 
     def _with_frozen(self, optimizer: str, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """Up to format 3, a group has one count of steps, and no moments for the parameters that began frozen."""
+        """Convert a group's state from format 3 or earlier.
+
+        Such a state has one count of steps, and no moments for the parameters that began frozen.
+        """
         if "steps" not in state or state["steps"].dim():
             return state
         group = [self.parameters[index] for index in self.starts(optimizer)]
@@ -152,7 +157,7 @@ class FlatParameters(Optimizer):
 
 
 class Stepper(Protocol):
-    """What a back end needs of a learner's scheme."""
+    """The part of a learner's scheme that a back end needs."""
 
     alone: bool  # whether a step needs nothing of another learner
     flat: dict[str, FlatParameters]  # by policy

@@ -22,6 +22,8 @@ from pronk.internals.torch import storage_of, tree_map
 
 
 class GradientStep(Trace):
+    """The trace of one minibatch's step, from its losses to the new weights."""
+
     def __init__(
         self, tracer: Tracer, algorithm: Algorithm[Any], policy: str, scheme: Stepper, live: Iterable[Slot]
     ) -> None:
@@ -34,7 +36,7 @@ class GradientStep(Trace):
         roots = [algorithm, flat.parameters, *[flat.others] * self._traces_optimizer]
         super().__init__(tracer, roots, [algorithm.total, algorithm._replayer], live)
         self._gradients: dict[int, Tensor] = {}  # by their parameters' offsets
-        self.has_met_others = False
+        self.has_communicated = False
         self.tracer.intercept = self._take_gradient
         self.feeding.hidden_gradients = set(map(id, flat.parameters))
 
@@ -66,12 +68,12 @@ class GradientStep(Trace):
 
     def total(self, tensor: Tensor) -> Tensor:
         """Stand in for `Algorithm.total`, which other learners take part in."""
-        self.has_met_others = True
+        self.has_communicated = True
         with self.tracer.paused():
             return self.tracer.call(self._scheme.total, (tensor.detach(),), {}, [])
 
     def _take_gradient(self, operation: Any, given: list[Any]) -> bool:
-        """Autograd adds each parameter's gradient to the flat one. The tape reads it where it was made instead."""
+        """Intercept autograd's addition to the flat gradient, so that the tape reads the gradient where it was made."""
         flat = storage_of(self._flat.gradient)
         if not any(isinstance(one, Tensor) and storage_of(one) == flat for one in given):
             return False
@@ -139,7 +141,7 @@ class GradientStep(Trace):
         own = flat.gradient[flat.place(loss.optimizer)].clone()
         self.tracer.fresh(own)
         self._lay_out(gradients, own, flat.starts(loss.optimizer))
-        self.has_met_others = not self._scheme.alone
+        self.has_communicated = not self._scheme.alone
         step = functools.partial(_step, self._scheme, self._policy, settings._replace(lr=0.0))
         given = own, torch.as_tensor(loss.steps).detach(), self.feeding.tensor(settings.lr, torch.float64)
         return self.tracer.call(step, given, {}, [flat.weights])

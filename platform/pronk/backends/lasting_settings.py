@@ -15,6 +15,8 @@ from pronk.config.values import Schedule
 
 
 class LastingSettings:
+    """One copy of an algorithm's settings that stands in for each replacement while steps run."""
+
     def __init__(self, algorithm: Algorithm[Any]) -> None:
         self._algorithm = algorithm
         self._first = algorithm.settings
@@ -24,7 +26,7 @@ class LastingSettings:
     def in_use(self) -> Iterator[None]:
         algorithm = self._algorithm
         given = algorithm.settings
-        if given is self._copy:  # it is in use already
+        if given is self._copy:  # It is in use already.
             yield
             return
         if given is not self._first and dataclasses.is_dataclass(given):
@@ -40,14 +42,14 @@ class LastingSettings:
         if type(self._copy) is not type(given):
             self._copy = copy.copy(given)
         values = vars(given) | {field.name: getattr(given, field.name) for field in dataclasses.fields(given)}
-        for name in vars(self._copy).keys() - values.keys():  # what a cached property has worked out
+        for name in vars(self._copy).keys() - values.keys():  # These are the values of cached properties.
             del vars(self._copy)[name]
         for name, value in values.items():
             object.__setattr__(self._copy, name, _kept(getattr(self._copy, name, None), value))
 
 
 def _kept(old: Any, new: Any) -> Any:
-    """Give the new value, in the old object where that can hold it."""
+    """Return the new value, in the old object if that can hold it."""
     if type(new) is Schedule:
         if type(old) is not Schedule or type(old.points) is not list or len(old.points) != len(new.points):
             return Schedule([list(point) for point in new.points])  # type: ignore[arg-type]

@@ -1,4 +1,4 @@
-"""From gradients to new weights: clipping, and then `algo.optimizer`. It is written once, and compiled by tracing."""
+"""Clip gradients, and apply `algo.optimizer` to the weights. The compiled back end traces this same code."""
 
 import functools
 import itertools
@@ -13,9 +13,9 @@ from pronk.errors import PronkError
 from pronk.internals.torch import fused_adam, storage_of, without_function_modes
 
 FLUSH_STEPS = 64
-LEAST_SIDE = 16  # of a matrix that Muon steps. Narrower ones are a network's first and last layers.
+LEAST_SIDE = 16  # Muon steps no matrix with a shorter side, as a network's first and last layers have.
 
-Place = slice | Tensor  # of a parameter group in the flat buffer: one stretch of it, or indices
+Place = slice | Tensor  # a parameter group's place in the flat buffer: one stretch, or indices
 
 
 class Layout(NamedTuple):
@@ -32,6 +32,8 @@ class Layout(NamedTuple):
 
 
 class StepSettings(NamedTuple):
+    """The settings of one optimiser step, for one parameter group."""
+
     optimizer: str  # the parameter group
     lr: float
     beta1: float
@@ -56,7 +58,7 @@ def clipped(gradients: Sequence[Tensor], settings: StepSettings) -> tuple[Sequen
 
 
 class Optimizer:
-    """It steps each named group of some flat weights, with statistics of that group's own. Groups may overlap."""
+    """An optimiser of named groups of flat weights. Groups may overlap, and each has its own statistics."""
 
     def __init__(
         self, weights: Tensor, layouts: Sequence[Layout], groups: Mapping[str, Sequence[int]], rule: Any
@@ -66,11 +68,11 @@ class Optimizer:
         self.layouts = layouts
         self.groups = groups
         self.rule = rule
-        self.moments: dict[str, dict[str, Tensor]] = {}  # Adam's, by group
+        self.moments: dict[str, dict[str, Tensor]] = {}  # Adam's statistics, by group
         self.others: dict[str, torch.optim.Optimizer] = {}  # for the parameters that Adam does not step
-        self._stored: dict[str, Any] = {}  # the states of those that have not been made yet
+        self._stored: dict[str, Any] = {}  # the loaded states of `others` that have not been made yet
         self._views = [self.view(weights, index, one.offset) for index, one in enumerate(layouts)]
-        self._leaves = [one.detach().requires_grad_() for one in self._views]  # as a torch optimiser expects them
+        self._leaves = [one.detach().requires_grad_() for one in self._views]  # A torch optimiser expects leaf tensors.
         self._places = {name: self._place_of(group) for name, group in groups.items()}
         self._statistics: dict[str, dict[int, tuple[Tensor, ...]]] = {}
         self._steps = 0
@@ -92,7 +94,7 @@ class Optimizer:
         return self._places[self._group_of(optimizer)]
 
     def starts(self, optimizer: str) -> dict[int, int]:
-        """Give each parameter of a group, and where it begins in the group's gradient and moments."""
+        """Map each parameter of a group to where it begins in the group's gradient and moments."""
         group = self.groups[self._group_of(optimizer)]
         return dict(
             zip(group, itertools.accumulate((self.layouts[one].size for one in group), initial=0), strict=False)
@@ -135,7 +137,7 @@ class Optimizer:
                 self.others[optimizer].load_state_dict(self._stored.pop(optimizer))
 
     def step(self, gradient: Tensor, settings: StepSettings) -> Tensor:
-        """Clip one group's flat gradient, and step. Returns its norm before clipping."""
+        """Clip one group's flat gradient, take a step, and return the gradient's norm before clipping."""
         self.prepare(settings.optimizer)
         (gradient,), norm = clipped([gradient], settings)
         starts = self.starts(settings.optimizer).items()
@@ -147,7 +149,7 @@ class Optimizer:
         return norm
 
     def update(self, gradients: Mapping[int, Tensor], settings: StepSettings) -> None:
-        """Step each parameter that is not frozen. Its gradient has its strides."""
+        """Step each parameter that is not frozen. Each gradient must have its parameter's strides."""
         statistics = self._statistics[settings.optimizer]
         moving = {index: one for index, one in gradients.items() if index not in settings.frozen}
         adams = [index for index in moving if index in statistics]
@@ -167,7 +169,7 @@ class Optimizer:
     def _step_other(
         self, other: torch.optim.Optimizer, gradients: Mapping[int, Tensor], settings: StepSettings
     ) -> None:
-        """It leaves the optimiser's settings and each `grad` as they were, so that a tape of the step stays valid."""
+        """Step a torch optimiser, and restore its settings and each `grad`, so that a tape of the step stays valid."""
         decay = {"weight_decay": settings.weight_decay} if settings.weight_decay else {}
         before = [{key: group[key] for key in ("lr", *decay)} for group in other.param_groups]
         for group in other.param_groups:
@@ -180,7 +182,7 @@ class Optimizer:
             for index in gradients:
                 leaf = self._leaves[index]
                 leaf.grad = None
-                if storage_of(leaf) != storage_of(self.weights):  # It has written `p.data = ...`.
+                if storage_of(leaf) != storage_of(self.weights):  # The optimiser has assigned to `p.data`.
                     leaf.data = self._views[index].copy_(leaf.data)
         for group, own in zip(other.param_groups, before, strict=True):
             group.update(own)
@@ -193,7 +195,7 @@ class Optimizer:
         }
 
     def load(self, stored: Mapping[str, Any]) -> None:
-        """Take up a `state_dict`, before any step."""
+        """Load a `state_dict`. Call this before any step."""
         for name, state in stored.items():
             if "other" in state:
                 self._stored[name] = state["other"]

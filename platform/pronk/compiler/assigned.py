@@ -21,11 +21,13 @@ from pronk.internals.torch import changes_in_place
 
 @dataclass
 class Place:
+    """An attribute, an item or a `grad` to which a step assigns a tensor."""
+
     holder: Any  # a dict or a list; or a tensor, for its `grad`
     key: Any
     home: Tensor
-    handed_out: Any = None  # between updates
-    lent: Tensor | None = None  # to a step on torch
+    handed_out: Any = None  # the copy that the place holds between updates
+    lent: Tensor | None = None  # the copy that the place holds during a step on torch
 
     def read(self) -> Any:
         with suppress(LookupError):
@@ -44,6 +46,8 @@ def _is_like(value: Any, other: Any) -> bool:
 
 
 class AssignedTensors:
+    """The places to which a back end's steps assign tensors, each with its home."""
+
     def __init__(self) -> None:
         self.places: list[Place] = []
         self._depth = 0

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy from memory that is not pinned would wait for all the work that is queued on the device."""
+    """Copy a tensor to a device. For a GPU, pin it first, or the copy would wait for all the work that is queued."""
     if device.type != "cuda" or not tensor.is_cpu:
         return tensor.to(device)
     return tensor.pin_memory().to(device, non_blocking=True)

@@ -1,4 +1,4 @@
-"""Compile a torch function from a dict of tensors to another, which changes nothing else."""
+"""Compile a torch function that maps one dict of tensors to another, and has no side effects."""
 
 import ctypes
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -25,7 +25,10 @@ class Traced:
     def __init__(
         self, function: OfTensors, example: Mapping[str, np.ndarray], roots: Collection[Any], generator: torch.Generator
     ) -> None:
-        """The function reaches no state but through `roots`. Its random numbers become inputs, or use `generator`."""
+        """Trace the function on the example.
+
+        It must reach no state but through `roots`. Its random numbers become inputs, or come from `generator`.
+        """
         self._tracer = tracer = Tracer(torch.device("cpu"), lowers=True)
         trace = Trace(tracer, [*roots, generator])
         inputs = {name: torch.from_numpy(np.array(array, order="C")) for name, array in example.items()}
@@ -45,7 +48,7 @@ class Traced:
             name = trace.changes[0].name if trace.changes else None
             self.obstacle = Obstacle(f"changes {name or 'a tensor that outlasts it'}", self.watch.line_of(name))
         tracer.undo()
-        failures = [tracer.strayed, *([] if tracer.failed is None else [tracer.view(tracer.failed)])]
+        failures = [tracer.out_of_range, *([] if tracer.failed is None else [tracer.view(tracer.failed)])]
         outputs = {name: trace.results[place] for name, place in trace.places.outputs.items()}
         self.program = Program(
             tracer.statements, dict(zip(inputs, trace.inputs, strict=True)), outputs, noise, failures

@@ -38,8 +38,8 @@ class Minibatches(Generic[T]):
 
     data: T
     count: int = 1
-    order: Tensor | None = None  # [count, columns]. With none, a minibatch is all the data
-    size: int = 0  # columns in a minibatch. A pass's last may have fewer
+    order: Tensor | None = None  # [count, columns], or None if a minibatch is all the data
+    size: int = 0  # The last minibatch of a pass may have fewer columns than this.
 
     def part(self, start: int, stop: int) -> Self:
         return dataclasses.replace(
@@ -48,7 +48,7 @@ class Minibatches(Generic[T]):
 
     @property
     def sizes(self) -> list[int]:
-        """The columns of each minibatch."""
+        """List the number of columns in each minibatch."""
         if self.order is None:
             return [next(iter(tensors_of(self.data).values())).shape[1]] * self.count
         whole, rest = divmod(self.order.shape[1], self.size)

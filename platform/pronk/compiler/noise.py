@@ -4,7 +4,7 @@ import numpy as np
 
 
 class Noise:
-    """Each draw has a stream of its own, so the numbers do not depend on how many are drawn at once."""
+    """A source of noise with a stream for each draw, so the numbers do not depend on how many are drawn at once."""
 
     def __init__(self, seed: int | None) -> None:
         self._seeds = np.random.SeedSequence(seed)

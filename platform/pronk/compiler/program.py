@@ -1,4 +1,4 @@
-"""What a recorded step is: statements that read and write buffers. It knows neither torch nor any algorithm."""
+"""The form of a recorded step: statements that read and write buffers. It knows neither torch nor any algorithm."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,8 +15,10 @@ class Constant:
 
 @dataclass(eq=False)
 class Buffer:
+    """A block of memory that statements read and write."""
+
     nbytes: int
-    address: int | None = None  # of memory that is not the tape's own, such as the weights
+    address: int | None = None  # set for memory that is not the tape's own, such as the weights
     kept: bool = False  # whether it is filled or read between steps, and so must stay as it is laid out
 
     @property
@@ -39,7 +41,7 @@ class View(NamedTuple):
         return View(Buffer(SIZES[dtype] * math.prod(shape), kept=kept), dtype, 0, tuple(shape), strides)
 
     def load(self, shape: Sequence[int] | None = None) -> "Expr":
-        """In a loop of that shape, over which it is broadcast."""
+        """Return the expression that reads this view, broadcast over a loop of that shape."""
         own = tuple(stride * (size > 1) for size, stride in zip(self.shape, self.strides, strict=True))
         missing = 0 if shape is None else len(shape) - len(own)
         return Expr("load", self.dtype, place=Place(self.buffer, self.offset, (0,) * missing + own))
@@ -99,7 +101,7 @@ class Expr:
         return self if dtype == self.dtype else Expr("cast", dtype, (self,))
 
     def nodes(self, seen: dict["Expr", None] | None = None) -> dict["Expr", None]:
-        """Each once, after its arguments."""
+        """Collect the expression's nodes, each once and after its arguments."""
         seen = {} if seen is None else seen
         if self not in seen:
             for argument in self.args:
@@ -108,7 +110,7 @@ class Expr:
         return seen
 
     def rewritten(self, change: Callable[["Expr"], "Expr"], done: dict["Expr", "Expr"]) -> "Expr":
-        """With `change` applied to each node that has a place."""
+        """Return the expression with `change` applied to each node that has a place."""
         if self not in done:
             args = tuple([argument.rewritten(change, done) for argument in self.args])
             node = self if args == self.args else Expr(self.op, self.dtype, args, self.place, self.value)
@@ -126,7 +128,7 @@ def constant(value: Any, dtype: str) -> Expr:
 
 
 def apply(op: str, *operands: Any) -> Expr:
-    """Plain numbers take the type of the first operand that has one."""
+    """Build the node of an operation. Plain numbers take the type of the first operand that has one."""
     dtype = next(one.dtype for one in operands if isinstance(one, Expr))
     return Expr(op, "bool" if op in ("lt", "le", "eq") else dtype, tuple([constant(one, dtype) for one in operands]))
 
@@ -141,6 +143,8 @@ def counter(axis: int, axes: int) -> Expr:
 
 
 class Span(NamedTuple):
+    """The range of a buffer's bytes that a statement reads or writes."""
+
     buffer: Buffer
     start: int  # bytes
     stop: int
@@ -158,7 +162,7 @@ def span_of(load: Expr, shape: Sequence[int]) -> Span:
 
 @dataclass(eq=False)
 class Loop:
-    """Each turn works out all its values, and then stores each at its target.
+    """A loop nest, each turn of which works out all its values, and then stores each at its target.
 
     With `combine`, a value is joined to what is there. If the loop `reduces`, its target first has nothing in it.
     """
@@ -168,7 +172,7 @@ class Loop:
     values: list[Expr]
     combine: str | None = None  # add, max or min
     reduces: bool = False
-    nodes: list[Expr] = field(init=False)  # that are worked out
+    nodes: list[Expr] = field(init=False)  # the nodes that each turn works out
 
     def __post_init__(self) -> None:
         seen: dict[Expr, None] = {}
@@ -202,7 +206,7 @@ class Product(Loop):
 
 @dataclass(eq=False)
 class Call:
-    """Python in the middle of a step.
+    """A call into Python in the middle of a step.
 
     `bind` is given a tensor for each of `sources` and `changed`. What it returns is called, and gives the `outs`.
     """

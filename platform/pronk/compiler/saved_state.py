@@ -15,7 +15,7 @@ from pronk.errors import is_users
 from pronk.internals.torch import TENSOR_HOOKS, storage_of
 
 STATELESS = (type(None), bool, int, float, str, type, types.FunctionType, types.MethodType, types.ModuleType)
-LIBRARIES = ("pronk.", "torch.nn.", "torch.optim.", "types")  # whose objects are followed, as the user's are
+LIBRARIES = ("pronk.", "torch.nn.", "torch.optim.", "types")  # Their objects are followed, as the user's are.
 
 
 def whole_storage(tensor: Tensor) -> Tensor:
@@ -23,6 +23,8 @@ def whole_storage(tensor: Tensor) -> Tensor:
 
 
 class SavedState:
+    """A snapshot that `restore` writes back in place."""
+
     def __init__(self, roots: Iterable[Any], ignored: Iterable[Any] = (), kinds: tuple[type, ...] = ()) -> None:
         """Copy the tensors, arrays, generators, containers and attributes that the roots hold.
 

@@ -25,7 +25,7 @@ Turn = Callable[[list[Tensor], list[Tensor]], tuple[list[Tensor], list[Tensor]]]
 def scan(step: Step, state: Sequence[Tensor], inputs: Sequence[Tensor], parameters: Iterable[Tensor]) -> Tensor:
     """Call `step(*state, *rows)` on each row of the `inputs`, and stack its outputs.
 
-    It returns an output and then the next state. `parameters` are all the other tensors with a gradient that it reads.
+    `step` returns an output and then the next state. `parameters` are the other tensors with a gradient that it reads.
     """
     tracer = next((one for one in dispatch_modes() if isinstance(one, Tracer) and not one.is_paused), None)
     count = len(inputs[0])
@@ -37,7 +37,7 @@ def scan(step: Step, state: Sequence[Tensor], inputs: Sequence[Tensor], paramete
     first = len(tracer.statements)
     output, *state = step(*state, *(one[0] for one in inputs))
     rest = [one[1:] for one in inputs]
-    if tracer.obstacle or any(map(_has_effects, tracer.statements[first:])):  # It could not be worked out again.
+    if tracer.obstacle or any(map(_has_effects, tracer.statements[first:])):  # The backward pass could not repeat it.
         return torch.stack([output, *_unrolled(step, state, rest)])
     return torch.cat([output[None], _Scan.apply(tracer, step, len(state), len(rest), *state, *rest, *learned)])
 
@@ -110,7 +110,7 @@ def _repeat(
         )
     tracer.forget_results()
     after, outputs = turn(carried, rows)
-    after = [one.clone() for one in after]  # since one may be another's home
+    after = [one.clone() for one in after]  # One may be another's home, which is about to be overwritten.
     with tracer.paused():
         stacked = [one.new_empty(len(order), *one.shape) for one in outputs]
         for whole, view in zip(stacked, map(tracer.view, outputs), strict=True):

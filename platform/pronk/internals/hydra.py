@@ -14,7 +14,7 @@ from omegaconf import DictConfig
 
 
 def plain_value(parsed: Any) -> Any:
-    """One of a sweep's choices, as `Override.value` gives a single one."""
+    """Convert one of a sweep's choices to a plain value, as `Override.value` does for a single one."""
     return Override._convert_value(parsed)
 
 
@@ -31,8 +31,10 @@ class _Counting(CachingConfigRepository):
 
 
 class Loader:
+    """A config loader with its own search path, apart from Hydra's global one."""
+
     def __init__(self, places: Sequence[str]) -> None:
-        Plugins.instance()  # which registers the kinds of places
+        Plugins.instance()  # This registers the kinds of config source.
         search_path = ConfigSearchPathImpl()
         for place in places:
             search_path.append("main", place)
@@ -45,13 +47,13 @@ class Loader:
         return self._loader.get_group_options(group)
 
     def defaults(self, name: str, choices: Sequence[Override]) -> tuple[list[Any], dict[str, Any]]:
-        """The files that are to be merged, in order, and each group's option."""
-        self._cached = _Counting(self.repository)  # merging changes what it has kept
+        """Return the files that are to be merged, in order, and each group's option."""
+        self._cached = _Counting(self.repository)  # Merging changes the configs that the old cache has kept.
         found = create_defaults_list(self._cached, name, list(choices), prepend_hydra=False, skip_missing=False)
         return found.defaults, found.overrides.known_choices
 
     def repeated(self) -> list[str]:
-        """The files round which `defaults` has just gone until it raised `RecursionError`."""
+        """List the files in the cycle that has just made `defaults` raise `RecursionError`."""
         most = max(self._cached.loads.values(), default=0)
         return [path for path, count in self._cached.loads.items() if most > 10 and count > most / 2]
 

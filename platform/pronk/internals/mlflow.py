@@ -27,7 +27,7 @@ def disconnect(uri: str) -> None:
 
 
 def forget_artifact_place(run_id: str) -> None:
-    """MLflow keeps it for as long as the process lives, although the store may have moved."""
+    """Drop a run's cached artifact location, which MLflow keeps for the process's life even if the store moves."""
     from mlflow.tracking._tracking_service.utils import _artifact_repos_cache
 
     _artifact_repos_cache.pop(run_id, None)

@@ -43,7 +43,7 @@ def request_fork(address: str, target: str, sent: socket.socket) -> BinaryIO:
             one.setblocking(True)
         recipe.sendall(pickle.dumps({}) + pickle.dumps(_Process(target)))
         server.connect(address)
-        unused = their_recipe  # in place of the server's lifeline and of a resource tracker
+        unused = their_recipe  # It stands in for the server's lifeline and for a resource tracker.
         reduction.sendfds(server, [one.fileno() for one in (their_recipe, their_status, unused, unused, sent)])
         return os.fdopen(status.detach(), "rb")
 

@@ -9,7 +9,7 @@ from pronk.system.process import patched
 
 
 def without_api_server(loopback: bool) -> AbstractContextManager[None]:
-    """It also sets what Ray reads from its variables only once, in case it was imported before they were set."""
+    """Keep Ray's API server from starting. Also set what Ray reads from its variables only once, on import."""
     from ray._private import node, ray_constants
 
     ray_constants.ENABLE_RAY_CLUSTER = not loopback
@@ -18,7 +18,7 @@ def without_api_server(loopback: bool) -> AbstractContextManager[None]:
 
 
 def without_sigterm_handler() -> AbstractContextManager[None]:
-    """It would exit on the spot, with status 15 or 1."""
+    """Keep Ray from installing its SIGTERM handler, which would exit on the spot with status 15 or 1."""
     from ray._private import utils
 
     return patched(utils, "set_sigterm_handler", lambda handler: None)
@@ -26,7 +26,7 @@ def without_sigterm_handler() -> AbstractContextManager[None]:
 
 @contextmanager
 def embedded(change: Callable[[list[str]], list[str]]) -> Iterator[None]:
-    """With no autoscaler. `change` is given the command of each of its processes."""
+    """Have Ray start with no autoscaler, and pass the command of each of its processes through `change`."""
     from ray._private import node, services
 
     start = services.start_ray_process
@@ -40,7 +40,7 @@ def embedded(change: Callable[[list[str]], list[str]]) -> Iterator[None]:
 
 
 def start_node(arguments: Sequence[str], name: str) -> None:
-    """`ray start`, in this process."""
+    """Run `ray start` in this process."""
     from ray.scripts import scripts
 
     # The switch that keeps Ray on loopback would also make this one command refuse to join a head.

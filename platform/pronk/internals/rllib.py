@@ -5,7 +5,7 @@ from typing import Any
 
 
 class BatchHook:
-    """Comes before a `Learner` among a class's bases."""
+    """A mixin that wraps the making of each batch. It must come before a `Learner` among a class's bases."""
 
     def around_batch(self, training_data: Any, make_batch: Callable[[], Any]) -> Any:
         raise NotImplementedError

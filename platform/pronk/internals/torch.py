@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflat
 
 __all__ = ["TorchDispatchMode", "tree_flatten", "tree_leaves", "tree_map", "tree_unflatten"]
 
-TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")  # attributes, each None or a dict of functions
+TENSOR_HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")  # a tensor's attributes: None or dicts of functions
 
 
 def without_function_modes() -> AbstractContextManager[Any]:
@@ -31,7 +31,7 @@ def fused_adam(decoupled: bool, *tensors: list[torch.Tensor], **settings: Any) -
 
 
 def identity_of(one: Any) -> int:
-    """Of a storage or a generator. An operation may be given another Python object for the same one."""
+    """Identify a storage or a generator. An operation may be given another Python object for the same one."""
     return one._cdata
 
 
@@ -97,7 +97,7 @@ def global_switches() -> tuple[Any, ...]:
 
 
 def gloo_group(store: dist.Store, rank: int, size: int, host: str, timeout: timedelta) -> Any:
-    """It listens on `host` alone."""
+    """Make a Gloo process group that listens on `host` alone."""
     kind: Any = dist.ProcessGroupGloo
     options = kind._Options()
     options._devices = [kind.create_device(hostname=host)]

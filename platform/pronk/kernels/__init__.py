@@ -1,1 +1,1 @@
-"""What is compiled once, by Numba, whatever the model. It knows arrays, and nothing of torch."""
+"""The kernels that Numba compiles once, whatever the model. They know arrays, and nothing of torch."""

@@ -1,4 +1,4 @@
-"""Steps the copies of a compiled env, and frees the memory that they no longer use.
+"""Step the copies of a compiled env, and free the memory that they no longer use.
 
 Each copy has an arena: a row of words, of which the first two are the addresses of its free memory and of its end.
 Blocks follow, beginning with the root. The word before a block has its size, the stride with which its layout

@@ -20,7 +20,7 @@ LONGEST_COMPILE = 120  # seconds for which another process is waited for
 
 
 class Entries:
-    """A file for each signature and kind of CPU. It begins with its checksum, since damaged machine code would run."""
+    """A cache with a file for each signature and kind of CPU. Each has a checksum, since damaged code would run."""
 
     def __init__(self, folder: str, name: str) -> None:
         self._folder = Path(folder)
@@ -40,9 +40,9 @@ class Entries:
         return None
 
     def load(self, key: Any) -> Any:
-        """None if it is this process's to compile and `save`. Others that want it meanwhile wait for it."""
+        """Return an entry, or None if this process must compile and `save` it. Others that want it wait meanwhile."""
         if (found := self._read(key)) is None:
-            with suppress(OSError, NotImplementedError):  # then each compiles its own
+            with suppress(OSError, NotImplementedError):  # Without the lock, each process compiles its own.
                 claim = filelock.FileLock(self._path(key).with_suffix(".lock"), LONGEST_COMPILE, mode=0o666)
                 claim.acquire()
                 self._claims[self._path(key)] = claim

@@ -24,7 +24,7 @@ from pronk.system.streams import Forgiving
 
 T = TypeVar("T", bound=Callable[..., Any])
 
-# A cast, for an int whose value Numba must not compile a function for.
+# This cast keeps Numba from compiling a function for one int's literal value.
 Int: Callable[[Any], int] = np.int64  # type: ignore[assignment]
 
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract"}, "_nrt": False, "no_cfunc_wrapper": True}
@@ -33,16 +33,19 @@ SOURCES = hashlib.sha256(b"".join(map(Path.read_bytes, sorted(Path(__file__).par
 
 
 def kernel(function: T) -> T:
-    """Called from Python. It releases the GIL, and is cached beside its source or else in the user's cache folder."""
+    """Compile a function that Python calls.
+
+    It releases the GIL, and is cached beside its source or else in the user's cache folder.
+    """
     function.__qualname__ += f"_{SOURCES}"
     compiled = numba.njit(nogil=True, **OPTIONS)(function)
-    with suppress(RuntimeError):  # neither folder can be written
+    with suppress(RuntimeError):  # Neither folder can be written.
         internals.cache_in(compiled, Entries)
     return compiled
 
 
 def callable_kernel(function: T) -> T:
-    """A kernel of one integer, that machine code can call at `address_of` it."""
+    """Compile a kernel of one integer, which machine code can call at the address that `address_of` gives."""
     internals.allow_c_calls(compiled := kernel(function))
     return compiled
 
@@ -58,17 +61,17 @@ def compiled_form(function: Any, *example: Any) -> Callable[..., Any]:
 
 
 def part(function: T) -> T:
-    """Called from kernels alone."""
+    """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **OPTIONS)(function)
 
 
 def inlined(function: T) -> T:
-    """A part that is called for each row or each number."""
+    """Compile a function that is inlined into kernels, since they call it for each row or each number."""
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **OPTIONS)(function)
 
 
 class _Announcer(event.Listener):
-    """Says once that kernels are being compiled."""
+    """A listener that says once that kernels are being compiled."""
 
     said = False
 

@@ -12,7 +12,7 @@ from pronk.internals.numba import cpu_features, global_compiler_lock
 from pronk.kernels.cache import Entries
 from pronk.kernels.player import play
 
-NAME = "@LOOP"  # stands for a function's name in its text
+NAME = "@LOOP"  # This stands for a function's name in its text.
 
 
 class Function(NamedTuple):
@@ -21,6 +21,8 @@ class Function(NamedTuple):
 
 
 class Compiler:
+    """The JIT that turns LLVM text into machine code, and caches that code on disk."""
+
     def __init__(self) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()

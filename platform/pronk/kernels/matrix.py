@@ -8,12 +8,11 @@ Numba cannot express such a tile, so it is written in LLVM's portable vector typ
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
 
 from pronk.internals.numba import cgutils, cpu_features
-from pronk.kernels.jit import Int, inlined, part
+from pronk.kernels.jit import part
 
 _AVX512 = "+avx512f" in cpu_features()
 LANES, WIDE_ROWS, WIDE_VECTORS = (16, 4, 4) if _AVX512 else (8, 6, 2)  # what the registers hold
@@ -21,16 +20,15 @@ NARROW_ROWS = 8
 DEPTH = 128  # terms of each sum at a time, so that the right operand's panel stays in the cache
 BLOCK = 144  # rows at a time, so that they stay in the cache while the right operand's panels go by
 BYTES = 4
-ENTRY_BYTES = 8  # in a table of offsets
+ENTRY_BYTES = 8  # the size of an entry in a table of offsets
 
 _WORD = ir.IntType(64)
 _LANE = ir.IntType(32)
 _VECTOR = ir.VectorType(ir.FloatType(), LANES)
-_MASK = ir.VectorType(ir.IntType(1), LANES)
 
 
 class _Vectors:
-    """Writes vector instructions. With a `width`, loads and stores touch only that many lanes."""
+    """A writer of vector instructions. With a `width`, loads and stores touch only that many lanes."""
 
     def __init__(self, builder: ir.IRBuilder, width: ir.Value | None) -> None:
         self._builder = builder
@@ -49,7 +47,7 @@ class _Vectors:
         return self._builder.call(cgutils.get_or_insert_function(self._builder.module, kind, name), arguments)
 
     def at(self, address: ir.Value, *terms: tuple[ir.Value, ir.Value]) -> ir.Value:
-        """The float that is the sum of `index * stride` floats past an address."""
+        """Return a pointer that is the sum of `index * stride` floats past an address."""
         pointer = self._builder.inttoptr(address, ir.FloatType().as_pointer())
         for index, stride in terms:
             pointer = self._builder.gep(pointer, [self._builder.mul(index, stride)])
@@ -77,7 +75,7 @@ class _Vectors:
 
 
 def _tile(height: int, vectors: int, masked: bool, tabled: bool = False) -> Any:
-    """`product` for at most `height` rows. Missing ones repeat the last, which gives the same numbers twice."""
+    """Make the intrinsic that computes a tile of up to `height` rows. Missing rows repeat the last, to no effect."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         words = cgutils.unpack_tuple(builder, arguments[0])
@@ -119,12 +117,6 @@ _half = _tile(NARROW_ROWS, 2, masked=False)
 _half_by_tables = _tile(NARROW_ROWS, 2, masked=False, tabled=True)
 _wide_by_tables = _tile(WIDE_ROWS, WIDE_VECTORS, masked=False, tabled=True)
 _narrow_by_tables = _tile(NARROW_ROWS, 1, masked=True, tabled=True)
-
-
-@inlined
-def address(array: np.ndarray, index: int) -> int:
-    """Of an element of a flat float32 array."""
-    return Int(array.ctypes.data) + BYTES * index
 
 
 @part
@@ -179,7 +171,7 @@ def product(
     start: tuple[int, int],
     tabled: int,
 ) -> None:
-    """`out = start + left @ right`, by the addresses of float32 arrays. `shape` is rows, columns and depth.
+    """Compute `out = start + left @ right`, by the addresses of float32 arrays. `shape` is rows, columns and depth.
 
     Each operand is an address and its stride between rows, in floats. A `start` of 0 is zeros. `left` also has its
     stride along a row. If it is `tabled`, its two strides are instead the addresses of a table of offsets each.

@@ -19,13 +19,13 @@ from pronk.kernels.matrix import product
 from pronk.system.platforms import YIELD_CORE
 
 WORD = 8  # bytes
-# A tape. LANES has an address for each thread, of a list of tasks that ends in 0. One more list has a task that needs
-# all the others.
+# These are the words of a tape. LANES has an address for each thread, of a list of tasks that ends in 0. One more
+# list has a task that needs all the others.
 THREADS, LANES, INPUTS, COLUMNS, FEED, FEED_BYTES, RESULTS, RESULT_BYTES = range(8)
-# A task, which has a cache line to itself. LINES and NEEDS are lists that end in 0.
+# These are the words of a task, which has a cache line to itself. LINES and NEEDS are lists that end in 0.
 CLAIMED, DONE, LINES, NEEDS = range(4)
-OVER = -1  # posted when there are no more steps
-PATIENCE = 2000  # looks, after which a waiting thread offers its core to others
+OVER = -1  # The leader posts this when there are no more steps.
+PATIENCE = 2000  # After this many looks, a waiting thread offers its core to others.
 
 _I64 = ir.IntType(64)
 
@@ -51,8 +51,8 @@ def _set(_: Any, address: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
-def _exchange(_: Any, address: Any, expected: Any, value: Any) -> Any:
-    """Whether the word was as expected, and so now has the value."""
+def _compare_and_swap(_: Any, address: Any, expected: Any, value: Any) -> Any:
+    """Set a word atomically if it is as expected, and return whether it was."""
 
     def write(context: Any, builder: ir.IRBuilder, signature: Any, words: Any) -> ir.Value:
         pointer = _at(builder, words[0], _I64(0))
@@ -96,7 +96,7 @@ def _pause(looks: int) -> int:
 
 @callable_kernel
 def multiply(words: int) -> None:
-    """A line of a task, like a compiled loop."""
+    """Compute the matrix product whose arguments are at that address. A task calls this as it does a compiled loop."""
     product(
         (word_at(words, 0), word_at(words, 1), word_at(words, 2)),
         (word_at(words, 3), word_at(words, 4)),
@@ -109,7 +109,7 @@ def multiply(words: int) -> None:
 
 @inlined
 def _first_unclaimed(task: int, stamp: int) -> tuple[int, bool]:
-    """Of the task's needs, or else 0; and whether they are all done."""
+    """Return the first of a task's needs that is unclaimed, or else 0, and whether they are all done."""
     needs = word_at(task, NEEDS)
     ready = True
     while word_at(needs, 0) != 0:
@@ -144,8 +144,11 @@ def _run(task: int, stamp: int) -> None:
 
 
 @part
-def _follow(lane: int, stamp: int) -> None:
-    """`stamp` grows from step to step. A thread that is still in an earlier step finds all its tasks claimed."""
+def _run_lane(lane: int, stamp: int) -> None:
+    """Run a lane's tasks, and any of their needs that nobody has claimed.
+
+    `stamp` grows from step to step, so a thread that is still in an earlier step finds all its tasks claimed.
+    """
     looks = 0
     task = word_at(lane, 0)
     while task != 0:
@@ -159,7 +162,7 @@ def _follow(lane: int, stamp: int) -> None:
             task = needed
         elif not ready:
             looks = _pause(looks)
-        elif _exchange(task, claimed, stamp):
+        elif _compare_and_swap(task, claimed, stamp):
             _run(task, stamp)
 
 
@@ -179,7 +182,7 @@ def _gather(tape: int, tensors: np.ndarray, chosen: int) -> None:
         for _ in range(length if target else 0):
             if not chosen:
                 copy_bytes(target, source, count * size)
-            elif size == 1:  # each size that is known here becomes one move
+            elif size == 1:  # A size that is a constant here compiles to one move.
                 _pick(target, source, chosen, count, 1)
             elif size == 4:
                 _pick(target, source, chosen, count, 4)
@@ -193,7 +196,7 @@ def _gather(tape: int, tensors: np.ndarray, chosen: int) -> None:
 
 @kernel
 def play(steps: np.ndarray, tensors: np.ndarray, first_stamp: int, board: np.ndarray, member: int) -> None:
-    """Each of `steps` has a tape, its columns, its feed and a place for its results. Member 0 leads the others."""
+    """Play the steps, each a tape, its columns, its feed and a place for its results. Member 0 leads the others."""
     posted = np.int64(board.ctypes.data)
     if member:
         seen = 0
@@ -205,7 +208,7 @@ def play(steps: np.ndarray, tensors: np.ndarray, first_stamp: int, board: np.nda
                 continue
             seen = now
             if now != OVER and member < word_at(steps[now - 1, 0], THREADS):
-                _follow(word_at(word_at(steps[now - 1, 0], LANES), member), first_stamp + now)
+                _run_lane(word_at(word_at(steps[now - 1, 0], LANES), member), first_stamp + now)
         return
     for index in range(len(steps)):
         tape, chosen, feed, results = steps[index]
@@ -213,7 +216,7 @@ def play(steps: np.ndarray, tensors: np.ndarray, first_stamp: int, board: np.nda
         _gather(tape, tensors, chosen)
         copy_bytes(word_at(tape, FEED), feed, word_at(tape, FEED_BYTES))
         _set(posted, 0, index + 1)
-        _follow(word_at(word_at(tape, LANES), 0), stamp)
-        _follow(word_at(word_at(tape, LANES), word_at(tape, THREADS)), stamp)
+        _run_lane(word_at(word_at(tape, LANES), 0), stamp)
+        _run_lane(word_at(word_at(tape, LANES), word_at(tape, THREADS)), stamp)
         copy_bytes(results, word_at(tape, RESULTS), word_at(tape, RESULT_BYTES))
     _set(posted, 0, OVER)

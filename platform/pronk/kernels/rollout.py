@@ -13,7 +13,7 @@ from pronk.kernels.jit import Int, inlined, kernel
 from pronk.kernels.player import copy_bytes, run_lines
 from pronk.system.platforms import READ_CLOCK
 
-# The stages of a step, at which bytes are moved. Step `t` moves from `source + t * its stride` to its target likewise.
+# Bytes are moved at these stages. Step `t` moves from `source + t * source_stride` to `target + t * target_stride`.
 BEFORE_ACTING, AFTER_ACTING, AFTER_STEPPING, FAILURE = range(4)
 STAGE, TARGET, TARGET_STRIDE, SOURCE, SOURCE_STRIDE, SIZE = range(6)
 

@@ -13,7 +13,7 @@ CHILDREN = 1 << BITS
 
 @kernel
 def _set(nodes: np.ndarray, levels: np.ndarray, leaves: np.ndarray, values: np.ndarray) -> None:
-    """Sums are taken afresh, so that no rounding builds up."""
+    """Set some leaves, and take the sums above them afresh, so that no rounding builds up."""
     for j, leaf in enumerate(leaves):
         nodes[leaf] = values[j]
     for level in range(1, len(levels)):
@@ -27,7 +27,7 @@ def _set(nodes: np.ndarray, levels: np.ndarray, leaves: np.ndarray, values: np.n
 
 @kernel
 def _find(nodes: np.ndarray, levels: np.ndarray, amounts: np.ndarray, leaves: np.ndarray) -> None:
-    """It never enters a child of 0, however the sums have rounded."""
+    """Find the leaf at each cumulative amount. A child of 0 is never entered, however the sums have rounded."""
     for level in range(len(levels) - 2, -1, -1):
         for j in range(len(leaves)):
             first = leaves[j] * CHILDREN
@@ -46,6 +46,8 @@ def _find(nodes: np.ndarray, levels: np.ndarray, amounts: np.ndarray, leaves: np
 
 
 class SumTree:
+    """Non-negative values, from which indices are drawn in proportion."""
+
     def __init__(self, size: int) -> None:
         widths = [size]
         while widths[-1] > 1 or len(widths) == 1:
@@ -63,7 +65,7 @@ class SumTree:
         _set(self._nodes, self._levels, *(np.array(x, kind).ravel() for x, kind in ((leaves, int), (values, float))))
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """With replacement. If every leaf is 0, the first."""
+        """Draw leaves with replacement. If every leaf is 0, each draw gives the first."""
         leaves = np.zeros(count, int)
         _find(self._nodes, self._levels, rng.random(count) * self.total, leaves)
         return leaves

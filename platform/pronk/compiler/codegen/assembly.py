@@ -1,4 +1,4 @@
-"""A loop as the text of an LLVM function. Its sizes and strides are in that text.
+"""Write a loop as the text of an LLVM function, with its sizes and strides as constants.
 
 Its buffers and its coefficients are arguments, so loops that differ only in those are compiled once.
 """
@@ -42,6 +42,8 @@ def _identity(combine: str, dtype: str) -> Expr:
 
 
 class Function:
+    """The LLVM function for one loop."""
+
     def __init__(self, loop: Loop) -> None:
         self._loop = loop
         self._lines = ["entry:"]
@@ -58,12 +60,12 @@ class Function:
 
     @property
     def arguments(self) -> list[tuple[Buffer, int]]:
-        """Each buffer, and the byte in it that the function is given."""
+        """List each buffer, with the offset in bytes of the pointer that the function is given."""
         return list(self._starts.items())
 
     @property
     def text(self) -> str:
-        """It takes one pointer: to the addresses of its `arguments`, and then that of its `coefficients`."""
+        """Return the function's text. It takes a pointer to the addresses of its `arguments` and `coefficients`."""
         count = range(len(self._starts) + 1)
         passed = ", ".join(f"ptr %p{index}" for index in count)
         head = [f"define internal void {NAME}.body({passed.replace('ptr', 'ptr noalias')}) alwaysinline nounwind {{"]
@@ -115,7 +117,10 @@ class Function:
             self._store(target, value)
 
     def _stored_whole(self, target: Expr, value: Expr) -> Expr:
-        """LLVM would store only the numbers that change, through a mask, which is five times slower on some CPUs."""
+        """Add 0 to a selection that is stored in place, so that every number is stored.
+
+        LLVM would store only the numbers that change, through a mask, which is five times slower on some CPUs.
+        """
         in_place = any(load.place == target.place for load in self._loop.loads)
         return value + 0 if in_place and value.op in ("select", "max", "min") and value.dtype == "float32" else value
 
@@ -166,10 +171,10 @@ class Function:
 
     def _value(self, node: Expr) -> str:
         if node not in self._names:
-            self._names[node] = self._work_out(node)
+            self._names[node] = self._emit_node(node)
         return self._names[node]
 
-    def _work_out(self, node: Expr) -> str:
+    def _emit_node(self, node: Expr) -> str:
         op = node.op
         kind = _type(node.dtype)
         if (
@@ -191,7 +196,7 @@ class Function:
         if op == "load":
             loaded = self._emit(f"load {_stored_type(node.dtype)}, ptr {self._pointer(node)}")
             return self._emit(f"icmp ne i8 {loaded}, 0") if node.dtype == "bool" else loaded
-        if (simpler := _simpler(node)) is not None:
+        if (simpler := _decomposed(node)) is not None:
             return self._value(simpler)
         names = [self._value(argument) for argument in node.args]
         given = node.args[-1].dtype
@@ -216,8 +221,8 @@ class Function:
         return self._emit(f"call {kind} {function}({typed})")
 
 
-class Transposing(Function):
-    """A copy that turns a matrix over, a square tile at a time. LLVM would move each number by itself."""
+class TransposeFunction(Function):
+    """The function that transposes a matrix one square tile at a time. LLVM would move each number by itself."""
 
     @staticmethod
     def suits(loop: Loop) -> bool:
@@ -244,26 +249,26 @@ class Transposing(Function):
 
         def turn() -> None:
             rows = [self._emit(f"load {vector}, ptr {pointer}, align 4") for pointer in pointers(source, along)]
-            for bit in (4, 2, 1):  # swap that bit of each number's row with that of its lane
-                rows = [self._emit(_exchanged(rows, row, bit)) for row in range(TILE)]
+            for bit in (4, 2, 1):  # Each pass swaps that bit of a number's row with the same bit of its lane.
+                rows = [self._emit(_shuffle(rows, row, bit)) for row in range(TILE)]
             for row, pointer in zip(rows, pointers(target, 1 - along), strict=True):
                 self._lines.append(f"store {vector} {row}, ptr {pointer}, align 4")
 
         self._nest([1 - along, along], turn)
 
 
-def _exchanged(rows: Sequence[str], row: int, bit: int) -> str:
+def _shuffle(rows: Sequence[str], row: int, bit: int) -> str:
     lanes = ", ".join(f"i32 {(lane & ~bit | row & bit) + TILE * bool(lane & bit)}" for lane in range(TILE))
     pair = ", ".join(f"<{TILE} x float> {rows[one]}" for one in (row & ~bit, row | bit))
     return f"shufflevector {pair}, <{TILE} x i32> <{lanes}>"
 
 
 def function_of(loop: Loop) -> Function:
-    return (Transposing if Transposing.suits(loop) else Function)(loop)
+    return (TransposeFunction if TransposeFunction.suits(loop) else Function)(loop)
 
 
-def _simpler(node: Expr) -> Expr | None:
-    """The same in more basic operations, if there are any."""
+def _decomposed(node: Expr) -> Expr | None:
+    """Rewrite a node in more basic operations, or return None if it is basic already."""
     first = node.args[0]
     last = node.args[-1]
     if node.op in FUNCTIONS and node.dtype == "float32":
@@ -279,7 +284,7 @@ def _simpler(node: Expr) -> Expr | None:
     yields = first < last if node.op == "max" else last < first
     if last.op == "constant" and not math.isnan(last.value):
         return where(yields, last, first)
-    return where(yields | ~apply("eq", last, last), last, first)  # a NaN on either side is kept
+    return where(yields | ~apply("eq", last, last), last, first)  # A NaN on either side is kept.
 
 
 def _conversion(source: str, target: str) -> str:

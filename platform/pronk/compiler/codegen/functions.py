@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 from pronk.compiler.program import Expr, apply, constant, where
 
-ROUNDER = 3 * 2**22 + 126  # adding it rounds a float32, and leaves half of that power of two in the low bits
-LN2_HIGH = 0.693359375  # it has few bits, so that its product with an exponent is exact
-# tanh(x) / x up to 9, as a ratio of polynomials in x * x: a least-squares fit that is reweighted until it is level.
+ROUNDER = 3 * 2**22 + 126  # Adding it rounds a float32, and leaves half of that power of two in the low bits.
+LN2_HIGH = 0.693359375  # It has few bits, so that its product with an exponent is exact.
+# Up to 9, tanh(x) / x is a ratio of polynomials in x * x, fitted by least squares reweighted until the error is level.
 TANH_ABOVE = (1, 0.133839803, 0.00349899608, 2.06612626e-05, 1.34198219e-08)
 TANH_BELOW = (1, 0.467173018, 0.0258902064, 0.000329103837, 7.80472936e-07)
-# erf(x) / x up to 4, fitted in the same way.
+# Up to 4, erf(x) / x is fitted in the same way.
 ERF_ABOVE = (1.12837914, 0.193546024, 0.0531018791, 0.00388338782, 0.000284567334, 1.98678033e-06)
 ERF_BELOW = (1, 0.504858253, 0.115350404, 0.0152073372, 0.00118558268, 3.742023e-05)
 
@@ -25,7 +25,7 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
     return total
 
 
-def _within(x: Expr, low: float, high: float) -> Expr:
+def _clamp(x: Expr, low: float, high: float) -> Expr:
     x = where(x < low, low, x)
     return where(x > high, high, x)
 
@@ -35,8 +35,8 @@ def _bits(x: Expr, dtype: str) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    """A power of two times a Taylor series. It is 0 below 2e-38, since smaller numbers are slow."""
-    near = _within(x, -87.5, 89)
+    """Compute exp as a power of two times a Taylor series. Results below 2e-38 are 0, since denormals are slow."""
+    near = _clamp(x, -87.5, 89)
     rounded = apply("fma", near, 1 / math.log(2), ROUNDER)
     power = rounded - ROUNDER
     rest = apply("fma", power, LN2_HIGH - math.log(2), apply("fma", power, -LN2_HIGH, near))
@@ -45,7 +45,7 @@ def _exp(x: Expr) -> Expr:
 
 
 def _log(x: Expr) -> Expr:
-    """Its exponent, and the series of atanh on what is left, which is between 0.7 and 1.4."""
+    """Compute log from the exponent, and the series of atanh on the mantissa, which is between 0.7 and 1.4."""
     tiny = x < 2**-126
     bits = _bits(where(tiny, x * 2**24, x), "int32")
     power = apply("ashr", bits - 0x3F3504F3, 23)
@@ -58,19 +58,19 @@ def _log(x: Expr) -> Expr:
 
 
 def _log1p(x: Expr) -> Expr:
-    """What rounding `1 + x` has lost is put back to first order."""
+    """Compute `log(1 + x)`, and put back to first order what rounding `1 + x` has lost."""
     whole = x + 1
     return _log(whole) + where((whole > 0) & (whole < math.inf), (x - (whole - 1)) / whole, 0)
 
 
 def _tanh(x: Expr) -> Expr:
-    near = _within(x, -9, 9)
+    near = _clamp(x, -9, 9)
     square = near * near
-    return _within(near * _polynomial(square, TANH_ABOVE) / _polynomial(square, TANH_BELOW), -1, 1)
+    return _clamp(near * _polynomial(square, TANH_ABOVE) / _polynomial(square, TANH_BELOW), -1, 1)
 
 
-def _wave(x: Expr, shift: float) -> Expr:
-    """`sin(x + shift * pi)`. Whole half turns are taken off in float64."""
+def _sine(x: Expr, shift: float) -> Expr:
+    """Compute `sin(x + shift * pi)`. Whole half turns are taken off in float64."""
     turns = x.to("float64") * (1 / math.pi) + shift
     whole = apply("rint", turns)
     rest = ((turns - whole) * math.pi).to("float32")
@@ -80,9 +80,9 @@ def _wave(x: Expr, shift: float) -> Expr:
 
 
 def _erf(x: Expr) -> Expr:
-    near = _within(x, -4, 4)
+    near = _clamp(x, -4, 4)
     square = near * near
-    return _within(near * _polynomial(square, ERF_ABOVE) / _polynomial(square, ERF_BELOW), -1, 1)
+    return _clamp(near * _polynomial(square, ERF_ABOVE) / _polynomial(square, ERF_BELOW), -1, 1)
 
 
 def from_bfloat16(x: Expr) -> Expr:
@@ -90,7 +90,7 @@ def from_bfloat16(x: Expr) -> Expr:
 
 
 def to_bfloat16(x: Expr) -> Expr:
-    """Round to the nearest, and a tie to the even one."""
+    """Round a float32 to the nearest bfloat16, with ties to even."""
     bits = _bits(x, "int32")
     rounded = apply("ashr", bits + 0x7FFF + (apply("ashr", bits, 16) & 1), 16)
     return _bits(where(apply("eq", x, x), rounded, 0x7FC0).to("int16"), "bfloat16")
@@ -102,6 +102,6 @@ FUNCTIONS: dict[str, Callable[[Expr], Expr]] = {
     "log1p": _log1p,
     "tanh": _tanh,
     "erf": _erf,
-    "sin": lambda x: _wave(x, 0),
-    "cos": lambda x: _wave(x, 0.5),
+    "sin": lambda x: _sine(x, 0),
+    "cos": lambda x: _sine(x, 0.5),
 }

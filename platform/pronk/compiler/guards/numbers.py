@@ -41,7 +41,7 @@ def _arithmetic(function: Any, flipped: bool = False) -> Callable[..., Any]:
     return method
 
 
-def _question(function: Any) -> Callable[..., Any]:
+def _condition(function: Any) -> Callable[..., Any]:
     def method(self: "Live", *others: Any) -> Any:
         answer = _arithmetic(function)(self, *others)
         return answer if answer is NotImplemented else answer.fixed()
@@ -50,12 +50,12 @@ def _question(function: Any) -> Callable[..., Any]:
 
 
 class Live:
-    """One that outlasts its recording, in something that the step has kept, is a constant from then on."""
+    """A number that remembers how it was computed. If a step keeps one past its recording, it becomes a constant."""
 
     def __init__(self, value: Any, compute: Callable[[], Any], slots: frozenset[Any], owner: "LiveNumbers") -> None:
         self.value = value
-        self.compute = compute  # its value from what is in the slots now
-        self.slots = slots  # the identities of those that it depends on
+        self.compute = compute  # It computes the value from what is in the slots now.
+        self.slots = slots  # the identities of the slots that it depends on
         self.owner = owner
 
     @property  # type: ignore[misc]
@@ -65,7 +65,8 @@ class Live:
     def through(self, function: Callable[..., Any], *operands: Any) -> "Live":
         try:
             value = function(*map(value_of, operands))
-        except (ArithmeticError, ValueError):  # the step may catch it, and its tape then holds for these values alone
+        # The step may catch the error, and its tape then holds for these values alone.
+        except (ArithmeticError, ValueError):
             for one in filter(is_live, operands):
                 one.fixed()
             raise
@@ -78,9 +79,11 @@ class Live:
         return Live(value, lambda: function(first(), *(one() for one in rest)), slots, owner)
 
     def fixed(self) -> Any:
-        """Its value, for which alone the tape then holds."""
+        """Return the plain value, and make the tape hold for that value alone."""
         if is_live(self):
-            self.owner.asked.append(self.through(_comparable, self) if isinstance(self.value, np.ndarray) else self)
+            self.owner.conditions.append(
+                self.through(_comparable, self) if isinstance(self.value, np.ndarray) else self
+            )
         return self.value
 
     __add__ = _arithmetic(operator.add)
@@ -100,9 +103,9 @@ class Live:
     __and__ = __rand__ = _arithmetic(operator.and_)
     __neg__, __pos__, __abs__, __round__ = map(_arithmetic, (operator.neg, operator.pos, abs, round))
     __floor__, __ceil__, __trunc__ = map(_arithmetic, (math.floor, math.ceil, math.trunc))
-    __lt__, __le__, __gt__, __ge__ = map(_question, (operator.lt, operator.le, operator.gt, operator.ge))
-    __eq__, __ne__, __hash__ = map(_question, (operator.eq, operator.ne, hash))
-    __bool__, __int__, __float__, __index__ = map(_question, (bool, int, float, operator.index))
+    __lt__, __le__, __gt__, __ge__ = map(_condition, (operator.lt, operator.le, operator.gt, operator.ge))
+    __eq__, __ne__, __hash__ = map(_condition, (operator.eq, operator.ne, hash))
+    __bool__, __int__, __float__, __index__ = map(_condition, (bool, int, float, operator.index))
 
     def __format__(self, spec: str) -> str:
         return format(self.fixed(), spec)
@@ -129,7 +132,7 @@ class Live:
 
     @classmethod
     def __torch_function__(cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
-        """It is reached only outside the recording, or in its backward pass."""
+        """Call torch with plain numbers. This is reached only outside the recording, or in its backward pass."""
         from pronk.internals.torch import tree_map
 
         arguments, keywords = tree_map(lambda x: x.fixed() if type(x) is Live else x, (arguments, keywords or {}))
@@ -165,7 +168,7 @@ def _taking_live(function: Any) -> Any:
 
 @contextmanager
 def live_math(slots: Iterable[Slot]) -> Iterator[None]:
-    """The functions of `math` would take a number's value and give a plain one, so others stand in those slots."""
+    """Replace `math` and its functions in those slots with stand-ins that keep a live number live."""
     module = SimpleNamespace(**{name: _taking_live(one) for name, one in vars(math).items() if name[0] != "_"})
     originals = [(slot, slot.holder[slot.key]) for slot in slots]
     for (holder, key), original in originals:
@@ -178,11 +181,11 @@ def live_math(slots: Iterable[Slot]) -> Iterator[None]:
 
 
 class LiveNumbers:
-    """Those of one recording. As a context, it puts them in their slots."""
+    """The live numbers of one recording. As a context manager, it puts them in their slots."""
 
     def __init__(self, slots: Iterable[Slot]) -> None:
         self.is_recording = True
-        self.asked: list[Live] = []
+        self.conditions: list[Live] = []
         self._placed: list[tuple[Slot, Live]] = []
         self._fed: list[Live] = []
         self._effects: list[tuple[Slot, Callable[[], Any]]] = []
@@ -218,7 +221,7 @@ class LiveNumbers:
         self.is_recording = False
 
     def feed(self, live: Live) -> int:
-        """Returns its place among the tape's numbers."""
+        """Make a number an input of the tape, and return its index among the tape's numbers."""
         self._fed.append(live)
         return len(self._fed) - 1
 
@@ -227,30 +230,30 @@ class LiveNumbers:
         return {slot.identity for slot, _ in self._effects}
 
     @property
-    def spoiled(self) -> list[Slot]:
-        """Those in which the step has stored something else than a number."""
+    def non_numeric(self) -> list[Slot]:
+        """List the slots in which the step has stored something other than a number."""
         return [slot for slot, _ in self._effects if not is_number(slot.holder[slot.key])]
 
     @property
-    def asked_of(self) -> str | None:
-        """The name of a slot whose exact value the step has depended on."""
-        exact = (slot for one in self.asked if type(one.value) is not bool for slot in one.slots)
+    def exact_slot_name(self) -> str | None:
+        """Name a slot whose exact value the step has depended on, if there is one."""
+        exact = (slot for one in self.conditions if type(one.value) is not bool for slot in one.slots)
         return next((str(key) for _, key in exact), None)
 
     def planner(self, moving: set[Any]) -> Callable[[], list[Number] | None] | None:
-        """For a run of steps that change only the `moving` slots. It is None if the tape holds for none of them.
+        """Return a planner for steps that change only the `moving` slots, or None if the tape holds for none of them.
 
-        For each step it gives the tape's numbers and makes the step's changes, or gives None if the tape does not hold.
+        Each call of it makes one step's changes and returns the tape's numbers, or None if the tape does not hold.
         """
         if any(type(one.compute()) is not type(one.value) for _, one in self._placed):
             return None
-        conditions = [(one.compute, one.value) for one in self.asked if one.slots & moving]
+        conditions = [(one.compute, one.value) for one in self.conditions if one.slots & moving]
         fed = [one.compute for one in self._fed]
         try:
-            if any(one.compute() != one.value for one in self.asked if not one.slots & moving):
+            if any(one.compute() != one.value for one in self.conditions if not one.slots & moving):
                 return None
             same = None if any(one.slots & moving for one in self._fed) else [compute() for compute in fed]
-        except (ArithmeticError, ValueError):  # the step meets it too, and may catch it
+        except (ArithmeticError, ValueError):  # The step meets the error too, and may catch it.
             return None
         effects = self._effects
 

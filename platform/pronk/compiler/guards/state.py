@@ -30,7 +30,7 @@ from pronk.compiler.guards.understood import (
 from pronk.compiler.program import Constant
 from pronk.internals.torch import TENSOR_HOOKS, identity_of
 
-LARGEST = 2000  # items of a container or an array that can be watched
+LARGEST = 2000  # the most items in a container or an array that can be watched
 MOST_OBJECTS = 20_000
 # These cannot change. A generator can, and the tape draws from it as torch does.
 PLAIN: tuple[type, ...] = (
@@ -53,7 +53,7 @@ def codes_in(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 def names_in(code: types.CodeType) -> set[str]:
-    """Its text constants too, since one may be given to `getattr`."""
+    """Collect the names that some code mentions, and its strings, since one may be given to `getattr`."""
     each = (one.co_names + one.co_freevars + one.co_consts for one in codes_in(code))
     return {name for names in each for name in names if isinstance(name, str)}
 
@@ -68,7 +68,7 @@ def imports_in(code: types.CodeType) -> Iterator[str]:
 
 
 def summary(value: Any, _: Any = None) -> Any:
-    """Give all that a tape takes for granted of a tensor or an array, or else of a container but for its items."""
+    """Return what a tape assumes of a tensor or an array, or of a container apart from its items."""
     if isinstance(value, torch.Tensor):
         grad = value.grad if value.is_leaf else None
         address = None if grad is None else grad.layout == torch.strided and grad.data_ptr()
@@ -92,13 +92,13 @@ def _imported(_: Any, name: str) -> Any:
 
 
 class Edge(NamedTuple):
-    """`read(holder, key)` gave `value`."""
+    """One link from an object to another: `read(holder, key)` gave `value`."""
 
     read: Callable[[Any, Any], Any]
     holder: Any
     key: Any
     value: Any
-    name: str | None = None  # by which alone code can reach it
+    name: str | None = None  # the only name by which code can reach the value
 
     def holds(self) -> bool:
         try:
@@ -117,22 +117,22 @@ def _attributes(value: Any, *names: str) -> Iterator[Edge]:
     return (Edge(getattr, value, name, getattr(value, name)) for name in names if hasattr(value, name))
 
 
-class Reach:
-    """Its mappings are by the `id` of an object."""
+class Reachable:
+    """The graph of the objects that can be reached from some roots. Its mappings are keyed by an object's `id`."""
 
     def __init__(self, roots: Collection[Any], ignored: Collection[Any]) -> None:
         self.edges: dict[int, list[Edge]] = {id(one): [] for one in ignored}
         self.namespaces: dict[int, list[tuple[Mapping[str, Any], frozenset[str]]]] = {}  # with the names that they had
-        self.unsteady: dict[int, str] = {}  # why it cannot be watched
-        self.functions: list[types.FunctionType] = []  # the user's
-        self.imports: set[str] = set()  # that those functions make
+        self.unwatchable: dict[int, str] = {}  # why each cannot be watched
+        self.functions: list[types.FunctionType] = []  # the user's functions
+        self.imports: set[str] = set()  # the modules that those functions import
         self.generators = {*map(identity_of, (torch.default_generator, *torch.cuda.default_generators))}
-        self._names: set[str] = set()  # that those functions mention
+        self._names: set[str] = set()  # the names that those functions mention
         self._modules: list[types.ModuleType] = []
         waiting = deque(roots)
         while waiting:
             self._walk(waiting)
-            for module in self._modules:  # a module may be handed to any function, which then names its members
+            for module in self._modules:  # A module may be handed to any function, which then names its members.
                 edges = self.edges[id(module)]
                 new = [*_named(vars(module), self._names.intersection(vars(module)) - {one.name for one in edges})]
                 edges += new
@@ -147,7 +147,7 @@ class Reach:
             if id(value) in self.edges or is_plain or type(value) is type(Edge.read):
                 continue
             if len(self.edges) > MOST_OBJECTS:
-                self.unsteady[id(value)] = "which is among too many objects to watch"
+                self.unwatchable[id(value)] = "which is among too many objects to watch"
                 continue
             self.edges[id(value)] = edges = list(self._edges_of(value))
             waiting += (edge.value for edge in edges if edge.read is not summary)
@@ -181,28 +181,28 @@ class Reach:
         elif keeps_state_in_attributes(kind) and understands_class(kind):
             yield from self._attributes_of(value)
         elif kind is not object:
-            self.unsteady[id(value)] = STATEFUL
+            self.unwatchable[id(value)] = STATEFUL
         if is_own(kind.__module__):
             yield from _attributes(value, "__class__")
 
     def _require(self, value: Any, is_understood: bool) -> bool:
         if not is_understood:
-            self.unsteady[id(value)] = UNKNOWN
+            self.unwatchable[id(value)] = UNKNOWN
         return is_understood
 
     def _edges_of_tensor(self, tensor: torch.Tensor) -> Iterator[Edge]:
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
-            self.unsteady[id(tensor)] = "which is a lazy, a sparse or a subclassed tensor"
+            self.unwatchable[id(tensor)] = "which is a lazy, a sparse or a subclassed tensor"
             return
         if not tensor.is_leaf:
-            self.unsteady[id(tensor)] = "which has the gradient history of an earlier step"
+            self.unwatchable[id(tensor)] = "which has the gradient history of an earlier step"
         yield Edge(summary, tensor, None, summary(tensor))
         yield from _attributes(tensor, *TENSOR_HOOKS)
         yield from self._members_of(tensor, vars(tensor))
 
     def _items_of(self, value: Any) -> Iterator[Edge]:
         if (value.size if isinstance(value, np.ndarray) else len(value)) > LARGEST:
-            self.unsteady[id(value)] = f"which has over {LARGEST:,} items. Keep them in a tensor"
+            self.unwatchable[id(value)] = f"which has over {LARGEST:,} items. Keep them in a tensor"
             return
         yield Edge(summary, value, None, summary(value))
         if isinstance(value, Mapping | set | frozenset):
@@ -224,7 +224,7 @@ class Reach:
     def _edges_of_function(self, function: types.FunctionType) -> Iterator[Edge]:
         module = function.__globals__.get("__name__")
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-            with suppress(ValueError):  # it is empty
+            with suppress(ValueError):  # The cell is empty.
                 yield Edge(getattr, cell, "cell_contents", cell.cell_contents, name if is_own(module) else None)
         if not is_own(module):
             self._require(function, understands(module, function.__name__))

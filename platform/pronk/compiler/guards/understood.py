@@ -93,7 +93,7 @@ VALUES: tuple[type, ...] = (
     int, float, complex, str, bytes, range, slice, tuple, list, dict, set, frozenset, collections.deque,
     type({}.keys()), type({}.items()), types.GeneratorType, types.MappingProxyType,
 )  # fmt: skip
-HEAP_TYPE = 1 << 9  # flags of a class
+HEAP_TYPE = 1 << 9  # This and IMMUTABLE_TYPE are bits of a class's `__flags__`.
 IMMUTABLE_TYPE = 1 << 8
 READS_A_VALUE = _words("item tolist numpy __array__ __bool__ __int__ __float__ __index__ __repr__ __format__ data_ptr")
 
@@ -110,7 +110,7 @@ def is_own(module: str | None) -> bool:
 
 
 def understands_module(module: str) -> bool:
-    """Say whether any of a module's members may be understood. Each one that a step names is then judged in turn."""
+    """Say whether any of a module's members may be understood. Each one that a step names is then checked in turn."""
     package = package_of(module)
     is_listed = package in PACKAGES or package in ("torch", "numpy", "builtins")
     return is_own(module) or (is_listed and not module.startswith("numpy.random"))
@@ -118,8 +118,8 @@ def understands_module(module: str) -> bool:
 
 @functools.cache
 def understands_operation(name: str) -> bool:
-    """Judge a function of torch, or a method of a tensor, by its name."""
-    if name in READS_A_VALUE or name.startswith("as_strided"):  # which depends on how a tape lays its memory out
+    """Say whether a step may use the torch function or tensor method of that name."""
+    if name in READS_A_VALUE or name.startswith("as_strided"):  # `as_strided` depends on the tape's layout.
         return False
     plain = name.strip("_")
     if plain in COMPOSITES or plain in TORCH_FUNCTIONS:
@@ -129,7 +129,7 @@ def understands_operation(name: str) -> bool:
 
 
 def understands(module: str | None, name: str) -> bool:
-    """Judge a library's function or class by its module and its name."""
+    """Say whether a step may use a library's function or class, given its module and its name."""
     package = package_of(module)
     if package == "builtins":
         member = getattr(builtins, name, None)
@@ -154,7 +154,7 @@ def understands_class(kind: type) -> bool:
 
 
 def understands_builtin(function: Any) -> bool:
-    """Judge a function or a method that is written in C."""
+    """Say whether a step may use a function or a method that is written in C."""
     name = function.__name__
     owner = getattr(function, "__self__", None)
     if owner is None or isinstance(owner, types.ModuleType):

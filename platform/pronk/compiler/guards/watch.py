@@ -23,7 +23,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pronk.compiler.guards.numbers import Live, Slot, is_number, value_of
-from pronk.compiler.guards.state import UNKNOWN, Edge, Reach, codes_in, imports_in, names_in, summary
+from pronk.compiler.guards.state import UNKNOWN, Edge, Reachable, codes_in, imports_in, names_in, summary
 from pronk.compiler.guards.understood import is_own, understands, understands_builtin
 from pronk.internals.torch import global_hooks, global_switches
 
@@ -33,12 +33,14 @@ ANY_NAME = frozenset([
     "getattr", "hasattr", "setattr", "vars", "globals", "__dict__", "__getattribute__", "attrgetter", "methodcaller",
     "asdict", "astuple",
 ])  # fmt: skip
-# Python enters these for a step that has not called them by name. A NumPy function is judged where it is named.
+# Python enters these for a step that has not called them by name. A NumPy function is checked where it is named.
 INDIRECT = ("importlib.", "warnings.", "numpy.", "weakref.", "_weakrefset.", "torch._library.simple_registry.")
 READS_ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
 
 
 class Obstacle(NamedTuple):
+    """The reason why a step cannot be compiled, and the user's line that causes it."""
+
     why: str
     line: str | None
 
@@ -47,8 +49,10 @@ class Obstacle(NamedTuple):
 
 
 class Change(NamedTuple):
-    name: str | None  # the last on the way to it
-    slot: Slot | None  # if it is of one number to another
+    """A change to the watched state."""
+
+    name: str | None  # the last name on the path to what changed
+    slot: Slot | None  # set if one number has replaced another
     edge: Edge | None = None
 
 
@@ -62,7 +66,7 @@ def _line(file: str, number: int | None) -> str:
 
 
 def users_line(frame: types.FrameType | None) -> str | None:
-    """The innermost line of the user's that the step is in."""
+    """Return the innermost line of the user's code that the step is in, if there is one."""
     while frame and BOUNDARY not in frame.f_globals:
         if is_own(frame.f_globals.get("__name__")):
             return _line(frame.f_code.co_filename, frame.f_lineno)
@@ -76,7 +80,10 @@ def line_of_error(error: BaseException) -> str | None:
 
 
 def _serves_an_import(frame: types.FrameType) -> bool:
-    """torch imports some modules in a process's first step, and any package may have a hook that looks for them."""
+    """Say whether the import machinery has called a frame.
+
+    torch imports some modules in a process's first step, and any package may have a hook that looks for them.
+    """
     for one, _ in traceback.walk_stack(frame):
         if one.f_code.co_name == "<module>":
             return False
@@ -86,22 +93,24 @@ def _serves_an_import(frame: types.FrameType) -> bool:
 
 
 class Watch:
+    """The guard on the Python state that one step could have read."""
+
     def __init__(self, roots: Collection[Any], ignored: Collection[Any]) -> None:
         self._roots = [*roots, *global_hooks()]
-        self._reach = Reach(self._roots, ignored)
+        self._reachable = Reachable(self._roots, ignored)
         self._switches = global_switches()
-        self.reaches_users_code = bool(self._reach.functions)
-        self.generators = self._reach.generators
+        self.reaches_users_code = bool(self._reachable.functions)
+        self.generators = self._reachable.generators
         self._ran: dict[types.CodeType, bool] = {}  # whether each is the user's
-        self._globals: dict[types.CodeType, dict[str, Any]] = {}  # of the user's
+        self._globals: dict[types.CodeType, dict[str, Any]] = {}  # the globals of each piece of code that ran
         self._unknown_call: Obstacle | None = None
-        self._names: set[str] | None = None  # by which the step could read. None is any
+        self._names: set[str] | None = None  # the names that the step could read, or None for any
         self._edges: list[tuple[Edge, str | None]] = []
         self._namespaces: list[tuple[Mapping[str, Any], frozenset[str]]] = []
 
     @contextmanager
     def following(self) -> Iterator[None]:
-        """Note the code that runs in this thread, and judge each function that the user's code calls."""
+        """Note the code that runs in this thread, and check each function that the user's code calls."""
         ran = self._ran
 
         def note(frame: types.FrameType, event: str, function: Any) -> None:
@@ -120,7 +129,7 @@ class Watch:
 
         before = sys.getprofile()
         collects = gc.isenabled()
-        gc.disable()  # or its callbacks would seem to be part of the step
+        gc.disable()  # The collector's callbacks would seem to be part of the step.
         sys.setprofile(note)
         try:
             yield
@@ -140,8 +149,8 @@ class Watch:
         self._unknown_call = self._unknown_call or Obstacle(f"calls {name}, {UNKNOWN}", line)
 
     def uses_of_math(self) -> list[Slot]:
-        """The user's globals that are the module `math`, or one of its functions."""
-        edges = (edge for function in self._reach.functions for edge in self._reach.edges[id(function)])
+        """List the user's globals that are the module `math`, or one of its functions."""
+        edges = (edge for function in self._reachable.functions for edge in self._reachable.edges[id(function)])
         found = (
             edge
             for edge in edges
@@ -171,37 +180,37 @@ class Watch:
                 yield one, f"{file}:{one.positions.lineno if one.positions else None}"
 
     def line_of(self, name: str | None) -> str | None:
-        """Where the user's code sets that name, or else first mentions it, or else begins."""
+        """Return the line where the user's code sets that name, or else first mentions it, or else begins."""
         found = [pair for pair in self._instructions() if name and pair[0].argval == name]
         found.sort(key=lambda pair: not pair[0].opname.startswith("STORE"))
         beginnings = (_line(code.co_filename, code.co_firstlineno) for code in self.users_code)
         return found[0][1] if found else next(beginnings, None)
 
     def settle(self, live: Collection[Any]) -> Obstacle | None:
-        """Once the step has run: watch what it could have read, but for the `live` slots; or say why that cannot be."""
+        """Start to watch what the finished step could have read, but for the `live` slots. Return any obstacle."""
         own_names = set[str]().union(*map(names_in, self.users_code))
         names = own_names.union(IN_MODULES, *(code.co_names for code in self._ran))
         self._names = None if own_names & ANY_NAME else names
-        reach = self._reach
+        reachable = self._reachable
         seen = set[Any]()
-        idle = {id(one) for one in reach.functions if one.__code__ not in self._ran}
-        waiting: list[tuple[Any, str | None]] = [(one, None) for one in (*self._roots, *reach.functions)]
+        idle = {id(one) for one in reachable.functions if one.__code__ not in self._ran}
+        waiting: list[tuple[Any, str | None]] = [(one, None) for one in (*self._roots, *reachable.functions)]
         members = self._members_read(own_names)
         obstacle = self._unknown_code()
         while waiting:
             value, name = waiting.pop()
             # torch keeps a module's hooks and parts under names that begin with an underscore.
             is_used = name is None or name in own_names or name.startswith("_") or self._names is None
-            if id(value) in reach.unsteady and is_used and id(value) not in idle:
-                why = f"uses {name or 'a default'}, {reach.unsteady[id(value)]}"
+            if id(value) in reachable.unwatchable and is_used and id(value) not in idle:
+                why = f"uses {name or 'a default'}, {reachable.unwatchable[id(value)]}"
                 obstacle = obstacle or Obstacle(why, self.line_of(name))
             is_library = isinstance(value, types.ModuleType) and not is_own(value.__name__)
             identity = (id(value), name) if is_library else id(value)
             if identity in seen or id(value) in idle:
                 continue
             seen.add(identity)
-            self._namespaces += reach.namespaces.get(id(value), ())
-            edges = reach.edges.get(id(value), [])
+            self._namespaces += reachable.namespaces.get(id(value), ())
+            edges = reachable.edges.get(id(value), [])
             if is_library:
                 wanted = members.get(name, own_names) if is_used else set()
                 edges = [edge for edge in edges if edge.name in wanted]
@@ -212,14 +221,14 @@ class Watch:
                     self._edges.append((edge, edge.name or name))
                     waiting += [(edge.value, edge.name or name)] * (edge.read is not summary)
         self._prepare()
-        del self._reach, self._globals
+        del self._reachable, self._globals
         return obstacle or self._unknown_call
 
     def _can_name(self, name: str | None) -> bool:
         return name is None or (not name.startswith("__") if self._names is None else name in self._names)
 
     def _members_read(self, own_names: set[str]) -> dict[Any, set[str]]:
-        """Give the attributes that the user's code reads of each name. If it hands the name on, they may be any."""
+        """Map each name to the attributes that the user's code reads of it, or to any if it hands the name on."""
         members: dict[Any, set[str]] = {}
         for (one, _), (after, _) in itertools.pairwise(self._instructions()):
             if isinstance(one.argval, str) and one.opname.startswith(("LOAD", "IMPORT")):
@@ -236,15 +245,15 @@ class Watch:
                 is_global = one.opname == "LOAD_GLOBAL" and one.argval not in self._globals[code]
                 if is_global and hasattr(builtins, one.argval) and not understands("builtins", one.argval):
                     return Obstacle(f"calls {one.argval}, {UNKNOWN}", line)
-            for name in sorted(set(imports_in(code)) - self._reach.imports):
+            for name in sorted(set(imports_in(code)) - self._reachable.imports):
                 return Obstacle(f"imports {name}, {UNKNOWN}", self.line_of(name.lstrip(".")))
-        known = {code for function in self._reach.functions for code in codes_in(function.__code__)}
+        known = {code for function in self._reachable.functions for code in codes_in(function.__code__)}
         for code in (code for code in self.users_code if code not in known):
             return Obstacle("is called in a way that cannot be watched", _line(code.co_filename, code.co_firstlineno))
         return None
 
     def _prepare(self) -> None:
-        """Lists for `holds` to go through without a loop in Python."""
+        """Build the lists that `holds` goes through without a loop in Python."""
         edges = [edge for edge, _ in self._edges]
         self._same: list[list[Any]] = [
             [edge[field] for edge in edges if edge.read is not summary] for field in range(4)
@@ -267,7 +276,8 @@ class Watch:
                 return True
         if self.changes():
             return False
-        self._same[3] = [*map(operator.call, reads, holders, keys)]  # they are equal, so this is quick next time
+        # Keeping the equal objects makes the next check quick.
+        self._same[3] = [*map(operator.call, reads, holders, keys)]
         self._sizes = [*map(len, self._sized)]
         return True
 
@@ -291,7 +301,7 @@ class Watch:
                     holder[key] = tuple(map(value_of, value))
 
     def undo(self) -> list[Callable[[], Any]]:
-        """Put back the attributes and items that have changed. Returns the calls that would change them again."""
+        """Put back the attributes and items that have changed, and return the calls that would change them again."""
         redo: list[Callable[[], Any]] = []
         for read, holder, key, value, _ in (edge for edge, _ in self._edges if not edge.holds()):
             if read is not operator.getitem or not isinstance(holder, dict | list):

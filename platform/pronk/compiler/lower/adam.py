@@ -11,7 +11,7 @@ NEGLIGIBLE = 1e-34  # A dead unit's moments would decay into denormals and stay 
 
 
 def lower_adam(name: str, given: Sequence[Any]) -> Iterator[Loop]:
-    """The arguments are in the order of the operation's schema."""
+    """Yield the loops of one fused Adam or AdamW step, whose arguments are in the order of its schema."""
     weights, gradients, firsts, seconds, _, counts, lr, beta1, beta2, decay, eps, *others = given
     if any(others) or any(one.dtype != "float32" for one in weights):
         raise NoKernel

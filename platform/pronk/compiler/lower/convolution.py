@@ -18,7 +18,7 @@ Axis = tuple[int, int]  # its size, and its stride in the image
 
 
 def _table(axes: Sequence[Axis], strides: tuple[int, int, int]) -> tuple[Loop, Expr]:
-    """What fills a table with the offset of each place along those axes; and its entry in each turn of a product."""
+    """Return the loop that fills a table of offsets along those axes, and the table's entry in a product's turn."""
     sizes, steps = zip(*axes, strict=True)
     table = View.dense("int64", sizes)
     filling = Loop(sizes, [table.load()], [Expr("counter", "int64", place=Place(None, 0, steps))])
@@ -31,7 +31,7 @@ def _reordered(view: View, order: Sequence[int]) -> View:
 
 
 def _as_matrix(view: View) -> View | None:
-    """With all its axes but the last made one, if their strides allow it."""
+    """Merge all of a view's axes but the last, or return None if their strides do not allow it."""
     outer = [axis for axis in zip(view.shape[:-1], view.strides, strict=False) if axis[0] > 1] or [(1, 0)]
     if any(stride != size * inner for (_, stride), (size, inner) in itertools.pairwise(outer)):
         return None
@@ -73,7 +73,7 @@ def lower_convolution(out: View, x: View, weight: View, bias: View | None, *sett
 
 
 def _padded(x: Tensor, top: int, bottom: int, left: int, right: int) -> Tensor:
-    """With its channels last in memory."""
+    """Pad an image, and lay the padded copy out with its channels last."""
     pads = (0, 0, left, right, top, bottom)
     return F.pad(x.permute(0, 2, 3, 1), pads).permute(0, 3, 1, 2) if any(pads) else x
 
@@ -102,14 +102,14 @@ def convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, _: Any, *rest:
 
 
 def _gradient_of_weight(grad: Tensor, x: Tensor, weight: Tensor, stride: list[int], padding: list[int]) -> Tensor:
-    """The batch takes the place of the channels."""
+    """Compute the weight's gradient as a convolution in which the batch takes the place of the channels."""
     x = _padded(x, padding[0], padding[0], padding[1], padding[1])
     height, width = ((grad.shape[2 + axis] - 1) * stride[axis] + weight.shape[2 + axis] for axis in (0, 1))
     return F.conv2d(x[..., :height, :width].transpose(0, 1), grad.transpose(0, 1), dilation=stride).transpose(0, 1)
 
 
 def _gradient_of_image(grad: Tensor, x: Tensor, weight: Tensor, stride: list[int], padding: list[int]) -> Tensor:
-    """Each of the pixels within one stride is given channels of its own, so that the convolution needs no stride."""
+    """Compute the image's gradient as a convolution with no stride. Each pixel within a stride has its own channels."""
     down, across = stride
     tall, wide = (math.ceil(weight.shape[2 + axis] / stride[axis]) for axis in (0, 1))
     weight = _padded(weight, 0, tall * down - weight.shape[2], 0, wide * across - weight.shape[3])

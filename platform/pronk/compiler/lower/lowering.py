@@ -1,4 +1,4 @@
-"""From one of torch's operations to statements. Its tensors have become views, and its result is `out`."""
+"""Lower one of torch's operations to statements. Its tensors have become views, and its result is `out`."""
 
 import functools
 import math
@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pronk.compiler.lower.convolution import lower_convolution
-from pronk.compiler.lower.pointwise import ARITHMETIC, TESTS, NoKernel
+from pronk.compiler.lower.pointwise import ARITHMETIC, PREDICATES, NoKernel
 from pronk.compiler.program import Expr, Loop, Place, Product, View, apply, constant, counter
 
 FILLS = {"zeros": 0, "zeros_like": 0, "new_zeros": 0, "zero": 0, "ones": 1, "ones_like": 1, "new_ones": 1}
 FILLS |= dict.fromkeys(["empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"], 0)
-FILLED_FROM = {"scalar_tensor": 0, "full": 1, "full_like": 1, "fill": 1, "copy": 1, "new_full": 2}  # that argument
+# Each of these fills its result from the argument at that index.
+FILLED_FROM = {"scalar_tensor": 0, "full": 1, "full_like": 1, "fill": 1, "copy": 1, "new_full": 2}
 FILLED_FROM |= dict.fromkeys(["clone", "_to_copy"], 0)
 REDUCTIONS = {"sum": "add", "mean": "add", "amax": "max", "max": "max", "any": "max", "amin": "min", "min": "min"}
 REDUCTIONS["all"] = "min"
@@ -27,20 +28,23 @@ def _read(value: Any, shape: Sequence[int]) -> Any:
 
 
 def fills_all(name: str) -> bool:
-    """Whether the operation writes each element of its result once."""
-    return name in ARITHMETIC or name in TESTS or name in FILLS or name in FILLED_FROM
+    """Say whether the operation writes each element of its result once."""
+    return name in ARITHMETIC or name in PREDICATES or name in FILLS or name in FILLED_FROM
 
 
-def lower(name: str, out: View, given: Sequence[Any], common: str, strayed: View) -> list[Loop]:
-    """`common` is the type in which a comparison is made. `strayed` is set by an index that is out of range."""
+def lower(name: str, out: View, given: Sequence[Any], common: str, out_of_range: View) -> list[Loop]:
+    """Return an operation's statements, or raise `NoKernel`.
+
+    `common` is the type in which a comparison is made. An index that is out of range sets `out_of_range`.
+    """
     if name in FILLS or name in FILLED_FROM:
         return [assign(out, FILLS[name] if name in FILLS else given[FILLED_FROM[name]])]
-    if name in ARITHMETIC or name in TESTS:
-        return [_pointwise(name, out, given, common if name in TESTS else out.dtype)]
+    if name in ARITHMETIC or name in PREDICATES:
+        return [_pointwise(name, out, given, common if name in PREDICATES else out.dtype)]
     if name in REDUCTIONS:
         return list(_reduce(name, out, *given[:2]))
     if name in ("gather", "scatter", "scatter_add"):
-        return list(_indexed(name, out, given, strayed))
+        return list(_indexed(name, out, given, out_of_range))
     if name in OTHERS:
         return list(OTHERS[name](out, *given))
     raise NoKernel
@@ -52,7 +56,7 @@ def _pointwise(name: str, out: View, given: Sequence[Any], dtype: str) -> Loop:
             return value
         return constant(_read(value, out.shape), "bool" if CONDITIONS.get(name) == index else dtype)
 
-    return assign(out, (TESTS.get(name) or ARITHMETIC[name])(*(operand(*pair) for pair in enumerate(given))))
+    return assign(out, (PREDICATES.get(name) or ARITHMETIC[name])(*(operand(*pair) for pair in enumerate(given))))
 
 
 def _reduce(name: str, out: View, x: View, axes: Any = None) -> Iterator[Loop]:
@@ -74,7 +78,7 @@ def _reduce(name: str, out: View, x: View, axes: Any = None) -> Iterator[Loop]:
         yield assign(out, total.load() / count)
 
 
-def _indexed(name: str, out: View, given: Sequence[Any], strayed: View) -> Iterator[Loop]:
+def _indexed(name: str, out: View, given: Sequence[Any], out_of_range: View) -> Iterator[Loop]:
     whole, axis, index, *rest = given
     if not whole.shape or not index.shape or len(rest) != 1:
         raise NoKernel
@@ -83,7 +87,7 @@ def _indexed(name: str, out: View, given: Sequence[Any], strayed: View) -> Itera
     last = whole.shape[axis] - 1
     wanted = index.load().to("int64")
     once = [size if stride else 1 for size, stride in zip(shape, index.strides, strict=True)]
-    yield Loop(tuple(once), [strayed.load(shape)], [((wanted < 0) | (wanted > last)).to("int64")], "max")
+    yield Loop(tuple(once), [out_of_range.load(shape)], [((wanted < 0) | (wanted > last)).to("int64")], "max")
     strides = tuple(0 if one == axis else stride for one, stride in enumerate(whole.load().place.strides))
     further = apply("min", apply("max", wanted, 0), last) * whole.strides[axis]
     chosen = Expr("load", whole.dtype, (further,), Place(whole.buffer, whole.offset, strides))
@@ -106,7 +110,7 @@ def _product(out: View, left: View, right: View, bias: View | None = None) -> It
         values.append(bias.with_axis(len(bias.shape)).load(shape))
     if shape[2] == 1:
         yield Loop(shape, [out.with_axis(2).load()], [sum(values[2:], values[0] * values[1])])
-    elif shape[1] == 1 and left.strides[1] == 1 and right.strides[0] == 1:  # a head of one number
+    elif shape[1] == 1 and left.strides[1] == 1 and right.strides[0] == 1:  # This is a layer with one output.
         total = View.dense("float32", out.shape)
         yield Loop(shape, [total.with_axis(2).load()], [values[0] * values[1]], "add", reduces=True)
         yield assign(out, total.load() + bias.load(out.shape) if bias else total)

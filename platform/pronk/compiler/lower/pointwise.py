@@ -9,7 +9,7 @@ from pronk.compiler.program import Expr, apply, where
 
 
 class NoKernel(Exception):
-    """The operation, or this use of it, runs through torch."""
+    """The signal that an operation, or this use of it, has no kernel and must run through torch."""
 
 
 def _scaled(x: Expr, factor: Expr) -> Expr:
@@ -60,12 +60,12 @@ def _rounded(op: str) -> Callable[..., Expr]:
 
 
 def _lerp(start: Expr, end: Expr, weight: Expr) -> Expr:
-    """Exact at both ends."""
+    """Interpolate so that the result is exact at both ends."""
     return where(apply("abs", weight) < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight))
 
 
 def _logaddexp(x: Expr, y: Expr) -> Expr:
-    gap = where(apply("eq", x, y), 0, apply("abs", x - y))  # two infinities have none
+    gap = where(apply("eq", x, y), 0, apply("abs", x - y))  # Subtracting equal infinities would give NaN.
     return apply("max", x, y) + apply("log1p", _exp(-gap))
 
 
@@ -80,7 +80,7 @@ def _silu_backward(grad: Expr, x: Expr) -> Expr:
 
 
 def _gelu_parts(x: Expr, approximate: str) -> tuple[Expr, Expr]:
-    """The gate, and its slope."""
+    """Return GELU's gate and the gate's slope."""
     if approximate == "tanh":
         scale = math.sqrt(2 / math.pi)
         bent = apply("tanh", scale * (x + 0.044715 * x * x * x))
@@ -97,8 +97,8 @@ def _of_bools(op: str) -> Callable[..., Expr]:
     return lambda x, y: apply(op, x.to("bool"), y.to("bool"))
 
 
-# Their operands are brought to a common type, and they give bools.
-TESTS: dict[str, Callable[..., Expr]] = {
+# These bring their operands to a common type, and give bools.
+PREDICATES: dict[str, Callable[..., Expr]] = {
     "lt": Expr.__lt__,
     "le": Expr.__le__,
     "gt": Expr.__gt__,
@@ -109,7 +109,7 @@ TESTS: dict[str, Callable[..., Expr]] = {
     "logical_not": Expr.__invert__,
     **{f"logical_{op}": _of_bools(op) for op in ("and", "or", "xor")},
 }
-# Their operands are brought to the type of their result.
+# These bring their operands to the type of their result.
 ARITHMETIC: dict[str, Callable[..., Expr]] = {
     "add": lambda x, y, alpha: x + _scaled(y, alpha),
     "sub": lambda x, y, alpha: x - _scaled(y, alpha),

@@ -16,13 +16,15 @@ MOST_NOISE = 2**16  # numbers that are drawn ahead, unless one call needs more
 
 @dataclass
 class Program:
+    """The statements of a traced function, with the views through which it is called."""
+
     statements: list[Statement]
     inputs: dict[str, View]
     outputs: dict[str, View]
     noise: list[tuple[str, View]]  # each with its kind, "uniform" or "normal"
     failures: list[View]  # One of them is set where torch would have raised an error.
-    tensors: list[View] = field(default_factory=list)  # that its owner may write between calls
-    contents: dict[Buffer, bytes] = field(default_factory=dict)  # of the memory that it has been detached from
+    tensors: list[View] = field(default_factory=list)  # Its owner may write to these between calls.
+    contents: dict[Buffer, bytes] = field(default_factory=dict)  # copies of the memory that it was detached from
 
     @property
     def calls_torch(self) -> bool:
@@ -30,7 +32,7 @@ class Program:
 
 
 class Function:
-    """Call it, and read `outputs` before the next call. Each `Function` of a detached program has its own memory."""
+    """A compiled program, whose `outputs` last until the next call. If it is detached, each has its own memory."""
 
     def __init__(self, program: Program) -> None:
         self._code = code = Code(program.statements, [], Scratch())

@@ -27,7 +27,7 @@ LAUNCH_NANOSECONDS = 3_000  # an estimate of a small kernel's time in a graph
 
 def capture(launch: Callable[[], None], generators: Collection[torch.Generator]) -> Callable[[], None]:
     """Capture the launches as a graph. If that fails, the thread's stream and the generators are left as they were."""
-    default = torch.cuda.default_generators[torch.cuda.current_device()]  # which every capture takes in
+    default = torch.cuda.default_generators[torch.cuda.current_device()]  # Every capture includes this one.
     states = {generator: generator.clone_state() for generator in (default, *generators)}
     graph = torch.cuda.CUDAGraph()
     for generator in generators:
@@ -41,7 +41,7 @@ def capture(launch: Callable[[], None], generators: Collection[torch.Generator])
         with torch.cuda.stream(stream), torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             launch()
     except BaseException:
-        for generator, state in states.items():  # before torch 2.13, their own states would stay in capture mode
+        for generator, state in states.items():  # Before torch 2.13, they would stay in capture mode.
             generator.graphsafe_set_state(state)
         raise
     finally:
@@ -56,7 +56,7 @@ def _bytes_of(tensor: Tensor) -> Tensor:
 
 def _tensor(memory: Memory, view: View) -> Tensor:
     dtype = getattr(torch, view.dtype)
-    if 0 in view.shape:  # no statement fills an empty tensor, so its buffer may have no memory
+    if 0 in view.shape:  # No statement fills an empty tensor, so its buffer may have no memory.
         return next(iter(memory.values())).new_empty(view.shape, dtype=dtype)
     typed = memory[view.buffer].view(dtype)
     return typed.as_strided(view.shape, view.strides, typed.storage_offset() + view.offset)
@@ -67,7 +67,7 @@ def _view_of(load: Expr, shape: tuple[int, ...]) -> View:
 
 
 class Graph:
-    """Fill `inputs` and `feed`, call `run`, and read `results`."""
+    """A step as a CUDA graph. Fill `inputs` and `feed`, call `run`, and read `results`."""
 
     def __init__(self, trace: Trace, device: torch.device) -> None:
         tracer = trace.tracer
@@ -91,7 +91,7 @@ class Graph:
         return {view.buffer: results[start : start + view.buffer.nbytes] for view, start in pairs}
 
     def copy_results(self) -> Callable[[int], Tensor]:
-        """Gives each by its place. They stay on the device."""
+        """Copy the results on the device, and return a function that gives each by its index."""
         memory = self._laid_out(self.results.clone())
         return functools.cache(lambda index: _tensor(memory, self._views[index]))
 
@@ -121,7 +121,7 @@ class Graph:
 
     def _copy(self, loop: Loop, memory: Memory) -> None:
         target = self._target(_view_of(loop.targets[0], loop.shape), memory)
-        source = loop.nodes[0]  # any others are casts
+        source = loop.nodes[0]  # Any other nodes are casts.
         if source.op == "constant":
             target.fill_(source.value)
         else:
@@ -134,7 +134,7 @@ class Graph:
 
 
 class GraphPlayer:
-    """It never waits for the device."""
+    """The player of CUDA graphs. It never waits for the device."""
 
     lowers = False
     threads = 1
@@ -151,15 +151,15 @@ class GraphPlayer:
         feeds = to_device(torch.tensor(padded, dtype=torch.float64), self.device)
         records = []
         errors = []
-        for index, (replay, _) in enumerate(planned):
-            graph = replay.tape
+        for index, (guarded, _) in enumerate(planned):
+            graph = guarded.tape
             minibatch = tensors_of(inputs.minibatch(first + index)).values()
             for own, given in zip(graph.inputs, minibatch, strict=True):
                 own.copy_(to_device(given.detach(), self.device))
             graph.feed.copy_(feeds[index, : len(graph.feed)])
             graph.run()
             result = graph.copy_results()
-            places = replay.places
+            places = guarded.places
             records += [{name: result(place) for name, place in record.items()} for record in places.records]
             errors.append(None if places.errors is None else result(places.errors))
         outputs = {name: result(place) for name, place in places.outputs.items()}

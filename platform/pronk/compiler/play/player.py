@@ -1,4 +1,4 @@
-"""Plays tapes, on the calling thread and on those that help it."""
+"""Play tapes on a CPU, with the calling thread and its helper threads."""
 
 import functools
 import queue
@@ -19,10 +19,12 @@ from pronk.errors import PronkError
 from pronk.kernels.jit import address_of
 from pronk.kernels.player import WORD, multiply, play
 
-WORTH_WAKING = 150_000  # nanoseconds of work. Less is done before a helper has woken
+WORTH_WAKING = 150_000  # Work of fewer nanoseconds is done before a helper has woken.
 
 
 class CpuPlayer:
+    """The player of machine-code tapes, which owns the helper threads."""
+
     device = torch.device("cpu")
     lowers = True
 
@@ -38,7 +40,7 @@ class CpuPlayer:
             for index in range(self.threads - 1)
         ]
         address_of(multiply)
-        self._play([], [], np.zeros(0, np.int64))  # so that both are compiled now
+        self._play([], [], np.zeros(0, np.int64))  # This compiles the player now, as the line above does the product.
         for helper in self._helpers:
             helper.start()
 
@@ -52,16 +54,16 @@ class CpuPlayer:
             starts = np.cumsum([0, *inputs.sizes])[first : first + len(planned)]
             chosen = inputs.order.data_ptr() + starts * inputs.order.element_size()
         rows = self._play(planned, [*tensors_of(inputs.data).values()], chosen)
-        return gather_results([replay for replay, _ in planned], rows)
+        return gather_results([guarded for guarded, _ in planned], rows)
 
     def _play(self, planned: Sequence[Planned], tensors: Sequence[Tensor], chosen: np.ndarray) -> np.ndarray:
-        """`chosen` has the address of each step's columns, or 0 for all. Returns each step's results, as bytes."""
-        tapes = list({id(replay): replay.tape for replay, _ in planned}.values())
+        """Play the steps, and return their results as bytes. `chosen` has their columns' addresses, or 0 for all."""
+        tapes = list({id(guarded): guarded.tape for guarded, _ in planned}.values())
         width = max((tape.feed_bytes for tape in tapes), default=0) // WORD
         feeds = np.array([numbers + [0] * (width - len(numbers)) for _, numbers in planned], np.float64)
         results = np.empty((len(planned), max((tape.result_bytes for tape in tapes), default=0)), np.uint8)
         steps = np.empty((len(planned), 4), np.int64)
-        steps[:, 0] = [replay.tape.address for replay, _ in planned]
+        steps[:, 0] = [guarded.tape.address for guarded, _ in planned]
         steps[:, 1] = chosen
         for column, rows in ((2, feeds), (3, results)):
             steps[:, column] = np.arange(len(rows)) * rows.strides[0] + rows.ctypes.data
@@ -91,7 +93,7 @@ class CpuPlayer:
 
 
 def _help(call: Callable[[int], None], member: int, tapes: Any) -> None:
-    """It holds the tapes, since it may come to them after they have been dropped."""
+    """Help to play some steps. `tapes` keeps them alive, since a helper may start after they have been dropped."""
     call(member)
 
 

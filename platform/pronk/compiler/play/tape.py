@@ -16,9 +16,9 @@ from pronk.kernels.jit import address_of
 from pronk.kernels.machine_code import Function, compiler
 from pronk.kernels.player import WORD, multiply, repeat
 
-LINE = 64  # bytes of a cache line. A vector that straddles two takes twice as long to load
+LINE = 64  # A cache line has this many bytes, and a vector that straddles two takes twice as long to load.
 MOST_THREADS = 8
-WORTH_A_THREAD = 0.85  # of the time with one fewer
+WORTH_A_THREAD = 0.85  # One more thread must cut the estimated time to this fraction.
 
 
 def _aligned(nbytes: int) -> np.ndarray:
@@ -46,7 +46,7 @@ class Code:
     """Statements as machine code, with the memory that they work in."""
 
     def __init__(self, statements: Sequence[Statement], side_by_side: Sequence[Buffer], scratch: Scratch) -> None:
-        self.error: BaseException | None = None  # that a call has raised
+        self.error: BaseException | None = None  # the error that a call into Python has raised
         self.has_error = np.zeros(1, bool)
         self._alive: list[Any] = []
         self._addresses: dict[Buffer, int] = {}
@@ -57,7 +57,7 @@ class Code:
         self._place([buffer for buffer in used if buffer not in self._addresses], LINE)
 
     def _place(self, buffers: Sequence[Buffer], unit: int, allocate: Callable[[int], np.ndarray] = _aligned) -> int:
-        """Side by side, unless they have an address. Returns the bytes that they take."""
+        """Place the buffers that have no address side by side, and return the bytes that they take."""
         own = [buffer for buffer in buffers if buffer.address is None]
         memory = allocate(sum(round_up(buffer.nbytes, unit) for buffer in own))
         address = memory.ctypes.data
@@ -124,7 +124,7 @@ class Code:
         return ctypes.cast(pointer, ctypes.c_void_p).value or 0
 
     def _guard(self, function: Callable[[], None], _: int) -> None:
-        """An error cannot pass through machine code, so it is kept, and raised once the steps are over."""
+        """Call a function and keep its error, which cannot pass through machine code, until the steps are over."""
         try:
             if self.error is None:
                 function()
@@ -143,7 +143,7 @@ class Code:
 
 
 class Tape(Code):
-    """The player fills `inputs` with a minibatch and `feed` with numbers before each step, and then takes `results`."""
+    """A step's code and tasks. The player fills `inputs` and `feed` before each step, and then takes `results`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""The kernel takes a product whose right, bias and result have contiguous rows. Others are copied, or transposed."""
+"""Copy or transpose each product, so that its right, bias and result have the contiguous rows that the kernel needs."""
 
 import math
 from collections import Counter
@@ -8,12 +8,12 @@ from pronk.compiler.program import Buffer, Expr, Loop, Product, Statement, View
 from pronk.kernels.matrix import LANES
 
 ROWS, COLUMNS, DEPTH = range(3)
-CROWDED = 128  # floats. Rows that are a multiple of it apart compete for a few sets of the cache
+CONFLICT_STRIDE = 128  # Rows that are a multiple of this many floats apart compete for a few sets of the cache.
 PADDING = 16
 
 
 def product_cost(rows: int, columns: int, depth: int) -> float:
-    """In vector multiplications. Columns that do not fill two vectors go at half the rate."""
+    """Estimate a product's vector multiplications. Columns that do not fill two vectors go at half the rate."""
     wide, rest = divmod(columns, 2 * LANES)
     return rows * (depth + 8) * (2 * wide + 2 * math.ceil(rest / LANES))
 
@@ -63,8 +63,8 @@ def _has_rows(load: Expr, shape: Sequence[int]) -> bool:
 
 
 def _with_rows(shape: Sequence[int], down: int) -> Expr:
-    """A new matrix, whose rows follow each other along the axis `down`."""
-    stride = shape[COLUMNS] + PADDING * (shape[COLUMNS] % CROWDED == 0)
+    """Make a matrix whose rows follow each other along the axis `down`."""
+    stride = shape[COLUMNS] + PADDING * (shape[COLUMNS] % CONFLICT_STRIDE == 0)
     strides = {down: stride, COLUMNS: 1}
     return View.dense("float32", (shape[down], stride)).load().moved(0, [strides.get(axis, 0) for axis in range(3)])
 
@@ -78,7 +78,10 @@ def _matrix(load: Expr) -> tuple[Buffer, int]:
 
 
 def _cost_with_copies(product: Product, uses: Counter[tuple[Buffer, int]]) -> float:
-    """One copy of a matrix serves about half of the products that read it, since the rest are their gradients."""
+    """Estimate the cost of a product and of the copies that it needs.
+
+    One copy of a matrix serves about half of the products that read it, since the rest are their gradients.
+    """
     rows, columns, depth = product.shape
     _, right, *bias = product.values
     copied = depth * columns * (not _has_rows(right, product.shape)) / max(1, uses[_matrix(right)] // 2)

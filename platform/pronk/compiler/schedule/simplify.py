@@ -1,4 +1,4 @@
-"""From statements as they were recorded to fewer, which touch less memory."""
+"""Simplify the recorded statements into fewer, which touch less memory."""
 
 import dataclasses
 import math
@@ -9,15 +9,15 @@ from typing import NamedTuple
 from pronk.compiler.program import SIZES, Buffer, Call, Expr, Loop, Place, Product, Repeat, Statement
 from pronk.compiler.schedule.layout import laid_out
 
-CHEAP = 3  # nodes, up to which a value is worked out again wherever it is used
-MOST_NODES = 200  # in one loop
-LARGE = 1 << 20  # bytes, from which a buffer is worth using again, though threads must then wait for it
+CHEAP = 3  # A value of up to this many nodes is worked out again wherever it is used.
+MOST_NODES = 200  # the most nodes in one loop
+LARGE = 1 << 20  # A buffer of this many bytes is worth using again, though threads must then wait for it.
 
 
 def simplified(statements: Sequence[Statement]) -> list[Statement]:
     fused = needed(list(_fused(needed(list(_accumulated(needed(statements)))))))
-    tidy = [_hoisted(one) if isinstance(one, Repeat) else _tidy(one) for one in laid_out(fused)]
-    return _reused(_in_place(tidy))
+    coalesced = [_hoisted(one) if isinstance(one, Repeat) else _coalesced(one) for one in laid_out(fused)]
+    return _reused(_in_place(coalesced))
 
 
 def _hoisted(repeat: Repeat) -> Repeat:
@@ -46,37 +46,41 @@ def needed(statements: Sequence[Statement]) -> list[Statement]:
 
 
 def _accumulated(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """A product that is only added to something starts from that. A weight that each step reads has many such."""
+    """Turn `start + product` into a product with a bias. A weight that each time step reads has many such sums."""
     readers = Counter(span.buffer for one in statements for span in one.reads())
     writers = Counter(span.buffer for one in statements for span in one.writes())
     versions: Counter[Buffer] = Counter()
-    products: dict[Buffer, _Known] = {}
+    products: dict[Buffer, _Producer] = {}
     for one in statements:
-        tidy = _tidy(one) if type(one) is Loop and one.values[0].op == "add" and len(one.nodes) == 3 else None
-        if isinstance(tidy, Loop) and _fills_its_buffer(tidy) and len(tidy.loads) == 2:
-            start, term = sorted(tidy.loads, key=lambda load: load.place.buffer in products)
+        coalesced = _coalesced(one) if type(one) is Loop and one.values[0].op == "add" and len(one.nodes) == 3 else None
+        if isinstance(coalesced, Loop) and _fills_its_buffer(coalesced) and len(coalesced.loads) == 2:
+            start, term = sorted(coalesced.loads, key=lambda load: load.place.buffer in products)
             found = products.get(term.place.buffer)
             alike = all(load.place[1:] == (0, (1,)) and load.dtype == "float32" for load in (start, term))
-            if found and alike and tidy.targets[0].place.strides == (1,) and _stands(found, versions):
+            if found and alike and coalesced.targets[0].place.strides == (1,) and _is_current(found, versions):
                 layout = found.loop.targets[0].place[1:]
-                if tidy.shape[0] == math.prod(found.loop.shape[:2]):
+                if coalesced.shape[0] == math.prod(found.loop.shape[:2]):
                     one = Product(
-                        found.loop.shape, [tidy.targets[0].moved(*layout)], [*found.loop.values, start.moved(*layout)]
+                        found.loop.shape,
+                        [coalesced.targets[0].moved(*layout)],
+                        [*found.loop.values, start.moved(*layout)],
                     )
         versions.update(span.buffer for span in one.writes())
         if isinstance(one, Product) and len(one.values) == 2:
             buffer = one.targets[0].place.buffer
             if buffer.is_temporary and readers[buffer] == writers[buffer] == 1:
-                products[buffer] = _Known(one, {load.place.buffer: versions[load.place.buffer] for load in one.loads})
+                products[buffer] = _Producer(
+                    one, {load.place.buffer: versions[load.place.buffer] for load in one.loads}
+                )
         yield one
 
 
-def _stands(known: "_Known", versions: Counter[Buffer]) -> bool:
+def _is_current(known: "_Producer", versions: Counter[Buffer]) -> bool:
     return all(versions[buffer] == was for buffer, was in known.versions.items())
 
 
-def _tidy(one: Statement, by_target: bool = False) -> Statement:
-    """With its axes in the order of their strides, and merged where they can be."""
+def _coalesced(one: Statement, by_target: bool = False) -> Statement:
+    """Sort a loop's axes by their strides, and merge them where they can be merged."""
     if type(one) is not Loop:
         return one
     every = [node.place.strides for node in (*one.targets, *one.nodes) if node.place]
@@ -97,28 +101,28 @@ def _tidy(one: Statement, by_target: bool = False) -> Statement:
     return one.rewritten(lambda node: node.moved(node.place.offset, [node.place.strides[axis] for axis in kept]), shape)
 
 
-class _Known(NamedTuple):
-    """A temporary buffer, as the loop that alone fills it."""
+class _Producer(NamedTuple):
+    """The one loop that fills a temporary buffer."""
 
     loop: Loop
-    versions: dict[Buffer, int]  # of the buffers that it read
+    versions: dict[Buffer, int]  # the version of each buffer when the loop read it
 
 
 def _fused(statements: Sequence[Statement]) -> Iterator[Statement]:
-    """Where a loop reads what another has worked out, it works that out itself. The other may then be needless."""
+    """Inline into each loop the values that it reads from earlier loops, which may then be needless."""
     writers = Counter(span.buffer for one in statements for span in one.writes())
     readers = Counter(buffer for one in statements for buffer, *_ in set(_places_read(one)))
     versions: Counter[Buffer] = Counter()
-    known: dict[Buffer, _Known] = {}
+    known: dict[Buffer, _Producer] = {}
     for one in statements:
         if isinstance(one, Loop) and any(load.place.buffer in known for load in one.loads):
-            one = _with_sources(one, known, readers, versions)
+            one = _with_producers_inlined(one, known, readers, versions)
         versions.update(span.buffer for span in one.writes())
         if type(one) is Loop and _fills_its_buffer(one) and writers[one.targets[0].place.buffer] == 1:
-            tidy = _tidy(one, by_target=True)
-            assert isinstance(tidy, Loop)
+            coalesced = _coalesced(one, by_target=True)
+            assert isinstance(coalesced, Loop)
             read = {load.place.buffer: versions[load.place.buffer] for load in one.loads}
-            known[one.targets[0].place.buffer] = _Known(tidy, read)
+            known[one.targets[0].place.buffer] = _Producer(coalesced, read)
         yield one
 
 
@@ -135,7 +139,9 @@ def _fills_its_buffer(loop: Loop) -> bool:
     return whole and len(loop.targets) == 1 and target.place.buffer.is_temporary and not (loop.combine or target.args)
 
 
-def _with_sources(loop: Loop, known: dict[Buffer, _Known], readers: Counter[Buffer], versions: Counter[Buffer]) -> Loop:
+def _with_producers_inlined(
+    loop: Loop, known: dict[Buffer, _Producer], readers: Counter[Buffer], versions: Counter[Buffer]
+) -> Loop:
     written = {target.place.buffer for target in loop.targets}
     sources: dict[Place, Expr] = {}
     room = MOST_NODES - len(loop.nodes)
@@ -153,8 +159,8 @@ def _with_sources(loop: Loop, known: dict[Buffer, _Known], readers: Counter[Buff
         else:
             once = readers[load.place.buffer] == 1 and math.prod(loop.shape) <= math.prod(found.loop.shape)
             pays = nodes <= room if once else nodes <= CHEAP and len(found.loop.loads) <= 1 and _is_plain(found.loop)
-        stands = _stands(found, versions) and written.isdisjoint(found.versions)
-        if not (pays and stands) or (moved := _seen_through(found.loop, load.place, loop.shape)) is None:
+        is_current = _is_current(found, versions) and written.isdisjoint(found.versions)
+        if not (pays and is_current) or (moved := _reindexed(found.loop, load.place, loop.shape)) is None:
             return load
         if readers[load.place.buffer] > 1:
             readers.update(found.versions.keys())
@@ -169,8 +175,8 @@ def _is_plain(loop: Loop) -> bool:
     return all(node.op in ("load", "constant", "cast", "add", "sub", "mul", "eq", "lt", "le") for node in loop.nodes)
 
 
-def _seen_through(source: Loop, place: Place, shape: Sequence[int]) -> Expr | None:
-    """The source's value at that place of its target, if each of its counters is then a sum of the reader's."""
+def _reindexed(source: Loop, place: Place, shape: Sequence[int]) -> Expr | None:
+    """Return the source's value at that place of its target, or None unless its counters are sums of the reader's."""
     units = source.targets[0].place.strides
     if min(place.strides, default=0) < 0 or (not units and place.offset):
         return None
@@ -194,10 +200,10 @@ def _seen_through(source: Loop, place: Place, shape: Sequence[int]) -> Expr | No
 
 
 def _in_place(statements: list[Statement]) -> list[Statement]:
-    """A loop writes over a buffer that it alone reads, so that more of the step stays in the cache."""
+    """Have each loop write over a buffer that it alone reads, so that more of the step stays in the cache."""
     readers = Counter(buffer for one in statements for buffer, *_ in set(_places_read(one)))
     writers = Counter(span.buffer for one in statements for span in one.writes())
-    called = _called(statements)
+    called = _buffers_of_calls(statements)
     homes: dict[Buffer, Buffer] = {}
     for one in statements:
         if isinstance(one, Loop) and _fills_its_buffer(one):
@@ -209,12 +215,12 @@ def _in_place(statements: list[Statement]) -> list[Statement]:
                 if alike and not load.args and buffer.is_temporary and readers[buffer] == writers[buffer] == 1:
                     homes[own] = homes.get(buffer, buffer)
                     break
-    return _rehoused(statements, homes)
+    return _with_buffers_replaced(statements, homes)
 
 
 def _reused(statements: list[Statement]) -> list[Statement]:
-    """A large buffer takes the place of one of its size that is done with."""
-    called = _called(statements)
+    """Give each large buffer the memory of one of its size that is no longer needed."""
+    called = _buffers_of_calls(statements)
     touched = [dict.fromkeys(span.buffer for span in (*one.reads(), *one.writes())) for one in statements]
     last = {buffer: index for index, buffers in enumerate(touched) for buffer in buffers}
     free: dict[int, list[Buffer]] = defaultdict(list)
@@ -227,20 +233,20 @@ def _reused(statements: list[Statement]) -> list[Statement]:
         for buffer in large:
             if last[buffer] == index:
                 free[buffer.nbytes].append(homes[buffer])
-    return _rehoused(statements, {buffer: home for buffer, home in homes.items() if home is not buffer})
+    return _with_buffers_replaced(statements, {buffer: home for buffer, home in homes.items() if home is not buffer})
 
 
-def _called(statements: list[Statement]) -> set[Buffer]:
-    """Those that a call names. Only a loop can be given other buffers."""
+def _buffers_of_calls(statements: list[Statement]) -> set[Buffer]:
+    """Collect the buffers that calls name, which cannot be replaced as a loop's can."""
     return {view.buffer for one in statements if isinstance(one, Call) for view in one.views}
 
 
-def _rehoused(statements: list[Statement], homes: dict[Buffer, Buffer]) -> list[Statement]:
-    def rehoused(node: Expr) -> Expr:
+def _with_buffers_replaced(statements: list[Statement], homes: dict[Buffer, Buffer]) -> list[Statement]:
+    def replaced(node: Expr) -> Expr:
         buffer = homes.get(node.place.buffer)
         return Expr(node.op, node.dtype, node.args, node.place._replace(buffer=buffer)) if buffer else node
 
     def is_moved(one: Loop) -> bool:
         return any(node.place.buffer in homes for node in (*one.targets, *one.loads))
 
-    return [one.rewritten(rehoused) if isinstance(one, Loop) and is_moved(one) else one for one in statements]
+    return [one.rewritten(replaced) if isinstance(one, Loop) and is_moved(one) else one for one in statements]

@@ -10,17 +10,19 @@ from pronk.compiler.codegen.functions import FUNCTIONS
 from pronk.compiler.program import Buffer, Call, Loop, Product, Repeat, Span, Statement
 from pronk.compiler.schedule.layout import product_cost
 
-PART = 8192  # numbers that a part of a large statement writes, at least: as many as the nearest cache holds
+PART = 8192  # A part of a large statement writes at least this many numbers, as many as the nearest cache holds.
 MOST_PARTS = 4
 TILES = 24  # rows that fill whole tiles of a product, on any CPU
-# Rough nanoseconds.
-LONG = 200_000  # from which a product is worth halving, however little it writes
+# These costs are in rough nanoseconds.
+LONG = 200_000  # A product that takes longer is worth halving, however little it writes.
 HAND_OVER = 300  # for one thread to learn that another is done
-BYTE = 0.06  # to reach one that another thread wrote
+BYTE = 0.06  # for each byte that another thread wrote
 
 
 @dataclass(eq=False)
 class Task:
+    """Statements that one thread runs in order, once the tasks that they need are done."""
+
     statements: list[Statement]
     cost: float
     needs: dict["Task", int] = field(default_factory=dict)  # each with the bytes that they have in common
@@ -38,7 +40,7 @@ def _cost(one: Statement) -> float:
 
 
 def _parts(one: Statement) -> Iterator[Statement]:
-    """Along its first axis. Statements whose results are of one size are cut alike, so that their parts form chains."""
+    """Cut a statement along its first axis. Results of one size are cut alike, so that their parts form chains."""
     if isinstance(one, Call) or one.combine or not one.shape or any(target.args for target in one.targets):
         yield one
         return
@@ -48,10 +50,10 @@ def _parts(one: Statement) -> Iterator[Statement]:
     if count == 1 and isinstance(one, Product) and _cost(one) > LONG and one.shape[0] >= 2 * TILES:
         edges.insert(1, round(one.shape[0] / (2 * TILES)) * TILES)
     for start, stop in itertools.pairwise(edges):
-        yield one if len(edges) == 2 else _from(one, start, stop)
+        yield one if len(edges) == 2 else _rows_of(one, start, stop)
 
 
-def _from(loop: Loop, start: int, stop: int) -> Loop:
+def _rows_of(loop: Loop, start: int, stop: int) -> Loop:
     return loop.rewritten(
         lambda node: node.moved(node.place.offset + start * node.place.strides[0], node.place.strides),
         (stop - start, *loop.shape[1:]),
@@ -59,7 +61,7 @@ def _from(loop: Loop, start: int, stop: int) -> Loop:
 
 
 def make_tasks(statements: Sequence[Statement]) -> list[Task]:
-    """In an order that they could run in. A statement joins the task before it if neither waits any longer for that."""
+    """List the tasks in an order that they could run in. A task joins its only need, if nothing else needs that."""
     tasks = [Task([part], _cost(part)) for one in statements for part in _parts(one)]
     _find_needs(tasks)
     users: dict[Task, list[Task]] = defaultdict(list)
@@ -79,7 +81,7 @@ def make_tasks(statements: Sequence[Statement]) -> list[Task]:
 
 
 def _find_needs(tasks: Sequence[Task]) -> None:
-    """Only those that no other of its needs waits for."""
+    """Fill in each task's needs, leaving out those that another of its needs already waits for."""
     readers: dict[Buffer, list[tuple[Span, int]]] = defaultdict(list)
     writers: dict[Buffer, list[tuple[Span, int]]] = defaultdict(list)
     before: list[int] = []  # for each task, a bit for each that must end before it
@@ -108,7 +110,7 @@ def _find_needs(tasks: Sequence[Task]) -> None:
 
 
 def make_lanes(tasks: Sequence[Task], threads: int) -> tuple[list[list[Task]], float]:
-    """Each thread's tasks in order, and how long they should take. Those with the most work after them go first."""
+    """Return each thread's tasks in order, and the estimated time. Tasks with the most work after them go first."""
     ahead = {task: task.cost for task in tasks}
     for task in reversed(tasks):
         for needed in task.needs:

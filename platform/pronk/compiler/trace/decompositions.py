@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pronk.compiler.lower.convolution import convolution_backward, unpadded_convolution
 
-NONE = 0  # kinds of reduction. The third is a sum
+NONE = 0  # These are torch's codes for a loss's reduction. The third is a sum.
 MEAN = 1
 
 
@@ -108,8 +108,8 @@ def _norm(x: Tensor, order: float, axes: list[int] | None, keepdim: bool, dtype:
     return x.abs().sum(axes, keepdim) if order == 1 else x.square().sum(axes, keepdim).sqrt()
 
 
-def _first_of(extreme: Callable[..., Tensor]) -> Callable[..., Any]:
-    """The extreme values, and the first place of each. A NaN counts as extreme."""
+def _extreme_with_index(extreme: Callable[..., Tensor]) -> Callable[..., Any]:
+    """Make a function that returns the extreme values and the first index of each. A NaN counts as extreme."""
 
     def find(x: Tensor, axis: int | None, keepdim: bool) -> Any:
         if axis is None or not x.dim():
@@ -122,15 +122,15 @@ def _first_of(extreme: Callable[..., Tensor]) -> Callable[..., Any]:
     return find
 
 
-def _place_of(extreme: Callable[..., Tensor]) -> Callable[..., Any]:
-    return lambda *given: found if (found := _first_of(extreme)(*given)) is NotImplemented else found[1]
+def _index_of_extreme(extreme: Callable[..., Tensor]) -> Callable[..., Any]:
+    return lambda *given: found if (found := _extreme_with_index(extreme)(*given)) is NotImplemented else found[1]
 
 
 def _reduced(terms: Tensor, reduction: int) -> Tensor:
     return terms if reduction == NONE else terms.mean() if reduction == MEAN else terms.sum()
 
 
-def _spread(grad: Tensor, slopes: Tensor, reduction: int) -> Tensor:
+def _loss_gradient(grad: Tensor, slopes: Tensor, reduction: int) -> Tensor:
     return grad * slopes / (slopes.numel() if reduction == MEAN else 1)
 
 
@@ -140,7 +140,7 @@ def _huber(x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
 
 
 def _huber_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
-    return _spread(grad, (x - target).clamp(-delta, delta), reduction)
+    return _loss_gradient(grad, (x - target).clamp(-delta, delta), reduction)
 
 
 def _over_beta(function: Callable[..., Tensor]) -> Callable[..., Any]:
@@ -182,7 +182,7 @@ def _repeat(x: Tensor, times: Sequence[int]) -> Tensor:
 
 
 def _along(index: Tensor, axis: int, shape: Sequence[int]) -> Tensor:
-    """An index of one axis, as `gather` and `scatter` take it."""
+    """Expand an index along one axis to the shape that `gather` and `scatter` take."""
     view = [index.numel() if one == axis % len(shape) else 1 for one in range(len(shape))]
     return index.reshape(view).expand(
         [index.numel() if one == axis % len(shape) else size for one, size in enumerate(shape)]
@@ -206,7 +206,7 @@ def _index_add(x: Tensor, axis: int, index: Tensor, source: Tensor, alpha: float
     return x.scatter_add(axis, _along(index.long(), axis, source.shape), source * alpha) if x.dim() else NotImplemented
 
 
-# By name, or by name and overload. One that returns NotImplemented leaves the operation to torch.
+# The keys are names, with or without an overload. One that returns NotImplemented leaves the operation to torch.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": lambda grad, y, axis, _: grad - y.exp() * grad.sum(axis, keepdim=True),
@@ -221,16 +221,16 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "var.correction": _var,
     "std.correction": lambda *given: _var(*given).sqrt(),
     "linalg_vector_norm": _norm,
-    "max.dim": _first_of(torch.amax),
-    "min.dim": _first_of(torch.amin),
-    "argmax": _place_of(torch.amax),
-    "argmin": _place_of(torch.amin),
+    "max.dim": _extreme_with_index(torch.amax),
+    "min.dim": _extreme_with_index(torch.amin),
+    "argmax": _index_of_extreme(torch.amax),
+    "argmin": _index_of_extreme(torch.amin),
     "convolution": unpadded_convolution,
     "convolution_backward": convolution_backward,
     "dot": lambda x, y: (x * y).sum(),
     "mv": lambda matrix, vector: (matrix * vector).sum(1),
     "mse_loss": lambda x, target, reduction: _reduced((x - target).square(), reduction),
-    "mse_loss_backward": lambda grad, x, target, reduction: _spread(grad, 2 * (x - target), reduction),
+    "mse_loss_backward": lambda grad, x, target, reduction: _loss_gradient(grad, 2 * (x - target), reduction),
     "huber_loss": _huber,
     "huber_loss_backward": _huber_backward,
     "smooth_l1_loss": _over_beta(_huber),

@@ -14,7 +14,7 @@ TINY = 2**-25  # half the step of the uniform noise, so that its logarithm is fi
 
 
 def _multinomial(draw: Source, chances: Tensor, count: int, replacement: bool) -> Any:
-    """An exponential race: each option's chance over its own waiting time is greatest with that chance."""
+    """Sample by an exponential race: an option's chance over its own waiting time is greatest with that chance."""
     if count > 1 and not replacement:
         return NotImplemented
     totals = chances.sum(-1)
@@ -24,8 +24,8 @@ def _multinomial(draw: Source, chances: Tensor, count: int, replacement: bool) -
     return (chances.unsqueeze(-2) / waits).argmax(-1)
 
 
-def _whole(draw: Source, shape: Sequence[int], low: int, high: int) -> Any:
-    """float32 noise would favour some numbers of a wide range."""
+def _randint(draw: Source, shape: Sequence[int], low: int, high: int) -> Any:
+    """Draw integers, unless the range is so wide that float32 noise would favour some of them."""
     return NotImplemented if high - low > 2**12 else (draw("uniform", shape) * (high - low)).floor().long() + low
 
 
@@ -34,13 +34,13 @@ def _normal(draw: Source, mean: Any, std: Any, size: Sequence[int] = ()) -> Tens
     return draw("normal", shape) * std + mean
 
 
-# By name. Each takes the source, and then its arguments by the names of its schema.
+# Each takes the source, and then the operation's arguments by their names in its schema.
 DRAWS: dict[str, Callable[[Source, dict[str, Any]], Any]] = {
     "rand": lambda draw, given: draw("uniform", given["size"]),
     "randn": lambda draw, given: draw("normal", given["size"]),
     "rand_like": lambda draw, given: draw("uniform", given["self"].shape),
     "randn_like": lambda draw, given: draw("normal", given["self"].shape),
-    "randint": lambda draw, given: _whole(draw, given["size"], given.get("low", 0), given["high"]),
+    "randint": lambda draw, given: _randint(draw, given["size"], given.get("low", 0), given["high"]),
     "uniform_": lambda draw, given: (
         draw("uniform", given["self"].shape) * (given["to"] - given["from"]) + given["from"]
     ),
@@ -54,7 +54,7 @@ DRAWS: dict[str, Callable[[Source, dict[str, Any]], Any]] = {
 
 
 class Draws(TorchDispatchMode):
-    """Within it, random numbers come from a source of noise. Those of any other distribution come from `generator`."""
+    """A mode that makes random numbers from a source of noise, or from `generator` for those not in `DRAWS`."""
 
     def __init__(self, source: Source, generator: torch.Generator) -> None:
         super().__init__()

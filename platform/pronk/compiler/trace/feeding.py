@@ -1,4 +1,4 @@
-"""What happens above torch's operations while a step is recorded: live numbers go in, and no value may come out."""
+"""Feed live numbers into torch's functions while a step is recorded, and let no tensor's value out into Python."""
 
 import sys
 from collections.abc import Callable
@@ -16,18 +16,22 @@ from pronk.compiler.program import SIZES, Buffer, Expr, View, constant
 from pronk.compiler.trace.tracer import Tracer
 from pronk.internals.torch import tree_leaves, tree_map
 
-# They take a tensor of one number wherever they take a number.
+# These functions take a tensor of one number wherever they take a number.
 TAKE_TENSORS = frozenset([
     "add", "radd", "iadd", "sub", "rsub", "isub", "mul", "rmul", "imul", "div", "rdiv", "truediv", "rtruediv",
     "itruediv", "pow", "rpow", "lt", "le", "gt", "ge", "eq", "ne", "where", "lerp", "masked_fill", "fill",
     "clamp", "clip", "clamp_min", "clamp_max",
 ])  # fmt: skip
-FILLED = frozenset(["tensor", "as_tensor", "full", "full_like", "new_full", "new_tensor"])  # by their last argument
-SCALED = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}  # It scales the second argument.
-BACKWARD = ("backward", "grad")  # the functions that they call do not come through this mode
+# These functions fill a new tensor from their last argument.
+FILLED = frozenset(["tensor", "as_tensor", "full", "full_like", "new_full", "new_tensor"])
+# In each of these functions, that keyword scales the second argument.
+SCALED = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
+BACKWARD = ("backward", "grad")  # The functions that these call do not come through this mode.
 
 
 class Feeding(TorchFunctionMode):
+    """The torch function mode that turns live numbers into inputs of the tape, and checks each call."""
+
     def __init__(self, tracer: Tracer, numbers: LiveNumbers) -> None:
         super().__init__()
         self._tracer = tracer
@@ -36,7 +40,7 @@ class Feeding(TorchFunctionMode):
         self.hidden_gradients: set[int] = set()  # the ids of tensors whose `grad` the tape does not keep up to date
 
     def expression(self, number: Any) -> Expr:
-        """Of float64."""
+        """Return a float64 expression for a plain number, a live number or a tensor of one value."""
         if isinstance(number, Tensor):
             return self._tracer.view(number.reshape(())).load().to("float64")
         if not is_live(number):
@@ -63,13 +67,14 @@ class Feeding(TorchFunctionMode):
         is_check = name == "is_all_true" or (own_name == "__bool__" and caller == "torch.distributions.constraints")
         if is_check and not tracer.obstacle:
             return tracer.require(arguments[0])
-        if str(caller).startswith("torch.optim.") and not tracer.obstacle:  # Its step counts stay in tensors.
+        # An optimiser's step counts stay in tensors.
+        if str(caller).startswith("torch.optim.") and not tracer.obstacle:
             if own_name == "item":
                 return arguments[0].detach().reshape(()).to(torch.float64, copy=True)
             if own_name == "__bool__":
                 return tracer.assume(arguments[0])
         if not tracer.obstacle:
-            self._judge(function, own_name, arguments, is_own(caller))
+            self._check_call(function, own_name, arguments, is_own(caller))
         if name == "one_hot" and (count := (*arguments, keywords.get("num_classes", -1))[1]) > 0:
             return _one_hot(arguments[0], count)
         if name in FILLED and arguments and is_live(number := arguments[-1]):
@@ -94,7 +99,7 @@ class Feeding(TorchFunctionMode):
     def _plain(self, operand: Any) -> Any:
         return self.tensor(operand, torch.float64) if is_live(operand) else operand
 
-    def _judge(self, function: Callable[..., Any], name: str, arguments: Any, by_user: bool) -> None:
+    def _check_call(self, function: Callable[..., Any], name: str, arguments: Any, by_user: bool) -> None:
         """Give up on a call that the tracer could not follow. Those that libraries make are trusted further."""
         if name in READS_A_VALUE or (name == "tensor_split" and isinstance(arguments[1:2] and arguments[1], Tensor)):
             self._tracer.give_up("reads a tensor's value in Python")
@@ -124,7 +129,7 @@ class Feeding(TorchFunctionMode):
 
 
 def _one_hot(choices: Tensor, count: int) -> Tensor:
-    """torch's own reads the values, to check them. The lookup here does that."""
+    """Encode choices as one-hot rows. torch's own function reads the values to check them, and here `gather` checks."""
     options = torch.arange(count, device=choices.device)
     return (options.gather(0, choices.flatten()).view(*choices.shape, 1) == options).long()
 

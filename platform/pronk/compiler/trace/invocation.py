@@ -5,11 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from pronk.internals.torch import (
-    tree_flatten,
-    tree_leaves,
-    tree_unflatten,
-)
+from pronk.internals.torch import tree_flatten, tree_leaves, tree_unflatten
 
 
 class Invocation:
@@ -20,7 +16,7 @@ class Invocation:
         self._fixed = [None if isinstance(one, Tensor) else one for one in leaves]
 
     def bind(self, outs: int, *tensors: Tensor) -> Callable[[], list[Tensor]]:
-        """`tensors` are its arguments, and then those that it changes. It makes `outs` new ones."""
+        """Return the call on `tensors`, which gives `outs` new ones. Its arguments precede the tensors it changes."""
         by_place = dict(zip(self._places, tensors, strict=False))
         arguments, keywords = tree_unflatten([by_place.get(*pair) for pair in enumerate(self._fixed)], self._structure)
 

@@ -17,48 +17,51 @@ from pronk.internals.torch import identity_of
 
 
 class Taken(NamedTuple):
-    """What a step gave: as tensors and numbers, or as their places among a tape's results."""
+    """The results of a step, either as tensors and numbers or as their indices among a tape's results."""
 
     records: list[dict[str, Any]]  # for each loss
     errors: Any
-    outputs: dict[str, Any]  # of a step that has no loss
+    outputs: dict[str, Any]  # filled by a step that has no loss
 
 
 class Trace:
+    """The tracer, the guards and the results of one traced call."""
+
     def __init__(
         self, tracer: Tracer, roots: Collection[Any], ignored: Collection[Any] = (), live: Iterable[Slot] = ()
     ) -> None:
-        """The function can reach no state but through `roots`, and through the user's globals and closures."""
+        """Prepare to trace a function that reaches state only through `roots` and the user's globals and closures."""
         self.watch = Watch(roots, ignored)
         self.numbers = LiveNumbers(live)
         self.tracer = tracer
         self.feeding = Feeding(self.tracer, self.numbers)
-        self.changes: list[Change] = []  # that it made to Python's state
+        self.changes: list[Change] = []  # the call's changes to Python's state
         self.inputs: list[View] = []
-        self.results = [self.tracer.strayed]
+        self.results = [self.tracer.out_of_range]
         self.taken = Taken([], None, {})
         self.places = Taken([], None, {})
 
     @contextmanager
     def running(self, inputs: Collection[Tensor], may_change: bool) -> Iterator[None]:
-        """Each of `inputs` is contiguous, and has a storage to itself."""
+        """Trace the body of the `with`. Each of `inputs` must be contiguous, and have a storage to itself."""
         self.inputs = [self.tracer.fresh(one, kept=True, read_only=not may_change) for one in inputs]
         stand_ins = live_math(self.watch.uses_of_math())
-        here = torch.autograd.set_multithreading_enabled(False)  # a GPU's backward pass has a thread of its own
+        # A GPU's backward pass would run on a thread of its own.
+        here = torch.autograd.set_multithreading_enabled(False)
         with here, self.numbers, stand_ins, self.watch.following(), self.feeding, self.tracer:
             yield
 
     def settle(self) -> Obstacle | None:
-        """Once it has run."""
+        """Fix the guards once the call has run, and return any obstacle to compiling it."""
         obstacle = self.watch.settle(self.numbers.identities)
-        self.changes = [*self.watch.changes(), *(Change(slot.key, None) for slot in self.numbers.spoiled)]
+        self.changes = [*self.watch.changes(), *(Change(slot.key, None) for slot in self.numbers.non_numeric)]
         self.watch.settle_numbers()
         if any(identity_of(one) not in self.watch.generators for one in self.tracer.generators):
             obstacle = obstacle or Obstacle("makes a generator of its own", self.watch.line_of("Generator"))
         return self.tracer.obstacle or obstacle
 
     def undo(self) -> None:
-        """Of a call that has raised."""
+        """Undo a call that has raised an error."""
         self.settle()
         self.watch.undo()
         self.rewind()

@@ -20,7 +20,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from pronk.compiler.guards.watch import Obstacle, users_line
 from pronk.compiler.lower.adam import FUSED_ADAMS, lower_adam
 from pronk.compiler.lower.lowering import FILLED_FROM, FILLS, assign, fills_all, lower
-from pronk.compiler.lower.pointwise import TESTS, NoKernel
+from pronk.compiler.lower.pointwise import PREDICATES, NoKernel
 from pronk.compiler.program import SIZES, Buffer, Call, Statement, View
 from pronk.compiler.saved_state import whole_storage
 from pronk.compiler.trace.decompositions import DECOMPOSITIONS
@@ -37,12 +37,13 @@ from pronk.internals.torch import (
 
 log = logging.getLogger("pronk")
 
-MANY_STATEMENTS = 5_000  # from which recording takes seconds
+MANY_STATEMENTS = 5_000  # Past this many, recording takes seconds.
 MOST_STATEMENTS = 20_000
 BATCH_NORMS = ("native_batch_norm", "cudnn_batch_norm")  # They change their statistics, which no schema marks.
 UNTAGGED_WRITERS = ("batch_norm", "instance_norm", "rrelu")  # So do other operations with these in their names.
 MOVES = (*FILLS, *FILLED_FROM, "lift_fresh")  # These take bfloat16 as it is. Arithmetic on it is done in float32.
-QUESTIONS = ("is_same_size", "is_pinned", "_assert_tensor_metadata", "_fused_sdp_choice")  # about shapes and types
+# These ask only about shapes and types.
+QUESTIONS = ("is_same_size", "is_pinned", "_assert_tensor_metadata", "_fused_sdp_choice")
 # These operations raise an error unless the function of their first argument is true throughout.
 ASSERTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "_linalg_check_errors": lambda info: info == 0,
@@ -55,34 +56,36 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 
 class Tracer(TorchDispatchMode):
+    """The torch dispatch mode that writes down each operation as statements."""
+
     def __init__(self, device: torch.device, lowers: bool) -> None:
-        """Unless it `lowers` them to loops and products, operations stay calls of torch's kernels."""
+        """Start a trace. Operations become loops and products if `lowers` is set, and else calls of torch's kernels."""
         super().__init__()
         self.lowers = lowers
         self.blank = torch.empty(0, device=device)
         self.statements: list[Statement] = []
         self.obstacle: Obstacle | None = None
-        self.failed: Tensor | None = None  # the tape sets it where torch would have raised an error
-        self.assumes = False  # whether it also sets that where a branch would go the other way
-        self.strayed = View.dense("int64", (), kept=True)
-        self.outside: list[Tensor] = []  # that the step did not make
-        self.before: dict[int, tuple[Tensor, Tensor]] = {}  # those of them that it changed, each with a copy
-        self.generators: dict[torch.Generator, Tensor] = {}  # with their states before it
+        self.failed: Tensor | None = None  # The tape sets it where torch would have raised an error.
+        self.assumes = False  # whether the tape also sets `failed` where a branch would go the other way
+        self.out_of_range = View.dense("int64", (), kept=True)
+        self.outside: list[Tensor] = []  # the tensors that the step did not make
+        self.before: dict[int, tuple[Tensor, Tensor]] = {}  # the outside tensors that it changed, each with a copy
+        self.generators: dict[torch.Generator, Tensor] = {}  # each with its state before the step
         self.constants = 0  # how many tensors Python has made from its own numbers
         self.intercept: Callable[..., bool] = lambda operation, given: False
         self._buffers: dict[int, Buffer] = {}  # by storage
-        self._reserved: list[StorageWeakRef] = []  # so that no storage's number is used twice, though it is freed
+        self._reserved: list[StorageWeakRef] = []  # These keep a freed storage's number from being used again.
         self._versions: Counter[Buffer] = Counter()
-        self._known: dict[Any, tuple[Buffer, int]] = {}  # by how they were worked out
+        self._known: dict[Any, tuple[Buffer, int]] = {}  # results, by operation and arguments
         self._shared: set[Buffer] = set()
         self._read_only: set[Buffer] = set()
         self.is_paused = False
         self._is_abandoned = False
-        self.statements.append(assign(self.strayed, 0))
+        self.statements.append(assign(self.out_of_range, 0))
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
-        """Or torch would import its compiler, which takes seconds."""
+        """Keep torch from importing its compiler, which takes seconds."""
         return False
 
     @contextmanager
@@ -107,7 +110,7 @@ class Tracer(TorchDispatchMode):
         self._is_abandoned = True
 
     def require(self, valid: Tensor) -> bool:
-        """Have the tape fail unless all of `valid` is true. Returns whether it is now."""
+        """Have the tape fail unless all of `valid` is true, and return whether it is true now."""
         with self.paused():
             if not valid.all():
                 self.give_up("meets an error of torch's, and goes on")
@@ -183,7 +186,7 @@ class Tracer(TorchDispatchMode):
         if operation.is_view and operation is not torch.ops.aten.lift_fresh.default:
             result = operation(*arguments, **keywords)
             if not isinstance(result, Tensor) or storage_of(result) == storage_of(arguments[0]):
-                return result  # `reshape`, `contiguous` and `to` may have copied instead
+                return result  # Otherwise `reshape`, `contiguous` or `to` has made a copy.
         schema = schema_of(operation)
         name = operation.overloadpacket.__name__
         rest = schema.arguments[len(arguments) :]
@@ -201,7 +204,7 @@ class Tracer(TorchDispatchMode):
                 return self._record(operation, name, given, arguments, keywords) if result is NotImplemented else result
             return operation(*arguments, **keywords)
         except Exception:
-            self.give_up("meets an error of torch's, and goes on")  # or else the error ends the recording
+            self.give_up("meets an error of torch's, and goes on")  # This matters only if the step catches the error.
             raise
         finally:
             sys.setprofile(profile)
@@ -271,7 +274,7 @@ class Tracer(TorchDispatchMode):
         changed = tree_leaves([one for one, about in marked if about.alias_info and about.alias_info.is_write])
         if torch.Tag.inplace_view in operation.tags:
             return operation(*arguments, **keywords)
-        if name == "lift_fresh":  # a constant that Python has just made, which the step may go on to change
+        if name == "lift_fresh":  # Python has just made a constant, which the step may go on to change.
             self.constants += 1
             if given[0].numel():
                 self.add(assign(self.fresh(given[0]), self.view(given[0].clone())))
@@ -325,8 +328,8 @@ class Tracer(TorchDispatchMode):
                 or (name not in MOVES and any(one.dtype == torch.bfloat16 for one in (*tensors, *made)))
             ):
                 raise NoKernel
-            common = torch.result_type(given[0], given[:2][-1]) if name in TESTS else result.dtype
-            self.add(*lower(name, outs[0], views, dtype_name(common), self.strayed))
+            common = torch.result_type(given[0], given[:2][-1]) if name in PREDICATES else result.dtype
+            self.add(*lower(name, outs[0], views, dtype_name(common), self.out_of_range))
         except NoKernel:
             if renews:
                 self.add(assign(outs[0], sources[0]))
@@ -355,7 +358,7 @@ class Tracer(TorchDispatchMode):
         return (value, self._versions[value.buffer]) if isinstance(value, View) else repr(value)
 
     def call(self, function: Callable[..., Any], arguments: Any, keywords: Any, changed: Sequence[Tensor]) -> Any:
-        """Call it now, and have the tape call it in its turn. It may write to `changed`, and returns new tensors."""
+        """Call a function now, and have the tape call it too. It may write to `changed`, and returns new tensors."""
         sources = [self.view(one) for one in tree_leaves((arguments, keywords)) if isinstance(one, Tensor)]
         result = function(*arguments, **keywords)
         made = [one for one in tree_leaves(result) if isinstance(one, Tensor) and not any(one is x for x in changed)]
