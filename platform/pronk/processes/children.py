@@ -26,13 +26,15 @@ T = TypeVar("T")
 
 
 class Child:
+    """A `Remote` on this machine: an object in a process, or on a server's thread, that a `Provider` gives."""
+
     def __init__(self, provider: Provider, variables: Mapping[str, str], kind: Any, *args: Any) -> None:
-        """`kind(*args)`. A process of its own has this one's folder, path and environment, and `variables` too."""
+        """Create `kind(*args)` there. A new process gets this one's folder, path and environment, plus `variables`."""
         self._connection = provider.connect()
         self._futures: dict[int, Future[Any]] = {}
         self._numbers = itertools.count()
         self._lock = threading.RLock()
-        self._group: int | None = None  # of its own process, while that lives
+        self._group: int | None = None  # the child's process group, while it lives
         self._ended = False
         threading.Thread(target=self._listen, name="pronk-replies", daemon=True).start()
         self._send((str(Path.cwd()), sys.path, USUAL | dict(os.environ) | dict(variables), remembered(), SERVERS))
@@ -80,7 +82,7 @@ class Child:
             if number is None:
                 logging.getLogger("pronk").log(*content)
             else:
-                _settle(self._futures.pop(number), content)
+                _resolve(self._futures.pop(number), content)
         with self._lock:
             self._ended = True
             self._group = None
@@ -95,7 +97,7 @@ class _Caller:
 
 
 def call_in(name: str, function: Callable[..., T], *args: Any) -> T:
-    """Through that server, which has the libraries already. If there is none, or it has died, it is called here."""
+    """Call a function in the named server, which has its libraries loaded, or here if that is absent or dead."""
     if name in SERVERS:
         child = Child(SERVERS[name], {}, _Caller)
         try:
@@ -106,10 +108,10 @@ def call_in(name: str, function: Callable[..., T], *args: Any) -> T:
     return function(*args)
 
 
-def _settle(future: Future[Any], reply: bytes) -> None:
+def _resolve(future: Future[Any], reply: bytes) -> None:
     try:
         result, error = pickle.loads(reply)
-    except Exception as unread:  # such as an error whose class cannot be imported here
+    except Exception as unread:  # The reply may hold an error whose class cannot be imported here.
         error = unread
     if error is None:
         future.set_result(result)

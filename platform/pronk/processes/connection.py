@@ -15,26 +15,31 @@ from typing import NamedTuple
 from pronk.system import platforms
 
 TOKEN_BYTES = 32
-TOKEN_SECONDS = 5.0  # for which a stranger that says nothing can hold up an offer
-LOOK_SECONDS = 0.1
+TOKEN_SECONDS = 5.0  # the longest that a silent stranger can hold up an offer
+POLL_SECONDS = 0.1
 
 
 class Invitation(NamedTuple):
+    """What the other end needs in order to join a connection."""
+
     family: int
     address: str | tuple[str, int]
-    token: bytes  # any user of the machine can reach a port, and messages are unpickled
+    token: bytes  # Any user of the machine can reach a port, and messages are unpickled.
 
 
 class Connection:
+    """One end of a socket that carries whole messages."""
+
     def __init__(self, connected: socket.socket) -> None:
-        connected.settimeout(None)  # whatever default the user's code has set
+        connected.settimeout(None)  # The user's code may have set a default timeout.
         connected.set_inheritable(False)
         if connected.family == socket.AF_INET:
             connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._socket = connected
         self._messages = multiprocessing.connection.Connection(connected.dup().detach())
         self._sending = threading.RLock()
-        self.room = connected.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 4  # bytes that `send` never waits with
+        # `send` never blocks on a message of up to this many bytes.
+        self.room = connected.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 4
         self._selector = platforms.Selector()
         self._selector.register(connected, selectors.EVENT_READ)
 
@@ -42,20 +47,23 @@ class Connection:
     def offer(
         invite: Callable[[Invitation], object], may_come: Callable[[], bool] = lambda: False
     ) -> "Connection | None":
-        """`invite` has the other end call `join`. None if it has not by then, nor while it still `may_come`."""
+        """Listen for the other end, which `invite` must get to call `join`.
+
+        Return None if it has not joined by the time that `invite` has returned and `may_come` is false.
+        """
         with ExitStack() as stack:
             listener = stack.enter_context(_listener(stack))
-            listener.settimeout(LOOK_SECONDS)
+            listener.settimeout(POLL_SECONDS)
             invite(invitation := Invitation(listener.family, listener.getsockname(), secrets.token_bytes(TOKEN_BYTES)))
             while True:
-                is_last_look = not may_come()
+                is_last_poll = not may_come()
                 with suppress(TimeoutError):
                     caller = listener.accept()[0]
                     if _has_token(caller, invitation.token):
                         return Connection(caller)
                     caller.close()
                     continue
-                if is_last_look:
+                if is_last_poll:
                     return None
 
     @staticmethod
@@ -69,22 +77,22 @@ class Connection:
         return None
 
     def send(self, message: bytes) -> None:
-        """From any thread. If the other end has gone, the next `receive` says so."""
+        """Send a message, from any thread. If the other end has gone, the next `receive` says so."""
         with self._sending, suppress(OSError):
             self._messages.send_bytes(message)
 
     def has_news(self, seconds: float) -> bool:
-        """Wait for a message to begin, for at most that long."""
-        return bool(self._selector.select(seconds - 0.001))  # it may round up to a whole millisecond
+        """Wait at most that long for a message to begin, and return whether one has."""
+        return bool(self._selector.select(seconds - 0.001))  # The selector may round up to a whole millisecond.
 
     def receive(self) -> bytes | None:
-        """None once either end has hung up."""
+        """Return the next message, or None once either end has hung up."""
         with suppress(OSError, EOFError):
             return self._messages.recv_bytes()
         return None
 
     def hang_up(self) -> None:
-        """From any thread. It ends a `receive` at both ends, even if a forked child has a copy of the socket."""
+        """End a `receive` at both ends, from any thread, even if a forked child has a copy of the socket."""
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
 
@@ -96,7 +104,7 @@ class Connection:
 
 
 def _listener(stack: ExitStack) -> socket.socket:
-    """A Unix socket is the faster, but its path may be too long."""
+    """Listen on a Unix socket, which is faster, or on loopback if there is none or its path would be too long."""
     if platforms.UNIX_SOCKETS is not None:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pronk-"))
         with suppress(OSError):

@@ -1,4 +1,4 @@
-"""The other end of a `children.Child`: it makes the object, and answers calls. As a program, it is a spawned one."""
+"""The other end of a `children.Child`, which makes the object and answers calls. A spawned child runs this module."""
 
 import logging
 import os
@@ -23,22 +23,22 @@ from pronk.text.redaction import remember_all
 
 
 def _receive(caller: Connection) -> Any:
-    """None once it has hung up."""
+    """Return the caller's next message, unpickled, or None once it has hung up."""
     return (message := caller.receive()) and pickle.loads(message)
 
 
 def _answer(caller: Connection, hosted: Any, number: int, method: str, args: bytes) -> None:
-    """The arguments are unpickled only now, since that may import the user's code."""
+    """Call a method and send the reply. The arguments are unpickled only now, since that may import the user's code."""
     try:
         reply = cloudpickle.dumps((getattr(hosted, method)(*pickle.loads(args)), None))
-    except Exception as error:  # the caller raises it
-        reply = _pickled(error)
+    except Exception as error:  # The caller raises it.
+        reply = _error_reply(error)
     sys.stdout.flush()
     caller.send(pickle.dumps((number, reply)))
 
 
-def _pickled(error: Exception) -> bytes:
-    """Not every error can be made again from its arguments."""
+def _error_reply(error: Exception) -> bytes:
+    """Pickle an error as a reply, with its traceback. One that cannot be unpickled is sent as a `RuntimeError`."""
     note = f"Raised in another process:\n{''.join(traceback.format_exception(error))}"
     try:
         copy = pickle.loads(cloudpickle.dumps(error))
@@ -62,6 +62,7 @@ class Forward(logging.Handler):
 
 
 def take_output() -> Forward:
+    """Make this process print line by line, and forward pronk's log to its callers."""
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     log = logging.getLogger("pronk")
     log.handlers = [forward := Forward()]
@@ -70,6 +71,7 @@ def take_output() -> Forward:
 
 
 def host_on_thread(caller: Connection, forward: Forward) -> None:
+    """Host an object on this thread, in a process that others share, until the caller hangs up."""
     caller.send(pickle.dumps(None))
     forward.callers.append(caller)
     try:
@@ -79,7 +81,8 @@ def host_on_thread(caller: Connection, forward: Forward) -> None:
             hosted = recipe[0](*recipe[1])
             while request := _receive(caller):
                 _answer(caller, hosted, request[0], *request[2:])
-            getattr(hosted, "abandon", lambda: None)()  # another object would end with its process
+            # This process outlives the object, which must therefore be told to stop.
+            getattr(hosted, "abandon", lambda: None)()
     finally:
         forward.callers.remove(caller)
         caller.close()
@@ -87,7 +90,7 @@ def host_on_thread(caller: Connection, forward: Forward) -> None:
 
 @forgiving_output()
 def host_in_process(caller: Connection, forward: Forward) -> None:
-    """The process ends, with all that it has started, when the caller hangs up."""
+    """Host an object in this process, which ends with all that it has started when the caller hangs up."""
     caller.send(pickle.dumps(os.getpid()))
     forward.callers.append(caller)
     if not (settings := _receive(caller)):
@@ -126,6 +129,7 @@ def host_in_fork(caller: socket.socket) -> None:
     platforms.lead_group()
     for number in platforms.SENT_TO_ALL:
         signal.signal(number, signal.SIG_DFL)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # A read of the server's own input would wait for ever.
     host_in_process(Connection(caller), take_output())
 
 

@@ -1,4 +1,4 @@
-"""An object in another process: a child of this one (`children.py`), or a Ray actor (`actors.py`)."""
+"""An object in another process: a child of this one (`children.py`), or a Ray actor (`cluster/actors.py`)."""
 
 from concurrent.futures import Future
 from typing import Any, Protocol
@@ -7,20 +7,20 @@ from pronk.errors import PronkError
 
 
 class Died(PronkError):
-    """The object's process has."""
+    """The process that hosted a remote object has died."""
 
 
 class Remote(Protocol):
-    """A future has what the method returned or raised, or else `Died`."""
+    """A handle on an object in another process. Each future gets what the method returned or raised, or else `Died`."""
 
     def call(self, method: str, *args: Any) -> Future[Any]:
-        """Calls are taken in order, one at a time."""
+        """Call a method. Calls are taken in order, one at a time."""
 
     def call_and_wait(self, method: str, *args: Any) -> Future[Any]:
-        """Returns once the method has, although its result may still be on the way."""
+        """Call a method and wait for it to end, although its result may still be on the way."""
 
     def interrupt(self, method: str, *args: Any) -> Future[Any]:
-        """A short call that is taken at once, on another thread."""
+        """Call a short method at once, on another thread than the one that takes `call`s."""
 
     def shares_node(self) -> bool: ...
 

@@ -22,10 +22,10 @@ from pronk.processes.connection import Connection
 from pronk.system import platforms
 from pronk.system.process import own_python_path
 
-SERVERS: dict[str, "Server"] = {}  # by name. A child has those of the process that asked for it
+SERVERS: dict[str, "Server"] = {}  # The servers are kept by name. A child has those of the process that asked for it.
 USUAL = {"OMP_NUM_THREADS": "1"}  # A Ray actor has this too. It also leaves no threads for a fork to lose.
 LONGEST_FOLDER = 80  # bytes. A server's socket lies 22 further down, and a socket's path may have 107.
-MOST_WAITING = 1024  # callers, while a server is still importing
+MOST_WAITING = 1024  # callers that can queue while a server is still importing
 
 
 class Provider(Protocol):
@@ -39,12 +39,13 @@ def _start(module: str, name: str, **options: Any) -> subprocess.Popen[bytes]:
     return platforms.start_apart([sys.executable, "-P", "-m", module, name], variables, **options)
 
 
-def _tell(process: subprocess.Popen[bytes], message: object) -> None:
+def _send(process: subprocess.Popen[bytes], message: object) -> None:
     assert process.stdin
     process.stdin.write(pickle.dumps(message))
 
 
-def _let_go(process: subprocess.Popen[bytes]) -> None:
+def _release(process: subprocess.Popen[bytes]) -> None:
+    """Close a process's standard input, and reap the process in the background once it ends."""
     assert process.stdin
     process.stdin.close()
     threading.Thread(target=process.wait, name="reaper", daemon=True).start()
@@ -52,12 +53,14 @@ def _let_go(process: subprocess.Popen[bytes]) -> None:
 
 @dataclass
 class Spawner:
+    """A `Provider` that starts a new Python process for each object, on a system that cannot fork."""
+
     name: str
 
     def connect(self) -> Connection:
         process = _start("pronk.processes.hosting", self.name)
-        connection = Connection.offer(lambda invitation: _tell(process, invitation), lambda: process.poll() is None)
-        _let_go(process)
+        connection = Connection.offer(lambda invitation: _send(process, invitation), lambda: process.poll() is None)
+        _release(process)
         if connection is None:
             raise PronkError(f"A process for the {self.name} ended as it started, with status {process.returncode}.")
         return connection
@@ -65,6 +68,8 @@ class Spawner:
 
 @dataclass
 class Server:
+    """A handle on a server, which can be pickled and sent to a child."""
+
     address: str  # of a Unix socket, in a folder that only this user can enter
     forks: bool
     process: subprocess.Popen[bytes] | None = None  # None unless this process has started it
@@ -79,7 +84,7 @@ class Server:
             listener.bind(address)
             listener.listen(MOST_WAITING)
             process = _start("pronk.processes.serving", name, pass_fds=[listener.fileno()])
-            _tell(process, (listener.fileno(), forks, modules))
+            _send(process, (listener.fileno(), forks, modules))
         SERVERS[name] = Server(address, forks, process)
         return SERVERS[name]
 
@@ -114,7 +119,7 @@ class Server:
 
     def close(self) -> None:
         assert self.process
-        _let_go(self.process)
+        _release(self.process)
 
 
 @contextmanager

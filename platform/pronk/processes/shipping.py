@@ -16,11 +16,13 @@ from pronk.errors import Refused
 from pronk.processes.cluster.start import is_on_cluster
 
 MAX_BYTES = 50 * 1024 * 1024
-OPENED_AT = "PRONK_SHIPPED_CODE"  # lets a learner on another node pass the code on to its workers
+OPENED_AT = "PRONK_SHIPPED_CODE"  # This variable lets a learner on another node pass the code on to its workers.
 
 
 @dataclass(frozen=True)
 class CodeArchive:
+    """A pickled object, with what another process needs in order to import the user's modules."""
+
     payload: bytes
     folder: str
     search_path: tuple[str, ...]  # on one machine
@@ -36,7 +38,8 @@ class CodeArchive:
     def open(self) -> Any:
         if Path(self.folder).is_dir():
             os.chdir(self.folder)
-        sys.path[:0] = [entry for entry in self.search_path if entry not in sys.path]  # RLlib opens one for each env
+        # RLlib opens an archive for each env, so an entry may be there already.
+        sys.path[:0] = [entry for entry in self.search_path if entry not in sys.path]
         if self.code:
             os.environ[OPENED_AT] = str(_unzip(self.code))
             sys.path.insert(0, os.environ[OPENED_AT])
@@ -44,7 +47,7 @@ class CodeArchive:
 
 
 def _zip(folder: Path) -> bytes:
-    """The folder's top-level modules, and whole those of its packages that have been imported."""
+    """Zip the folder's top-level modules, and the whole of each of its packages that has been imported."""
     imported = {name.partition(".")[0] for name in list(sys.modules)} - {"pronk", "platform"}
     packages = [path for path in folder.iterdir() if path.name in imported and path.is_dir()]
     files = [*folder.glob("*.py"), *(file for package in packages for file in package.rglob("*"))]
@@ -62,7 +65,7 @@ def _zip(folder: Path) -> bytes:
 
 
 def _unzip(code: bytes) -> Path:
-    """Into Ray's session folder, which is removed with Ray's other files."""
+    """Unpack the code into Ray's session folder, which is removed with Ray's other files."""
     import ray
 
     context = ray.get_runtime_context()

@@ -9,7 +9,7 @@ from pronk.store.folder import Folder
 from pronk.tracking.mlflow import mlflow_store, tracker
 from pronk.tracking.mlflow.upload import upload
 
-PAGE = 1000  # runs, which every MLflow store gives at once
+PAGE = 1000  # runs. Every MLflow store returns this many at once.
 
 
 def catch_up(sweep: Folder, jobs: Sequence[Folder], given_uri: str | None, signals: Signals) -> None:
@@ -23,7 +23,7 @@ def catch_up(sweep: Folder, jobs: Sequence[Folder], given_uri: str | None, signa
 
 
 def _children(parent: str, uri: str) -> dict[str, tuple[str, str | None]]:
-    """The status and the folder of the sweep's runs, by id, in one query. Any that it leaves out is asked for alone."""
+    """Return the status and the folder of a sweep's runs, by id, from one query. It may leave some out."""
     with suppress(Refused), mlflow_store.refusing_faults(uri):
         client = mlflow_store.open_client(uri)
         experiment = client.get_run(parent).info.experiment_id

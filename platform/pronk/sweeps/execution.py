@@ -31,35 +31,36 @@ from pronk.tracking.mlflow.upload import common_params
 
 log = logging.getLogger("pronk")
 
-TRIES = 3  # of a job that is lost
-SEARCH_AT_ONCE = 4  # jobs under a scheduler. It would take them all, and then no trial could learn from another
+TRIES = 3  # the most times that a lost job is run
+# A search sends a scheduler only this many jobs at once. If it sent them all, no trial could learn from another.
+SEARCH_AT_ONCE = 4
 
 
 class Jobs(Protocol):
     """A grid, a search or a population."""
 
-    skipped: list[Folder]  # that have ended already
+    skipped: list[Folder]  # the jobs that had ended already
 
     @property
     def count(self) -> int:
-        """The most that are still to run in this round."""
+        """The most jobs that are still to run in this round."""
 
     @property
     def configs(self) -> list[Config]:
-        """Those that between them stand for all its jobs."""
+        """A few configs that between them stand for all the jobs."""
 
     def next(self) -> Task | None: ...
 
     def done(self, task: Task, result: Result) -> None: ...
 
     def again(self, task: Task) -> None:
-        """In place of `done`: run it once more, in the next round."""
+        """Queue a lost job for the next round. It is called in place of `done`."""
 
     def plan_more(self) -> str | None:
-        """Once a round has ended: what the next is for, if there is one."""
+        """Plan the next round once one has ended. Return its purpose in words, or None if there is no more to run."""
 
     def conclude(self, comparison: Comparison | None) -> bool:
-        """Whether the sweep has succeeded."""
+        """Write and show any final results, and return whether the sweep has succeeded."""
 
 
 @dataclass
@@ -72,16 +73,18 @@ class Outcome:
 
 @dataclass
 class Execution:
+    """One launch of a sweep, from its first round to its report."""
+
     folder: Folder
     jobs: Jobs
     settings: SweepSettings
     launcher: Launcher | None
     signals: Signals
-    is_judged_anew: bool = True  # whether the report must be written again even if no job runs
-    _losses: Counter[Folder] = field(default_factory=Counter)  # of each job's process or workers
-    _apart: bool = False  # whether a job has taken its process with it, and so must not run in this one
+    rewrites_report: bool = True  # whether the report must be written again even if no job runs
+    _losses: Counter[Folder] = field(default_factory=Counter)  # how often each job has lost a process
+    _isolate_jobs: bool = False  # A job that has taken its process with it must not be run again in this one.
     _unsaved: bool = False  # whether a job failed after a signal
-    _cut_short: list[Result] = field(default_factory=list)  # of the jobs that the machine kept from their ends
+    _cut_short: list[Result] = field(default_factory=list)  # the jobs that the machine kept from their ends
 
     def _say(self, *lines: str) -> None:
         if self.jobs.configs[0].report.progress:
@@ -96,7 +99,7 @@ class Execution:
         tracked = None
         link = None
         outcome = Outcome()
-        if self.is_judged_anew:
+        if self.rewrites_report:
             folder.update_manifest(verdict=None)
         if tracking.enabled:
             params = common_params([flatten(stored_form(one)) for one in configs])
@@ -105,7 +108,8 @@ class Execution:
         try:
             if tracked and folder.mlflow_run_id:
                 catch_up(folder, self.jobs.skipped, tracking.uri, self.signals)
-            for job in self.jobs.skipped if tracking.tensorboard else ():  # it may have been turned on since they ran
+            # TensorBoard may have been turned on since these jobs ran.
+            for job in self.jobs.skipped if tracking.tensorboard else ():
                 from pronk.tracking.tensorboard import Events
 
                 Events(job.path).close()
@@ -138,7 +142,7 @@ class Execution:
         return next((result.error for result in self._cut_short if result.failure == "unsaved"), None)
 
     def _next_task(self) -> Task | None:
-        """A search or a population chooses by its jobs' results, so it stops at the first that cannot be saved."""
+        """Return the next task. A search or a population needs its results, so it stops at the first unsaved one."""
         return None if self._write_error and self.settings.kind != "grid" else self.jobs.next()
 
     def _next_purpose(self) -> str | None:
@@ -170,7 +174,7 @@ class Execution:
         return Outcome("finished", BELOW_MIN_RETURN if below else 0, comparison)
 
     def _has_current_report(self, jobs: list[Folder]) -> bool:
-        """Whether the sweep has its verdict and its report, and no job's result has changed since."""
+        """Return whether the sweep has its verdict and its report, and no job's result has changed since."""
         report = [self.folder.path / "report" / name for name in REPORT]
         results = [job.path / "result.json" for job in jobs]
         if not (self.folder.manifest.get("verdict") and all(file.exists() for file in (*report, *results))):
@@ -188,7 +192,7 @@ class Execution:
         most = min(count, self.settings.parallel or count)
         if self.launcher and self.settings.kind == "search" and not self.settings.parallel:
             most = min(most, SEARCH_AT_ONCE)
-        executor = choose_executor(self.folder, jobs.configs, most, self.signals, self._apart, self.launcher)
+        executor = choose_executor(self.folder, jobs.configs, most, self.signals, self._isolate_jobs, self.launcher)
         with closing(executor):
             self._say(f"{title}: {count} job{'s' * (count > 1)}, {executor.describe()}")
             heap.end_start_up()
@@ -196,7 +200,7 @@ class Execution:
                 progress = f"[{ended}/{count}, {time.monotonic() - started:.0f} s]"
                 if result.failure == "lost" and not self.signals.received:
                     self._losses[task.folder] += 1
-                    self._apart |= executor.is_apart
+                    self._isolate_jobs |= executor.is_apart
                     if self._losses[task.folder] < TRIES:
                         lost.append(task)
                         log.warning("%s %s will be run again: %s", progress, task.folder.manifest["name"], result.error)
@@ -205,11 +209,11 @@ class Execution:
                 if result.failure in MACHINE_FAULTS:
                     self._cut_short.append(result)
                 jobs.done(task, result)
-                self._tell(progress, Record.read(task.folder), result)
+                self._report_job(progress, Record.read(task.folder), result)
         for task in lost:
             jobs.again(task)
 
-    def _tell(self, progress: str, run: Record, result: Result) -> None:
+    def _report_job(self, progress: str, run: Record, result: Result) -> None:
         head = f"{progress} {run.manifest['name']}"
         measure = Measure.of(self.settings)
         if result.status == "failed":
@@ -222,5 +226,5 @@ class Execution:
         elif measure.is_logged and run.outcome == "finished":
             log.warning("%s: %s", run.manifest["name"], measure.not_logged([run]))
         self._say(f"{head}: {', '.join(parts)}, {result.steps_per_second:,.0f} steps/s")
-        if result.diagnosis and self.settings.kind == "grid":  # the others expect bad settings
+        if result.diagnosis and self.settings.kind == "grid":  # A search or a population expects some bad settings.
             self._say(f"  Not learning: {' '.join(result.diagnosis)}")

@@ -29,8 +29,10 @@ LEARNED_FROM = ("algo.", "env.", "policies.", "pipeline.", "collection.", "engin
 
 
 class Grid:
+    """The jobs of a sweep over every combination of its axes."""
+
     def __init__(self, sweep: Folder, plan: Callable[[], Plan], settings: SweepSettings) -> None:
-        """`plan` is called only for new jobs, so that old ones resume without their config files."""
+        """Call `plan` only for new jobs, so that old ones resume without their config files."""
         self._sweep = sweep
         self._plan = plan
         self._settings = settings
@@ -38,8 +40,10 @@ class Grid:
         self._tasks = dict[Folder, Task]()
         self._missing: list[tuple[int, str, Point, Config]] = []  # the index and the name come first
         self.skipped: list[Folder] = []
-        self._judged_at: dict[Folder, int] = {}  # the steps of jobs whose scores have been seen, and that go further
-        self._any_failed = False  # a finished job that cannot go further keeps its result, so its folder does not say
+        # These are the steps of the jobs whose scores have been seen, and that now go further.
+        self._judged_at: dict[Folder, int] = {}
+        # A finished job that fails to go further keeps its result, so its folder does not show the failure.
+        self._any_failed = False
 
     @property
     def count(self) -> int:
@@ -50,7 +54,7 @@ class Grid:
         return [task.config for task in self._tasks.values()]
 
     def reopen(self, overrides: Sequence[Override]) -> None:
-        """Jobs that have finished are skipped, unless they are now to take more steps."""
+        """Queue the sweep's jobs again, but skip each that has finished, unless it is now to take more steps."""
         was_judged = (
             bool(self._sweep.manifest.get("verdict")) and self._sweep.manifest["sweep"]["first_looks"] is not None
         )
@@ -127,7 +131,7 @@ class Grid:
         self._waiting.append(task)
 
     def plan_more(self) -> str | None:
-        """The next round of seeds. A group with a run that cannot be ranked gets none, and is waited for by none."""
+        """Add the next round of seeds. A group with a run that cannot be ranked gets none, and holds no other up."""
         if self._settings.max_seeds is None:
             return None
         runs = Record.read_all(self._tasks)
@@ -166,13 +170,13 @@ def _is_done(result: Result | None, before: Config, config: Config) -> bool:
 
 
 def _stays_diverged(result: Result | None, changes: Collection[str]) -> bool:
-    """That is its result. To try it again under the same settings, until it is lucky, would hide that."""
+    """Return whether a job diverged and nothing that it learns by has changed. A lucky retry would hide that result."""
     mended = any(key.startswith(LEARNED_FROM) for key in changes if "total_steps" not in changes or not is_rate(key))
     return result is not None and result.failure == "diverged" and not mended
 
 
 def _refuse_secrets_that_differ(sweep: Folder, tasks: Sequence[Task], overrides: Sequence[Override]) -> None:
-    """One override would give every job the same value."""
+    """Refuse to resume jobs that each need their own secret, since one override would give them all the same."""
     axes = sweep.manifest["sweep"]["secret_axes"]
     given = [one.key_or_group for one in overrides if has_secret(one) and one.key_or_group in axes]
     try:

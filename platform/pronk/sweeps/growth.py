@@ -42,24 +42,24 @@ def point_of(job: Folder, plan: Plan) -> Point:
 
 
 def moved(plan: Plan, config: Config, start: Point, end: Point) -> Config:
-    """`config` is the job at `start`."""
-    length = {"total_steps": str(config.total_steps)}  # a resume may have changed it, and schedules refer to it
+    """Return the config of the job at `end`, given `config`, which is that of the job at `start`."""
+    length = {"total_steps": str(config.total_steps)}  # A resume may have changed it, and schedules refer to it.
     before, after = (plan.config(length | point) for point in (start, end))
-    return validate(_carried(dump(before), dump(after), dump(config)), after.references | config.references)
+    return validate(_with_changes(dump(before), dump(after), dump(config)), after.references | config.references)
 
 
-def _carried(before: Any, after: Any, stored: Any) -> Any:
-    """`stored`, with the changes from `before` to `after`. Another option of a group is taken whole."""
+def _with_changes(before: Any, after: Any, stored: Any) -> Any:
+    """Return `stored` with the changes from `before` to `after`. Another option of a group is taken whole."""
     if before == after:
         return stored
     if not all(isinstance(one, dict) for one in (before, after, stored)) or before.get("name") != after.get("name"):
         return after
     own = {key: value for key, value in stored.items() if key not in before}
-    return own | {key: _carried(before.get(key), new, stored.get(key, new)) for key, new in after.items()}
+    return own | {key: _with_changes(before.get(key), new, stored.get(key, new)) for key, new in after.items()}
 
 
 def grow(plan: Plan, jobs: Sequence[tuple[Point, Config]], axes: Sequence[Override]) -> list[tuple[Point, Config]]:
-    """The jobs that it takes for every other setting to have been run with each value of `axes`."""
+    """Return the new jobs that it takes for every other setting to have been run with each value of `axes`."""
     plan = dataclasses.replace(plan, axes=plan.axes | {axis.key_or_group: axis for axis in axes})
     known = {repr(dump(config)): (point, config) for point, config in jobs}
     old = len(known)
@@ -84,6 +84,6 @@ def _values(plan: Plan, axes: Sequence[Override]) -> Iterator[tuple[str, list[st
 
 
 def next_seeds(used: set[int], own: set[int], count: int) -> list[int]:
-    """What brings `own` to `count`: first the seeds that other groups have `used`, and then those after them."""
+    """Return the seeds that bring `own` to `count`: first those that other groups have `used`, and then later ones."""
     after = range(max(used) + 1, max(used) + 1 + count)
     return [seed for seed in (*sorted(used), *after) if seed not in own][: max(0, count - len(own))]

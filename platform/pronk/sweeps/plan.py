@@ -26,7 +26,8 @@ from pronk.text.redaction import redact
 log = logging.getLogger("pronk")
 
 MAX_JOBS = 1000
-SHARED = ("run_dir", "name", "tracking.", "ray.", "sweep", "hydra.", "hydra/")  # one value serves the whole sweep
+# One value of each of these keys serves the whole sweep.
+SHARED = ("run_dir", "name", "tracking.", "ray.", "sweep", "hydra.", "hydra/")
 CHOOSE_ALGORITHM = {"algo", "algo._target_", "experiment"}
 
 Point = dict[str, str]  # a value for each axis, as it would be typed
@@ -34,6 +35,8 @@ Point = dict[str, str]  # a value for each axis, as it would be typed
 
 @dataclass(frozen=True)
 class Plan:
+    """A sweep's fixed overrides and its axes, from which each job's config is composed."""
+
     composer: Composer
     fixed: list[Override]
     axes: dict[str, Override]
@@ -81,7 +84,7 @@ class Plan:
             raise Refused(f"{key} has a range that cannot be followed: {error}") from error
 
     def grid(self) -> list[tuple[Point, Config]]:
-        """Each job's point, with a stand-in for any secret, and its config."""
+        """Return each job's point, with a stand-in for any secret, and its config."""
         values = {key: self.values(key) for key in self.axes}
         if empty := [key for key, options in values.items() if not options]:
             raise Refused(*(f"The sweep gives {key} no value." for key in empty))
@@ -115,7 +118,7 @@ def _algo_key(key: str) -> str | None:
 
 
 def differing(points: Sequence[Point]) -> list[str]:
-    """The keys that do, or else all."""
+    """Return the keys whose values differ between the points, or all the keys if none does."""
     keys = list(dict.fromkeys(key for point in points for key in point))
     return [key for key in keys if len({point.get(key) for point in points}) > 1] or keys
 
@@ -138,7 +141,7 @@ def add_job(sweep: Folder, index: int, name: str, point: Point, config: Config, 
 
 
 def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool) -> Plan | None:
-    """None if the arguments describe a single job."""
+    """Return the sweep that the overrides describe, or None if they describe a single job."""
     last = {one.key_or_group: one for one in overrides}
     typed = {key: one for key, one in last.items() if one.is_sweep_override()}
     replaced = typed.keys() - ADDED_GROUPS
@@ -156,7 +159,7 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
             raise Refused(
                 *(f"{key} has several values. Add -m to sweep them, or write [a,b] for a list." for key in typed)
             )
-        if launcher and LAUNCHER in last:  # one that a file names is for its sweeps, as in Hydra
+        if launcher and LAUNCHER in last:  # A launcher that a file names is only for its sweeps, as in Hydra.
             raise Refused(f"{LAUNCHER} has no effect on a single job. Add -m, to send it as a sweep of one.")
         return None
     listed = [parse_override(f"{key.removeprefix(prefix)}={_as_typed(value)}") for key, value in hydra.items()]
@@ -180,7 +183,7 @@ def refuse_shared(axes: Iterable[str]) -> None:
 
 
 def _as_typed(value: Any) -> str:
-    """An axis as on the command line. A YAML list is a list of choices."""
+    """Write an axis as it would be typed on the command line. A YAML list is a list of choices."""
     if isinstance(value, list):
         return ",".join(f"[{_as_typed(one)}]" if isinstance(one, list) else _as_typed(one) for one in value)
     return "null" if value is None else str(value)

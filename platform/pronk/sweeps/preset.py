@@ -13,7 +13,7 @@ LEFT_OUT = ("run_dir", "name", "seed", "sweep", "hydra", "tracking", "ray", "rep
 
 
 def preset_text(plan: Plan, point: Point, total_steps: int, about: str, more: Mapping[str, Any] | None = None) -> str:
-    """`${...}` references are kept, so that it can be overridden. `more` is by dotted key."""
+    """Return a job as a preset, with `more` added by dotted key. It keeps its `${...}`, so overrides still work."""
     composer = plan.composer
     overrides = plan.overrides(point)
     chosen = composer.defaults(overrides)

@@ -47,7 +47,7 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         configs = [config for _, config in planned]
         _check_seeds(settings, [point for point, _ in planned])
     elif settings.kind == "population":
-        from pronk.sweeps.population.population import check_population, found_population
+        from pronk.sweeps.population.population import check_population, create_population
 
         configs = check_population(plan, settings)
     else:
@@ -85,30 +85,31 @@ def start(plan: Plan, arguments: Sequence[str], config_dirs: Sequence[str | Path
         if settings.kind == "grid":
             grid = Grid(folder, lambda: plan, settings)
             grid.add(planned)
-            if settings.max_seeds:  # its one look is otherwise fixed by the first resume, before that adds anything
+            # Without this, its one look is fixed by the first resume, before that adds anything.
+            if settings.max_seeds:
                 _plan_looks(folder, settings)
         elif settings.kind == "population":
-            found_population(folder, plan, settings)
+            create_population(folder, plan, settings)
         folder.update_manifest(planned=True)
-        jobs = grid if settings.kind == "grid" else _chosen_jobs(folder, plan, settings, [])
+        jobs = grid if settings.kind == "grid" else _adaptive_jobs(folder, plan, settings, [])
         return Execution(folder, jobs, settings, plan.launcher, signals).run()
 
 
 def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outcome:
-    """Its overrides are remembered until every job has had them, in case it is stopped again."""
+    """Carry a sweep on. The overrides are stored until every job has had them, in case it is stopped again."""
     with folder.locked(), ExitStack() as stack:
-        runs = [*map(Record.read, folder.jobs)]  # which refuses a job that lacks a file, before any other has run
+        runs = [*map(Record.read, folder.jobs)]  # This refuses a job that lacks a file, before any other has run.
         _fix_first_looks(folder)
         record = folder.manifest["sweep"]
         own = [one for one in typed if one.key_or_group.startswith("sweep.")]
         hydras = [one for one in typed if one.key_or_group.startswith((LAUNCHER, LAUNCHER_KEY))]
         given = [*map(parse_override, record["pending"]), *(one for one in typed if one not in own + hydras)]
-        launcher = _relaunched(record, hydras)
+        launcher = _revised_launcher(record, hydras)
         if earlier := Launcher.of(record["launcher"]):
             from pronk.sweeps.executors.slurm import refuse_while_out
 
             refuse_while_out(folder, earlier)
-        settings = _revised(record, own)
+        settings = _revised_settings(record, own)
         axes = [one for one in given if _grows(one, record)]
         overrides = [one for one in given if one not in axes]
         jobs: Jobs
@@ -126,16 +127,17 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
             raise Refused(f"A {settings.kind} cannot take other values of {axes[0].key_or_group}. Start a new one.")
         else:
             plan = dataclasses.replace(stored_plan(folder, overrides), launcher=launcher)
-            jobs = _chosen_jobs(folder, plan, settings, overrides)
+            jobs = _adaptive_jobs(folder, plan, settings, overrides)
         if count := settings.population or jobs.count + len(new):
             stack.enter_context(warming_up(jobs.configs, min(count, settings.parallel or count)))
         if launcher:
             launcher.check(jobs.configs[0], folder)
         tracker.check(jobs.configs[0].tracking, folder)
-        deleted = {one.key_or_group for one in given if one.is_delete()}  # a key cannot be deleted twice
+        deleted = {one.key_or_group for one in given if one.is_delete()}  # A key cannot be deleted twice.
         pending = [str(one.input_line) for one in given if not (has_secret(one) or one.key_or_group in deleted)]
         record["axes"] = list(dict.fromkeys([*record["axes"], *(one.key_or_group for one in axes)]))
-        record = folder.manifest["sweep"] | {"axes": record["axes"]}  # a population has made its copies meanwhile
+        # A population may have written its copies into the manifest meanwhile.
+        record = folder.manifest["sweep"] | {"axes": record["axes"]}
         record["launcher"] = launcher and launcher.settings
         folder.update_manifest(sweep=record | {"settings": dump(settings), "pending": pending})
         if settings.kind == "grid":
@@ -143,15 +145,15 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
             if new:
                 grid.add(new)
             _plan_looks(folder, settings)
-        outcome = Execution(folder, jobs, settings, launcher, signals, is_judged_anew=bool(own)).run()
-        # A search's later trials need them too.
+        outcome = Execution(folder, jobs, settings, launcher, signals, rewrites_report=bool(own)).run()
+        # Only a grid forgets the overrides, since a search's later trials need them too.
         if outcome.status != "killed" and not outcome.was_cut_short and settings.kind == "grid":
             folder.update_manifest(sweep=folder.manifest["sweep"] | {"pending": []})
         return outcome
 
 
-def _relaunched(record: dict[str, Any], overrides: Sequence[Override]) -> Launcher | None:
-    """The sweep's own launcher, with any changes to it, or else the one that is now chosen."""
+def _revised_launcher(record: dict[str, Any], overrides: Sequence[Override]) -> Launcher | None:
+    """Return the sweep's own launcher with any changes to it, or else the one that the overrides choose."""
     refuse_shared(one.key_or_group for one in overrides if one.is_sweep_override())
     if any(one.key_or_group == LAUNCHER for one in overrides):
         tree = stored_composer(record).unresolved(overrides)
@@ -160,12 +162,12 @@ def _relaunched(record: dict[str, Any], overrides: Sequence[Override]) -> Launch
     return Launcher.of(tree["hydra"].get("launcher"))
 
 
-def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSettings:
+def _revised_settings(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSettings:
     refuse_shared(one.key_or_group for one in overrides if one.is_sweep_override())
     before = sweep_settings(record["settings"])
     settings = sweep_settings(apply({"sweep": record["settings"]}, overrides)["sweep"])
     if settings.metric != before.metric and all(one.key_or_group != "sweep.direction" for one in overrides):
-        settings = dataclasses.replace(settings, direction=None)  # it was the other metric's
+        settings = dataclasses.replace(settings, direction=None)  # The stored direction was the other metric's.
     if settings.population != before.population:
         raise Refused("sweep.population cannot change on resume. Start a new sweep.")
     if settings.kind != before.kind:
@@ -184,7 +186,7 @@ def _revised(record: dict[str, Any], overrides: Sequence[Override]) -> SweepSett
 
 
 def _grows(override: Override, record: dict[str, Any]) -> bool:
-    """Whether it adds jobs, rather than changing those that there are."""
+    """Return whether an override adds jobs, rather than changing those that there are."""
     key = override.key_or_group
     is_axis = key in (*record["axes"], "seed", *GROUPS) and key not in record["secret_axes"]
     is_value = not (override.is_delete() or isinstance(override.value(), dict) or has_secret(override))
@@ -198,7 +200,7 @@ def _check_seeds(settings: SweepSettings, points: Sequence[Point]) -> None:
 
 
 def _plan_looks(folder: Folder, settings: SweepSettings) -> None:
-    """Store the numbers of seeds at which it may stop."""
+    """Store the looks: the numbers of seeds at which the sweep may stop."""
     record = folder.manifest["sweep"]
     if settings.max_seeds is not None:
         seeds, groups, envs = _shape(folder)
@@ -209,7 +211,7 @@ def _plan_looks(folder: Folder, settings: SweepSettings) -> None:
 
 
 def _fix_first_looks(folder: Folder) -> None:
-    """They are those of the first plan that could end in a verdict. Any that are planned later count as unplanned."""
+    """Store the looks of the first plan that could end in a verdict. Any later ones count as unplanned."""
     record = folder.manifest["sweep"]
     if record["first_looks"] is None and folder.jobs:
         seeds, groups, envs = _shape(folder)
@@ -219,14 +221,14 @@ def _fix_first_looks(folder: Folder) -> None:
 
 
 def _shape(folder: Folder) -> tuple[int, int, int]:
-    """Its numbers of seeds, of settings and of envs."""
+    """Return the sweep's numbers of seeds, of settings and of envs."""
     runs = Record.read_all(folder.jobs)
     groups = group_runs(runs, Measure("final", 1, None))
     return fewest_seeds(groups), len(groups), len({run.env for run in runs})
 
 
-def _chosen_jobs(folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> Jobs:
-    """Of a sweep that chooses its jobs as it goes."""
+def _adaptive_jobs(folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> Jobs:
+    """Return the population or the search: a sweep that chooses its jobs as it goes."""
     from pronk.sweeps.population.population import Population
     from pronk.sweeps.search.search import Search
 

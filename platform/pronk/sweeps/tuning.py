@@ -18,9 +18,9 @@ from pronk.system.process import cores
 
 BUDGET = 95.0  # seconds, after which no trial begins
 WARM_UP = 0.5  # seconds in each trial, and at least two updates
-TIMED = 2.0  # likewise
-SLOWEST_ROUND = 1.0  # seconds for one worker to step all the envs through a rollout. Trials shorten it to that
-GAIN = 1.1  # a smaller one may be noise
+TIMED = 2.0  # seconds that each trial is timed for, and at least two updates
+SLOWEST_ROUND = 1.0  # seconds for one worker to step all the envs through a rollout. Trials shorten it to that.
+GAIN = 1.1  # A smaller speed-up may be noise.
 MORE_LAG = 1.0  # versions, from which a free-running job counts as learning from staler data
 CLOCKS = ("train_seconds", "env_steps", "speed/updates")
 ENDLESS = [
@@ -32,6 +32,8 @@ ENDLESS = [
 
 @dataclass
 class Timing:
+    """One trial's overrides, and how fast the job ran with them."""
+
     overrides: list[str]
     config: Config
     speed: float = 0.0  # env steps a second
@@ -49,6 +51,8 @@ class Timing:
 
 
 class _Stopwatch(Callback):
+    """Times a trial after its warm-up, and then stops it."""
+
     def __init__(self, timing: Timing) -> None:
         self._timing = timing
         self._rows = list[Mapping[str, float]]()
@@ -66,12 +70,14 @@ class _Stopwatch(Callback):
 
 
 class Tuner:
+    """Runs the trials, and picks the fastest."""
+
     def __init__(self, compose: Callable[[Sequence[str]], Config], signals: Signals) -> None:
-        """`compose` gives the user's job with further overrides."""
+        """Time the env alone. `compose` returns the user's job with further overrides."""
         self._compose = compose
         self._signals = signals
         self._deadline = time.monotonic() + BUDGET
-        self.timings: list[Timing] = []  # the first is the job as it was given
+        self.timings: list[Timing] = []  # The first is the job as it was given.
         config = compose([])
         with signals.raising():
             played = try_env(session.check(config))
@@ -84,7 +90,7 @@ class Tuner:
         return self.busy < WAITS
 
     def best(self, even_with_lag: bool = False) -> Timing:
-        """A trial displaces an earlier one only if it is clearly faster."""
+        """Return the fastest trial. One displaces an earlier one only if it is clearly faster."""
         best = first = self.timings[0]
         for one in self.timings:
             if one.speed > GAIN * best.speed and (even_with_lag or not one.adds_lag(first)):
@@ -92,17 +98,17 @@ class Tuner:
         return best
 
     def trials(self) -> Iterator[Timing]:
-        """The likeliest gains come first, since time may run out."""
+        """Run the trials and yield each. The likeliest gains come first, since time may run out."""
         yield from self._try([])
         now = self.timings[0].config.collection
         if self.waits:
-            yield from self._climb(False, room_for(1, self.busy, on_ray=False), MOST_THREADS)
+            yield from self._double_workers(False, room_for(1, self.busy, on_ray=False), MOST_THREADS)
         else:
             yield from self._try(placed(now, False, 1))
         if not self.waits:
-            yield from self._climb(True, 1, cores())
-        elif self.best().speed < 4 * self.timings[0].speed:  # the env may hold the GIL, or a lock
-            yield from self._climb(True, room_for(1, self.busy, on_ray=True), MOST_PROCESSES * cores())
+            yield from self._double_workers(True, 1, cores())
+        elif self.best().speed < 4 * self.timings[0].speed:  # The env may hold the GIL, or a lock.
+            yield from self._double_workers(True, room_for(1, self.busy, on_ray=True), MOST_PROCESSES * cores())
         best = self.best().config
         if best.pipeline.name == "threaded":
             yield from self._try([*self.best().overrides, "pipeline=direct"])
@@ -117,8 +123,8 @@ class Tuner:
         for count in sorted({1, max(1, cores() // 2), cores()}) if cores() > 1 and not self.waits else ():
             yield from self._try([*overrides, f"engine.threads={count}"])
 
-    def _climb(self, on_ray: bool, least: float, most: int) -> Iterator[Timing]:
-        """Twice the workers each time, for as long as that pays."""
+    def _double_workers(self, on_ray: bool, least: float, most: int) -> Iterator[Timing]:
+        """Double the workers from trial to trial, for as long as that pays."""
         now = self.timings[0].config.collection
         before = 0.0
         for workers in sorted({even_share(now.num_envs, min(least * 2**power, most)) for power in range(11)}):
@@ -129,7 +135,7 @@ class Tuner:
                 before = timing.speed
 
     def _try(self, overrides: list[str]) -> Iterator[Timing]:
-        """Nothing, if the job refuses them, they have been tried, or time is up."""
+        """Yield the timing of these overrides, unless the job refuses them, they have been tried, or time is up."""
         try:
             timing = Timing(overrides, self._compose(overrides))
         except Refused:
@@ -142,7 +148,7 @@ class Tuner:
             try:
                 config = self._compose([*overrides, *self._shortened, *ENDLESS])
                 session.start(dataclasses.replace(config, run_dir=folder), (), {}, self._signals, _Stopwatch(timing))
-            except Exception as error:  # such as a simulator that allows one copy in a process
+            except Exception as error:  # A simulator may allow only one copy in a process, for example.
                 if not self.timings:
                     raise
                 timing.error = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -153,7 +159,7 @@ class Tuner:
 
 
 def _shortened(config: Config, step_seconds: float) -> list[str]:
-    """Overrides for shorter rollouts of a slow env, whose speed in steps they hardly change."""
+    """Return overrides that shorten a slow env's rollouts, which hardly changes its speed in steps."""
     length = config.collection.rollout_length
     envs = config.collection.num_envs
     short = even_share(length, SLOWEST_ROUND / (step_seconds * envs))

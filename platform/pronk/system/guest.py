@@ -14,7 +14,7 @@ from pronk.system.process import set_variable
 
 @contextmanager
 def random_states_kept() -> Iterator[None]:
-    """Of `random`, of NumPy and, if it is loaded, of torch."""
+    """Restore the random states of `random`, of NumPy and, if it is loaded, of torch, after the block."""
     import numpy as np
 
     with ExitStack() as stack:
@@ -26,7 +26,7 @@ def random_states_kept() -> Iterator[None]:
         yield
 
 
-class _Guest:
+class _GlobalStateGuard:
     """Puts back the global state that pronk, Ray, MLflow or an env has changed.
 
     Calls on several threads may overlap, so the first to come takes note and the last to go restores.
@@ -58,7 +58,7 @@ class _Guest:
                 self._undo.close()
 
 
-as_found = _Guest()
+as_found = _GlobalStateGuard()
 
 
 def _restore_variables(before: dict[str, str]) -> None:

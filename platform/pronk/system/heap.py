@@ -44,7 +44,7 @@ def _exempt(phase: str, info: dict[str, int]) -> None:
 
 @contextmanager
 def keeping_freed_memory() -> Iterator[None]:
-    """glibc otherwise hands each large tensor back to the system, and faulting it in is a fifth of a CNN's update."""
+    """Stop glibc from giving freed large tensors back to the system. Faulting them in is a fifth of a CNN's update."""
     if GLIBC is None or not _claimed.is_set():
         yield
         return

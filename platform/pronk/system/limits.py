@@ -8,7 +8,7 @@ import psutil
 
 CGROUPS = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
-LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller. Version 2 names none
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # by controller. Version 2 names none.
 
 
 def memory_bytes() -> int:
@@ -16,7 +16,7 @@ def memory_bytes() -> int:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """Of its own group and all above it. A container sees its limit at the root, and a Slurm job part way down."""
+    """Yield the limits of this cgroup and those above. A container's is at the root, a Slurm job's part way down."""
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
         _, controllers, own = line.split(":", 2)
         for controller in LIMIT_FILES.keys() & controllers.split(","):
@@ -27,7 +27,7 @@ def _cgroup_limits() -> Iterator[int]:
 
 
 def _slurm_limits() -> Iterator[int]:
-    """Slurm may enforce its limit without a cgroup. It gives MiB, and 0 for all that the node has."""
+    """Yield Slurm's limit, which it may enforce without a cgroup. Slurm gives MiB, and 0 for all that the node has."""
 
     def number(name: str) -> int:
         text = os.environ.get(f"SLURM_{name}", "")

@@ -21,23 +21,23 @@ ENDING: tuple[signal.Signals, ...] = tuple(
 )
 PREEMPTING: signal.Signals | None = getattr(signal, "SIGUSR2", None)  # what submitit has Slurm send ahead of the end
 SENT_TO_ALL = (*ENDING, *filter(None, [PREEMPTING]))  # A scheduler may send these to every process of a job.
-KILL = 9  # SIGKILL. On Windows any number ends the process
+KILL = 9  # SIGKILL. On Windows any number ends the process.
 UNIX_SOCKETS: socket.AddressFamily | None = getattr(socket, "AF_UNIX", None)
 # macOS has `fork`, but its system libraries, which NumPy and torch load, may crash in the child.
 FORKS = sys.platform == "linux" and hasattr(os, "fork") and UNIX_SOCKETS is not None
 YIELD_CORE = "SwitchToThread" if sys.platform == "win32" else "sched_yield"  # the C function, for kernels to call
-READ_CLOCK = "_timespec64_get" if sys.platform == "win32" else "timespec_get"  # another
+READ_CLOCK = "_timespec64_get" if sys.platform == "win32" else "timespec_get"  # another C function for kernels
 GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-# Neither holds a descriptor of its own, and `poll` takes one of any number.
+# Neither selector holds a descriptor of its own, and `poll` takes one of any number.
 Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 DELETES_MAPPED = sys.platform != "win32"  # whether a file can be deleted while it is mapped into memory
-OWN_SESSION = "setsid"  # these two come before a command
-WITH_PARENT = "setpriv --pdeathsig KILL"
-READER_SECONDS = 5.0  # for which Windows is asked again to replace a file that someone has open
+OWN_SESSION = "setsid"  # a prefix that runs a command in its own session
+WITH_PARENT = "setpriv --pdeathsig KILL"  # a prefix that kills a command when its parent dies
+READER_SECONDS = 5.0  # how long Windows is asked again to replace a file that someone has open
 
 
 def start_apart(command: Sequence[str], variables: Mapping[str, str], **options: Any) -> subprocess.Popen[bytes]:
-    """A process that reads a pipe from this one, and misses the signals that are sent to this one's group."""
+    """Start a process that reads a pipe from this one, and misses the signals that are sent to this one's group."""
     if sys.platform == "win32":
         options["creationflags"] = subprocess.CREATE_NEW_PROCESS_GROUP
     else:
@@ -46,8 +46,8 @@ def start_apart(command: Sequence[str], variables: Mapping[str, str], **options:
 
 
 @contextmanager
-def starting_deaf() -> Iterator[None]:
-    """The processes that a library starts meanwhile miss the terminal's signals. This one gets them afterwards."""
+def terminal_signals_blocked() -> Iterator[None]:
+    """Block the terminal's signals, so that processes started in the block miss them. This one gets them afterwards."""
     if sys.platform == "win32":
         yield
         return
@@ -59,13 +59,13 @@ def starting_deaf() -> Iterator[None]:
 
 
 def has_util_linux() -> bool:
-    """Whether `OWN_SESSION` and `WITH_PARENT` work."""
+    """Return whether the prefixes `OWN_SESSION` and `WITH_PARENT` work here."""
     command = f"{OWN_SESSION} {WITH_PARENT} true"
     return sys.platform == "linux" and not subprocess.run(command, shell=True, capture_output=True).returncode
 
 
 def kill_group(leader: int) -> None:
-    """A process that was started apart or has its own group, with all that it has started. It may be this one."""
+    """Kill a process that leads its own group, with all that it has started. It may be this process."""
     if hasattr(os, "killpg"):
         with suppress(OSError):
             os.killpg(leader, KILL)
@@ -85,7 +85,7 @@ def lead_group() -> None:
 
 
 def signal_self(number: int) -> None:
-    """From any thread. Except on Windows, it also ends a wait of the main thread's."""
+    """Send this process a signal, from any thread. Except on Windows, that also ends a wait of the main thread's."""
     if sys.platform == "win32":
         signal.raise_signal(number)  # `os.kill` would end the process
     else:
@@ -93,13 +93,14 @@ def signal_self(number: int) -> None:
 
 
 def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
-    if sys.platform == "win32":  # whose `execve` returns to the prompt, and leaves the command running
+    """Replace this process with a command."""
+    if sys.platform == "win32":  # Windows's `execve` returns to the prompt, and leaves the command running.
         sys.exit(subprocess.call(command, env=variables))
     os.execve(command[0], list(command), variables)
 
 
 def replace(new: Path, old: Path) -> None:
-    """At once. Windows cannot do that while `old` is being read."""
+    """Replace `old` with `new` atomically. Windows cannot while `old` is being read, so there it tries for a while."""
     deadline = time.monotonic() + READER_SECONDS
     while sys.platform == "win32" and time.monotonic() < deadline:
         with suppress(PermissionError):
@@ -110,5 +111,5 @@ def replace(new: Path, old: Path) -> None:
 
 
 def quoted(word: str) -> str:
-    """As it is typed at this system's prompt."""
+    """Quote a word as it would be typed at this system's prompt."""
     return subprocess.list2cmdline([word]) if sys.platform == "win32" else shlex.quote(word)

@@ -23,7 +23,7 @@ def use_launch_folder() -> None:
 
 
 def is_library(module: object) -> bool:
-    """Whether it is pronk's, Python's, or an installed package's."""
+    """Return whether a module is pronk's, Python's, or an installed package's."""
     homes = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     homes.append(str(Path(__file__).parents[1]))
     file = getattr(module, "__dict__", {}).get("__file__")
@@ -47,7 +47,7 @@ def locate(name: str, key: str) -> Any:
 
 
 def bind(target: Target, key: str) -> functools.partial[Any]:
-    """The callable that `target` names, with a copy of the target's keyword arguments filled in."""
+    """Return the callable that `target` names, with a copy of the target's keyword arguments filled in."""
     found = locate(target_name(target), key)
     if not callable(found):
         raise Refused(f"{key}: {target_name(target)} is not a class or function.")

@@ -33,7 +33,7 @@ class Forgiving:
         if not self.broken:
             try:
                 getattr(self._stream, method)(*arguments)
-            except UnicodeEncodeError:  # such as a pipe on Windows
+            except UnicodeEncodeError:  # The stream's encoding may be narrow, as a pipe's is on Windows.
                 self._try(method, arguments[0].encode("ascii", "backslashreplace").decode())
             except OSError:
                 self.broken = True
@@ -41,7 +41,7 @@ class Forgiving:
 
 @contextmanager
 def forgiving_output() -> Iterator[None]:
-    """For a process of pronk's own."""
+    """Make stdout and stderr `Forgiving` for the length of the block. It is only for a process of pronk's own."""
     streams = {name: Forgiving(getattr(sys, name)) for name in ("stdout", "stderr")}
     with patched(sys, "stdout", streams["stdout"]), patched(sys, "stderr", streams["stderr"]):
         try:
@@ -49,5 +49,5 @@ def forgiving_output() -> Iterator[None]:
         finally:
             for descriptor, stream in enumerate(streams.values(), 1):
                 stream.flush()
-                if stream.broken:  # or Python's own last flush would fail
+                if stream.broken:  # Python's own last flush would otherwise fail.
                     os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

@@ -1,1 +1,1 @@
-"""Where a run's figures go: the terminal, MLflow, Prometheus and a trace."""
+"""Where a run's figures go: the terminal, MLflow, TensorBoard, Prometheus and a trace."""

@@ -14,7 +14,7 @@ from pronk.system.streams import Forgiving
 
 BAR_SECONDS = 0.5
 LINE_SECONDS = 2.0
-FEW_EPISODES = 500  # in a run, below which the last 100 reach far back in it
+FEW_EPISODES = 500  # In a run with fewer episodes than this, the last 100 reach far back.
 
 
 def say(*lines: str) -> None:
@@ -22,7 +22,7 @@ def say(*lines: str) -> None:
 
 
 def short(path: Path) -> str:
-    """As the user would type it in the launch folder."""
+    """Return a path as the user would type it in the launch folder."""
     return quoted((path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path).as_posix())
 
 
@@ -60,6 +60,8 @@ def _variant(name: str, row: Row) -> str:
 
 
 class Display:
+    """Shows a run's progress while it trains, and its summary at the end."""
+
     def __init__(self, name: str, total_steps: int, enabled: bool) -> None:
         self._name = name
         self._total = total_steps
@@ -105,7 +107,7 @@ class Display:
             self._thread.join(LINE_SECONDS)
 
     def restore_terminal(self) -> None:
-        """For an exit that skips `close`: the bar has hidden the cursor."""
+        """Show the cursor again, which the bar has hidden, before an exit that skips `close`."""
         if self._live and sys.__stdout__:
             print("\x1b[?25h", file=Forgiving(sys.__stdout__), flush=True)
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def save_model(policy_file: Path, folder: Path) -> None:
-    """MLflow's own `save_model` would import its pyfunc stack and pandas, which takes a run a second."""
+    """Save a policy as an MLflow model. MLflow's own `save_model` would take a second to import pyfunc and pandas."""
     from mlflow.models import Model
 
     folder.mkdir()
@@ -36,17 +36,18 @@ class _Model:
         self._policies: dict[str | None, SavedPolicy] = {}
 
     def predict(self, model_input: Any) -> Any:
-        """Greedy actions for a batch: an array, or a mapping of the ONNX export's inputs.
+        """Return greedy actions for a batch, which is an array or a mapping of the ONNX export's inputs.
 
         With memory, or a Dict or Tuple action, the answer is a mapping of the export's outputs.
         In a run with several policies, the mapping's `policy` names one.
         """
-        from pronk.agents.loading import load_policy  # here, so that saving a model needs no torch
+        from pronk.agents.loading import load_policy  # It is imported here, so that saving a model needs no torch.
 
         inputs: dict[str, Any] = (
             dict(model_input) if isinstance(model_input, dict) else {"obs": np.asarray(model_input)}
         )
-        name = inputs.pop("policy") if isinstance(inputs.get("policy"), str) else None  # or else it is a part
+        # A `policy` that is not a string is a part of the observation.
+        name = inputs.pop("policy") if isinstance(inputs.get("policy"), str) else None
         if name not in self._policies:
             self._policies[name] = load_policy(self._path, policy=name)
         blueprint = self._policies[name].blueprint

@@ -13,7 +13,7 @@ from pronk.errors import Refused
 from pronk.store.metrics import Row
 
 
-class _Newest(Collector):
+class _NewestRowCollector(Collector):
     def __init__(self, row: Callable[[], Row]) -> None:
         self._row = row
 
@@ -25,7 +25,7 @@ class _Newest(Collector):
 @contextmanager
 def serving(port: int, row: Callable[[], Row]) -> Iterator[None]:
     registry = CollectorRegistry()
-    registry.register(_Newest(row))
+    registry.register(_NewestRowCollector(row))
     try:
         server, thread = start_http_server(port, addr="127.0.0.1", registry=registry)
     except OSError as error:

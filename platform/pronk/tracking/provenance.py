@@ -19,7 +19,7 @@ ENV_PACKAGES = ("ale-py", "box2d", "envpool", "minatar", "minigrid", "mujoco", "
 def find_origin(
     arguments: Sequence[str] | None = None, config_dirs: Sequence[str | Path] = (), *flags: str
 ) -> dict[str, Any]:
-    """The commit is that of the launch folder's repository, or else of pronk's checkout."""
+    """Return a run's versions, command and commit. The commit is the launch folder's, or else pronk's checkout's."""
     origin: dict[str, Any] = {"versions": dict(_versions())}
     if arguments is not None:
         folders = [f"--config-dir={folder}" for folder in config_dirs]

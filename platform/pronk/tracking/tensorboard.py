@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-# Its `SummaryWriter` has a thread that dies on a full disk, after which each call waits for ever.
+# tensorboardX's `SummaryWriter` has a thread that dies on a full disk, after which each call waits for ever.
 from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
@@ -21,7 +21,7 @@ NOT_CURVES = ("env_steps", "time")
 
 
 class Events:
-    """They are written anew from `metrics.jsonl`, so a resumed run has no step twice and none missing."""
+    """Writes a run's events anew from `metrics.jsonl`, so that a resumed run has no step twice and none missing."""
 
     def __init__(self, run_dir: Path) -> None:
         self._folder = run_dir / FOLDER
@@ -45,10 +45,10 @@ class Events:
             yield
         except OSError as error:
             log.warning("%s A resume writes TensorBoard's events again.", explain_file_error(error, self._folder))
-            self._let_go()
+            self._close_writer()
 
     def add(self, row: Row) -> None:
-        """Each is held until the next, since it may be given again with more in it."""
+        """Add a row. It is held until the next step's comes, since it may be given again with more in it."""
         if self._last.get("env_steps") != row["env_steps"]:
             self._write_last()
         self._last = row
@@ -63,7 +63,7 @@ class Events:
                 )
                 self._writer.flush()
 
-    def _let_go(self) -> None:
+    def _close_writer(self) -> None:
         if self._writer:
             with suppress(OSError):
                 self._writer.close()
@@ -71,4 +71,4 @@ class Events:
 
     def close(self) -> None:
         self._write_last()
-        self._let_go()
+        self._close_writer()

@@ -9,7 +9,7 @@ from pronk.store.files import write_text
 
 
 def write_trace(path: Path, spans: Sequence[Span]) -> None:
-    """Chrome's trace format, which Perfetto opens: one lane for each worker and thread."""
+    """Write spans in Chrome's trace format, which Perfetto opens, with one lane for each worker and thread."""
     lanes = {lane: index for index, lane in enumerate(sorted({span.lane for span in spans}), 1)}
     origin = min((span.started for span in spans), default=0.0)
     names = [

@@ -28,11 +28,13 @@ class _Host:
 
 @functools.cache
 def _host_of(kind: type) -> Any:
-    """Named as the object's class is, for `ps` and Ray's own tools."""
+    """Return an actor class with the name of `kind`, which `ps` and Ray's own tools then show."""
     return ray.remote(concurrency_groups={"control": 1})(type(kind.__name__, (_Host,), {}))
 
 
 class Actor:
+    """A `Remote` on a Ray cluster."""
+
     def __init__(self, options: dict[str, Any], kind: type, *args: Any) -> None:
         self._actor = _host_of(kind).options(**options).remote(kind, *args)
 

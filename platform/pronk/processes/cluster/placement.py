@@ -22,11 +22,13 @@ from pronk.system.process import MOST_ON_A_CORE
 
 log = logging.getLogger("pronk")
 
-QUIET_SECONDS = 5  # of waiting for room, before that is said
+QUIET_SECONDS = 5  # how long to wait for room before warning of the wait
 RELEASE_SECONDS = 3.0
 EMBEDDED_CPU_SHARE = 1 / MOST_ON_A_CORE
-SLOT_VARIABLE = "PRONK_SLOT_LEARNERS"  # set for a sweep's job whose room is reserved already, for so many learners
-SHARING_LEARNER = 0.51  # of a GPU that it shares with workers. It is over half, since NCCL takes one learner on each
+# A sweep that has reserved a job's room sets this to the number of learners that the room holds.
+SLOT_VARIABLE = "PRONK_SLOT_LEARNERS"
+# A learner takes this much of a GPU that it shares with workers. It is over half, since NCCL allows one learner a GPU.
+SHARING_LEARNER = 0.51
 
 
 class GpuShares(NamedTuple):
@@ -104,7 +106,7 @@ def gpus_within_reach() -> int:
 
 
 def _must_claim_gpu() -> bool:
-    """Not where Ray has given this process a GPU already, or knows of none on its node."""
+    """Return whether learner 0 must claim a GPU: its node has one, and Ray has not given this process one already."""
     context = ray.get_runtime_context()
     node = next(node for node in ray.nodes() if node["NodeID"] == context.get_node_id())
     return bool(node["Resources"].get("GPU")) and not (context.get_actor_id() and ray.get_gpu_ids())
@@ -114,11 +116,11 @@ def _must_claim_gpu() -> bool:
 def reserve(
     learners: int, collection: CollectionSettings, cuda: bool, seconds: float, env_on_gpu: bool = False
 ) -> Iterator[tuple[Placement, int | None]]:
-    """Yields the placement, and the index of the GPU that has been claimed for learner 0, if any."""
+    """Reserve the job's room, and yield its placement and the index of the GPU claimed for learner 0, if any."""
     embedded = is_embedded()
     workers = collection.workers if collection.on_ray else 0
     cpu = EMBEDDED_CPU_SHARE if embedded else 1.0
-    if slot := int(os.environ.get(SLOT_VARIABLE, 0)):  # its first bundle is this process's
+    if slot := int(os.environ.get(SLOT_VARIABLE, 0)):  # The slot's first bundle is this process's.
         own: Any = ray.util.get_current_placement_group()
         later = [bundle.get("GPU", 0) for bundle in own.bundle_specs[1:]]
         shares = GpuShares(cuda * max(later[: slot - 1], default=0), max(later[slot - 1 :], default=0))
@@ -132,7 +134,8 @@ def reserve(
     if shares.worker and learners * cuda <= gpus_within_reach():
         wanted["GPU"] = round(shares.learner * claims + sum(bundle.get("GPU", 0) for bundle in bundles), 4)
     if embedded and any(amount > ray.cluster_resources().get(kind, 0) for kind, amount in wanted.items()):
-        raise too_small(job, wanted, "This machine is too small")  # it will not grow, so do not wait
+        # An embedded Ray will not grow, so there is no use in waiting.
+        raise too_small(job, wanted, "This machine is too small")
     claim = _GpuClaim.options(num_gpus=shares.learner, **beside_launcher()).remote() if claims else None
     group = None
     try:
@@ -152,7 +155,7 @@ def reserve(
 
 
 def _wait(ready: Callable[[], bool], seconds: float, wanted: dict[str, float]) -> bool:
-    """`ready` waits for a second itself."""
+    """Poll `ready`, which itself waits for a second, and return whether it came true within `seconds`."""
     for waited in range(max(1, round(seconds))):
         if ready():
             return True
@@ -162,7 +165,7 @@ def _wait(ready: Callable[[], bool], seconds: float, wanted: dict[str, float]) -
 
 
 def release(groups: Sequence[PlacementGroup]) -> None:
-    """A scheduler's SIGTERM may have ended Ray's own processes too, and its call then waits a minute."""
+    """Remove placement groups without waiting long. If a scheduler's SIGTERM has ended Ray, that takes a minute."""
 
     def remove() -> None:
         with suppress(RayError):
@@ -195,7 +198,7 @@ def too_small(job: str, wanted: dict[str, float], reason: str) -> Refused:
 
 
 def original_error(error: RayTaskError) -> BaseException:
-    """What an actor's method raised, with the actor's traceback as a note."""
+    """Return what an actor's method raised, with the actor's traceback as a note."""
     cause: BaseException = error.cause
     cause.add_note(f"Raised in a Ray actor: {error}")
     return cause

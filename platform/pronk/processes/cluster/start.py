@@ -31,11 +31,12 @@ VARIABLES = {
     "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
     "RAY_enable_metrics_collection": "0",
-    "RAY_worker_niceness": "0",  # at Ray's 15, workers starve whenever anything else wants their core
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray copies the launch folder, and starts workers by uv
+    "RAY_worker_niceness": "0",  # At Ray's default of 15, workers starve whenever anything else wants their core.
+    # Under `uv run`, Ray would otherwise copy the launch folder, and start workers through uv.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
     "MLFLOW_DISABLE_TELEMETRY": "true",
 }
-LONGEST_FOLDER = 35  # bytes. Ray's sockets lie 72 further down, and a socket's path may have 107
+LONGEST_FOLDER = 35  # bytes. Ray's sockets lie 72 further down, and a socket's path may have 107.
 
 
 def address_of(settings: RaySettings) -> str | None:
@@ -50,13 +51,13 @@ def is_embedded() -> bool:
 
 
 def is_on_cluster() -> bool:
-    """Whether this process has joined a Ray that pronk did not start."""
+    """Return whether this process has joined a Ray that pronk did not start."""
     ray = sys.modules.get("ray")
     return bool(ray and ray.is_initialized()) and not is_embedded()
 
 
 def uses_ray(config: Config) -> bool:
-    """Workers alone need it only to reach other machines."""
+    """Return whether a job runs on Ray. Its workers alone need Ray only to reach other machines."""
     return config.needs_ray or (config.collection.on_ray and (bool(address_of(config.ray)) or is_on_cluster()))
 
 
@@ -73,7 +74,7 @@ def connect(settings: RaySettings) -> None:
             ray.shutdown()
         common = {"logging_level": logging.ERROR, "log_to_driver": True}
         if address is None:
-            with variables(PYTHONPATH=own_python_path(), **_own_token()), _tied_to_us(), _short_sockets():
+            with variables(PYTHONPATH=own_python_path(), **_own_token()), _tied_to_this_process(), _short_sockets():
                 ray.init("local", num_cpus=cores(), resources={EMBEDDED: 1}, include_dashboard=False, **common)
             return
         _wait_for(address, settings.wait_seconds)
@@ -84,7 +85,7 @@ def connect(settings: RaySettings) -> None:
 
 
 def run_node(arguments: Sequence[str]) -> None:
-    """`ray start --block`, quietly. Given a loopback address, the node listens on loopback alone."""
+    """Run `ray start --block` without outside contact. Given a loopback address, the node listens there alone."""
     loopback = any(_is_loopback(argument.rpartition("=")[2]) for argument in arguments)
     head = ["--include-dashboard=false", "--disable-usage-stats"] if "--head" in arguments else []
     with _quiet(loopback), _short_sockets():
@@ -101,12 +102,12 @@ def _quiet(loopback: bool) -> Iterator[ModuleType]:
 
 
 def _own_token() -> dict[str, str]:
-    """For an embedded Ray, which would otherwise make one, announce it, and leave it in the home folder."""
+    """Return a token for an embedded Ray, unless the user has one. Ray would leave its own in the home folder."""
     given = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys() or (Path.home() / ".ray/auth_token").exists()
     return {} if given else {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
-def _tied_to_us() -> AbstractContextManager[None]:
+def _tied_to_this_process() -> AbstractContextManager[None]:
     """Make an embedded Ray's processes last exactly as long as this one, where the system can.
 
     In a session of their own, they miss a SIGTERM to our process group, which leaves us time to save. And Ray's
@@ -139,7 +140,10 @@ def _is_loopback(address: str) -> bool:
 
 
 def _refuse_another(address: str, joined: str, seconds: float) -> None:
-    """A loopback address is one more name for this machine, so there only the ports can be told apart."""
+    """Refuse an address that names another Ray than the one that this process has joined.
+
+    A loopback address is one more name for this machine, so with one of those only the ports are compared.
+    """
     if address in ("auto", joined):
         return
     _wait_for(address, seconds)
@@ -151,7 +155,7 @@ def _refuse_another(address: str, joined: str, seconds: float) -> None:
 
 
 def _wait_for(address: str, seconds: float) -> None:
-    """Ray itself would retry an absent cluster for many minutes."""
+    """Wait until the cluster answers, or refuse the address. Ray itself would retry for many minutes."""
     if address == "auto":
         return
     try:

@@ -62,8 +62,8 @@ class Executor(ABC):
 
     @abstractmethod
     def stop(self, number: int) -> None:
-        """Tell every job to save and stop, because of that signal. It may be called again."""
+        """Tell every job to save and stop, because of that signal. It may be called more than once."""
 
     @abstractmethod
     def close(self) -> None:
-        """Give back all the room that it holds."""
+        """Give back all the room that the executor holds."""

@@ -23,7 +23,7 @@ def _has_cluster(configs: Sequence[Config]) -> bool:
 
 def _most_here(configs: Sequence[Config], most: int) -> int:
     if any(config.report.prometheus_port for config in configs):
-        return 1  # they would all want the one port
+        return 1  # The jobs would all want the one port.
     return max(1, min(most, cores() // max(map(job_cores, configs))))
 
 
@@ -72,7 +72,7 @@ def _join_ray(configs: Sequence[Config], signals: Signals) -> None:
 
 
 def _share_gpus(configs: Sequence[Config], most: int) -> tuple[int, float]:
-    """How many jobs this machine's GPUs hold at once, and the share of one that each job's own process takes."""
+    """Return how many jobs this machine's GPUs hold at once, and the share of one that each job's process takes."""
     import torch
 
     from pronk.sweeps.executors import gpus as sharing

@@ -38,12 +38,13 @@ MOST_WAITING = 64  # slots that wait for room at once
 @dataclass(eq=False)
 class Slot:
     group: PlacementGroup
-    node: ray.ObjectRef | None = None  # the answer of `_look`, until it has come
+    node: ray.ObjectRef | None = None  # the answer of `_inspect_node`, until it has come
     actor: Actor | None = None
 
 
 @ray.remote(num_cpus=0)
-def _look(path: str) -> tuple[str, str, str, bool]:
+def _inspect_node(path: str) -> tuple[str, str, str, bool]:
+    """Return this node's id, address and host name, and whether it can see the sweep's folder."""
     node = ray.get_runtime_context().get_node_id()
     return node, ray.util.get_node_ip_address(), socket.gethostname(), Path(path, "run.json").exists()
 
@@ -68,13 +69,13 @@ class RayExecutor(HostedExecutor[Slot]):
         self._bundles = [self._own, *bundles_for(learners, workers, shares.learner, cpu, shares.worker)]
         self._wanted = {kind: math.fsum(one.get(kind, 0) for one in self._bundles) for kind in ("CPU", "GPU")}
         self._variables = {CORES_VARIABLE: str(max(map(job_cores, configs))), SLOT_VARIABLE: str(learners)}
-        if not gpu:  # a job that has reserved no GPU must not find one
+        if not gpu:  # A job that has reserved no GPU must not find one.
             self._variables["CUDA_VISIBLE_DEVICES"] = ""
-        self._blind: set[str] = set()  # the nodes that cannot run jobs
+        self._unfit_nodes: set[str] = set()  # the nodes that cannot run jobs
         self._is_tracked_here = mlflow_store.is_for_one_machine(configs[0].tracking, sweep)
         self._waiting: list[Slot] = []
         self._idle_since: float | None = None
-        self._said = False
+        self._has_warned = False
 
     def describe(self) -> str:
         return super().describe() if self._embedded else f"up to {self.most} at a time, as the cluster has room"
@@ -87,19 +88,20 @@ class RayExecutor(HostedExecutor[Slot]):
             slot.actor = Actor(options, JobRunner, variables | self._variables, False)
         return slot.actor
 
-    def _watch_the_wait(self, idle: bool) -> None:
+    def _check_wait(self, idle: bool) -> None:
+        """Warn of a long wait for room while no job runs, and refuse the sweep after `ray.wait_seconds` of it."""
         self._idle_since = (self._idle_since or time.monotonic()) if idle else None
         waited = time.monotonic() - (self._idle_since or time.monotonic())
         if idle and waited > self._seconds:
             reason = f"The cluster had no room within ray.wait_seconds={self._seconds:g}"
             raise placement.too_small("one job of the sweep", self._wanted, reason)
-        if waited > QUIET_SECONDS and not self._said:
-            self._said = True
+        if waited > QUIET_SECONDS and not self._has_warned:
+            self._has_warned = True
             wanted = placement.amounts(self._wanted)
             log.warning("Waiting up to ray.wait_seconds=%g for room: %s.", self._seconds, wanted)
 
     def new_slots(self, wanted: int, idle: bool) -> list[Slot]:
-        self._watch_the_wait(idle and wanted > 0)
+        self._check_wait(idle and wanted > 0)
         self._ask_for(min(wanted, MOST_WAITING))
         return self._placed()
 
@@ -107,11 +109,11 @@ class RayExecutor(HostedExecutor[Slot]):
         while len(self._waiting) > count:
             self.give_back(self._waiting[-1])
         while len(self._waiting) < count:
-            selector = {"ray.io/node-id": f"!in({','.join(self._blind)})"} if self._blind else {}
+            selector = {"ray.io/node-id": f"!in({','.join(self._unfit_nodes)})"} if self._unfit_nodes else {}
             selectors = [selector, *[{}] * (len(self._bundles) - 1)] if selector else None
             slot = Slot(ray.util.placement_group(self._bundles, "PACK", bundle_label_selector=selectors))
-            look = _look.options(scheduling_strategy=PlacementGroupSchedulingStrategy(slot.group, 0))
-            slot.node = slot.group.ready() if self._embedded else look.remote(self._path)
+            inspection = _inspect_node.options(scheduling_strategy=PlacementGroupSchedulingStrategy(slot.group, 0))
+            slot.node = slot.group.ready() if self._embedded else inspection.remote(self._path)
             self._waiting.append(slot)
 
     def _placed(self) -> list[Slot]:
@@ -128,16 +130,16 @@ class RayExecutor(HostedExecutor[Slot]):
     def _can_run_jobs(self, answer: ray.ObjectRef) -> bool:
         try:
             node, address, host, sees = ray.get(answer)
-        except RayError:  # the node has gone
+        except RayError:  # The node has gone.
             return False
         is_ours = host == socket.gethostname() or node == ray.get_runtime_context().get_node_id()
         if sees and (is_ours or not self._is_tracked_here):
             return True
-        if node not in self._blind and not sees:
+        if node not in self._unfit_nodes and not sees:
             log.warning("Node %s cannot see %s, so it runs workers but no jobs.", address, self._path)
-        elif node not in self._blind:
+        elif node not in self._unfit_nodes:
             log.warning("Node %s runs workers but no jobs. %s", address, mlflow_store.ONE_MACHINE)
-        self._blind.add(node)
+        self._unfit_nodes.add(node)
         return False
 
     def give_back(self, *slots: Slot) -> None:

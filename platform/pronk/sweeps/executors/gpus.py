@@ -17,7 +17,7 @@ MOST_SHARING = 100  # Ray's shares are of a hundredth or more
 
 
 def largest_need(configs: Sequence[Config], auto: bool) -> float:
-    """Bytes, or 0 if no job would use a GPU. `auto` says that there are enough for `device=auto` to choose one."""
+    """Return the most bytes of a GPU that any job needs, or 0. `auto` says that `device=auto` can choose a GPU."""
     distinct = {repr(dump(one) | {"seed": 0}): one for one in configs}.values()
     return max(_need(config, auto) for config in distinct)
 
@@ -29,9 +29,9 @@ def _need(config: Config, auto: bool) -> float:
         return CONTEXT_BYTES * acts
     try:
         job = prepare(config, here=False)
-    except Refused:  # it may yet resume from its checkpoint, or else will say why not
+    except Refused:  # The job may yet resume from its checkpoint, or else will say why it cannot.
         return math.inf
-    if job.env.on_gpu:  # nothing says how much a simulator takes
+    if job.env.on_gpu:  # Nothing says how much memory a simulator takes.
         return math.inf
     blueprints = job.plan.blueprints
     wanted = not on_cpu and wants_gpu(config, blueprints.values(), env_on_gpu=False)
@@ -41,9 +41,9 @@ def _need(config: Config, auto: bool) -> float:
 
 
 def jobs_that_fit(needed: float) -> int:
-    """In the free memory of each of this machine's GPUs."""
+    """Return how many jobs of `needed` bytes fit in the free memory of each of this machine's GPUs."""
     try:
         free = min(torch.cuda.mem_get_info(index)[0] for index in range(torch.cuda.device_count()))
-    except (RuntimeError, AssertionError):  # one is too full, or too closely held, to be asked
+    except (RuntimeError, AssertionError):  # A GPU is too full to be asked, or another process has it to itself.
         return 1
     return max(1, min(MOST_SHARING, int(free // needed)))

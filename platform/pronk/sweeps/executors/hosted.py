@@ -17,7 +17,7 @@ from pronk.sweeps.executors.task import Task
 from pronk.system import heap, platforms
 from pronk.system.plugins import is_library
 
-LOOK_SECONDS = 0.1  # between looks at the slots that wait for room
+POLL_SECONDS = 0.1  # between checks of the slots that wait for room
 ABANDON_SECONDS = 1.0
 
 Slot = TypeVar("Slot")
@@ -44,11 +44,11 @@ class JobRunner:
         return result
 
     def is_fresh(self) -> bool:
-        """Whether another job would run here as in a new process. The user's own modules may keep any state."""
+        """Return whether another job would run here as in a new process. The user's modules may keep any state."""
         return self._finished and all(is_library(sys.modules[name]) for name in sys.modules.keys() - self._modules)
 
     def signal(self, number: int) -> None:
-        """It may be told again, and a second SIGINT would end it unsaved."""
+        """Pass a signal on to the job, unless it has had one: a second SIGINT would end it unsaved."""
         if self._signals.received is None:
             if self._is_child:
                 platforms.signal_self(number)
@@ -105,7 +105,7 @@ class HostedExecutor(Executor, Generic[Slot]):
 
     def collect(self) -> Ended:
         try:
-            future = self._ended.get(timeout=LOOK_SECONDS)
+            future = self._ended.get(timeout=POLL_SECONDS)
         except queue.Empty:
             return
         task, slot, _ = self._running.pop(future)

@@ -24,11 +24,13 @@ CLUSTERS = {"SlurmLauncher": "slurm", "LocalLauncher": "local"}  # submitit's na
 
 @dataclass(frozen=True)
 class Launcher:
+    """A choice of submitit's Slurm or local launcher, with its settings."""
+
     settings: Mapping[str, Any]  # as they were given, with any `${...}`
 
     @staticmethod
     def of(settings: Any) -> "Launcher | None":
-        """None for Hydra's basic launcher, or for none."""
+        """Check the settings and return their launcher, or None for Hydra's basic launcher or for none."""
         if not settings:
             return None
         if not isinstance(settings, Mapping):
@@ -84,7 +86,7 @@ class Launcher:
         return values
 
     def check(self, config: Config, sweep: Folder | None = None) -> None:
-        """Of any one of the sweep's jobs."""
+        """Refuse a sweep that this launcher cannot run. `config` is that of any one of its jobs."""
         if platforms.PREEMPTING is None:
             raise Refused("submitit does not run on Windows. Remove hydra/launcher.")
         if not self.is_slurm:
@@ -102,7 +104,7 @@ class Launcher:
 
 
 def runs_here(config: Config, launcher: Launcher | None) -> bool:
-    """Whether this machine's memory and GPUs are those that the job will have."""
+    """Return whether this machine's memory and GPUs are those that the job will have."""
     return not (address_of(config.ray) or (launcher and launcher.is_slurm))
 
 

@@ -46,13 +46,13 @@ def _modules(configs: Sequence[Config]) -> list[str]:
 
 @contextmanager
 def warm(configs: Sequence[Config]) -> Iterator[None]:
-    """The tracker comes first, so that the jobs can reach it."""
+    """Run the tracker's and the jobs' servers. The tracker's starts first, so that the jobs can reach it."""
     with tracker.apart(configs[0].tracking.enabled), servers.serving(JOBS, True, _modules(configs)):
         yield
 
 
 def call(function: Callable[..., T], *args: Any) -> T:
-    """Of a function that needs torch. On the command line a fork has that, and the sweep's own process need not."""
+    """Call a function that needs torch. On the command line a fork does so, and this process need not import it."""
     return children.call_in(JOBS, function, *args) if heap.is_claimed() else function(*args)
 
 

@@ -25,44 +25,49 @@ Job = submitit.Job[Any]
 
 
 class Local:
+    """submitit's stand-in for Slurm, which runs each job as a process on this machine."""
+
     look_seconds = 0.1
 
     def __init__(self, launcher: Launcher, sweep: Path, cores: int) -> None:
-        """`cores` are what each job keeps busy."""
+        """Set submitit up for jobs that each keep `cores` cores busy."""
         settings = launcher.resolved(sweep)
         self.most: int | None = settings.get("array_parallelism")
         self._executor = submitit.AutoExecutor(settings.pop("submitit_folder"), launcher.cluster)
-        settings.pop("max_num_timeout", None)  # a job is resumed for as long as it gets further
+        settings.pop("max_num_timeout", None)  # A job is resumed for as long as it gets further.
         if not (settings["cpus_per_task"] or settings.get("cpus_per_gpu")):
             settings["cpus_per_task"] = cores
         if launcher.is_slurm:
-            settings["additional_parameters"].setdefault("export", "ALL")  # the job's key is in the environment
+            # The key that decrypts the job is in the environment.
+            settings["additional_parameters"].setdefault("export", "ALL")
         given = {key: value for key, value in settings.items() if value is not None}
         self._executor.update_parameters(
             **{key if hasattr(BaseQueueConf, key) else f"slurm_{key}": value for key, value in given.items()}
         )
 
     def submit(self, function: Callable[[bytes], Any], arguments: Sequence[bytes]) -> list[Job]:
-        """As one array."""
+        """Submit a job for each argument, as one array."""
         try:
-            with platforms.starting_deaf():  # or Ctrl-C would make a local job's controller kill it unsaved
+            with (
+                platforms.terminal_signals_blocked()
+            ):  # Ctrl-C would otherwise make a local job's controller kill it unsaved.
                 return self._executor.map_array(function, arguments)
         except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError, OSError) as error:
             raise Refused(f"Slurm has refused the jobs: {' '.join(str(error).split())}. Check {KEY}.") from error
 
     def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
-        """With Slurm's word for how. Raises `Refused` if that cannot be found out."""
+        """Return the jobs that have ended, each with Slurm's state. Raise `Refused` if that cannot be found out."""
         return {job: GONE for job in jobs if job.done()}
 
     def cancel(self, jobs: Collection[Job]) -> None:
-        """Each is given time to save."""
+        """Cancel the jobs, and leave each time to save."""
         for job in jobs:
             with suppress(ProcessLookupError):
                 os.kill(int(job.job_id), signal.SIGTERM)
 
 
 class Slurm(Local):
-    """It asks the queue, since submitit asks the accounting database, which is minutes behind and may not exist."""
+    """Slurm, followed through its queue. submitit asks the accounting database, which lags and may not exist."""
 
     look_seconds = 5.0
 
@@ -71,36 +76,37 @@ class Slurm(Local):
         self._clusters = launcher.slurm_clusters
 
     def ended(self, jobs: Collection[Job]) -> dict[Job, str]:
-        """A job that Slurm has itself put back in the queue has not."""
+        """Return the jobs that have ended. One that Slurm has itself put back in the queue is not among them."""
         queue = slurm_queue(self._clusters)
         return {job: state for job in jobs if (state := queue.get(job.job_id, (GONE, None))[0]) in ENDED}
 
     def cancel(self, jobs: Collection[Job]) -> None:
         places = {job.job_id: self._clusters for job in jobs}
         if jobs and self._clusters and ("," in self._clusters or self._clusters == "all"):
-            with suppress(Refused):  # scancel takes one cluster, and only the queue knows which has each job
+            with suppress(Refused):  # scancel takes one cluster, and only the queue knows which has each job.
                 places = {one: place for one, (_, place) in slurm_queue(self._clusters).items() if one in places}
-        for command in cancelling(places):
+        for command in cancel_commands(places):
             subprocess.run(command, capture_output=True, start_new_session=True)
 
 
-def cancelling(places: Mapping[str, str | None]) -> list[list[str]]:
-    """The commands that cancel these jobs, given each one's cluster by its id."""
+def cancel_commands(places: Mapping[str, str | None]) -> list[list[str]]:
+    """Return the commands that cancel these jobs, given each one's cluster by its id."""
     return [
-        ["scancel", *_addressing(cluster), *(one for one, place in places.items() if place == cluster)]
+        ["scancel", *_cluster_option(cluster), *(one for one, place in places.items() if place == cluster)]
         for cluster in dict.fromkeys(places.values())
     ]
 
 
-def _addressing(clusters: str | None) -> list[str]:
+def _cluster_option(clusters: str | None) -> list[str]:
     return ["-M", clusters] if clusters else []
 
 
 def slurm_queue(clusters: str | None) -> dict[str, tuple[str, str | None]]:
-    """The state and the cluster of each of the user's jobs, by id."""
+    """Return the state and the cluster of each of the user's jobs, by id."""
     command = ["squeue", "--me", "--all", "--noheader", "--array", "--states=all", "--format=%i %T"]
-    command += _addressing(clusters)
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}  # they hide jobs
+    command += _cluster_option(clusters)
+    # The SQUEUE_ variables could hide jobs.
+    variables = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     try:
         done = subprocess.run(
             command, capture_output=True, text=True, env=variables, start_new_session=True, timeout=SQUEUE_SECONDS
@@ -112,8 +118,8 @@ def slurm_queue(clusters: str | None) -> dict[str, tuple[str, str | None]]:
     queue: dict[str, tuple[str, str | None]] = {}
     cluster = clusters
     for first, second in (words for line in done.stdout.splitlines() if len(words := line.split()) == 2):
-        if first == "CLUSTER:":  # which heads each cluster's jobs, even with --noheader
+        if first == "CLUSTER:":  # This line heads each cluster's jobs, even with --noheader.
             cluster = second
-        elif first not in queue or second not in ENDED:  # two clusters may use one id
+        elif first not in queue or second not in ENDED:  # Two clusters may use one id.
             queue[first] = second, cluster
     return queue

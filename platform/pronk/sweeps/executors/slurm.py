@@ -34,17 +34,19 @@ from pronk.tracking.mlflow import tracker
 
 log = logging.getLogger("pronk")
 
-JOB_KEY = "PRONK_JOB_KEY"  # submitit leaves each job in a file, and its config may have secrets
-FRUITLESS_TRIES = 3  # in a row, that were stopped before a new checkpoint
-NAP_SECONDS = 0.1
-REFUSALS = 3  # of sbatch in a row, with no job left to wait for, after which a sweep that has begun stops
-RETRY_SECONDS = 60.0  # after a refusal of sbatch, unless a job ends sooner
+# This variable has the key that encrypts each job, since submitit leaves it in a file and its config may have secrets.
+JOB_KEY = "PRONK_JOB_KEY"
+FRUITLESS_TRIES = 3  # A job fails once it has been stopped this many times in a row with no new checkpoint.
+POLL_SECONDS = 0.1
+# A sweep that has begun stops after this many refusals of sbatch in a row, with no job left to wait for.
+MOST_REFUSALS = 3
+RETRY_SECONDS = 60.0  # the wait after a refusal of sbatch, unless a job ends sooner
 
-Returned = tuple[Result | None, list[str]]  # with its warnings
+Returned = tuple[Result | None, list[str]]  # a job's result and its warnings
 
 
-class _Kept(logging.Handler):
-    """Nobody watches a job's log, so the sweep shows its warnings too."""
+class _WarningCollector(logging.Handler):
+    """Prints a job's warnings, and keeps them for the sweep to show too, since nobody watches a job's log."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -56,9 +58,9 @@ class _Kept(logging.Handler):
 
 
 def run_job(sealed: bytes) -> Returned:
-    """What the scheduler runs."""
+    """Decrypt a job and run it. This is the function that the scheduler calls."""
     heap.begin_start_up()
-    log.handlers = [kept := _Kept()]
+    log.handlers = [collector := _WarningCollector()]
     log.propagate = False
     with Signals() as signals:
         assert platforms.PREEMPTING
@@ -67,16 +69,16 @@ def run_job(sealed: bytes) -> Returned:
         remember_all(secrets)
         task: Task = archive.open()
         with tracker.apart(task.config.tracking.enabled):
-            return task.run(signals, shown=True), kept.warnings
+            return task.run(signals, shown=True), collector.warnings
 
 
 def refuse_while_out(sweep: Folder, launcher: Launcher) -> None:
-    """Jobs outlive a launch that is killed."""
+    """Refuse to resume a sweep while any of its jobs is still queued or running. They outlive a killed launch."""
     if launcher.is_slurm and shutil.which("squeue"):
         ids = sweep.manifest.get("submitted", ())
         queue = schedulers.slurm_queue(launcher.slurm_clusters)
         if out := {one: place for one, (state, place) in queue.items() if one in ids and state not in ENDED}:
-            commands = "; ".join(map(" ".join, schedulers.cancelling(out)))
+            commands = "; ".join(map(" ".join, schedulers.cancel_commands(out)))
             raise Refused(f"Slurm still has jobs of this sweep. Wait for them, or run: {commands}")
     if busy := next((job for job in sweep.jobs if job.is_in_use), None):
         raise Refused(f"{short(busy.path)} is still running. Wait for it, or stop it first.")
@@ -105,7 +107,7 @@ class SlurmExecutor(Executor):
         self._has_sent = bool(sweep.manifest.get("submitted"))
         self._refusals = 0
         self._retry_at = 0.0
-        self._scheduler.ended([])  # if it cannot be asked, no job is sent
+        self._scheduler.ended([])  # If the scheduler cannot be asked, this refuses the sweep before any job is sent.
 
     def describe(self) -> str:
         return f"up to {self.most} at a time, through {self._through}"
@@ -135,12 +137,15 @@ class SlurmExecutor(Executor):
         self.close()
 
     def _try_to_submit(self, tasks: Sequence[Task]) -> bool:
-        """A refusal in mid-sweep, as at a limit of the queue, costs the jobs that are out nothing."""
+        """Submit the tasks, and return whether that worked.
+
+        A refusal in mid-sweep, as at a limit of the queue, is tried again later, so that the jobs that are out go on.
+        """
         try:
             self._submit(tasks)
         except Refused as refusal:
             self._refusals += not self._out
-            if not self._has_sent or self._refusals >= REFUSALS:
+            if not self._has_sent or self._refusals >= MOST_REFUSALS:
                 raise
             log.warning("%s They will be sent again.", refusal)
             self._retry_at = time.monotonic() + RETRY_SECONDS
@@ -155,13 +160,13 @@ class SlurmExecutor(Executor):
         with variables(**self._variables):
             jobs = self._scheduler.submit(run_job, sealed)
         self._out.update(zip(jobs, zip(tasks, saved, strict=True), strict=True))
-        with suppress(NotWritten):  # to stop here would cancel the jobs, and their folders' locks guard them too
+        with suppress(NotWritten):  # To stop here would cancel the jobs, and their folders' locks guard them too.
             self._sweep.update_manifest(submitted=[job.job_id for job in self._out])
 
     def _wait(self) -> None:
         until = time.monotonic() + self._scheduler.look_seconds
         while time.monotonic() < until and (self._cancelled or not self.signals.received):
-            time.sleep(NAP_SECONDS)
+            time.sleep(POLL_SECONDS)
 
     def _ended(self) -> dict[Job, str]:
         try:
@@ -176,7 +181,7 @@ class SlurmExecutor(Executor):
         return ended
 
     def _outcome(self, job: Job, state: str, task: Task, began_from: Path | None) -> Result | None:
-        """None if it is to be sent again."""
+        """Return the result of a job that has ended, or None if it has none yet and is to be sent again."""
         result, warnings = _returned(job)
         for warning in warnings:
             log.warning("%s", warning)
@@ -203,9 +208,10 @@ class SlurmExecutor(Executor):
 
 
 def _returned(job: Job) -> Returned:
-    """With no result if it did not. submitit's own reader would wait for that, and ask Slurm's database why."""
+    """Read what a job has returned, if anything. submitit's reader would wait for it, and ask Slurm's database."""
     path = job.paths.result_pickle
-    list(path.parent.iterdir())  # so that a shared file system shows what another node has just written
+    # Listing the folder makes a shared file system show what another node has just written.
+    list(path.parent.iterdir())
     if not path.exists():
         return None, []
     outcome, returned = pickle.loads(path.read_bytes())

@@ -25,6 +25,8 @@ from pronk.tracking.mlflow.upload import upload
 
 @dataclass
 class Task:
+    """A job that is ready to run. It can be pickled and sent to another process."""
+
     folder: Folder
     config: Config  # with its secrets, which the folder lacks
     overrides: list[Override]
@@ -32,7 +34,7 @@ class Task:
     pause_at: int | None = None  # env steps
 
     def run(self, signals: Signals, shown: bool) -> Result:
-        """A job's failure is its result, and no error of the sweep's."""
+        """Run the job and return its result. A failure is a result too, and raises no error in the sweep."""
         before = self.folder.read_result()
         secrets = secrets_of(self.config)
         try:
@@ -41,31 +43,32 @@ class Task:
         except Exception as error:
             if (result := self.folder.read_result()) and result != before:
                 return result
-            if before and before.status == "finished":  # it was never reopened, so what it had reached stands
+            if before and before.status == "finished":  # The job was never reopened, so what it had reached stands.
                 failure = "refused" if kind_of_failure(error) in OWN_FAULTS else kind_of_failure(error)
                 return dataclasses.replace(before, status="failed", error=redact(str(error)), failure=failure)
-            if self.folder.is_in_use:  # the folder is another process's to write
+            if self.folder.is_in_use:  # Another process is writing the folder.
                 return Result(self.folder.path, error=redact(str(error)), failure="refused")
             with suppress(NotWritten):
                 write_text(self.folder.path / "error.txt", redact(traceback.format_exc()))
             return self.fail(str(error), kind_of_failure(error))
 
     def fail(self, reason: str, failure: str) -> Result:
-        """For a job that could not record its own failure. MLflow is told too."""
+        """Record the failure of a job that could not do so itself, in its folder and in MLflow."""
         before = self.folder.read_result() or Result(self.folder.path)
         result = dataclasses.replace(before, status="failed", error=redact(reason), failure=failure)
-        if before.status == "finished" and failure in MACHINE_FAULTS:  # that takes nothing from what it had reached
+        # A fault of the machine takes nothing from what the job had reached.
+        if before.status == "finished" and failure in MACHINE_FAULTS:
             return result
-        with suppress(NotWritten):  # it then counts as unfinished
+        with suppress(NotWritten):  # The job then counts as unfinished.
             self.folder.write_result(result)
         if self.config.tracking.enabled:
-            with suppress(Refused, NotWritten):  # the store may be what the job failed on
+            with suppress(Refused, NotWritten):  # The store may be what the job failed on.
                 tracker.call(upload, self.folder, self.config.tracking.uri)
         return result
 
 
 def still_to_apply(overrides: Sequence[Override], job: Folder) -> list[Override]:
-    """A job may be run again with the overrides that it has had, and a key cannot be deleted twice."""
+    """Drop the overrides that delete a key which the job no longer has. It may have had them once already."""
 
     def has(name: str) -> bool:
         return any(f"{key}.".startswith(f"{name}.") for key in flatten(job.read_config()))
@@ -74,7 +77,7 @@ def still_to_apply(overrides: Sequence[Override], job: Folder) -> list[Override]
 
 
 def learner_cores(config: Config) -> int:
-    """The cores that a job's own process keeps busy."""
+    """Return the number of cores that a job's own process keeps busy."""
     threads = config.collection.workers if config.collection.name == "local_async" else 0
     return (config.engine.threads or 1) + threads
 

@@ -10,32 +10,32 @@ from optuna.distributions import CategoricalDistribution, IntDistribution
 from pronk.sweeps.plan import Point
 
 STEP = 0.1  # of an interval, on its own scale
-LEAST_FACTOR = 1.25  # on a log scale
+LEAST_FACTOR = 1.25  # the smallest step on a log scale
 
 
 def spread(distributions: Mapping[str, Any], count: int, rng: np.random.Generator) -> list[Point]:
-    """Each key's values are evenly spaced from end to end, and the keys are paired at random."""
+    """Return the members' first points. Each key's values are evenly spaced, and the keys are paired at random."""
     points: list[Point] = [{} for _ in range(count)]
     for number, (key, one) in enumerate(distributions.items()):
         for point, place in zip(points, rng.permutation(count) if number else range(count), strict=True):
             if isinstance(one, CategoricalDistribution) and len(one.choices) <= count:
                 point[key] = str(one.choices[place % len(one.choices)])
             else:
-                point[key] = _at(one, place / (count - 1))
+                point[key] = _value_at(one, place / (count - 1))
     return points
 
 
 def perturbed(distributions: Mapping[str, Any], point: Point, rng: np.random.Generator) -> Point:
-    """Each key takes a step up or down, or to the next of its choices. At an end it takes the one that it can."""
+    """Move each key a step up or down, or to a neighbouring choice. At an end of its range, it moves inwards."""
     moved = {}
     for key, one in distributions.items():
-        share, step = _place(one, point[key])
-        values = [_at(one, share + sign * step) for sign in rng.permutation([-1, 1])]
+        share, step = _share_and_step(one, point[key])
+        values = [_value_at(one, share + sign * step) for sign in rng.permutation([-1, 1])]
         moved[key] = next((value for value in values if value != point[key]), point[key])
     return moved
 
 
-def _at(one: Any, share: float) -> str:
+def _value_at(one: Any, share: float) -> str:
     share = min(max(share, 0), 1)
     if isinstance(one, CategoricalDistribution):
         return str(one.choices[round(share * (len(one.choices) - 1))])
@@ -45,8 +45,8 @@ def _at(one: Any, share: float) -> str:
     return repr(min(max(float(f"{value:.6g}"), one.low), one.high))
 
 
-def _place(one: Any, typed: str) -> tuple[float, float]:
-    """The share of the way from its low end to its high one, and a step as such a share."""
+def _share_and_step(one: Any, typed: str) -> tuple[float, float]:
+    """Return how far a value lies from the low end of its range, and the size of a step, as shares of that range."""
     if isinstance(one, CategoricalDistribution):
         last = max(1, len(one.choices) - 1)
         return one.choices.index(typed) / last, 1 / last

@@ -44,11 +44,11 @@ from pronk.tracking.display import say, short
 
 GENERATIONS = 10  # unless sweep.every_steps says otherwise
 REPLACED = 0.25  # of the members, and at least one
-TRIES = 8  # at settings that go together, before a copy keeps its parent's
+TRIES = 8  # tries at perturbed settings that are valid together, before a copy keeps its parent's
 
 
 def check_population(plan: Plan, settings: SweepSettings) -> list[Config]:
-    """The configs that between them stand for all its members."""
+    """Refuse a population that cannot work, and return configs that between them stand for all its members."""
     first = plan.composer.config(plan.fixed, in_sweep=True)
     if fixed := [key for key in plan.axes if not is_live(key, first)]:
         why = "cannot change while a job runs, so a population cannot vary it. Give it one value."
@@ -90,8 +90,8 @@ def _every(config: Config, settings: SweepSettings) -> int:
     return settings.every_steps or usual
 
 
-def found_population(sweep: Folder, plan: Plan, settings: SweepSettings) -> None:
-    """Make its members' folders. They share a seed, and so are ranked on the same episodes, unless they are twins."""
+def create_population(sweep: Folder, plan: Plan, settings: SweepSettings) -> None:
+    """Create the members' folders. All but twins share a seed, and so are ranked on the same episodes."""
     space = Space(plan)
     count = settings.population or 0
     first = space.corners()[0]
@@ -104,6 +104,8 @@ def found_population(sweep: Folder, plan: Plan, settings: SweepSettings) -> None
 
 
 class Population:
+    """The jobs of a population: each round runs its members through one generation."""
+
     def __init__(self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> None:
         self._folder = folder
         self._settings = settings
@@ -118,12 +120,13 @@ class Population:
         refuse_stand_ins(corners[0])
         self._secrets = secrets_of(corners[0])
         self.configs = [self._config(job) for job in self._members]
-        if overrides:  # or one that every member refuses would fail them all
+        if overrides:  # An override that every member refuses would otherwise fail them all.
             session.check(self.configs[0], here=runs_here(self.configs[0], plan.launcher))
         _check_settings(self.configs[0], settings)
         self._total_steps = self.configs[0].total_steps
         self._waiting = deque[int]()
-        self._unopened: list[Result] = []  # of members that failed before they could go on from their last results
+        # These are the results of members that failed before they could go on from their last results.
+        self._unopened: list[Result] = []
         self._refuse_lost_checkpoints()
         self._begin()
         self.skipped = [job for job in self._members if job.index not in self._waiting]
@@ -137,7 +140,7 @@ class Population:
         self._folder.update_manifest(sweep=self._folder.manifest["sweep"] | {"generations": generations})
 
     def _refuse_lost_checkpoints(self) -> None:
-        """A member that is to go on needs its own checkpoint, since its past is partly other members'."""
+        """Refuse to go on if a member lacks its checkpoint. Its past is partly others', and cannot be run again."""
         now = self._generations[-1]
         for job in self._members:
             result = job.read_result()
@@ -161,7 +164,7 @@ class Population:
             now.ready = True
             self._save()
         unended = [job for job in self._members if not self._has_ended(job, now)]
-        if any(now.scores):  # if instead all have failed, a resume may have mended the cause
+        if any(now.scores):  # If instead all have failed, they run again, since a resume may have mended the cause.
             unended = [job for job in unended if job.was_cut_short or job.outcome() == "unfinished"]
         if unended or not any(now.scores):
             now.scores = []
@@ -214,7 +217,7 @@ class Population:
         self._waiting.append(task.folder.index)
 
     def _score(self, run: Record) -> list[float] | None:
-        """Among equals, the higher training return is better."""
+        """Return what a member is ranked by: its score and then its training return. Return None if it has no score."""
         if not run.result or run.result.status != "finished":
             return None
         score = self._measure.score(dataclasses.replace(run, outcome="finished"))
@@ -260,7 +263,7 @@ class Population:
         return f"on to step {self._generations[-1].until:,}" + f", copying {', '.join(copies)}" * bool(copies)
 
     def _next_after(self, now: Generation, until: int) -> Generation:
-        """A member that has failed is always replaced, and one that is as good as its parent never is."""
+        """Choose the next generation. It replaces every failed member, and none that is as good as its new parent."""
         ranking = now.ranking
         count = max(1, int(REPLACED * len(ranking)))
         best = [one for one in ranking[:count] if now.scores[one]]
@@ -282,7 +285,7 @@ class Population:
         return point
 
     def conclude(self, comparison: Comparison | None) -> bool:
-        """It succeeds if any member finishes, and the machine has kept none from its end."""
+        """Write the best member's schedule. Return whether there is one, and the machine has cut no member short."""
         lineage = Lineage(self._generations)
         if (winner := lineage.winner) is None:
             return False
@@ -299,7 +302,7 @@ class Population:
 
 
 def _replay(lineage: Lineage, config: Config) -> dict[str, Any]:
-    """By key: a schedule for each that takes one, and `changes` for the rest."""
+    """Return the keys that replay the winner's settings: a schedule for each that takes one, and `changes`."""
     assert lineage.winner is not None
     ancestry = lineage.ancestry(lineage.winner)
     scheduled = [key for key in ancestry[0].values if _takes_schedule(config, key)]

@@ -12,13 +12,13 @@ from pronk.analysis.records import Record, split
 from pronk.store.folder import Folder
 from pronk.sweeps import growth
 from pronk.sweeps.search.space import Space
-from pronk.sweeps.search.study import LOG, RUNGS, DamagedJournal, followed, open_study, rewrite_study
+from pronk.sweeps.search.study import LOG, RUNGS, DamagedJournal, open_study, pruning_metric, rewrite_study
 
 log = logging.getLogger("pronk")
 
 
 def repair_journal(sweep: Folder, space: Space, measure: Measure) -> None:
-    """Afterwards every trial that has a folder is in the journal, and each that still lacks its result is running."""
+    """Put every trial that has a folder in the journal, and mark each that still lacks its result as running."""
     jobs = split((job for job in sweep.jobs if not job.manifest.get("finalist")), lambda job: job.index)
     try:
         stored = open_study(sweep).get_trials(deepcopy=False)
@@ -40,7 +40,7 @@ def repair_journal(sweep: Folder, space: Space, measure: Measure) -> None:
 
 
 def _has_failed(jobs: Sequence[Folder]) -> bool:
-    """Whether one of a trial's jobs has failed by its settings."""
+    """Return whether one of a trial's jobs has failed because of its settings."""
     return any(job.outcome() == "failed" and not job.was_cut_short for job in jobs)
 
 
@@ -51,7 +51,7 @@ def _lacks_result(trial: FrozenTrial, jobs: Sequence[Folder], seeds: int) -> boo
 
 
 def _running(space: Space, params: Mapping[str, Any], rungs: Mapping[int, float]) -> FrozenTrial:
-    """The search then scores it from its folders, once they have their results."""
+    """Create a running trial, which the search scores from its folders once they have their results."""
     return create_trial(
         state=TrialState.RUNNING,
         params=dict(params),
@@ -66,14 +66,15 @@ def _from_folders(jobs: Sequence[Folder], space: Space, measure: Measure) -> Fro
     if _has_failed(jobs):
         return create_trial(state=TrialState.FAIL, params=params, distributions=space.distributions)
     run = Record.read(jobs[0])
-    metric, sign = followed(measure, run.params["collection.name"] == "dataset")
-    reports = [row for row in reversed(run.rows) if metric in row]  # so that each rung is left with its first
+    metric, sign = pruning_metric(measure, run.params["collection.name"] == "dataset")
+    # The rows are reversed, so that each rung is left with its first report.
+    reports = [row for row in reversed(run.rows) if metric in row]
     rungs = {int(RUNGS * row["env_steps"] / run.params["total_steps"]): sign * row[metric] for row in reports}
     return _running(space, params, {rung: value for rung, value in rungs.items() if 0 < rung < RUNGS})
 
 
 def _as_drawn(typed: str, kind: Any) -> Any:
-    """A job has its number rounded, which may have taken it just past an end of the interval."""
+    """Convert a job's value to Optuna's, and clip it, since rounding may have taken it past an end of the interval."""
     if isinstance(kind, CategoricalDistribution):
         return typed
     return kind.to_external_repr(min(max(float(typed), kind.low), kind.high))

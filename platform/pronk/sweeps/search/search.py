@@ -44,6 +44,8 @@ class Attempt(NamedTuple):
 
 
 class Search:
+    """The jobs of a search, which Optuna draws one trial at a time."""
+
     def __init__(self, folder: Folder, plan: Plan, settings: SweepSettings, overrides: Sequence[Override]) -> None:
         self._folder = folder
         self._settings = settings
@@ -53,11 +55,12 @@ class Search:
         self.configs = self._space.corners()
         refuse_stand_ins(self.configs[0])
         self._jobs = {_attempt(job): job for job in folder.jobs}
-        for job in folder.jobs[:1] if overrides else ():  # or one that every job refuses would use up the trials
+        # An override that every job refuses would otherwise use up the trials.
+        for job in folder.jobs[:1] if overrides else ():
             config = reopen(job.read_config(), overrides, secrets_of(self.configs[0]))
             session.check(revise(stored_config(job), config)[0], here=runs_here(config, plan.launcher))
         repair_journal(folder, self._space, self._measure)
-        # Seeded by how far the search has come, or a resumed one would draw its first trials again.
+        # The seed depends on how far the search has come, or a resumed one would draw its first trials again.
         self._study = open_study(folder, derive(self.configs[0].seed, "search", len(self._jobs)) >> 32)
         self._waiting = deque[Attempt]()
         self._running = Counter[int]()
@@ -92,8 +95,8 @@ class Search:
             attempt = self._waiting.popleft()
             try:
                 task = self._task(attempt)
-            except Refused as refusal:  # a combination that the corners did not cover
-                if isinstance(refusal.__cause__, OSError):  # its folder cannot be made, which is no fault of the trial
+            except Refused as refusal:  # The corners did not cover this combination.
+                if isinstance(refusal.__cause__, OSError):  # Its folder cannot be made, which is no fault of the trial.
                     raise
                 say(f"Trial {attempt.trial} is refused: {refusal}")
                 self._drop(attempt.trial)
@@ -111,7 +114,7 @@ class Search:
         if attempt not in self._jobs:
             draw = self._draw(attempt.trial)
             seed = {"seed": attempt.seed} if attempt.seed else {}
-            name = describe(seed | draw | seed)  # the seed first, since a folder's name is cut short
+            name = describe(seed | draw | seed)  # The seed comes first, since a folder's name is cut short.
             composed = self._space.plan.composed(self._point(attempt))
             own = {"seed": attempt.seed, "finalist": attempt.finalist, "composed": composed}
             self._jobs[attempt] = add_job(self._folder, attempt.trial, name, seed | draw | seed, planned, **own)
@@ -125,7 +128,7 @@ class Search:
         )
 
     def _planned(self, point: Point) -> Config:
-        """Like the first job but for its point, whatever the defaults have since become."""
+        """Return a config like the first job's but for its point, whatever the defaults have since become."""
         if not self._jobs:
             return self._space.plan.config(point)
         attempt, first = next(iter(self._jobs.items()))
@@ -177,7 +180,7 @@ class Search:
             self._study.tell(trial, float(statistics.iqm(standings)), skip_if_finished=True)
 
     def _best_trials(self) -> list[int]:
-        """Among equal scores, the one that learned sooner is better. A point that was drawn twice counts once."""
+        """Rank the complete trials, best first. A tie goes to the faster learner, and a repeated point counts once."""
         complete = self._study.get_trials(deepcopy=False, states=[TrialState.COMPLETE])
         ranked = sorted(complete, key=lambda trial: (trial.value, sum(trial.intermediate_values.values())))
         best = {repr(self._draw(trial.number)): trial.number for trial in ranked}.values()
@@ -199,7 +202,7 @@ class Search:
         return f"the best {len(finalists)} on {len(seeds)} fresh seeds" if self._waiting else None
 
     def conclude(self, comparison: Comparison | None) -> bool:
-        """A search succeeds if any trial does, and the machine has kept no job from its end."""
+        """Write `best.yaml`. Return whether any trial has succeeded, and the machine has cut no job short."""
         if not (comparison and (trials := self._best_trials())):
             return False
         leaders = [run.folder for group in comparison.analysis.scored[:1] for run in group.runs]

@@ -15,8 +15,10 @@ from pronk.sweeps.plan import Plan, Point
 
 
 class Space:
+    """A distribution for each axis of a search or a population, and the seeds that each trial runs on."""
+
     def __init__(self, plan: Plan, literal: bool = False) -> None:
-        """A `literal` search draws the seed like any axis, and a constant for a schedule."""
+        """Read the axes. A `literal` search draws the seed like any axis, and a constant in place of a schedule."""
         self.plan = plan
         self._literal = literal
         repeats = "seed" in plan.axes and not literal
@@ -24,7 +26,7 @@ class Space:
         self.distributions = _distributions(plan, [key for key in plan.axes if not (repeats and key == "seed")])
 
     def corners(self) -> list[Config]:
-        """Jobs that between them take every choice and both ends of every interval, to be checked up front."""
+        """Return jobs that between them take every choice and both ends of every interval, to be checked up front."""
         ends: dict[str, Sequence[Any]] = {}
         for key, one in self.distributions.items():
             ends[key] = one.choices if isinstance(one, CategoricalDistribution) else (one.low, one.high)
@@ -33,7 +35,7 @@ class Space:
         return [self.plan.config(self.point(draw) | self.seeds[0]) for draw in draws]
 
     def point(self, draw: Point) -> Point:
-        """A number that is drawn for a schedule scales it, so that a learning rate keeps its decay."""
+        """Turn a draw into a job's point. A number drawn for a schedule scales it, so that a rate keeps its decay."""
         values: dict[str, Any] = {key: parse_override(f"{key}={typed}").value() for key, typed in draw.items()}
         numbers = {key: value for key, value in values.items() if type(value) in (int, float)}
         if self._literal or not numbers:
@@ -56,7 +58,7 @@ class Space:
 
 
 def _distributions(plan: Plan, keys: Sequence[str]) -> dict[str, Any]:
-    """`interval(a, b)`, `int(interval(a, b))`, `tag(log, interval(a, b))`, `range(a, b)` or choices."""
+    """Convert each axis: `interval(a, b)`, `int(interval(a, b))`, `tag(log, interval(a, b))`, a range or choices."""
     space: dict[str, BaseDistribution] = {}
     for key in keys:
         axis = plan.axes[key]

@@ -29,7 +29,7 @@ class DamagedJournal(Refused):
 
 
 class _Journal(JournalFileBackend):
-    """Optuna's own leaves half a line on a full disk, and its lock outlives a process that is killed."""
+    """A journal file. Optuna's own leaves half a line on a full disk, and its lock outlives a killed process."""
 
     def __init__(self, path: Path) -> None:
         with writing(path):
@@ -64,21 +64,21 @@ def rewrite_study(folder: Folder, trials: Sequence[FrozenTrial]) -> None:
         _open(partial).add_trials(trials)
 
 
-def followed(measure: Measure, offline: bool) -> tuple[str, int]:
-    """The metric by which trials are pruned, and its sign: a logged measure, or else the return."""
+def pruning_metric(measure: Measure, offline: bool) -> tuple[str, int]:
+    """Return the metric by which trials are pruned, and its sign: a logged measure, or else the return."""
     returns = "eval/return_mean" if offline else RETURN
     return measure.name if measure.is_logged else returns, 1 if measure.name.endswith("_to_target") else measure.sign
 
 
 class Pruner(Callback):
-    """Runs inside the job, which may be another process."""
+    """Reports a trial's progress to the study, and stops it if it lags. It runs in the job's own process."""
 
     def __init__(self, sweep: Folder, measure: Measure, trial: int, config: Config, after: float | None) -> None:
         self._sweep = sweep
         self._number = trial
         self._total_steps = config.total_steps
         self._after = after
-        self._metric, self._sign = followed(measure, config.collection.offline)
+        self._metric, self._sign = pruning_metric(measure, config.collection.offline)
         self._rung = 0
         self._trial: optuna.Trial | None = None
 

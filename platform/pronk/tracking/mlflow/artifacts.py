@@ -24,7 +24,8 @@ ARTIFACTS = (
     "best.yaml",
     "league/table.csv",
 )
-QUOTING = ("run.json", "result.json", "changes.jsonl", "error.txt", "best.yaml")  # may repeat what the config has
+# These files may repeat what the config has, secrets included.
+QUOTING = ("run.json", "result.json", "changes.jsonl", "error.txt", "best.yaml")
 
 
 def upload_files(client: "MlflowClient", run_id: str, folder: Folder) -> Iterator[None]:
@@ -56,5 +57,6 @@ def _without_secrets(folder: Folder, file: Path) -> str | None:
     if file.name not in QUOTING:
         return None
     text = file.read_text("utf-8", "replace")
-    hidden = redact(text) if file.suffix == ".txt" else hide_passwords(text)  # a secret's digits may be in a number
+    # Only passwords are hidden in the other files, since a secret's digits may be part of a number.
+    hidden = redact(text) if file.suffix == ".txt" else hide_passwords(text)
     return None if hidden == text else hidden

@@ -12,12 +12,12 @@ from pronk.tracking.mlflow import mlflow_store
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-CLOCK = "train_seconds"  # every report has it, and no two reports have the same value
+CLOCK = "train_seconds"  # Every report has this metric, and no two reports have the same value.
 
 
 @functools.lru_cache(maxsize=4096)
 def tidy_key(name: str) -> str:
-    """MLflow takes few characters in a key, and only keys that are tidy as paths."""
+    """Turn a name into a key. MLflow takes few characters in one, and only keys that are tidy as paths."""
     parts = re.sub(r"[^\w\-. /]", "_", name).split("/")
     return "/".join(part if part.strip(".") else "_" for part in parts)[:240]
 

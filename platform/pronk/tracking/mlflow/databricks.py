@@ -12,7 +12,7 @@ def is_workspace(uri: str) -> bool:
 
 
 def experiment_path(uri: str, name: str) -> str:
-    """A plain name is in the user's own folder."""
+    """Return an experiment's path in the workspace. A plain name goes in the user's own folder."""
     if name.startswith("/"):
         return name
     answer = ask_workspace(uri, "/api/2.0/preview/scim/v2/Me")

@@ -18,11 +18,11 @@ PAGE = 1000  # runs
 
 
 def fetch(run_id: str, uri: str, scratch: Path) -> Folder:
-    """The run's own folder if this machine has it. Otherwise a copy under `scratch`, from its artifacts."""
+    """Return the run's own folder if this machine has it, or else a copy under `scratch`, made from its artifacts."""
     if (path := store_file.path_of(uri)) and not path.exists():
         raise Refused(f"{run_id} is not a folder, and there is no MLflow store at {path}. Give --uri.")
     mlflow = mlflow_store.import_mlflow()
-    mlflow.set_tracking_uri(uri)  # a server's artifacts are found through it
+    mlflow.set_tracking_uri(uri)  # MLflow finds a server's artifacts through the global URI.
     with mlflow_store.refusing_faults(uri):
         client = mlflow_store.open_client(uri)
     try:

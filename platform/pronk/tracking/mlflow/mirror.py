@@ -33,16 +33,19 @@ if TYPE_CHECKING:
 log = logging.getLogger("pronk")
 
 LONGEST_VALUE = 500  # characters; every MLflow store takes this many
-PAUSE_SECONDS = 5.0  # at least, between uploads
-CPU_SHARE = 0.01  # at most, because uploading holds the GIL that the learner needs
+PAUSE_SECONDS = 5.0  # the shortest pause between uploads
+CPU_SHARE = 0.01  # Uploads take at most this share of the time, because they hold the GIL that the learner needs.
 ROWS_AT_ONCE = 16  # of metrics.jsonl. They fit in the 1,000 points that MLflow takes in one request.
 START_SECONDS = 5.0
-PATIENCE_SECONDS = 20.0  # at the end, for a store that makes no progress
-RETRY_SECONDS = (0.25, 0.5, 1.0, 2.0, 4.0)  # at the end, before each further try
-DOWN = ("Connection refused", "NameResolutionError", "timed out")  # no further try would help so soon
+PATIENCE_SECONDS = 20.0  # how long the end of a run waits for a store that makes no progress
+RETRY_SECONDS = (0.25, 0.5, 1.0, 2.0, 4.0)  # the pause before each further try of the last upload
+# After an error with these words, no further try would help so soon.
+DOWN = ("Connection refused", "NameResolutionError", "timed out")
 
 
 class Mirror:
+    """Copies one folder to its MLflow run, on a thread, from `start` until `finish`."""
+
     def __init__(self, folder: Folder, settings: TrackingSettings, params: Mapping[str, Any]) -> None:
         self._folder = folder
         self._settings = settings
@@ -74,8 +77,8 @@ class Mirror:
         return path is not None and mlflow_store.has_run(path, known.get("run_id"))
 
     def is_complete(self, status: str) -> bool:
-        """Whether the store has all of a folder that has ended so."""
-        with suppress(Exception):  # whatever the store does, an upload can be tried
+        """Return whether the store already has all of the folder, and shows that status for it."""
+        with suppress(Exception):  # Whatever the store does, an upload can be tried.
             if self._was_complete and (run := self._own_run(mlflow_store.open_client(self._uri))):
                 tags = run.data.tags
                 placed = (tags.get("mlflow.parentRunId"), tags.get("pronk.run_dir"))
@@ -90,13 +93,13 @@ class Mirror:
         if not (self._complete and self.run_id):
             return None
         page = mlflow_store.CHARTS
-        if self._folder.is_sweep:  # MLflow's own charts leave its jobs out until they are unfolded
+        if self._folder.is_sweep:  # MLflow's own charts leave a sweep's jobs out until they are unfolded.
             page = mlflow_store.REPORT if self._folder.manifest.get("verdict") else ""
         return mlflow_store.link(self._uri, self._experiment_id, self.run_id, page)
 
     def start(self) -> None:
-        """Waits for the run to be made, but not long."""
-        with suppress(NotWritten):  # the thread tries again
+        """Start the thread, and wait for a few seconds at most while it makes the MLflow run."""
+        with suppress(NotWritten):  # The thread tries again.
             self._remember()
         self._thread.start()
         self._tried.wait(START_SECONDS)
@@ -106,7 +109,7 @@ class Mirror:
         self._rewinds.append(env_steps)
 
     def finish(self, status: str, patient: bool = False) -> bool:
-        """Close the run and upload the rest. Returns whether that worked. Unless `patient`, a slow store is left."""
+        """Close the run, upload the rest, and return whether that worked. Only if `patient`, wait for a slow store."""
         self._status = status
         self._patient = patient
         self._progress_at = time.monotonic()
@@ -118,7 +121,7 @@ class Mirror:
         return self._complete
 
     def abandon(self) -> None:
-        """Its job has died. Whoever carries that on has a mirror of their own."""
+        """Stop copying, because the job has died. Whoever carries the job on has a mirror of their own."""
         self._abandoned = True
         self._finishing.set()
 
@@ -130,8 +133,8 @@ class Mirror:
             try:
                 self._sync(last)
                 self._failing = False
-            except Exception as error:  # whatever the store does, the run goes on
-                self._client = None  # the run may have been deleted meanwhile
+            except Exception as error:  # Whatever the store does, the run goes on.
+                self._client = None  # The run is opened again, since it may have been deleted meanwhile.
                 passing = last and not isinstance(error, PronkError) and not any(word in str(error) for word in DOWN)
                 if passing and (pause := next(pauses, None)):
                     self._tried.set()
@@ -169,7 +172,8 @@ class Mirror:
             if (result := self._folder.read_result()) and result.mlflow_run_id != self.run_id:
                 self._folder.write_result(dataclasses.replace(result, mlflow_run_id=self.run_id))
             self._describe(self._client)
-            self._client.set_terminated(self.run_id, str(self._status).upper())  # first, since files may be slow
+            # The status goes first, since the files may be slow.
+            self._client.set_terminated(self.run_id, str(self._status).upper())
             with mlflow_store.waiting_for_files() if self._patient else nullcontext():
                 for _ in upload_files(self._client, str(self.run_id), self._folder):
                     self._progress_at = time.monotonic()
@@ -221,7 +225,7 @@ class Mirror:
         return run if run.data.tags.get("pronk.id") == self._folder.manifest["id"] else None
 
     def _is_a_copy(self, run: "Run") -> bool:
-        """A folder that was only moved has left nothing in its old place."""
+        """Return whether the folder is a copy of the run's own. A move would have left nothing in the old place."""
         original = Folder(Path(run.data.tags.get("pronk.run_dir", self._folder.path)))
         same_id = original.is_pronks and original.manifest["id"] == self._folder.manifest["id"]
         return same_id and not original.path.samefile(self._folder.path)
@@ -250,7 +254,7 @@ class Mirror:
             named = {name: getattr(result, name) for name in ("stopped_by", "bottleneck", "advice", "error")}
             tags |= {f"pronk.{name}": redact(value) for name, value in named.items() if value}
             for name in (name for name, value in named.items() if not value and f"pronk.{name}" in run.data.tags):
-                client.delete_tag(self.run_id, f"pronk.{name}")  # from before a resume
+                client.delete_tag(self.run_id, f"pronk.{name}")  # The tag is from before a resume.
         entities = self._mlflow.entities
         client.log_batch(
             self.run_id,
@@ -274,7 +278,7 @@ class Mirror:
         self._uploaded_to = -1
 
     def _upload_metrics(self, last: bool) -> None:
-        """The newest row waits for the next, since it may yet be written again with other values."""
+        """Send the new rows. Unless this is the `last` time, hold back the newest, which may yet be written again."""
         found = read_rows(self._folder.path, self._offset)
         rows = [row for _, row in (found if last else found[:-1]) if row["env_steps"] >= self._uploaded_to]
         for start in range(0, len(rows), ROWS_AT_ONCE):

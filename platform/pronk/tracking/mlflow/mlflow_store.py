@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("pronk")
 
 UI_PORT = 5000
-NOT_GENAI = "workflowType=machine_learning"  # or the UI opens with its menu for language models
+NOT_GENAI = "workflowType=machine_learning"  # Without this, the UI opens with its menu for language models.
 CHARTS = "/model-metrics"
 REPORT = "/artifacts/report/report.html"
 ONE_MACHINE = (
@@ -33,7 +33,7 @@ ONE_MACHINE = (
     "PostgreSQL database. Or set tracking.enabled=false, and afterwards run: pronk upload SWEEP"
 )
 TIMEOUT = "MLFLOW_HTTP_REQUEST_TIMEOUT"
-FILE_SECONDS = 600  # that `pronk upload` waits for a server to take a file
+FILE_SECONDS = 600  # how long `pronk upload` waits for a server to take a file
 MLFLOW_DEFAULTS = {
     # Left alone, one call to a server that is down blocks for four minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
@@ -45,7 +45,7 @@ MLFLOW_DEFAULTS = {
 
 
 def locate(uri: str | None, folder: Folder | None = None) -> str:
-    """The store's URI, with any path absolute. A run that is in a store already stays there unless told."""
+    """Return the store's URI, with any path absolute. A run that is in a store stays there unless given another."""
     from_env = os.environ.get("MLFLOW_TRACKING_URI")
     known = folder.manifest.get("mlflow", {}) if folder else {}
     if folder and known.get("uri") and (uri is None or uri == known.get("given")):
@@ -69,7 +69,7 @@ def locate(uri: str | None, folder: Folder | None = None) -> str:
 
 
 def _find_again(old: Path, folder: Folder, run_id: str | None) -> str | None:
-    """A store that has moved, or been copied, with its project is above the run's folder or in the launch folder."""
+    """Find a run's store, which may have moved with its project: above the run's folder, or in the launch folder."""
     if folder.path.is_relative_to(old.parent):
         return store_file.uri_of(old)
     tails = (old.name, Path(old.parent.name, old.name))
@@ -89,7 +89,7 @@ def has_run(path: Path, run_id: str | None) -> bool:
 
 
 def is_for_one_machine(settings: TrackingSettings, folder: Folder | None) -> bool:
-    """Whether runs go to a file, whose locks may not hold on a shared file system."""
+    """Return whether runs go to a file, whose locks may not hold on a shared file system."""
     return settings.enabled and locate(settings.uri, folder).startswith(("sqlite", "file"))
 
 
@@ -104,12 +104,13 @@ def import_mlflow() -> ModuleType:
     import mlflow
 
     logging.getLogger("alembic").setLevel(logging.WARNING)
-    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)  # it logs each error that it also raises
+    # That module logs each error that it also raises.
+    logging.getLogger("mlflow.store.db.utils").setLevel(logging.CRITICAL)
     return mlflow
 
 
 def preload() -> None:
-    """What opening a database needs."""
+    """Import and set up all that opening a database needs."""
     import_mlflow()
     import sqlalchemy.orm
 
@@ -119,7 +120,7 @@ def preload() -> None:
 
 
 def open_client(uri: str) -> "MlflowClient":
-    """For a store that is there already."""
+    """Return a client for a store that exists already, once its schema has been checked."""
     mlflow = import_mlflow()
     if path := store_file.path_of(uri):
         store_file.require_current(path, mlflow.MlflowClient)
@@ -130,7 +131,7 @@ def open_client(uri: str) -> "MlflowClient":
 
 @contextmanager
 def waiting_for_files() -> Iterator[None]:
-    """A file may take a slow store far longer than any other request should."""
+    """Lengthen the HTTP timeout for the block, since a file may take a slow store far longer than other requests."""
     usual = os.environ[TIMEOUT]
     os.environ[TIMEOUT] = str(max(int(usual), FILE_SECONDS))
     try:
@@ -140,7 +141,7 @@ def waiting_for_files() -> Iterator[None]:
 
 
 def open_experiment(uri: str, settings: TrackingSettings) -> tuple["MlflowClient", "Experiment"]:
-    """The experiment is made if need be."""
+    """Return a client and the experiment. The experiment, and a SQLite store, are made if need be."""
     mlflow = import_mlflow()
     path = store_file.path_of(uri)
     name = settings.experiment
@@ -154,7 +155,8 @@ def open_experiment(uri: str, settings: TrackingSettings) -> tuple["MlflowClient
             _set_aside(client, experiment)
             experiment = None
         if experiment is None:
-            tags = {"mlflow.experimentKind": "custom_model_development"}  # or the UI opens on its GenAI view
+            # Without this tag, the UI opens on its GenAI view.
+            tags = {"mlflow.experimentKind": "custom_model_development"}
             experiment = client.get_experiment(client.create_experiment(name, _artifacts(client, uri, settings), tags))
     if experiment.lifecycle_stage == "deleted":
         raise Refused(f"The MLflow experiment {name} has been deleted. Restore it, or set tracking.experiment=NAME.")
@@ -175,12 +177,12 @@ def _set_aside(client: "MlflowClient", experiment: "Experiment") -> None:
 
 
 def _artifacts(client: "MlflowClient", uri: str, settings: TrackingSettings) -> str | None:
-    """Where a new experiment's files go. A server decides that itself. A database would choose the launch folder."""
+    """Return where a new experiment's files go, or None to let a server say. A database would use the launch folder."""
     if given := settings.artifacts:
         return given if urlsplit(given).scheme else Path(given).expanduser().resolve().as_uri()
     if path := store_file.path_of(uri):
         return (path.parent / store_file.ARTIFACTS).as_uri()
-    if is_database(uri):  # beside those of the experiment that was made with the store
+    if is_database(uri):  # The files go beside those of the experiment that was made with the store.
         root = client.get_experiment("0").artifact_location.removesuffix("/0")
         return None if root.startswith("mlflow-artifacts:") else root
     return None
@@ -208,7 +210,7 @@ def refusing_faults(uri: str) -> Iterator[None]:
         yield
     except Refused:
         raise
-    except Exception as error:  # MLflow, SQLAlchemy and each driver have their own
+    except Exception as error:  # MLflow, SQLAlchemy and each driver have errors of their own.
         reason = explain(error)
         mend = "Free some space, or name another" if re.search("is full|No space|disk I/O", reason) else "Name another"
         raise Refused(redact(f"The MLflow store {uri} cannot be opened: {reason}. {mend}.")) from None
@@ -232,7 +234,7 @@ def check(settings: TrackingSettings, folder: Folder | None = None) -> None:
 
 
 def link(uri: str, experiment_id: str, run_id: str, page: str = "") -> str:
-    """Where the UI shows that page of a run, and on a second line how to start the UI, if that is up to the user."""
+    """Return the URL of that page of a run, and on a second line how to start the UI, if the user has to."""
     if databricks.is_workspace(uri):
         return databricks.link(uri, experiment_id, run_id)
     served = is_server(uri)

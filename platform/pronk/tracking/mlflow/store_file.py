@@ -64,7 +64,7 @@ def prepared(path: Path, open_store: Opener) -> Iterator[None]:
 
 
 def require_current(path: Path, open_store: Opener) -> None:
-    """Check the store's schema without taking its lock, which a reader may have no right to make."""
+    """Check the store's schema. Take its lock, which a reader may have no right to make, only to upgrade it."""
     try:
         schema.require_current(uri_of(path))
     except schema.Outdated:
@@ -94,7 +94,7 @@ def _create(path: Path, open_store: Opener) -> None:
         disconnect(uri_of(partial))
         partial.replace(path)
     finally:
-        with suppress(OSError):  # On a full disk, it would keep the last of the space.
+        with suppress(OSError):  # On a full disk, a partial file would keep the last of the space.
             partial.unlink()
     disconnect(uri_of(path))  # MLflow may still be connected to an earlier file of that name.
 

@@ -1,6 +1,6 @@
 """Where MLflow's work is done: in this process, or in one of its own that serves a command and all its jobs.
 
-That one imports MLflow while the job imports torch, does so once for a whole sweep, and takes no GIL from a learner.
+That server imports MLflow while the job imports torch, does so once for a whole sweep, and takes no GIL from a learner.
 """
 
 from collections.abc import Callable, Mapping
@@ -20,11 +20,12 @@ T = TypeVar("T")
 
 
 def apart(wanted: bool) -> AbstractContextManager[None]:
+    """Run the tracker's server for the length of the block, if it is `wanted`."""
     return serving(NAME, False, [f"{mlflow_store.__name__}:preload"]) if wanted else nullcontext()
 
 
 def call(function: Callable[..., T], *args: Any) -> T:
-    """Of a function that uses MLflow."""
+    """Call a function that uses MLflow: in the tracker's server if there is one, and otherwise here."""
     return call_in(NAME, function, *args)
 
 
@@ -39,6 +40,8 @@ class Sent(NamedTuple):
 
 
 class _Hosted(Mirror):
+    """A `Mirror` that can be finished in one call from another process."""
+
     def close(self, status: str, params: Mapping[str, Any]) -> Sent:
         self.params = params
         self.finish(status)
@@ -46,13 +49,13 @@ class _Hosted(Mirror):
 
 
 class Tracked:
-    """A folder's `Mirror`, wherever that is."""
+    """A handle on a folder's `Mirror`, which is in the tracker's server or else in this process."""
 
     def __init__(self, folder: Folder, settings: TrackingSettings, params: Mapping[str, Any]) -> None:
         self._folder = folder
         self._child = Child(SERVERS[NAME], {}, _Hosted, folder, settings, params) if NAME in SERVERS else None
         self._mirror = None if self._child else _Hosted(folder, settings, params)
-        self._call("start", waits=folder.is_sweep)  # its jobs need its run's id
+        self._call("start", waits=folder.is_sweep)  # A sweep's jobs need its MLflow run's id.
 
     def _call(self, method: str, *args: Any, waits: bool = True) -> Any:
         if self._child is None:
@@ -66,7 +69,7 @@ class Tracked:
         self._call("rewind", env_steps, waits=False)
 
     def finish(self, status: str, params: Mapping[str, Any]) -> Sent:
-        """`params` are the config's as it is by now."""
+        """Close the MLflow run, and upload the rest. `params` are those of the config as it is by now."""
         sent = self._call("close", status, params)
         if self._child:
             self._child.kill()

@@ -15,7 +15,7 @@ from pronk.tracking.mlflow.mirror import Mirror
 
 
 def upload(folder: Folder, uri: str | None, only_if_behind: bool = False, patient: bool = False) -> str | None:
-    """Returns the run's or the sweep's link, or None if it was not sent."""
+    """Send a run or a sweep to MLflow, and return its link, or None if it was not sent."""
     runs = folder.jobs if folder.is_sweep else [folder]
     stored = [run.read_config() for run in runs]
     if not stored:
@@ -34,6 +34,6 @@ def upload(folder: Folder, uri: str | None, only_if_behind: bool = False, patien
 
 
 def common_params(configs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """A sweep's params are those that all its jobs share."""
+    """Return a sweep's params, which are those that all its jobs share."""
     first, *rest = configs
     return {key: value for key, value in first.items() if all(other.get(key) == value for other in rest)}
