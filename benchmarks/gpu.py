@@ -21,7 +21,7 @@ from pronk.config.schema import Config
 from pronk.data.loader import Loader
 from pronk.data.threaded import Threaded
 from pronk.engines.base import build_policies
-from pronk.learners.loop import take_charge
+from pronk.learners.loop import adopt_policies
 from pronk.learners.schemes.single import Single
 from pronk.runs.preflight.job import prepare
 
@@ -45,7 +45,7 @@ def measure(device: torch.device, threads: int, updates: int, rollouts_per_batch
     scheme = Single()
     ledger = Ledger()
     policies = build_policies(job, scheme, device, None)
-    take_charge(policies, scheme, None)
+    adopt_policies(policies, scheme, None)
     algorithm = policies.trainers["default"].algorithm
     rollout = Runner(dataclasses.replace(job.plan, envs=8), 0).rollout(policies.snapshot())
     groups = itertools.repeat([rollout] * rollouts_per_batch, updates + 3)

@@ -82,9 +82,9 @@ def test_a_stranger_on_the_port_is_turned_away(monkeypatch):
     own = Connection.offer(invite)
     stranger, invited = others
     assert stranger.recv(1) == b""
-    assert not own.has_news(0.002)
+    assert not own.poll(0.002)
     invited.send(b"hello")
-    assert own.has_news(10) and own.receive() == b"hello"
+    assert own.poll(10) and own.receive() == b"hello"
     threading.Timer(0.05, own.hang_up).start()
     assert invited.receive() is None and own.receive() is None
     for one in (own, *others):

@@ -19,9 +19,9 @@ from pronk.runs.callback import Callback
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.result import Result
-from pronk.system.guest import as_found
+from pronk.system.guest import global_state_kept
 from pronk.system.plugins import use_launch_folder
-from pronk.system.streams import Forgiving
+from pronk.system.streams import ForgivingStream
 from pronk.text.redaction import redact
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def _in_users_process() -> Iterator[Signals]:
     """Hold back a signal until all is saved, then pass it on, so that the script ends as it would without pronk."""
     signals = Signals()
     try:
-        with as_found, signals:
+        with global_state_kept, signals:
             yield signals
     except Exception as error:
         if signals.received:  # The signal may end the process before the error is shown.
@@ -44,7 +44,7 @@ def _in_users_process() -> Iterator[Signals]:
         raise
     finally:
         if signals.received:
-            Forgiving(sys.stdout).flush()
+            ForgivingStream(sys.stdout).flush()
             signal.raise_signal(signals.received)
 
 
@@ -101,7 +101,7 @@ def compare(
     from pronk.analysis import comparison
 
     given = [folders] if isinstance(folders, str | os.PathLike) else folders
-    with as_found:
+    with global_state_kept:
         opened = [Folder.open(one.run_dir if isinstance(one, Result) else one) for one in given]
         compared = comparison.compare(
             opened, "Comparison", labels, metric=metric, target_return=target, direction=direction
@@ -130,7 +130,7 @@ def evaluate(
     parsed = [*map(parse_override, as_arguments(overrides))]
     if episodes is not None and episodes < 1:
         raise Refused(f"episodes must be at least 1, not {episodes}.")
-    with as_found:
+    with global_state_kept:
         from pronk.analysis.baselines.playing import evaluate_paired, is_paired
         from pronk.runs.playing.playback import Playback
 

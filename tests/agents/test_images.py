@@ -7,7 +7,7 @@ import pronk
 from helpers import configure, quick
 from pronk.agents.blueprint import plan
 from pronk.agents.observations import ObservationNormalizer
-from pronk.agents.parts.images import doubts
+from pronk.agents.parts.images import channel_warnings
 from pronk.envs.spaces import describe
 
 
@@ -40,7 +40,7 @@ def planned(shape, dtype, *overrides):
 def test_an_array_is_read_as_it_should_be(shape, dtype, overrides, encoder, read_as, doubted):
     blueprint = planned(shape, dtype, *overrides.split())
     assert (blueprint.encoder, blueprint.spaces.inputs[0].encoded_shape) == (encoder, read_as)
-    assert bool(list(doubts(blueprint.spaces))) == doubted
+    assert bool(list(channel_warnings(blueprint.spaces))) == doubted
 
 
 @pytest.mark.parametrize("channels_first", [True, False])

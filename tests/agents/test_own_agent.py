@@ -164,3 +164,12 @@ def test_a_distribution_of_its_own_learns_a_box_of_actions_under_ppos_defaults()
     job = ["algo=ppo", "algo._target_=own_agents:BetaPpo", "env.id=toys:Aim", "engine.backend=torch"]
     untrained, trained = (quick(*job, f"algo.lr={lr}") for lr in (1e-9, 0.1))
     assert trained.eval_return_mean > untrained.eval_return_mean + 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_evaluating_reaches_a_scripted_module():
+    agent = Bench("algo=ppo").policy
+    agent.dropout = torch.jit.script(torch.nn.Dropout(0.5))
+    with agent.evaluating():
+        assert agent.dropout(torch.ones(64)).all()
+    assert not agent.dropout(torch.ones(64)).all()

@@ -76,7 +76,7 @@ def assert_as_on_torch(kind, player, updates=8, case=CASE, alone=True):
 def test_a_step_that_is_recorded(name, as_graph, player):
     case = UNEVEN if name == "Counts" else CASE
     backend = assert_as_on_torch(getattr(habits, name), GraphPlayer(player.device) if as_graph else player, case=case)
-    assert backend.obstacle is None and any(one.runs > 1 for each in backend._replays.values() for one in each)
+    assert backend.obstacle is None and any(one.runs > 1 for each in backend._tapes.values() for one in each)
 
 
 @pytest.mark.parametrize("name", LEFT_TO_TORCH)

@@ -66,7 +66,7 @@ def drawn(batches, count, *overrides):
         settings, batches[0].columns["default"].valid.numel(), {"default": {}}, itertools.count().__next__, 0, None
     )
     for batch in batches:
-        assert list(buffer.pass_on(batch)) == [batch]
+        assert list(buffer.yield_then_store(batch)) == [batch]
     return next(buffer.draw({"default": Windows(count, 8)}, torch.device("cpu")))
 
 

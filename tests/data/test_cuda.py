@@ -18,7 +18,7 @@ from pronk.commands import launch
 from pronk.data.loader import Loader
 from pronk.data.threaded import Threaded
 from pronk.engines.base import build_policies
-from pronk.learners.loop import take_charge
+from pronk.learners.loop import adopt_policies
 from pronk.learners.schemes.single import Single
 from pronk.runs.preflight.job import prepare
 from pronk.store import archive
@@ -32,7 +32,7 @@ def build(device, *overrides, acting="cpu"):
     config = launch.interpret(["env.id=toys:Shapes-v0", "env.kwargs.obs=mixed", *overrides], False, [])
     job, scheme = prepare(config), Single()
     policies = build_policies(job, scheme, torch.device(device), None)
-    take_charge(policies, scheme, None)
+    adopt_policies(policies, scheme, None)
     with closing(Runner(dataclasses.replace(job.plan, envs=8, length=8, device=acting), 0)) as runner:
         return policies, scheme, [runner.rollout(policies.snapshot()) for _ in range(6)]
 

@@ -69,7 +69,7 @@ def test_members_are_bounded_spread_drawn_by_their_wins_and_rated():
     names = [member.name for member in league.members]
     shares = dict(zip(names, [1, 0.9, 0.8, 0.6, 0.5], strict=True))
     league.add([Game(name, float(game < 1000 * share)) for name, share in shares.items() for game in range(1000)])
-    chances = league.joined_to(Snapshot(0, {})).opponents
+    chances = league.add_opponents(Snapshot(0, {})).opponents
     assert list(chances.values()) == pytest.approx(np.array([0.05, 0.1, 0.2, 0.4, 0.5]) / 1.25, abs=0.002)
     assert league.rating == pytest.approx(1000 + 400 * np.log10(0.76 / 0.24), abs=1)
 

@@ -16,7 +16,7 @@ from helpers import ALGOS, LOCAL, QUIET, SMALL, checkpoint, configure, quick, ro
 from pronk.cli import main
 from pronk.data.replay.ring import Ring
 from pronk.errors import NotFinite
-from pronk.learners.schemes.collectives import PATIENCE, Collectives, join_store, open_store
+from pronk.learners.schemes.collectives import COLLECTIVE_TIMEOUT, Collectives, join_store, open_store
 from pronk.processes.cluster.start import connect
 from pronk.system.process import patched
 
@@ -117,7 +117,7 @@ def nccl_is_patient_stays_on_loopback_and_does_not_end_the_process():
         open_store("127.0.0.1") as store,
         closing(Collectives(join_store(store), 0, 1, "127.0.0.1", torch.device("cuda", 0))),
     ):
-        assert torch.distributed.ProcessGroupNCCL.given._timeout == PATIENCE
+        assert torch.distributed.ProcessGroupNCCL.given._timeout == COLLECTIVE_TIMEOUT
         assert (os.environ["NCCL_SOCKET_IFNAME"], os.environ["TORCH_NCCL_ASYNC_ERROR_HANDLING"]) == ("lo", "2")
 
 

@@ -1,7 +1,9 @@
 """Workers, a sweep's jobs and the tracker as processes on this machine, without Ray."""
 
 import logging
+import shutil
 import signal
+import socket
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -77,10 +79,22 @@ def test_it_answers_an_interruption_and_takes_what_it_started_with_it(child, end
     wait_for(lambda: is_gone(simulator), 30)
 
 
-def test_a_server_that_has_died_is_started_again():
-    old = server().process
-    old.kill()
-    old.wait()
+def test_a_caller_that_dies_as_it_asks_costs_the_servers_other_children_nothing(child):
+    assert child.call("look").result()
+    with socket.socket(socket.AF_UNIX) as caller:
+        caller.connect(server().address)
+    other = Child(server(), {}, list, "ab")
+    assert other.call("pop").result() == "b" and child.call("look").result()
+    other.kill()
+
+
+@pytest.mark.parametrize("fate", ["killed", "unreachable"])
+def test_a_server_that_has_died_or_lost_its_socket_is_started_again(fate):
+    old = server()
+    if fate == "killed":
+        old.process.kill()
+        old.process.wait()
+    shutil.rmtree(Path(old.address).parent)
     child = Child(server(), {}, list, "ab")
     assert child.call("pop").result() == "b"
     child.kill()

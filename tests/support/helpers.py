@@ -23,7 +23,7 @@ from pronk.collection.runner import Runner
 from pronk.commands import launch
 from pronk.data.loader import Loader
 from pronk.engines.base import build_policies
-from pronk.learners.loop import take_charge
+from pronk.learners.loop import adopt_policies
 from pronk.learners.schemes.single import Single
 from pronk.runs.preflight.job import prepare
 from pronk.store.checkpoints import Checkpoints
@@ -97,7 +97,7 @@ class Bench:
         self.job = prepare(configure(*LOCAL, *SMALL, "algo.settings=basic", *overrides))
         self.scheme, self.device = scheme or Single(), torch.device(device)
         self.policies = build_policies(self.job, self.scheme, self.device, None)
-        take_charge(self.policies, self.scheme, None)
+        adopt_policies(self.policies, self.scheme, None)
         *_, self.trainer = self.policies.trainers.values()
         self.policy, self.algorithm = self.trainer.policy, self.trainer.algorithm
 

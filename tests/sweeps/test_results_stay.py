@@ -11,7 +11,7 @@ from disks import contents, damage, files_limited_to
 from helpers import LOCAL, QUIET, SMALL, checkpoint, result_of
 from pronk.analysis.lineage import generations_of
 from pronk.cli import main
-from pronk.store.checkpoints import Checkpoints, NoneWhole
+from pronk.store.checkpoints import AllCheckpointsDamaged, Checkpoints
 from pronk.store.folder import Folder
 from pronk.sweeps.executors.task import Task
 from pronk.sweeps.search.study import open_study
@@ -179,7 +179,7 @@ def test_a_copy_takes_the_newest_whole_checkpoint_or_none(finished):
     Checkpoints(member.path).take_over(Checkpoints(parent.path))
     assert (member.path / "checkpoints" / older.name).read_bytes() == older.read_bytes()
     damage(older)
-    with pytest.raises(NoneWhole):
+    with pytest.raises(AllCheckpointsDamaged):
         Checkpoints(member.path).take_over(Checkpoints(parent.path))
     assert checkpoint(member.path)["env_steps"] == 128
 

@@ -43,7 +43,7 @@ def slurm(monkeypatch):
         Path("bin", command).write_text(SLURM)
         Path("bin", command).chmod(0o755)
     monkeypatch.setenv("PATH", str(Path("bin").resolve()), prepend=os.pathsep)
-    monkeypatch.setattr(schedulers.Slurm, "look_seconds", 0)
+    monkeypatch.setattr(schedulers.Slurm, "poll_seconds", 0)
 
 
 def calls(command):
@@ -67,7 +67,7 @@ def test_jobs_on_another_cluster_are_followed_and_cancelled_there(clusters):
     pool._submit([grid.next()])
     (job,) = Folder(Path("sweep")).manifest["submitted"]
     with pytest.raises(pronk.Refused, match=f"scancel -M far {job}$"):
-        executors.refuse_while_out(Folder(Path("sweep")), launcher)
+        executors.refuse_while_jobs_run(Folder(Path("sweep")), launcher)
     assert not pool._ended()
     pool.close()
     assert calls("scancel") == [["-M", "far", job]] and calls("squeue")[0][-2:] == ["-M", clusters]

@@ -45,7 +45,7 @@ def test_a_store_that_mlflow_cannot_upgrade_is_left_as_it_is():
     with closing(sqlite3.connect("mlflow.db")) as store:
         store.executescript("CREATE TABLE experiments (x); CREATE TABLE runs (x); INSERT INTO runs VALUES (1);")
     before = Path("mlflow.db").read_bytes()
-    with pytest.raises(pronk.Refused, match=r"cannot be opened.*Move it away"):
+    with pytest.raises(pronk.Refused, match=r"cannot be opened.*Set tracking.uri"):
         quick(TRACKED)
     assert Path("mlflow.db").read_bytes() == before
 

@@ -83,13 +83,11 @@ class Agent(nn.Module):
     def evaluating(self) -> Iterator[None]:
         """Turn dropout off, and have batch norms use their running statistics, as they do in a worker."""
         training = [module for module in self.modules() if module.training]
-        for module in training:
-            vars(module)["training"] = False  # `eval` would take ten times as long, and forget each module's own mode.
+        _set_training(training, False)
         try:
             yield
         finally:
-            for module in training:
-                vars(module)["training"] = True
+            _set_training(training, True)
 
     def own_modules(self) -> list[nn.Module]:
         """List the agent and its layers, without the two that scale every agent's inputs and values."""
@@ -151,10 +149,19 @@ class Agent(nn.Module):
             first = str(error).splitlines()[1].strip()
             raise Refused(f"The saved weights do not fit {type(self).__name__} as it is now: {first}") from error
 
-    def playing_weights(self) -> list[Tensor]:
+    def compared_weights(self) -> list[Tensor]:
         """List the tensors by which two runs are said to have learned the same."""
         return [one for one in self.state_dict().values() if isinstance(one, Tensor)]
 
 
 def _is_weight(tensor: Tensor) -> bool:
     return isinstance(tensor, nn.Parameter) and tensor.dtype == torch.float32
+
+
+def _set_training(modules: list[nn.Module], training: bool) -> None:
+    """Set each module's own mode. `train` would take ten times as long, and set its children's too."""
+    for module in modules:
+        if "training" in vars(module):
+            vars(module)["training"] = training
+        else:  # A scripted module keeps its mode in C++.
+            module.training = training

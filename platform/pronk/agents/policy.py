@@ -141,7 +141,7 @@ class Policy(Agent):
         parts = [self.actor, self.head(self.blueprint.acting_head), *self.memory_towers[1:]]
         return [self, *(module for part in parts for module in part.modules())]
 
-    def playing_weights(self) -> list[Tensor]:
+    def compared_weights(self) -> list[Tensor]:
         """List all the weights but those of heads that only a loss reads."""
         spare = tuple(f"{name}_head." for name in self.blueprint.heads.keys() - {self.blueprint.acting_head, "value"})
         return [tensor for name, tensor in self.state_dict().items() if not name.startswith(spare)]

@@ -18,7 +18,7 @@ from pronk.envs.masks import flat
 from pronk.envs.spaces import Part
 from pronk.errors import PronkError
 from pronk.interfaces import ILLEGAL
-from pronk.system.guest import as_found
+from pronk.system.guest import global_state_kept
 from pronk.system.plugins import use_launch_folder
 
 
@@ -31,7 +31,7 @@ class SavedPolicy:
 
     def __init__(self, stored: Mapping[str, Any]) -> None:
         self.blueprint = Blueprint.from_dict(stored["blueprint"])
-        with as_found:
+        with global_state_kept:
             use_launch_folder()  # The agent or the encoder may be the user's own.
             self._actor = TorchActor(self.blueprint, "cpu", greedy=True)
         self.network = self._actor.agent

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pronk.algorithms.bases.algorithm import Loss, Mean, judge_critic
+from pronk.algorithms.bases.algorithm import Loss, Mean, add_critic_metrics
 from pronk.algorithms.bases.minibatch import Rows
 from pronk.algorithms.impala import Impala
 from pronk.algorithms.ppo import clipped_surrogate
@@ -48,7 +48,7 @@ class Appo(Impala[AppoSettings]):
         return {"anchor": self.target.dist(rows).parameters}
 
     def minibatch_loss(self, rows: Rows) -> Loss:
-        """Return the clipped surrogate of `min(mu / target, cap) * pi / mu`, with V-trace towards the target network."""
+        """Return the clipped surrogate of `min(mu / target, cap) * pi / mu`, with V-trace towards the target."""
         settings = self.settings
         data = rows.data
         mean = Mean(rows)
@@ -64,7 +64,7 @@ class Appo(Impala[AppoSettings]):
         if settings.kl_coeff:
             loss.metrics["kl_coeff"] = settings.kl_coeff * self.kl_factor
             loss.value = loss.value + loss.metrics["kl_coeff"] * loss.metrics["kl"]
-        judge_critic(loss, rows, values[:-1], targets)
+        add_critic_metrics(loss, rows, values[:-1], targets)
         return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)
 
     def _adapt(self, kl: Tensor, target: float) -> None:

@@ -5,7 +5,7 @@ from typing import ClassVar, TypeVar
 
 from torch import Tensor
 
-from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, judge_critic
+from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, add_critic_metrics
 from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.config.algorithms import AlgoSettings, ImpalaSettings
 from pronk.returns import vtrace
@@ -45,7 +45,7 @@ class Impala(Algorithm[S]):
             # An estimate of KL(behaviour || policy) whose gradient is 0 until the policy has moved.
             moved = (log_probs - rows.data["log_probs"]).clamp(max=MOST_LOG_RATIO)
             loss.value = loss.value + coeff * mean(moved.expm1() - moved)
-        judge_critic(loss, rows, values[:-1], targets)
+        add_critic_metrics(loss, rows, values[:-1], targets)
         return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)
 
     def corrected_returns(self, rows: Rows, values: Tensor, log_ratios: Tensor) -> tuple[Tensor, Tensor]:

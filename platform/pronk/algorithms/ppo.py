@@ -6,7 +6,7 @@ from typing import ClassVar, TypeVar
 import torch
 from torch import Tensor
 
-from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, judge_critic
+from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, add_critic_metrics
 from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.config.algorithms import AlgoSettings, PpoSettings
 from pronk.returns import gae
@@ -56,7 +56,7 @@ class Ppo(Algorithm[S]):
         return {"values": values[:-1], "targets": targets, "advantages": self.standardize(advantages, rows.weight)}
 
     def minibatch_loss(self, rows: Rows) -> Loss:
-        """Return the loss. `rows.data` has each step's `actions`, `log_probs`, `advantages`, `targets`, and first `values`."""
+        """Return the loss. `rows.data` has `actions`, `log_probs`, `advantages`, `targets` and the first `values`."""
         settings = self.settings
         data = rows.data
         mean = Mean(rows)
@@ -75,5 +75,5 @@ class Ppo(Algorithm[S]):
             kl=mean(ratios - 1 - log_ratios.detach()),  # Unlike -log_ratios, this is never negative.
             clip_fraction=mean(((ratios - 1).abs() > settings.clip).float()),
         )
-        judge_critic(loss, rows, data["values"], data["targets"])
+        add_critic_metrics(loss, rows, data["values"], data["targets"])
         return self.held_near_loaded(self.held_within_bounds(loss, rows, dist), rows, dist)

@@ -8,7 +8,7 @@ from torch import Tensor
 from pronk.agents.blueprint import Head
 from pronk.agents.exploration.strategies import Dither
 from pronk.agents.values import chosen_values, option_values
-from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, judge_critic
+from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, add_critic_metrics
 from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.config.algorithms import PqnSettings
 from pronk.returns import gae
@@ -50,5 +50,5 @@ class Pqn(Algorithm[PqnSettings]):
         values = chosen_values(option_values(self.policy, rows), rows.data["actions"])
         error = mean(0.5 * self.policy.symlog.errors(values, rows.data["targets"]).square())
         loss = Loss(error, mean.steps, {"value": error})
-        judge_critic(loss, rows, values, rows.data["targets"])
+        add_critic_metrics(loss, rows, values, rows.data["targets"])
         return loss

@@ -14,7 +14,7 @@ from pronk.analysis.statistics import FAILED, NEVER, OVER_BUDGET, has_failed, is
 from pronk.config.schema import Config
 from pronk.config.sections import SweepSettings
 from pronk.errors import Refused, suggest
-from pronk.store.metrics import RETURN, steady_name
+from pronk.store.metrics import RETURN, last_100_name
 from pronk.tracking.display import number
 
 WORDS = {
@@ -119,8 +119,8 @@ class Measure:
         steps, values = run.curve("env_steps", self.name if self.is_logged else RETURN)
         if not steps.size:
             return None
-        is_recent = steady_name(RETURN) in run.rows[-1]  # Earlier releases logged only a moving mean.
-        if is_recent and self.name != steady_name(self.name) in run.rows[-1]:
+        is_recent = last_100_name(RETURN) in run.rows[-1]  # Earlier releases logged only a moving mean.
+        if is_recent and self.name != last_100_name(self.name) in run.rows[-1]:
             return final_mean(run.rows, self.name)
         if self.is_logged or steps.size == 1:
             return float(values[-1])

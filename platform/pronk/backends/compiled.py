@@ -83,7 +83,7 @@ class CompiledBackend:
         self._settings = LastingSettings(algorithm)
         self._assigned = AssignedTensors()
         self._is_interrupted = False
-        self._replays: dict[Any, list[GuardedTape]] = {}  # by kind of step
+        self._tapes: dict[Any, list[GuardedTape]] = {}  # by kind of step
         self._recordings: Counter[Any] = Counter()
         self._runs: Counter[Any] = Counter()
         self._failures: Counter[Any] = Counter()
@@ -128,11 +128,11 @@ class CompiledBackend:
         if self._is_one_step:
             self.take_steps(algorithm.losses, Epochs(batch), None)
         else:
-            algorithm._replayer = self
+            algorithm._step_runner = self
             try:
                 records, errors = self._torch.apply(algorithm.losses(batch))
             finally:
-                algorithm._replayer = None
+                algorithm._step_runner = None
             self._learned = Learned(self._learned.records + records, self._learned.errors if errors is None else errors)
         return self._learned
 
@@ -181,7 +181,7 @@ class CompiledBackend:
     def _plan(self, layout: Any, sizes: list[int], step: Step, epochs: Epochs[Any], first: int) -> list[Planned]:
         """Plan as many steps as have a tape that holds, and make their changes to the live numbers now."""
         planned: list[Planned] = []
-        kinds = {size: self._replays.get((layout, size), []) for size in set(sizes)}
+        kinds = {size: self._tapes.get((layout, size), []) for size in set(sizes)}
         moving = {slot for tapes in kinds.values() for guarded in tapes for slot in guarded.written}
         planners = {size: [(one, plan) for one in kinds[size] if (plan := one.planner(moving))] for size in kinds}
         for size in sizes:
@@ -213,7 +213,7 @@ class CompiledBackend:
         with suppress(*STEP_ERRORS):
             return [play(self._player, planned, epochs, first)]
         before.restore()
-        for kept in self._replays.values():  # The branch that a tape has assumed may not come again.
+        for kept in self._tapes.values():  # The branch that a tape has assumed may not come again.
             kept[:] = [one for one in kept if not (one.assumes and one in tapes)]
         write_slots(numbers)
         return [self._on_torch(step, self._minibatch(epochs, first + index)) for index in range(len(planned))]
@@ -232,17 +232,17 @@ class CompiledBackend:
         return taken
 
     def _on_plain_torch(self, step: Step, minibatch: Any) -> Taken:
-        replayer = self._algorithm._replayer
-        self._algorithm._replayer = None
+        step_runner = self._algorithm._step_runner
+        self._algorithm._step_runner = None
         try:
             given = step(minibatch)
             return Taken([], None, given) if isinstance(given, dict) else Taken(*self._torch.apply(given), {})
         finally:
-            self._algorithm._replayer = replayer
+            self._algorithm._step_runner = step_runner
 
     def _record(self, step: Step, epochs: Epochs[Any], index: int, kind: Any) -> Taken:
         """Take one step on torch, and keep its tape if it has one."""
-        tapes = self._replays.setdefault(kind, [])
+        tapes = self._tapes.setdefault(kind, [])
         changes = tapes[-1].watch.changes() if tapes and not any(one.watch.holds() for one in tapes) else []
         self._make_live(changes)
         minibatch = mapped(self._minibatch(epochs, index), _own_copy)
@@ -300,7 +300,7 @@ class CompiledBackend:
             self._fail(kind, Obstacle(f"gives other numbers when it is replayed, in {what}", line))
         else:
             self._failures[kind] = 0
-            self._replays[kind] = [*self._replays.get(kind, [])[1 - MOST_TAPES :], guarded]
+            self._tapes[kind] = [*self._tapes.get(kind, [])[1 - MOST_TAPES :], guarded]
             if self._scheme.alone and (plan := guarded.planner(set())) and (fed := plan()) is not None:
                 with suppress(*STEP_ERRORS):
                     return play(self._player, [(guarded, fed)], Epochs(minibatch), 0)
@@ -313,8 +313,8 @@ class CompiledBackend:
 
         Not all code takes a live number. So a step that raises is undone, unless other learners have seen it.
         """
-        replayer = self._algorithm._replayer
-        self._algorithm._replayer = None
+        step_runner = self._algorithm._step_runner
+        self._algorithm._step_runner = None
         self._trace = trace
         try:
             trace.take(step, minibatch, own_copy, self._wants_errors, self._assigned)
@@ -324,7 +324,7 @@ class CompiledBackend:
             trace.undo()
             return Obstacle(f"cannot be recorded ({error})", line_of_error(error))
         finally:
-            self._algorithm._replayer = replayer
+            self._algorithm._step_runner = step_runner
             self._trace = None
         return None
 
@@ -333,7 +333,7 @@ class CompiledBackend:
         slots = {change.slot.identity: change.slot for change in changes if change.slot}
         if slots:
             self._live |= slots
-            self._replays.clear()
+            self._tapes.clear()
 
     def _fail(self, kind: Any, obstacle: Obstacle, at_once: bool = False) -> None:
         """Count a failure, and give up after several. The first step alone may import or make what the others use."""
@@ -350,4 +350,4 @@ class CompiledBackend:
         self.obstacle = why
         self._on_giving_up()
         self._assigned.lend()
-        self._replays.clear()
+        self._tapes.clear()

@@ -34,7 +34,7 @@ class GradientStep(Trace):
         # On a GPU, Adam's few kernels on the flat gradient are captured as they are.
         self._traces_optimizer = scheme.alone and (tracer.lowers or flat.rule not in ("adam", "adamw"))
         roots = [algorithm, flat.parameters, *[flat.others] * self._traces_optimizer]
-        super().__init__(tracer, roots, [algorithm.total, algorithm._replayer], live)
+        super().__init__(tracer, roots, [algorithm.total, algorithm._step_runner], live)
         self._gradients: dict[int, Tensor] = {}  # by their parameters' offsets
         self.has_communicated = False
         self.tracer.intercept = self._take_gradient

@@ -66,7 +66,7 @@ def _chosen(job: Job) -> Iterator[tuple[str, str]]:
     elif recipe.native:
         yield "Runs as", "its own vector env"
     else:
-        yield "Runs as", "copies in a loop" + ", each a vector of one" * recipe.singled
+        yield "Runs as", "copies in a loop" + ", each a vector of one" * recipe.vectors_of_one
     for name, blueprint in job.plan.blueprints.items():
         if len(job.plan.blueprints) > 1:
             yield "Policy", name

@@ -18,7 +18,7 @@ from pronk.config.schema import Config
 from pronk.config.secrets import stored_form
 from pronk.config.values import flatten
 from pronk.errors import Refused
-from pronk.runs.callback_record import check_dropping, split_waiver
+from pronk.runs.callback_record import check_missing_callback, split_callback_override
 from pronk.runs.signals import Signals
 from pronk.store.folder import Folder
 from pronk.store.reopen import reopen, stored_config
@@ -34,12 +34,12 @@ def repeat(arguments: list[str]) -> int:
     parser.add_argument("run", help="a run's folder, or its MLflow run id")
     parser.add_argument("overrides", nargs="*", metavar="KEY=VALUE", help="such as seed=1")
     options = parser.parse_intermixed_args(arguments)
-    overrides, waived = split_waiver([*map(parse_override, ["run_dir=null", *options.overrides])])
+    overrides, waived = split_callback_override([*map(parse_override, ["run_dir=null", *options.overrides])])
     typed = [one.key_or_group for one in overrides]
     with found(options.run, options.uri) as folder:
         config = _config(folder, [*_following_seed(folder), *overrides])
         if not waived:
-            check_dropping(folder, "OVERRIDES")
+            check_missing_callback(folder, "OVERRIDES")
         composed = _composed(folder, config, typed)
         origin = find_origin(options.overrides, [], "repeat", options.run)
         for difference in differences(folder.manifest["origin"], origin) if folder.manifest.get("origin") else ():

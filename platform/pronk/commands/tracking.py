@@ -57,4 +57,4 @@ def serve_ui(arguments: list[str]) -> int:
     variables |= {"MLFLOW_BACKEND_STORE_URI": uri, "MLFLOW_REGISTRY_STORE_URI": uri, "PYTHONWARNINGS": "ignore"}
     command = ["-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(options.port), "--workers", "1"]
     command += ["--uvicorn-opts", "--log-level warning"]
-    platforms.become([sys.executable, *command], os.environ | variables)
+    platforms.exec_command([sys.executable, *command], os.environ | variables)

@@ -73,7 +73,7 @@ def train(arguments: list[str]) -> int:
     with ExitStack() as stack:
         # MLflow takes longer to import than all else, so that begins before the config can say whether it is needed.
         tracking = stack.enter_context(ExitStack())
-        tracking.enter_context(tracker.apart(heap.is_claimed() and "tracking.enabled=false" not in options.overrides))
+        tracking.enter_context(tracker.server(heap.is_claimed() and "tracking.enabled=false" not in options.overrides))
         request = interpret(context=(context := launch.LaunchContext(options.config_dir)))
         if isinstance(request, Config) and not request.tracking.enabled:
             tracking.close()

@@ -59,7 +59,7 @@ def warnings(config: Config) -> Iterator[str]:
     """Yield a warning for each setting that is allowed, but seldom meant."""
     if isinstance(config.algo, TwinCriticSettings) and config.total_steps <= config.algo.critic_steps:
         yield "The policy will not change, since only the critics learn. Raise total_steps, or lower algo.critic_steps."
-    yield from config.algo.find_warnings(config.around_algo) or ()
+    yield from config.algo.find_warnings(config.job_settings) or ()
     first_update = round_up(config.pipeline.warmup or 1, config.batch_size) * config.learners.count
     if config.algo.draws() and config.total_steps <= first_update:
         yield (
@@ -149,7 +149,7 @@ def _learners(config: Config) -> Iterator[str]:
 
 
 def _algo(settings: AlgoSettings, config: Config) -> list[str]:
-    return list(settings.find_problems(config.around_algo) or ())
+    return list(settings.find_problems(config.job_settings) or ())
 
 
 def _fine_tuning(config: Config) -> Iterator[str]:

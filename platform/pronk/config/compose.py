@@ -52,7 +52,7 @@ INSTEAD = {
 }
 
 
-def refuse_hydras(key: str) -> str:
+def explain_hydra_key(key: str) -> str:
     """Say why a setting or plugin of Hydra's own is refused, and what to use instead."""
     return f"{key} has no effect. {next(advice for word, advice in INSTEAD.items() if word in key)}"
 
@@ -203,7 +203,7 @@ class Composer:
             group = override.key_or_group
             value = override.value()
             if group.startswith("hydra/") and not (group == LAUNCHER and self._option(group, value)):
-                problems.append(refuse_hydras(group))
+                problems.append(explain_hydra_key(group))
             elif isinstance(value, dict) or not self._is_group(group) or (override.is_delete() and group in GROUPS):
                 values.append(override)
             elif group == "env" and self._option(group, value) is None and re.search(r"-v\d+$|:|^[A-Z]", str(value)):
@@ -289,7 +289,7 @@ class Composer:
             self._refuse_cycle()
             reason = " ".join(str(error).split("\n\n")[0].split())
             if plugin := re.search(r"hydra/\w+", reason):
-                raise Refused(refuse_hydras(plugin[0])) from error
+                raise Refused(explain_hydra_key(plugin[0])) from error
             raise Refused(f"The config files do not compose: {reason}") from error
         tree: Any = OmegaConf.to_container(composed)
         if tree.get("hydra") == {}:  # No launcher is chosen.

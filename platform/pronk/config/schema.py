@@ -91,5 +91,5 @@ class Config:
         return bool(self.algo.budgets) and self.total_steps >= LONG_RUN
 
     @property
-    def around_algo(self) -> JobSettings:
+    def job_settings(self) -> JobSettings:
         return JobSettings(self.collection, self.pipeline, self.learners, self.model, self.batch_size)

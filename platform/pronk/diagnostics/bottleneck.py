@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from pronk.config.schema import Config
-from pronk.diagnostics.workers import WAITS, even_share, placed, room_for
+from pronk.diagnostics.workers import WAITS, most_even_workers, placed, workers_to_fill_cores
 from pronk.system.process import cores
 
 QUICK_STEP = 250e-6  # seconds for all of a worker's envs, below which most of it is the cost of the calls
@@ -41,21 +41,21 @@ def _collection_advice(config: Config, seconds: Mapping[str, float], sampled: in
     spent = seconds["env"] + seconds["act"]
     side_by_side = now.side_by_side
     busy = seconds["collect_cpu"] / spent
-    if busy < WAITS and (room := room_for(side_by_side, busy, now.on_ray)) >= 2 * side_by_side:
+    if busy < WAITS and (room := workers_to_fill_cores(side_by_side, busy, now.on_ray)) >= 2 * side_by_side:
         why = "since the env waits more than it computes"
-        if (workers := even_share(now.num_envs, room)) > side_by_side:
+        if (workers := most_even_workers(now.num_envs, room)) > side_by_side:
             return f"Try {' '.join(placed(now, now.on_ray, workers))}, {why}."
         return f"Try collection.workers={now.workers * 2} collection.num_envs={now.num_envs * 2}, {why}."
     if spent * now.envs_per_worker < QUICK_STEP * sampled:
         return f"Try collection.num_envs={now.num_envs * 2}, since a step of so few envs is mostly overhead."
-    workers = even_share(now.num_envs, cores())
+    workers = most_even_workers(now.num_envs, cores())
     if workers > (now.workers if now.on_ray else 1) and side_by_side <= cores():
         return f"Try {' '.join(placed(now, True, workers))}."
     return "Try pronk tune, or more cores."
 
 
 def _learner_advice(config: Config, collecting: float) -> str:
-    if advice := config.algo.speed_advice(config.around_algo):
+    if advice := config.algo.speed_advice(config.job_settings):
         return advice
     if not config.collection.overlaps and collecting > 0.2 and cores() > 1:
         return "Try collection=ray_async, which collects while it learns."

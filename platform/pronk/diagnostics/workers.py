@@ -9,12 +9,12 @@ MOST_THREADS = 256
 MOST_PROCESSES = 4  # for each core, since a process costs 150 MB and seconds
 
 
-def even_share(envs: int, most: float) -> int:
+def most_even_workers(envs: int, most: float) -> int:
     """Return the largest number of workers, up to `most`, among which the envs divide evenly."""
     return max(count for count in range(1, max(1, int(min(most, envs))) + 1) if envs % count == 0)
 
 
-def room_for(side_by_side: int, busy: float, on_ray: bool) -> float:
+def workers_to_fill_cores(side_by_side: int, busy: float, on_ray: bool) -> float:
     """Return how many workers would fill the cores, if each is `busy` for that share. Threads can fill only one GIL."""
     if on_ray:
         return min(TARGET_LOAD * cores() / max(busy, 1e-3), MOST_PROCESSES * cores())

@@ -23,7 +23,7 @@ from pronk.engines.base import build_policies, spare_cores
 from pronk.errors import LearnerLost, Refused
 from pronk.interfaces import Backend, Workers
 from pronk.learners.league import League
-from pronk.learners.loop import Learner, take_charge
+from pronk.learners.loop import Learner, adopt_policies
 from pronk.learners.policies import PolicySet
 from pronk.learners.progress import Progress, ProgressReport
 from pronk.learners.schemes.base import Scheme
@@ -207,7 +207,7 @@ def build_learner(
     policies = build_policies(job, scheme, device, checkpoint)
     if progress.env_steps:
         seed_globals(derive(config.seed, "global", rank, progress.env_steps))
-    take_charge(policies, scheme, checkpoint)
+    adopt_policies(policies, scheme, checkpoint)
     policies.advance(progress.env_steps)
     backends = _backends(job, policies, scheme, ledger, stack)
 

@@ -17,7 +17,7 @@ from pronk.envs.probe import Probed
 from pronk.errors import NotWritten, Refused
 from pronk.processes.cluster.start import connect, uses_ray
 from pronk.runs.callback import Callback
-from pronk.runs.callback_record import check_dropping, describe_callback, split_waiver
+from pronk.runs.callback_record import check_missing_callback, describe_callback, split_callback_override
 from pronk.runs.preflight.job import Job, prepare, with_loaded_model
 from pronk.runs.preflight.unused import check_unused
 from pronk.runs.run import Run
@@ -96,7 +96,7 @@ def resume(
     pause_at: int | None = None,
 ) -> Result:
     """Carry on from the newest whole checkpoint, or from the start if the run never saved one."""
-    overrides, waived = split_waiver(overrides)
+    overrides, waived = split_callback_override(overrides)
     if groups := [one.key_or_group for one in overrides if one.key_or_group in compose.GROUPS]:
         raise Refused(*(f"{group} cannot change on resume. Set its keys, or start a new run." for group in groups))
     with folder.locked():
@@ -107,7 +107,7 @@ def resume(
         checkpoint = _checkpoint(folder, in_sweep) if _engine(config).saves_checkpoints else None
         steps = checkpoint["env_steps"] if checkpoint else 0
         if not (in_sweep or callback or waived) and steps < config.total_steps:
-            check_dropping(folder, _as_resume(folder))
+            check_missing_callback(folder, _as_resume(folder))
         typed = [one.key_or_group for one in overrides]
         refuse_changing(config, typed)
         config = without_jumps(before, config, typed, steps)
@@ -137,9 +137,9 @@ def resume(
 
 def _checkpoint(folder: Folder, in_sweep: bool) -> dict[str, Any] | None:
     """Return the newest whole checkpoint, or None if the run may start from step 0."""
-    from pronk.store.checkpoints import Checkpoints, NoneWhole
+    from pronk.store.checkpoints import AllCheckpointsDamaged, Checkpoints
 
-    with suppress(NoneWhole):
+    with suppress(AllCheckpointsDamaged):
         if checkpoint := Checkpoints(folder.path).latest():
             return checkpoint
     refuse_starting_over(folder, in_sweep)

@@ -52,7 +52,7 @@ def env_seed(seed: int, index: int) -> int:
     return derive(seed, index) >> 33
 
 
-def as_set(old: Any, value: float) -> float:
+def keep_int(old: Any, value: float) -> float:
     """Return a curriculum's value for an attribute. One that is an int stays one while the value is whole."""
     return int(value) if isinstance(old, int) and float(value).is_integer() else value
 
@@ -61,7 +61,7 @@ def set_attributes(copies: Sequence[Any], values: Mapping[str, float]) -> None:
     """Set a curriculum's values on each env."""
     for name, value in values.items():
         for owner in (holder(copy, name) for copy in copies):
-            setattr(owner, name, as_set(getattr(owner, name), value))
+            setattr(owner, name, keep_int(getattr(owner, name), value))
 
 
 class Envs:

@@ -108,7 +108,7 @@ def _probe_vector_only(looped: Recipe, obstacle: str | None) -> Probed:
 
 
 def _probe_singled(looped: Recipe, vector: Probed) -> Probed:
-    probed = _probe(dataclasses.replace(looped, singled=True, next_step=vector.recipe.next_step))
+    probed = _probe(dataclasses.replace(looped, vectors_of_one=True, next_step=vector.recipe.next_step))
     if vector.recipe.next_step:
         return probed
     warning = (

@@ -38,7 +38,7 @@ class Recipe:
     source: EnvSpec | Callable[..., Any]
     wrappers: tuple[functools.partial[Any], ...]
     native: bool  # whether envs come from the id's own vector form
-    singled: bool = False  # whether each copy is that form, with one env in it
+    vectors_of_one: bool = False  # whether each copy is that form, with one env in it
     next_step: bool = False  # whether that form is known to reset on the step after an end
     compiled: bool = False  # whether the copies run as machine code
     programs: Programs = dataclasses.field(default_factory=Programs, compare=False, repr=False)
@@ -110,14 +110,14 @@ class Recipe:
 
             return CompiledEnvs(copies, self.reading, self.programs)
         if not self.settings.factory:
-            return PythonEnvs(copies, self.reading, always_masks=not self.singled)
+            return PythonEnvs(copies, self.reading, always_masks=not self.vectors_of_one)
         return (TurnEnvs if hasattr(copies[0], "agent_iter") else ParallelEnvs)(copies, self.reading)
 
     def make_one(self, index: int = 0) -> Any:
         kwargs = copy.deepcopy(self.settings.kwargs)  # An env may change or use up what it is given.
         if self.takes_index:
             kwargs[INDEX] = index
-        if self.singled:
+        if self.vectors_of_one:
             limited = not _takes(creator_of(self.source, vector=True), "max_episode_steps")
             limit = kwargs.pop("max_episode_steps", None) if limited else None
             env: Any = SingleCopy(self._make_vector(1, kwargs), self.settings.label, self.next_step)

@@ -4,6 +4,7 @@ The public interface has one server for a whole program, which a user's script m
 script again in each child, and gives a child no way to ask the same server for another.
 """
 
+import errno
 import os
 import pickle
 import pkgutil
@@ -18,6 +19,15 @@ assert sys.platform != "win32"
 
 def serve_forks(listener: socket.socket, lifeline: int) -> None:
     """Fork this process for each `request_fork`, until the descriptor `lifeline` reaches its end."""
+    receive = reduction.recvfds
+
+    def receive_or_skip(caller: socket.socket, size: int) -> list[int]:
+        try:
+            return receive(caller, size)
+        except (EOFError, ConnectionError) as error:  # The server skips only this error, and would end on any other.
+            raise OSError(errno.ECONNABORTED, "The caller has died.") from error
+
+    reduction.recvfds = receive_or_skip  # type: ignore[assignment]
     forkserver.main(listener.detach(), lifeline, [])
 
 

@@ -20,7 +20,7 @@ from numba.core import event
 from pronk.internals import numba as internals
 from pronk.kernels.cache import Entries
 from pronk.system.process import QUIET_VARIABLE
-from pronk.system.streams import Forgiving
+from pronk.system.streams import ForgivingStream
 
 T = TypeVar("T", bound=Callable[..., Any])
 
@@ -80,7 +80,10 @@ class _Announcer(event.Listener):
         if self.said or QUIET_VARIABLE in os.environ or not dispatcher.py_func.__module__.startswith(__package__):
             return
         self.said = True
-        print("Compiling pronk's kernels for this CPU. It is done once, in under a minute.", file=Forgiving(sys.stderr))
+        print(
+            "Compiling pronk's kernels for this CPU. It is done once, in under a minute.",
+            file=ForgivingStream(sys.stderr),
+        )
         if dispatcher.stats.cache_path is None:
             logging.getLogger("pronk").warning(
                 "No cache folder can be written, so every run will compile. Set NUMBA_CACHE_DIR to one that can."

@@ -23,7 +23,7 @@ from pronk.text.redaction import redact
 
 log = logging.getLogger("pronk")
 
-BASE_ATTRIBUTES = ("settings", "policy", "generator", "total", "env_steps", "_replayer")
+BASE_ATTRIBUTES = ("settings", "policy", "generator", "total", "env_steps", "_step_runner")
 REBUILDS = 12  # With this many, even the toss of a coin is seen to be random.
 SEQUENCES = {"list": list, "tuple": tuple, "deque": deque, "set": set}
 

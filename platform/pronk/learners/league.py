@@ -106,7 +106,7 @@ class League:
         metrics = {"rating": self.rating, "size": len(self.members)}
         return metrics | ({"win_rate": float(points.sum() / games.sum())} if games.any() else {})
 
-    def joined_to(self, snapshot: Snapshot) -> Snapshot:
+    def add_opponents(self, snapshot: Snapshot) -> Snapshot:
         """Add the members to a snapshot as opponents, each with a chance in proportion to how often it wins.
 
         A draw counts as half a win, and a new member counts as the policy's equal.

@@ -95,7 +95,7 @@ class Learner:
         with self.ledger.timing("wait"):
             batch = None if self.stopping else next(self.pipeline.batches, None)
         with self.ledger.timing("update"):
-            if not self._agree(batch) or batch is None:
+            if not self._vote(batch) or batch is None:
                 return None
             self.is_consistent = False
             for trainer, columns in self.policies.training_data(batch):
@@ -112,7 +112,7 @@ class Learner:
             self.trim()
         return batch
 
-    def _agree(self, batch: Batch | None) -> bool:
+    def _vote(self, batch: Batch | None) -> bool:
         """Settle with the other learners whether this update happens, and under what settings and statistics."""
         measured = self.policies.measure(batch) if batch and batch.fresh else []
         check = self.verifier.claim_check(self.ledger.count("trained"))
@@ -226,7 +226,7 @@ class Learner:
             raise
         if self.league:
             self.league.advance(self.progress.env_steps)
-            snapshot = self.league.joined_to(snapshot)
+            snapshot = self.league.add_opponents(snapshot)
         self.collector.publish(replace(snapshot, attributes=attributes))
         if self.scheme.rank == 0:
             self.ledger.add("broadcasts")
@@ -267,7 +267,7 @@ class Learner:
         }
 
 
-def take_charge(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] | None) -> None:
+def adopt_policies(policies: PolicySet, scheme: Scheme, checkpoint: dict[str, Any] | None) -> None:
     """Hand each policy's weights to the scheme, with the algorithms and optimisers as `Learner.state_dict` had them."""
     own = checkpoint["learners"][scheme.rank % len(checkpoint["learners"])] if checkpoint else None
     for name, trainer in policies.trainers.items():

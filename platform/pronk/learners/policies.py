@@ -89,6 +89,6 @@ class PolicySet:
     def sha256(self, *names: str) -> str:
         digest = hashlib.sha256()
         for name in names:
-            for tensor in self.trainers[name].policy.playing_weights():
+            for tensor in self.trainers[name].policy.compared_weights():
                 digest.update(tensor.cpu().contiguous().view(-1).view(torch.uint8).numpy().tobytes())
         return digest.hexdigest()

@@ -18,7 +18,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from pronk.processes.remote import Died
-from pronk.processes.servers import SERVERS, USUAL, Provider
+from pronk.processes.servers import DEFAULT_VARIABLES, SERVERS, Provider
 from pronk.system import platforms
 from pronk.text.redaction import remembered
 
@@ -37,7 +37,9 @@ class Child:
         self._group: int | None = None  # the child's process group, while it lives
         self._ended = False
         threading.Thread(target=self._listen, name="pronk-replies", daemon=True).start()
-        self._send((str(Path.cwd()), sys.path, USUAL | dict(os.environ) | dict(variables), remembered(), SERVERS))
+        self._send(
+            (str(Path.cwd()), sys.path, DEFAULT_VARIABLES | dict(os.environ) | dict(variables), remembered(), SERVERS)
+        )
         self._send((kind, args))
 
     def call(self, method: str, *args: Any) -> Future[Any]:

@@ -39,7 +39,7 @@ class Connection:
         self._messages = multiprocessing.connection.Connection(connected.dup().detach())
         self._sending = threading.RLock()
         # `send` never blocks on a message of up to this many bytes.
-        self.room = connected.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 4
+        self.buffer_bytes = connected.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) // 4
         self._selector = platforms.Selector()
         self._selector.register(connected, selectors.EVENT_READ)
 
@@ -81,7 +81,7 @@ class Connection:
         with self._sending, suppress(OSError):
             self._messages.send_bytes(message)
 
-    def has_news(self, seconds: float) -> bool:
+    def poll(self, seconds: float) -> bool:
         """Wait at most that long for a message to begin, and return whether one has."""
         return bool(self._selector.select(seconds - 0.001))  # The selector may round up to a whole millisecond.
 

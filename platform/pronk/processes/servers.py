@@ -23,7 +23,7 @@ from pronk.system import platforms
 from pronk.system.process import own_python_path
 
 SERVERS: dict[str, "Server"] = {}  # The servers are kept by name. A child has those of the process that asked for it.
-USUAL = {"OMP_NUM_THREADS": "1"}  # A Ray actor has this too. It also leaves no threads for a fork to lose.
+DEFAULT_VARIABLES = {"OMP_NUM_THREADS": "1"}  # A Ray actor has this too. It also leaves no threads for a fork to lose.
 LONGEST_FOLDER = 80  # bytes. A server's socket lies 22 further down, and a socket's path may have 107.
 MOST_WAITING = 1024  # callers that can queue while a server is still importing
 
@@ -35,7 +35,7 @@ class Provider(Protocol):
 
 def _start(module: str, name: str, **options: Any) -> subprocess.Popen[bytes]:
     """Start a module outside this process's group, so that a signal leaves time to save. `ps` shows the `name`."""
-    variables = USUAL | dict(os.environ) | {"PYTHONPATH": own_python_path()}
+    variables = DEFAULT_VARIABLES | dict(os.environ) | {"PYTHONPATH": own_python_path()}
     return platforms.start_apart([sys.executable, "-P", "-m", module, name], variables, **options)
 
 
@@ -141,4 +141,8 @@ def processes(name: str, modules: Sequence[str]) -> Provider:
         return Spawner(name)
     if name in SERVERS and SERVERS[name].has_died:
         SERVERS.pop(name).close()
+    elif name in SERVERS and not Path(SERVERS[name].address).exists():
+        # A cleaner of temporary files has removed its socket. It is kept under another name, for its forks' sake.
+        unreachable = SERVERS.pop(name)
+        SERVERS[unreachable.address] = unreachable
     return SERVERS.get(name) or Server.start(name, True, modules)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Mapping
 
-from pronk.store.metrics import Row, steady_name
+from pronk.store.metrics import Row, last_100_name
 
 
 def costs_in(row: Row, budgets: Mapping[str, float], evaluated: bool) -> dict[str, float]:
     """Return each key's mean sum over the evaluation's episodes, or the last 100 in training. A missing one is 0."""
-    return {key: row.get(f"eval/{key}_sum" if evaluated else steady_name(f"episode/{key}_sum"), 0.0) for key in budgets}
+    return {
+        key: row.get(f"eval/{key}_sum" if evaluated else last_100_name(f"episode/{key}_sum"), 0.0) for key in budgets
+    }
 
 
 def excess(costs: Mapping[str, float], budgets: Mapping[str, float]) -> float:

@@ -24,7 +24,7 @@ def describe_callback(callback: Callback | None) -> dict[str, Any] | None:
     return {"name": type(callback).__name__, "steers": any("set" in one.__code__.co_names for _, one in methods)}
 
 
-def split_waiver(overrides: Sequence[Override]) -> tuple[list[Override], bool]:
+def split_callback_override(overrides: Sequence[Override]) -> tuple[list[Override], bool]:
     """Return the overrides other than `callback=null`, and whether that was among them."""
     waivers = [one for one in overrides if one.key_or_group == KEY]
     if any(one.value() is not None for one in waivers):
@@ -32,7 +32,7 @@ def split_waiver(overrides: Sequence[Override]) -> tuple[list[Override], bool]:
     return [one for one in overrides if one.key_or_group != KEY], bool(waivers)
 
 
-def check_dropping(folder: Folder, instead: str) -> None:
+def check_missing_callback(folder: Folder, instead: str) -> None:
     """Refuse to train without a callback that steered the run. `instead` is the arguments to give `pronk.train`."""
     manifest = folder.manifest
     moved = dict.fromkeys(one["key"] for one in folder.read_changes() if one["by"] == "callback")

@@ -8,7 +8,7 @@ from pronk.collection.evaluation import Evaluation
 from pronk.config.algorithms import NoAdvantageSettings
 from pronk.config.schema import Config
 from pronk.diagnostics import bottleneck
-from pronk.store.metrics import RETURN, Row, steady_name
+from pronk.store.metrics import RETURN, Row, last_100_name
 
 if TYPE_CHECKING:
     from pronk.learners.loop import Learner
@@ -79,7 +79,7 @@ def _episodes(config: Config, learner: "Learner", before: Row) -> Row:
 def episode_means(steady: Row, recent: Row, before: Row) -> Row:
     """Name the means of the last 100 episodes, and of those since the last report, which repeat if none has ended."""
     row = {name: recent.get(name, before.get(name, value)) for name, value in steady.items()}
-    return row | {steady_name(name): value for name, value in steady.items()}
+    return row | {last_100_name(name): value for name, value in steady.items()}
 
 
 def evaluation(played: Evaluation, prefix: str = "eval") -> Row:

@@ -22,7 +22,7 @@ from pronk.runs.loaded import describe_loading
 from pronk.runs.run import Run
 from pronk.runs.timers import Every, report_timer
 from pronk.store import archive, checkpoints
-from pronk.store.metrics import read_rows, with_steady_means
+from pronk.store.metrics import read_rows, with_last_100_means
 from pronk.store.result import PAUSED
 from pronk.tracking import trace
 
@@ -312,7 +312,7 @@ class Supervisor:
         name = self._run.config.policies.scored[0]
         if self._learner.league:  # A league's opponents learn as fast as the policy does.
             return
-        if progress.representative and (rows := [with_steady_means(row) for _, row in read_rows(run.folder.path)]):
+        if progress.representative and (rows := [with_last_100_means(row) for _, row in read_rows(run.folder.path)]):
             history = learning.History(
                 config=run.config,
                 blueprint=run.job.plan.blueprints[name],

@@ -17,7 +17,7 @@ log = logging.getLogger("pronk")
 POLICY_KEYS = ("env_steps", "policies")  # the part of a checkpoint that is enough to act
 
 
-class NoneWhole(Refused):
+class AllCheckpointsDamaged(Refused):
     """A run has checkpoints, and every one is damaged."""
 
 
@@ -58,7 +58,9 @@ class Checkpoints:
         """Make another run's newest whole checkpoint this one's only one. Doing it again does no harm."""
         newest = next(filter(is_whole_archive, reversed(other._steps())), None)
         if newest is None:
-            raise NoneWhole(f"No checkpoint in {other._folder} is whole, so it cannot be copied. Restore one.")
+            raise AllCheckpointsDamaged(
+                f"No checkpoint in {other._folder} is whole, so it cannot be copied. Restore one."
+            )
         pieces = other.replay.files(other._pieces_of(newest)) if other.replay.exist else []
         for file in [*filter(is_whole_archive, pieces), newest]:
             own = self._folder / file.relative_to(other._folder)
@@ -78,5 +80,5 @@ class Checkpoints:
             except Damaged as damage:
                 log.warning("%s Skipping it.", damage)
         if paths:
-            raise NoneWhole(f"No checkpoint in {self._folder} is whole.")
+            raise AllCheckpointsDamaged(f"No checkpoint in {self._folder} is whole.")
         return None

@@ -34,7 +34,7 @@ def read_rows(run_dir: Path, offset: int = 0) -> list[tuple[int, Row]]:
     return rows
 
 
-def steady_name(name: str) -> str:
+def last_100_name(name: str) -> str:
     """Return the name of an episode metric's mean over the last 100 episodes."""
     return name.replace("episode/", "episode/last_100/", 1)
 
@@ -46,7 +46,7 @@ def new_episodes(rows: Sequence[Row]) -> list[float]:
     """
     counts = [row.get("episode/count", 0) for row in rows]
     return [
-        count - before if steady_name(RETURN) in row else math.inf
+        count - before if last_100_name(RETURN) in row else math.inf
         for row, count, before in zip(rows, counts, [0, *counts], strict=False)
     ]
 
@@ -73,10 +73,10 @@ def first_settled(rows: Sequence[Row]) -> int:
     return len(rows) - 1 if episodes else 0
 
 
-def with_steady_means(row: Row) -> Row:
+def with_last_100_means(row: Row) -> Row:
     """Return a row whose episode metrics are their means over the last 100 episodes."""
-    steady = steady_name("episode/")
-    return {name: row.get(steady_name(name), value) for name, value in row.items() if steady not in name}
+    steady = last_100_name("episode/")
+    return {name: row.get(last_100_name(name), value) for name, value in row.items() if steady not in name}
 
 
 class MetricsFile:

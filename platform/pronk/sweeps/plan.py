@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Glob, Override, RangeSweep
 from pronk.analysis.groups import describe
 from pronk.config.algorithms import AlgoSettings
 from pronk.config.checks import algo_keys
-from pronk.config.compose import ADDED_GROUPS, LAUNCHER, Composer, refuse_hydras, sweep_settings
+from pronk.config.compose import ADDED_GROUPS, LAUNCHER, Composer, explain_hydra_key, sweep_settings
 from pronk.config.overrides import parse_override, resolve
 from pronk.config.schema import Config
 from pronk.config.secrets import storable
@@ -153,7 +153,7 @@ def make_plan(composer: Composer, overrides: Sequence[Override], multirun: bool)
     multirun |= str(hydra.pop("hydra.mode", "")).upper() == "MULTIRUN"
     prefix = "hydra.sweeper.params."
     if others := [key for key in hydra if not key.startswith(prefix)]:
-        raise Refused(*map(refuse_hydras, others))
+        raise Refused(*map(explain_hydra_key, others))
     if not (multirun or hydra or "sweep" in last):
         if typed:
             raise Refused(

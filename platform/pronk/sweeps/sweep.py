@@ -106,9 +106,9 @@ def resume(folder: Folder, typed: Sequence[Override], signals: Signals) -> Outco
         given = [*map(parse_override, record["pending"]), *(one for one in typed if one not in own + hydras)]
         launcher = _revised_launcher(record, hydras)
         if earlier := Launcher.of(record["launcher"]):
-            from pronk.sweeps.executors.slurm import refuse_while_out
+            from pronk.sweeps.executors.slurm import refuse_while_jobs_run
 
-            refuse_while_out(folder, earlier)
+            refuse_while_jobs_run(folder, earlier)
         settings = _revised_settings(record, own)
         axes = [one for one in given if _grows(one, record)]
         overrides = [one for one in given if one not in axes]

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from pronk.config.schema import Config
-from pronk.diagnostics.workers import MOST_PROCESSES, MOST_THREADS, WAITS, even_share, placed, room_for
+from pronk.diagnostics.workers import (
+    MOST_PROCESSES,
+    MOST_THREADS,
+    WAITS,
+    most_even_workers,
+    placed,
+    workers_to_fill_cores,
+)
 from pronk.engines import session
 from pronk.errors import Refused
 from pronk.runs.callback import Callback
@@ -102,13 +109,15 @@ class Tuner:
         yield from self._try([])
         now = self.timings[0].config.collection
         if self.waits:
-            yield from self._double_workers(False, room_for(1, self.busy, on_ray=False), MOST_THREADS)
+            yield from self._double_workers(False, workers_to_fill_cores(1, self.busy, on_ray=False), MOST_THREADS)
         else:
             yield from self._try(placed(now, False, 1))
         if not self.waits:
             yield from self._double_workers(True, 1, cores())
         elif self.best().speed < 4 * self.timings[0].speed:  # The env may hold the GIL, or a lock.
-            yield from self._double_workers(True, room_for(1, self.busy, on_ray=True), MOST_PROCESSES * cores())
+            yield from self._double_workers(
+                True, workers_to_fill_cores(1, self.busy, on_ray=True), MOST_PROCESSES * cores()
+            )
         best = self.best().config
         if best.pipeline.name == "threaded":
             yield from self._try([*self.best().overrides, "pipeline=direct"])
@@ -127,7 +136,7 @@ class Tuner:
         """Double the workers from trial to trial, for as long as that pays."""
         now = self.timings[0].config.collection
         before = 0.0
-        for workers in sorted({even_share(now.num_envs, min(least * 2**power, most)) for power in range(11)}):
+        for workers in sorted({most_even_workers(now.num_envs, min(least * 2**power, most)) for power in range(11)}):
             for timing in self._try(placed(now, on_ray, workers)):
                 yield timing
                 if timing.speed <= GAIN * before:
@@ -162,5 +171,5 @@ def _shortened(config: Config, step_seconds: float) -> list[str]:
     """Return overrides that shorten a slow env's rollouts, which hardly changes its speed in steps."""
     length = config.collection.rollout_length
     envs = config.collection.num_envs
-    short = even_share(length, SLOWEST_ROUND / (step_seconds * envs))
+    short = most_even_workers(length, SLOWEST_ROUND / (step_seconds * envs))
     return [f"collection.rollout_length={short}", f"pipeline.batch_size={config.batch_size // length * short}"]

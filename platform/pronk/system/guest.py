@@ -58,7 +58,7 @@ class _GlobalStateGuard:
                 self._undo.close()
 
 
-as_found = _GlobalStateGuard()
+global_state_kept = _GlobalStateGuard()
 
 
 def _restore_variables(before: dict[str, str]) -> None:

@@ -92,7 +92,7 @@ def signal_self(number: int) -> None:
         os.kill(os.getpid(), number)
 
 
-def become(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
+def exec_command(command: Sequence[str], variables: Mapping[str, str]) -> NoReturn:
     """Replace this process with a command."""
     if sys.platform == "win32":  # Windows's `execve` returns to the prompt, and leaves the command running.
         sys.exit(subprocess.call(command, env=variables))

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 from pronk.system.process import patched
 
 
-class Forgiving:
+class ForgivingStream:
     """A stream whose reader may go away, as `| head` or a closed terminal does. That stops only the printing."""
 
     def __init__(self, stream: TextIO | None) -> None:
@@ -41,8 +41,8 @@ class Forgiving:
 
 @contextmanager
 def forgiving_output() -> Iterator[None]:
-    """Make stdout and stderr `Forgiving` for the length of the block. It is only for a process of pronk's own."""
-    streams = {name: Forgiving(getattr(sys, name)) for name in ("stdout", "stderr")}
+    """Make stdout and stderr `ForgivingStream` for the length of the block. It is only for a process of pronk's own."""
+    streams = {name: ForgivingStream(getattr(sys, name)) for name in ("stdout", "stderr")}
     with patched(sys, "stdout", streams["stdout"]), patched(sys, "stderr", streams["stderr"]):
         try:
             yield

@@ -7,10 +7,10 @@ import threading
 from collections.abc import Mapping
 from pathlib import Path
 
-from pronk.store.metrics import RETURN, Row, steady_name
+from pronk.store.metrics import RETURN, Row, last_100_name
 from pronk.store.result import Result
 from pronk.system.platforms import quoted
-from pronk.system.streams import Forgiving
+from pronk.system.streams import ForgivingStream
 
 BAR_SECONDS = 0.5
 LINE_SECONDS = 2.0
@@ -18,7 +18,7 @@ FEW_EPISODES = 500  # In a run with fewer episodes than this, the last 100 reach
 
 
 def say(*lines: str) -> None:
-    print(*lines, sep="\n", file=Forgiving(sys.stdout), flush=True)
+    print(*lines, sep="\n", file=ForgivingStream(sys.stdout), flush=True)
 
 
 def short(path: Path) -> str:
@@ -68,7 +68,7 @@ class Display:
         self._enabled = enabled
         self._row: Row = {}
         self._closing = threading.Event()
-        self._live = enabled and Forgiving(sys.stdout).isatty()
+        self._live = enabled and ForgivingStream(sys.stdout).isatty()
         self._thread = threading.Thread(
             target=self._bar if self._live else self._lines, name="pronk-display", daemon=True
         )
@@ -109,7 +109,7 @@ class Display:
     def restore_terminal(self) -> None:
         """Show the cursor again, which the bar has hidden, before an exit that skips `close`."""
         if self._live and sys.__stdout__:
-            print("\x1b[?25h", file=Forgiving(sys.__stdout__), flush=True)
+            print("\x1b[?25h", file=ForgivingStream(sys.__stdout__), flush=True)
 
     def summary(self, result: Result, link: str | None) -> None:
         if not self._enabled:
@@ -141,7 +141,7 @@ class Display:
             named = len(result.policies) > 1
             lines["Loaded"] = "\n".join(f"{name}: " * named + text for name, text in result.loaded.items())
         rates = [
-            (row.get(steady_name("episode/success_rate")), "training"),
+            (row.get(last_100_name("episode/success_rate")), "training"),
             (row.get("eval/success_rate"), "evaluation"),
         ]
         if succeeded := [f"{rate:.0%} in {where}" for rate, where in rates if rate is not None]:

@@ -33,3 +33,21 @@ def test_it_gives_what_python_gives(name, monkeypatch):
 @pytest.mark.parametrize(("code", "words"), REFUSED)
 def test_what_could_give_another_answer_is_refused(code, words, monkeypatch):
     assert words in refusal(env_of(f"refused_{REFUSED.index([code, words])}", code, monkeypatch))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "bisect.bisect([1, 3, 5], k % 2 + 3, 1)",
+        "np.unique(u % 3, True)",
+        "self.frame.a[k % 2 :].std(0)",
+        "np.linspace(0, x, 4, True, True)",
+        "np.var(m, 0, np.float32)",
+    ],
+)
+def test_a_positional_argument_is_not_taken_for_another(call, monkeypatch):
+    case = env_of(f"positional_{call.split('(')[0].split('.')[-1]}", f"keep({call},)", monkeypatch)
+    if not refusal(case):
+        with both_ways(case, tolerance=1e-6) as pair:
+            pair.play(2)
+            pair.assert_same_attributes()

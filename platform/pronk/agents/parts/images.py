@@ -46,7 +46,7 @@ def _guess_channels(shape: tuple[int, ...]) -> tuple[bool, bool]:
     return if_first < if_last, (if_first == 1) != (if_last == 1)  # The squarer reading wins.
 
 
-def doubts(spaces: Spaces) -> Iterator[str]:
+def channel_warnings(spaces: Spaces) -> Iterator[str]:
     """Yield a warning for each image whose channel axis was a guess."""
     for part in spaces.inputs:
         if part.is_image and len(part.shape) > 2 and not _guess_channels(part.shape)[1]:

@@ -36,7 +36,7 @@ class Loss:
     optimizer: str = "main"  # the parameter group that it trains; each name has an optimiser of its own
 
 
-class Replayer(Protocol):
+class StepRunner(Protocol):
     """The part of the compiled back end that takes an algorithm's steps from tapes."""
 
     def may_take_over(self) -> bool: ...
@@ -50,7 +50,7 @@ class Algorithm(Generic[S]):
     """The base of every algorithm. Subclass it, set `Settings`, and write `losses`. Each policy has an instance."""
 
     Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
-    _replayer: "Replayer | None" = None  # the compiled back end, while it takes the steps of a built-in `losses`
+    _step_runner: "StepRunner | None" = None  # the compiled back end, while it takes the steps of a built-in `losses`
 
     def __init__(
         self, settings: S, policy: Policy, seed: int = 0, total: Callable[[Tensor], Tensor] = lambda x: x
@@ -88,8 +88,8 @@ class Algorithm(Generic[S]):
         self, step: Callable[[T], Loss | Iterable[Loss]], epochs: Epochs[T], summed: str | None = None
     ) -> Generator[Loss, None, Summed]:
         """Yield what the method `step` gives for each minibatch. Return the last epoch's metric named `summed`."""
-        if self._replayer and self._replayer.may_take_over():
-            return self._replayer.take_steps(step, epochs, summed)
+        if self._step_runner and self._step_runner.may_take_over():
+            return self._step_runner.take_steps(step, epochs, summed)
         count = len(epochs.sizes)
         records: list[dict[str, Any]] = []
         errors = []
@@ -105,8 +105,8 @@ class Algorithm(Generic[S]):
         return Summed.of(records, summed)
 
     def precompute(self, function: Callable[[T], dict[str, Tensor]], data: T) -> dict[str, Tensor]:
-        """Call `function`, a method that needs no gradient, on the data. The call is compiled as a step is."""
-        return self._replayer.precompute(function, data) if self._replayer else function(data)
+        """Call `function`, a method that needs no gradient, on the data. It is compiled as a step is."""
+        return self._step_runner.precompute(function, data) if self._step_runner else function(data)
 
     def mean_over_learners(self, summed: Summed) -> Tensor:
         """Average a metric over the learners, so that they all make the same decision from it."""
@@ -114,11 +114,11 @@ class Algorithm(Generic[S]):
         return total / steps.clamp(min=1)
 
     def parameters(self) -> list[nn.Parameter]:
-        """List the parameters that may be trained. One that does not require a gradient stays as it is until it does."""
+        """List the parameters that may be trained. One stays as it is for as long as it requires no gradient."""
         return list(self.policy.parameters())
 
     def parameter_groups(self) -> dict[str, list[nn.Parameter]]:
-        """Return the weights that each optimiser steps. While `main` is the only group, any other name steps them too."""
+        """Return the weights that each optimiser steps. If `main` is the only group, any other name steps it too."""
         return {"main": self.parameters()}
 
     def learning_rate(self, optimizer: str) -> float:
@@ -245,7 +245,7 @@ class Mean:
 
 
 @torch.no_grad()
-def judge_critic(loss: Loss, batch: Weighted, values: Tensor, targets: Tensor) -> None:
+def add_critic_metrics(loss: Loss, batch: Weighted, values: Tensor, targets: Tensor) -> None:
     """Add the critic's explained variance, mean value and errors by column to a loss."""
     count = batch.valid.sum().clamp(min=1)
 

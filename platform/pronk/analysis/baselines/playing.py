@@ -23,8 +23,8 @@ from pronk.config.sections import MOST_EPISODES
 from pronk.envs.spaces import Spaces
 from pronk.errors import Refused, carrying_frames
 from pronk.runs.playing.controllers import Controller, Player, PolicyPlayer
-from pronk.runs.playing.playback import Playback, refuse_endless
-from pronk.runs.playing.single_episodes import Stage, probe_single
+from pronk.runs.playing.playback import Playback, check_episode_count
+from pronk.runs.playing.single_episodes import EpisodeRunner, probe_single
 from pronk.runs.preflight.job import fitted
 from pronk.store.folder import Folder
 from pronk.store.result import Result
@@ -78,7 +78,7 @@ def evaluate_paired(
     probed = probe_single(config, "A comparison of controllers")
     listed = None if scenarios is None else read_scenarios(scenarios, probed.recipe.takes)
     cases = _swept(_cases(config, listed, episodes), sweeps)
-    with carrying_frames(), Stage(config, probed) as stage:
+    with carrying_frames(), EpisodeRunner(config, probed) as stage:
         (policy,) = playback.policies.values()
         players: dict[str, Player] = {POLICY: PolicyPlayer(policy, config.eval.greedy)}
         for name, given in _named(against):
@@ -106,7 +106,7 @@ def evaluate_paired(
 
 def _cases(config: Config, scenarios: Sequence[Scenario] | None, episodes: int | None) -> list[Case]:
     repeats = episodes or (1 if scenarios else config.eval.episodes or 10)
-    refuse_endless(repeats * len(scenarios or [None]))
+    check_episode_count(repeats * len(scenarios or [None]))
     cases: list[Case] = []
     for index, scenario in enumerate(scenarios or [Scenario("")]):
         for repeat in range(repeats):
@@ -125,7 +125,7 @@ def _swept(cases: list[Case], sweeps: Sequence[Override]) -> list[Case]:
         if any(key in case.scenario.kwargs for case in cases):
             raise Refused(f"Both the scenarios and {sweep.input_line} set {key}. Remove one of them.")
         texts = itertools.islice(sweep.sweep_string_iterator(), MOST_EPISODES + 1)
-        refuse_endless(len(listed := list(texts)) * len(cases))
+        check_episode_count(len(listed := list(texts)) * len(cases))
         values = [parse_override(f"{key}={text}").value() for text in dict.fromkeys(listed)]
         cases = [
             case._replace(scenario=dataclasses.replace(case.scenario, kwargs=case.scenario.kwargs | {key: plain}))
@@ -136,6 +136,8 @@ def _swept(cases: list[Case], sweeps: Sequence[Override]) -> list[Case]:
 
 
 def _named(against: Any) -> Iterator[tuple[str, Any]]:
+    if against is None:
+        return
     if isinstance(against, Mapping):
         yield from ((str(name), one) for name, one in against.items())
         return

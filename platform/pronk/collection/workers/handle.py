@@ -81,8 +81,8 @@ class Handle:
         while self._open or send_next():
             began = time.perf_counter()
             # Sending a larger request early could leave both ends stuck in sending.
-            early = largest <= connection.room and seconds < QUICK_SECONDS
-            if early and not connection.has_news(max(0.0, seconds - LEAD_SECONDS)) and not self.requests.empty():
+            early = largest <= connection.buffer_bytes and seconds < QUICK_SECONDS
+            if early and not connection.poll(max(0.0, seconds - LEAD_SECONDS)) and not self.requests.empty():
                 send_next()
             if (data := connection.receive()) is None:
                 raise serving.exception() or Died()

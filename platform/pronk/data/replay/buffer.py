@@ -65,7 +65,7 @@ class ReplayBuffer:
         if self._goals:
             self._goals.follow(attributes)
 
-    def pass_on(self, batch: Batch) -> Iterator[Batch]:
+    def yield_then_store(self, batch: Batch) -> Iterator[Batch]:
         """Yield a fresh batch, and then store it as the user's stages and the learner have left it."""
         self._waiting = batch, self.env_steps()
         if self._goals or self._demonstrations:

@@ -25,7 +25,7 @@ def replay_sequences(
 ) -> Iterator[Batch]:
     mixing = turns(fresh_ready or bool, buffer.settings.replay_ratio, SLACK if fresh_ready else 0.0)
     for batch in fresh:
-        yield from buffer.pass_on(batch)
+        yield from buffer.yield_then_store(batch)
         windows = {name: Windows(one.valid.shape[1], len(one.valid)) for name, one in batch.columns.items()}
         while buffer.is_warm and not next(mixing):
             yield from buffer.draw(windows, batch.device)

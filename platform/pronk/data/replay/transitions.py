@@ -24,7 +24,7 @@ def replay_transitions(
     for batch in fresh:
         batch.updates = 0
         before = buffer.env_steps()
-        yield from buffer.pass_on(batch)
+        yield from buffer.yield_then_store(batch)
         if not buffer.is_warm:
             continue
         specs = {name: one for name in batch.columns if (one := spec_of(name))}

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from pronk.envs.adapters.vector import PythonEnvs
-from pronk.envs.base import Envs, ReadingSettings, Step, as_set, set_attributes
+from pronk.envs.base import Envs, ReadingSettings, Step, keep_int, set_attributes
 from pronk.envs.checks import layers
 from pronk.envs.compiled.buffers import Buffers, named_arrays
 from pronk.envs.compiled.comparison import GlobalsWatch, StateReader, first_difference
@@ -140,7 +140,7 @@ class CompiledEnvs(Envs):
                 layer = next(one for one in layers(env) if name in vars(one) or hasattr(type(one), name))
                 if name not in vars(layer) or hasattr(getattr(type(layer), name, None), "__set__"):
                     return False
-                own = as_set(getattr(layer, name), value)
+                own = keep_int(getattr(layer, name), value)
                 try:
                     self._machine.set_number(index, list(layers(env)).index(layer), name, own)
                 except KindMismatch:

@@ -20,7 +20,7 @@ from pronk.internals.torch import gloo_group, nccl_group
 from pronk.learners.schemes.messages import pickled
 
 CONNECT_TIMEOUT = timedelta(seconds=60)
-PATIENCE = timedelta(minutes=30)  # This allows for a slow learner. A dead one is noticed at once.
+COLLECTIVE_TIMEOUT = timedelta(minutes=30)  # This allows for a slow learner. A dead one is noticed at once.
 # After an error torch would end the process, which is the launcher's. This aborts NCCL alone, so the next call raises.
 NCCL_DEFAULTS = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2", "TORCH_NCCL_ENABLE_MONITORING": "0"}
 
@@ -63,13 +63,13 @@ class Collectives:
             self._gloo = gloo_group(dist.PrefixStore("gloo", store), rank, size, host, CONNECT_TIMEOUT)
         except RuntimeError as error:
             raise Disconnected(f"The learners could not connect: {error}") from error
-        self._gloo.set_timeout(PATIENCE)
+        self._gloo.set_timeout(COLLECTIVE_TIMEOUT)
         self._nccl = None
         if device.type == "cuda":
             on_loopback = {"NCCL_SOCKET_IFNAME": "lo"} if ipaddress.ip_address(host).is_loopback else {}
             for name, value in (NCCL_DEFAULTS | on_loopback).items():
                 os.environ.setdefault(name, value)
-            self._nccl = nccl_group(dist.PrefixStore("nccl", store), rank, size, PATIENCE)
+            self._nccl = nccl_group(dist.PrefixStore("nccl", store), rank, size, COLLECTIVE_TIMEOUT)
 
     def _run(self, like: Tensor, start: Callable[[Any], Any]) -> None:
         try:

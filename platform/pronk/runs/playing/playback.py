@@ -41,7 +41,7 @@ PLAYING_KEYS = (
 )
 
 
-def refuse_endless(episodes: int) -> None:
+def check_episode_count(episodes: int) -> None:
     if episodes > MOST_EPISODES:
         raise Refused(f"{episodes:,} episodes are over the limit of {MOST_EPISODES:,}. Ask for fewer.")
 
@@ -77,7 +77,7 @@ class Playback:
 
     def write_dataset(self, out: Path, episodes: int, random: int) -> list[list[float]]:
         """Write a Minari dataset. Return the returns of the policy's episodes, and those of the random ones."""
-        refuse_endless(episodes + random)
+        check_episode_count(episodes + random)
         if self.config.env.has_agents:
             raise Refused(f"A Minari dataset has one agent, and {self.config.env.label} has several.")
         own = Snapshot(0, self._weights())
@@ -92,7 +92,7 @@ class Playback:
         return {name: policy.network.flat_weights() for name, policy in self.policies.items()}
 
     def _evaluator(self, episodes: int | None) -> Evaluator:
-        refuse_endless(episodes or 0)
+        check_episode_count(episodes or 0)
         config = self.config
         config = dataclasses.replace(
             config, eval=dataclasses.replace(config.eval, episodes=episodes or config.eval.episodes or 10)

@@ -11,18 +11,18 @@ from pronk.config.schema import Config
 from pronk.errors import carrying_frames
 from pronk.rollout import Columns
 from pronk.runs.playing.controllers import Controller, Player, RandomPlayer
-from pronk.runs.playing.playback import refuse_endless
-from pronk.runs.playing.single_episodes import Stage, probe_single
+from pronk.runs.playing.playback import check_episode_count
+from pronk.runs.playing.single_episodes import EpisodeRunner, probe_single
 from pronk.system.plugins import locate
 from pronk.system.seeds import derive
 
 
 def record_controller(name: str, config: Config, out: Path, episodes: int, random: int) -> list[list[float]]:
     """Write the dataset. Return the returns of the controller's episodes, and those of the random ones."""
-    refuse_endless(episodes + random)
+    check_episode_count(episodes + random)
     given = locate(name, "pronk record")
     probed = probe_single(config, "A controller")
-    with carrying_frames(), Stage(config, probed) as stage:
+    with carrying_frames(), EpisodeRunner(config, probed) as stage:
 
         def played(player: Player, count: int, stream: int) -> Iterator[Columns[np.ndarray]]:
             for index in range(count):

@@ -78,7 +78,7 @@ def probe_single(config: Config, command: str) -> Probed:
     return probe_env(config, dataclasses.replace(config.env, vectorization="python", schedule={}))
 
 
-class Stage:
+class EpisodeRunner:
     """Plays single episodes. It keeps one env open, and opens another when the kwargs change."""
 
     def __init__(self, config: Config, probed: Probed) -> None:

@@ -29,7 +29,7 @@ def obstacle(config: Config, recipe: Recipe) -> EnvChoice | None:
         return EnvChoice(name, "the env steps its copies together itself")
     reasons = {
         "engine=rllib steps its own envs": config.engine.name != "native",
-        "only Gymnasium's single envs are compiled": recipe.settings.has_agents or recipe.singled,
+        "only Gymnasium's single envs are compiled": recipe.settings.has_agents or recipe.vectors_of_one,
         "NUMBA_DISABLE_JIT is set": jit_is_off(),
     }
     return next((EnvChoice("python", why) for why, holds in reasons.items() if holds), None)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pronk.agents.blueprint import MODEL_KEYS, Blueprint, check_heads, plan
 from pronk.agents.parts.feedback import feedback_keys
-from pronk.agents.parts.images import doubts
+from pronk.agents.parts.images import channel_warnings
 from pronk.collection.datasets.minari_reader import DatasetSource
 from pronk.collection.evaluation import Evaluator
 from pronk.collection.global_random import GlobalRandom
@@ -66,7 +66,7 @@ class Job:
         """The warnings about the machine, and about what was guessed or looks wrong in the env."""
         guessed = self.config.model.channels == "auto" and self.config.model.encoder != "mlp"
         fresh = [one.spaces for name, one in self.plan.blueprints.items() if guessed and name not in self.loaded]
-        of_images = dict.fromkeys(doubt for spaces in fresh for doubt in doubts(spaces))
+        of_images = dict.fromkeys(doubt for spaces in fresh for doubt in channel_warnings(spaces))
         return [*self.machine_warnings, *self.env.warnings, *of_images]
 
 

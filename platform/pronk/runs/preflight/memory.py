@@ -58,7 +58,7 @@ def _needs(config: Config, spaces: Mapping[str, Spaces], stacked: Mapping[str, M
         "pipeline.capacity": stored_row * pipeline.capacity,
         "algo.minibatch_size": row * (draws.n_step + 1) * draws.minibatch_size if draws else 0,
         "algo.sequence_length": row * (draws.burn_in + (draws.sequence_length or 0)) if draws else 0,
-        **{key: row * rows for key, rows in config.algo.rows_stored(config.around_algo).items()},
+        **{key: row * rows for key, rows in config.algo.rows_stored(config.job_settings).items()},
         "model.hidden": 4 * WEIGHT_COPIES * sum(a * b for a, b in itertools.pairwise(config.model.hidden or ())),
         "model.memory_size": 4 * WEIGHT_COPIES * 3 * config.model.memory_size**2 * (config.model.memory != "none"),
         "model.memory_steps": 4 * remembered * sequences,

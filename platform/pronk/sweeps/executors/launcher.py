@@ -10,7 +10,7 @@ from typing import Any
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from pronk.config.compose import refuse_hydras
+from pronk.config.compose import explain_hydra_key
 from pronk.config.schema import Config
 from pronk.errors import Refused, suggest
 from pronk.processes.cluster.start import address_of
@@ -44,7 +44,7 @@ class Launcher:
             (launcher := Launcher(settings)).resolved(Path())
             return launcher
         if kind not in ("", "BasicLauncher"):
-            raise Refused(refuse_hydras("hydra/launcher"))
+            raise Refused(explain_hydra_key("hydra/launcher"))
         if keys := settings.keys() - {"_target_"}:
             raise Refused(*(f"{KEY}.{key} has no effect. Add hydra/launcher=submitit_slurm." for key in keys))
         return None

@@ -47,7 +47,7 @@ def _modules(configs: Sequence[Config]) -> list[str]:
 @contextmanager
 def warm(configs: Sequence[Config]) -> Iterator[None]:
     """Run the tracker's and the jobs' servers. The tracker's starts first, so that the jobs can reach it."""
-    with tracker.apart(configs[0].tracking.enabled), servers.serving(JOBS, True, _modules(configs)):
+    with tracker.server(configs[0].tracking.enabled), servers.serving(JOBS, True, _modules(configs)):
         yield
 
 

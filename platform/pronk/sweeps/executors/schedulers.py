@@ -27,7 +27,7 @@ Job = submitit.Job[Any]
 class Local:
     """submitit's stand-in for Slurm, which runs each job as a process on this machine."""
 
-    look_seconds = 0.1
+    poll_seconds = 0.1
 
     def __init__(self, launcher: Launcher, sweep: Path, cores: int) -> None:
         """Set submitit up for jobs that each keep `cores` cores busy."""
@@ -69,7 +69,7 @@ class Local:
 class Slurm(Local):
     """Slurm, followed through its queue. submitit asks the accounting database, which lags and may not exist."""
 
-    look_seconds = 5.0
+    poll_seconds = 5.0
 
     def __init__(self, launcher: Launcher, sweep: Path, cores: int) -> None:
         super().__init__(launcher, sweep, cores)

@@ -27,7 +27,7 @@ from pronk.sweeps.executors.schedulers import CANCELLED, ENDED, GONE, TAKEN_AWAY
 from pronk.sweeps.executors.task import Task, job_cores
 from pronk.system import heap, platforms
 from pronk.system.process import CORES_VARIABLE, own_python_path, variables
-from pronk.system.streams import Forgiving
+from pronk.system.streams import ForgivingStream
 from pronk.text.redaction import redact, remember_all, remembered
 from pronk.tracking.display import short
 from pronk.tracking.mlflow import tracker
@@ -54,7 +54,7 @@ class _WarningCollector(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         self.warnings.append(redact(record.getMessage()))
-        print(f"warning: {self.warnings[-1]}", file=Forgiving(sys.stderr), flush=True)
+        print(f"warning: {self.warnings[-1]}", file=ForgivingStream(sys.stderr), flush=True)
 
 
 def run_job(sealed: bytes) -> Returned:
@@ -68,11 +68,11 @@ def run_job(sealed: bytes) -> Returned:
         archive, secrets = pickle.loads(Fernet(os.environ.pop(JOB_KEY)).decrypt(sealed))
         remember_all(secrets)
         task: Task = archive.open()
-        with tracker.apart(task.config.tracking.enabled):
+        with tracker.server(task.config.tracking.enabled):
             return task.run(signals, shown=True), collector.warnings
 
 
-def refuse_while_out(sweep: Folder, launcher: Launcher) -> None:
+def refuse_while_jobs_run(sweep: Folder, launcher: Launcher) -> None:
     """Refuse to resume a sweep while any of its jobs is still queued or running. They outlive a killed launch."""
     if launcher.is_slurm and shutil.which("squeue"):
         ids = sweep.manifest.get("submitted", ())
@@ -164,7 +164,7 @@ class SlurmExecutor(Executor):
             self._sweep.update_manifest(submitted=[job.job_id for job in self._out])
 
     def _wait(self) -> None:
-        until = time.monotonic() + self._scheduler.look_seconds
+        until = time.monotonic() + self._scheduler.poll_seconds
         while time.monotonic() < until and (self._cancelled or not self.signals.received):
             time.sleep(POLL_SECONDS)
 

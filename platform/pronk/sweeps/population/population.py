@@ -19,7 +19,7 @@ from hydra.core.override_parser.types import Override
 from pronk.analysis.comparison import Comparison
 from pronk.analysis.lineage import Generation, Lineage, generations_of
 from pronk.analysis.measure import TIMED, Measure
-from pronk.analysis.records import RETURN, Record
+from pronk.analysis.records import Record
 from pronk.analysis.statistics import OVER_BUDGET
 from pronk.config.revise import is_live, refuse_changing, revise
 from pronk.config.schema import Config
@@ -30,6 +30,7 @@ from pronk.engines import session
 from pronk.errors import PronkError, Refused
 from pronk.store.files import write_text, writing
 from pronk.store.folder import Folder
+from pronk.store.metrics import RETURN
 from pronk.store.reopen import reopen, stored_config
 from pronk.store.result import PAUSED, Result
 from pronk.sweeps import growth

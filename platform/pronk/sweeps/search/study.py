@@ -10,13 +10,12 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import FrozenTrial
 
 from pronk.analysis.measure import Measure
-from pronk.analysis.records import RETURN
 from pronk.config.schema import Config
 from pronk.errors import Refused
 from pronk.runs.callback import Callback, Control
 from pronk.store.files import append_json, replacing, writing
 from pronk.store.folder import Folder
-from pronk.store.metrics import steady_name
+from pronk.store.metrics import RETURN, last_100_name
 
 STUDY = "search"
 LOG = "search.log"
@@ -96,7 +95,7 @@ class Pruner(Callback):
             self._trial = optuna.Trial(study, trial_id)
         if rung > self._rung:
             self._rung = rung
-            steady = metrics.get(steady_name(self._metric), metrics[self._metric])
+            steady = metrics.get(last_100_name(self._metric), metrics[self._metric])
             self._trial.report(self._sign * steady, rung)
             if self._after is not None and share >= self._after and self._trial.should_prune():
                 run.stop("pruned")

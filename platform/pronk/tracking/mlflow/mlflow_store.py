@@ -79,12 +79,17 @@ def _find_again(old: Path, folder: Folder, run_id: str | None) -> str | None:
 
 
 def has_run(path: Path, run_id: str | None) -> bool:
-    """Say whether a SQLite store is there, and has that run."""
-    if not (run_id and path.is_file()):
+    """Say whether a SQLite store may have that run, without changing it. One of an older MLflow cannot be asked."""
+    if not (run_id and path.is_file() and path.stat().st_size):
         return False
     uri = store_file.uri_of(path)
     with suppress(Refused), refusing_faults(uri):
-        return bool(open_client(uri).get_run(run_id))
+        mlflow = import_mlflow()
+        try:
+            schema.require_current(uri)
+        except schema.Outdated:
+            return True
+        return bool(mlflow.MlflowClient(uri).get_run(run_id))
     return False
 
 

@@ -50,5 +50,5 @@ def upgrade(uri: str, original: Path) -> None:
         reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise Refused(
             f"The MLflow store {original} cannot be opened, since MLflow fails to upgrade it: {reason[:200]} It is as "
-            "it was. Move it away, and pronk upload can fill a new one from your runs' folders."
+            "it was. Set tracking.uri to another store, which pronk upload can fill from your runs' folders."
         )

@@ -4,6 +4,7 @@ Nothing here knows MLflow's tables. What is in the file is read and written thro
 """
 
 import logging
+import os
 import shutil
 import sqlite3
 import tempfile
@@ -68,7 +69,7 @@ def require_current(path: Path, open_store: Opener) -> None:
     try:
         schema.require_current(uri_of(path))
     except schema.Outdated:
-        if path != DEFAULT.resolve():
+        if path != DEFAULT.resolve() or not os.access(path.parent, os.W_OK):
             raise
         with prepared(path, open_store):
             pass
@@ -81,7 +82,10 @@ def has_moved(experiment: "Experiment", path: Path) -> bool:
     new = path.parent / ARTIFACTS
     if location.scheme != "file" or old.name != ARTIFACTS or old == new:
         return False
-    return MOVED in experiment.tags or not old.exists() or any((old / run.name).exists() for run in new.glob("*"))
+    if MOVED in experiment.tags or not old.exists():
+        return True
+    is_copied = any((old / run.name).exists() for run in new.glob("*"))
+    return is_copied and not old.samefile(new)  # A link or a second mount may reach the same folder.
 
 
 def _create(path: Path, open_store: Opener) -> None:
@@ -100,12 +104,12 @@ def _create(path: Path, open_store: Opener) -> None:
 
 
 def _upgrade_if_own(path: Path, open_store: Opener) -> bool:
-    """Upgrade a copy of the store, and put it in the store's place if pronk has made every run in it."""
+    """Upgrade a copy of the store, and put it in the store's place if it has runs and pronk has made them all."""
     with tempfile.TemporaryDirectory() as scratch:
         upgraded = Path(scratch, "upgraded.db")
         _copy(path, upgraded)
         schema.upgrade(uri_of(upgraded), path)
-        is_own = all(_is_pronks(open_store(uri_of(upgraded))))
+        is_own = set(_is_pronks(open_store(uri_of(upgraded)))) == {True}
         disconnect(uri_of(upgraded))
         if not is_own:
             return False

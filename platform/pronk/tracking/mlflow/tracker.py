@@ -19,7 +19,7 @@ NAME = "tracker"
 T = TypeVar("T")
 
 
-def apart(wanted: bool) -> AbstractContextManager[None]:
+def server(wanted: bool) -> AbstractContextManager[None]:
     """Run the tracker's server for the length of the block, if it is `wanted`."""
     return serving(NAME, False, [f"{mlflow_store.__name__}:preload"]) if wanted else nullcontext()
 

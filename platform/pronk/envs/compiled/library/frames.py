@@ -280,10 +280,10 @@ class Series(Labelled):
     def median(self) -> Any:
         return np.median(self._present())
 
-    def std(self, ddof: int = 1) -> Any:
+    def std(self, *, ddof: int = 1) -> Any:
         return self._present().std(ddof=ddof)
 
-    def var(self, ddof: int = 1) -> Any:
+    def var(self, *, ddof: int = 1) -> Any:
         return self._present().var(ddof=ddof)
 
     def min(self) -> Any:

@@ -184,7 +184,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None) -> An
 
 
 @replaces(np.linspace)
-def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Any:
+def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, *, dtype: Any = None) -> Any:
     if (
         not (is_number(start) and is_number(stop))
         or isinstance(start + stop, np.float32)
@@ -389,7 +389,7 @@ def _joined(parts: Any, first: Any, axis: int, dtype: Any) -> Any:
 
 
 @replaces(np.concatenate)
-def concatenate(arrays: Any, axis: Any = 0, dtype: Any = None) -> Any:
+def concatenate(arrays: Any, axis: Any = 0, *, dtype: Any = None) -> Any:
     parts = _each_as(ravel if axis is None else as_array, arrays)
     return _joined(parts, parts[0], axis or 0, dtype_in(parts) if dtype is None else dtype)
 
@@ -416,7 +416,7 @@ class AlongRows:
     def __getitem__(self, parts: Any) -> Any:
         given = parts if isinstance(parts, tuple) else (parts,)
         dtype = np.result_type(*(example_of(one if is_number(one) else as_array(one)) for one in given))
-        return concatenate(tuple(at_least_1d(one) for one in given), 0, dtype)
+        return concatenate(tuple(at_least_1d(one) for one in given), 0, dtype=dtype)
 
 
 @methods_of(type(np.c_))
@@ -445,12 +445,12 @@ def grid_indices(dimensions: Any) -> Any:
 @replaces(np.hstack)
 def hstack(tup: Any, dtype: Any = None) -> Any:
     parts = _each_as(at_least_1d, tup)
-    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype)
 
 
 @replaces(np.vstack)
 def vstack(tup: Any, dtype: Any = None) -> Any:
-    return concatenate(_each_as(at_least_2d, tup), 0, dtype)
+    return concatenate(_each_as(at_least_2d, tup), 0, dtype=dtype)
 
 
 @replaces(np.column_stack)

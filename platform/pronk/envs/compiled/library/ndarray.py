@@ -158,7 +158,7 @@ class Array(Numeric):
         return
         yield
 
-    def astype(self: Any, dtype: Any, copy: bool = True) -> Any:
+    def astype(self: Any, dtype: Any, *, copy: bool = True) -> Any:
         return copied(self, dtype) if copy else as_array(self, dtype)
 
     def copy(self: Any) -> Any:

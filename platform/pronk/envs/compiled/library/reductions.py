@@ -90,7 +90,7 @@ def _total_of_block(line: np.ndarray) -> Any:
 
 
 @replaces(np.sum)
-def sum_(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def sum_(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     a = as_array(items_of(a), dtype)
     return along(_total, a, axis, dtype_of_sum(a.dtype) if dtype is None else a.dtype, keepdims)
 
@@ -104,7 +104,7 @@ def product(a: Any, axis: Any = None) -> Any:
 
 
 @replaces(np.mean)
-def mean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Any:
+def mean(a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Any:
     a = as_array(items_of(a), dtype) if np.dtype(dtype).kind == "f" else refuse()
     return along(lambda line: _total(line) / line.size, a, axis, dtype_of_mean(a.dtype), keepdims)
 
@@ -124,7 +124,7 @@ def average(a: Any, axis: Any = None, weights: Any = None) -> Any:
 
 
 @replaces(np.var)
-def variance(a: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Any:
+def variance(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
     a = items_of(a)
     return along(
         lambda line: _total(np.square(line - mean(line))) / max(0, line.size - ddof),
@@ -136,8 +136,8 @@ def variance(a: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) ->
 
 
 @replaces(np.std)
-def deviation(a: Any, axis: Any = None, ddof: int = 0, keepdims: bool = False) -> Any:
-    return np.sqrt(variance(a, axis, ddof, keepdims))
+def deviation(a: Any, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) -> Any:
+    return np.sqrt(variance(a, axis, ddof=ddof, keepdims=keepdims))
 
 
 def _extreme(a: np.ndarray, choose: Any) -> Any:
@@ -148,13 +148,13 @@ def _extreme(a: np.ndarray, choose: Any) -> Any:
 
 
 @replaces(np.max, np.amax)
-def max_(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def max_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = items_of(a)
     return along(lambda line: _extreme(line, np.maximum), a, axis, a.dtype, keepdims)
 
 
 @replaces(np.min, np.amin)
-def min_(a: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def min_(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     a = items_of(a)
     return along(lambda line: _extreme(line, np.minimum), a, axis, a.dtype, keepdims)
 
@@ -293,7 +293,7 @@ def sort(a: Any, axis: int = -1) -> Any:
 
 
 @replaces(np.argsort)
-def argsort(a: Any, kind: Any = None) -> Any:
+def argsort(a: Any, *, kind: Any = None) -> Any:
     """Return the sorting indices. Ask NumPy if items are equal, since its default order for them depends on the CPU."""
     a = as_array(a)
     order = np.array(sorted(range(len(a)), key=lambda index: a[index]), INT) if a.ndim == 1 else refuse()
@@ -304,7 +304,7 @@ def argsort(a: Any, kind: Any = None) -> Any:
 
 
 @replaces(np.unique)
-def unique(ar: Any, return_counts: bool = False) -> Any:
+def unique(ar: Any, *, return_counts: bool = False) -> Any:
     ordered = sort(ravel(ar))
     starts = np.array([at for at in range(len(ordered)) if at == 0 or ordered[at] != ordered[at - 1]], INT)
     return (ordered[starts], np.diff(np.append(starts, len(ordered)))) if return_counts else ordered[starts]
@@ -448,7 +448,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     if is_known(ord) and ord not in (1, math.inf):
         refuse()
     assert ord in (1, math.inf)
-    return sum_(abs(x), axis, None, keepdims) if ord == 1 else max_(abs(x), axis, keepdims)
+    return sum_(abs(x), axis, keepdims=keepdims) if ord == 1 else max_(abs(x), axis, keepdims=keepdims)
 
 
 @replaces(np.linalg.solve)

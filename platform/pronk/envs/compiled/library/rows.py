@@ -248,7 +248,7 @@ class KeywordPairs:
 
 
 @replaces(bisect.bisect_right)
-def bisect_right(row: Any, value: Item, is_left: bool = False) -> int:
+def bisect_right(row: Any, value: Item, *, is_left: bool = False) -> int:
     low = 0
     high = len(row)
     while low < high:
@@ -262,7 +262,7 @@ def bisect_right(row: Any, value: Item, is_left: bool = False) -> int:
 
 @replaces(bisect.bisect_left)
 def bisect_left(row: Any, value: Item) -> int:
-    return bisect_right(row, value, True)
+    return bisect_right(row, value, is_left=True)
 
 
 @replaces(bisect.insort_right)
