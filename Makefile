@@ -33,7 +33,8 @@ docs: $(RUNS)
 	$(BIN)/python docs/keys.py
 
 manual: $(READY)
-	$(BIN)/python -m mkdocs build
+	$(BIN)/python docs/manual.py
+	$(BIN)/zensical build --clean --strict
 
 lint: $(READY)
 	$(MAKE) --no-print-directory --jobs 2 types-linux types-win32 types-darwin style

@@ -1,14 +1,13 @@
-"""A hook for MkDocs. The pages link to the README, examples and configs, which it brings into the site."""
+"""Gather the manual's pages for Zensical, with the README, examples and configs that they link to."""
 
 import os
 import re
+import shutil
 from pathlib import Path
-from typing import Any
-
-from mkdocs.structure.files import File, Files
 
 DOCS = Path(__file__).resolve().parent
 ROOT = DOCS.parent
+STAGED = ROOT / "build/manual"
 PAGES = {"index.md": "README.md", "changelog.md": "CHANGELOG.md", "contributing.md": "CONTRIBUTING.md"}
 LINK = re.compile(r"(?s)```.*?```|\]\((?!http)([^)#]+)")
 
@@ -30,23 +29,29 @@ def _listing(path: Path) -> str:
     return "\n".join(["---\nsearch:\n  exclude: true\n---", f"# {path.relative_to(ROOT).as_posix()}\n", *blocks])
 
 
-def on_files(files: Files, config: Any) -> Files:
+def _with_site_links(page: Path) -> str:
+    """Return a page's text, with each link leading to where its target lies in the site."""
+
+    def moved(match: re.Match[str]) -> str:
+        if (target := _target(match, page)) is None:
+            return match[0]
+        return "](" + Path(os.path.relpath(STAGED / _in_site(target), (STAGED / _in_site(page)).parent)).as_posix()
+
+    return LINK.sub(moved, page.read_text(encoding="utf-8"))
+
+
+def stage() -> None:
+    """Gather the pages, their images and a listing of each file that they link to."""
+    shutil.rmtree(STAGED, ignore_errors=True)
+    shutil.copytree(DOCS / "images", STAGED / "images")
     pages = [*DOCS.rglob("*.md"), *(ROOT / name for name in PAGES.values())]
     linked = {_target(match, page) for page in pages for match in LINK.finditer(page.read_text(encoding="utf-8"))}
     for path in filter(None, {*linked, *pages}):
-        if not path.is_relative_to(DOCS):
-            text = path.read_text(encoding="utf-8") if path in pages else _listing(path)
-            files.append(File.generated(config, _in_site(path), content=text))
-    return files
+        if path in pages or not path.is_relative_to(DOCS):
+            file = STAGED / _in_site(path)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(_with_site_links(path) if path in pages else _listing(path), encoding="utf-8")
 
 
-def on_page_markdown(markdown: str, page: Any, **_: Any) -> str:
-    name = page.file.src_uri
-    source = ROOT / PAGES[name] if name in PAGES else DOCS / name
-
-    def moved(match: re.Match[str]) -> str:
-        if (target := _target(match, source)) is None:
-            return match[0]
-        return "](" + Path(os.path.relpath(DOCS / _in_site(target), (DOCS / name).parent)).as_posix()
-
-    return markdown if name.startswith("source/") else LINK.sub(moved, markdown)
+if __name__ == "__main__":
+    stage()
