@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from pronk.algorithms.sac import Sac
     from pronk.algorithms.td3 import Td3
     from pronk.api import compare, evaluate, sweep, train
+    from pronk.config.algo_base import AlgoSettings
     from pronk.config.algorithms import (
-        AlgoSettings,
         AppoSettings,
         BcSettings,
         DqnSettings,
@@ -106,7 +106,8 @@ _HOMES = (
     ("algorithms.sac", "Sac"),
     ("algorithms.td3", "Td3"),
     ("api", "compare evaluate sweep train"),
-    ("config.algorithms", "AlgoSettings AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings"),
+    ("config.algo_base", "AlgoSettings"),
+    ("config.algorithms", "AppoSettings DqnSettings ImpalaSettings PpgSettings PpoSettings"),
     ("config.algorithms", "BcSettings IqlSettings OffPolicySettings PqnSettings SacSettings Td3Settings"),
     ("config.values", "Schedule"),
     ("errors", "Refused"),

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from pronk.agents.parts.feedback import CHOICES, NUMBERS, with_feedback
 from pronk.agents.parts.images import with_images
 from pronk.compiler.program import Constant
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.config.sections import ModelSettings
 from pronk.envs.actions import Actions
 from pronk.envs.spaces import Part, Spaces

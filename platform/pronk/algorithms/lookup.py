@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 from pronk.algorithms.bases.algorithm import Algorithm
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.system.plugins import locate
 
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from pronk.algorithms.bases.algorithm import Algorithm, Loss, Mean, add_critic_metrics
 from pronk.algorithms.bases.minibatch import Epochs, Rows
-from pronk.config.algorithms import AlgoSettings, PpoSettings
+from pronk.config.algo_base import AlgoSettings
+from pronk.config.algorithms import PpoSettings
 from pronk.returns import gae
 from pronk.rollout import Columns
 

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from pronk.config.algorithms import BUILT_IN, AlgoSettings, TwinCriticSettings
+from pronk.config.algo_base import AlgoSettings
+from pronk.config.algorithms import BUILT_IN, TwinCriticSettings
 from pronk.config.schema import Config
 from pronk.config.sections import PoliciesSettings
 from pronk.config.values import dump, parse, round_up

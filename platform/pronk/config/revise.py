@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.config.checks import validate
 from pronk.config.overrides import assign
 from pronk.config.schema import Config

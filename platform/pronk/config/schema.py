@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pronk.config.algorithms import AlgoSettings, JobSettings
+from pronk.config.algo_base import AlgoSettings, JobSettings
 from pronk.config.sections import (
     Change,
     CheckpointSettings,

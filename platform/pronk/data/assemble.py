@@ -9,7 +9,7 @@ import torch
 from pronk.collection.collector import Collector
 from pronk.collection.ledger import Ledger
 from pronk.collection.workers.local import CLOSE_SECONDS
-from pronk.config.algorithms import ReplaySpec
+from pronk.config.algo_base import ReplaySpec
 from pronk.config.sections import PipelineSettings
 from pronk.data.batch import Batch
 from pronk.data.circular import circular

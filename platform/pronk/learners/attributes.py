@@ -15,7 +15,7 @@ from torch import Tensor
 from pronk.agents.building import make_agent
 from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.collection.global_random import seed_globals
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.errors import is_users
 from pronk.store.archive import NotStorable, copied
 from pronk.system.guest import random_states_kept

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pronk.collection.collector import Collector
 from pronk.collection.ledger import Ledger
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.config.sections import PipelineSettings
 from pronk.config.values import Schedule
 from pronk.data.assemble import Pipeline

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.config.sections import PoliciesSettings
 from pronk.data.batch import Batch
 from pronk.learners.trainer import PolicyTrainer, Sums

@@ -18,7 +18,7 @@ from pronk.algorithms.companions.companion import Companion
 from pronk.algorithms.companions.constraints import Constraints
 from pronk.backends.flat_parameters import parameters_of
 from pronk.compiler.functions import Compiled
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.envs.info_sums import SUM
 from pronk.errors import NotFinite, PronkError
 from pronk.learners.attributes import SavedAttributes

@@ -10,7 +10,7 @@ from typing import Any
 from hydra.core.override_parser.types import Glob, Override, RangeSweep
 
 from pronk.analysis.groups import describe
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.config.checks import algo_keys
 from pronk.config.compose import ADDED_GROUPS, LAUNCHER, Composer, explain_hydra_key, sweep_settings
 from pronk.config.overrides import parse_override, resolve

@@ -15,7 +15,7 @@ from pronk.agents.policy import Policy
 from pronk.algorithms.bases.minibatch import Epochs, Rows, Summed, by_column, losses_of
 from pronk.compiler.devices import to_device
 from pronk.compiler.minibatches import mapped
-from pronk.config.algorithms import ANY_NOISE, AlgoSettings
+from pronk.config.algo_base import ANY_NOISE, AlgoSettings
 from pronk.errors import PronkError
 from pronk.returns import gae
 from pronk.rollout import Columns, Exploration

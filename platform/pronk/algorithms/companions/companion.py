@@ -11,7 +11,7 @@ from pronk.agents.parts.layers import linear
 from pronk.agents.tower import Tower
 from pronk.algorithms.bases.algorithm import Algorithm
 from pronk.algorithms.bases.minibatch import Rows
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.rollout import Columns
 
 HIDDEN = (64, 64)

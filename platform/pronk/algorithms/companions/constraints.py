@@ -18,7 +18,7 @@ from pronk.algorithms.bases.algorithm import Loss, Mean
 from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.algorithms.companions.companion import Companion, Embedding, Precompute
 from pronk.algorithms.companions.multiplier import Multiplier
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.returns import gae
 from pronk.rollout import Columns
 

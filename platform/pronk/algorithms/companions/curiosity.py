@@ -13,7 +13,7 @@ from pronk.agents.policy import Policy
 from pronk.algorithms.bases.algorithm import Loss, Mean
 from pronk.algorithms.bases.minibatch import Epochs, Rows
 from pronk.algorithms.companions.companion import Companion, Embedding, Precompute
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.rollout import Columns
 
 OUTPUTS = 32

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from torch import Tensor
 
-from pronk.config.algorithms import ReplaySpec
+from pronk.config.algo_base import ReplaySpec
 from pronk.data.batch import Batch
 from pronk.data.replay.buffer import ReplayBuffer, Windows
 from pronk.data.replay.ring import Ring

@@ -12,7 +12,7 @@ import torch
 from pronk.agents.blueprint import Blueprint
 from pronk.agents.observations import ObservationNormalizer
 from pronk.agents.parts.rewards import RewardScaler, RewardSums
-from pronk.config.algorithms import AlgoSettings
+from pronk.config.algo_base import AlgoSettings
 from pronk.internals.rllib import BatchHook
 from pronk.learners.progress import WINDOW, Means
 
