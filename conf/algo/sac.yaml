@@ -36,6 +36,16 @@ algo:
       model.layer_norm: true
       model.sparse_features: true
       model.action_scale: 3.0
+    endless:  # No fall has to be traced back to its cause, and longer targets would carry an older policy's rewards.
+      lr: [[0, 2e-3], ["${total_steps}", 0]]
+      critic_lr_factor: 1.0
+      gamma: 0.99
+      n_step: 1
+      updates_per_step: 2.0
+      minibatch_size: 64
+      policy_delay: 1
+      temperature_lr: 1e-3
+      random_steps: 5000
     hindsight:  # the paper's caution, since values for goals that were never set are easily overrated
       gamma: 0.95  # at 0.99, an overrating of 1% a step makes it pay never to arrive
       n_step: 1

@@ -82,3 +82,18 @@ def test_the_noises_factor_scales_the_step_of_the_log_deviation_alone(backend):
 def test_the_defaults_swing_the_pendulum_up_under_lag(algo):
     job = ["env=pendulum", "env.vectorization=envpool", "collection=local_async", "collection.fixed_lag=1"]
     assert train(f"algo={algo}", *job, "total_steps=1e6").eval_return_mean > -250
+
+
+@pytest.mark.parametrize(
+    ("env", "n_step"),
+    [
+        ("env=pendulum", 3),
+        ("env=pendulum env.kwargs.max_episode_steps=1000", 1),
+        ("env.id=Hopper-v5", 3),
+        pytest.param("env.id=Ant-v5", 3, marks=pytest.mark.full),
+        pytest.param("env.id=HalfCheetah-v5", 1, marks=pytest.mark.full),
+        pytest.param("env.id=CheetahRun-v1 env.vectorization=envpool", 1, marks=pytest.mark.full),
+    ],
+)
+def test_sac_has_one_step_targets_where_long_episodes_never_end_by_themselves(env, n_step):
+    assert {configure("algo=sac", *env.split(), f"seed={seed}").algo.n_step for seed in (0, 1)} == {n_step}

@@ -116,8 +116,9 @@ class Composer:
             return [BASIC]
         model = config.model
         data = config.collection.offline, bool(config.pipeline.hindsight), bool(config.algo.budgets)
+        replays = bool(config.algo.draws())
         network = model.encoder, model.channels, model.memory
-        key = repr((config.env, network, config.policies, data, config.is_long_and_constrained))
+        key = repr((config.env, network, config.policies, data, replays, config.is_long_and_constrained))
         if self._find_traits and key not in self._traits:
             self._traits[key] = self._find_traits(config)
         return self._traits.get(key, ())

@@ -73,3 +73,8 @@ def pool_spec(settings: EnvSettings) -> EnvSpec:
     kwargs = {"task_id": task} | (STICKY if env_id.startswith(ATARI) else {})
     threshold = getattr(gym.registry.get(env_id), "reward_threshold", None)
     return EnvSpec("EnvPool", vector_entry_point=f"{__name__}:Pool", kwargs=kwargs, reward_threshold=threshold)
+
+
+def time_limit(spec: EnvSpec) -> int:
+    """Return the steps at which EnvPool cuts off an episode of the task that `pool_spec` has described."""
+    return int(envpool.make_spec(spec.kwargs["task_id"]).config.max_episode_steps)

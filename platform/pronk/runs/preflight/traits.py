@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     from pronk.envs.probe import Probed
 
 LONG_EPISODE = 500  # steps
+TRIES = 5  # episodes that are begun at random, to see whether one ends by itself
+TRIED_STEPS = 200  # in each
 
 
 class FirstLook:
@@ -48,17 +50,47 @@ def _traits(config: Config, env: "Probed") -> set[str]:
         "new_network": not config.policies.load.keys() >= set(config.policies.names),
         "auto_memory": config.model.memory == "auto" or any(map(_has_auto_memory, loaded)),
     }
+    # Only the algorithms that replay continuous actions have such defaults, and no other job should wait for the play.
+    may_be_endless = all(traits[name] for name in ("long_episodes", "continuous_actions", "live_env"))
+    has_other_defaults = traits["hindsight"] or traits["offline_start"] or traits["images"]
+    traits["endless"] = may_be_endless and not has_other_defaults and bool(config.algo.draws()) and _is_endless(env)
     traits["constraints"] = bool(config.algo.budgets) and not traits["images"]
     traits["long_constrained"] = traits["constraints"] and config.is_long_and_constrained
     return {trait for trait, holds in traits.items() if holds}
 
 
 def _time_limit(config: Config, env: "Probed") -> int:
-    """Return the steps at which an episode is cut off, or 0 if the env does not say. EnvPool's are Gymnasium's."""
-    import gymnasium
+    """Return the steps at which an episode is cut off, or 0 if the env does not say."""
+    if given := config.env.kwargs.get("max_episode_steps"):
+        return given
+    source: Any = env.recipe.source
+    if config.env.vectorization == "envpool":
+        from pronk.envs.adapters.pool import time_limit
 
-    spec = gymnasium.registry.get(str(config.env.id), env.recipe.source)
-    return config.env.kwargs.get("max_episode_steps") or getattr(spec, "max_episode_steps", None) or 0
+        return time_limit(source)
+    return getattr(source, "max_episode_steps", None) or 0
+
+
+def _is_endless(env: "Probed") -> bool:
+    """Say whether no episode ends in a little random play. Its seeds are fixed, so all of a sweep's jobs agree."""
+    import numpy as np
+
+    from pronk.collection.global_random import GlobalRandom
+
+    actions = {name: one.actions for name, one in env.spaces.items()}
+    if env.recipe.settings.batched or env.agents or any(one.sizes for one in actions.values()):
+        return False
+    rng = np.random.default_rng(0)
+    # An error of the env's is left to the training, which reports it with the user's traceback and saves the run.
+    with suppress(Exception), GlobalRandom(0).swapped_in(), env.recipe.open(1) as envs:
+        for seed in range(TRIES):
+            envs.reset(seed)
+            for _ in range(TRIED_STEPS):
+                drawn = {name: one.to_env(rng.uniform(-1, 1, (1, one.head_shape[0]))) for name, one in actions.items()}
+                if any(np.any(step.terminated) or np.any(step.truncated) for step in envs.step(drawn).values()):
+                    return False
+        return True
+    return False
 
 
 def _has_auto_memory(stored: dict[str, Any]) -> bool:
