@@ -7,6 +7,9 @@ defaults:
   - _self_
 
 total_steps: 800_000
+algo:
+  gamma: 0.995  # the cart drifts off the track slowly, and its velocity is hidden
+  entropy_coeff: 0
 model:
   hidden: [64]
   shared: true

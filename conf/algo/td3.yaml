@@ -32,6 +32,9 @@ algo:
       model.layer_norm: true
       model.sparse_features: true
       model.action_scale: 3.0
+    endless:  # No fall has to be traced back to its cause, and longer targets would carry an older policy's rewards.
+      n_step: 1
+      random_steps: 5000
     hindsight:
       gamma: 0.95
       n_step: 1
