@@ -66,7 +66,7 @@ policies:
 
 sweep:
   parallel: null         # most jobs at once; null is as many as the cores allow
-  metric: null           # what ranks the runs: final (null), auc, steps_to_target, seconds_to_target, or a logged metric
+  metric: null           # what ranks the runs: final (null), auc, eval_auc, steps_to_target, seconds_to_target, or a logged metric
   direction: null        # maximize or minimize; it may be null for returns, success rates, times, lags and losses
   max_seeds: null        # add seeds in rounds, until every pair is decided or there are this many
   target_return: null    # the return that the comparison times; null is the env's reward threshold
