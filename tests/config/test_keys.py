@@ -91,7 +91,7 @@ ELSEWHERE = {
     "learners/test_group.py": "learners.count learners.compress learners.max_gradient_lag learners.max_restarts",
     "agents/test_network.py": "engine.compile engine.threads",
     "agents/test_normalizers.py": "policies.load",
-    "cluster/two_nodes.py": "ray.address ray.wait_seconds",
+    "processes/two_nodes.py": "ray.address ray.wait_seconds",
     "tracking/test_mlflow.py": "tracking.enabled tracking.uri report.progress",
     "tracking/test_tensorboard.py": "tracking.tensorboard",
     "tracking/test_rebuild.py": "tracking.artifacts tracking.experiment",
@@ -110,7 +110,7 @@ ELSEWHERE = {
     "agents/test_images.py": "model.channels model.standardize_pixels",
     "agents/test_saved.py": "model.critic_only",
     "runs/test_research.py": "env.info env.schedule eval.greedy eval.variants",
-    "cluster/on_pretend_gpus.py": "collection.device",
+    "processes/on_pretend_gpus.py": "collection.device",
 }
 
 

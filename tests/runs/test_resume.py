@@ -73,7 +73,7 @@ def test_a_resumed_run_ends_with_the_weights_of_one_never_stopped(algo, monkeypa
         pytest.param("collection=ray_sync pipeline=threaded", marks=pytest.mark.full),
     ],
 )
-def test_resume_carries_on_the_same_mlflow_run_and_metrics(mode, store):
+def test_a_resume_that_goes_back_carries_on_the_metrics_in_a_new_mlflow_run(mode, store):
     first = quick(*mode.split(), *store.overrides, "run_dir=a b/é", "checkpoint.every_steps=200", "checkpoint.keep=9")
     for later in saved(first.run_dir)[1:]:  # as if it had been killed soon after its first checkpoint
         later.unlink()
@@ -85,7 +85,8 @@ def test_resume_carries_on_the_same_mlflow_run_and_metrics(mode, store):
     assert second.steps["dropped"] == at["progress"]["counts"].get("in_flight", 0)
     steps = [row["env_steps"] for row in rows(first.run_dir)]
     assert at["env_steps"] in steps and all(0 < b - a <= 64 for a, b in zip([0, *steps], steps, strict=False))
-    (run,) = store.runs()
+    old, run = store.runs()
+    assert (old.info.run_id, old.data.tags["pronk.superseded_by"]) == (first.mlflow_run_id, run.info.run_id)
     assert (run.info.run_id, run.info.status) == (second.mlflow_run_id, "FINISHED")
     assert run.data.tags["pronk.resumed_at"] == str(at["env_steps"])
     assert {(row["env_steps"], row["train_seconds"]) for row in rows(first.run_dir)} <= set(

@@ -102,8 +102,8 @@ def test_a_failed_run_that_is_resumed_to_its_end_loses_its_error(store):
     with pytest.raises(ZeroDivisionError):
         quick("algo._target_=extensions:Breaks", "run_dir=run", *store.overrides)
     assert "the loss broke" in store.runs()[0].data.tags["pronk.error"]
-    pronk.train(["resume=run", "total_steps=100"])
-    assert "pronk.error" not in store.runs()[0].data.tags
+    result = pronk.train(["resume=run", "total_steps=100"])
+    assert "pronk.error" not in store.client.get_run(result.mlflow_run_id).data.tags
 
 
 @pytest.mark.full

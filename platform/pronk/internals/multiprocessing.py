@@ -4,17 +4,17 @@ The public interface has one server for a whole program, which a user's script m
 script again in each child, and gives a child no way to ask the same server for another.
 """
 
+# Windows lacks these names, and never imports this module.
+# mypy: disable-error-code="attr-defined"
+
 import errno
 import os
 import pickle
 import pkgutil
 import socket
-import sys
 from dataclasses import dataclass
 from multiprocessing import forkserver, reduction, resource_tracker
 from typing import BinaryIO
-
-assert sys.platform != "win32"
 
 
 def serve_forks(listener: socket.socket, lifeline: int) -> None:
@@ -27,7 +27,7 @@ def serve_forks(listener: socket.socket, lifeline: int) -> None:
         except (EOFError, ConnectionError) as error:  # The server skips only this error, and would end on any other.
             raise OSError(errno.ECONNABORTED, "The caller has died.") from error
 
-    reduction.recvfds = receive_or_skip  # type: ignore[assignment]
+    reduction.recvfds = receive_or_skip  # type: ignore[assignment, unused-ignore]
     forkserver.main(listener.detach(), lifeline, [])
 
 
@@ -37,7 +37,7 @@ class _Process:
 
     def _bootstrap(self, parent_sentinel: int) -> int:
         # A fork that needs a resource tracker starts its own.
-        resource_tracker._resource_tracker._fd = None  # type: ignore[attr-defined]
+        resource_tracker._resource_tracker._fd = None
         descriptors = forkserver.get_inherited_fds()
         assert descriptors
         pkgutil.resolve_name(self.target)(socket.socket(fileno=descriptors[0]))

@@ -49,7 +49,7 @@ def are_outdated(client: "MlflowClient", run_id: str, rows: Sequence[Row]) -> bo
 
 
 def retire(client: "MlflowClient", run_id: str) -> None:
-    """Set a run aside, so that its folder gets a new one. It is kept, since a registered model may point to it."""
+    """Set a run aside, so that its folder gets a new one."""
     run = client.get_run(run_id)
     tags = run.data.tags
     for tag in tags.keys() & {"mlflow.parentRunId", "pronk.sweep"}:

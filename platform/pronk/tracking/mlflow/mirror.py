@@ -272,6 +272,8 @@ class Mirror:
         curves.retire(self._client, old)
         self._client = self._open()
         self._client.set_tag(old, "pronk.superseded_by", self.run_id)
+        if not self._client.list_artifacts(old, "model"):  # A run with a model is kept, since that may be registered.
+            self._client.delete_run(old)
 
     def _start_again(self) -> None:
         self._offset = 0
