@@ -180,7 +180,7 @@ class Run:
             if self._tracked:
                 self._tracked.rewind(self.earlier.env_steps)
         if self._tracked:
-            self.result.mlflow_run_id, self.link = self._tracked.finish(status, params)
+            self.result.mlflow_run_id, self.link = self._tracked.finish(status, params, self.result.is_final)
 
     def _has_failed_before_saving(self) -> bool:
         """Return whether the run failed before any new checkpoint. Divergence does not count, since it is a result."""

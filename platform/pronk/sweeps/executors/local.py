@@ -72,6 +72,7 @@ class LocalExecutor(HostedExecutor[Slot]):
             self._variables = {CORES_VARIABLE: str(max(map(job_cores, configs))), "CUDA_VISIBLE_DEVICES": ""}
         self._stack = ExitStack()
         self._stack.enter_context(warm(configs))
+        self._stack.enter_context(tracker.closing_for_jobs())
 
     def new_slots(self, wanted: int, idle: bool) -> list[Slot]:
         return [Slot() for _ in range(wanted)]

@@ -26,10 +26,11 @@ def require_current(uri: str) -> None:
     from alembic.runtime.migration import MigrationContext
 
     engine = sqlalchemy.create_engine(uri, poolclass=sqlalchemy.NullPool)
-    tables = set(sqlalchemy.inspect(engine).get_table_names()) - {"alembic_version"}
     with engine.connect() as connection:
         version = MigrationContext.configure(connection).get_current_revision()
-    if not tables or version == newest_version():
+    if version == newest_version():
+        return
+    if not (tables := set(sqlalchemy.inspect(engine).get_table_names()) - {"alembic_version"}):
         return
     shown = redact(uri)
     if not tables & {"runs", "experiments"}:
