@@ -10,7 +10,19 @@ from pathlib import Path
 import pytest
 
 import pronk
-from helpers import LOCAL, SMALL, Store, child_environment, free_port, is_listening, quick, rows, spawned, wait_for
+from helpers import (
+    LOCAL,
+    SMALL,
+    Store,
+    child_environment,
+    free_port,
+    is_listening,
+    quick,
+    result_of,
+    rows,
+    spawned,
+    wait_for,
+)
 from pronk.cli import main
 from pronk.system.process import patched
 from pronk.tracking.mlflow import mirror
@@ -265,6 +277,24 @@ def test_a_run_ends_though_its_files_are_slow_and_an_upload_waits_for_them(proxy
     (run,) = store.runs()
     files = import_mlflow().artifacts.list_artifacts(run_id=run.info.run_id, tracking_uri=proxy.uri)
     assert run.info.status == "FINISHED" and {"run.json", "policy.pt", "model"} <= {file.path for file in files}
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("takes_files", [True, False])
+def test_a_sweep_waits_for_the_uploads_that_its_jobs_leave_and_says_which_failed(takes_files, proxy, store):
+    store.client.create_experiment(f"x{store.experiment}", "mlflow-artifacts:/left")
+    proxy.file_seconds = 2
+    proxy.errors = [] if takes_files else [("PUT", 403)] * 1000
+    job = ["-m", "algo=ppo", "total_steps=2000", "seed=0,1,2", "run_dir=sweep"]
+    with spawned(*job, *store.overrides, f"tracking.uri={proxy.uri}") as process:
+        printed = process.communicate()[0]
+    assert process.returncode == 0 and [run.info.status for run in store.runs()] == ["FINISHED"] * 4
+    for folder in Path("sweep").glob("0*"):
+        assert (f"pronk upload {folder}" in printed) != takes_files
+        files = import_mlflow().artifacts.list_artifacts(
+            run_id=result_of(folder)["mlflow_run_id"], tracking_uri=proxy.uri
+        )
+        assert ("policy.pt" in {file.path for file in files}) == takes_files
 
 
 @pytest.mark.full
