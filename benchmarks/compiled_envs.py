@@ -12,7 +12,7 @@ import numpy as np
 
 import baselines3
 import by_hand
-from common import ENDLESS, ROOT, UNTRACKED, Window, checked_out, rows, scratch, table, train
+from common import ENDLESS, Window, scratch, table, train
 from greenhouse import Greenhouse, weather
 from pronk.commands import launch
 from pronk.envs.recipe import Recipe
@@ -24,7 +24,6 @@ COPIES = 64
 GREENHOUSE = "greenhouse:Greenhouse"
 BY_HAND = {GREENHOUSE: by_hand.greenhouse, "Pendulum-v1": by_hand.pendulum, "CartPole-v1": by_hand.cartpole}
 OTHERS = ["Acrobot-v1", "Taxi-v3", "MinAtar/SpaceInvaders-v1", "MinAtar/Seaquest-v1", "raw_simulators:Cart"]
-EARLIER = "912376a"  # the last release whose envs all ran in Python
 START_UP = """
 import sys, time
 from pronk.commands import launch
@@ -139,25 +138,11 @@ def start_up() -> None:
 
 
 def minatar() -> None:
-    earlier = checked_out(EARLIER)
-
-    def speed(tree: object, preset: str, run_dir: str) -> float:
-        job = [f"+experiment={preset}", *ENDLESS, *UNTRACKED, "stop.seconds=5", "report.every_seconds=1"]
-        variables = os.environ | {"PYTHONPATH": f"{tree}/platform"}
-        subprocess.run([sys.executable, f"{tree}/run.py", *job, f"run_dir={run_dir}"], env=variables, check=True)
-        first, *_, last = rows(run_dir)
-        return (last["env_steps"] - first["env_steps"]) / (last["train_seconds"] - first["train_seconds"])
-
-    def measured() -> Iterator[list[str]]:
-        for preset in ("space_invaders_ppo",):
-            rounds = [
-                [speed(tree, preset, f"{preset}{turn}{tree.name}") for tree in (ROOT, earlier)]
-                for turn in range(ROUNDS)
-            ]
-            now, then = map(list, zip(*rounds, strict=True))
-            yield [f"`+experiment={preset}`", f"{median(now):,.0f}", f"{median(then):,.0f}", ratio(now, then)]
-
-    table(["Steps a second", "Compiled", "Release 0.2, in Python", "Ratio"], measured())
+    job = "+experiment=space_invaders_ppo"
+    rounds = [(job_speed(job, seconds=5), job_speed(job, "env.compile=false", seconds=5)) for _ in range(ROUNDS)]
+    compiled, python = map(list, zip(*rounds, strict=True))
+    row = [f"`{job}`", f"{median(compiled):,.0f}", f"{median(python):,.0f}", ratio(compiled, python)]
+    table(["Steps a second", "Compiled", "`env.compile=false`", "Ratio"], [row])
 
 
 if __name__ == "__main__":
