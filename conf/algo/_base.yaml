@@ -25,6 +25,9 @@ critic_steps: 0               # env steps at the start in which only the critic 
 loaded_kl_coeff: 0            # weight of the KL divergence from the policy of policies.load (schedule)
 
 defaults_for:
+  endless:  # The envs keep in step, so with short rollouts a batch would hold only one phase of the episode.
+    collection.num_envs: 8
+    collection.rollout_length: 256
   auto_memory:  # A memory learns to keep something only if one sequence has both that and its use.
     collection.num_envs: 16
     collection.rollout_length: 128

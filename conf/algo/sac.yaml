@@ -14,6 +14,7 @@ algo:
   name: sac
   lr: [[0, 1e-3], ["${total_steps}", 0]]
   gamma: 0.995
+  n_step: 1
   updates_per_step: 1.0
   minibatch_size: 128
   target_rate: 0.02
@@ -36,6 +37,8 @@ algo:
       model.layer_norm: true
       model.sparse_features: true
       model.action_scale: 3.0
+    long_episodes:  # A fall has to be traced back over many steps.
+      n_step: 3
     endless:  # No fall has to be traced back to its cause, and longer targets would carry an older policy's rewards.
       lr: [[0, 2e-3], ["${total_steps}", 0]]
       critic_lr_factor: 1.0

@@ -12,6 +12,7 @@ collection:
 
 algo:
   name: td3
+  n_step: 1
   updates_per_step: 1.0
   minibatch_size: 128
   target_period: 2
@@ -32,6 +33,8 @@ algo:
       model.layer_norm: true
       model.sparse_features: true
       model.action_scale: 3.0
+    long_episodes:  # A fall has to be traced back over many steps.
+      n_step: 3
     endless:  # No fall has to be traced back to its cause, and longer targets would carry an older policy's rewards.
       n_step: 1
       random_steps: 5000

@@ -87,7 +87,7 @@ def test_the_defaults_swing_the_pendulum_up_under_lag(algo):
 @pytest.mark.parametrize(
     ("env", "n_step"),
     [
-        ("env=pendulum", 3),
+        ("env=pendulum", 1),
         ("env=pendulum env.kwargs.max_episode_steps=1000", 1),
         ("env.id=Hopper-v5", 3),
         pytest.param("env.id=Ant-v5", 3, marks=pytest.mark.full),
@@ -95,5 +95,36 @@ def test_the_defaults_swing_the_pendulum_up_under_lag(algo):
         pytest.param("env.id=CheetahRun-v1 env.vectorization=envpool", 1, marks=pytest.mark.full),
     ],
 )
-def test_sac_has_one_step_targets_where_long_episodes_never_end_by_themselves(env, n_step):
-    assert {configure("algo=sac", *env.split(), f"seed={seed}").algo.n_step for seed in (0, 1)} == {n_step}
+def test_targets_have_several_steps_only_where_long_episodes_end_by_themselves(env, n_step):
+    jobs = (["algo=sac", "seed=0"], ["algo=td3", "seed=1"])
+    assert {configure(*job, *env.split()).algo.n_step for job in jobs} == {n_step}
+
+
+@pytest.mark.parametrize(
+    ("job", "envs", "length"),
+    [
+        *((f"algo={algo}", 8, 256) for algo in ALGOS),
+        ("collection.workers=2", 8, 256),
+        ("collection.workers=16", 64, 32),
+        ("collection.num_envs=64", 64, 32),
+        ("collection.num_envs=4", 4, 32),
+        ("collection.rollout_length=16", 64, 16),
+        ("algo.settings=basic", 64, 32),
+        ("model=gru", 64, 32),
+        ("model.memory=auto", 16, 128),
+        ("env.kwargs.max_episode_steps=200", 64, 32),
+    ],
+)
+def test_an_endless_task_has_long_rollouts_unless_the_user_shapes_the_batch(job, envs, length, caplog):
+    limit = [] if "max_episode_steps" in job else ["env.kwargs.max_episode_steps=1000"]
+    collection = configure("env=pendulum", *limit, job).collection
+    assert (collection.num_envs, collection.rollout_length) == (envs, length)
+    assert "do not fit" not in caplog.text
+
+
+@pytest.mark.parametrize("envs", [8, 64])
+def test_a_searchs_preset_keeps_the_shape_of_its_batch_on_an_endless_task(envs):
+    job = ["algo=ppo", "env=pendulum", "env.kwargs.max_episode_steps=1000", "total_steps=1", "eval.episodes=1"]
+    search = ["algo.clip=interval(0.1,0.3)", "sweep.trials=1", "sweep.metric=final", "run_dir=search"]
+    assert main(["-m", *job, f"collection.num_envs={envs}", *search, "tracking.mlflow=false"]) == 0
+    assert f"num_envs: {envs}\n" in Path("search/best.yaml").read_text()

@@ -14,6 +14,7 @@ import logging
 import re
 import typing
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ DEFAULT_GROUPS = tuple(group for group in GROUPS if group not in ADDED_GROUPS)
 LAUNCHER = "hydra/launcher"
 TRAITS = "defaults_for"
 BASIC = "basic"
+ENDLESS = "endless"  # Its defaults apply only where they fit the job and keep the size of its batch.
 MODEL_TRAITS = {"new_network", "auto_memory"}  # traits that count under `algo.settings=basic` too
 INSTEAD = {
     "launcher": "Jobs run side by side by themselves, up to sweep.parallel. For a cluster, set ray.address or "
@@ -69,6 +71,10 @@ def _trait_defaults(tables: dict[str, dict[str, Any]], traits: Collection[str]) 
     """Merge the entries of `defaults_for` that apply to a job with those traits. Later entries win."""
     applying = (own for name, own in tables.items() if set(name.split("+")) <= set(traits))
     return {key: value for own in applying for key, value in own.items()}
+
+
+def _rollout_rows(config: Config) -> int:
+    return config.collection.num_envs * config.collection.rollout_length
 
 
 def _idle_settings(files: dict[str, Any], algo: str, traits: Collection[str]) -> dict[str, str]:
@@ -106,10 +112,15 @@ class Composer:
         if not (traits := self.traits(config)):
             return config
         try:
-            return self._config(overrides, in_sweep, traits)
+            config = self._config(overrides, in_sweep, set(traits) - {ENDLESS})
         except Refused as refusal:
             log.warning("The defaults for this env do not fit the job, so it has the general ones. %s", refusal)
             return config
+        if ENDLESS in traits:
+            with suppress(Refused):
+                reshaped = self._config(overrides, in_sweep, traits)
+                return reshaped if _rollout_rows(reshaped) == _rollout_rows(config) else config
+        return config
 
     def traits(self, config: Config) -> Collection[str]:
         if config.engine.name == "rllib":  # RLlib cannot run the tuned settings.

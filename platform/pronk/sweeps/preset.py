@@ -5,7 +5,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from pronk.config.compose import ENDLESS
 from pronk.config.overrides import parse_override
+from pronk.config.values import merged
 from pronk.store.folder import yaml_text
 from pronk.sweeps.plan import Plan, Point
 
@@ -23,7 +25,9 @@ def preset_text(plan: Plan, point: Point, total_steps: int, about: str, more: Ma
     bare = [
         parse_override(f"{'+' * group.startswith('/')}{group.partition('/')[2]}={groups[group]}") for group in groups
     ]
-    changed = _changed(composer.unresolved(bare, traits), composer.unresolved(overrides, traits))
+    # The job may or may not have the defaults of an endless task, so the preset keeps what differs from either set.
+    either = (traits, set(traits) - {ENDLESS})
+    changed = merged(*(_changed(composer.unresolved(bare, one), composer.unresolved(overrides, one)) for one in either))
     keys: Any = {key: value for key, value in changed.items() if key not in LEFT_OUT} | {"total_steps": total_steps}
     for key, value in (more or {}).items():
         *sections, last = key.split(".")

@@ -50,10 +50,11 @@ def _traits(config: Config, env: "Probed") -> set[str]:
         "new_network": not config.policies.load.keys() >= set(config.policies.names),
         "auto_memory": config.model.memory == "auto" or any(map(_has_auto_memory, loaded)),
     }
-    # Only the algorithms that replay continuous actions have such defaults, and no other job should wait for the play.
+    # Only a job that has defaults for an endless task should wait for the play that tells whether it is one.
     may_be_endless = all(traits[name] for name in ("long_episodes", "continuous_actions", "live_env"))
     has_other_defaults = traits["hindsight"] or traits["offline_start"] or traits["images"]
-    traits["endless"] = may_be_endless and not has_other_defaults and bool(config.algo.draws()) and _is_endless(env)
+    has_other_defaults |= config.model.memory != "none" and not config.algo.draws()
+    traits["endless"] = may_be_endless and not has_other_defaults and _is_endless(env)
     traits["constraints"] = bool(config.algo.budgets) and not traits["images"]
     traits["long_constrained"] = traits["constraints"] and config.is_long_and_constrained
     return {trait for trait, holds in traits.items() if holds}
