@@ -124,7 +124,7 @@ def test_an_endless_task_has_long_rollouts_unless_the_user_shapes_the_batch(job,
 
 @pytest.mark.parametrize("envs", [8, 64])
 def test_a_searchs_preset_keeps_the_shape_of_its_batch_on_an_endless_task(envs):
-    job = ["algo=ppo", "env=pendulum", "env.kwargs.max_episode_steps=1000", "total_steps=1", "eval.episodes=1"]
+    job = ["algo=ppo", "env=pendulum", "env.kwargs.max_episode_steps=1000", "total_steps=64000", "eval.episodes=1"]
     search = ["algo.clip=interval(0.1,0.3)", "sweep.trials=1", "sweep.metric=final", "run_dir=search"]
-    assert main(["-m", *job, f"collection.num_envs={envs}", *search, "tracking.mlflow=false"]) == 0
+    assert main(["-m", *job, f"collection.num_envs={envs}", *search, "tracking.enabled=false"]) == 0
     assert f"num_envs: {envs}\n" in Path("search/best.yaml").read_text()

@@ -57,7 +57,7 @@ CHANGES = {
     "algo.max_grad_norm=1e-3 algo.gamma=0.5 pipeline.capacity=64 pipeline.warmup=128 pipeline.prioritized=true",
     f"{DQN} pipeline.prioritized=true": "pipeline.alpha=0.1 pipeline.beta=0.1",
     f"{DQN} algo=sac env=pendulum": "algo.critic_lr_factor=5 algo.temperature=1 algo.temperature_lr=0 "
-    "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=1 model.log_std=-1 "
+    "algo.target_entropy=0.6 algo.random_steps=0 algo.n_step=3 model.log_std=-1 "
     "algo.critic_steps=128 algo.center_entropy=false algo.policy_delay=1 algo.endless_pessimism=1 model.action_scale=1",
     f"{DQN} algo=sac env=pendulum algo.random_steps=0 algo.critic_steps=128": "algo.critic_steps_noise=1",
     f"{DQN} algo=sac env.id=toys:Aim algo.n_step=1": "algo.pessimism=1 algo.actor_pessimism=0",
