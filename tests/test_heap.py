@@ -91,3 +91,8 @@ def test_an_older_glibc_is_given_a_threshold_that_it_takes(monkeypatch):
     monkeypatch.setattr(heap, "_claimed", SimpleNamespace(is_set=lambda: True))
     with heap.keeping_freed_memory():
         assert taken[heap.M_MMAP_THRESHOLD] == 32 * heap.MB
+
+
+@pytest.mark.full
+def test_a_brief_command_exempts_its_imports_from_collection():
+    assert printed(COLLECTED, "check", "algo=ppo").splitlines()[-1].startswith("True")

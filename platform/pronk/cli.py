@@ -27,6 +27,7 @@ COMMANDS = {
     "upload": "pronk.commands.tracking:upload_runs",
     "node": "pronk.commands.node:node",
 }
+BRIEF = {"check", "export", "compare"}  # These commands are mostly imports, and end before any garbage could pile up.
 
 
 class _Warnings(logging.Handler):
@@ -52,15 +53,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: list[str], own_process: bool) -> int:
     use_launch_folder()
+    first = arguments[0] if arguments else ""
     if own_process:
         heap.claim()
-    first = arguments[0] if arguments else ""
+        if first in BRIEF or first not in COMMANDS:
+            heap.begin_start_up()
     if first in COMMANDS:
         return pkgutil.resolve_name(COMMANDS[first])(arguments[1:])
     if first.isalpha() and (hint := suggest(first, COMMANDS)):
         raise Refused(f"{first} is not a command.{hint}")
-    if own_process:
-        heap.begin_start_up()
     from pronk.commands.train import train
 
     return train(arguments)
