@@ -19,7 +19,7 @@ algo:
   defaults_for:
     continuous_actions:
       lr: [[0, 3e-4], ["${total_steps}", 0]]
-      critic_lr_factor: 10.0
+      critic_lr_factor: 20.0  # with a slower critic, an unstable plant can run away for good
       noise_lr_factor: 3.0
       bounds_coeff: 0.05
       log_std_ceiling: [[0, 0], ["${total_steps}", -1.7]]

@@ -161,6 +161,12 @@ def test_sac_holds_the_cart_on_every_seed_and_its_median_is_near_the_best_contro
     assert median(returns) > -10
 
 
+@full
+def test_appo_holds_the_cart_on_every_seed():
+    job = ["env.id=raw_simulators:Cart", "algo=appo", "collection=local_async", "collection.fixed_lag=2"]
+    assert min(train(*job, f"seed={seed}").eval_return_mean for seed in range(101, 109)) > -15
+
+
 def test_a_run_that_has_run_away_is_never_called_sound_and_resumes_as_it_was():
     job = ["algo=ppo", "env.id=raw_simulators:Reactor", "total_steps=6e4", "algo.lr=1e-9"]
     result = train(*job)
