@@ -25,6 +25,8 @@ algo:
       log_std_ceiling: [[0, 0], ["${total_steps}", -1.7]]
       entropy_coeff: 0.0
       adam_beta1: 0.9
+    continuous_actions+long_episodes:  # With a faster critic, about one run in ten keeps the first gait that pays.
+      critic_lr_factor: 10.0
     images:
       lr: [[0, 1e-3], ["${total_steps}", 0]]
       critic_lr_factor: 1.0
